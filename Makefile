@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: tune test test-real test-full lint bench setup constraints
+
+tune: $(READY)
+	$(BIN)/tuner run smollm2-cpu
+
+test: $(READY)
+	$(BIN)/pytest -n 3 --dist worksteal
+
+test-real: $(READY)
+	$(BIN)/pytest -m 'real and not long' --durations 10
+
+test-full: $(READY)
+	$(BIN)/pytest -m real --durations 10
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python benchmarks/overhead.py
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "tuner needs Python 3.10 or later: set PYTHON=")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Pins every dependency afresh.
+constraints:
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.10 \
+		--upgrade --no-header --no-annotate --output-file constraints.txt

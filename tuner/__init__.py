@@ -1,0 +1,42 @@
+"""Finds the vLLM flags that serve a model best. The names in `__all__` are the whole public API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import BadInput, MachineFault, TunerError
+from tuner.version import __version__
+
+if TYPE_CHECKING:
+    from tuner.api import export, run, status
+    from tuner.results.result import Result
+    from tuner.spec.loading import load_spec
+    from tuner.spec.schema import Spec
+
+__all__ = [
+    "BadInput",
+    "MachineFault",
+    "Result",
+    "Spec",
+    "TunerError",
+    "__version__",
+    "export",
+    "load_spec",
+    "run",
+    "status",
+]
+
+# Imported on first use, so that `tuner --help` and workers don't pay for Optuna and pandas.
+_HOMES = {
+    "Result": "tuner.results.result",
+    "Spec": "tuner.spec.schema",
+    "export": "tuner.api",
+    "load_spec": "tuner.spec.loading",
+    "run": "tuner.api",
+    "status": "tuner.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,133 @@
+"""The commands. Each imports what it needs only when it runs, which keeps `--help` quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tuner import errors
+from tuner.version import __version__
+
+app = typer.Typer(
+    help="Finds the vLLM flags that serve a model best, by launching and measuring the real server.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.", show_default=False)]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Holds trials/ and reports/.")]
+Storage = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="TUNER_STORAGE", help="A PostgreSQL database, in place of SQLite."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list of results.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None: ...
+
+
+@app.command()
+def run(
+    specs: Annotated[
+        list[str] | None, typer.Argument(metavar="[SPEC]...", help="Files, or names from `tuner specs`.")
+    ] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="M", help="A hub id or a folder.")] = None,
+    device: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Such as H100, or cpu.")] = None,
+    install: Annotated[
+        list[str] | None, typer.Option(metavar="REQUIREMENT", help="Build the engine's environment from it.")
+    ] = None,
+    trials: Annotated[str | None, typer.Option(metavar="N", help="Launches per study, in all.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="8h", help="How long this run may take.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any spec key, as in prefer=latency."),
+    ] = None,
+    out: Out = Path(),
+    storage: Storage = None,
+    ray_address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", envvar="TUNER_RAY_ADDRESS", help="Join this Ray cluster."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tune, or resume a study that was stopped."""
+    from tuner.cli.interrupts import interrupt_on_signals
+
+    interrupt = interrupt_on_signals()
+    from tuner.spec.loading import load_spec, parse_assignments
+
+    if not specs and not model:
+        raise errors.BadInput("give a spec or --model. To try it without a GPU: tuner run smollm2-cpu")
+    options = {"model": model, "device": device, "engine.install": install}
+    overrides: dict[str, Any] = {key: value for key, value in options.items() if value}
+    overrides |= {f"budget.{key}": v for key, v in (("trials", trials), ("time", time)) if v is not None}
+    overrides |= parse_assignments(assignments or [])
+    loaded = [load_spec(spec, overrides) for spec in specs] if specs else [load_spec({}, overrides)]
+
+    from tuner.cli.live import open_progress
+    from tuner.cli.summary import print_results
+    from tuner.running.run import run_specs
+
+    with open_progress() as progress:
+        results = run_specs(loaded, out, storage, ray_address, interrupt, progress)
+    print_results(results, as_json=as_json)
+    raise typer.Exit(max(result.exit_status for result in results))
+
+
+@app.command()
+def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
+    """Show a finished or running study."""
+    from tuner import api
+    from tuner.cli.summary import print_results
+
+    print_results(api.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
+
+
+@app.command()
+def export(name: Name = None, out: Out = Path(), storage: Storage = None) -> None:
+    """Write a finished or running study's files again."""
+    from tuner import api
+    from tuner.cli.summary import print_files
+
+    print_files(api.export(name, out=out, storage=storage))
+
+
+@app.command("specs")
+def list_specs(name: Annotated[str | None, typer.Argument(help="Print this one, to copy.")] = None) -> None:
+    """List the shipped specs, or print one."""
+    from tuner.spec.loading import shipped_specs
+
+    shipped = shipped_specs()
+    if name is None:
+        for each, path in shipped.items():
+            print(f"{each:<20}{path.read_text().splitlines()[0].lstrip('# ')}")
+    elif name in shipped:
+        print(shipped[name].read_text(), end="")
+    else:
+        raise errors.BadInput(f"no shipped spec is called '{name}'. {errors.suggestion(name, shipped)}")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")  # a model's name must not crash an ASCII terminal
+    try:
+        app(prog_name="tuner")
+    except errors.TunerError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

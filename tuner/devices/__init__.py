@@ -1,0 +1,1 @@
+"""Detecting hardware; one module per vendor."""

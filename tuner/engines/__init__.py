@@ -1,0 +1,1 @@
+"""The server being tuned: its flags, environment, processes and failures."""

@@ -1,0 +1,224 @@
+"""What the tuner knows about vLLM's flags and variables."""
+
+import json
+import math
+import re
+from typing import Any
+
+from tuner.records import Config
+from tuner.secrets import references
+
+SHORT_NAMES = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "ep": "enable-expert-parallel",
+    "q": "quantization",
+    "O": "optimization-level",
+    "cc": "compilation-config",
+    "sc": "speculative-config",
+    "ac": "attention-config",
+}
+REFUSED = {
+    "model": "belongs at the top level of the spec, as 'model'.",
+    "config": "would hide flags from the search. Copy that file's entries into engine.flags.",
+    "headless": "starts no API server, so there would be nothing to measure. Remove it.",
+}
+PARALLEL_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+
+# These change speed and memory but not what is served, so a default space may change or drop them.
+PERFORMANCE_FLAGS = (
+    *PARALLEL_FLAGS,
+    "async-scheduling",
+    "attention-backend",
+    "block-size",
+    "compilation-config",
+    "cpu-offload-gb",
+    "disable-custom-all-reduce",
+    "distributed-executor-backend",
+    "enable-chunked-prefill",
+    "enable-expert-parallel",
+    "enforce-eager",
+    "gpu-memory-utilization",
+    "kv-cache-dtype",
+    "kv-cache-memory-bytes",
+    "max-num-batched-tokens",
+    "max-num-seqs",
+    "max-seq-len-to-capture",
+    "num-gpu-blocks-override",
+    "num-scheduler-steps",
+    "optimization-level",
+    "swap-space",
+)
+PERFORMANCE_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "VLLM_ATTENTION_BACKEND",
+    "VLLM_CPU_KVCACHE_SPACE",
+    "VLLM_CPU_NUM_OF_RESERVED_CPU",
+    "VLLM_CPU_OMP_THREADS_BIND",
+    "VLLM_ENABLE_V1_MULTIPROCESSING",
+)
+
+# Off by default in every version, and some have no `--no-` form: false means leaving them out.
+_OFF_BY_DEFAULT = (
+    "aggregate-engine-logging",
+    "calculate-kv-scales",
+    "disable-custom-all-reduce",
+    "disable-log-requests",
+    "disable-log-stats",
+    "disable-sliding-window",
+    "disable-uvicorn-access-log",
+    "enable-auto-tool-choice",
+    "enable-expert-parallel",
+    "enable-lora",
+    "enforce-eager",
+    "trust-remote-code",
+)
+_DEFAULTS = {
+    **dict.fromkeys(_OFF_BY_DEFAULT, False),
+    **dict.fromkeys(PARALLEL_FLAGS, 1),
+    "dtype": "auto",
+    "kv-cache-dtype": "auto",
+    "cpu-offload-gb": 0,
+}
+_COUNTS = (
+    *PARALLEL_FLAGS,
+    "block-size",
+    "kv-cache-memory-bytes",
+    "max-num-batched-tokens",
+    "max-num-seqs",
+    "num-gpu-blocks-override",
+)
+_TEXT = re.compile(r"(^|-)(name|revision|template|dir|path|tokenizer|host|role|model)$")
+_WORD = re.compile(r"(^|-)(mode|backend|format|policy|strategy|level|dtype|parser|method|effort|flash-attn)$")
+_SWITCH = re.compile(r"(no|enable|disable|enforce|trust|use|skip|allow)-|async-scheduling$")
+_SERVING_FLAG = re.compile(r"host|port|uds|root-path|ssl-.*|enable-ssl-refresh|disable-log-stats|otlp-.*")
+_SERVING_VARIABLE = re.compile(
+    r"CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|(GLOO|NCCL)_SOCKET_IFNAME|(HF_HUB|TRANSFORMERS)_OFFLINE"
+    r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+)"
+)
+_TUNING_VARIABLE = re.compile(r"VLLM_\w+|OMP_NUM_THREADS|LD_PRELOAD|PYTORCH_(CUDA_)?ALLOC_CONF")
+# Kubernetes describes a service named vllm in such variables; the others say where, not how, it runs.
+_BYSTANDER_VARIABLE = re.compile(r"VLLM_(\w+_)?(PORT|SERVICE)(_\w+)?|VLLM_(CACHE|CONFIG)_ROOT")
+
+
+def is_switch(name: str) -> bool:
+    return _SWITCH.match(name) is not None and not name.endswith("-endpoints")
+
+
+def takes_text(name: str) -> bool:
+    """Whether `007` or `no` is a name here, not a number or a boolean."""
+    return not is_switch(name) and _TEXT.search(name) is not None
+
+
+def takes_word(name: str) -> bool:
+    """Whether `on` and `off` are choices here, not booleans."""
+    return not is_switch(name) and _WORD.search(name.replace("_", "-").rpartition(".")[2]) is not None
+
+
+def takes_number(name: str) -> bool:
+    return name in (*_COUNTS, "max-model-len", "gpu-memory-utilization")
+
+
+def value_problem(name: str, value: Any) -> str | None:
+    """What a well-known flag expects, if `value` surely isn't that."""
+    if references(value) and name not in PARALLEL_FLAGS:
+        return None
+    whole = type(value) is int
+    if name in _COUNTS and not (whole and value > 0):
+        return "expected a whole number of 1 or more"
+    if name == "max-model-len" and not ((whole and value > 0) or value in (-1, "auto")):
+        return "expected a number of tokens, such as 8192 or 8K, or auto"
+    if name == "gpu-memory-utilization" and not (type(value) in (int, float) and 0 < value <= 1):
+        return "expected a share above 0 and up to 1, such as 0.9"
+    if name in _OFF_BY_DEFAULT and not isinstance(value, bool):
+        return "expected true or false"
+    if name in ("distributed-executor-backend", "data-parallel-backend") and value == "ray":
+        return "expected mp or uni: a trial runs on one node, and must not start a Ray cluster of its own"
+    return None
+
+
+def is_serving_flag(name: str) -> bool:
+    """Whether it says where to listen or what to log. Trials override it and exports restore it."""
+    return _SERVING_FLAG.fullmatch(name) is not None
+
+
+def is_serving_variable(name: str) -> bool:
+    return _SERVING_VARIABLE.fullmatch(name) is not None
+
+
+def is_tuning_variable(name: str) -> bool:
+    """Whether a variable of the surrounding shell changes what is measured, and so must be recorded."""
+    ignored = is_serving_variable(name) or _BYSTANDER_VARIABLE.fullmatch(name)
+    return not ignored and _TUNING_VARIABLE.fullmatch(name) is not None
+
+
+def measured_part(config: Config) -> Config:
+    return Config(
+        flags={name: value for name, value in config.flags.items() if not is_serving_flag(name)},
+        env={name: value for name, value in config.env.items() if not is_serving_variable(name)},
+    )
+
+
+def default_of(name: str) -> Any:
+    """A flag's default, where that is the same in all versions; else None."""
+    return _DEFAULTS.get(name)
+
+
+def identity(config: Config) -> str:
+    """Equal for two configs that the engine can't tell apart."""
+    flags = {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in config.flags.items()
+        if value != default_of(name)
+    }
+    return json.dumps([flags, config.env], sort_keys=True)
+
+
+def device_count(config: Config) -> int:
+    return math.prod(int(config.flags.get(name, 1)) for name in PARALLEL_FLAGS)
+
+
+def surely_refused(config: Config) -> bool:
+    """Whether every version rejects this combination, so that a launch would be wasted."""
+    batched, sequences = (config.flags.get(name) for name in ("max-num-batched-tokens", "max-num-seqs"))
+    return isinstance(batched, int) and isinstance(sequences, int) and batched < sequences
+
+
+def is_lossy(config: Config, baseline: Config) -> bool:
+    """Whether it quantizes something that the baseline does not."""
+
+    def quantized(name: str) -> bool:
+        value = config.flags.get(name)
+        return value not in (None, "auto", "bfloat16", "float16", baseline.flags.get(name))
+
+    return quantized("kv-cache-dtype") or quantized("quantization")
+
+
+def positive_form(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags with no false in them, since some versions drop a false in a config file silently."""
+    positive = {}
+    for name, value in flags.items():
+        if value is not False or "." in name:
+            positive[name] = value
+        elif name not in _OFF_BY_DEFAULT:
+            positive[f"no-{name}"] = True
+    return positive
+
+
+def argument_groups(flags: dict[str, Any]) -> list[list[str]]:
+    """Each flag as its command-line words."""
+    groups = []
+    for name, value in positive_form(flags).items():
+        words = [v if isinstance(v, str) else json.dumps(v) for v in _as_words(name, value)]
+        if value is True and "." not in name:
+            groups.append([f"--{name}"])
+        elif len(words) == 1 and words[0].startswith("-"):
+            groups.append([f"--{name}={words[0]}"])  # or it would be taken for another flag
+        elif words:
+            groups.append([f"--{name}", *words])
+    return groups
+
+
+def _as_words(name: str, value: Any) -> list[Any]:
+    return value if isinstance(value, list) and "." not in name else [value]

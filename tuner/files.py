@@ -1,0 +1,78 @@
+"""File names, atomic writes and locks."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+GIB = 2**30
+
+
+def digest(value: Any, length: int = 12) -> str:
+    """A short, stable name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def safe_name(text: str) -> str:
+    """`text` as one path component that is neither hidden nor too long."""
+    name = re.sub(r"[^\w.+-]+", "-", text.replace("/", "_")).strip("._-")
+    if name and len(name.encode()) <= 100:
+        return name
+    return name.encode()[:90].decode(errors="ignore") + digest(text, 8)
+
+
+def cache_folder(environ: Mapping[str, str]) -> Path:
+    if chosen := environ.get("TUNER_CACHE"):
+        return Path(chosen).absolute()
+    return Path(environ.get("XDG_CACHE_HOME") or Path(environ.get("HOME", "/tmp"), ".cache"), "tuner")
+
+
+def free_bytes(path: Path) -> int:
+    """Free space on the disk that holds `path`, or will once it is made."""
+    absolute = path.absolute()
+    return shutil.disk_usage(next(p for p in (absolute, *absolute.parents) if p.exists())).free
+
+
+def write_atomically(path: Path, text: str, *, executable: bool = False) -> None:
+    """Readers see the old file or the new, and so does whoever looks after a crash."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777 if executable else 0o666)
+        with open(descriptor, "w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def try_lock(path: Path, *, shared: bool = False) -> int | None:
+    """A descriptor that holds the lock until its last copy is closed, or None if it is taken."""
+    try:
+        # NFS grants an exclusive lock only on a file open for writing.
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    except PermissionError:
+        if not path.exists():
+            raise
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # another user made it
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits for a lock that is only ever held briefly."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,1 @@
+"""Applying load to a running server and measuring it."""

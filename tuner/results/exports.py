@@ -1,0 +1,145 @@
+"""Writes a study's files: best.yaml, serve.sh, result.json and trials.csv."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from tuner.engines.vllm_flags import positive_form
+from tuner.files import locked, safe_name, write_atomically
+from tuner.metrics import METRICS, figure
+from tuner.records import Config
+from tuner.results.result import OperatingPoint, Result
+from tuner.results.scripts import assignments, shell_groups, shell_path
+from tuner.search.definition import Definition
+from tuner.secrets import references
+
+FILES = ("best.yaml", "serve.sh", "trials.csv", "result.json")
+
+
+def write_exports(folder: Path, definition: Definition, result: Result) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / ".lock"):
+        _keep_superseded(folder, definition.fingerprint)
+        # First, since it says whose files these are.
+        write_atomically(folder / "result.json", result.model_dump_json(indent=1) + "\n")
+        write_atomically(folder / "trials.csv", _trials_csv(result))
+        if result.best:
+            config, notes = _deployed(definition, result.best), _notes(definition, result, result.best)
+            write_atomically(folder / "best.yaml", _best_yaml(definition, config, notes))
+            write_atomically(folder / "serve.sh", _serve_sh(definition, config, notes), executable=True)
+        else:
+            (folder / "best.yaml").unlink(missing_ok=True)
+            (folder / "serve.sh").unlink(missing_ok=True)
+
+
+def _keep_superseded(folder: Path, fingerprint: str) -> None:
+    try:
+        earlier = safe_name(str(json.loads((folder / "result.json").read_bytes())["fingerprint"]))
+    except FileNotFoundError:
+        return
+    except (ValueError, LookupError, TypeError):
+        earlier = "unknown"
+    if earlier != fingerprint:
+        (folder / earlier).mkdir(exist_ok=True)
+        for name in FILES:
+            if (folder / name).exists():
+                (folder / name).replace(folder / earlier / name)
+
+
+def _deployed(definition: Definition, best: OperatingPoint) -> Config:
+    """The measured config, with the user's own serving settings back and the checkpoint pinned."""
+    checkpoint = definition.checkpoint
+    pinned = {"revision": checkpoint.revision} if checkpoint.source == "huggingface" else {}
+    return Config(flags=best.flags | pinned | definition.serving.flags, env=best.env | definition.serving.env)
+
+
+def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list[str]:
+    workload, build = definition.workload, definition.build
+    shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
+    figures = [f"  {name}: {figure(best.metrics[name])}" for name in shown if name in best.metrics]
+    return [
+        f"{definition.model} on {best.devices} x {definition.device}, {build.kind} {build.version}.",
+        f"Verdict: {result.verdict} (trial {best.trial} of study {definition.fingerprint}).",
+        f"Measured at concurrency {best.concurrency}, with {workload.input_tokens} tokens in and "
+        f"{workload.output_tokens} out, over {best.requests} requests:",
+        *figures,
+        "Throughput is output tokens per second and per device.",
+    ]
+
+
+def _comments(lines: list[str]) -> str:
+    # A line break in a name must not end the comment.
+    return "".join(f"# {''.join(c if c.isprintable() else ' ' for c in line)}".rstrip() + "\n" for line in lines)
+
+
+def _best_yaml(definition: Definition, config: Config, notes: list[str]) -> str:
+    # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
+    withheld = {name: value for name, value in config.flags.items() if references(value)}
+    flags = positive_form({name: value for name, value in config.flags.items() if name not in withheld})
+    notes = [*notes, "", "Serve it with: vllm serve --config best.yaml"]
+    if config.env:
+        notes += [
+            "It needs this environment, which serve.sh sets:",
+            *(f"  export {a}" for a in assignments(config)),
+        ]
+    if withheld:
+        added = shell_groups(["vllm"], "", Config(flags=withheld))[1:]
+        notes += [
+            "Add these flags, which hold secrets; serve.sh passes them:",
+            *(f"  {flag}" for flag in added),
+        ]
+    # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
+    entries = {"model": definition.model, **{name: _entry(name, value) for name, value in flags.items()}}
+    return _comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+def _entry(name: str, value: Any) -> Any:
+    if isinstance(value, dict) or ("." in name and not isinstance(value, str)):
+        return json.dumps(value)
+    return [v if isinstance(v, str) else json.dumps(v) for v in value] if isinstance(value, list) else value
+
+
+def _serve_sh(definition: Definition, config: Config, notes: list[str]) -> str:
+    exports = [f"export {assignment}\n" for assignment in assignments(config)]
+    groups = shell_groups(definition.build.command, definition.model, config)
+    if definition.build.tools:
+        exports.append(f'PATH={shell_path(definition.build.tools)}:"$PATH"\n')
+    command = " \\\n  ".join([*groups, '"$@"'])
+    return f"#!/bin/sh\n{_comments(notes)}set -e\n{''.join(exports)}exec {command}\n"
+
+
+def _trials_csv(result: Result) -> str:
+    """One row per operating point, or per trial where it has none."""
+    on_front = {(point.trial, point.concurrency) for point in result.front}
+    rows: list[dict[str, Any]] = []
+    for trial in result.trials:
+        common = {
+            "trial": trial.number,
+            "purpose": trial.purpose,
+            "state": trial.state,
+            "failure_kind": trial.failure.kind if trial.failure else None,
+            "failure_cause": trial.failure.cause if trial.failure else None,
+            "startup_s": trial.startup_s,
+            **{f"flags.{name}": value for name, value in trial.flags.items()},
+            **{f"env.{name}": value for name, value in trial.env.items()},
+        }
+        points = [
+            {"concurrency": p.concurrency, "on_front": (trial.number, p.concurrency) in on_front, **p.metrics}
+            for p in trial.points
+        ]
+        rows += [{name: _cell(value) for name, value in (common | point).items()} for point in points or [{}]]
+    settings = sorted({name for row in rows for name in row if name.startswith(("flags.", "env."))})
+    columns = ["trial", "purpose", "state", "concurrency", "on_front", *settings, *METRICS]
+    return pd.DataFrame(
+        rows, columns=[*columns, "startup_s", "failure_kind", "failure_cause"], dtype=object
+    ).to_csv(index=False)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    # A spreadsheet would run it as a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value

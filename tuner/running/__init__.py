@@ -1,0 +1,1 @@
+"""One run: prepares the studies of its specs, and drives them on the cluster."""

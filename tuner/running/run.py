@@ -1,0 +1,73 @@
+"""A whole run, from specs to results."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tuner.engines.build import locate_program
+from tuner.errors import BadInput, MachineFault
+from tuner.results.result import Result
+from tuner.results.workspace import Workspace
+from tuner.running.active_study import ActiveStudy
+from tuner.running.defining import referenced_values
+from tuner.running.preparation import Plan, Preparation
+from tuner.running.progress import Clock, Progress, StoppedEarly
+from tuner.running.scheduler import Scheduler
+from tuner.spec.schema import Spec
+from tuner.workers.cluster import open_cluster
+
+
+def run_specs(
+    specs: Sequence[Spec],
+    out: Path,
+    storage: str | None,
+    ray_address: str | None,
+    interrupt: threading.Event,
+    progress: Progress,
+) -> list[Result]:
+    started = time.monotonic()
+    _check_before_starting(specs, local=not ray_address)
+    referenced = {spec.name: referenced_values(spec) for spec in specs}
+    clocks = {spec.name: Clock(started, spec.budget.time, interrupt) for spec in specs}
+    workspaces = {spec.name: Workspace(out, spec.name, storage) for spec in specs}
+    try:
+        with ExitStack() as stack:
+            stores = {
+                name: stack.enter_context(workspace.writing()) for name, workspace in workspaces.items()
+            }
+            progress.preparing(f"joining Ray at {ray_address}" if ray_address else "starting Ray")
+            cluster = stack.enter_context(open_cluster(ray_address))
+            preparation = Preparation(cluster, progress)
+            plans = [p for s in specs for p in _plan(preparation, s, referenced[s.name], clocks[s.name])]
+
+            def activate(plan: Plan) -> ActiveStudy:
+                name = plan.spec.name
+                active = ActiveStudy(plan, workspaces[name], stores[name], clocks[name])
+                progress.study_changed(active.result, active.clock.seconds_left)
+                return active
+
+            studies = [activate(plan) if isinstance(plan, Plan) else plan for plan in plans]
+            Scheduler(cluster, [study for study in studies if isinstance(study, ActiveStudy)], progress).run()
+    except OSError as error:
+        raise MachineFault(f"{error}. Finished trials are kept, and the same command resumes.") from None
+    return [study.result if isinstance(study, ActiveStudy) else study for study in studies]
+
+
+def _check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
+    names = [spec.name for spec in specs]
+    for spec in specs:
+        if names.count(spec.name) > 1:
+            raise BadInput(f"two specs are named '{spec.name}'. Give each a 'name' of its own.")
+        if local and not spec.engine.install:
+            locate_program(spec.engine, spec.engine.env.get("PATH"))
+
+
+def _plan(
+    preparation: Preparation, spec: Spec, referenced: dict[str, str], clock: Clock
+) -> list[Plan | Result]:
+    try:
+        return preparation.plan(spec, referenced, clock)
+    except StoppedEarly as early:
+        return [Result(verdict="nothing_works", name=spec.name, model=m, stop=early.stop) for m in spec.model]

@@ -1,0 +1,156 @@
+"""The loop: propose, launch, follow and record, for all of a run's studies on one cluster."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.errors import MachineFault
+from tuner.records import Failure, Launch, Outcome, Stop, fault
+from tuner.running.active_study import ActiveStudy
+from tuner.running.progress import Progress
+from tuner.workers.cluster import Cluster, Job, WorkerOutOfMemory
+from tuner.workers.job import Update
+from tuner.workers.placement import Placement, Slot
+from tuner.workers.trial import run_trial
+
+_POLL_S = 0.2
+_LONGEST_LOG = 64 * 2**20
+
+
+@dataclass
+class _Running:
+    active: ActiveStudy
+    launch: Launch
+    slot: Slot
+    log: Path
+
+
+class Scheduler:
+    def __init__(self, cluster: Cluster, studies: Sequence[ActiveStudy], progress: Progress) -> None:
+        self._cluster, self._studies, self._progress = cluster, studies, progress
+        self._placement = Placement()
+        self._running: dict[Job, _Running] = {}
+
+    def run(self) -> None:
+        try:
+            while self._running or any(active.study.stop is None for active in self._studies):
+                self._stop_those_out_of_time()
+                self._fill_free_devices()
+                if self._running:
+                    for job, update in list(self._cluster.poll(list(self._running), _POLL_S)):
+                        self._follow(job, update)
+        finally:
+            self._cluster.cancel(list(self._running))
+
+    def _stop_those_out_of_time(self) -> None:
+        for active in self._studies:
+            jobs = [job for job, running in self._running.items() if running.active is active]
+            if (jobs or active.study.stop is None) and (stop := active.clock.stop()):
+                active.study.end(stop)
+                self._cluster.cancel(jobs)
+                for job in jobs:
+                    self._finish(job, fault("unknown", f"cut short: {stop.message}"))
+                self._publish(active)
+
+    def _fill_free_devices(self) -> None:
+        """The study that has had the least device time goes first, so that all get their share of a night."""
+        reserved = set()
+        for active in sorted(self._studies, key=lambda a: (a.waiting is None, a.device_seconds)):
+            kind = active.definition.device
+            while active.study.stop is None and kind.identity not in reserved and self._has_room(active):
+                active.waiting = active.waiting or active.study.propose()
+                if active.study.stop:
+                    self._publish(active)
+                if active.waiting is None or not self._start(active, active.waiting):
+                    break
+            # Narrow trials must not keep taking the devices that a wide one is waiting for.
+            if active.waiting:
+                reserved.add(kind.identity)
+
+    def _has_room(self, active: ActiveStudy) -> bool:
+        kind = active.definition.device
+        return any(self._placement.free(node, kind, size) for node, size in active.capacities.items())
+
+    def _start(self, active: ActiveStudy, launch: Launch) -> bool:
+        definition = active.definition
+        slot = self._placement.take(
+            active.capacities, definition.device, definition.devices_for(launch.config)
+        )
+        if slot is None:
+            return False
+        log = active.workspace.new_log(definition, launch.number)
+        log.touch()
+        where = {"node": slot.node.survey.hostname, "log": str(log.relative_to(active.workspace.out))}
+        launch = active.study.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
+        reservation = self._cluster.reservation(slot.node, slot.kind, slot.devices)
+        job = self._cluster.start(slot.node, run_trial, active.request(launch, slot.node), **reservation)
+        self._running[job], active.waiting = _Running(active, launch, slot, log), None
+        self._progress.trial_changed(active.result, launch)
+        return True
+
+    def _follow(self, job: Job, update: Update) -> None:
+        running = self._running[job]
+        if update.log:
+            _append(running.log, update.log)
+        for phase in update.phases:
+            self._progress.trial_changed(
+                running.active.result, running.launch.model_copy(update={"phase": phase})
+            )
+        if update.done:
+            self._finish(job, _outcome(update))
+            if update.error:
+                self._drop_lost_nodes()
+        elif update.phases:
+            running.active.study.note(running.launch, phase=update.phases[-1])
+
+    def _finish(self, job: Job, outcome: Outcome) -> None:
+        running = self._running.pop(job)
+        active = running.active
+        self._placement.release(running.slot)
+        launch = active.study.finish(running.launch, outcome)
+        active.device_seconds += (time.time() - launch.started_at) * running.slot.devices
+        self._progress.trial_changed(active.result, launch)
+        self._publish(active)
+
+    def _drop_lost_nodes(self) -> None:
+        alive = {node.id for node in self._cluster.nodes()}
+        for active in self._studies:
+            sites = active.plan.sites
+            for node in [node for node in sites if node.id not in alive]:
+                del sites[node]
+            if (
+                active.study.stop is None
+                and max(active.capacities.values(), default=0) < active.definition.max_devices
+            ):
+                active.study.end(
+                    Stop(reason="faults", message="the nodes that it needs have left the cluster")
+                )
+                self._publish(active)
+
+    def _publish(self, active: ActiveStudy) -> None:
+        if active.study.stop and active.waiting:
+            active.study.finish(
+                active.waiting, fault("unknown", "the study stopped before its devices were free")
+            )
+            active.waiting = None
+        self._progress.study_changed(active.export(), active.clock.seconds_left)
+
+
+def _outcome(update: Update) -> Outcome:
+    if isinstance(update.error, WorkerOutOfMemory):
+        return Outcome(failure=Failure(kind="host_out_of_memory", cause=str(update.error)))
+    if isinstance(update.error, MachineFault):
+        return fault("unknown", str(update.error))
+    if update.error:
+        raise update.error
+    outcome: Outcome = update.value
+    return outcome
+
+
+def _append(log: Path, lines: list[str]) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        if file.tell() < _LONGEST_LOG:
+            file.write("\n".join(lines) + "\n")
+            if file.tell() >= _LONGEST_LOG:
+                file.write("[The rest of this log is left out. It was still read for a failure's cause.]\n")

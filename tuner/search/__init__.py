@@ -1,0 +1,1 @@
+"""Choosing configs, and judging what they measured."""

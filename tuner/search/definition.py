@@ -1,0 +1,60 @@
+"""Everything that defines a study. It is stored with the study's launches."""
+
+from typing import Any
+
+from tuner.devices.device import DeviceKind
+from tuner.engines import vllm_flags
+from tuner.engines.build import Build
+from tuner.files import digest
+from tuner.models.checkpoint import Checkpoint
+from tuner.records import Config, Record
+from tuner.search.goal import Goal
+from tuner.spec.domains import Domain
+from tuner.spec.schema import Budget, Workload
+
+
+class SearchSpace(Record):
+    flags: dict[str, Domain] = {}
+    env: dict[str, Domain] = {}
+    # Tried first, each on top of the best config so far.
+    first_guesses: list[dict[str, Any]] = []
+
+
+class Definition(Record):
+    name: str
+    folder: str  # MODEL--DEVICE
+    model: str
+    checkpoint: Checkpoint
+    device: DeviceKind
+    driver: str | None = None
+    max_devices: int
+    build: Build
+    workload: Workload
+    baseline: Config
+    serving: Config  # the user's host, port and logging, which trials override
+    # Stands for the values behind ${NAME}s that are not secrets, since they may change what is measured.
+    references_digest: str = ""
+    search: SearchSpace
+    goal: Goal
+    budget: Budget
+    seed: int
+    spec: dict[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        """Measurements are comparable exactly when this is equal."""
+        workload = {key: value for key, value in self.workload.model_dump().items() if value is not None}
+        return digest(
+            [
+                self.model,
+                self.checkpoint.revision,
+                self.device.identity,
+                self.build.identity,
+                workload,
+                vllm_flags.identity(self.baseline),
+                self.references_digest,
+            ]
+        )
+
+    def devices_for(self, config: Config) -> int:
+        return 1 if self.device.is_cpu else vllm_flags.device_count(config)

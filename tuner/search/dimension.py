@@ -1,0 +1,133 @@
+"""One searched flag or variable, between the spec's values and Optuna's."""
+
+import json
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from tuner.engines.vllm_flags import default_of
+from tuner.records import Config
+from tuner.spec.domains import Domain, Range
+from tuner.spec.quantities import number_in
+
+OUTSIDE = object()
+# Finer steps than this make different configs that measure the same.
+_SIGNIFICANT_DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A parameter is what Optuna stores: the value itself, or its JSON if it is a list or a mapping."""
+
+    name: str
+    domain: Domain
+    is_variable: bool
+
+    @property
+    def key(self) -> str:
+        return f"env.{self.name}" if self.is_variable else self.name
+
+    @property
+    def size(self) -> float:
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return len(domain)
+        if domain.step is None and not domain.whole and domain.low < domain.high:
+            return math.inf
+        return int((_exact(domain.high) - _exact(domain.low)) / _exact(domain.step or 1)) + 1
+
+    def at(self, index: int) -> Any:
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return _parameter(domain[index])
+        value = _exact(domain.low) + index * _exact(domain.step or 1)
+        return int(value) if domain.whole else float(value)
+
+    def distribution(self) -> BaseDistribution:
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return CategoricalDistribution([_parameter(choice) for choice in domain])
+        high = domain.high if self.size == math.inf else self.at(int(self.size) - 1)
+        if domain.whole:
+            return IntDistribution(int(domain.low), int(high), log=domain.log, step=int(domain.step or 1))
+        return FloatDistribution(domain.low, high, log=domain.log, step=domain.step)
+
+    def tidy(self, parameter: Any) -> Any:
+        """Drops the binary dust that a sampler leaves, as in 0.8600000000000001."""
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return parameter
+        if self.size == math.inf:
+            rounded = float(f"{parameter:.{_SIGNIFICANT_DIGITS}g}")
+            return float(min(max(rounded, domain.low), domain.high))
+        index = round((parameter - domain.low) / (domain.step or 1))
+        return self.at(min(max(index, 0), int(self.size) - 1))
+
+    def draw(self, rng: random.Random) -> Any:
+        domain = self.domain
+        if isinstance(domain, Range) and domain.log:
+            return self.tidy(math.exp(rng.uniform(math.log(domain.low), math.log(domain.high))))
+        if isinstance(domain, Range) and self.size == math.inf:
+            return self.tidy(rng.uniform(domain.low, domain.high))
+        return self.at(rng.randrange(int(self.size)))
+
+    def landmarks(self) -> Sequence[Any]:
+        """Every choice, or a range's ends and middle."""
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return [_parameter(choice) for choice in domain]
+        middle = math.sqrt(domain.low * domain.high) if domain.log else (domain.low + domain.high) / 2
+        return [self.tidy(value) for value in (domain.low, middle, domain.high)]
+
+    def value(self, parameter: Any) -> Any:
+        if not isinstance(self.domain, Range):
+            return next(choice for choice in self.domain if _parameter(choice) == parameter)
+        return str(parameter) if self.is_variable else parameter
+
+    def setting_in(self, config: Config) -> Any:
+        return (config.env if self.is_variable else config.flags).get(self.name)
+
+    def parameter_of(self, config: Config) -> Any:
+        """The parameter that gives this config's setting, or OUTSIDE."""
+        setting, default = self.setting_in(config), default_of(self.name)
+        spellings = [setting, None, default] if setting in (None, default) else [setting]
+        domain = self.domain
+        if not isinstance(domain, Range):
+            return next((_parameter(c) for s in spellings for c in domain if c == s), OUTSIDE)
+        numbers = (number_in(s) if isinstance(s, str) else s for s in spellings)
+        number = next((n for n in numbers if isinstance(n, int | float)), None)
+        if number is None or not domain.low <= number <= domain.high:
+            return OUTSIDE
+        if self.size == math.inf:
+            return float(number)
+        return self.tidy(number) if self.tidy(number) == number else OUTSIDE
+
+    def position(self, config: Config) -> float | None:
+        """Where the config's setting lies among numeric values, from 0 to 1; None if it has no order."""
+        setting = self.setting_in(config)
+        number = _number(default_of(self.name) if setting is None else setting)
+        numbers = sorted(n for n in map(_number, self.landmarks()) if n is not None)
+        if number is None or not numbers or numbers[0] == numbers[-1]:
+            return None
+        scale = math.log if numbers[0] > 0 and number > 0 else float
+        return min(
+            1.0, max(0.0, (scale(number) - scale(numbers[0])) / (scale(numbers[-1]) - scale(numbers[0])))
+        )
+
+
+def _parameter(value: Any) -> Any:
+    return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else value
+
+
+def _number(value: Any) -> float | None:
+    parsed = number_in(value) if isinstance(value, str) else value
+    return float(parsed) if isinstance(parsed, int | float) else None
+
+
+def _exact(number: float) -> Decimal:
+    return Decimal(str(number))

@@ -1,0 +1,54 @@
+"""The Pareto front over operating points, and the point on it that the user prefers."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tuner.metrics import cost
+from tuner.records import Launch, Point
+from tuner.search.goal import Goal, slo_violation
+
+
+@dataclass(frozen=True)
+class Candidate:
+    launch: Launch
+    point: Point
+
+    def costs(self, goal: Goal) -> tuple[float, ...]:
+        return tuple(cost(name, self.point.metrics[name]) for name in goal.objectives)
+
+    def violation(self, goal: Goal) -> float:
+        return slo_violation(self.point.metrics, goal.slo)
+
+
+def candidates(launches: Iterable[Launch], goal: Goal) -> list[Candidate]:
+    needed = {*goal.objectives, goal.leading_metric}
+    return [Candidate(launch, p) for launch in launches for p in launch.curve if needed <= p.metrics.keys()]
+
+
+def pareto_front(pool: Iterable[Candidate], goal: Goal) -> list[Candidate]:
+    """Points within the SLO that no other beats, in order of the first objective. The earlier wins a tie."""
+    front: list[tuple[tuple[float, ...], Candidate]] = []
+    feasible = [(candidate.costs(goal), candidate) for candidate in pool if not candidate.violation(goal)]
+    for costs, candidate in sorted(feasible, key=lambda entry: entry[0]):
+        if not any(all(kept <= new for kept, new in zip(other, costs, strict=True)) for other, _ in front):
+            front.append((costs, candidate))
+    return [candidate for _, candidate in front]
+
+
+def preferred(pool: Sequence[Candidate], goal: Goal, scale: Sequence[Candidate] = ()) -> Candidate | None:
+    """The point that `prefer` picks, else the nearest miss. `scale` is the front that `balanced` spans."""
+    front = pareto_front(pool, goal)
+    if not front:
+        return min(pool, key=lambda candidate: candidate.violation(goal), default=None)
+    if goal.prefer != "balanced":
+        metric = goal.leading_metric
+        return min(front, key=lambda candidate: cost(metric, candidate.point.metrics[metric]))
+    columns = list(zip(*(c.costs(goal) for c in (scale if len(scale) > 1 else front)), strict=True))
+    spans = [(min(column), max(column) - min(column) or 1.0) for column in columns]
+
+    def distance_to_ideal(candidate: Candidate) -> float:
+        pairs = zip(candidate.costs(goal), spans, strict=True)
+        return math.hypot(*((value - ideal) / width for value, (ideal, width) in pairs))
+
+    return min(front, key=distance_to_ideal)

@@ -1,0 +1,39 @@
+"""What the user wants of an operating point."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from tuner.metrics import cost, higher_is_better
+from tuner.records import Record
+
+# A level that drops requests is no way to run a server, whether or not the SLO says so.
+DEFAULT_LIMITS = {"error_rate": 0.01}
+
+
+class Goal(Record):
+    slo: dict[str, float]
+    objectives: list[str]
+    prefer: Literal["throughput", "latency", "balanced"]
+
+    @property
+    def leading_metric(self) -> str:
+        """The metric that `prefer` ranks by, and that a gain is stated in."""
+        if self.prefer == "latency":
+            return next((name for name in self.objectives if name.endswith("_ms")), "e2e_p95_ms")
+        if self.prefer == "throughput":
+            return next((name for name in self.objectives if higher_is_better(name)), "throughput")
+        return self.objectives[0]
+
+
+def broken_limits(metrics: Mapping[str, float], slo: Mapping[str, float]) -> dict[str, float]:
+    """Each limit that is broken, and by what share of itself."""
+    broken = {}
+    for name, limit in {**DEFAULT_LIMITS, **slo}.items():
+        excess = cost(name, metrics[name]) - cost(name, limit) if name in metrics else limit
+        if excess > 0:
+            broken[name] = excess / (limit or 1)
+    return broken
+
+
+def slo_violation(metrics: Mapping[str, float], slo: Mapping[str, float]) -> float:
+    return sum(broken_limits(metrics, slo).values())

@@ -1,0 +1,74 @@
+"""While nothing has started: what to try next, and when to give up."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from tuner.records import MEMORY_KINDS, Config, Failure, Launch
+from tuner.search.space import Parameters, Space
+
+HOPELESS_AFTER = 3
+# Which way each setting frees memory.
+_THRIFT = {
+    "tensor-parallel-size": 2,
+    "pipeline-parallel-size": 2,
+    "enforce-eager": 1,
+    "cpu-offload-gb": 0.5,
+    "max-model-len": -2,
+    "max-num-seqs": -1,
+    "max-num-batched-tokens": -1,
+}
+_CACHE_SIZES = (
+    "gpu-memory-utilization",
+    "kv-cache-memory-bytes",
+    "num-gpu-blocks-override",
+    "VLLM_CPU_KVCACHE_SPACE",
+)
+
+
+def hopeless_failure(launches: Sequence[Launch], *, out_of_tries: bool) -> Launch | None:
+    """A launch that shows why no config will start, if the study has shown that."""
+    if any(launch.state == "complete" for launch in launches):
+        return None
+    pruned = [(launch, launch.failure) for launch in launches if launch.state == "pruned" and launch.failure]
+    causes = Counter(_signature(failure) for _, failure in pruned)
+    enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
+    for launch, failure in pruned:
+        survives = failure.kind not in MEMORY_KINDS and causes[_signature(failure)] >= enough
+        if survives or not failure.flags_can_help:
+            return launch
+    return None
+
+
+def _signature(failure: Failure) -> tuple[str, str]:
+    """One cause is worded with other figures, ids and argument lists from launch to launch."""
+    return failure.kind, re.sub(r"\w*\d\w*", "#", failure.cause.partition("; its last line")[0])[:120]
+
+
+def rescue(
+    space: Space,
+    failed: Sequence[Launch],
+    start: Parameters,
+    accepts: Callable[[Parameters], bool],
+    rng: random.Random,
+) -> Parameters:
+    """The config least like those that failed and, after a memory failure, the most frugal."""
+    kind = failed[-1].failure.kind if failed[-1].failure else "unknown"
+    weights = _THRIFT | dict.fromkeys(_CACHE_SIZES, 1 if kind == "kv_cache_too_small" else -1)
+
+    def thrift(config: Config) -> float:
+        positions = ((weights.get(d.name, 0), d.position(config)) for d in space.dimensions)
+        # Left to the engine, batch limits and the cache are large.
+        return sum(weight * (0.9 if position is None else position) for weight, position in positions)
+
+    def promise(parameters: Parameters) -> float:
+        config = space.config(parameters)
+        unlike = min(space.distance(config, launch.config) for launch in failed)
+        return unlike + (thrift(config) if kind in MEMORY_KINDS else 0)
+
+    best = max([start, *filter(accepts, (space.draw(rng) for _ in range(50)))], key=promise)
+    for dimension in space.dimensions:
+        variants = (best | {dimension.key: landmark} for landmark in dimension.landmarks())
+        best = max([best, *filter(accepts, variants)], key=promise)
+    return best

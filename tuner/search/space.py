@@ -1,0 +1,85 @@
+"""The configs that a study may launch."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tuner.engines import vllm_flags
+from tuner.records import Config
+from tuner.search.definition import Definition
+from tuner.search.dimension import OUTSIDE, Dimension
+
+Parameters = dict[str, Any]
+_DRAWS = 300
+_LARGEST_ENUMERATED = 200_000
+
+
+class Space:
+    def __init__(self, definition: Definition) -> None:
+        search = definition.search
+        self.baseline = definition.baseline
+        self.dimensions = [
+            *(Dimension(name, domain, is_variable=False) for name, domain in search.flags.items()),
+            *(Dimension(name, domain, is_variable=True) for name, domain in search.env.items()),
+        ]
+        self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
+        self._definition = definition
+
+    def config(self, parameters: Mapping[str, Any]) -> Config:
+        """The baseline with these parameters in place of its own settings."""
+        flags, env = dict(self.baseline.flags), dict(self.baseline.env)
+        for dimension in self.dimensions:
+            if dimension.key in parameters:
+                settings: dict[str, Any] = env if dimension.is_variable else flags
+                settings[dimension.name] = dimension.value(parameters[dimension.key])
+        return Config(
+            flags={name: value for name, value in flags.items() if value is not None},
+            env={name: value for name, value in env.items() if value is not None},
+        )
+
+    def parameters(self, config: Config) -> Parameters:
+        """Leaves out settings that the space can't express, such as a baseline's engine defaults."""
+        found = {dimension.key: dimension.parameter_of(config) for dimension in self.dimensions}
+        return {key: parameter for key, parameter in found.items() if parameter is not OUTSIDE}
+
+    def contains(self, config: Config) -> bool:
+        """Whether today's spec allows a config that an earlier one may have launched."""
+        rebuilt = self.config(self.parameters(config))
+        return vllm_flags.identity(rebuilt) == vllm_flags.identity(config) and self._fits(config)
+
+    def is_launchable(self, config: Config) -> bool:
+        return self._fits(config) and not vllm_flags.surely_refused(config)
+
+    def _fits(self, config: Config) -> bool:
+        return self._definition.devices_for(config) <= self._definition.max_devices
+
+    def draw(self, rng: random.Random) -> Parameters:
+        return {dimension.key: dimension.draw(rng) for dimension in self.dimensions}
+
+    def find(self, accepts: Callable[[Parameters], bool], rng: random.Random) -> Parameters | None:
+        """Any accepted parameters. None means that the space has run out."""
+        draws = (self.draw(rng) for _ in range(_DRAWS))
+        return next(filter(accepts, itertools.chain(draws, self._everything(rng))), None)
+
+    def _everything(self, rng: random.Random) -> Iterator[Parameters]:
+        if math.prod(dimension.size for dimension in self.dimensions) > _LARGEST_ENUMERATED:
+            yield from (self.draw(rng) for _ in range(20 * _DRAWS))
+            return
+        columns = [[d.at(index) for index in range(int(d.size))] for d in self.dimensions]
+        for row in itertools.product(*columns):
+            yield dict(zip(self.distributions, row, strict=True))
+
+    def distance(self, one: Config, other: Config) -> float:
+        """From 0 for the same config to 1 where every setting is as different as it can be."""
+        total = 0.0
+        for dimension in self.dimensions:
+            here, there = dimension.position(one), dimension.position(other)
+            if here is not None and there is not None:
+                total += abs(here - there)
+            else:
+                default = vllm_flags.default_of(dimension.name)
+                settings = [dimension.setting_in(config) for config in (one, other)]
+                total += settings[0] != settings[1] and not all(s in (None, default) for s in settings)
+        return total / max(1, len(self.dimensions))

@@ -1,0 +1,97 @@
+"""Keeps secrets out of everything that is written.
+
+A literal secret in a spec is swapped for a `${NAME}` reference as the spec is read, so only the
+launch itself and the engine's log ever hold a value, and the log is redacted.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+REDACTED = "[redacted]"
+_SECRET_NAME = re.compile(
+    r"(^|[-_.])(token|secret|password|passwd|credentials?|authorization|apikey"
+    r"|(api|access|secret|private|license)[-_]key)$",
+    re.IGNORECASE,
+)
+_URL_PASSWORD = re.compile(r"(?P<before>://[^/\s:@]*:)(?P<password>[^/\s]+)(?=@)")
+# Shorter values, such as a device count given by reference, would blank out half of a log.
+_SHORTEST_GUESSED_SECRET = 8
+
+
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def map_strings(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    """A JSON value with `change(nearest key, text)` applied to each string in it."""
+    if isinstance(value, str):
+        return change(key, value)
+    if isinstance(value, dict):
+        return {name: map_strings(item, change, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change, key) for item in value]
+    return value
+
+
+def references(value: Any) -> list[str]:
+    return list(dict.fromkeys(REFERENCE.findall(json.dumps(value))))
+
+
+def resolve(value: Any, values: Mapping[str, str]) -> Any:
+    return map_strings(value, lambda _, text: REFERENCE.sub(lambda match: values[match[1]], text))
+
+
+def without_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(lambda match: match["before"] + REDACTED, text)
+
+
+def conceal(value: Any, literals: dict[str, str]) -> Any:
+    """`value` with references in place of its literal secrets, which are added to `literals`."""
+
+    def reference_to(secret: str, key: str) -> str:
+        stem = "VLLM_API_KEY" if key == "api-key" else re.sub(r"\W", "_", key).upper()
+        name, count = stem, 1
+        while literals.setdefault(name, secret) != secret:
+            count += 1
+            name = f"{stem}_{count}"
+        return f"${{{name}}}"
+
+    def change(key: str, text: str) -> str:
+        if not text or REFERENCE.search(text):
+            return text
+        if is_secret_name(key):
+            return reference_to(text, key)
+        return _URL_PASSWORD.sub(lambda m: m["before"] + reference_to(m["password"], f"{key}_password"), text)
+
+    return map_strings(value, change)
+
+
+class Redactor:
+    """Blanks out the values of references, and whatever in an environment is named like a secret."""
+
+    def __init__(self, referenced: Mapping[str, str], environ: Mapping[str, str]) -> None:
+        secrets = {
+            value
+            for name, value in referenced.items()
+            if is_secret_name(name) or len(value) >= _SHORTEST_GUESSED_SECRET
+        }
+        secrets |= {
+            value
+            for name, value in environ.items()
+            if is_secret_name(name) and len(value) >= _SHORTEST_GUESSED_SECRET
+        }
+        self._spellings = sorted(_spellings(secrets), key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, REDACTED)
+        return without_passwords(text) if "://" in text else text
+
+
+def _spellings(secrets: Iterable[str]) -> set[str]:
+    # Engines log their arguments through repr() and JSON, and a log is redacted line by line.
+    forms = ((s, repr(s)[1:-1], json.dumps(s)[1:-1], *s.splitlines()) for s in secrets)
+    return {form for spellings in forms for form in spellings if form.strip()}

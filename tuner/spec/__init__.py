@@ -1,0 +1,1 @@
+"""Reading and checking the YAML that a user writes."""

@@ -1,0 +1,122 @@
+"""From a file, a shipped spec's name or a mapping to a checked spec."""
+
+import os
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tuner.errors import BadInput, suggestion
+from tuner.spec.document import Document, Location, parse_document, read_document
+from tuner.spec.schema import Spec
+from tuner.spec.settings import Misplaced, flag_name
+
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def shipped_specs() -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    in_wheel, in_checkout = package / "search_spaces", package.parent / "search_spaces"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_spec(name: str | os.PathLike[str]) -> Path:
+    path, shipped = Path(name), shipped_specs()
+    if os.path.exists(path) and not os.path.isdir(path):
+        return path
+    if (stem := str(name).removesuffix(".yaml")) in shipped:
+        return shipped[stem]
+    if os.path.isdir(path):
+        raise BadInput(f"{name} is a folder, not a spec. To tune a model's folder, use --model {name}.")
+    hint = "To tune a model without a spec, use --model." if "/" in stem and stem == str(name) else ""
+    raise BadInput(f"{name} is neither a file nor a shipped spec. {hint or suggestion(stem, shipped)}")
+
+
+def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> Spec:
+    """Reads and checks a spec. `overrides` maps dotted keys, such as `budget.trials`, to new values."""
+    if isinstance(source, Mapping):
+        document, path = Document("the spec", deepcopy(dict(source))), None
+    else:
+        path = find_spec(source)
+        document = read_document(path)
+    if not isinstance(document.data, dict):
+        raise document.error((), "is not a spec. The shortest one is a line such as 'model: Qwen/Qwen3-8B'.")
+    if path and document.data.get("name") is None:
+        document.data["name"] = path.stem
+    for key, value in (overrides or {}).items():
+        _override(document, key, value)
+    try:
+        spec = Spec.model_validate(document.data)
+    except ValidationError as error:
+        raise _first_problem(error, document) from None
+    document.data = None  # it may hold literal secrets
+    spec._document = document
+    _anchor_paths(spec, path.parent if path else Path())
+    return spec
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`key=value` texts as overrides; each value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key:
+            raise BadInput(f"--set {key}: expected KEY=VALUE, such as workload.input_tokens=512.")
+        overrides[key] = parse_document(value, f"--set {key}").data
+    return overrides
+
+
+def _override(document: Document, key: str, value: Any) -> None:
+    *sections, last = key.split(".", 2)
+    holder = document.data
+    for section in sections:
+        # A copy, since an alias may share the mapping.
+        holder[section] = dict(holder[section]) if isinstance(holder.get(section), dict) else {}
+        holder = holder[section]
+    if sections[-1:] == ["flags"]:
+        last = next((typed for typed in holder if _same_flag(typed, last)), last)
+    if key in ("engine.install", "engine.command"):
+        holder.pop("command" if last == "install" else "install", None)
+    holder[last] = value
+    document.overridden.add((*sections, last))
+
+
+def _same_flag(one: str, other: str) -> bool:
+    try:
+        return flag_name(one) == flag_name(other)
+    except ValueError:
+        return False  # validation reports it, with its line
+
+
+def _first_problem(error: ValidationError, document: Document) -> BadInput:
+    problem = error.errors(include_url=False)[0]
+    location: Location = problem["loc"]
+    cause = problem.get("ctx", {}).get("error")
+    if isinstance(cause, Misplaced):
+        return document.error((*location, *cause.location), str(cause))
+    if problem["type"] == "missing":
+        return document.error((), "has no 'model'. Add a line such as 'model: Qwen/Qwen3-8B'.")
+    return document.error(location, str(cause or problem["msg"].replace("Input should be", "expected") + "."))
+
+
+def _anchor_paths(spec: Spec, folder: Path) -> None:
+    """Makes paths absolute, so that they mean the same on a worker and in an export."""
+
+    def anchored(text: str) -> str:
+        places = (base / os.path.expanduser(text) for base in (folder, Path()))
+        return next((os.path.abspath(place) for place in places if os.path.exists(place)), text)
+
+    spec.model = [anchored(model) for model in spec.model]
+    engine = spec.engine
+    if engine.command:
+        engine.command = [anchored(word) if "/" in word or "." in word else word for word in engine.command]
+    if engine.install:
+        engine.install = [
+            anchored(item) if "/" in item or ".whl" in item else item for item in engine.install
+        ]
+    for name, value in engine.flags.items():
+        if isinstance(value, str) and value.startswith(("./", "../", "~/")):
+            engine.flags[name] = anchored(value)

@@ -1,0 +1,235 @@
+"""The spec's keys and what each may hold."""
+
+import os
+import re
+import shlex
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PrivateAttr, model_validator
+
+from tuner import secrets
+from tuner.engines import vllm_flags
+from tuner.errors import BadInput, suggestion
+from tuner.files import safe_name
+from tuner.metrics import METRICS
+from tuner.spec import quantities
+from tuner.spec.document import Document, Location
+from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
+from tuner.spec.settings import Misplaced, flag_name, read_env, read_flags, read_mapping
+
+MAX_CONCURRENCY = 4096
+
+
+def _texts(raw: Any) -> list[str]:
+    items = raw if isinstance(raw, list) else [raw]
+    if not items or any(isinstance(item, dict | list | None) or not str(item).strip() for item in items):
+        raise ValueError(f"expected a name or a list of names, but found {quantities.describe(raw)}.")
+    if any("\0" in str(item) for item in items):
+        raise ValueError("holds a NUL character.")
+    return [str(item).strip() for item in items]
+
+
+def _distinct_texts(raw: Any) -> list[str]:
+    items = _texts(raw)
+    for index, item in enumerate(items):
+        if item in items[:index]:
+            raise Misplaced((index,), f"'{item}' is listed twice. Remove one.")
+    return items
+
+
+def _command(raw: Any) -> list[str]:
+    return _texts(shlex.split(raw) if isinstance(raw, str) else raw)
+
+
+def _pins(raw: Any) -> list[str]:
+    names = _texts(raw) if raw else []
+    return [name if name.isupper() else flag_name(name).removeprefix("no-") for name in names]
+
+
+def _levels(raw: Any) -> list[int] | str:
+    if isinstance(raw, str) and raw.lower() == "auto":
+        return "auto"
+    typed = re.split(r"\s*,\s*|\s+", raw.strip()) if isinstance(raw, str) else raw
+    try:
+        levels = sorted({quantities.count(item) for item in (typed if isinstance(typed, list) else [typed])})
+    except ValueError:
+        levels = []
+    if not levels or levels[-1] > MAX_CONCURRENCY:
+        raise ValueError(f"expected auto, or numbers of users from 1 to {MAX_CONCURRENCY}, as in [1, 8, 32].")
+    return levels
+
+
+def _metric(typed: str) -> str:
+    name = typed.lower().replace("-", "_")
+    if name not in METRICS:
+        raise ValueError(f"'{typed}' is not a metric. {suggestion(typed, METRICS)}")
+    return name
+
+
+def _objectives(raw: Any) -> list[str]:
+    return _distinct_texts([_metric(name) for name in _texts(raw)])
+
+
+def _limits(raw: Any) -> dict[str, float]:
+    def read(typed: str, value: Any) -> tuple[str, float]:
+        name, text = _metric(typed), str(value).strip()
+        if name.endswith("_ms") and re.search(r"[a-jl-z]$", text):
+            limit = quantities.seconds(text) * 1000
+        elif name == "error_rate" and text.endswith("%"):
+            limit = quantities.number(text[:-1]) / 100
+        else:
+            limit = quantities.number(value)
+        if name == "error_rate" and not 0 <= limit < 1:
+            raise ValueError("is a share of requests, from 0 up to 1. Write 0.01 or 1%.")
+        if name != "error_rate" and limit <= 0:
+            raise ValueError("must be above 0.")
+        return name, limit
+
+    return read_mapping(raw, read)
+
+
+Count = Annotated[int, BeforeValidator(quantities.count)]
+Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, raw: Any) -> Any:
+        def read(typed: str, value: Any) -> tuple[str, Any]:
+            if typed not in cls.model_fields:
+                raise ValueError(f"unknown key. {_where_it_belongs(typed, cls)}")
+            return typed, value
+
+        if isinstance(raw, cls):
+            return raw
+        # A key with nothing after it is as good as left out.
+        return {key: value for key, value in read_mapping(raw, read).items() if value is not None}
+
+
+class Engine(Section):
+    kind: Literal["vllm"] = "vllm"
+    command: Annotated[list[str], BeforeValidator(_command)] | None = None
+    install: Names | None = None
+    flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
+    env: Annotated[dict[str, str], BeforeValidator(read_env)] = {}
+    pin: Annotated[list[str], BeforeValidator(_pins)] = []
+    startup_timeout: Seconds | None = None
+    stall_timeout: Seconds = 120.0
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Engine":
+        if self.command and self.install:
+            raise Misplaced(("install",), "can't be combined with 'command'. Keep one of the two.")
+        return self
+
+
+class Search(Section):
+    flags: Annotated[dict[str, Domain], BeforeValidator(read_flag_domains)] = {}
+    env: Annotated[dict[str, Domain], BeforeValidator(read_env_domains)] = {}
+
+
+class Workload(Section):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    concurrency: Annotated[list[int] | Literal["auto"], BeforeValidator(_levels)] = "auto"
+    duration: Seconds | None = None
+
+
+class Budget(Section):
+    trials: Count | None = None
+    time: Seconds | None = None
+
+    @property
+    def trial_limit(self) -> int | None:
+        """A time alone is the whole budget; with neither, a study gets 30 trials."""
+        return self.trials or (None if self.time else 30)
+
+
+class Spec(Section):
+    """A checked spec. Make one with `load_spec`; docs/spec.md describes each key."""
+
+    name: str = ""
+    model: Names
+    device: Names = ["auto"]
+    max_devices: Count | None = None
+    engine: Engine = Engine()
+    search: Search | None = None
+    allow_lossy: bool = False
+    workload: Workload = Workload()
+    slo: Annotated[dict[str, float], BeforeValidator(_limits)] = {}
+    objectives: Annotated[list[str], BeforeValidator(_objectives)] = ["throughput", "e2e_p95_ms"]
+    prefer: Literal["throughput", "latency", "balanced"] = "throughput"
+    budget: Budget = Budget()
+    seed: int = 0
+
+    _literals: dict[str, str] = PrivateAttr(default_factory=dict)
+    _document: Document = PrivateAttr(default_factory=lambda: Document("the spec"))
+
+    def _error(self, location: Location, message: str) -> BadInput:
+        return self._document.error(location, message)
+
+    @model_validator(mode="after")
+    def _finish(self) -> "Spec":
+        self.name = safe_name(self.name or os.path.basename(os.path.abspath(self.model[0])))
+        self._check_pins()
+        self._check_context()
+        self._check_token_metrics()
+        self._conceal_secrets()
+        return self
+
+    def _check_pins(self) -> None:
+        searched = [*self.search.flags, *self.search.env] if self.search else []
+        for index, name in enumerate(self.engine.pin):
+            if name in searched:
+                raise Misplaced(("engine", "pin", index), f"'{name}' is also searched. Remove it from one.")
+            known = [*self.engine.flags, *self.engine.env, *vllm_flags.PERFORMANCE_FLAGS]
+            if name not in known and not name.isupper():
+                raise Misplaced(("engine", "pin", index), f"'{name}' pins nothing. {suggestion(name, known)}")
+
+    def _check_context(self) -> None:
+        needed = (self.workload.input_tokens or 1) + (self.workload.output_tokens or 1)
+        searched = self.search.flags.get("max-model-len", []) if self.search else []
+        for length in [self.engine.flags.get("max-model-len"), *extremes(searched)]:
+            if isinstance(length, int) and 0 < length < needed:
+                raise Misplaced(
+                    ("workload", "input_tokens" if self.workload.input_tokens else "output_tokens"),
+                    f"a request takes {needed:,} tokens, more than a max-model-len of {length:,}. "
+                    f"Shorten the workload, or raise max-model-len to {needed} or more.",
+                )
+
+    def _check_token_metrics(self) -> None:
+        for section, names in (("slo", list(self.slo)), ("objectives", self.objectives)):
+            if self.workload.output_tokens == 1 and any(n.startswith(("tpot", "itl")) for n in names):
+                raise Misplaced((section,), "an output of one token has no TPOT or ITL. Use ttft or e2e.")
+
+    def _conceal_secrets(self) -> None:
+        self.engine = self.engine.model_copy(
+            update=secrets.conceal(self.engine.model_dump(exclude_unset=True), self._literals)
+        )
+        for domains in (self.search.flags, self.search.env) if self.search else ():
+            domains.update(secrets.conceal(domains, self._literals))
+
+
+_SECTIONS: dict[str, type[Section]] = {
+    "": Spec,
+    "engine": Engine,
+    "search": Search,
+    "workload": Workload,
+    "budget": Budget,
+}
+
+
+def _where_it_belongs(typed: str, section: type[Section]) -> str:
+    key = typed.replace("-", "_")
+    if key not in section.model_fields:
+        homes = [name for name, other in _SECTIONS.items() if key in other.model_fields]
+        if homes:
+            return f"It belongs under '{homes[0]}'." if homes[0] else "It belongs at the top level."
+        flag = typed.lstrip("-").replace("_", "-")
+        if flag in vllm_flags.PERFORMANCE_FLAGS or vllm_flags.takes_number(flag):
+            return f"A flag belongs under '{'search' if section is Search else 'engine'}.flags'."
+    return suggestion(typed, section.model_fields)

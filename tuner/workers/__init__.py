@@ -1,0 +1,1 @@
+"""Ray, placement, and one trial from launch to stop."""

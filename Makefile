@@ -8,7 +8,7 @@ tune: $(READY)
 	$(BIN)/tuner run smollm2-cpu
 
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-real: $(READY)
 	$(BIN)/pytest -m 'real and not long' --durations 10

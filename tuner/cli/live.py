@@ -62,7 +62,11 @@ class PlainProgress(Progress):
     def _standing(self, key: StudyKey) -> str:
         result, ends_at = self._studies[key]
         best = f"trial {result.best.trial}, {phrases.figures(result, result.best)}" if result.best else "none"
-        left = "" if ends_at is None or ends_at <= time.monotonic() else f"; about {duration_text(ends_at - time.monotonic())} left"
+        left = (
+            ""
+            if ends_at is None or ends_at <= time.monotonic()
+            else f"; about {duration_text(ends_at - time.monotonic())} left"
+        )
         return f"{phrases.trials_used(result)} done; best so far: {best}{left}"
 
     def _say(self, text: str) -> None:

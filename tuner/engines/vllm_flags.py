@@ -116,8 +116,12 @@ def takes_word(name: str) -> bool:
     return not is_switch(name) and _WORD.search(name.replace("_", "-").rpartition(".")[2]) is not None
 
 
+def takes_whole_number(name: str) -> bool:
+    return name in (*_COUNTS, "max-model-len")
+
+
 def takes_number(name: str) -> bool:
-    return name in (*_COUNTS, "max-model-len", "gpu-memory-utilization")
+    return takes_whole_number(name) or name == "gpu-memory-utilization"
 
 
 def value_problem(name: str, value: Any) -> str | None:

@@ -72,7 +72,9 @@ def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list
 
 def _comments(lines: list[str]) -> str:
     # A line break in a name must not end the comment.
-    return "".join(f"# {''.join(c if c.isprintable() else ' ' for c in line)}".rstrip() + "\n" for line in lines)
+    return "".join(
+        f"# {''.join(c if c.isprintable() else ' ' for c in line)}".rstrip() + "\n" for line in lines
+    )
 
 
 def _best_yaml(definition: Definition, config: Config, notes: list[str]) -> str:

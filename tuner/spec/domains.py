@@ -49,8 +49,11 @@ def read_flag_domains(raw: Any) -> dict[str, Domain]:
         domain = _domain(value, lambda choice: checked_flag_value(name, choice))
         if name.startswith("no-") and isinstance(domain, list):
             return name.removeprefix("no-"), [not c if isinstance(c, bool) else c for c in domain]
-        for bound in extremes(domain):
-            checked_flag_value(name, bound)
+        if isinstance(domain, Range):
+            if vllm_flags.takes_whole_number(name) and not domain.whole:
+                raise ValueError("takes whole numbers, so write its range without decimals.")
+            for bound in extremes(domain):
+                checked_flag_value(name, bound)
         return name, domain
 
     return read_mapping(raw, read)

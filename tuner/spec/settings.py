@@ -87,6 +87,8 @@ def _scalar(name: str, text: str) -> Any:
 
 def checked_flag_value(name: str, value: Any) -> Any:
     meant = flag_value(name, value)
+    if isinstance(meant, float) and meant.is_integer() and vllm_flags.takes_number(name):
+        meant = int(meant)
     if meant is not None and (problem := vllm_flags.value_problem(name, meant)):
         raise ValueError(f"{problem}, but found {describe(meant)}.")
     return meant

@@ -6,10 +6,10 @@ import ipaddress
 import logging
 import os
 import secrets
-import shutil
 import signal
 import site
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -19,12 +19,10 @@ from typing import Any
 
 from tuner.devices.nvidia import detect as detect_gpus
 from tuner.errors import BadInput, MachineFault
-from tuner.files import try_lock
 
 # Ray reads these as it is imported.
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-_PREFIX = "tuner-ray-"
 # Ray adds up to 68 bytes to its folder's name, and a socket's path may have 107.
 _LONGEST_TEMP_FOLDER = 18
 _OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
@@ -134,18 +132,16 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _private_folder() -> Iterator[Path]:
     usual = tempfile.gettempdir()
-    parent = Path(usual if len(usual) <= _LONGEST_TEMP_FOLDER else "/tmp")
-    for marker in parent.glob(f"{_PREFIX}*/in-use"):
-        with contextlib.suppress(OSError):
-            if (abandoned := try_lock(marker)) is not None:  # its run was killed
-                shutil.rmtree(marker.parent, ignore_errors=True)
-                os.close(abandoned)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-    lock = try_lock(folder / "starting")
-    assert lock is not None
-    (folder / "starting").rename(folder / "in-use")  # so it is never seen unlocked
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-        os.close(lock)
+    folder = tempfile.mkdtemp(
+        prefix="tuner-ray-", dir=usual if len(usual) <= _LONGEST_TEMP_FOLDER else "/tmp"
+    )
+    argv = [
+        sys.executable,
+        "-I",
+        "-S",
+        str(Path(__file__).with_name("ray_reaper.py")),
+        folder,
+        str(os.getpid()),
+    ]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
+        yield Path(folder)

@@ -1,0 +1,173 @@
+"""A stand-in for `vllm serve` that streams, stalls, dies and leaves children, as `--behave` says.
+
+It notes each launch in $STAND_IN_DIR/launches.jsonl. While a file named `hold` is there, a launch
+with `--behave hold` answers no request.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ["STAND_IN_DIR"])
+VERSION = (FOLDER / "version").read_text() if (FOLDER / "version").exists() else "0.1.0"
+DEATHS = {
+    "oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
+    "no-library": "ImportError: libcudart.so.12: cannot open shared object file: No such file or directory",
+    "unsupported": "ValueError: head size 80 is not supported by this kernel",
+    "port-taken": "OSError: [Errno 98] Address already in use",
+    "busy": "ValueError: Free memory (70/80 GiB) on startup is less than desired GPU memory utilization",
+    "crash": "RuntimeError: CUDA error: an illegal memory access was encountered",
+}
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
+TITLED = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'VLLM::Worker'); time.sleep(600)"
+
+
+def parse(words):
+    flags, name = {}, "model"
+    for word in words:
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+            flags[name] = value or True
+        else:
+            flags[name] = word
+    return flags
+
+
+def note(name, **facts):
+    with (FOLDER / name).open("a") as file:
+        file.write(json.dumps({"pid": os.getpid(), "at": time.time(), **facts}) + "\n")
+
+
+def die(reason):
+    prefix = "(EngineCore pid=77) ERROR 01-02 03:04:05 [core.py:9] "
+    for line in ("Traceback (most recent call last):", '  File "core.py", line 9', DEATHS[reason]):
+        print(prefix + line)
+    print("RuntimeError: Engine core initialization failed. See root cause above.", flush=True)
+    note("deaths.jsonl")
+    os._exit(1)
+
+
+class Server:
+    def __init__(self, flags, behaviour):
+        self.flags, self.behaviour, self.requests = flags, behaviour, 0
+        self.slots = asyncio.Semaphore(int(flags.get("max-num-seqs", 1000)))
+
+    async def connection(self, reader, writer):
+        try:
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                first, *lines = head.decode().strip().split("\r\n")
+                headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
+                body = await reader.readexactly(int(headers.get("content-length", 0)))
+                await self.answer(first.split()[1], headers, body, writer)
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    async def answer(self, path, headers, body, writer):
+        def reply(status, content):
+            data = json.dumps(content).encode()
+            writer.write(b"HTTP/1.1 %d X\r\ncontent-length: %d\r\n\r\n%s" % (status, len(data), data))
+
+        if path != "/v1/completions":
+            return reply(200, {"version": VERSION})
+        request = json.loads(body)
+        self.requests += 1
+        if "api-key" in self.flags and headers.get("authorization") != f"Bearer {self.flags['api-key']}":
+            return reply(401, {"error": "Unauthorized"})
+        if request["model"] != self.flags["served-model-name"] or self.behaviour == "reject":
+            return reply(400, {"error": "This request is refused"})
+        if self.behaviour == "flaky" and self.requests % 4 == 0:
+            return reply(500, {"error": "Try again"})
+        if self.requests > 3:
+            await self.misbehave()
+        async with self.slots:
+            return await self.stream(request, writer)
+
+    async def misbehave(self):
+        if self.behaviour == "crash-under-load":
+            die("crash")
+        if self.behaviour == "spin-under-load":
+            while True:
+                pass
+        if self.behaviour in ("stall", "hold"):
+            note("held.jsonl")
+        while self.behaviour == "stall" or (self.behaviour == "hold" and (FOLDER / "hold").exists()):
+            await asyncio.sleep(0.2)
+
+    async def stream(self, request, writer):
+        def send(event):
+            data = f"data: {event}\n\n".encode()
+            writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+        writer.write(
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        )
+        count, started = request["max_tokens"], time.monotonic()
+        first_s, token_s = (float(self.flags.get(name, 5)) / 1000 for name in ("ttft-ms", "token-ms"))
+        for index in range(count):
+            await asyncio.sleep(started + first_s + index * token_s - time.monotonic())
+            send(
+                json.dumps(
+                    {"choices": [{"text": "x", "finish_reason": "length" if index == count - 1 else None}]}
+                )
+            )
+        usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": count}
+        send(json.dumps({"choices": [], "usage": usage}))
+        send("[DONE]")
+        writer.write(b"0\r\n\r\n")
+
+
+async def serve(flags, behaviour):
+    server = await asyncio.start_server(
+        Server(flags, behaviour).connection, flags["host"], int(flags["port"]), backlog=4096
+    )
+    print("INFO:     Application startup complete.", flush=True)
+    await server.serve_forever()
+
+
+def main():
+    if "--version" in sys.argv:
+        return print(VERSION)
+    flags = parse(sys.argv[2:])
+    behaviour = flags.get("behave", "serve")
+    if (FOLDER / "behave").exists():
+        behaviour = (FOLDER / "behave").read_text()
+    if behaviour == "port-taken-once" and not (FOLDER / "port-was-taken").exists():
+        (FOLDER / "port-was-taken").touch()
+        behaviour = "port-taken"
+    if int(flags.get("max-num-seqs", 0)) > int(flags.get("oom-above", 10**9)):
+        behaviour = "oom"
+    children = []
+    if flags.get("children"):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN if flags["children"] == "stubborn" else signal.SIG_DFL)
+        children.append(subprocess.Popen([sys.executable, "-S", "-c", TITLED]).pid)
+        children.append(subprocess.Popen([sys.executable, "-S", "-c", STUBBORN], start_new_session=True).pid)
+    note(
+        "launches.jsonl",
+        argv=sys.argv[1:],
+        flags=flags,
+        env=dict(os.environ),
+        children=children,
+        nice=os.nice(0),
+    )
+    print(f"INFO 01-02 03:04:05 [utils.py:1] non-default args: {flags} {os.environ.get('HF_TOKEN')}")
+    print("WARNING 01-02 03:04:05 [utils.py:2] This can cause errors like `OSError: [Errno 24]`", flush=True)
+    if behaviour in DEATHS:
+        die(behaviour)
+    if behaviour == "give-up":
+        print(f"EngineCore failed to start.\n{DEATHS['oom']}", flush=True)
+        note("deaths.jsonl")
+    if behaviour in ("hang", "give-up"):
+        time.sleep(600)
+    compiled_at = time.monotonic() + float(flags.get("compile-s", 0))
+    while time.monotonic() < compiled_at:
+        pass
+    return asyncio.run(serve(flags, behaviour))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Studies driven by a formula in place of processes."""
+
+from tuner.devices.device import Device, DeviceKind
+from tuner.engines.build import Build
+from tuner.models.checkpoint import Checkpoint
+from tuner.records import Config, Failure, Outcome, Point
+from tuner.running.defining import define, referenced_values
+from tuner.spec.loading import load_spec
+
+GPU = DeviceKind(vendor="nvidia", name="NVIDIA H100", memory_gib=80)
+CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights_gib=15, attention_heads=32)
+
+
+def definition(*, kind=GPU, checkpoint=CHECKPOINT, version="1.0", capacity=4, **keys):
+    spec = load_spec({"model": "acme/chat", **keys})
+    return define(
+        spec,
+        folder="chat--gpu",
+        model=spec.model[0],
+        checkpoint=checkpoint,
+        device=Device(kind=kind, index=0, uid="GPU-0"),
+        capacity=capacity,
+        build=Build(command=["vllm", "serve"], version=version),
+        config=Config(flags=spec.engine.flags, env=spec.engine.env),
+        referenced=referenced_values(spec),
+    )
+
+
+def point(throughput, latency=100.0, users=1, **more):
+    metrics = {"throughput": throughput, "e2e_p95_ms": latency, "error_rate": 0.0, **more}
+    return Point(concurrency=users, metrics=metrics, requests=10)
+
+
+def works(throughput=100.0, latency=100.0):
+    return Outcome(points=[point(throughput, latency)])
+
+
+def fails(kind, cause="it broke", **traits):
+    return Outcome(failure=Failure(kind=kind, cause=cause, **traits))
+
+
+def drive(study, engine, launches=10**6):
+    """`engine` turns a config's flags into an outcome."""
+    while launches and (launch := study.propose()):
+        study.finish(launch, engine(launch.config.flags))
+        launches -= 1
+    return study

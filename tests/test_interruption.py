@@ -1,0 +1,77 @@
+"""Nothing lost and nothing left, however a run ends."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.support.lab import is_alive, wait_until
+
+
+def held_in_second_trial(lab, *arguments, children="some"):
+    """Starts a run whose baseline finishes, and whose next trial waits under load."""
+    (lab.folder / "hold").touch()
+    spec = lab.spec(flags={"children": children}, search={"behave": ["hold"]})
+    run = lab.start("run", spec, *arguments)
+    wait_until(lambda: lab.notes("held"))
+    return spec, run, [lab.notes()[1]["pid"], *lab.notes()[1]["children"]]
+
+
+def resumes(lab, spec):
+    baseline = lab.result()["trials"][0]
+    (lab.folder / "hold").unlink()
+    lab.tuner("run", spec)
+    assert lab.states() == ["complete", "fail", "complete"]
+    assert lab.result()["trials"][0] == baseline
+    assert len(lab.notes()) == 3
+    assert [trial.state.name for trial in lab.optuna_studies()[0].trials] == ["COMPLETE", "FAIL", "COMPLETE"]
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "status"),
+    [(os.killpg, signal.SIGINT, 130), (os.killpg, signal.SIGTERM, 130), (os.kill, signal.SIGKILL, -9)],
+    ids=["ctrl-c", "sigterm", "kill-9"],
+)
+def test_a_signal_to_the_driver_leaves_no_process_and_the_study_resumes(lab, send, number, status):
+    spec, run, engine = held_in_second_trial(lab, children="stubborn" if status == -9 else "some")
+    started = [process.pid for process in psutil.Process(run.pid).children(recursive=True)]
+    send(run.pid, number)
+    wait_until(lambda: not any(map(is_alive, engine)), 15)
+    assert run.wait() == status
+    wait_until(lambda: not any(map(is_alive, started)) and not lab.processes(), 15)
+    resumes(lab, spec)
+
+
+def test_a_killed_worker_costs_one_launch(lab):
+    _, run, engine = held_in_second_trial(lab, children="stubborn")
+    [worker] = [p for p in psutil.Process(run.pid).children(recursive=True) if "stream_job" in p.cmdline()[0]]
+    worker.kill()
+    wait_until(lambda: len(lab.notes()) == 3)
+    # The retry had to wait for the watchdog's lock.
+    assert not any(map(is_alive, engine))
+    (lab.folder / "hold").unlink()
+    assert run.wait() == 0
+    assert lab.states() == ["complete", "fail", "complete"]
+    wait_until(lambda: not lab.processes(), 15)
+
+
+def test_a_running_study_can_be_read_but_not_run_twice(lab):
+    spec, run, _ = held_in_second_trial(lab)
+    assert "already running" in lab.tuner("run", spec, expect=2).stderr
+    assert "running: measuring" in lab.tuner("status", spec).stdout
+    (lab.reports() / "best.yaml").unlink()
+    assert "best.yaml" in lab.tuner("export").stdout
+    run.terminate()
+    assert run.wait() == 130
+    [status] = json.loads(lab.tuner("status", "--json").stdout)
+    assert (status["running"], status["stop"]["reason"]) == (False, "interrupted")
+
+
+def test_at_the_time_budget_it_stops_and_exports_what_it_has(lab):
+    _, run, engine = held_in_second_trial(lab, "--time", "30s")
+    assert run.wait() == 0
+    assert not any(map(is_alive, engine))
+    assert (lab.result()["stop"]["reason"], lab.states()) == ("time", ["complete", "fail"])
+    assert (lab.reports() / "best.yaml").exists()

@@ -1,0 +1,152 @@
+"""One launch of the stand-in server, without Ray."""
+
+import dataclasses
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.support.lab import STAND_IN, is_alive, wait_until
+from tuner.channel import Channel
+from tuner.devices import cpu
+from tuner.engines.build import Build
+from tuner.errors import Cancelled
+from tuner.models.checkpoint import describe
+from tuner.records import Config
+from tuner.spec.schema import Workload
+from tuner.workers.trial import TrialRequest, run_trial
+
+
+@pytest.fixture
+def launch(lab):
+    channels = []
+
+    def start(flags, *, workload=None, **changes):
+        request = TrialRequest(
+            config=Config(flags=flags),
+            referenced={},
+            model="tiny",
+            checkpoint=describe(lab.model, "folder"),
+            other_models={},
+            build=Build(command=STAND_IN, version="0"),
+            candidates=cpu.detect({}),
+            device_count=1,
+            workload=Workload(
+                **{"input_tokens": 8, "output_tokens": 4, "concurrency": [1, 2], "duration": 0.2}
+                | (workload or {})
+            ),
+            slo={},
+            startup_timeout_s=60,
+            stall_timeout_s=30,
+            seed=0,
+        )
+        channels.append(Channel(lab.env, str(lab.folder)))
+        trial = pool.submit(run_trial, channels[-1], dataclasses.replace(request, **changes))
+        trial.channel = channels[-1]
+        return trial
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+        for channel in channels:
+            channel.cancelled.set()
+    wait_until(lambda: not lab.processes(), 15)
+
+
+def test_it_measures_what_the_server_does(launch):
+    flags = {"ttft-ms": 100, "token-ms": 50, "max-num-seqs": 2}
+    alone, queued = launch(flags, workload={"concurrency": [1, 4], "duration": 1}).result().points
+    # A request takes 250 ms for 4 tokens, and two are served at a time.
+    assert alone.metrics["throughput"] == pytest.approx(16, rel=0.25)
+    assert alone.metrics["tpot_p50_ms"] == pytest.approx(50, rel=0.25)
+    assert queued.metrics["throughput"] == pytest.approx(32, rel=0.25)
+    assert queued.metrics["ttft_p50_ms"] == pytest.approx(350, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "kind", "cause"),
+    [
+        ("oom", "out_of_memory", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."),
+        ("give-up", "out_of_memory", "torch.OutOfMemoryError"),
+        ("crash-under-load", "engine_crash", "RuntimeError: CUDA error: an illegal memory access"),
+        ("busy", "device_busy", "ValueError: Free memory on device"),
+        ("reject", "invalid_flags", "HTTP 400"),
+    ],
+)
+def test_a_failure_has_its_kind_and_cause_and_leaves_no_child(launch, lab, behaviour, kind, cause):
+    failure = launch({"behave": behaviour, "children": "some"}).result().failure
+    assert (failure.kind, failure.fault) == (kind, False)
+    assert failure.cause.startswith(cause)
+    assert not any(map(is_alive, lab.notes()[0]["children"]))
+
+
+def test_a_taken_port_is_a_fault(launch):
+    assert launch({"behave": "port-taken"}).result().failure.fault
+
+
+def test_an_engine_that_cannot_be_run_is_an_environment_failure(launch):
+    failure = launch({}, build=Build(command=["/no/such/vllm"], version="0")).result().failure
+    assert (failure.kind, failure.flags_can_help) == ("environment", False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "limits", "words"),
+    [
+        ({"behave": "hang"}, {"stall_timeout_s": 1}, "printed nothing and sat idle"),
+        ({"compile-s": 60}, {"startup_timeout_s": 1.5}, "not ready after"),
+        ({"behave": "stall"}, {"stall_timeout_s": 1}, "sent no token and sat idle"),
+        ({"behave": "spin-under-load"}, {"stall_timeout_s": 0.8}, "sent no token for"),
+    ],
+)
+def test_a_hung_engine_times_out(launch, flags, limits, words):
+    failure = launch(flags, **limits).result().failure
+    assert failure.kind == "timeout"
+    assert words in failure.cause
+
+
+def test_an_engine_that_compiles_in_silence_is_not_hung(launch):
+    assert launch({"compile-s": 3}, stall_timeout_s=1.2).result().failure is None
+
+
+def test_the_death_of_a_worker_is_noticed_while_the_server_lives(launch, lab):
+    trial = launch({"behave": "stall", "children": "some", "compile-s": 1})
+    wait_until(lambda: lab.notes("held"))
+    os.kill(lab.notes()[0]["children"][0], signal.SIGKILL)
+    assert trial.result().failure.cause == "its process VLLM::Worker died"
+
+
+def test_failed_requests_count_against_a_level(launch):
+    assert (
+        launch({"behave": "flaky"}, workload={"duration": 1}).result().points[1].metrics["error_rate"] > 0.15
+    )
+
+
+def test_cancelling_ends_even_an_engine_that_ignores_sigterm(launch, lab):
+    trial = launch({"behave": "stall", "children": "stubborn"})
+    wait_until(lambda: lab.notes("held"))
+    trial.channel.cancelled.set()
+    with pytest.raises(Cancelled):
+        trial.result()
+    assert not any(map(is_alive, [lab.notes()[0]["pid"], *lab.notes()[0]["children"]]))
+
+
+def test_the_engine_does_not_outlive_a_killed_watchdog(launch, lab):
+    trial = launch({"behave": "stall", "children": "some"})
+    wait_until(lambda: lab.notes("held"))
+    psutil.Process(lab.notes()[0]["pid"]).parent().kill()
+    assert trial.result().failure.fault
+    wait_until(lambda: not any(map(is_alive, lab.notes()[0]["children"])), 5)
+
+
+def test_two_trials_never_share_the_cores(launch, lab):
+    (lab.folder / "hold").touch()
+    first = launch({"behave": "hold"})
+    wait_until(lambda: lab.notes("held"))
+    second = launch({})
+    assert second.channel.messages.get(timeout=10) == ("phase", "waiting for another trial's devices")
+    time.sleep(0.5)
+    assert len(lab.notes()) == 1
+    (lab.folder / "hold").unlink()
+    assert first.result().failure is second.result().failure is None

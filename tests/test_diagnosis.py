@@ -55,6 +55,10 @@ def test_flags_can_avoid_an_optional_library_but_not_an_essential_one():
     assert not diagnose("ModuleNotFoundError: No module named 'torch'").flags_can_help
 
 
+def test_a_wrapper_is_not_taken_for_the_cause():
+    assert diagnose("Value 3 is not divisible by 2", WRAPPERS[-1]).kind == "invalid_flags"
+
+
 def test_a_log_with_no_error_gives_what_was_seen():
     assert diagnose("goodbye").cause == "it exited; its last line was: goodbye"
 

@@ -86,6 +86,7 @@ def test_a_space_is_read_as_meant(load):
         lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         lambda text: text.encode("utf-16-le"),
         lambda text: text.replace("  ", "\u00a0\u00a0").encode(),
+        lambda text: f"```yaml\n{text}```\n".encode(),
         lambda text: f"---\n{text}---\n".encode(),
     ],
 )

@@ -18,7 +18,7 @@ _EXCEPTION = re.compile(r"([\w.]+\.)?\w*(Error|Exception|OutOfResources)(:|$)")
 _FATAL_TEXT = re.compile(r"\berror: |error while loading|Fatal Python error")
 _VALIDATION_DETAIL = re.compile(r"(Value error|Assertion failed), |Input should be |Unexpected keyword")
 _WRAPPER = re.compile(
-    r"see root cause above|EngineDeadError|validation errors? for|Worker failed with error"
+    r"[Ss]ee root cause above|EngineDeadError|validation errors? for|Worker failed with error"
     r"|WorkerProc initialization failed|RuntimeError: cancelled|CancelledError|Engine process failed"
 )
 _LAST_WORDS = re.compile(

@@ -65,6 +65,7 @@ def read_document(path: Path) -> Document:
 def parse_document(text: str, origin: str) -> Document:
     # Pasted from a web page, indentation is often no-break spaces, which YAML takes for letters.
     text = text.replace("\u00a0", " ")
+    text = re.sub(r"(?m)^```\w*[ \r]*$", "", text)  # and the Markdown fence comes along
     try:
         return _Builder(yaml.parse(text, Loader=_PARSER), origin).build()
     except yaml.MarkedYAMLError as error:

@@ -97,3 +97,11 @@ def test_the_table_has_a_row_per_point_or_failure(tmp_path):
         "8",
     )
     assert (bad["state"], bad["failure_cause"]) == ("pruned", '\'=1+1, "x"')
+
+
+def test_serve_sh_reads_each_reference_before_it_sets_any_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTE", "x")
+    monkeypatch.setenv("OTHER", "y")
+    export(tmp_path, works(), engine={"flags": {"api-key": "$NOTE"}, "env": {"NOTE": "${OTHER}"}})
+    served = subprocess.check_output([tmp_path / "serve.sh"], env={"NOTE": "flag", "OTHER": "variable"})
+    assert json.loads(served) == [["acme/chat", "--api-key", "flag", "--revision", "abc"], "variable"]

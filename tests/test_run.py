@@ -73,7 +73,7 @@ class TestAFinishedStudy:
     def test_exports_the_users_port_and_the_shells_variables(self, tuned):
         best = yaml.safe_load((tuned.reports() / "best.yaml").read_text())
         assert (best["host"], best["port"], best["max-num-seqs"]) == ("0.0.0.0", 9000, 4)
-        assert "export VLLM_FROM_SHELL=1" in (tuned.reports() / "serve.sh").read_text()
+        assert "  VLLM_FROM_SHELL=1" in (tuned.reports() / "serve.sh").read_text()
 
     def test_writes_no_secret(self, tuned):
         files = [p for name in ("trials", "reports") for p in (tuned.folder / name).rglob("*") if p.is_file()]
@@ -126,7 +126,7 @@ def test_a_larger_budget_continues_and_a_new_engine_starts_afresh(lab):
     old = lab.result()
     assert len(lab.notes()) == len(old["trials"]) == 3
     (lab.folder / "version").write_text("0.2.0")
-    lab.tuner("run", spec, "--trials", "1")
+    assert "these differ: the engine's build" in lab.tuner("run", spec, "--trials", "1").stderr
     assert (lab.result()["engine"]["version"], lab.states()) == ("0.2.0", ["complete"])
     assert json.loads((lab.reports() / old["fingerprint"] / "result.json").read_text()) == old
     assert sorted(len(study.trials) for study in lab.optuna_studies()) == [1, 3]
@@ -175,6 +175,8 @@ def test_the_python_api_runs_twice_and_leaves_the_process_as_it_was(lab):
         (["run", "job.yaml", "--set", "engine.env.A=${UNSET_NAME}"], "UNSET_NAME}, which is not set"),
         (["run", "job.yaml", "--storage", "mysql://me:pw@host/db"], "expected postgresql://"),
         (["run", "job.yaml", "--out", "job.yaml"], "can't write to"),
+        (["run", "job.yaml", "--max-model-len", "4"], "--set engine.flags.max-model-len=VALUE"),
+        (["run", "job.yml"], "Did you mean 'job.yaml'"),
         (["status"], "no studies"),
     ],
 )

@@ -237,3 +237,8 @@ def test_any_value_anywhere_is_read_or_refused(place, value, as_yaml):
         typed = parse_document(yaml.safe_dump(value), "x").data if as_yaml else value
         spec = load_spec({"model": "m"}, {place: typed})
         assert load_spec(json.loads(spec.model_dump_json())).model_dump() == spec.model_dump()
+
+
+def test_a_literal_secret_never_takes_the_name_of_a_reference(load):
+    engine = load("model: m\nengine:\n  flags: {hf-token: a}\n  env: {X: '${HF_TOKEN}', DB_PASS: b}").engine
+    assert (engine.flags["hf-token"], engine.env["DB_PASS"]) == ("${HF_TOKEN_2}", "${DB_PASS}")

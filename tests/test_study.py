@@ -251,3 +251,9 @@ def test_drawn_values_are_in_range_and_read_back(low, steps, step, stepped, seed
     assert domain["low"] <= drawn["x"] <= domain["high"]
     assert len(str(drawn["x"])) <= 6
     assert space.parameters(space.config(drawn)) == drawn
+
+
+def test_a_refused_flag_that_no_config_can_drop_ends_it_at_once(store):
+    refusal = fails("invalid_flags", "vllm: error: unrecognized arguments: --max-model-length 1")
+    done = drive(study(store, engine={"flags": {"max-model-length": 1}}), lambda flags: refusal)
+    assert (len(done.launches), done.stop.reason) == (1, "hopeless")

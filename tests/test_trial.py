@@ -71,7 +71,7 @@ def test_it_measures_what_the_server_does(launch):
         ("oom", "out_of_memory", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."),
         ("give-up", "out_of_memory", "torch.OutOfMemoryError"),
         ("crash-under-load", "engine_crash", "RuntimeError: CUDA error: an illegal memory access"),
-        ("busy", "device_busy", "ValueError: Free memory on device"),
+        ("busy", "device_busy", "ValueError: Free memory"),
         ("reject", "invalid_flags", "HTTP 400"),
     ],
 )

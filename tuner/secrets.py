@@ -6,14 +6,13 @@ launch itself and the engine's log ever hold a value, and the log is redacted.
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
-    r"(^|[-_.])(token|secret|password|passwd|credentials?|authorization|apikey"
-    r"|(api|access|secret|private|license)[-_]key)$",
+    r"(^|[-_.])(token|secret|key|apikey|password|passwd|pass|pwd|credentials?|authorization)$",
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"(?P<before>://[^/\s:@]*:)(?P<password>[^/\s]+)(?=@)")
@@ -22,7 +21,7 @@ _SHORTEST_GUESSED_SECRET = 8
 
 
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return name != "PWD" and _SECRET_NAME.search(name) is not None
 
 
 def map_strings(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
@@ -48,13 +47,13 @@ def without_passwords(text: str) -> str:
     return _URL_PASSWORD.sub(lambda match: match["before"] + REDACTED, text)
 
 
-def conceal(value: Any, literals: dict[str, str]) -> Any:
+def conceal(value: Any, literals: dict[str, str], taken: Collection[str] = ()) -> Any:
     """`value` with references in place of its literal secrets, which are added to `literals`."""
 
     def reference_to(secret: str, key: str) -> str:
         stem = "VLLM_API_KEY" if key == "api-key" else re.sub(r"\W", "_", key).upper()
         name, count = stem, 1
-        while literals.setdefault(name, secret) != secret:
+        while name in taken or literals.setdefault(name, secret) != secret:
             count += 1
             name = f"{stem}_{count}"
         return f"${{{name}}}"
@@ -63,7 +62,8 @@ def conceal(value: Any, literals: dict[str, str]) -> Any:
         if not text or REFERENCE.search(text):
             return text
         if is_secret_name(key):
-            return reference_to(text, key)
+            unbraced = re.fullmatch(r"\$([A-Z_][A-Z0-9_]*)", text)
+            return f"${{{unbraced[1]}}}" if unbraced else reference_to(text, key)
         return _URL_PASSWORD.sub(lambda m: m["before"] + reference_to(m["password"], f"{key}_password"), text)
 
     return map_strings(value, change)

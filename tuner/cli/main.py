@@ -41,10 +41,10 @@ def _options(
 ) -> None: ...
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})
 def run(
     specs: Annotated[
-        list[str] | None, typer.Argument(metavar="[SPEC]...", help="Files, or names from `tuner specs`.")
+        list[str] | None, typer.Argument(metavar="SPEC", help="Files, or names from `tuner specs`.")
     ] = None,
     model: Annotated[list[str] | None, typer.Option(metavar="M", help="A hub id or a folder.")] = None,
     device: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Such as H100, or cpu.")] = None,
@@ -71,6 +71,9 @@ def run(
     interrupt = interrupt_on_signals()
     from tuner.spec.loading import load_spec, parse_assignments
 
+    if unknown := next((word.partition("=")[0] for word in specs or [] if word.startswith("-")), None):
+        as_flag = f"--set engine.flags.{unknown.lstrip('-')}=VALUE"
+        raise errors.BadInput(f"there is no option {unknown}; see --help. For a flag of vLLM, use {as_flag}")
     if not specs and not model:
         raise errors.BadInput("give a spec or --model. To try it without a GPU: tuner run smollm2-cpu")
     options = {"model": model, "device": device, "engine.install": install}

@@ -57,5 +57,7 @@ def ending(state: str, points: Sequence[Point], failure: Failure | None) -> str:
 def trials_used(result: Result) -> str:
     done = sum(trial.state in ("complete", "pruned") for trial in result.trials)
     return (
-        f"{done} of {result.trial_limit} trials" if result.trial_limit else f"{done} trial{'s' * (done != 1)}"
+        f"{done} of {result.trial_limit} trials"
+        if done <= (result.trial_limit or -1)
+        else f"{done} trial{'s' * (done != 1)}"
     )

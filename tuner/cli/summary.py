@@ -12,6 +12,7 @@ from tuner.metrics import figure
 from tuner.results.exports import FILES
 from tuner.results.judging import LAUNCH_NOISE
 from tuner.results.result import OperatingPoint, Result
+from tuner.secrets import references
 
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 
@@ -49,6 +50,8 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
         yield f"Stopped after {phrases.trials_used(result)}: {why.rstrip('.')}."
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
+        if result.stop and result.stop.reason == "time":
+            yield "The same command continues it; --time gives it longer."
     if with_trials and result.trials:
         yield from _trials(result)
     if result.best:
@@ -60,6 +63,8 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
     if result.folder and Path(result.folder).exists():
         yield f"Files: {result.folder}"
     if result.best and result.folder:
+        if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
+            yield f"Secrets are not stored, so export these first: {', '.join(needed)}"
         yield f"Serve it with:\n  sh {shlex.quote(str(Path(result.folder, 'serve.sh')))}"
 
 
@@ -90,7 +95,7 @@ def _front(result: Result) -> Iterator[str]:
 def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
     yield f"\nBest:     {phrases.figures(result, best)} (trial {best.trial})"
     if result.verdict == "keep_baseline":
-        yield f"Verdict:  keep_baseline. No config beat it by more than launches differ ({LAUNCH_NOISE:.0%})."
+        yield f"Verdict:  keep_baseline. Nothing measured gains over {LAUNCH_NOISE:.0%} on what is preferred."
         return
     yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
     if result.baseline:
@@ -116,7 +121,7 @@ def _no_answer(result: Result) -> Iterator[str]:
             f"{name} (limit {figure(result.slo.get(name, 0.01))})" for name in miss.broken_limits
         )
         yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
-        yield f"It misses {limits}."
+        yield f"It misses {limits}. So there is no best.yaml; with a looser SLO, a run exports one at once."
     pruned = [trial for trial in result.trials if trial.state == "pruned" and trial.failure]
     if pruned and not miss:
         yield "\nNo config has worked."

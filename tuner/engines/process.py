@@ -39,6 +39,7 @@ class GuardedProcess:
         self.start_error: str | None = None
         self.watchdog_lost = False
         self.ended = threading.Event()
+        self._seen: set[psutil.Process] = set()
         self._socket, theirs = socket.socketpair()
         with theirs:
             starter = subprocess.Popen(
@@ -69,7 +70,7 @@ class GuardedProcess:
             self.ended.set()
 
     def _kill_unguarded(self) -> None:
-        for process in self.tree():
+        for process in {*self.tree(), *self._seen}:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         if self.pid:
@@ -81,9 +82,11 @@ class GuardedProcess:
             return []
         try:
             leader = psutil.Process(self.pid)
-            return [leader, *leader.children(recursive=True)]
+            found = [leader, *leader.children(recursive=True)]
         except psutil.Error:
             return []
+        self._seen.update(found)  # should the watchdog die, nothing else ties an orphan to its engine
+        return found
 
     def stop(self, *, quickly: bool = False) -> None:
         """Returns once every process is gone and all output has been handed over."""

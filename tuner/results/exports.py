@@ -105,12 +105,13 @@ def _entry(name: str, value: Any) -> Any:
 
 
 def _serve_sh(definition: Definition, config: Config, notes: list[str]) -> str:
-    exports = [f"export {assignment}\n" for assignment in assignments(config)]
-    groups = shell_groups(definition.build.command, definition.model, config)
+    variables = assignments(config)
     if definition.build.tools:
-        exports.append(f'PATH={shell_path(definition.build.tools)}:"$PATH"\n')
-    command = " \\\n  ".join([*groups, '"$@"'])
-    return f"#!/bin/sh\n{_comments(notes)}set -e\n{''.join(exports)}exec {command}\n"
+        variables.append(f'PATH={shell_path(definition.build.tools)}:"$PATH"')
+    # The command comes first, and all variables are set at once: one may replace what a reference reads.
+    words = ["set --", *shell_groups(definition.build.command, definition.model, config), '"$@"']
+    statements = [" \\\n  ".join(each) for each in (words, ["export", *variables]) if len(each) > 1]
+    return "\n".join([f"#!/bin/sh\n{_comments(notes)}set -e", *statements, 'exec "$@"\n'])
 
 
 def _trials_csv(result: Result) -> str:

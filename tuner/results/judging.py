@@ -1,5 +1,6 @@
 """From a study's launches to its result."""
 
+import math
 from collections.abc import Sequence
 
 from tuner.engines import vllm_flags
@@ -56,8 +57,16 @@ def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None)
         trials=[_summary(launch) for launch in launches],
         spec=definition.spec,
         tuner_version=__version__,
-        trial_limit=definition.budget.trial_limit,
+        trial_limit=_trial_limit(definition, space, launches),
     )
+
+
+def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:
+    """How many trials there will be at most."""
+    outside = sum(launch.counts and not space.contains(launch.config) for launch in launches)
+    baseline_is_extra = len(space.parameters(space.baseline)) < len(space.dimensions)
+    most = min(definition.budget.trial_limit or math.inf, space.size + baseline_is_extra + outside)
+    return None if most == math.inf else int(most)
 
 
 def _decide(

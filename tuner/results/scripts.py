@@ -15,7 +15,9 @@ def home_relative(text: str) -> str:
 
 def shell_word(text: str) -> str:
     pieces = REFERENCE.split(text)
-    quoted = (f'"${{{p}:?}}"' if index % 2 else shlex.quote(p) for index, p in enumerate(pieces) if p)
+    quoted = (
+        f'"${{{p}:?export it first}}"' if index % 2 else shlex.quote(p) for index, p in enumerate(pieces) if p
+    )
     return "".join(quoted) or "''"
 
 

@@ -1,5 +1,6 @@
 """A study while a run drives it: its record, its nodes and its files."""
 
+from tuner.files import digest
 from tuner.records import Launch
 from tuner.results.exports import write_exports
 from tuner.results.judging import judge
@@ -8,6 +9,7 @@ from tuner.results.store import Store
 from tuner.results.workspace import Workspace
 from tuner.running.preparation import Plan
 from tuner.running.progress import Clock
+from tuner.search.definition import Definition
 from tuner.search.study import Study
 from tuner.workers.nodes import Node
 from tuner.workers.trial import TrialRequest
@@ -20,6 +22,7 @@ class ActiveStudy:
     def __init__(self, plan: Plan, workspace: Workspace, store: Store, clock: Clock) -> None:
         self.plan, self.workspace, self.clock = plan, workspace, clock
         self.definition = plan.definition
+        self.notice = _supersession(plan.definition, store)
         self.study = Study(plan.definition, store)
         self.waiting: Launch | None = None  # proposed, but its devices are not yet free
         self.device_seconds = 0.0
@@ -57,3 +60,18 @@ class ActiveStudy:
             stall_timeout_s=engine.stall_timeout,
             seed=self.definition.seed,
         )
+
+
+def _supersession(definition: Definition, store: Store) -> str | None:
+    """Why this is not the study that ran last, since otherwise its trials would seem lost."""
+    earlier = [
+        study for study in store.studies(definition.name) if study.definition.folder == definition.folder
+    ]
+    if not earlier or earlier[-1].definition.fingerprint == definition.fingerprint:
+        return None
+    old, new = earlier[-1].definition.conditions, definition.conditions
+    changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
+    return (
+        f"this is not the study that ran last, since these differ: {changed}. That one's trials are kept, "
+        f"its files move to the subfolder {earlier[-1].definition.fingerprint}, and changing back resumes it."
+    )

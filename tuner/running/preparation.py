@@ -108,6 +108,7 @@ class Preparation:
             }
             self._fetch_other_models(spec, sites, config, referenced, clock)
         except ModelUnavailable as error:
+            self._progress.warning(f"{model} is left out: {error}")
             stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
             command = shell_command(builds[first].command, model, config)
             return Result(verdict="nothing_works", name=spec.name, model=model, stop=stop, reproduce=command)

@@ -45,6 +45,8 @@ def run_specs(
             def activate(plan: Plan) -> ActiveStudy:
                 name = plan.spec.name
                 active = ActiveStudy(plan, workspaces[name], stores[name], clocks[name])
+                if active.notice:
+                    progress.warning(active.notice)
                 progress.study_changed(active.result, active.clock.seconds_left)
                 return active
 

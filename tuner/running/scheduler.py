@@ -50,7 +50,7 @@ class Scheduler:
                 active.study.end(stop)
                 self._cluster.cancel(jobs)
                 for job in jobs:
-                    self._finish(job, fault("unknown", f"cut short: {stop.message}"))
+                    self._finish(job, fault("unknown", f"cut short ({stop.reason})"))
                 self._publish(active)
 
     def _fill_free_devices(self) -> None:

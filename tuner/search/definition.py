@@ -1,5 +1,6 @@
 """Everything that defines a study. It is stored with the study's launches."""
 
+import json
 from typing import Any
 
 from tuner.devices.device import DeviceKind
@@ -43,18 +44,22 @@ class Definition(Record):
     @property
     def fingerprint(self) -> str:
         """Measurements are comparable exactly when this is equal."""
+        return digest(self.conditions)
+
+    @property
+    def conditions(self) -> dict[str, Any]:
         workload = {key: value for key, value in self.workload.model_dump().items() if value is not None}
-        return digest(
-            [
-                self.model,
-                self.checkpoint.revision,
-                self.device.identity,
-                self.build.identity,
-                workload,
-                vllm_flags.identity(self.baseline),
-                self.references_digest,
-            ]
-        )
+        flags, env = json.loads(vllm_flags.identity(self.baseline))
+        return {
+            "the model": self.model,
+            "the model's revision": self.checkpoint.revision,
+            "the device": self.device.identity,
+            "the engine's build": self.build.identity,
+            "the value of a reference": self.references_digest,
+            **{f"workload.{key}": value for key, value in workload.items()},
+            **{f"--{name}": value for name, value in flags.items()},
+            **{f"${name}": value for name, value in env.items()},
+        }
 
     def devices_for(self, config: Config) -> int:
         return 1 if self.device.is_cpu else vllm_flags.device_count(config)

@@ -27,7 +27,7 @@ _CACHE_SIZES = (
 )
 
 
-def hopeless_failure(launches: Sequence[Launch], *, out_of_tries: bool) -> Launch | None:
+def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: bool) -> Launch | None:
     """A launch that shows why no config will start, if the study has shown that."""
     if any(launch.state == "complete" for launch in launches):
         return None
@@ -36,9 +36,14 @@ def hopeless_failure(launches: Sequence[Launch], *, out_of_tries: bool) -> Launc
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
     for launch, failure in pruned:
         survives = failure.kind not in MEMORY_KINDS and causes[_signature(failure)] >= enough
-        if survives or not failure.flags_can_help:
+        if survives or not failure.flags_can_help or _refuses_a_fixed_flag(failure, space):
             return launch
     return None
+
+
+def _refuses_a_fixed_flag(failure: Failure, space: Space) -> bool:
+    refused = re.findall(r" --(?:no-)?([\w.-]+)", failure.cause.partition("unrecognized arguments:")[2])
+    return any(name in space.baseline.flags and name not in space.distributions for name in refused)
 
 
 def _signature(failure: Failure) -> tuple[str, str]:

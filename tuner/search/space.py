@@ -25,6 +25,7 @@ class Space:
             *(Dimension(name, domain, is_variable=True) for name, domain in search.env.items()),
         ]
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
+        self.size = math.prod(dimension.size for dimension in self.dimensions)
         self._definition = definition
 
     def config(self, parameters: Mapping[str, Any]) -> Config:
@@ -64,7 +65,7 @@ class Space:
         return next(filter(accepts, itertools.chain(draws, self._everything(rng))), None)
 
     def _everything(self, rng: random.Random) -> Iterator[Parameters]:
-        if math.prod(dimension.size for dimension in self.dimensions) > _LARGEST_ENUMERATED:
+        if self.size > _LARGEST_ENUMERATED:
             yield from (self.draw(rng) for _ in range(20 * _DRAWS))
             return
         columns = [[d.at(index) for index in range(int(d.size))] for d in self.dimensions]

@@ -53,7 +53,7 @@ class Study:
         owed = None if spent else self._owed(tried)
         anything = None if spent or owed else self._space.find(accepts, rng)
         out_of_tries = owed is None and anything is None
-        if culprit := hopeless_failure(self.launches, out_of_tries=out_of_tries):
+        if culprit := hopeless_failure(self.launches, self._space, out_of_tries=out_of_tries):
             self.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))
         elif owed:
             return self._begin(owed[0], owed[1])
@@ -146,5 +146,5 @@ class Study:
 def _why_hopeless(culprit: Launch) -> str:
     failure = culprit.failure
     assert failure is not None
-    why = "every config tried fails the same way" if failure.flags_can_help else "no flag can mend this"
+    why = "nothing in the search space avoids this" if failure.flags_can_help else "no flag can mend this"
     return f"{why}: {failure.kind}: {failure.cause}"

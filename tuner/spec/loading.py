@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,9 @@ def find_spec(name: str | os.PathLike[str]) -> Path:
         return shipped[stem]
     if os.path.isdir(path):
         raise BadInput(f"{name} is a folder, not a spec. To tune a model's folder, use --model {name}.")
+    nearby = get_close_matches(path.name, [p.name for p in path.parent.glob("*.y*ml")], n=1, cutoff=0.8)
+    if nearby:
+        raise BadInput(f"there is no file {name}. Did you mean '{path.with_name(nearby[0])}'?")
     hint = "To tune a model without a spec, use --model." if "/" in stem and stem == str(name) else ""
     raise BadInput(f"{name} is neither a file nor a shipped spec. {hint or suggestion(stem, shipped)}")
 
@@ -39,6 +43,8 @@ def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) ->
     """Reads and checks a spec. `overrides` maps dotted keys, such as `budget.trials`, to new values."""
     if isinstance(source, Mapping):
         document, path = Document("the spec", deepcopy(dict(source))), None
+    elif not isinstance(source, str | os.PathLike):
+        raise BadInput(f"a spec is a path, a name or a mapping, not a {type(source).__name__}.")
     else:
         path = find_spec(source)
         document = read_document(path)

@@ -207,11 +207,11 @@ class Spec(Section):
                 raise Misplaced((section,), "an output of one token has no TPOT or ITL. Use ttft or e2e.")
 
     def _conceal_secrets(self) -> None:
-        self.engine = self.engine.model_copy(
-            update=secrets.conceal(self.engine.model_dump(exclude_unset=True), self._literals)
-        )
+        taken = secrets.references(self.model_dump(mode="json"))
+        concealed = secrets.conceal(self.engine.model_dump(exclude_unset=True), self._literals, taken)
+        self.engine = self.engine.model_copy(update=concealed)
         for domains in (self.search.flags, self.search.env) if self.search else ():
-            domains.update(secrets.conceal(domains, self._literals))
+            domains.update(secrets.conceal(domains, self._literals, taken))
 
 
 _SECTIONS: dict[str, type[Section]] = {

@@ -113,6 +113,8 @@ def read_mapping(raw: Any, read: Callable[[str, Any], tuple[str, Any]]) -> dict[
     spellings: dict[str, str] = {}
     for typed, value in raw.items():
         try:
+            if ":" in str(typed) and value is None:
+                raise ValueError("needs a space after its colon.")
             name, entries_value = read(str(typed), value)
         except ValueError as error:
             inside = error.location if isinstance(error, Misplaced) else ()

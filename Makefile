@@ -22,7 +22,11 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.confirmation
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.client
+	$(BIN)/python -m benchmarks.agreement
 
 setup: $(READY)
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.lab import TUNER, Lab, is_alive, wait_until
 
 

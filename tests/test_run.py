@@ -146,12 +146,47 @@ def test_a_model_alone_is_enough_and_a_terminal_gets_a_live_view(lab):
                 shown.append(file.read(4096))
 
     threading.Thread(target=watch, daemon=True).start()
-    quick = ["--set", "workload.duration=2s", "--set", "workload.concurrency=2"]
+    quick = ["--set", "workload.duration=2s", "--set", "workload.concurrency=2", "--set", "confirm=no"]
     run = lab.start("run", "--model", lab.model, "--trials", "2", *quick, stderr=terminal)
     os.close(terminal)
     assert run.wait() == 0
     assert lab.notes()[1]["env"]["VLLM_CPU_NUM_OF_RESERVED_CPU"] == "0"
     assert b"\x1b[36m  trial 1: measuring 2 users" in b"".join(shown)
+
+
+def test_a_gain_is_confirmed_in_turns_and_what_dies_or_babbles_is_dropped(lab):
+    (lab.folder / "own.jsonl").write_text(
+        "".join(json.dumps({"prompt": f"say {n}"}) + "\n" for n in range(99))
+    )
+    workload = {"prompts": "own.jsonl", "output_tokens": 4, "concurrency": 2, "duration": 0.5}
+    slow = {"token-ms": 150, "max-model-len": 300}
+    specs = [
+        lab.spec(
+            flags=slow,
+            search={"token-ms": [8], "kv-cache-dtype": [None, "broken"]},
+            workload=workload,
+            confirm=True,
+        ),
+        lab.spec(
+            "frail",
+            flags=slow,
+            search={"token-ms": [8], "oom-beyond": [100]},
+            workload=workload,
+            confirm=True,
+        ),
+    ]
+    out = lab.tuner("run", *specs).stdout
+    result = lab.result()
+    turns = [launch["confirms"] for launch in result["confirmations"]]
+    assert turns == [0, result["best"]["trial"]] * result["best"]["launches"]
+    assert (result["verdict"], result["best"]["confirmed"]) == ("improved", True)
+    assert 1 < result["gain"]["interval"][0] < result["gain"]["ratio"]
+    assert [trial["failure"]["kind"] for trial in result["trials"] if trial["failure"]] == ["bad_output"]
+    assert len(lab.optuna_studies()[0].trials) == 3
+    assert "95% intervals" in out
+    assert "95% intervals" in (lab.reports() / "best.yaml").read_text()
+    assert lab.result("frail")["verdict"] == "keep_baseline"
+    assert "Trial 1 was dropped: launched again, it failed with out_of_memory" in out
 
 
 def test_the_python_api_runs_twice_and_leaves_the_process_as_it_was(lab):

@@ -122,6 +122,11 @@ def test_a_file_is_read_however_it_was_saved(load, encode):
         ("search:\n  flags:\n    port: [1, 2]", 4, "can't be searched"),
         ("engine: {flags: {max-model-len: 1k}}\nworkload:\n  input_tokens: 1K", 4, "raise max-model-len"),
         ("search: {flags: {max-model-len: [512, 8k]}}\nworkload: {input_tokens: 600}", 3, "of 512"),
+        ("workload: caht", 2, "Did you mean 'chat'"),
+        ("workload:\n  concurrency: 4\n  request_rate: 2", 4, "Keep one"),
+        ("workload: {input_tokens: 800-200}", 2, "empty"),
+        ("workload: {input_tokens: 100, prefix_tokens: 100}", 2, "part of the input"),
+        ("engine: {flags: {max-model-len: 8k}}\nworkload: long-context", 3, "32,600 tokens"),
         ("workload: {concurrency: 0}", 2, "[1, 8, 32]"),
         ("workload: {output_tokens: 1}\nslo: {tpot_p95_ms: 5}", 3, "no TPOT"),
         ("slo:\n  ttft_p95: 5", 3, "Did you mean 'ttft_p95_ms'"),
@@ -226,7 +231,8 @@ _VALUES = st.recursive(
 )
 _DOTTED_KEYS = (
     "model name device slo objectives engine.command engine.pin engine.env.A engine.flags.max-model-len "
-    "engine.flags.x search.flags.tp search.flags.x search.env.A workload.concurrency budget.time"
+    "engine.flags.x search.flags.tp search.flags.x search.env.A workload.concurrency budget.time "
+    "workload workload.input_tokens workload.request_rate workload.preset workload.prefix_tokens"
 )
 _PLACES = st.sampled_from(_DOTTED_KEYS.split())
 
@@ -242,3 +248,16 @@ def test_any_value_anywhere_is_read_or_refused(place, value, as_yaml):
 def test_a_literal_secret_never_takes_the_name_of_a_reference(load):
     engine = load("model: m\nengine:\n  flags: {hf-token: a}\n  env: {X: '${HF_TOKEN}', DB_PASS: b}").engine
     assert (engine.flags["hf-token"], engine.env["DB_PASS"]) == ("${HF_TOKEN_2}", "${DB_PASS}")
+
+
+@pytest.mark.parametrize("typed", ["200-1k", "200 to 1000", "[200, 1000]", "{low: 200, high: '1k'}"])
+def test_a_range_of_lengths_is_read_as_meant(load, typed):
+    assert load(f"model: m\nworkload:\n  input_tokens: {typed}").workload.input_tokens == (200, 1000)
+
+
+def test_a_preset_fills_in_only_what_is_left_out(load):
+    workload = load(
+        "model: m\nworkload: batch", **{"workload.concurrency": "4", "workload.output_tokens": 9}
+    ).workload
+    assert (workload.input_tokens, workload.output_tokens) == ((500, 1500), 9)
+    assert [str(level) for level in workload.levels] == ["4 users"]

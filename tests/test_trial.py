@@ -10,21 +10,27 @@ import psutil
 import pytest
 
 from tests.support.lab import STAND_IN, is_alive, wait_until
+from tests.support.studies import point
 from tuner.channel import Channel
 from tuner.devices import cpu
 from tuner.engines.build import Build
 from tuner.errors import Cancelled
+from tuner.load.assignment import Assignment
+from tuner.load.curve import FINE, LoadSearch
+from tuner.load.prompts import PromptPlan
 from tuner.models.checkpoint import describe
-from tuner.records import Config
-from tuner.spec.schema import Workload
+from tuner.records import Config, Load
+from tuner.search.goal import Goal
 from tuner.workers.trial import TrialRequest, run_trial
+
+GOAL = Goal(slo={}, objectives=["throughput", "e2e_p95_ms"], prefer="throughput")
 
 
 @pytest.fixture
 def launch(lab):
     channels = []
 
-    def start(flags, *, workload=None, **changes):
+    def start(flags, *, levels=(1, 2), assignment=None, **changes):
         request = TrialRequest(
             config=Config(flags=flags),
             referenced={},
@@ -34,11 +40,11 @@ def launch(lab):
             build=Build(command=STAND_IN, version="0"),
             candidates=cpu.detect({}),
             device_count=1,
-            workload=Workload(
-                **{"input_tokens": 8, "output_tokens": 4, "concurrency": [1, 2], "duration": 0.2}
-                | (workload or {})
-            ),
-            slo={},
+            prompts=PromptPlan((8, 8), (4, 4)),
+            duration_s=0.2,
+            assignment=Assignment(GOAL, [Load(concurrency=users) for users in levels], **(assignment or {})),
+            probe_tokens=100,
+            stress_limit_s=10,
             startup_timeout_s=60,
             stall_timeout_s=30,
             seed=0,
@@ -57,7 +63,7 @@ def launch(lab):
 
 def test_it_measures_what_the_server_does(launch):
     flags = {"ttft-ms": 100, "token-ms": 50, "max-num-seqs": 2}
-    alone, queued = launch(flags, workload={"concurrency": [1, 4], "duration": 1}).result().points
+    alone, queued = launch(flags, levels=(1, 4), duration_s=1).result().points
     # A request takes 250 ms for 4 tokens, and two are served at a time.
     assert alone.metrics["throughput"] == pytest.approx(16, rel=0.25)
     assert alone.metrics["tpot_p50_ms"] == pytest.approx(50, rel=0.25)
@@ -118,9 +124,7 @@ def test_the_death_of_a_worker_is_noticed_while_the_server_lives(launch, lab):
 
 
 def test_failed_requests_count_against_a_level(launch):
-    assert (
-        launch({"behave": "flaky"}, workload={"duration": 1}).result().points[1].metrics["error_rate"] > 0.15
-    )
+    assert launch({"behave": "flaky"}, duration_s=1).result().points[1].metrics["error_rate"] > 0.15
 
 
 def test_cancelling_ends_even_an_engine_that_ignores_sigterm(launch, lab):
@@ -150,3 +154,43 @@ def test_two_trials_never_share_the_cores(launch, lab):
     assert len(lab.notes()) == 1
     (lab.folder / "hold").unlink()
     assert first.result().failure is second.result().failure is None
+
+
+def test_the_engines_own_signals_are_kept(launch):
+    outcome = launch({}).result()
+    assert outcome.kv_cache_tokens == 12345
+    assert all(each.preemptions >= each.requests and each.prefix_hit_rate == 0.25 for each in outcome.points)
+
+
+def test_a_launch_far_behind_the_front_stops_early(launch):
+    slow = {"token-ms": 30, "max-num-seqs": 1}
+    outcome = launch(slow, levels=(1, 2, 4, 8), assignment={"rivals": [point(5000, 10)]}).result()
+    assert (len(outcome.points), outcome.stopped_early, outcome.failure) == (2, True, None)
+
+
+def test_a_confirmation_searches_for_the_edge_and_then_measures_afresh(launch):
+    # Each user beyond the first waits 200 ms more, so three fit.
+    search = LoadSearch({"e2e_p50_ms": 720}, start=2, precision=FINE, with_single_user=False)
+    flags = {"ttft-ms": 200, "token-ms": 0, "max-num-seqs": 1}
+    outcome = launch(flags, levels=(), assignment={"search": search, "confirms": True}).result()
+    assert {3, 4} <= {probe.concurrency for probe in outcome.probes}
+    assert [each.concurrency for each in outcome.points] == [2, 3]
+
+
+def test_drift_passes_the_output_check_and_garbage_is_pruned_before_any_load(launch):
+    reference = launch({}, assignment={"asks_probes": True}).result().answers
+    check = {"asks_probes": True, "reference": reference}
+    assert launch({"dtype": "float32"}, assignment=check).result().failure is None
+    broken = launch({"kv-cache-dtype": "broken"}, assignment=check).result()
+    assert (broken.failure.kind, broken.points) == ("bad_output", [])
+    assert broken.failure.cause.startswith("8 of 8 answers")
+
+
+def test_the_stress_fills_the_context_at_the_batch_limit(launch):
+    flags = {"max-model-len": 500, "max-num-seqs": 6}
+    stress = launch(flags, assignment={"stresses": True}).result().stress
+    assert (stress.users, stress.input_tokens, stress.answered) == (6, 483, 6)
+    assert (
+        launch(flags | {"oom-beyond": 400}, assignment={"stresses": True}).result().failure.kind
+        == "out_of_memory"
+    )

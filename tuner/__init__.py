@@ -8,6 +8,7 @@ from tuner.version import __version__
 
 if TYPE_CHECKING:
     from tuner.api import export, run, status
+    from tuner.load.bench import bench
     from tuner.results.result import Result
     from tuner.spec.loading import load_spec
     from tuner.spec.schema import Spec
@@ -19,6 +20,7 @@ __all__ = [
     "Spec",
     "TunerError",
     "__version__",
+    "bench",
     "export",
     "load_spec",
     "run",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Result": "tuner.results.result",
     "Spec": "tuner.spec.schema",
+    "bench": "tuner.load.bench",
     "export": "tuner.api",
     "load_spec": "tuner.spec.loading",
     "run": "tuner.api",

@@ -1,5 +1,6 @@
 """File names, atomic writes and locks."""
 
+import codecs
 import fcntl
 import hashlib
 import json
@@ -12,6 +13,19 @@ from pathlib import Path
 from typing import Any
 
 GIB = 2**30
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def text_encoding(start: bytes) -> str:
+    """From a file's first bytes."""
+    if 0 in start[:2] and not start.startswith(codecs.BOM_UTF32_BE):
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return next((name for bom, name in _BOMS if start.startswith(bom)), "utf-8-sig")
 
 
 def digest(value: Any, length: int = 12) -> str:

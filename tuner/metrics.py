@@ -19,12 +19,9 @@ def cost(metric: str, value: float) -> float:
     return -value if higher_is_better(metric) else value
 
 
-def improvement(metric: str, new: float, old: float) -> float | None:
-    """How many times better `new` is; None where a zero leaves no ratio."""
-    if new == old:
-        return 1.0
-    larger_is_good, smaller_is_good = (new, old) if higher_is_better(metric) else (old, new)
-    return larger_is_good / smaller_is_good if smaller_is_good else None
+def thin_percentiles(requests: int) -> list[str]:
+    """Those that fewer than two of so many requests lie beyond."""
+    return [name for name in STATISTICS[1:] if requests * (100 - int(name[1:])) < 200]
 
 
 def figure(value: float) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 FailureKind = Literal[
     "out_of_memory",
@@ -23,7 +23,7 @@ MEMORY_KINDS: frozenset[FailureKind] = frozenset(
     {"out_of_memory", "kv_cache_too_small", "device_busy", "host_out_of_memory"}
 )
 State = Literal["running", "complete", "pruned", "fail"]
-Purpose = Literal["baseline", "search", "retry"]
+Purpose = Literal["baseline", "search", "retry", "confirmation"]
 
 
 class Record(BaseModel):
@@ -37,13 +37,67 @@ class Config(Record):
     env: dict[str, str] = {}
 
 
-class Point(Record):
+class Load(Record):
+    """Users who each wait for their answer, requests at a rate, or a batch of `concurrency` requests."""
+
+    concurrency: int | None = None
+    request_rate: float | None = None
+    is_batch: bool = False
+
+    @property
+    def amount(self) -> float:
+        return self.concurrency or self.request_rate or 0
+
+    @property
+    def load(self) -> "Load":
+        return Load(concurrency=self.concurrency, request_rate=self.request_rate, is_batch=self.is_batch)
+
+    def __str__(self) -> str:
+        if self.request_rate:
+            return f"{self.request_rate:g} requests/s"
+        return (
+            f"a batch of {self.concurrency}"
+            if self.is_batch
+            else f"{self.concurrency} user{'s' * (self.amount > 1)}"
+        )
+
+    @model_serializer(mode="wrap")
+    def _one_kind_of_load(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value or key not in Load.model_fields}
+
+
+class Point(Load):
     """What one load level measured."""
 
-    concurrency: int
     metrics: dict[str, float]
+    devices: int = 1
     requests: int = 0
     seconds: float = 0.0
+    caveats: dict[str, str] = {}
+    beyond_knee: bool = False
+    client_lag_ms: float = 0.0
+    client_processes: int = 1
+    preemptions: int | None = None
+    prefix_hit_rate: float | None = None
+
+
+class Answer(Record):
+    """A greedy answer to one of the output check's prompts, with the likeliest tokens at each step."""
+
+    probe: str
+    text: str
+    tokens: list[str] = []
+    likely: list[list[str]] = []
+
+
+class Stress(Record):
+    """How a finalist bore many of its longest prompts at once."""
+
+    users: int
+    input_tokens: int
+    answered: int
+    failed: int
+    seconds: float
 
 
 class Failure(Record):
@@ -59,7 +113,12 @@ class Outcome(Record):
     """How a launch ended. Points measured before a failure are kept, but never reach the front."""
 
     points: list[Point] = []
+    probes: list[Point] = []  # a confirmation's load search
     failure: Failure | None = None
+    stopped_early: bool = False
+    answers: list[Answer] = []
+    stress: Stress | None = None
+    kv_cache_tokens: int | None = None
     devices: list[int] = []
     served_version: str | None = None
     startup_s: float | None = None
@@ -77,6 +136,8 @@ class Launch(Record):
     purpose: Purpose
     config: Config
     started_at: float
+    confirms: int | None = None  # the trial that a confirmation measures again
+    contest: str | None = None
     log: str = ""
     node: str = ""
     phase: str = ""
@@ -100,7 +161,11 @@ class Launch(Record):
     @property
     def counts(self) -> bool:
         """Whether it uses up its config and a trial of the budget."""
-        return self.state != "fail"
+        return self.is_trial and self.state != "fail"
+
+    @property
+    def is_trial(self) -> bool:
+        return self.purpose != "confirmation"
 
     @property
     def curve(self) -> list[Point]:

@@ -63,6 +63,7 @@ class Lab:
             "engine": {"command": STAND_IN, "flags": flags or {}, **(engine or {})},
             "search": {"flags": search or {}},
             "workload": {"input_tokens": 8, "output_tokens": 4, "concurrency": [1, 4], "duration": 0.15},
+            "confirm": False,
             **rest,
         }
         path = self.folder / f"{name}.yaml"

@@ -43,6 +43,14 @@ def note(name, **facts):
         file.write(json.dumps({"pid": os.getpid(), "at": time.time(), **facts}) + "\n")
 
 
+def prompt_tokens(request):
+    """A word is a token, and the chat template adds seven."""
+    if "messages" in request:
+        return 7 + sum(len(message["content"].split()) for message in request["messages"])
+    prompt = request["prompt"]
+    return len(prompt.split() if isinstance(prompt, str) else prompt)
+
+
 def die(reason):
     prefix = "(EngineCore pid=77) ERROR 01-02 03:04:05 [core.py:9] "
     for line in ("Traceback (most recent call last):", '  File "core.py", line 9', DEATHS[reason]):
@@ -69,23 +77,48 @@ class Server:
 
     async def answer(self, path, headers, body, writer):
         def reply(status, content):
-            data = json.dumps(content).encode()
+            data = (content if isinstance(content, str) else json.dumps(content)).encode()
             writer.write(b"HTTP/1.1 %d X\r\ncontent-length: %d\r\n\r\n%s" % (status, len(data), data))
 
-        if path != "/v1/completions":
-            return reply(200, {"version": VERSION})
+        if path == "/metrics":
+            return reply(200, self.metrics())
+        if not path.endswith("/completions"):
+            return reply(200, {"version": VERSION, "data": [{"id": self.flags["served-model-name"]}]})
         request = json.loads(body)
-        self.requests += 1
         if "api-key" in self.flags and headers.get("authorization") != f"Bearer {self.flags['api-key']}":
             return reply(401, {"error": "Unauthorized"})
         if request["model"] != self.flags["served-model-name"] or self.behaviour == "reject":
             return reply(400, {"error": "This request is refused"})
+        if not request.get("stream"):
+            return reply(200, self.greedy_answer())
+        if self.behaviour == "text-only" and isinstance(request.get("prompt"), list):
+            return reply(400, {"error": "The prompt must be text"})
+        self.requests += 1
+        if self.flags.get("record"):
+            note("requests.jsonl", **request)
+        if prompt_tokens(request) > int(self.flags.get("oom-beyond", 10**9)):
+            die("oom")
         if self.behaviour == "flaky" and self.requests % 4 == 0:
             return reply(500, {"error": "Try again"})
         if self.requests > 3:
             await self.misbehave()
         async with self.slots:
             return await self.stream(request, writer)
+
+    def metrics(self):
+        counts = {"num_preemptions": self.requests, "prefix_cache_queries": 4 * self.requests}
+        counts["prefix_cache_hits"] = self.requests
+        return "".join(f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items())
+
+    def greedy_answer(self):
+        tokens = ["!", "?"] if self.flags.get("kv-cache-dtype") == "broken" else ["a", "b"]
+        likely = dict.fromkeys(tokens, -1.0)
+        tokens = tokens[::-1] if "dtype" in self.flags else tokens
+        return {
+            "choices": [
+                {"text": "".join(tokens), "logprobs": {"tokens": tokens, "top_logprobs": [likely] * 2}}
+            ]
+        }
 
     async def misbehave(self):
         if self.behaviour == "crash-under-load":
@@ -108,14 +141,17 @@ class Server:
         )
         count, started = request["max_tokens"], time.monotonic()
         first_s, token_s = (float(self.flags.get(name, 5)) / 1000 for name in ("ttft-ms", "token-ms"))
+        if "messages" in request:
+            send(json.dumps({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))
+        output = {"delta": {"content": "x"}} if "messages" in request else {"text": "x"}
         for index in range(count):
             await asyncio.sleep(started + first_s + index * token_s - time.monotonic())
             send(
                 json.dumps(
-                    {"choices": [{"text": "x", "finish_reason": "length" if index == count - 1 else None}]}
+                    {"choices": [output | {"finish_reason": "length" if index == count - 1 else None}]}
                 )
             )
-        usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": count}
+        usage = {"prompt_tokens": prompt_tokens(request), "completion_tokens": count}
         send(json.dumps({"choices": [], "usage": usage}))
         send("[DONE]")
         writer.write(b"0\r\n\r\n")
@@ -125,6 +161,7 @@ async def serve(flags, behaviour):
     server = await asyncio.start_server(
         Server(flags, behaviour).connection, flags["host"], int(flags["port"]), backlog=4096
     )
+    print("INFO 01-02 03:04:05 [kv.py:1] GPU KV cache size: 12,345 tokens")
     print("INFO:     Application startup complete.", flush=True)
     await server.serve_forever()
 

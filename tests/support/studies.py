@@ -12,7 +12,7 @@ CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights
 
 
 def definition(*, kind=GPU, checkpoint=CHECKPOINT, version="1.0", capacity=4, **keys):
-    spec = load_spec({"model": "acme/chat", **keys})
+    spec = load_spec({"model": "acme/chat", "confirm": False, **keys})
     return define(
         spec,
         folder="chat--gpu",

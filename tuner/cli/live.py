@@ -14,6 +14,7 @@ from tuner.cli import phrases
 from tuner.records import Launch
 from tuner.results.result import Result
 from tuner.running.progress import Progress
+from tuner.search.pacing import RESERVED_LAUNCHES
 from tuner.spec.quantities import duration_text
 
 StudyKey = tuple[str, str | None]
@@ -44,10 +45,15 @@ class PlainProgress(Progress):
             self._say_in_passing(self._label(result) + self._standing(_key(result)))
 
     def trial_changed(self, result: Result, launch: Launch) -> None:
-        key, label = (_key(result), launch.number), f"{self._label(result)}trial {launch.number}"
+        key, label = (
+            (_key(result), launch.number),
+            f"{self._label(result)}{phrases.launch_name(launch.number, launch.confirms)}",
+        )
         if launch.outcome:
             self._running.pop(key, None)
-            self._say(f"{label}: {phrases.ending(launch.state, launch.outcome.points, launch.failure)}")
+            early = launch.outcome.stopped_early
+            ending = phrases.ending(launch.state, launch.outcome.points, launch.failure, stopped_early=early)
+            self._say(f"{label}: {ending}")
             return
         if key in self._running:
             self._say_in_passing(f"{label}: {launch.phase}")
@@ -98,7 +104,12 @@ class LiveProgress(PlainProgress):
             for (study, number), launch in list(self._running.items()):
                 if study == key:
                     elapsed = duration_text(time.time() - launch.started_at)
-                    lines.append(Text(f"  trial {number}: {launch.phase} ({elapsed})", style="cyan"))
+                    lines.append(
+                        Text(
+                            f"  {phrases.launch_name(number, launch.confirms)}: {launch.phase} ({elapsed})",
+                            style="cyan",
+                        )
+                    )
         return Group(*lines or [Text(f"preparing ({duration_text(time.monotonic() - self._started)})")])
 
     def _say_in_passing(self, text: str) -> None: ...
@@ -128,5 +139,6 @@ def _seconds_left(result: Result, budget_left_s: float | None, side_by_side: int
     lengths = [t.seconds for t in result.trials if t.seconds and t.state in ("complete", "pruned")]
     if not lengths or not result.trial_limit:
         return budget_left_s
-    at_this_pace = fmean(lengths) * max(0, result.trial_limit - len(lengths)) / side_by_side
+    confirming = max(1, RESERVED_LAUNCHES - len(result.confirmations)) * result.spec.get("confirm", True)
+    at_this_pace = fmean(lengths) * (max(0, result.trial_limit - len(lengths)) / side_by_side + confirming)
     return at_this_pace if budget_left_s is None else min(at_this_pace, budget_left_s)

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, which keeps `--help` quick."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -108,6 +109,79 @@ def export(name: Name = None, out: Out = Path(), storage: Storage = None) -> Non
     from tuner.cli.summary import print_files
 
     print_files(api.export(name, out=out, storage=storage))
+
+
+@app.command()
+def bench(
+    url: Annotated[str, typer.Argument(help="An OpenAI-compatible server, such as http://localhost:8000.")],
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="Its served name. Default: the first.")
+    ] = None,
+    input_tokens: Annotated[str | None, typer.Option(metavar="N", help="Or a range, as in 200-800.")] = None,
+    output_tokens: Annotated[str | None, typer.Option(metavar="N", help="Or a range.")] = None,
+    prefix_tokens: Annotated[str | None, typer.Option(metavar="N", help="Shared by all prompts.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="chat, code, rag, long-context, batch.")
+    ] = None,
+    prompts: Annotated[str | None, typer.Option(metavar="FILE", help="JSONL, ShareGPT JSON or CSV.")] = None,
+    prompt_field: Annotated[str | None, typer.Option(metavar="NAME", help="Its field or column.")] = None,
+    api: Annotated[str | None, typer.Option("--api", metavar="API", help="completions or chat.")] = None,
+    concurrency: Annotated[
+        list[str] | None, typer.Option(metavar="N", help="As in 1,8,32. Default: auto.")
+    ] = None,
+    request_rate: Annotated[
+        list[str] | None, typer.Option(metavar="R", help="Poisson arrivals a second.")
+    ] = None,
+    batch: Annotated[str | None, typer.Option(metavar="N", help="Send this many at once.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="10s", help="Per level. Default: until steady.")
+    ] = None,
+    slo: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC=LIMIT", help="As in ttft_p95_ms=500.")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", envvar="VLLM_API_KEY", help="Or VLLM_API_KEY.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, max=64, metavar="N", help="Default: as needed.")
+    ] = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="10m", help="A request fails after this much silence.")
+    ] = "10m",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the levels as JSON.")] = False,
+) -> None:
+    """Measure a server that is already running."""
+    from tuner.cli.bench import exit_status, print_levels
+    from tuner.load.bench import bench as measure
+
+    workload = {
+        "preset": preset,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "prefix_tokens": prefix_tokens,
+        "prompts": prompts,
+        "prompt_field": prompt_field,
+        "api": api,
+        "concurrency": ",".join(concurrency or []) or None,
+        "request_rate": ",".join(request_rate or []) or None,
+        "batch": batch,
+        "duration": duration,
+    }
+    limits = dict(
+        limit.partition("=")[::2] for each in slo or [] for limit in re.split(r",(?=\s*[a-z])", each)
+    )
+    levels = measure(
+        url,
+        workload,
+        model=model,
+        slo=limits,
+        api_key=api_key,
+        processes=processes,
+        timeout=timeout,
+        on_level=lambda load: print(f"measuring {load}", file=sys.stderr),
+    )
+    print_levels(levels, as_json=as_json)
+    raise typer.Exit(exit_status(levels, has_slo=bool(limits)))
 
 
 @app.command("specs")

@@ -10,10 +10,16 @@ from pathlib import Path
 from tuner.cli import phrases
 from tuner.metrics import figure
 from tuner.results.exports import FILES
-from tuner.results.judging import LAUNCH_NOISE
 from tuner.results.result import OperatingPoint, Result
+from tuner.search.goal import DEFAULT_LIMITS
 from tuner.secrets import references
 
+_MEANINGS = {
+    "improved": "The gain held when both were launched again.",
+    "unconfirmed": "The gain has not been measured again.",
+    "keep_baseline": "Nothing that was tried beats it by more than launches differ.",
+    "rescued": "This config works where the baseline does not.",
+}
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 
 
@@ -70,58 +76,67 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
 
 def _trials(result: Result) -> Iterator[str]:
     yield ""
-    for trial in result.trials:
-        doing = f"running: {trial.phase or 'waiting for devices'}"
-        yield f"  trial {trial.number}: {phrases.changes(result, trial.flags, trial.env)}"
-        ended = trial.state != "running" and phrases.ending(trial.state, trial.points, trial.failure)
-        yield f"    {ended or doing}"
+    for trial in sorted([*result.trials, *result.confirmations], key=lambda each: each.number):
+        name = phrases.launch_name(trial.number, trial.confirms)
+        yield f"  {name}: {phrases.changes(result, trial.flags, trial.env)}"
+        if trial.state == "running":
+            yield f"    running: {trial.phase or 'waiting for devices'}"
+        else:
+            early = trial.stopped_early
+            yield f"    {phrases.ending(trial.state, trial.points, trial.failure, stopped_early=early)}"
 
 
 def _front(result: Result) -> Iterator[str]:
     metrics = list(dict.fromkeys([*result.objectives, *result.slo]))
-    rows = [["", "trial", "users", *metrics]]
+    rows = [["", "trial", "load", *metrics, "confirmed"]]
     for point in result.front:
         measured = [figure(point.metrics[name]) for name in metrics]
-        rows.append(
-            ["*" if point == result.best else "", str(point.trial), str(point.concurrency), *measured]
-        )
-    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
-    changes = ["changes from the baseline", *(phrases.changes(result, p.flags, p.env) for p in result.front)]
+        mark, confirmed = "*" * (point == result.best), "yes" if point.confirmed else "no"
+        rows.append([mark, str(point.trial), str(point.load), *measured, confirmed])
     yield "\nThe front (throughput in output tokens per second and per device):"
-    for row, change in zip(rows, changes, strict=True):
-        yield " " + "  ".join([*(cell.rjust(width) for cell, width in zip(row, widths, strict=True)), change])
+    yield from (f" {line}" for line in phrases.table(rows))
+    for trial, point in sorted({point.trial: point for point in result.front}.items()):
+        yield f"  trial {trial}: {phrases.changes(result, point.flags, point.env)}"
 
 
 def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
     yield f"\nBest:     {phrases.figures(result, best)} (trial {best.trial})"
-    if result.verdict == "keep_baseline":
-        yield f"Verdict:  keep_baseline. Nothing measured gains over {LAUNCH_NOISE:.0%} on what is preferred."
-        return
-    yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
-    if result.baseline:
-        missed = f", which misses the SLO on {', '.join(result.baseline.broken_limits)}"
-        remark = missed if result.baseline.broken_limits else ""
-        yield f"Baseline: {phrases.figures(result, result.baseline)}{remark}"
-    else:
-        failures = [t.failure for t in result.trials if t.purpose == "baseline" and t.state == "pruned"]
-        yield f"Baseline: {phrases.ending('pruned', [], failures[-1]) if failures else 'not measured'}"
-    if result.gain and result.gain.ratio and result.verdict != "rescued":
-        yield f"Gain:     {result.gain.ratio:.2f}x on {result.gain.metric}"
+    if best.confirmed:
+        spreads = ", ".join(f"{name} {best.with_interval(name)}" for name in result.objectives)
+        yield f"          95% intervals over {best.launches} launches: {spreads}"
+    if result.verdict != "keep_baseline":
+        yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
+        yield f"Baseline: {_baseline(result)}"
+    if result.gain:
+        yield f"Gain:     {result.gain}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
-    if result.verdict == "rescued":
-        yield "Verdict:  rescued. This config works where the baseline does not."
-    else:
-        yield "Verdict:  unconfirmed. Each config was launched once."
+    yield f"Verdict:  {result.verdict}. {_MEANINGS[result.verdict]}"
+
+
+def _baseline(result: Result) -> str:
+    if point := result.baseline:
+        missed = f", which misses {_limits(result, point)}" if point.broken_limits else ""
+        return phrases.figures(result, point) + missed
+    numbers = {trial.number for trial in result.trials if trial.purpose == "baseline"}
+    launches = [*result.trials, *result.confirmations]
+    failures = [t.failure for t in launches if numbers & {t.number, t.confirms} and t.state == "pruned"]
+    return phrases.ending("pruned", [], failures[-1]) if failures else "not measured"
+
+
+def _limits(result: Result, point: OperatingPoint) -> str:
+    limits = DEFAULT_LIMITS | result.slo
+    return " and ".join(
+        f"the limit of {phrases.quantity(name, limits[name])}" if name in limits else "the request rate"
+        for name in point.broken_limits
+    )
 
 
 def _no_answer(result: Result) -> Iterator[str]:
     if miss := result.nearest_miss:
-        limits = ", ".join(
-            f"{name} (limit {figure(result.slo.get(name, 0.01))})" for name in miss.broken_limits
-        )
         yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
-        yield f"It misses {limits}. So there is no best.yaml; with a looser SLO, a run exports one at once."
+        yield f"It misses {_limits(result, miss)}."
+        yield "So there is no best.yaml. With a looser SLO, the same command chooses from these trials."
     pruned = [trial for trial in result.trials if trial.state == "pruned" and trial.failure]
     if pruned and not miss:
         yield "\nNo config has worked."

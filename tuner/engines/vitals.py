@@ -45,14 +45,14 @@ class Vitals:
         if not self._serving:
             self._progress_at = time.monotonic()
 
-    def on_token(self) -> None:
-        self._progress_at = time.monotonic()
+    def on_token(self, at: float) -> None:
+        self._progress_at = max(self._progress_at, at)
 
     def on_ready(self, process: GuardedProcess) -> None:
         """Errors that it survived while starting must not be blamed for a later death."""
         self._follow(process)
         self._serving, self._diagnosis = True, Diagnosis()
-        self.on_token()
+        self.on_token(time.monotonic())
 
     def on_refusal(self, kind: FailureKind, observed: str) -> None:
         """The server is up, but its answers are errors."""

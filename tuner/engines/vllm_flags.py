@@ -89,6 +89,11 @@ _COUNTS = (
     "max-num-seqs",
     "num-gpu-blocks-override",
 )
+_NUMERICS = re.compile(
+    r"dtype|quant|attention|attn|^spec|kv-scales|load-format|model-impl|moe.backend|linear.backend|hf-overrides"
+    r"|rope|^tokenizer|flashinfer|fp[48]|marlin|aiter|deep_gemm",
+    re.IGNORECASE,
+)
 _TEXT = re.compile(r"(^|-)(name|revision|template|dir|path|tokenizer|host|role|model)$")
 _WORD = re.compile(r"(^|-)(mode|backend|format|policy|strategy|level|dtype|parser|method|effort|flash-attn)$")
 _SWITCH = re.compile(r"(no|enable|disable|enforce|trust|use|skip|allow)-|async-scheduling$")
@@ -197,6 +202,23 @@ def is_lossy(config: Config, baseline: Config) -> bool:
         return value not in (None, "auto", "bfloat16", "float16", baseline.flags.get(name))
 
     return quantized("kv-cache-dtype") or quantized("quantization")
+
+
+def numerics(config: Config) -> dict[str, Any]:
+    """The settings that can change what the model says."""
+    settings = {**config.flags, **config.env}
+    return {
+        name: value
+        for name, value in settings.items()
+        if _NUMERICS.search(name) and value != default_of(name)
+    }
+
+
+def changed_settings(config: Config, baseline: Config) -> int:
+    new, old = (
+        {**flags, **env} for flags, env in (json.loads(identity(each)) for each in (config, baseline))
+    )
+    return sum(new.get(name) != old.get(name) for name in new | old)
 
 
 def positive_form(flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,115 +1,121 @@
-"""Streams completions from an OpenAI-compatible server, and times them."""
+"""Talks to an OpenAI-compatible server."""
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
+from tuner.load.prompts import Request
+from tuner.load.stream import Reply, StreamReader
 
-@dataclass
-class Reply:
-    sent_at: float
-    ended_at: float = 0.0
-    chunk_times: list[float] = field(default_factory=list)
-    tokens: int = 0
-    error: str | None = None
-    status: int | None = None
+# The transport lets some of aiohttp's own errors through.
+_TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_SHORT_TIMEOUT_S = 10.0
+_FORCED_STREAM = {
+    "ignore_eos": True,
+    "temperature": 0,
+    "stream": True,
+    "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    model: str
+    api_key: str | None = field(default=None, repr=False)
+    silence_s: float | None = None  # a request fails after this long without a byte
 
 
 class Client:
-    def __init__(self, url: str, model: str, api_key: str | None, on_token: Callable[[], None]) -> None:
-        self._model = model
-        self._on_token = on_token
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.heard_at = 0.0
         # httpx's own transport falls seconds behind at a few hundred streams. Idle connections are
         # dropped before uvicorn's five seconds, so that none is closed under a request.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
+        authorization = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
         self._http = httpx.AsyncClient(
-            base_url=url,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            transport=AiohttpTransport(limits=limits, verify=url.startswith("https"), trust_env=False),
-            timeout=None,
-            trust_env=False,
+            base_url=endpoint.url,
+            headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **authorization},
+            transport=AiohttpTransport(limits=limits, verify=endpoint.url.startswith("https")),
+            timeout=httpx.Timeout(None, connect=60, read=endpoint.silence_s),
+            trust_env=False,  # a proxy would be measured along with the server
         )
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def is_healthy(self) -> bool:
-        return await self._get("/health") is not None
-
-    async def version(self) -> str | None:
-        response = await self._get("/version")
+    async def get(self, path: str) -> httpx.Response | None:
+        """None if nothing answers."""
         try:
-            return str(response.json()["version"]) if response else None
-        except (ValueError, LookupError, TypeError):
+            return await self._http.get(path, timeout=_SHORT_TIMEOUT_S)
+        except _TRANSPORT_ERRORS:
             return None
 
-    async def _get(self, path: str) -> httpx.Response | None:
-        try:
-            response = await self._http.get(path, timeout=10)
-        except httpx.HTTPError:
-            return None
-        return response if response.is_success else None
+    async def get_json(self, path: str, *keys: str | int) -> Any:
+        """What lies under `keys` in the answer, or None."""
+        return _pick(await self.get(path), keys)
 
-    async def complete(self, prompt: list[int], output_tokens: int) -> Reply:
-        request = {
-            "model": self._model,
-            "prompt": prompt,
-            "max_tokens": output_tokens,
-            "ignore_eos": True,
-            "temperature": 0,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        reply = Reply(sent_at=time.perf_counter())
+    async def post_json(self, path: str, body: dict[str, Any], *keys: str | int) -> Any:
         try:
-            async with self._http.stream("POST", "/v1/completions", json=request) as response:
-                reply.status = response.status_code
-                if response.is_success:
-                    await self._read_stream(response, reply)
-                else:
-                    body = (await response.aread()).decode(errors="replace")
-                    reply.error = f"HTTP {response.status_code}: {body[:500]}"
-        except (httpx.HTTPError, ValueError) as error:
-            reply.error = f"{type(error).__name__}: {error}"
-        reply.ended_at = time.perf_counter()
+            response = await self._http.post(path, json={"model": self.endpoint.model, **body})
+        except _TRANSPORT_ERRORS:
+            return None
+        self.heard_at = time.monotonic()
+        return _pick(response, keys)
+
+    async def is_ready(self) -> bool:
+        return (response := await self.get("/health")) is not None and response.is_success
+
+    async def is_alive(self) -> bool:
+        """A server that has no /health says so with a 404, which a dead one can't."""
+        return (response := await self.get("/health")) is not None and not response.is_server_error
+
+    async def complete(self, request: Request, scheduled_at: float | None = None) -> Reply:
+        """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
+        path = "/v1/chat/completions" if "messages" in request.input else "/v1/completions"
+        body = {"model": self.endpoint.model, "max_tokens": request.output_tokens, **_FORCED_STREAM}
+        prepared = self._http.build_request("POST", path, content=json.dumps(body | request.input))
+        reply = Reply(sent_at=scheduled_at or time.monotonic(), asked_tokens=request.output_tokens)
+        try:
+            response = await self._http.send(prepared, stream=True)
+            try:
+                await self._read(response, reply)
+            finally:
+                await response.aclose()
+        except _TRANSPORT_ERRORS as error:
+            reply.error = reply.error or f"{type(error).__name__}: {error}"
+        reply.ended_at = time.monotonic()
         return reply
 
-    async def _read_stream(self, response: httpx.Response, reply: Reply) -> None:
-        finished = False
-        async for line in _lines(response):
-            data = line.removeprefix(b"data:").strip()
-            if data == b"[DONE]":
-                finished = True
-            elif line.startswith(b"data:") and data:
-                finished |= self._read_event(json.loads(data), reply)
-        if not (finished and reply.chunk_times):
-            reply.error = reply.error or "the stream ended before its answer did"
-        reply.tokens = reply.tokens or len(reply.chunk_times)
-
-    def _read_event(self, event: Any, reply: Reply) -> bool:
-        """Notes one event, and says whether it ends the answer."""
-        if not isinstance(event, dict) or "error" in event:
-            reply.error = f"error in the stream: {json.dumps(event)[:500]}"
-            return False
-        reply.tokens = (event.get("usage") or {}).get("completion_tokens") or reply.tokens
-        if not event.get("choices"):
-            return False
-        # A token that is part of a character has no text yet, and is a token all the same.
-        reply.chunk_times.append(time.perf_counter())
-        self._on_token()
-        return bool(event["choices"][0].get("finish_reason"))
+    async def _read(self, response: httpx.Response, reply: Reply) -> None:
+        reply.status = response.status_code
+        if not response.is_success:
+            body = " ".join((await response.aread()).decode(errors="replace").split())
+            reply.error = f"HTTP {response.status_code}: {body[:500]}"
+            return
+        reader = StreamReader(reply)
+        # The raw stream: httpx's layers of decoders cost more per token than parsing does.
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        async for data in response.stream:
+            reader.feed(data, time.monotonic())
+            if reply.last_at > self.heard_at:
+                self.heard_at = reply.last_at
+        reader.close(time.monotonic())
 
 
-async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
-    """Unlike httpx's own, it does not also split at a Unicode line separator inside a token."""
-    unfinished = b""
-    async for data in response.aiter_bytes():
-        *lines, unfinished = (unfinished + data).split(b"\n")
-        for line in lines:
-            yield line
-    yield unfinished
+def _pick(response: httpx.Response | None, keys: tuple[str | int, ...]) -> Any:
+    if response is None or not response.is_success:
+        return None
+    try:
+        found = response.json()
+        for key in keys:
+            found = found[key]
+    except (ValueError, LookupError, TypeError):
+        return None
+    return found

@@ -2,33 +2,102 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from tuner.records import Point
+from tuner.metrics import higher_is_better
+from tuner.records import Load, Point
 from tuner.search.goal import slo_violation
-from tuner.spec.schema import MAX_CONCURRENCY
+from tuner.spec.workload import MAX_CONCURRENCY
 
-_STEP = 4
+FINE, COARSE = 1.05, 1.3
+# Doubling the load for less than this is past the knee.
 _WORTHWHILE_GAIN = 1.1
-# The edge of the SLO is narrowed down to this ratio of users.
-_EDGE = 1.5
+_KNEE_SHARE = 0.95
 
 
-def next_level(asked: Sequence[int] | str, measured: Sequence[Point], slo: Mapping[str, float]) -> int | None:
-    """With `auto`: climbs until throughput levels off or a limit breaks, then narrows in on that limit."""
-    if not isinstance(asked, str):
-        return asked[len(measured)] if len(measured) < len(asked) else None
-    if not measured:
-        return 1
-    # More load can only mend a limit on throughput, so those don't end the climb.
-    ceilings = {name: limit for name, limit in slo.items() if name not in ("throughput", "requests_per_s")}
-    within = [point.concurrency for point in measured if not slo_violation(point.metrics, ceilings)]
-    beyond = [point.concurrency for point in measured if point.concurrency not in within]
-    if not within:
-        return None
-    if beyond:
-        low, high = max(within), min(beyond)
-        middle = round(math.sqrt(low * high))
-        return middle if high > low * _EDGE and low < middle < high else None
-    rates = [point.metrics["throughput"] for point in measured[-2:]]
-    climbing = len(rates) == 1 or rates[1] > rates[0] * _WORTHWHILE_GAIN
-    return max(within) * _STEP if climbing and max(within) * _STEP <= MAX_CONCURRENCY else None
+@dataclass(frozen=True)
+class LoadSearch:
+    """Finds the most users that the SLO allows or, where it limits no latency, the knee."""
+
+    slo: Mapping[str, float]
+    start: int | None = None  # what earlier launches found
+    precision: float = COARSE  # the ratio of users to which the answer is narrowed
+    with_single_user: bool = True  # which is the front's other end
+
+    @property
+    def seeks_knee(self) -> bool:
+        return not any(name.endswith("_ms") for name in self.slo)
+
+    def next(self, measured: Sequence[Point]) -> Load | None:
+        curve = {point.concurrency or 0: point for point in measured}
+        if not curve:
+            return Load(concurrency=self.start or 1)
+        users = 1 if self.with_single_user and 1 not in curve else self._next_users(curve)
+        return Load(concurrency=users) if users else None
+
+    def answer(self, measured: Sequence[Point]) -> int | None:
+        """None where even one user breaks the SLO."""
+        within = self._within({point.concurrency or 0: point for point in measured})
+        if not within or not self.seeks_knee:
+            return max(within, default=None)
+        return min(users for users, rate in within.items() if rate >= _KNEE_SHARE * max(within.values()))
+
+    def is_beyond(self, point: Point) -> bool:
+        # More load can only mend a limit on throughput, so those don't end the climb.
+        ceilings = {name: limit for name, limit in self.slo.items() if not higher_is_better(name)}
+        return slo_violation(point.metrics, ceilings) > 0
+
+    def _within(self, curve: Mapping[int, Point]) -> dict[int, float]:
+        """Throughput at each level below the lowest that broke a limit."""
+        edge = min((users for users, point in curve.items() if self.is_beyond(point)), default=math.inf)
+        return {users: point.metrics["throughput"] for users, point in curve.items() if users < edge}
+
+    def _next_users(self, curve: Mapping[int, Point]) -> int | None:
+        within = self._within(curve)
+        if not within:
+            return self._below(min(curve), curve)
+        top = max(within)
+        if edge := min((users for users in curve if users > top), default=None):
+            if users := self._between(top, edge):
+                return users
+        elif top < MAX_CONCURRENCY and self._is_climbing(within):
+            return min(MAX_CONCURRENCY, math.ceil(top * self._step(curve)))
+        knee = self.answer(list(curve.values()))
+        if not self.seeks_knee or knee is None:
+            return None
+        lower = max((users for users in within if users < knee), default=None)
+        return self._between(lower, knee) if lower else self._below(knee, curve)
+
+    def _is_climbing(self, within: Mapping[int, float]) -> bool:
+        # A limit on TPOT alone may never break, so even an SLO's climb ends on a long plateau.
+        top, span = max(within), 2 if self.seeks_knee else 8
+        earlier = max((users for users in within if users * span <= top), default=None)
+        if self.start and earlier == 1 and top == self.start:
+            return True  # nothing near it has been measured yet
+        return earlier is None or within[top] > within[earlier] * _WORTHWHILE_GAIN
+
+    def _step(self, curve: Mapping[int, Point]) -> float:
+        """From a known start, steps begin small and grow, since the answer is likely near."""
+        if self.start is None:
+            return 4
+        return 2 if self.seeks_knee else min(4.0, self.precision**2 ** len(curve.keys() - {1}))
+
+    def _below(self, users: int, curve: Mapping[int, Point]) -> int | None:
+        return max(1, math.floor(users / self._step(curve))) if users > 1 else None
+
+    def _between(self, low: int, high: int) -> int | None:
+        if high <= max(low + 1, low * self.precision):
+            return None
+        # One user says little about where the edge is, so look just below the start first.
+        middle = round(math.sqrt(low * high)) if low > 1 or not self.start else high // 2
+        return min(max(middle, low + 1), high - 1)
+
+
+@dataclass(frozen=True)
+class FixedLevels:
+    levels: Sequence[Load]
+
+    def next(self, measured: Sequence[Point]) -> Load | None:
+        # Once a rate is more than the server can keep up with, so is every higher one.
+        overloaded = any(point.metrics.get("queue_growth") for point in measured)
+        return self.levels[len(measured)] if len(measured) < len(self.levels) and not overloaded else None

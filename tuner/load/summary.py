@@ -1,39 +1,60 @@
 """Turns the replies of one load level into its metrics."""
 
-import math
 from collections.abc import Sequence
-from itertools import pairwise
 
-from tuner.load.client import Reply
+import numpy as np
+
+from tuner.load.stream import Reply
 from tuner.metrics import STATISTICS
 
-
-def percentile(ordered: Sequence[float], share: float) -> float:
-    position = share * (len(ordered) - 1)
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return below + (above - below) * (position % 1)
+# A queue that grows more slowly than this, in seconds per second, is chance.
+_GROWING = 0.1
+_STANDARD_ERRORS = 3
 
 
-def summarize(replies: Sequence[Reply], concurrency: int, devices: int) -> dict[str, float]:
+def closed_loop_seconds(replies: Sequence[Reply], users: int) -> float:
+    """Little's law: the users were never idle, so this is the time that the replies took together.
+
+    Counting tokens between two instants would instead depend on where a batch was at each.
+    """
+    return sum(reply.lifetime for reply in replies) / users
+
+
+def queue_growth(replies: Sequence[Reply]) -> float:
+    """By how much each second of arrivals lengthens the wait; 0 where the server keeps up."""
+    sent = np.array([reply.sent_at for reply in replies])
+    lifetimes = np.array([reply.lifetime for reply in replies])
+    spread = float(((sent - sent.mean()) ** 2).sum())
+    if len(replies) < 4 or not spread:
+        return 0.0
+    slope = float(((sent - sent.mean()) * lifetimes).sum()) / spread
+    residuals = lifetimes - lifetimes.mean() - slope * (sent - sent.mean())
+    error = (float((residuals**2).sum()) / (len(replies) - 2) / spread) ** 0.5
+    return slope if slope > max(_GROWING, _STANDARD_ERRORS * error) else 0.0
+
+
+def summarize(replies: Sequence[Reply], seconds: float, devices: int) -> dict[str, float]:
+    """`seconds` is the time that serving these replies took. A latency with no samples is left out."""
     good = [reply for reply in replies if reply.error is None]
-    # Little's law: the users were never idle, so this is the time that the replies took together.
-    # Counting tokens between two instants would instead depend on where a batch was at each.
-    busy_s = sum(reply.ended_at - reply.sent_at for reply in replies) / concurrency
     metrics = {
-        "throughput": sum(reply.tokens for reply in good) / busy_s / devices,
-        "requests_per_s": len(good) / busy_s,
+        "throughput": sum(reply.tokens for reply in good) / seconds / devices,
+        "requests_per_s": len(good) / seconds,
         "error_rate": 1 - len(good) / len(replies),
     }
-    tpot = [(r.chunk_times[-1] - r.chunk_times[0]) / (r.tokens - 1) for r in good if r.tokens > 1]
+    tpot = [
+        (reply.last_at - (reply.first_at or 0)) / max(1, reply.tokens - reply.first_tokens)
+        for reply in good
+        if reply.tokens > 1
+    ]
+    gaps = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
     samples = {
-        "ttft": [reply.chunk_times[0] - reply.sent_at for reply in good],
-        "tpot": tpot,
-        "itl": [later - earlier for r in good for earlier, later in pairwise(r.chunk_times)] or tpot,
-        "e2e": [reply.ended_at - reply.sent_at for reply in good],
+        "ttft": np.array([(reply.first_at or 0) - reply.sent_at for reply in good]),
+        "tpot": np.array(tpot),
+        "itl": gaps if len(gaps) else np.array(tpot),
+        "e2e": np.array([reply.lifetime for reply in good]),
     }
     for latency, values in samples.items():
-        values.sort()
-        for name in STATISTICS if values else ():
-            seconds = sum(values) / len(values) if name == "mean" else percentile(values, int(name[1:]) / 100)
-            metrics[f"{latency}_{name}_ms"] = seconds * 1000
+        for name in STATISTICS if len(values) else ():
+            value = values.mean(dtype=np.float64) if name == "mean" else np.percentile(values, int(name[1:]))
+            metrics[f"{latency}_{name}_ms"] = float(value) * 1000
     return {name: float(f"{value:.6g}") for name, value in metrics.items()}

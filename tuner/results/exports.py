@@ -9,7 +9,7 @@ import yaml
 
 from tuner.engines.vllm_flags import positive_form
 from tuner.files import locked, safe_name, write_atomically
-from tuner.metrics import METRICS, figure
+from tuner.metrics import METRICS
 from tuner.records import Config
 from tuner.results.result import OperatingPoint, Result
 from tuner.results.scripts import assignments, shell_groups, shell_path
@@ -17,6 +17,18 @@ from tuner.search.definition import Definition
 from tuner.secrets import references
 
 FILES = ("best.yaml", "serve.sh", "trials.csv", "result.json")
+_FIRST_COLUMNS = ("trial", "purpose", "confirms", "state", "concurrency", "request_rate", "on_front")
+_LAST_COLUMNS = (
+    "requests",
+    "caveats",
+    "stopped_early",
+    "kv_cache_tokens",
+    "preemptions",
+    "prefix_hit_rate",
+    "startup_s",
+    "failure_kind",
+    "failure_cause",
+)
 
 
 def write_exports(folder: Path, definition: Definition, result: Result) -> None:
@@ -59,12 +71,14 @@ def _deployed(definition: Definition, best: OperatingPoint) -> Config:
 def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list[str]:
     workload, build = definition.workload, definition.build
     shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
-    figures = [f"  {name}: {figure(best.metrics[name])}" for name in shown if name in best.metrics]
+    figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
+    basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
     return [
         f"{definition.model} on {best.devices} x {definition.device}, {build.kind} {build.version}.",
         f"Verdict: {result.verdict} (trial {best.trial} of study {definition.fingerprint}).",
-        f"Measured at concurrency {best.concurrency}, with {workload.input_tokens} tokens in and "
-        f"{workload.output_tokens} out, over {best.requests} requests:",
+        *([f"Gain over the baseline: {result.gain}."] if result.gain else []),
+        f"Measured at {best.load}, with {workload}.",
+        f"Over {best.requests} requests ({basis}):",
         *figures,
         "Throughput is output tokens per second and per device.",
     ]
@@ -115,30 +129,28 @@ def _serve_sh(definition: Definition, config: Config, notes: list[str]) -> str:
 
 
 def _trials_csv(result: Result) -> str:
-    """One row per operating point, or per trial where it has none."""
-    on_front = {(point.trial, point.concurrency) for point in result.front}
+    """One row per operating point, or per launch where it has none."""
+    on_front = {(point.trial, point.amount) for point in result.front}
     rows: list[dict[str, Any]] = []
-    for trial in result.trials:
-        common = {
+    for trial in sorted([*result.trials, *result.confirmations], key=lambda each: each.number):
+        common = trial.model_dump() | {
             "trial": trial.number,
-            "purpose": trial.purpose,
-            "state": trial.state,
             "failure_kind": trial.failure.kind if trial.failure else None,
             "failure_cause": trial.failure.cause if trial.failure else None,
-            "startup_s": trial.startup_s,
             **{f"flags.{name}": value for name, value in trial.flags.items()},
             **{f"env.{name}": value for name, value in trial.env.items()},
         }
-        points = [
-            {"concurrency": p.concurrency, "on_front": (trial.number, p.concurrency) in on_front, **p.metrics}
-            for p in trial.points
-        ]
-        rows += [{name: _cell(value) for name, value in (common | point).items()} for point in points or [{}]]
+        rows += [
+            common
+            | point.model_dump()
+            | point.metrics
+            | {"on_front": (trial.number, point.amount) in on_front, "caveats": " ".join(point.caveats)}
+            for point in trial.points
+        ] or [common]
     settings = sorted({name for row in rows for name in row if name.startswith(("flags.", "env."))})
-    columns = ["trial", "purpose", "state", "concurrency", "on_front", *settings, *METRICS]
-    return pd.DataFrame(
-        rows, columns=[*columns, "startup_s", "failure_kind", "failure_cause"], dtype=object
-    ).to_csv(index=False)
+    columns = [*_FIRST_COLUMNS, *settings, *METRICS, *_LAST_COLUMNS]
+    cells = [[_cell(row.get(name)) for name in columns] for row in rows]
+    return pd.DataFrame(cells, columns=columns, dtype=object).to_csv(index=False)
 
 
 def _cell(value: Any) -> Any:

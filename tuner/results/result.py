@@ -5,38 +5,61 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tuner import errors
-from tuner.records import Config, Failure, Point, Purpose, Record, State, Stop
+from tuner.metrics import figure
+from tuner.records import Config, Failure, Load, Point, Purpose, Record, State, Stop, Stress
 
 FORMAT = 1
 Verdict = Literal["improved", "unconfirmed", "keep_baseline", "rescued", "nothing_works"]
 
 
-class OperatingPoint(Record):
+class OperatingPoint(Load):
     trial: int
     flags: dict[str, Any]
     env: dict[str, str]
-    concurrency: int
     devices: int
     metrics: dict[str, float]
     requests: int
+    # A confirmed point's metrics are means over `launches`, and each has a 95% interval.
+    confirmed: bool = False
+    launches: int = 1
+    intervals: dict[str, tuple[float, float]] = {}
     broken_limits: list[str] = []
+
+    def with_interval(self, metric: str) -> str:
+        ends = " to ".join(map(figure, self.intervals.get(metric, ())))
+        return figure(self.metrics[metric]) + (f" ({ends})" if ends else "")
 
 
 class Gain(Record):
     """`ratio` is above 1 where the best point is better, whichever way the metric runs."""
 
     metric: str
-    ratio: float | None
+    ratio: float
+    interval: tuple[float, float] | None = None
+    launches: int = 1  # of each side
+
+    def __str__(self) -> str:
+        spread = (
+            f" ({self.interval[0]:.2f} to {self.interval[1]:.2f}, {self.launches} launches each)"
+            if self.interval
+            else ""
+        )
+        return f"{self.ratio:.2f}x on {self.metric}{spread}"
 
 
 class TrialSummary(Record):
     number: int
     purpose: Purpose
+    confirms: int | None = None
     state: State
     flags: dict[str, Any]
     env: dict[str, str]
     failure: Failure | None = None
     points: list[Point] = []
+    stopped_early: bool = False
+    kv_cache_tokens: int | None = None
+    preemptions: int | None = None
+    stress: Stress | None = None
     phase: str = ""
     log: str = ""
     startup_s: float | None = None
@@ -68,6 +91,7 @@ class Result(Record):
     reproduce: str | None = None
     warnings: list[str] = []
     trials: list[TrialSummary] = []
+    confirmations: list[TrialSummary] = []
     spec: dict[str, Any] = {}
     tuner_version: str = ""
     # These describe this machine and this moment, so result.json leaves them out.

@@ -1,6 +1,12 @@
 """A study while a run drives it: its record, its nodes and its files."""
 
+import math
+
+from tuner.devices.device import Device
+from tuner.engines.output_check import long_prompt_tokens
 from tuner.files import digest
+from tuner.load.plans import prompt_plan
+from tuner.load.prompt_files import PromptSample
 from tuner.records import Launch
 from tuner.results.exports import write_exports
 from tuner.results.judging import judge
@@ -10,20 +16,26 @@ from tuner.results.workspace import Workspace
 from tuner.running.preparation import Plan
 from tuner.running.progress import Clock
 from tuner.search.definition import Definition
+from tuner.search.pacing import trial_seconds
 from tuner.search.study import Study
+from tuner.spec.domains import extremes
 from tuner.workers.nodes import Node
 from tuner.workers.trial import TrialRequest
 
 # Compiling takes up to half an hour, and a slow network disk reads 100 MB a second.
 _STARTUP_S, _STARTUP_S_PER_GIB = 1800.0, 10.0
+_SHORTEST_STRESS_S = 30.0
 
 
 class ActiveStudy:
-    def __init__(self, plan: Plan, workspace: Workspace, store: Store, clock: Clock) -> None:
+    def __init__(
+        self, plan: Plan, workspace: Workspace, store: Store, clock: Clock, own: PromptSample | None
+    ) -> None:
         self.plan, self.workspace, self.clock = plan, workspace, clock
-        self.definition = plan.definition
-        self.notice = _supersession(plan.definition, store)
-        self.study = Study(plan.definition, store)
+        self.definition = plan.definition.model_copy(update={"prompts_digest": own.digest if own else None})
+        self.notice = _supersession(self.definition, store)
+        self.study = Study(self.definition, store)
+        self._prompts = prompt_plan(self.definition.workload, own, self.definition.checkpoint.vocabulary)
         self.waiting: Launch | None = None  # proposed, but its devices are not yet free
         self.device_seconds = 0.0
         self.result = self.export()
@@ -52,14 +64,56 @@ class ActiveStudy:
             checkpoint=site.checkpoint,
             other_models=site.other_models,
             build=site.build,
-            candidates=site.devices,
+            candidates=self._candidates(launch, site.devices),
             device_count=self.definition.devices_for(launch.config),
-            workload=self.definition.workload,
-            slo=self.definition.goal.slo,
+            prompts=self._prompts,
+            duration_s=self.definition.workload.duration,
+            assignment=self.study.assignment(launch),
+            probe_tokens=self._probe_tokens(),
+            stress_limit_s=self._stress_limit_s(),
             startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
-            seed=self.definition.seed,
+            # Every trial gets the same lengths and arrivals, and so does each round of a confirmation.
+            seed=self.definition.seed + (0 if launch.is_trial else 1 + self._round(launch)),
         )
+
+    def nodes_for(self, launch: Launch) -> dict[Node, int]:
+        """A contest stays on the node where it began."""
+        hosts = {earlier.node for earlier in self._earlier_in_contest(launch)}
+        same = {node: size for node, size in self.capacities.items() if node.survey.hostname in hosts}
+        fits = max(same.values(), default=0) >= self.definition.devices_for(launch.config)
+        return same if fits else self.capacities
+
+    def _earlier_in_contest(self, launch: Launch) -> list[Launch]:
+        earlier = self.study.launches[: launch.number] if launch.contest else []
+        return [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
+
+    def _round(self, launch: Launch) -> int:
+        return sum(each.confirms == launch.confirms for each in self._earlier_in_contest(launch))
+
+    def _candidates(self, launch: Launch, devices: list[Device]) -> list[Device]:
+        """And on the same devices, with more added for a wider config."""
+        used = {
+            index
+            for each in self._earlier_in_contest(launch)
+            if each.outcome
+            for index in each.outcome.devices
+        }
+        same = [device for device in devices if device.index in used]
+        count = self.definition.devices_for(launch.config)
+        return same[:count] if len(same) >= count else same + [d for d in devices if d.index not in used]
+
+    def _probe_tokens(self) -> int:
+        """The same for every config, so it must fit the shortest context among them."""
+        definition = self.definition
+        searched = extremes(definition.search.flags.get("max-model-len", []))
+        lengths = (definition.checkpoint.context, definition.baseline.flags.get("max-model-len"), *searched)
+        context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
+        return long_prompt_tokens(definition.workload.longest_request, context)
+
+    def _stress_limit_s(self) -> float:
+        affordable = math.inf if self.clock.seconds_left is None else self.clock.seconds_left / 10
+        return min(affordable, max(_SHORTEST_STRESS_S, trial_seconds(self.study.launches) / 2))
 
 
 def _supersession(definition: Definition, store: Store) -> str | None:

@@ -11,10 +11,11 @@ from tuner.engines.build import Build
 from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config
-from tuner.search.defaults import complete_workload, default_space
+from tuner.search.defaults import default_space
 from tuner.search.definition import Definition, SearchSpace
 from tuner.search.goal import Goal
-from tuner.spec.schema import Spec, Workload
+from tuner.spec.schema import Spec
+from tuner.spec.workload import Workload, complete_workload
 
 _LONGER_CONTEXT = ("hf-overrides", "rope-scaling", "VLLM_ALLOW_LONG_MAX_MODEL_LEN")
 
@@ -74,6 +75,8 @@ def define(
         search=searched or default_space(spec, baseline, kind, checkpoint, max_devices),
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
+        confirm=spec.confirm,
+        output_check=spec.output_check,
         seed=spec.seed,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
     )
@@ -84,8 +87,8 @@ def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoi
     extended = any(name.partition(".")[0] in _LONGER_CONTEXT for name in (*baseline.flags, *baseline.env))
     limits = [None if extended else checkpoint.context, length if isinstance(length, int) else None]
     context = min((limit for limit in limits if limit and limit > 0), default=None)
-    workload = complete_workload(spec.workload, device.kind, context)
-    needed = (workload.input_tokens or 0) + (workload.output_tokens or 0)
+    workload = complete_workload(spec.workload, context, on_cpu=device.kind.is_cpu)
+    needed = workload.longest_request
     if context and needed > context:
         raise spec._error(
             ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens"),

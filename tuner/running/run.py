@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tuner.engines.build import locate_program
 from tuner.errors import BadInput, MachineFault
+from tuner.load.plans import own_prompts
 from tuner.results.result import Result
 from tuner.results.workspace import Workspace
 from tuner.running.active_study import ActiveStudy
@@ -30,6 +31,7 @@ def run_specs(
     started = time.monotonic()
     _check_before_starting(specs, local=not ray_address)
     referenced = {spec.name: referenced_values(spec) for spec in specs}
+    own = {spec.name: own_prompts(spec.workload) for spec in specs}
     clocks = {spec.name: Clock(started, spec.budget.time, interrupt) for spec in specs}
     workspaces = {spec.name: Workspace(out, spec.name, storage) for spec in specs}
     try:
@@ -44,7 +46,7 @@ def run_specs(
 
             def activate(plan: Plan) -> ActiveStudy:
                 name = plan.spec.name
-                active = ActiveStudy(plan, workspaces[name], stores[name], clocks[name])
+                active = ActiveStudy(plan, workspaces[name], stores[name], clocks[name], own[name])
                 if active.notice:
                     progress.warning(active.notice)
                 progress.study_changed(active.result, active.clock.seconds_left)

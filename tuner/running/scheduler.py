@@ -15,6 +15,8 @@ from tuner.workers.placement import Placement, Slot
 from tuner.workers.trial import run_trial
 
 _POLL_S = 0.2
+# Of a time budget. With no search, there would be nothing to confirm.
+_MOST_RESERVED = 0.6
 _LONGEST_LOG = 64 * 2**20
 
 
@@ -59,7 +61,7 @@ class Scheduler:
         for active in sorted(self._studies, key=lambda a: (a.waiting is None, a.device_seconds)):
             kind = active.definition.device
             while active.study.stop is None and kind.identity not in reserved and self._has_room(active):
-                active.waiting = active.waiting or active.study.propose()
+                active.waiting = active.waiting or self._propose(active)
                 if active.study.stop:
                     self._publish(active)
                 if active.waiting is None or not self._start(active, active.waiting):
@@ -68,6 +70,14 @@ class Scheduler:
             if active.waiting:
                 reserved.add(kind.identity)
 
+    def _propose(self, active: ActiveStudy) -> Launch | None:
+        clock, kind = active.clock, active.definition.device
+        if clock.budget_s is None or clock.seconds_left is None:
+            return active.study.propose()
+        sharing = (other for other in self._studies if other.definition.device.identity == kind.identity)
+        reserved_s = min(sum(other.study.reserve_s for other in sharing), _MOST_RESERVED * clock.budget_s)
+        return active.study.propose(clock.seconds_left, reserved_s)
+
     def _has_room(self, active: ActiveStudy) -> bool:
         kind = active.definition.device
         return any(self._placement.free(node, kind, size) for node, size in active.capacities.items())
@@ -75,7 +85,7 @@ class Scheduler:
     def _start(self, active: ActiveStudy, launch: Launch) -> bool:
         definition = active.definition
         slot = self._placement.take(
-            active.capacities, definition.device, definition.devices_for(launch.config)
+            active.nodes_for(launch), definition.device, definition.devices_for(launch.config)
         )
         if slot is None:
             return False
@@ -83,7 +93,9 @@ class Scheduler:
         log.touch()
         where = {"node": slot.node.survey.hostname, "log": str(log.relative_to(active.workspace.out))}
         launch = active.study.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
-        reservation = self._cluster.reservation(slot.node, slot.kind, slot.devices)
+        reservation = self._cluster.reservation(
+            slot.node, slot.kind, slot.devices, choose=not launch.is_trial
+        )
         job = self._cluster.start(slot.node, run_trial, active.request(launch, slot.node), **reservation)
         self._running[job], active.waiting = _Running(active, launch, slot, log), None
         self._progress.trial_changed(active.result, launch)

@@ -1,4 +1,4 @@
-"""The workload and the space that a study gets where its spec gives none."""
+"""The space that a study gets where its spec gives none."""
 
 from typing import Any
 
@@ -7,20 +7,11 @@ from tuner.engines import vllm_flags
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config
 from tuner.search.definition import SearchSpace
-from tuner.spec.schema import Spec, Workload
+from tuner.spec.schema import Spec
 
 Choices = dict[str, list[Any]]
 # The share of a device's memory that weights can take and leave room to serve.
 _WEIGHTS_SHARE = 0.9
-
-
-def complete_workload(asked: Workload, kind: DeviceKind, context: int | None) -> Workload:
-    """Fills in token counts that suit the device, and fit the context."""
-    usual_input, usual_output = (128, 32) if kind.is_cpu else (1000, 250)
-    room = context or 2**31
-    output = asked.output_tokens or max(1, min(usual_output, room // 4, room - (asked.input_tokens or 0)))
-    prompt = asked.input_tokens or max(1, min(usual_input, room - output))
-    return asked.model_copy(update={"input_tokens": prompt, "output_tokens": output})
 
 
 def default_space(

@@ -11,7 +11,8 @@ from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config, Record
 from tuner.search.goal import Goal
 from tuner.spec.domains import Domain
-from tuner.spec.schema import Budget, Workload
+from tuner.spec.schema import Budget
+from tuner.spec.workload import Workload
 
 
 class SearchSpace(Record):
@@ -31,6 +32,7 @@ class Definition(Record):
     max_devices: int
     build: Build
     workload: Workload
+    prompts_digest: str | None = None
     baseline: Config
     serving: Config  # the user's host, port and logging, which trials override
     # Stands for the values behind ${NAME}s that are not secrets, since they may change what is measured.
@@ -38,6 +40,8 @@ class Definition(Record):
     search: SearchSpace
     goal: Goal
     budget: Budget
+    confirm: bool = True
+    output_check: bool = True
     seed: int
     spec: dict[str, Any]
 
@@ -48,7 +52,11 @@ class Definition(Record):
 
     @property
     def conditions(self) -> dict[str, Any]:
-        workload = {key: value for key, value in self.workload.model_dump().items() if value is not None}
+        # The prompts count, not where their file lies.
+        workload = self.workload.model_dump(mode="json") | {
+            "prompts": self.prompts_digest,
+            "prompt_field": None,
+        }
         flags, env = json.loads(vllm_flags.identity(self.baseline))
         return {
             "the model": self.model,
@@ -56,7 +64,7 @@ class Definition(Record):
             "the device": self.device.identity,
             "the engine's build": self.build.identity,
             "the value of a reference": self.references_digest,
-            **{f"workload.{key}": value for key, value in workload.items()},
+            **{f"workload.{key}": value for key, value in workload.items() if value is not None},
             **{f"--{name}": value for name, value in flags.items()},
             **{f"${name}": value for name, value in env.items()},
         }

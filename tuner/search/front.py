@@ -3,27 +3,49 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
-from tuner.metrics import cost
+from tuner.metrics import cost, higher_is_better
 from tuner.records import Launch, Point
-from tuner.search.goal import Goal, slo_violation
+from tuner.search.goal import BALANCE, Goal, slo_violation
 
 
 @dataclass(frozen=True)
 class Candidate:
     launch: Launch
     point: Point
+    samples: tuple[Point, ...] = ()  # the relaunches that it is the mean of
+
+    def value(self, metric: str) -> float:
+        """At a fixed rate, all that keep up serve the same but for the luck of the arrivals."""
+        if self.point.request_rate and higher_is_better(metric):
+            return self.point.request_rate / (self.point.devices if metric == "throughput" else 1)
+        return self.point.metrics[metric]
 
     def costs(self, goal: Goal) -> tuple[float, ...]:
-        return tuple(cost(name, self.point.metrics[name]) for name in goal.objectives)
+        return tuple(cost(name, self.value(name)) for name in goal.objectives)
+
+    def merit(self, metric: str, goal: Goal) -> float:
+        """A logarithm that is higher for the better point, so that a difference is a ratio."""
+        if metric == BALANCE:
+            return fmean(self.merit(name, goal) for name in goal.objectives)
+        if metric == "error_rate":
+            return -self.value(metric)
+        return -cost(metric, math.log(max(self.value(metric), 1e-9)))
+
+    def is_usable(self, goal: Goal) -> bool:
+        return (
+            not self.point.beyond_knee
+            and {*goal.objectives, goal.leading_metric} <= self.point.metrics.keys()
+        )
 
     def violation(self, goal: Goal) -> float:
         return slo_violation(self.point.metrics, goal.slo)
 
 
 def candidates(launches: Iterable[Launch], goal: Goal) -> list[Candidate]:
-    needed = {*goal.objectives, goal.leading_metric}
-    return [Candidate(launch, p) for launch in launches for p in launch.curve if needed <= p.metrics.keys()]
+    found = (Candidate(launch, point) for launch in launches for point in launch.curve)
+    return [candidate for candidate in found if candidate.is_usable(goal)]
 
 
 def pareto_front(pool: Iterable[Candidate], goal: Goal) -> list[Candidate]:
@@ -43,7 +65,7 @@ def preferred(pool: Sequence[Candidate], goal: Goal, scale: Sequence[Candidate] 
         return min(pool, key=lambda candidate: candidate.violation(goal), default=None)
     if goal.prefer != "balanced":
         metric = goal.leading_metric
-        return min(front, key=lambda candidate: cost(metric, candidate.point.metrics[metric]))
+        return min(front, key=lambda candidate: cost(metric, candidate.value(metric)))
     columns = list(zip(*(c.costs(goal) for c in (scale if len(scale) > 1 else front)), strict=True))
     spans = [(min(column), max(column) - min(column) or 1.0) for column in columns]
 

@@ -8,6 +8,7 @@ from tuner.records import Record
 
 # A level that drops requests is no way to run a server, whether or not the SLO says so.
 DEFAULT_LIMITS = {"error_rate": 0.01}
+BALANCE = "balance"  # the geometric mean of the objectives
 
 
 class Goal(Record):
@@ -17,17 +18,21 @@ class Goal(Record):
 
     @property
     def leading_metric(self) -> str:
-        """The metric that `prefer` ranks by, and that a gain is stated in."""
+        """The metric that `prefer` ranks by."""
         if self.prefer == "latency":
             return next((name for name in self.objectives if name.endswith("_ms")), "e2e_p95_ms")
         if self.prefer == "throughput":
             return next((name for name in self.objectives if higher_is_better(name)), "throughput")
         return self.objectives[0]
 
+    @property
+    def gain_metric(self) -> str:
+        return BALANCE if self.prefer == "balanced" and len(self.objectives) > 1 else self.leading_metric
+
 
 def broken_limits(metrics: Mapping[str, float], slo: Mapping[str, float]) -> dict[str, float]:
     """Each limit that is broken, and by what share of itself."""
-    broken = {}
+    broken = {"queue_growth": metrics["queue_growth"]} if metrics.get("queue_growth") else {}
     for name, limit in {**DEFAULT_LIMITS, **slo}.items():
         excess = cost(name, metrics[name]) - cost(name, limit) if name in metrics else limit
         if excess > 0:

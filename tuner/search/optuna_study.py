@@ -107,6 +107,8 @@ class OptunaStudy:
 
 def _attributes(launch: Launch) -> dict[str, Any]:
     attributes = {"trial": launch.number, "purpose": launch.purpose, **launch.config.model_dump()}
+    if launch.outcome and launch.outcome.stopped_early:
+        attributes["stopped_early"] = True
     if launch.failure:
         attributes["failure"] = {"kind": launch.failure.kind, "cause": launch.failure.cause}
     return attributes

@@ -3,11 +3,11 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tuner.engines import vllm_flags
-from tuner.records import Config
+from tuner.records import Config, Launch
 from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension
 
@@ -49,6 +49,9 @@ class Space:
         """Whether today's spec allows a config that an earlier one may have launched."""
         rebuilt = self.config(self.parameters(config))
         return vllm_flags.identity(rebuilt) == vllm_flags.identity(config) and self._fits(config)
+
+    def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
+        return [launch for launch in launches if self.contains(launch.config)]
 
     def is_launchable(self, config: Config) -> bool:
         return self._fits(config) and not vllm_flags.surely_refused(config)

@@ -1,18 +1,26 @@
 """One study: what to launch next, what came of it, and when to stop. It knows nothing of processes."""
 
+import math
 import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from tuner.engines.vllm_flags import identity
+from tuner.load.assignment import Assignment
 from tuner.records import Config, Launch, Outcome, Purpose, Stop, fault
 from tuner.results.store import Store
+from tuner.search import assignments
+from tuner.search.confirmation import Side, contests
 from tuner.search.definition import Definition
 from tuner.search.front import candidates, preferred
 from tuner.search.optuna_study import OptunaStudy
+from tuner.search.pacing import RESERVED_LAUNCHES, confirmation_seconds, trial_seconds
+from tuner.search.precision import exposed_by, reference_launch
 from tuner.search.rescue import hopeless_failure, rescue
 from tuner.search.sampler import FreshSampler
+from tuner.search.significance import MOST_LAUNCHES
 from tuner.search.space import Parameters, Space
 
 MAX_ATTEMPTS = 3
@@ -22,24 +30,80 @@ class Study:
     def __init__(self, definition: Definition, store: Store) -> None:
         self.definition = definition
         self.stop: Stop | None = None
+        self._search_end: Stop | None = None
         self._space = Space(definition)
         self._store = store
         self._faults: Counter[str] = Counter()
         self._id, last_stop, self.launches = store.open_study(definition)
         self._recover(last_stop)
-        self._optuna = OptunaStudy(store.optuna, definition, self._space, self.launches)
+        self._optuna = OptunaStudy(store.optuna, definition, self._space, self._trials)
+
+    @property
+    def _trials(self) -> list[Launch]:
+        return [launch for launch in self.launches if launch.is_trial]
 
     @property
     def used(self) -> int:
         """Trials of the budget that are spent or running."""
         return sum(launch.counts for launch in self.launches)
 
-    def propose(self) -> Launch | None:
-        """The next launch. None: wait for the running ones, or see `stop`."""
+    @property
+    def reserve_s(self) -> float:
+        """The time that its confirmation is still expected to need."""
+        if self.stop or not self.definition.confirm:
+            return 0.0
+        return RESERVED_LAUNCHES * confirmation_seconds(self.definition, self.launches)
+
+    def propose(self, seconds_left: float = math.inf, reserved_s: float = 0.0) -> Launch | None:
+        """The next launch. None: wait for the running ones, or see `stop`.
+
+        The search leaves `reserved_s` of the time to the confirmations of all the run's studies.
+        """
         running = any(launch.state == "running" for launch in self.launches)
-        started = any(launch.state == "complete" for launch in self.launches)
+        if not self.stop and not self._search_end:
+            launch = self._propose_trial(
+                running, has_time=seconds_left - reserved_s > self._needed_s(reserved_s)
+            )
+            if launch:
+                return launch
+        # Confirmations take turns, with nothing of the study beside them.
+        return (
+            self._propose_confirmation(seconds_left)
+            if self._search_end and not (self.stop or running)
+            else None
+        )
+
+    def assignment(self, launch: Launch) -> Assignment:
+        allowed = self._space.allowed(self.launches)
+        if launch.is_trial:
+            return assignments.for_trial(self.definition, launch, allowed)
+        contest = contests(self.definition, allowed)[-1]
+        sides = {side.trial.number: side for side in (contest.baseline, *contest.finalists)}
+        return assignments.for_confirmation(self.definition, contest, sides[launch.confirms or 0])
+
+    def _needed_s(self, reserved_s: float) -> float:
+        """With nothing to save time for, a last trial may as well start: it might end in time."""
+        return trial_seconds(self.launches) if reserved_s else 0.0
+
+    def _propose_confirmation(self, seconds_left: float) -> Launch | None:
+        assert self._search_end is not None
+        needed_s = confirmation_seconds(self.definition, self.launches)
+        hurried = seconds_left < 3 * MOST_LAUNCHES * needed_s
+        held = contests(self.definition, self._space.allowed(self.launches), hurried=hurried)
+        side = held[-1].next_side() if held and self.definition.confirm else None
+        if side is None or (side is held[-1].baseline and not held[-1].finalists and not _meets_slo(side)):
+            self.end(self._search_end)
+        elif seconds_left < needed_s:
+            self.end(Stop(reason="time", message="the time budget has no room for another launch"))
+        else:
+            return self._record(
+                "confirmation", side.trial.config, confirms=side.trial.number, contest=held[-1].id
+            )
+        return None
+
+    def _propose_trial(self, running: bool, *, has_time: bool) -> Launch | None:
         # Until something works, each launch decides the next.
-        if self.stop or (running and not started):
+        if running and not any(launch.state == "complete" for launch in self.launches):
             return None
         limit, number = self.definition.budget.trial_limit, len(self.launches)
         rng = random.Random(f"{self.definition.seed}/{number}")
@@ -55,14 +119,16 @@ class Study:
         out_of_tries = owed is None and anything is None
         if culprit := hopeless_failure(self.launches, self._space, out_of_tries=out_of_tries):
             self.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))
+        elif not has_time and not out_of_tries:
+            self._search_end = Stop(reason="time", message="the rest of the time budget went to confirmation")
         elif owed:
             return self._begin(owed[0], owed[1])
         elif anything is not None:
             return self._search(anything, accepts, rng)
         elif not running and spent:
-            self.end(Stop(reason="trials", message="the budget of trials is used up"))
+            self._search_end = Stop(reason="trials", message="the budget of trials is used up")
         elif not running:
-            self.end(Stop(reason="exhausted", message="every config in the space has been tried"))
+            self._search_end = Stop(reason="exhausted", message="every config in the space has been tried")
         return None
 
     def note(self, launch: Launch, **changes: object) -> Launch:
@@ -77,7 +143,10 @@ class Study:
             outcome = fault("environment", change)
             self.end(Stop(reason="faults", message=f"{change}. Run again to start a study of the new one"))
         finished = self.note(launch, outcome=outcome, ended_at=time.time(), phase="")
-        self._optuna.tell(finished)
+        if finished.is_trial:
+            self._optuna.tell(finished)
+        if finished is reference_launch(self._trials):
+            self._prune_garbage(finished)
         if finished.state == "fail" and finished.failure:
             self._faults[identity(launch.config)] += 1
             if self._faults[identity(launch.config)] >= MAX_ATTEMPTS:
@@ -89,6 +158,11 @@ class Study:
         if self.stop is None:
             self.stop = stop
             self._store.save_stop(self._id, stop)
+
+    def _prune_garbage(self, reference: Launch) -> None:
+        for launch, failure in exposed_by(reference, self._trials):
+            assert launch.outcome is not None
+            self.note(launch, outcome=launch.outcome.model_copy(update={"failure": failure}))
 
     def _recover(self, last_stop: Stop | None) -> None:
         for launch in self.launches:
@@ -102,16 +176,16 @@ class Study:
         """The baseline, and then any launch that was lost to a fault."""
         if identity(self._space.baseline) not in tried:
             return "baseline", self._space.baseline
-        lost = (launch.config for launch in self.launches if not launch.counts and not launch.set_aside)
+        lost = (launch.config for launch in self._trials if not launch.counts and not launch.set_aside)
         config = next((c for c in lost if identity(c) not in tried and self._space.contains(c)), None)
         return ("retry", config) if config else None
 
     def _search(
         self, anything: Parameters, accepts: Callable[[Parameters], bool], rng: random.Random
     ) -> Launch:
-        allowed = [launch for launch in self.launches if self._space.contains(launch.config)]
+        allowed = self._space.allowed(self._trials)
         best = preferred(candidates(allowed, self.definition.goal), self.definition.goal)
-        failed = [launch for launch in self.launches if launch.state == "pruned"]
+        failed = [launch for launch in self._trials if launch.state == "pruned"]
         if best is None and failed:
             return self._begin(
                 "search", self._space.config(rescue(self._space, failed, anything, accepts, rng))
@@ -128,8 +202,10 @@ class Study:
         self._optuna.ask_for(len(self.launches), self._space.parameters(config))
         return self._record(purpose, config)
 
-    def _record(self, purpose: Purpose, config: Config) -> Launch:
-        launch = Launch(number=len(self.launches), purpose=purpose, config=config, started_at=time.time())
+    def _record(self, purpose: Purpose, config: Config, **more: Any) -> Launch:
+        launch = Launch(
+            number=len(self.launches), purpose=purpose, config=config, started_at=time.time(), **more
+        )
         self._store.save_launch(self._id, launch)
         self.launches.append(launch)
         return launch
@@ -148,3 +224,7 @@ def _why_hopeless(culprit: Launch) -> str:
     assert failure is not None
     why = "nothing in the search space avoids this" if failure.flags_can_help else "no flag can mend this"
     return f"{why}: {failure.kind}: {failure.cause}"
+
+
+def _meets_slo(side: Side) -> bool:
+    return side.found is not None and not side.found.violation(side.goal)

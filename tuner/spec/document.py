@@ -4,7 +4,6 @@ Scalars stay text. YAML's own guesses (`on` is true, `1:30` is 90, `010` is 8) a
 here, so each field decides what its text means.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,18 +13,13 @@ from typing import Any
 import yaml
 
 from tuner.errors import BadInput
+from tuner.files import text_encoding
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 32
 
 Location = tuple[str | int, ...]
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -76,11 +70,8 @@ def parse_document(text: str, origin: str) -> Document:
 
 
 def _decode(raw: bytes, origin: str) -> str:
-    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and 0 in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        return raw.decode(encoding).rstrip("\x1a\0")
+        return raw.decode(text_encoding(raw)).rstrip("\x1a\0")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise BadInput(f"{origin}, line {line}: is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None

@@ -13,6 +13,7 @@ from tuner.errors import BadInput, suggestion
 from tuner.spec.document import Document, Location, parse_document, read_document
 from tuner.spec.schema import Spec
 from tuner.spec.settings import Misplaced, flag_name
+from tuner.spec.workload import LOADS
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -79,6 +80,8 @@ def _override(document: Document, key: str, value: Any) -> None:
     *sections, last = key.split(".", 2)
     holder = document.data
     for section in sections:
+        if section == "workload" and isinstance(holder.get(section), str):
+            holder[section] = {"preset": holder[section]}
         # A copy, since an alias may share the mapping.
         holder[section] = dict(holder[section]) if isinstance(holder.get(section), dict) else {}
         holder = holder[section]
@@ -86,6 +89,9 @@ def _override(document: Document, key: str, value: Any) -> None:
         last = next((typed for typed in holder if _same_flag(typed, last)), last)
     if key in ("engine.install", "engine.command"):
         holder.pop("command" if last == "install" else "install", None)
+    if sections == ["workload"] and last in LOADS:
+        for other in LOADS:
+            holder.pop(other, None)
     holder[last] = value
     document.overridden.add((*sections, last))
 
@@ -116,6 +122,8 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
         return next((os.path.abspath(place) for place in places if os.path.exists(place)), text)
 
     spec.model = [anchored(model) for model in spec.model]
+    if spec.workload.prompts:
+        spec.workload.prompts = anchored(spec.workload.prompts)
     engine = spec.engine
     if engine.command:
         engine.command = [anchored(word) if "/" in word or "." in word else word for word in engine.command]

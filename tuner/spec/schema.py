@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PrivateAttr, model_validator
+from pydantic import BeforeValidator, PrivateAttr, model_validator
 
 from tuner import secrets
 from tuner.engines import vllm_flags
@@ -15,9 +15,9 @@ from tuner.metrics import METRICS
 from tuner.spec import quantities
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
+from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced, flag_name, read_env, read_flags, read_mapping
-
-MAX_CONCURRENCY = 4096
+from tuner.spec.workload import Workload
 
 
 def _texts(raw: Any) -> list[str]:
@@ -44,19 +44,6 @@ def _command(raw: Any) -> list[str]:
 def _pins(raw: Any) -> list[str]:
     names = _texts(raw) if raw else []
     return [name if name.isupper() else flag_name(name).removeprefix("no-") for name in names]
-
-
-def _levels(raw: Any) -> list[int] | str:
-    if isinstance(raw, str) and raw.lower() == "auto":
-        return "auto"
-    typed = re.split(r"\s*,\s*|\s+", raw.strip()) if isinstance(raw, str) else raw
-    try:
-        levels = sorted({quantities.count(item) for item in (typed if isinstance(typed, list) else [typed])})
-    except ValueError:
-        levels = []
-    if not levels or levels[-1] > MAX_CONCURRENCY:
-        raise ValueError(f"expected auto, or numbers of users from 1 to {MAX_CONCURRENCY}, as in [1, 8, 32].")
-    return levels
 
 
 def _metric(typed: str) -> str:
@@ -88,26 +75,7 @@ def _limits(raw: Any) -> dict[str, float]:
     return read_mapping(raw, read)
 
 
-Count = Annotated[int, BeforeValidator(quantities.count)]
-Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
 Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, protected_namespaces=())
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, raw: Any) -> Any:
-        def read(typed: str, value: Any) -> tuple[str, Any]:
-            if typed not in cls.model_fields:
-                raise ValueError(f"unknown key. {_where_it_belongs(typed, cls)}")
-            return typed, value
-
-        if isinstance(raw, cls):
-            return raw
-        # A key with nothing after it is as good as left out.
-        return {key: value for key, value in read_mapping(raw, read).items() if value is not None}
 
 
 class Engine(Section):
@@ -130,13 +98,6 @@ class Engine(Section):
 class Search(Section):
     flags: Annotated[dict[str, Domain], BeforeValidator(read_flag_domains)] = {}
     env: Annotated[dict[str, Domain], BeforeValidator(read_env_domains)] = {}
-
-
-class Workload(Section):
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
-    concurrency: Annotated[list[int] | Literal["auto"], BeforeValidator(_levels)] = "auto"
-    duration: Seconds | None = None
 
 
 class Budget(Section):
@@ -164,6 +125,8 @@ class Spec(Section):
     objectives: Annotated[list[str], BeforeValidator(_objectives)] = ["throughput", "e2e_p95_ms"]
     prefer: Literal["throughput", "latency", "balanced"] = "throughput"
     budget: Budget = Budget()
+    confirm: bool = True
+    output_check: bool = True
     seed: int = 0
 
     _literals: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -191,7 +154,7 @@ class Spec(Section):
                 raise Misplaced(("engine", "pin", index), f"'{name}' pins nothing. {suggestion(name, known)}")
 
     def _check_context(self) -> None:
-        needed = (self.workload.input_tokens or 1) + (self.workload.output_tokens or 1)
+        needed = self.workload.longest_request
         searched = self.search.flags.get("max-model-len", []) if self.search else []
         for length in [self.engine.flags.get("max-model-len"), *extremes(searched)]:
             if isinstance(length, int) and 0 < length < needed:
@@ -212,24 +175,3 @@ class Spec(Section):
         self.engine = self.engine.model_copy(update=concealed)
         for domains in (self.search.flags, self.search.env) if self.search else ():
             domains.update(secrets.conceal(domains, self._literals, taken))
-
-
-_SECTIONS: dict[str, type[Section]] = {
-    "": Spec,
-    "engine": Engine,
-    "search": Search,
-    "workload": Workload,
-    "budget": Budget,
-}
-
-
-def _where_it_belongs(typed: str, section: type[Section]) -> str:
-    key = typed.replace("-", "_")
-    if key not in section.model_fields:
-        homes = [name for name, other in _SECTIONS.items() if key in other.model_fields]
-        if homes:
-            return f"It belongs under '{homes[0]}'." if homes[0] else "It belongs at the top level."
-        flag = typed.lstrip("-").replace("_", "-")
-        if flag in vllm_flags.PERFORMANCE_FLAGS or vllm_flags.takes_number(flag):
-            return f"A flag belongs under '{'search' if section is Search else 'engine'}.flags'."
-    return suggestion(typed, section.model_fields)

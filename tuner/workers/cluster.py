@@ -56,15 +56,15 @@ class Cluster:
             return present
         return min(present, int(node.resources.get("CPU" if kind.is_cpu else "GPU", 0)))
 
-    def reservation(self, node: Node, kind: DeviceKind, devices: int) -> dict[str, float]:
+    def reservation(self, node: Node, kind: DeviceKind, devices: int, *, choose: bool) -> dict[str, float]:
         """What keeps a shared cluster's other jobs off a trial's devices."""
         if not self._surroundings.shared_cluster:
             return {}
         if kind.is_cpu:
             return {"num_cpus": node.resources["CPU"]}
-        # Ray can't be asked for one kind of card, so on a node with several, a trial takes them all.
+        # Ray can't be asked for a kind of card or a given one, so a launch that must choose takes them all.
         mixed = sum(not device.kind.is_cpu for device in node.survey.devices) > len(node.devices_of(kind))
-        return {"num_gpus": node.resources["GPU"] if mixed else devices}
+        return {"num_gpus": node.resources["GPU"] if mixed or choose else devices}
 
     def start(self, node: Node, work: Callable[..., Any], *arguments: Any, **reservation: float) -> Job:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -8,22 +8,28 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import uvloop
+
 from tuner import secrets
 from tuner.channel import Channel
+from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import VENDORS
 from tuner.engines import vllm_launch
 from tuner.engines.build import Build
 from tuner.engines.process import GuardedProcess
 from tuner.engines.vitals import Vitals
-from tuner.load.client import Client
-from tuner.load.curve import next_level
-from tuner.load.level import Level, ServerRefuses
-from tuner.load.prompts import Prompts
+from tuner.engines.vllm_signals import cache_tokens_in_line, cache_tokens_in_metrics, read_metrics
+from tuner.load.assignment import Assignment
+from tuner.load.client import Client, Endpoint
+from tuner.load.prompts import PromptPlan
+from tuner.load.stream import Reply
+from tuner.load.tester import LoadTester, ServerRefuses
 from tuner.models.checkpoint import Checkpoint
-from tuner.records import Config, Failure, Outcome, Point, fault
-from tuner.spec.schema import Workload
+from tuner.records import Config, Failure, FailureKind, Outcome, fault
+from tuner.search.precision import bad_output
 from tuner.workers.locks import Claim, lock_folder, try_claim
+from tuner.workers.measuring import Findings, Measuring
 
 # A device's memory can stay taken for a moment after its last process has gone.
 _MEMORY_RELEASE_S = 15.0
@@ -41,8 +47,11 @@ class TrialRequest:
     build: Build
     candidates: list[Device]
     device_count: int
-    workload: Workload
-    slo: dict[str, float]
+    prompts: PromptPlan
+    duration_s: float | None
+    assignment: Assignment
+    probe_tokens: int  # the length of the output check's long prompts
+    stress_limit_s: float
     startup_timeout_s: float
     stall_timeout_s: float
     seed: int
@@ -91,7 +100,9 @@ class _Trial:
         self._env = self._environment()
         self._redact = secrets.Redactor(request.referenced, self._env)
         self._vitals = Vitals(request.startup_timeout_s, request.stall_timeout_s)
-        self._points: list[Point] = []
+        self._findings = Findings()
+        self._garbage: str | None = None
+        self._kv_cache_tokens: int | None = None
         self._served_version: str | None = None
         self._ready_at: float | None = None
 
@@ -100,14 +111,19 @@ class _Trial:
         launched_at, failed = time.monotonic(), True
         process = self._launch()
         try:
-            failed = asyncio.run(self._watch(process))
+            failed = uvloop.run(self._watch(process))
             ended_at = time.monotonic()
             self._channel.phase("stopping the engine")
         finally:
             process.stop(quickly=failed and not self._channel.cancelled.is_set())
         return Outcome(
-            points=self._points,
-            failure=self._failure(process) if failed else None,
+            **secrets.map_strings(self._findings.model_dump(), lambda _, text: self._redact(text)),
+            failure=self._failure(process)
+            if failed
+            else bad_output(self._garbage)
+            if self._garbage
+            else None,
+            kv_cache_tokens=self._kv_cache_tokens,
             devices=[device.index for device in self._claim.devices],
             served_version=self._served_version,
             startup_s=round((self._ready_at or ended_at) - launched_at, 2),
@@ -144,21 +160,24 @@ class _Trial:
     def _on_line(self, line: str) -> None:
         line = self._redact(line)
         self._vitals.on_line(line)
+        self._kv_cache_tokens = cache_tokens_in_line(line) or self._kv_cache_tokens
         self._channel.log(line)
 
     async def _watch(self, process: GuardedProcess) -> bool:
         """Measures for as long as the engine is well, and says whether it failed."""
         client = Client(
-            f"http://{vllm_launch.HOST}:{self._port}",
-            vllm_launch.served_name(self._flags, self._request.model),
-            vllm_launch.api_key(self._flags, self._env),
-            self._vitals.on_token,
+            Endpoint(
+                f"http://{vllm_launch.HOST}:{self._port}",
+                vllm_launch.served_name(self._flags, self._request.model),
+                vllm_launch.api_key(self._flags, self._env),
+            )
         )
         work = asyncio.ensure_future(self._measure(client, process))
         try:
             while not work.done():
                 await asyncio.wait([work], timeout=_WATCH_S)
                 self._channel.check()
+                self._vitals.on_token(client.heard_at)
                 if self._vitals.failed(process):
                     return True
             work.result()
@@ -169,29 +188,48 @@ class _Trial:
             await client.close()
 
     async def _measure(self, client: Client, process: GuardedProcess) -> None:
-        while not await client.is_healthy():
+        while not await client.is_ready():
             await asyncio.sleep(_WATCH_S)
         self._ready_at = time.monotonic()
         self._vitals.on_ready(process)
-        self._served_version = await client.version()
+        version = await client.get_json("/version", "version")
+        self._served_version = str(version) if version else None
+        self._kv_cache_tokens = self._kv_cache_tokens or cache_tokens_in_metrics(await read_metrics(client))
         try:
-            await self._measure_curve(client)
+            await self._carry_out(client)
         except ServerRefuses as refusal:
             # If it is dying, its exit and its log say more than the broken request does.
             await asyncio.sleep(_LAST_WORDS_S)
-            rejected = refusal.status is not None and 400 <= refusal.status < 500
-            self._vitals.on_refusal(
-                "invalid_flags" if rejected else "engine_crash", self._redact(str(refusal))
-            )
+            kind: FailureKind = "invalid_flags" if refusal.is_rejection else "engine_crash"
+            self._vitals.on_refusal(kind, self._redact(str(refusal)))
 
-    async def _measure_curve(self, client: Client) -> None:
-        request, workload = self._request, self._request.workload
-        assert workload.input_tokens and workload.output_tokens
-        prompts = Prompts(workload.input_tokens, request.checkpoint.vocabulary, request.seed)
-        while users := next_level(workload.concurrency, self._points, request.slo):
-            self._channel.phase(f"measuring {users} user{'s' * (users != 1)}")
-            level = Level(client, prompts, workload.output_tokens, users)
-            self._points.append(await level.measure(workload.duration, request.device_count))
+    async def _carry_out(self, client: Client) -> None:
+        request = self._request
+        # An engine on the CPU needs every core, so more client processes would only slow it.
+        spare_cores = 1 if self._claim.devices[0].kind.is_cpu else max(1, min(8, len(cpu.cores()) // 4))
+        tester = LoadTester(
+            client,
+            request.prompts,
+            duration_s=request.duration_s,
+            seed=request.seed,
+            devices=request.device_count,
+            processes=(1, spare_cores),
+        )
+        measuring = Measuring(client, tester, request.assignment, self._findings, self._channel.phase)
+        stated = (
+            await client.get_json("/v1/models", "data", 0, "max_model_len"),
+            self._flags.get("max-model-len"),
+        )
+        context = next((n for n in stated if isinstance(n, int) and n > 0), request.checkpoint.context)
+        self._garbage = await measuring.check_output(request.probe_tokens)
+        if self._garbage and not await client.is_alive():
+            raise ServerRefuses(Reply(0, error="it stopped answering during the output check"))
+        if not self._garbage:
+            await measuring.measure()
+            batch_limit = self._flags.get("max-num-seqs")
+            await measuring.stress(
+                batch_limit if isinstance(batch_limit, int) else 0, context, request.stress_limit_s
+            )
 
     def _failure(self, process: GuardedProcess) -> Failure:
         failure = self._vitals.failure(process)

@@ -1,0 +1,35 @@
+"""How often the shipped confirmation procedure says `improved`, on simulated launches."""
+
+import sys
+from statistics import fmean
+
+from tests.support.contests import simulate
+
+STUDIES, CONFIGS = 1000, 30
+# The true gain, how many configs have it, the launch noise, and the bounds on the share called improved.
+SCENES = [
+    (0.0, 0, 0.05, (0, 0.05)),
+    (0.0, 0, 0.15, (0, 0.05)),
+    (0.1, 1, 0.05, (0, 1)),
+    (0.2, 1, 0.05, (0.85, 1)),
+    (0.2, 29, 0.05, (0.85, 1)),
+    (1.0, 1, 0.05, (0.85, 1)),
+]
+
+
+def main() -> int:
+    missed = False
+    for gain, better, noise, (least, most) in SCENES:
+        speeds = [100] * (CONFIGS - better) + [100 * (1 + gain)] * better
+        results = [simulate(seed, speeds, noise) for seed in range(STUDIES)]
+        share = fmean(result.verdict == "improved" for result in results)
+        launches = fmean(len(result.confirmations) for result in results)
+        missed |= not least <= share <= most
+        print(
+            f"gain {gain:4.0%} in {better:>2} configs, noise {noise:3.0%}: {share:6.1%} improved, {launches:.1f} launches"
+        )
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

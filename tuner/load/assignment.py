@@ -1,0 +1,21 @@
+"""What the search asks one launch to measure."""
+
+from dataclasses import dataclass, field
+
+from tuner.load.curve import LoadSearch
+from tuner.records import Answer, Load, Point
+from tuner.search.goal import Goal
+
+
+@dataclass(frozen=True)
+class Assignment:
+    goal: Goal
+    levels: list[Load] = field(default_factory=list)
+    search: LoadSearch | None = None
+    # The front so far. A launch that plainly can't reach it stops early.
+    rivals: list[Point] = field(default_factory=list)
+    asks_probes: bool = False
+    reference: list[Answer] = field(default_factory=list)
+    # A confirmation's search only finds the loads, which are then measured afresh.
+    confirms: bool = False
+    stresses: bool = False

@@ -1,0 +1,84 @@
+"""What a reader should know before trusting a level's figures: what was seen, why, and what to do."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+from tuner.load.lane import Traffic
+from tuner.load.window import FEWEST_LIFETIMES, Window
+from tuner.metrics import thin_percentiles
+
+CLIENT_BOUND = "client_bound"
+# A request passes through the client's event loop about this often before its first token is timed.
+_LOOP_TURNS = 3
+_HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
+_SATURATED = 0.9
+_LENGTH_TOLERANCE = 0.02
+
+
+def client_lag_ms(window: Window) -> float:
+    return 1000 * fmean(window.lags or [0.0])
+
+
+def caveats(window: Window, traffic: Traffic, metrics: Mapping[str, float]) -> dict[str, str]:
+    return dict(
+        [
+            *_about_the_client(window, metrics),
+            *_about_the_sample(window, traffic),
+            *_about_replies(window, traffic),
+        ]
+    )
+
+
+def _about_the_client(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    lag_ms, share = client_lag_ms(window), window.client_cpu_share
+    harmless_ms = max(_HARMLESS_MS, _HARMLESS_SHARE * metrics.get("ttft_p50_ms", 0))
+    if _LOOP_TURNS * lag_ms > harmless_ms or share > _SATURATED:
+        yield (
+            CLIENT_BOUND,
+            f"The load client lagged by {lag_ms:.1f} ms on average, at {share:.0%} of a core per process, so "
+            "latencies read high and throughput low. Give it free cores.",
+        )
+
+
+def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
+    lifetimes = window.seconds / fmean(reply.lifetime for reply in window.replies)
+    if not traffic.batch and lifetimes < FEWEST_LIFETIMES * 0.9:
+        yield (
+            "too_short",
+            f"The level lasted {lifetimes:.1f} request lifetimes, and a steady state needs {FEWEST_LIFETIMES}. "
+            "Lengthen the duration, or leave it out.",
+        )
+    answered = sum(reply.error is None for reply in window.replies)
+    if thin := thin_percentiles(answered):
+        yield (
+            "few_requests",
+            f"{answered} requests are too few for {', '.join(thin)}. Lengthen the duration.",
+        )
+
+
+def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
+    good = [reply for reply in window.replies if reply.error is None]
+    if errors := Counter(reply.error for reply in window.replies if reply.error):
+        commonest = errors.most_common(1)[0][0]
+        yield (
+            "errors",
+            f"{errors.total()} of {len(window.replies)} requests failed, such as with: {commonest}",
+        )
+    if any(not reply.from_usage for reply in good):
+        yield "no_usage", "The server sent no usage, so each chunk was counted as one token."
+    elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
+        yield (
+            "short_output",
+            f"{short} answers were shorter than asked: the server does not honour ignore_eos.",
+        )
+    low, high = traffic.prompts.input_tokens
+    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens]
+    if lengths and not traffic.prompts.own:
+        mean = fmean(lengths)
+        if not low * (1 - _LENGTH_TOLERANCE) - 1 <= mean <= high * (1 + _LENGTH_TOLERANCE) + 1:
+            yield (
+                "input_length",
+                f"Prompts came to {mean:.0f} tokens, not what was asked: the chat template or the tokenizer "
+                "adds its own. Ask for longer prompts, or use the completions API.",
+            )

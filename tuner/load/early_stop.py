@@ -1,0 +1,50 @@
+"""Tells when the levels still to come can't put a launch on the front."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from tuner.metrics import cost, higher_is_better
+from tuner.records import Point
+from tuner.search.goal import Goal, slo_violation
+
+# How much better than any fair forecast a launch is assumed to turn out.
+_BENEFIT_OF_THE_DOUBT = 1.25
+
+
+def is_out_of_reach(
+    measured: Sequence[Point], highest_users: int, rivals: Sequence[Point], goal: Goal
+) -> bool:
+    """Needs the lowest level among those measured, since only higher loads are forecast."""
+    if len(measured) < 2 or not rivals or not all(p.concurrency and not p.is_batch for p in measured):
+        return False
+    return all(_is_beaten(hope, rivals, goal) for hope in _hopes(measured, highest_users))
+
+
+def _hopes(measured: Sequence[Point], highest_users: int) -> Iterator[dict[str, float]]:
+    """For each stretch of load, its lower end's latencies with its upper end's rates."""
+    curve = sorted(measured, key=lambda point: point.amount)
+    for lower, upper in pairwise(curve):
+        gain = upper.metrics["throughput"] / max(lower.metrics["throughput"], 1e-9)
+        yield _improved(lower, max(1.0, gain))
+    # Batching pays less and less, so the last stretch's rate of gain bounds those to come.
+    exponent = math.log(max(1.0, gain)) / math.log(upper.amount / lower.amount)
+    yield _improved(upper, max(1.0, highest_users / upper.amount) ** min(1.0, exponent))
+
+
+def _improved(point: Point, rate_gain: float) -> dict[str, float]:
+    return {
+        name: value * rate_gain * _BENEFIT_OF_THE_DOUBT
+        if higher_is_better(name)
+        else value / _BENEFIT_OF_THE_DOUBT
+        for name, value in point.metrics.items()
+    }
+
+
+def _is_beaten(hope: dict[str, float], rivals: Sequence[Point], goal: Goal) -> bool:
+    if not hope.keys() >= set(goal.objectives) or slo_violation(hope, goal.slo):
+        return True
+    return any(
+        all(cost(name, rival.metrics[name]) <= cost(name, hope[name]) for name in goal.objectives)
+        for rival in rivals
+    )

@@ -1,0 +1,169 @@
+"""Measures a running server, one load level at a time."""
+
+import asyncio
+import contextlib
+import resource
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+
+from tuner.load import caveats, summary
+from tuner.load.client import Client
+from tuner.load.lane import Lane, Report, Traffic
+from tuner.load.lane_process import LaneProcess
+from tuner.load.prompts import WORDS, PromptPlan, Request, as_input, requests
+from tuner.load.stream import Reply
+from tuner.load.window import Window
+from tuner.records import Load, Point, Stress
+
+_REPORT_S = 0.05
+# A client that lags while it uses less than this was kept off its core; more processes won't help.
+_NEEDS_MORE_CORES = 0.6
+_WARM_UP_TOKENS = 4
+_STRESS_OUTPUT_TOKENS = 16
+
+
+class ServerRefuses(Exception):
+    """The server is no longer healthy, or failed every request of a level."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply.error)
+        self.status = reply.status
+
+    @property
+    def is_rejection(self) -> bool:
+        return self.status is not None and 400 <= self.status < 500
+
+
+class LoadTester:
+    def __init__(
+        self,
+        client: Client,
+        prompts: PromptPlan,
+        *,
+        duration_s: float | None,
+        seed: int,
+        devices: int = 1,
+        processes: tuple[int, int] = (1, 1),  # to start with, and at most
+    ) -> None:
+        self._client, self._prompts = client, prompts
+        self._duration_s, self._seed, self._devices = duration_s, seed, devices
+        self._lanes, self._most_lanes = processes
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):  # each stream is a socket, and 1,024 is a usual limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    async def warm_up(self) -> None:
+        """Lets the server do its first-request work, and learns what form of prompt it takes."""
+        if self._prompts.chat and not self._prompts.own:
+            await self._calibrate_text()
+        reply = await self._one_request()
+        if reply.status in (400, 422) and not (self._prompts.as_text or self._prompts.own):
+            await self._calibrate_text()
+            reply = await self._one_request()
+        # One of the user's own prompts may be too long. That counts against a level, and is no refusal.
+        if reply.error and not (self._prompts.own and reply.status == 400):
+            raise ServerRefuses(reply)
+
+    async def measure(self, load: Load) -> Point:
+        while True:
+            traffic = self._traffic(load)
+            window = Window(traffic, self._duration_s)
+            async with self._running(traffic) as lanes:
+                while not window.take(await self._reports(lanes)):
+                    pass
+            point = self._point(load, traffic, window)
+            overworked = caveats.CLIENT_BOUND in point.caveats and window.client_cpu_share > _NEEDS_MORE_CORES
+            if not overworked or self._lanes >= self._most_lanes:
+                return point
+            self._lanes = min(2 * self._lanes, self._most_lanes)
+
+    async def stress(self, users: int, context: int, limit_s: float) -> Stress:
+        """Sends `users` requests at once that each fill the context, for at most `limit_s`."""
+        output = min(_STRESS_OUTPUT_TOKENS, context // 2)
+        length = context - output - 1
+        prompts = PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
+        traffic = Traffic(self._client.endpoint, prompts, self._seed, secrets.token_hex(8), batch=users)
+        started, replies = time.monotonic(), list[Reply]()
+        async with self._running(traffic) as lanes:
+            while len(replies) < users and time.monotonic() - started < limit_s:
+                replies += [reply for report in await self._reports(lanes) for reply in report.replies]
+        failed, seconds = sum(bool(reply.error) for reply in replies), round(time.monotonic() - started, 1)
+        if not await self._client.is_alive():
+            raise ServerRefuses(Reply(started, error="it stopped answering under its longest prompts"))
+        return Stress(
+            users=users, input_tokens=length, answered=len(replies) - failed, failed=failed, seconds=seconds
+        )
+
+    async def _one_request(self) -> Reply:
+        request = next(requests(self._prompts, self._seed, secrets.token_hex(8)))
+        return await self._client.complete(
+            replace(request, output_tokens=min(request.output_tokens, _WARM_UP_TOKENS))
+        )
+
+    async def _calibrate_text(self) -> None:
+        """Two requests show what a word and the template cost, with no tokenizer on this side."""
+        words = max(2, min(len(WORDS), self._prompts.input_tokens[0] // 2))
+        inputs = (as_input(" ".join(WORDS[:count]), self._prompts.chat) for count in (1, words))
+        one, many = [(await self._client.complete(Request(each, 1))).prompt_tokens for each in inputs]
+        self._prompts = replace(self._prompts, as_text=True)
+        if one and many and many > one:
+            per_word = (many - one) / (words - 1)
+            self._prompts = replace(
+                self._prompts, tokens_per_word=per_word, template_tokens=round(one - per_word)
+            )
+
+    def _traffic(self, load: Load) -> Traffic:
+        return Traffic(
+            self._client.endpoint,
+            self._prompts,
+            self._seed,
+            secrets.token_hex(8),
+            users=0 if load.is_batch else load.concurrency or 0,
+            rate=load.request_rate or 0.0,
+            batch=load.concurrency or 0 if load.is_batch else 0,
+            lanes=min(self._lanes, load.concurrency or self._lanes),
+        )
+
+    @contextlib.asynccontextmanager
+    async def _running(self, traffic: Traffic) -> AsyncIterator[Sequence[Lane | LaneProcess]]:
+        lanes: Sequence[Lane | LaneProcess] = (
+            [Lane(traffic)]
+            if traffic.lanes == 1
+            else [LaneProcess(replace(traffic, lane=index)) for index in range(traffic.lanes)]
+        )
+        try:
+            await asyncio.gather(*(lane.start() for lane in lanes))
+            yield lanes
+        finally:
+            await asyncio.gather(*(lane.stop() for lane in lanes))
+
+    async def _reports(self, lanes: Sequence[Lane | LaneProcess]) -> list[Report]:
+        await asyncio.sleep(_REPORT_S)
+        reports = await asyncio.gather(*(lane.report() for lane in lanes))
+        self._client.heard_at = max(self._client.heard_at, *(report.heard_at for report in reports))
+        if not any(report.in_flight for report in reports):  # between two arrivals, no token is due
+            self._client.heard_at = time.monotonic()
+        failed = next((reply for report in reports for reply in report.replies if reply.error), None)
+        if failed and not await self._client.is_alive():
+            raise ServerRefuses(failed)
+        return reports
+
+    def _point(self, load: Load, traffic: Traffic, window: Window) -> Point:
+        replies = window.replies
+        growth = summary.queue_growth(replies) if traffic.rate else 0.0
+        if all(reply.error for reply in replies) and not (traffic.rate and replies[-1].status is None):
+            raise ServerRefuses(replies[0])
+        seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
+        metrics = summary.summarize(replies, seconds * (1 + growth), self._devices)
+        return Point(
+            **load.model_dump(),
+            metrics=metrics | ({"queue_growth": round(growth, 3)} if traffic.rate else {}),
+            devices=self._devices,
+            requests=len(replies),
+            seconds=round(window.seconds, 2),
+            client_lag_ms=round(caveats.client_lag_ms(window), 2),
+            client_processes=traffic.lanes,
+            caveats=caveats.caveats(window, traffic, metrics),
+        )

@@ -1,0 +1,77 @@
+"""What a reader should know before acting on a result."""
+
+from collections.abc import Iterator, Sequence
+
+from tuner.engines.vllm_flags import numerics
+from tuner.metrics import figure, thin_percentiles
+from tuner.records import Launch
+from tuner.results.standing import Standing, measured_gain
+from tuner.search.definition import Definition
+from tuner.search.front import candidates, pareto_front, preferred
+from tuner.search.precision import reference_launch
+
+
+def warnings_about(
+    definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch], now: Standing
+) -> list[str]:
+    found = (
+        *_about_the_figures(definition, now),
+        *_about_the_finalists(now),
+        *_about_the_output(definition, allowed, now),
+        *_about_the_space(definition, launches, allowed),
+    )
+    return list(dict.fromkeys(found))
+
+
+def _about_the_figures(definition: Definition, now: Standing) -> Iterator[str]:
+    goal = definition.goal
+    answer = now.best or preferred(now.pool, goal)
+    for candidate in filter(None, (answer, now.baseline)):
+        where, point = f"Trial {candidate.launch.number} at {candidate.point.load}", candidate.point
+        yield from (f"{where}: {text}" for code, text in point.caveats.items() if code != "few_requests")
+        thin = tuple(f"_{name}_ms" for name in thin_percentiles(point.requests))
+        if used := [name for name in dict.fromkeys([*goal.objectives, *goal.slo]) if name.endswith(thin)]:
+            yield f"{where}: {point.requests} requests are too few for {', '.join(used)}. Measure longer."
+
+
+def _about_the_finalists(now: Standing) -> Iterator[str]:
+    for contest in now.contests:
+        for side in (contest.baseline, *contest.finalists):
+            name = "The baseline" if side is contest.baseline else f"Trial {side.trial.number}"
+            stress = next((r.outcome.stress for r in side.measured if r.outcome and r.outcome.stress), None)
+            if side.death and side.death.failure and side.death is not side.trial and side.found:
+                failure = side.death.failure
+                yield f"{name} was dropped: launched again, it failed with {failure.kind}: {failure.cause}"
+            elif side.is_out and not side.death and side is not contest.baseline:
+                yield f"{name} was dropped: launched again, it missed the SLO."
+            elif side is contest.winner and stress and stress.answered < stress.users:
+                yield (
+                    f"{name} survived {stress.users} prompts of {stress.input_tokens:,} tokens at once, "
+                    f"but answered only {stress.answered} in the {figure(stress.seconds)} s given "
+                    f"({stress.failed} failed)."
+                )
+            elif now.verdict == "keep_baseline" and side is not contest.baseline:
+                gain = measured_gain(contest, side)
+                if gain and gain.interval and gain.ratio > 1:
+                    more = "" if contest.is_decided else " Time ran out; the same command measures on."
+                    yield f"{name} measured {gain}, which is not beyond the noise.{more}"
+
+
+def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Standing) -> Iterator[str]:
+    if now.best is None or numerics(now.best.launch.config) == numerics(definition.baseline):
+        return
+    reference = reference_launch(allowed)
+    if reference is None or numerics(reference.config) == numerics(now.best.launch.config):
+        yield "The best config changes numerics, and its output was not checked. Read some of it."
+
+
+def _about_the_space(
+    definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]
+) -> Iterator[str]:
+    goal, metric = definition.goal, definition.goal.leading_metric
+    best = preferred(pareto_front(candidates([each for each in launches if each.is_trial], goal), goal), goal)
+    if best and not any(launch is best.launch for launch in allowed):
+        yield (
+            f"Trial {best.launch.number} measured {metric} {figure(best.point.metrics[metric])}, but it "
+            "lies outside the current search space, so it is not offered. Widen the space to bring it back."
+        )

@@ -1,0 +1,57 @@
+"""Which launch's output the others are checked against."""
+
+from collections.abc import Sequence
+
+from tuner.engines import output_check
+from tuner.engines.vllm_flags import numerics
+from tuner.records import Config, Failure, Launch
+
+
+def precision(config: Config) -> int:
+    """Only the order matters."""
+    flags = config.flags
+    return int(
+        (flags.get("dtype") in ("float32", "float"))
+        - 2 * any(name.startswith("spec") for name in flags)
+        - 4 * (flags.get("kv-cache-dtype", "auto") != "auto")
+        - 8 * ("quantization" in flags)
+    )
+
+
+def has_real_weights(config: Config) -> bool:
+    return config.flags.get("load-format") != "dummy"
+
+
+def reference_launch(launches: Sequence[Launch]) -> Launch | None:
+    """The baseline or, where that did not start, the most precise config that did."""
+    answered = [
+        launch
+        for launch in launches
+        if launch.state == "complete"
+        and launch.outcome
+        and launch.outcome.answers
+        and has_real_weights(launch.config)
+    ]
+    return max(
+        answered, key=lambda launch: (launch.purpose == "baseline", precision(launch.config)), default=None
+    )
+
+
+def is_judged_by(config: Config, reference: Launch) -> bool:
+    outranks = reference.purpose != "baseline" and precision(config) > precision(reference.config)
+    return numerics(config) != numerics(reference.config) and not outranks
+
+
+def bad_output(cause: str) -> Failure:
+    return Failure(kind="bad_output", cause=cause, advice="Avoid this dtype, quantization or backend here.")
+
+
+def exposed_by(reference: Launch, launches: Sequence[Launch]) -> list[tuple[Launch, Failure]]:
+    """Launches that finished before this reference did, and whose output it shows to be garbage."""
+    assert reference.outcome is not None
+    exposed = []
+    for launch in launches:
+        answers = launch.outcome.answers if launch.outcome and launch.state == "complete" else []
+        if answers and is_judged_by(launch.config, reference):
+            exposed.append((launch, output_check.garbage(answers, reference.outcome.answers)))
+    return [(launch, bad_output(cause)) for launch, cause in exposed if cause]

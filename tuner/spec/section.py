@@ -1,0 +1,60 @@
+"""The base of each part of a spec: it knows its keys, and where a stray one belongs."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from tuner.engines import vllm_flags
+from tuner.errors import suggestion
+from tuner.spec import quantities
+from tuner.spec.settings import read_mapping
+
+Count = Annotated[int, BeforeValidator(quantities.count)]
+Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, raw: Any) -> Any:
+        def read(typed: str, value: Any) -> tuple[str, Any]:
+            if typed not in cls.model_fields:
+                raise ValueError(f"unknown key. {cls._where_it_belongs(typed)}")
+            return typed, value
+
+        if isinstance(raw, cls):
+            return raw
+        # A key with nothing after it is as good as left out.
+        given = {
+            key: value for key, value in read_mapping(cls._expand(raw), read).items() if value is not None
+        }
+        return cls._with_defaults(given)
+
+    @classmethod
+    def _expand(cls, raw: Any) -> Any:
+        """The mapping that a shorthand stands for."""
+        return raw
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given
+
+    @classmethod
+    def _where_it_belongs(cls, typed: str) -> str:
+        key = typed.replace("-", "_")
+        if key not in cls.model_fields:
+            homes = [
+                other.__name__.lower() for other in Section.__subclasses__() if key in other.model_fields
+            ]
+            if homes:
+                return (
+                    "It belongs at the top level."
+                    if homes[0] == "spec"
+                    else f"It belongs under '{homes[0]}'."
+                )
+            flag = typed.lstrip("-").replace("_", "-")
+            if flag in vllm_flags.PERFORMANCE_FLAGS or vllm_flags.takes_number(flag):
+                return f"A flag belongs under '{'search' if cls.__name__ == 'Search' else 'engine'}.flags'."
+        return suggestion(typed, cls.model_fields)

@@ -15,7 +15,8 @@ def report(name: str, streams: int, level: dict) -> bool:
     tpot_error = level["tpot_p50_ms"] / TOKEN_MS - 1
     rate_error = level["throughput"] / (streams * OUTPUT_TOKENS / LIFETIME_S) - 1
     flagged = "flagged" if "client_bound" in level.get("caveats", ()) else ""
-    row = f"{streams:>5} {name:<17} TTFT {ttft_error:+8.1f} ms  TPOT {tpot_error:+7.2%}  throughput {rate_error:+7.2%}"
+    row = f"{streams:>5} {name:<17} TTFT {ttft_error:+8.1f} ms  TPOT {tpot_error:+7.2%}"
+    row += f"  throughput {rate_error:+7.2%}"
     print(
         row, flagged, f"({level['client_processes']} processes)" if name == "tuner bench" else "", flush=True
     )

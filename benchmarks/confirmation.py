@@ -25,9 +25,8 @@ def main() -> int:
         share = fmean(result.verdict == "improved" for result in results)
         launches = fmean(len(result.confirmations) for result in results)
         missed |= not least <= share <= most
-        print(
-            f"gain {gain:4.0%} in {better:>2} configs, noise {noise:3.0%}: {share:6.1%} improved, {launches:.1f} launches"
-        )
+        scene = f"gain {gain:4.0%} in {better:>2} configs, noise {noise:3.0%}"
+        print(f"{scene}: {share:6.1%} improved, {launches:.1f} launches", flush=True)
     return missed
 
 

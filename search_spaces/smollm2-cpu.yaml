@@ -1,4 +1,4 @@
-# A small model on real vLLM on this machine's CPU, in five to ten minutes on two cores.
+# A small model on real vLLM on this machine's CPU, in under 15 minutes on two cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 device: cpu
 engine:
@@ -12,6 +12,6 @@ engine:
 workload:
   input_tokens: 64
   output_tokens: 16
-  concurrency: [1, 4, 16]
-  duration: 5s
-budget: {trials: 4, time: 10m}
+  concurrency: [1, 12]
+  duration: 8s
+budget: {trials: 4, time: 13m}

@@ -91,7 +91,7 @@ def test_points_of_an_engine_that_died_or_dropped_requests_are_not_offered():
 def test_a_config_that_the_space_no_longer_allows_is_not_offered():
     result = judged(works(100), works(110), works(120), works(130), works(900))
     assert result.best.trial == 3
-    assert "Trial 4" in result.warnings[0]
+    assert "Trial 4" in result.warnings[-1]
 
 
 def test_the_best_lossless_config_is_shown_beside_a_lossy_winner():

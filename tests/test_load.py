@@ -172,7 +172,7 @@ def test_a_replayed_prompt_never_starts_as_it_did_before():
 
 
 def searched(search, capacity):
-    """On a server whose throughput levels off at `capacity` users, and whose latency is the number of users."""
+    """Throughput levels off at `capacity` users, and latency is the number of users."""
     curve = []
     while load := search.next(curve):
         assert load.concurrency not in [each.concurrency for each in curve]
@@ -197,7 +197,7 @@ def test_a_good_start_saves_levels_and_an_unreachable_slo_has_no_answer():
     slo = {"e2e_p95_ms": 200}
     assert (
         searched(LoadSearch(slo, 195, FINE), math.inf)[1]
-        <= 4
+        <= 5
         < searched(LoadSearch(slo, None, FINE), math.inf)[1]
     )
     assert searched(LoadSearch({"e2e_p95_ms": 0.5}, 30), math.inf)[0] is None

@@ -44,17 +44,11 @@ def _about_the_client(window: Window, metrics: Mapping[str, float]) -> Iterator[
 def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
     lifetimes = window.seconds / fmean(reply.lifetime for reply in window.replies)
     if not traffic.batch and lifetimes < FEWEST_LIFETIMES * 0.9:
-        yield (
-            "too_short",
-            f"The level lasted {lifetimes:.1f} request lifetimes, and a steady state needs {FEWEST_LIFETIMES}. "
-            "Lengthen the duration, or leave it out.",
-        )
+        lasted = f"The level lasted {lifetimes:.1f} request lifetimes"
+        yield "too_short", f"{lasted}, and a steady state needs {FEWEST_LIFETIMES}. Measure longer."
     answered = sum(reply.error is None for reply in window.replies)
     if thin := thin_percentiles(answered):
-        yield (
-            "few_requests",
-            f"{answered} requests are too few for {', '.join(thin)}. Lengthen the duration.",
-        )
+        yield "few_requests", f"{answered} requests are too few for {', '.join(thin)}. Measure longer."
 
 
 def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:

@@ -24,6 +24,8 @@ from tuner.search.significance import MOST_LAUNCHES
 from tuner.search.space import Parameters, Space
 
 MAX_ATTEMPTS = 3
+# These come before any time for confirmation, or there would be nothing to confirm.
+_FEWEST_TRIALS = 3
 
 
 class Study:
@@ -61,9 +63,7 @@ class Study:
         """
         running = any(launch.state == "running" for launch in self.launches)
         if not self.stop and not self._search_end:
-            launch = self._propose_trial(
-                running, has_time=seconds_left - reserved_s > self._needed_s(reserved_s)
-            )
+            launch = self._propose_trial(running, has_time=self._has_time(seconds_left, reserved_s))
             if launch:
                 return launch
         # Confirmations take turns, with nothing of the study beside them.
@@ -81,9 +81,11 @@ class Study:
         sides = {side.trial.number: side for side in (contest.baseline, *contest.finalists)}
         return assignments.for_confirmation(self.definition, contest, sides[launch.confirms or 0])
 
-    def _needed_s(self, reserved_s: float) -> float:
+    def _has_time(self, seconds_left: float, reserved_s: float) -> bool:
         """With nothing to save time for, a last trial may as well start: it might end in time."""
-        return trial_seconds(self.launches) if reserved_s else 0.0
+        if not reserved_s or self.used < _FEWEST_TRIALS:
+            return True
+        return seconds_left - reserved_s > trial_seconds(self.launches)
 
     def _propose_confirmation(self, seconds_left: float) -> Launch | None:
         assert self._search_end is not None

@@ -13,6 +13,7 @@ from tuner.load.client import Client
 from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.tester import LoadTester
+from tuner.metrics import figure
 from tuner.records import Answer, Load, Point, Stress
 from tuner.search.goal import slo_violation
 
@@ -77,7 +78,10 @@ class Measuring:
             if is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
                 self.findings.stopped_early = True
                 return
-            self.phase(f"measuring {load}")
+            last = (
+                f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})" if points else ""
+            )
+            self.phase(f"measuring {load}{last}")
             points.append(await measure_with_signals(self.tester, self.client, load))
 
 

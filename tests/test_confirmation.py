@@ -192,3 +192,9 @@ def test_without_a_baseline_the_most_precise_config_exposes_earlier_garbage(stor
         Study(definition(search={"flags": {"kv-cache-dtype": ["fp8", None], "x": [1]}}), store), engine
     )
     assert done.launches[1].failure.kind == "bad_output"
+
+
+def test_a_config_that_died_stays_off_the_front_when_the_search_goes_on(store):
+    engine = scripted(x0=[100], x1=[works(400, 10), "engine_crash"], x2=[900])
+    drive(study(store, (1,)), engine)
+    assert [each.flags for each in result_of(drive(study(store), engine)).front] == [{"x": 2}]

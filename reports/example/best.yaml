@@ -1,16 +1,14 @@
 # HuggingFaceTB/SmolLM2-135M-Instruct on 1 x AMD EPYC (2 cores), vllm 0.32.0+cpu.
-# Verdict: unconfirmed (trial 2 of study ec080d3b620b).
-# Measured at concurrency 16, with 64 tokens in and 16 out, over 64 requests:
-#   throughput: 199
-#   e2e_p95_ms: 1,361
-#   ttft_p95_ms: 179
-#   tpot_p95_ms: 79.8
+# Verdict: keep_baseline (trial 0 of study 682261ad409a).
+# Measured at 12 users, with 64 tokens in and 16 out.
+# Over 266 requests (means of 4 launches, with 95% intervals):
+#   throughput: 133 (109 to 162)
+#   e2e_p95_ms: 1,641 (1,262 to 2,133)
+#   ttft_p95_ms: 238 (177 to 320)
+#   tpot_p95_ms: 96.9 (74.4 to 126)
 # Throughput is output tokens per second and per device.
 #
 # Serve it with: vllm serve --config best.yaml
-# It needs this environment, which serve.sh sets:
-#   export VLLM_CPU_NUM_OF_RESERVED_CPU=0
-#   export VLLM_ENABLE_V1_MULTIPROCESSING=0
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 max-model-len: 2048
 enforce-eager: true

@@ -29,6 +29,9 @@ def standing(definition: Definition, allowed: Sequence[Launch], stop: Stop | Non
     goal, held = definition.goal, contests(definition, allowed)
     sides = [*(side for contest in held for side in contest.finalists), *(c.baseline for c in held[-1:])]
     pool = _corrected(candidates([launch for launch in allowed if launch.is_trial], goal), sides)
+    # A death counts even if it was in a contest that later trials have replaced.
+    dead = {launch.confirms for launch in allowed if launch.state == "pruned"}
+    pool = [candidate for candidate in pool if candidate.samples or candidate.launch.number not in dead]
     out_of_time = stop is not None and stop.reason == "time"
     if (
         held

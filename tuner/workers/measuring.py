@@ -21,7 +21,8 @@ from tuner.search.goal import slo_violation
 _FALLBACK_SHARES = (0.8, 0.9, 1.0)
 # How far above its highest level a load search is assumed to be able to climb.
 _HEADROOM = 8
-_MOST_STRESS_USERS = 1024
+# More than these would only wait in the queue.
+_MOST_STRESS_USERS, _MOST_STRESS_TOKENS = 1024, 8_000_000
 
 
 class Findings(BaseModel):
@@ -64,8 +65,8 @@ class Measuring:
 
     async def stress(self, batch_limit: int, context: int | None, limit_s: float) -> None:
         if self.assignment.stresses and context:
-            busiest = max(point.concurrency or 1 for point in self.findings.points)
-            users = min(_MOST_STRESS_USERS, max(busiest, batch_limit))
+            busiest = max(map(_requests_in_flight, self.findings.points))
+            users = min(max(busiest, batch_limit), _MOST_STRESS_USERS, max(2, _MOST_STRESS_TOKENS // context))
             self.phase(f"driving it with {users} prompts that fill its context")
             self.findings.stress = await self.tester.stress(users, context, limit_s)
 
@@ -83,6 +84,10 @@ class Measuring:
             )
             self.phase(f"measuring {load}{last}")
             points.append(await measure_with_signals(self.tester, self.client, load))
+
+
+def _requests_in_flight(point: Point) -> int:
+    return point.concurrency or max(1, math.ceil(point.amount * point.metrics.get("e2e_mean_ms", 0) / 1000))
 
 
 def _around(users: int, search: LoadSearch) -> list[Load]:

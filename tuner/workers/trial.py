@@ -221,11 +221,15 @@ class _Trial:
             self._flags.get("max-model-len"),
         )
         context = next((n for n in stated if isinstance(n, int) and n > 0), request.checkpoint.context)
-        self._garbage = await measuring.check_output(request.probe_tokens)
+        # Garbage is not worth measuring. Answers that are only kept can wait until after the load.
+        if request.assignment.reference:
+            self._garbage = await measuring.check_output(request.probe_tokens)
         if self._garbage and not await client.is_alive():
             raise ServerRefuses(Reply(0, error="it stopped answering during the output check"))
         if not self._garbage:
             await measuring.measure()
+            if not request.assignment.reference:
+                await measuring.check_output(request.probe_tokens)
             batch_limit = self._flags.get("max-num-seqs")
             await measuring.stress(
                 batch_limit if isinstance(batch_limit, int) else 0, context, request.stress_limit_s

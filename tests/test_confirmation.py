@@ -83,7 +83,7 @@ def test_a_gain_inside_the_noise_stops_at_five_launches_a_side(store):
     noisy = scripted(x0=[100, 80, 120, 80, 120, 100], x1=[130, 90, 135, 90, 135, 110], x2=[50])
     result = result_of(drive(study(store), noisy))
     assert (result.verdict, len(result.confirmations)) == ("keep_baseline", 10)
-    assert any("not beyond the noise" in warning for warning in result.warnings)
+    assert any("no gain beyond the noise" in warning for warning in result.warnings)
 
 
 def test_of_configs_that_tie_the_one_nearest_the_baseline_wins(store):

@@ -15,7 +15,7 @@ from tuner.engines.vllm_signals import cache_tokens_in_metrics
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.lane import Report, Traffic
-from tuner.load.prompts import OwnPrompt, PromptPlan, requests
+from tuner.load.prompts import OwnPrompt, PromptPlan, interleaved, requests
 from tuner.load.stream import Reply, StreamReader
 from tuner.load.summary import closed_loop_seconds, queue_growth, summarize
 from tuner.load.window import Window
@@ -71,6 +71,7 @@ def read(*chunks):
         ([text("", usage={"completion_tokens": n}) for n in (0, 1, 2)] + [ending(2)], 2, 1),
         ([text(""), text(""), ending(2)], 1, 1),
         ([text(), ending(1)], 1, None),
+        ([text("all at once"), ending(3)], 1, None),
     ],
 )
 def test_tokens_are_timed_however_they_are_wrapped(chunks, ttft, tpot):
@@ -227,3 +228,10 @@ def test_garbage_on_long_prompts_alone_is_caught_and_one_odd_answer_is_not():
 
 def test_the_cache_size_is_read_from_metrics():
     assert cache_tokens_in_metrics('vllm:cache_config_info{block_size="16",num_gpu_blocks="10"} 1.0') == 160
+
+
+@given(st.integers(100, 2000), st.integers(0, 70))
+def test_any_stretch_of_a_sorted_prompt_file_has_its_mix_of_lengths(count, start):
+    lengths = [prompt.output_tokens for prompt in interleaved([OwnPrompt("a", n) for n in range(count)])]
+    assert sorted(lengths) == list(range(count))
+    assert fmean(lengths[start : start + 30]) == pytest.approx(count / 2, rel=0.1)

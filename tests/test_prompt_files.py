@@ -75,6 +75,7 @@ GOOD = '{"prompt": "a"}'
         ("p.jsonl", f'{GOOD}\n{{"q": 1}}', 2, "only: q"),
         ("p.jsonl", f'{GOOD}\n{{"prompt": 5}}', 2, "neither text"),
         ("p.jsonl", f'{GOOD}\n{{"messages": [1]}}', 2, "each message"),
+        ("p.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', 1, "not a role"),
         ("p.jsonl", '{"prompt": "a", "max_tokens": 0}', 1, "max_tokens"),
         ("p.jsonl", f'{GOOD}\n{{"prompt": "中"}}'.encode("gbk"), 2, "UTF-8"),
         ("p.json", "[\n" + f"{GOOD},\n" * 100_000 + '{"prompt":\n oops}]', 100_003, "not valid JSON"),
@@ -96,3 +97,9 @@ def test_a_large_file_is_sampled_evenly_and_in_order(monkeypatch):
     kept = list(map(int, contents(sample)))
     assert (sample.total, len(kept), kept) == (10_000, 200, sorted(kept))
     assert 70 < sum(n < 5000 for n in kept) < 130
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"messages": [{"role": "user", "content": " "}]}'])
+def test_a_file_with_nothing_to_send_is_refused(content):
+    with pytest.raises(BadInput, match="holds no prompts"):
+        read("p.json", content)

@@ -97,6 +97,7 @@ class Stress(Record):
     input_tokens: int
     answered: int
     failed: int
+    error: str | None = None  # one of those that failed
     seconds: float
 
 

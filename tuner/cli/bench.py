@@ -36,6 +36,10 @@ def print_levels(levels: Sequence[dict[str, Any]], *, as_json: bool) -> None:
         if any("chosen" in level for level in levels):
             print("* is the highest load within the SLO or, where none limits a latency, the knee.")
     for load, level in zip(loads, levels, strict=True):
+        if not (level.get("chosen", True) or "server_failed" in level["caveats"]) and any(
+            each.get("chosen") for each in levels
+        ):
+            continue  # a step of the search
         missed = [f"It misses the limit on {name}." for name in level["broken_limits"]]
         for text in (*missed, *level["caveats"].values()):
             print(f"warning: {load}: {text}", file=sys.stderr)

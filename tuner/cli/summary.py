@@ -16,8 +16,8 @@ from tuner.secrets import references
 
 _MEANINGS = {
     "improved": "The gain held when both were launched again.",
-    "unconfirmed": "The gain has not been measured again.",
-    "keep_baseline": "Nothing that was tried beats it by more than launches differ.",
+    "unconfirmed": "Confirmation is off, or has not finished.",
+    "keep_baseline": "No other config was shown to be better.",
     "rescued": "This config works where the baseline does not.",
 }
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."

@@ -1,6 +1,5 @@
 """Measures a server that is already running."""
 
-import gc
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -63,11 +62,7 @@ def bench(
     except ValueError as error:
         raise BadInput(f"timeout: {error}") from None
     own = own_prompts(spec.workload)
-    gc.freeze()  # a full collection stalls every stream
-    try:
-        return uvloop.run(_Bench(endpoint, spec, processes, on_level).run(own))
-    finally:
-        gc.unfreeze()
+    return uvloop.run(_Bench(endpoint, spec, processes, on_level).run(own))
 
 
 class _Bench:

@@ -23,14 +23,16 @@ def client_lag_ms(window: Window) -> float:
 def caveats(window: Window, traffic: Traffic, metrics: Mapping[str, float]) -> dict[str, str]:
     return dict(
         [
-            *_about_the_client(window, metrics),
+            *_about_falling_behind(window, metrics),
             *_about_the_sample(window, traffic),
             *_about_replies(window, traffic),
         ]
     )
 
 
-def _about_the_client(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    if metrics.get("queue_growth"):
+        yield "overloaded", "The server does not keep up with this rate, so no higher one is tried."
     lag_ms, share = client_lag_ms(window), window.client_cpu_share
     harmless_ms = max(_HARMLESS_MS, _HARMLESS_SHARE * metrics.get("ttft_p50_ms", 0))
     if _LOOP_TURNS * lag_ms > harmless_ms or share > _SATURATED:
@@ -48,7 +50,7 @@ def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, s
         yield "too_short", f"{lasted}, and a steady state needs {FEWEST_LIFETIMES}. Measure longer."
     answered = sum(reply.error is None for reply in window.replies)
     if thin := thin_percentiles(answered):
-        yield "few_requests", f"{answered} requests are too few for {', '.join(thin)}. Measure longer."
+        yield "few_requests", f"{answered} requests are too few for {', '.join(thin)}. Measure more."
 
 
 def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
@@ -65,6 +67,11 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         yield (
             "short_output",
             f"{short} answers were shorter than asked: the server does not honour ignore_eos.",
+        )
+    if good and not any(reply.gaps for reply in good) and any(reply.tokens > 1 for reply in good):
+        yield (
+            "not_streamed",
+            "Each answer came in one chunk, so there is no TPOT or ITL. Is a proxy buffering?",
         )
     low, high = traffic.prompts.input_tokens
     lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens]

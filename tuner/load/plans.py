@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tuner.load.prompt_files import PromptSample, read_prompts
-from tuner.load.prompts import PromptPlan
+from tuner.load.prompts import PromptPlan, interleaved
 from tuner.spec.workload import Workload, bounds
 
 
@@ -17,6 +17,6 @@ def prompt_plan(workload: Workload, own: PromptSample | None, vocabulary: int | 
         output_tokens=bounds(workload.output_tokens) if workload.output_tokens else None,
         prefix_tokens=workload.prefix_tokens or 0,
         chat=workload.api == "chat" if workload.api else bool(own and own.are_conversations),
-        own=own.prompts if own else (),
+        own=interleaved(own.prompts) if own else (),
         vocabulary=vocabulary,
     )

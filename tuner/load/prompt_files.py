@@ -34,11 +34,9 @@ _PROMPT_FIELDS = (
 _LENGTH_FIELDS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_len")
 _ANSWER_FIELDS = ("completion", "response", "answer", "output")
 _ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bing": "assistant",
-    "bard": "assistant",
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("human", "prompter", "observation"), "user"),
 }
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
@@ -98,12 +96,15 @@ def _sample(prompts: Iterator[OwnPrompt | None]) -> PromptSample:
 
 
 def _size(prompt: OwnPrompt) -> int:
-    content = prompt.content
-    return len(content) if isinstance(content, str) else sum(len(m["content"]) + 300 for m in content)
+    """Each message is a dictionary, which takes memory too."""
+    return prompt.characters + (0 if isinstance(prompt.content, str) else 300 * len(prompt.content))
 
 
 def _records(file: TextIO, path: Path, field: str | None) -> Records:
     start = file.read(4096).lstrip()
+    file.seek(0)
+    if not start and not file.read(8192).strip():
+        return iter(())
     file.seek(0)
     if path.suffix.lower() in (".csv", ".tsv") or not start.startswith(("[", "{", '"')):
         if path.suffix.lower() in (".json", ".jsonl") and start:
@@ -230,7 +231,7 @@ def _conversation(turns: list[Any], line: int, *, first_exchange: bool) -> tuple
     if first_exchange:  # ShareGPT splits long talks, so some start with an answer
         messages = list(itertools.dropwhile(lambda message: message["role"] == "assistant", messages))
     asks = [index for index, message in enumerate(messages) if message["role"] in ("user", "tool")]
-    if not asks:
+    if not any(messages[index]["content"].strip() for index in asks[: 1 if first_exchange else None]):
         return [], ""
     end = (asks[0] if first_exchange else asks[-1]) + 1
     return messages[:end], messages[end]["content"] if end < len(messages) else ""
@@ -243,8 +244,12 @@ def _message(turn: Any, line: int) -> Message:
         text = "\n".join(str(part["text"]) for part in text)
     if not isinstance(role, str) or not isinstance(text, str):
         raise _Malformed(line, "each message needs a 'role' and a text 'content' (or 'from' and 'value').")
+    if role.strip().lower() not in _ROLES:
+        raise _Malformed(
+            line, f"'{role[:30]}' is not a role. Use system, user (or human) or assistant (or gpt)."
+        )
     tools = {key: turn[key] for key in ("tool_calls", "tool_call_id") if key in turn}
-    return {"role": _ROLES.get(role.lower(), role.lower()), "content": text, **tools}
+    return {"role": _ROLES[role.strip().lower()], "content": text, **tools}
 
 
 def _output_tokens(fields: dict[str, Any], answer: Any, line: int) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,9 @@ WORDS = _COMMON_WORDS.split()
 _MARGIN = 0.1
 _ASSUMED_VOCABULARY = 10_000
 _MARK_WORDS = 4
+_GOLDEN = (1 + 5**0.5) / 2
+# Reading this much prompt takes about as long as writing one token.
+_CHARACTERS_PER_OUTPUT_TOKEN = 200
 
 Message = dict[str, Any]
 
@@ -33,6 +36,11 @@ class Request:
 class OwnPrompt:
     content: str | list[Message]
     output_tokens: int | None = None
+
+    @property
+    def characters(self) -> int:
+        content = self.content
+        return len(content) if isinstance(content, str) else sum(len(m["content"]) for m in content)
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ def _synthetic(plan: PromptPlan, lengths: random.Random, salt: str, lane: int) -
     prefix = random.Random(salt).choices(alphabet, k=round(plan.prefix_tokens / plan.tokens_per_word))
     content = random.Random(f"{salt}/{lane}")
     outputs = _evenly(plan.output_tokens or (1, 1), lengths, 2**0.5)
-    for length in _evenly(plan.input_tokens, lengths, 5**0.5 / 2 + 0.5):
+    for length in _evenly(plan.input_tokens, lengths, _GOLDEN):
         units = round((length - plan.template_tokens) / plan.tokens_per_word)
         prompt = prefix + content.choices(alphabet, k=max(1, units - len(prefix)))
         yield Request(
@@ -86,13 +94,21 @@ def _evenly(bounds: tuple[int, int], rng: random.Random, stride: float) -> Itera
         yield bounds[0] + int(position * (bounds[1] - bounds[0] + 1))
 
 
+def interleaved(prompts: Sequence[OwnPrompt]) -> tuple[OwnPrompt, ...]:
+    """An order in which any stretch has the whole set's mix of lengths. A level may use only a few dozen."""
+    by_work = sorted(
+        prompts, key=lambda p: (p.output_tokens or 0) + p.characters / _CHARACTERS_PER_OUTPUT_TOKEN
+    )
+    places = sorted(range(len(prompts)), key=lambda place: (0.5 + place * _GOLDEN) % 1)
+    return tuple(prompt for _, prompt in sorted(zip(places, by_work, strict=True), key=lambda pair: pair[0]))
+
+
 def _replayed(plan: PromptPlan, lengths: random.Random, salt: str) -> Iterator[Request]:
     outputs = _evenly(plan.output_tokens, lengths, 2**0.5) if plan.output_tokens else None
-    start = lengths.randrange(len(plan.own))
     for turn in itertools.count():
         # Within one pass, prompts share what they really share. No pass inherits another's cache.
         mark = " ".join(random.Random(f"{salt}/{turn}").choices(WORDS, k=_MARK_WORDS)) + "\n"
-        for own in itertools.chain(plan.own[start:], plan.own[:start]):
+        for own in plan.own:
             output_tokens = next(outputs) if outputs else own.output_tokens or 1
             yield Request(as_input(_marked(own.content, mark), plan.chat), output_tokens)
 

@@ -44,13 +44,13 @@ def summarize(replies: Sequence[Reply], seconds: float, devices: int) -> dict[st
     tpot = [
         (reply.last_at - (reply.first_at or 0)) / max(1, reply.tokens - reply.first_tokens)
         for reply in good
-        if reply.tokens > 1
+        if reply.gaps
     ]
     gaps = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
     samples = {
         "ttft": np.array([(reply.first_at or 0) - reply.sent_at for reply in good]),
         "tpot": np.array(tpot),
-        "itl": gaps if len(gaps) else np.array(tpot),
+        "itl": gaps,
         "e2e": np.array([reply.lifetime for reply in good]),
     }
     for latency, values in samples.items():

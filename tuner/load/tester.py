@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import secrets
 import time
@@ -89,11 +90,19 @@ class LoadTester:
         async with self._running(traffic) as lanes:
             while len(replies) < users and time.monotonic() - started < limit_s:
                 replies += [reply for report in await self._reports(lanes) for reply in report.replies]
-        failed, seconds = sum(bool(reply.error) for reply in replies), round(time.monotonic() - started, 1)
+        errors, seconds = (
+            [reply.error for reply in replies if reply.error],
+            round(time.monotonic() - started, 1),
+        )
         if not await self._client.is_alive():
             raise ServerRefuses(Reply(started, error="it stopped answering under its longest prompts"))
         return Stress(
-            users=users, input_tokens=length, answered=len(replies) - failed, failed=failed, seconds=seconds
+            users=users,
+            input_tokens=length,
+            answered=len(replies) - len(errors),
+            failed=len(errors),
+            error=errors[0] if errors else None,
+            seconds=seconds,
         )
 
     async def _one_request(self) -> Reply:
@@ -133,10 +142,12 @@ class LoadTester:
             if traffic.lanes == 1
             else [LaneProcess(replace(traffic, lane=index)) for index in range(traffic.lanes)]
         )
+        gc.freeze()  # a full collection stalls every stream
         try:
             await asyncio.gather(*(lane.start() for lane in lanes))
             yield lanes
         finally:
+            gc.unfreeze()
             await asyncio.gather(*(lane.stop() for lane in lanes))
 
     async def _reports(self, lanes: Sequence[Lane | LaneProcess]) -> list[Report]:
@@ -157,9 +168,10 @@ class LoadTester:
             raise ServerRefuses(replies[0])
         seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
         metrics = summary.summarize(replies, seconds * (1 + growth), self._devices)
+        metrics |= {"queue_growth": round(growth, 3)} if traffic.rate else {}
         return Point(
             **load.model_dump(),
-            metrics=metrics | ({"queue_growth": round(growth, 3)} if traffic.rate else {}),
+            metrics=metrics,
             devices=self._devices,
             requests=len(replies),
             seconds=round(window.seconds, 2),

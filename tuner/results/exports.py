@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from tuner.engines.vllm_flags import positive_form
+from tuner.engines.vllm_flags import is_lossy, positive_form
 from tuner.files import locked, safe_name, write_atomically
 from tuner.metrics import METRICS
 from tuner.records import Config
@@ -70,6 +70,7 @@ def _deployed(definition: Definition, best: OperatingPoint) -> Config:
 
 def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list[str]:
     workload, build = definition.workload, definition.build
+    chosen = Config(flags=best.flags, env=best.env)
     shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
     figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
     basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
@@ -81,6 +82,8 @@ def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list
         f"Over {best.requests} requests ({basis}):",
         *figures,
         "Throughput is output tokens per second and per device.",
+        *["It is lossy: it quantizes what the baseline does not."] * is_lossy(chosen, definition.baseline),
+        *(f"Warning: {warning}" for warning in result.warnings),
     ]
 
 

@@ -45,16 +45,15 @@ def _about_the_finalists(now: Standing) -> Iterator[str]:
             elif side.is_out and not side.death and side is not contest.baseline:
                 yield f"{name} was dropped: launched again, it missed the SLO."
             elif side is contest.winner and stress and stress.answered < stress.users:
-                yield (
-                    f"{name} survived {stress.users} prompts of {stress.input_tokens:,} tokens at once, "
-                    f"but answered only {stress.answered} in the {figure(stress.seconds)} s given "
-                    f"({stress.failed} failed)."
-                )
+                timed_out = f"answered only {stress.answered} in the {figure(stress.seconds)} s given"
+                what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
+                load = f"{stress.users} prompts of {stress.input_tokens:,} tokens"
+                yield f"{name} stayed up under {load}, but {what}."
             elif now.verdict == "keep_baseline" and side is not contest.baseline:
                 gain = measured_gain(contest, side)
-                if gain and gain.interval and gain.ratio > 1:
+                if gain:
                     more = "" if contest.is_decided else " Time ran out; the same command measures on."
-                    yield f"{name} measured {gain}, which is not beyond the noise.{more}"
+                    yield f"{name}, launched again, measured {gain}: no gain beyond the noise.{more}"
 
 
 def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Standing) -> Iterator[str]:
@@ -62,7 +61,8 @@ def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: St
         return
     reference = reference_launch(allowed)
     if reference is None or numerics(reference.config) == numerics(now.best.launch.config):
-        yield "The best config changes numerics, and its output was not checked. Read some of it."
+        why = "no more precise config answered the check" if definition.output_check else "the check is off"
+        yield f"The best config changes numerics, and its output was not checked: {why}. Read some of it."
 
 
 def _about_the_space(

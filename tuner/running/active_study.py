@@ -73,8 +73,8 @@ class ActiveStudy:
             stress_limit_s=self._stress_limit_s(),
             startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
-            # Every trial gets the same lengths and arrivals, and so does each round of a confirmation.
-            seed=self.definition.seed + (0 if launch.is_trial else 1 + self._round(launch)),
+            # All trials get the same lengths and arrivals. So do all confirmations, but other ones.
+            seed=self.definition.seed + (not launch.is_trial),
         )
 
     def nodes_for(self, launch: Launch) -> dict[Node, int]:
@@ -87,9 +87,6 @@ class ActiveStudy:
     def _earlier_in_contest(self, launch: Launch) -> list[Launch]:
         earlier = self.study.launches[: launch.number] if launch.contest else []
         return [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
-
-    def _round(self, launch: Launch) -> int:
-        return sum(each.confirms == launch.confirms for each in self._earlier_in_contest(launch))
 
     def _candidates(self, launch: Launch, devices: list[Device]) -> list[Device]:
         """And on the same devices, with more added for a wider config."""

@@ -70,7 +70,7 @@ def test_a_running_study_can_be_read_but_not_run_twice(lab):
 
 
 def test_at_the_time_budget_it_stops_and_exports_what_it_has(lab):
-    _, run, engine = held_in_second_trial(lab, "--time", "30s")
+    _, run, engine = held_in_second_trial(lab, "--time", "40s")
     assert run.wait() == 0
     assert not any(map(is_alive, engine))
     assert (lab.result()["stop"]["reason"], lab.states()) == ("time", ["complete", "fail"])

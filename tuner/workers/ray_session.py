@@ -57,10 +57,7 @@ def _start_private(stack: contextlib.ExitStack) -> None:
     }
     stack.enter_context(_environment(_QUIET | _LOOPBACK | settings))
     if "ray" in sys.modules:
-        from ray._private import ray_constants
-
-        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = False  # the caller imported Ray before the variable was set
+        _reread_settings(stack)
     with _environment({"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}):
         _connect(
             stack,
@@ -72,6 +69,15 @@ def _start_private(stack: contextlib.ExitStack) -> None:
             object_store_memory=80 * 2**20,
             _temp_dir=str(folder),
         )
+
+
+def _reread_settings(stack: contextlib.ExitStack) -> None:
+    """For a caller that imported Ray before its variables were set."""
+    from ray._private import ray_constants
+
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    sys.modules["ray._raylet"].Config.initialize("")
 
 
 @functools.cache

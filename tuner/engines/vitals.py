@@ -14,7 +14,7 @@ from tuner.records import Failure, FailureKind
 from tuner.spec.quantities import duration_text
 
 # Time for the traceback to be printed, once the engine is known to be lost.
-_LAST_WORDS_S = 0.7
+LAST_WORDS_S = 0.7
 _SAMPLE_S = 0.5
 _BUSY_SHARE_OF_A_CORE = 0.05
 _BUSY_BYTES = 1_000_000
@@ -91,14 +91,14 @@ class Vitals:
         if process.ended.is_set() and code < 0:
             self._killed = code == -signal.SIGKILL
             return "engine_crash", f"the engine was killed by {_signal_name(-code)}"
-        if self._lost and (process.ended.is_set() or now - self._lost[1] > _LAST_WORDS_S):
+        if self._lost and (process.ended.is_set() or now - self._lost[1] > LAST_WORDS_S):
             self._killed = not self._diagnosis.names_a_cause
             return "engine_crash" if self._killed else unexplained, f"its process {self._lost[0]} died"
         if process.ended.is_set():
             self._exited_by_itself = True
             self._killed = code == 128 + signal.SIGKILL
             return unexplained, f"the engine exited with status {code}"
-        if said_why and now - (self._diagnosis.gave_up_at or now) > _LAST_WORDS_S:
+        if said_why and now - (self._diagnosis.gave_up_at or now) > LAST_WORDS_S:
             return unexplained, "the engine reported a fatal error"
         return None
 

@@ -39,7 +39,6 @@ class Traffic:
 class Report:
     """What a lane has done since it was last asked."""
 
-    at: float = 0.0
     replies: list[Reply] = field(default_factory=list)
     in_flight: list[float] = field(default_factory=list)  # when each was sent
     lags: list[float] = field(default_factory=list)
@@ -77,7 +76,7 @@ class Lane:
         if self._crash:
             raise self._crash
         report, self._report, cpu_s = self._report, Report(), time.thread_time()
-        report.at, report.in_flight = time.monotonic(), list(self._in_flight.values())
+        report.in_flight = list(self._in_flight.values())
         report.ramping, report.heard_at = self._ramping, self._client.heard_at
         report.cpu_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
         return report

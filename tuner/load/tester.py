@@ -28,9 +28,9 @@ _STRESS_OUTPUT_TOKENS = 16
 class ServerRefuses(Exception):
     """The server is no longer healthy, or failed every request of a level."""
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(reply.error)
-        self.status = reply.status
+    def __init__(self, error: str | None, status: int | None = None) -> None:
+        super().__init__(error)
+        self.status = status
 
     @property
     def is_rejection(self) -> bool:
@@ -65,7 +65,7 @@ class LoadTester:
             reply = await self._one_request()
         # One of the user's own prompts may be too long. That counts against a level, and is no refusal.
         if reply.error and not (self._prompts.own and reply.status == 400):
-            raise ServerRefuses(reply)
+            raise ServerRefuses(reply.error, reply.status)
 
     async def measure(self, load: Load) -> Point:
         while True:
@@ -90,12 +90,10 @@ class LoadTester:
         async with self._running(traffic) as lanes:
             while len(replies) < users and time.monotonic() - started < limit_s:
                 replies += [reply for report in await self._reports(lanes) for reply in report.replies]
-        errors, seconds = (
-            [reply.error for reply in replies if reply.error],
-            round(time.monotonic() - started, 1),
-        )
+        errors = [reply.error for reply in replies if reply.error]
+        seconds = round(time.monotonic() - started, 1)
         if not await self._client.is_alive():
-            raise ServerRefuses(Reply(started, error="it stopped answering under its longest prompts"))
+            raise ServerRefuses("it stopped answering under its longest prompts")
         return Stress(
             users=users,
             input_tokens=length,
@@ -158,14 +156,14 @@ class LoadTester:
             self._client.heard_at = time.monotonic()
         failed = next((reply for report in reports for reply in report.replies if reply.error), None)
         if failed and not await self._client.is_alive():
-            raise ServerRefuses(failed)
+            raise ServerRefuses(failed.error, failed.status)
         return reports
 
     def _point(self, load: Load, traffic: Traffic, window: Window) -> Point:
         replies = window.replies
         growth = summary.queue_growth(replies) if traffic.rate else 0.0
         if all(reply.error for reply in replies) and not (traffic.rate and replies[-1].status is None):
-            raise ServerRefuses(replies[0])
+            raise ServerRefuses(replies[0].error, replies[0].status)
         seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
         metrics = summary.summarize(replies, seconds * (1 + growth), self._devices)
         metrics |= {"queue_growth": round(growth, 3)} if traffic.rate else {}

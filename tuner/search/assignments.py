@@ -1,6 +1,7 @@
 """Decides what a launch measures, from what the study knows so far."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.engines.vllm_flags import numerics
 from tuner.load.assignment import Assignment
@@ -41,19 +42,14 @@ def for_confirmation(definition: Definition, contest: Contest, side: Side) -> As
     goal, found = definition.goal, side.found
     is_first, is_baseline = not side.measured, side is contest.baseline
     levels = [point.load for point in side.measured[0].curve] if side.measured else _levels(definition, side)
-    search = LoadSearch(goal.slo, found.point.concurrency if found else None, FINE, with_single_user=False)
+    start = max((load.concurrency or 1 for load in levels), default=None)
+    search = LoadSearch(goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     searches = not search.seeks_knee or (is_first and not (is_baseline and found))
+    fixed = Assignment(levels=levels, goal=goal, confirms=True, stresses=is_first and not is_baseline)
     if definition.workload.levels or not searches or (goal.prefer != "throughput" and levels):
-        return Assignment(levels=levels, goal=goal, confirms=True, stresses=is_first and not is_baseline)
-    start = max(load.concurrency or 1 for load in levels) if levels else None
-    return Assignment(
-        levels=[] if is_first else levels,
-        search=LoadSearch(goal.slo, start, FINE, with_single_user=False),
-        goal=goal,
-        confirms=True,
-        stresses=is_first and not is_baseline,
-    )
+        return fixed
+    return replace(fixed, search=search, levels=[] if is_first else levels)
 
 
 def _levels(definition: Definition, side: Side) -> list[Load]:

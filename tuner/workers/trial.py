@@ -18,12 +18,11 @@ from tuner.devices.vendors import VENDORS
 from tuner.engines import vllm_launch
 from tuner.engines.build import Build
 from tuner.engines.process import GuardedProcess
-from tuner.engines.vitals import Vitals
+from tuner.engines.vitals import LAST_WORDS_S, Vitals
 from tuner.engines.vllm_signals import cache_tokens_in_line, cache_tokens_in_metrics, read_metrics
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client, Endpoint
 from tuner.load.prompts import PromptPlan
-from tuner.load.stream import Reply
 from tuner.load.tester import LoadTester, ServerRefuses
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config, Failure, FailureKind, Outcome, fault
@@ -34,7 +33,6 @@ from tuner.workers.measuring import Findings, Measuring
 # A device's memory can stay taken for a moment after its last process has gone.
 _MEMORY_RELEASE_S = 15.0
 _WATCH_S = 0.1
-_LAST_WORDS_S = 0.7
 
 
 @dataclass(frozen=True, repr=False)
@@ -199,7 +197,7 @@ class _Trial:
             await self._carry_out(client)
         except ServerRefuses as refusal:
             # If it is dying, its exit and its log say more than the broken request does.
-            await asyncio.sleep(_LAST_WORDS_S)
+            await asyncio.sleep(LAST_WORDS_S)
             kind: FailureKind = "invalid_flags" if refusal.is_rejection else "engine_crash"
             self._vitals.on_refusal(kind, self._redact(str(refusal)))
 
@@ -225,7 +223,7 @@ class _Trial:
         if request.assignment.reference:
             self._garbage = await measuring.check_output(request.probe_tokens)
         if self._garbage and not await client.is_alive():
-            raise ServerRefuses(Reply(0, error="it stopped answering during the output check"))
+            raise ServerRefuses("it stopped answering during the output check")
         if not self._garbage:
             await measuring.measure()
             if not request.assignment.reference:

@@ -11,7 +11,7 @@ from tests.support.lab import TUNER
 from tuner import load_spec
 from tuner.channel import Channel
 from tuner.engines.build import find_build
-from tuner.engines.vllm_launch import QUIET_ENVIRONMENT
+from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.models.fetch import Wanted, fetch
 
 

@@ -12,8 +12,8 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def lab(tmp_path):
-    made = Lab(tmp_path)
+def lab(tmp_path, request):
+    made = Lab(tmp_path, uses_real_cache="vllm" in request.fixturenames)
     yield made
     made.close()
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.engines.diagnosis import Diagnosis
+from tuner.diagnosis.root_cause import Diagnosis
 
 ERROR = "\x1b[0;36m(Worker_TP1 pid=12)\x1b[0;0m ERROR 05-06 07:08:09 [executor.py:10] "
 NOISE = [

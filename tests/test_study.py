@@ -10,7 +10,7 @@ from optuna.trial import TrialState
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, works
 from tuner import BadInput
 from tuner.devices.device import DeviceKind
-from tuner.engines.vllm_flags import identity
+from tuner.engines.flag_rules import identity
 from tuner.records import fault
 from tuner.search.space import Space
 from tuner.search.study import Study

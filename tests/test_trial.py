@@ -38,7 +38,7 @@ def launch(lab):
             checkpoint=describe(lab.model, "folder"),
             other_models={},
             build=Build(command=STAND_IN, version="0"),
-            candidates=cpu.detect({}),
+            candidates=cpu.VENDOR.read({}),
             device_count=1,
             prompts=PromptPlan((8, 8), (4, 4)),
             duration_s=0.2,

@@ -8,7 +8,10 @@ from tuner.version import __version__
 
 if TYPE_CHECKING:
     from tuner.api import export, run, status
+    from tuner.diagnosis.whole_log import diagnose
+    from tuner.importing.writing import import_spec
     from tuner.load.bench import bench
+    from tuner.planning.plan import plan
     from tuner.results.result import Result
     from tuner.spec.loading import load_spec
     from tuner.spec.schema import Spec
@@ -21,8 +24,11 @@ __all__ = [
     "TunerError",
     "__version__",
     "bench",
+    "diagnose",
     "export",
+    "import_spec",
     "load_spec",
+    "plan",
     "run",
     "status",
 ]
@@ -32,8 +38,11 @@ _HOMES = {
     "Result": "tuner.results.result",
     "Spec": "tuner.spec.schema",
     "bench": "tuner.load.bench",
+    "diagnose": "tuner.diagnosis.whole_log",
     "export": "tuner.api",
+    "import_spec": "tuner.importing.writing",
     "load_spec": "tuner.spec.loading",
+    "plan": "tuner.planning.plan",
     "run": "tuner.api",
     "status": "tuner.api",
 }

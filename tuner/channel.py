@@ -18,7 +18,8 @@ class Channel:
 
     environ: dict[str, str]  # the user's own, as it was before Ray changed it
     cwd: str | None = None
-    assigned_devices: list[str] | None = None  # by a shared cluster; None leaves the choice to the job
+    # For each resource that a shared cluster gives out by number, the job's own.
+    assigned_slots: dict[str, list[int]] = field(default_factory=dict)
     messages: "queue.SimpleQueue[tuple[str, str]]" = field(default_factory=queue.SimpleQueue)
     cancelled: threading.Event = field(default_factory=threading.Event)
 
@@ -32,13 +33,15 @@ class Channel:
         if self.cancelled.is_set():
             raise Cancelled
 
-    def wait_for(self, condition: Callable[[], bool], timeout_s: float | None = None) -> bool:
+    def wait_for(
+        self, condition: Callable[[], bool], timeout_s: float | None = None, *, every_s: float = 0.02
+    ) -> bool:
         """Whether `condition` came true in time."""
         started = time.monotonic()
         while not condition():
             if timeout_s is not None and time.monotonic() - started > timeout_s:
                 return False
-            self.cancelled.wait(0.02)
+            self.cancelled.wait(every_s)
             self.check()
         return True
 

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,13 @@ def safe_name(text: str) -> str:
     if name and len(name.encode()) <= 100:
         return name
     return name.encode()[:90].decode(errors="ignore") + digest(text, 8)
+
+
+def as_comments(lines: Iterable[str]) -> str:
+    """For YAML or a shell. A line break in a name must not end the comment."""
+    return "".join(
+        f"# {''.join(c if c.isprintable() else ' ' for c in line)}".rstrip() + "\n" for line in lines
+    )
 
 
 def cache_folder(environ: Mapping[str, str]) -> Path:

@@ -1,17 +1,25 @@
 """The names of what is measured, and which way is better."""
 
+from typing import Literal
+
+Preference = Literal["throughput", "latency", "balanced", "context"]
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
 STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 METRICS = (
     "throughput",
     "requests_per_s",
     "error_rate",
+    "context",
     *(f"{latency}_{statistic}_ms" for latency in LATENCIES for statistic in STATISTICS),
 )
 
 
-def higher_is_better(metric: str) -> bool:
+def is_rate(metric: str) -> bool:
     return metric in ("throughput", "requests_per_s")
+
+
+def higher_is_better(metric: str) -> bool:
+    return is_rate(metric) or metric == "context"
 
 
 def cost(metric: str, value: float) -> float:

@@ -106,6 +106,8 @@ class Failure(Record):
     cause: str
     advice: str = ""
     flags_can_help: bool = True
+    bounds: dict[str, dict[str, int | float]] = {}  # a flag's `min` or `max`, as the error states it
+    sizes: dict[str, float] = {}
     # Not the config's doing: it is retried, and teaches the search nothing.
     fault: bool = False
 
@@ -122,6 +124,8 @@ class Outcome(Record):
     kv_cache_tokens: int | None = None
     devices: list[int] = []
     served_version: str | None = None
+    effective: dict[str, Any] = {}  # what the engine says that it runs with
+    revision: str | None = None  # of the checkpoint that was served
     startup_s: float | None = None
     load_s: float | None = None
 

@@ -14,8 +14,8 @@ from optuna.trial import TrialState
 
 from tests.real.conftest import installed
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
+from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.process import GuardedProcess
-from tuner.engines.vllm_launch import QUIET_ENVIRONMENT
 
 pytestmark = pytest.mark.real
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +38,7 @@ def real_spec(lab, name="job", *, flags=None, search=None, duration="2s"):
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory, vllm):
-    lab = Lab(tmp_path_factory.mktemp("real"))
+    lab = Lab(tmp_path_factory.mktemp("real"), uses_real_cache=True)
     own = {
         "host": "127.0.0.1",
         "port": free_port(),

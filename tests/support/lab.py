@@ -47,13 +47,14 @@ def make_model(folder, **config):
 
 
 class Lab:
-    def __init__(self, folder):
+    def __init__(self, folder, *, uses_real_cache=False):
         self.folder = folder
         self.model = make_model(folder / "tiny")
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(("TUNER_", "VLLM_"))
         }
         self.env |= {"STAND_IN_DIR": str(folder), "TUNER_LOCK_DIR": str(folder / "locks")}
+        self.env |= {} if uses_real_cache else {"TUNER_CACHE": str(folder / "cache")}
         self._started = []
 
     def spec(self, name="job", *, flags=None, search=None, engine=None, **rest):

@@ -98,6 +98,8 @@ class Server:
             note("requests.jsonl", **request)
         if prompt_tokens(request) > int(self.flags.get("oom-beyond", 10**9)):
             die("oom")
+        if prompt_tokens(request) > int(self.flags.get("refuse-beyond", 10**9)):
+            return reply(400, {"error": "The prompt is too long"})
         if self.behaviour == "flaky" and self.requests % 4 == 0:
             return reply(500, {"error": "Try again"})
         if self.requests > 3:
@@ -108,7 +110,11 @@ class Server:
     def metrics(self):
         counts = {"num_preemptions": self.requests, "prefix_cache_queries": 4 * self.requests}
         counts["prefix_cache_hits"] = self.requests
-        return "".join(f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items())
+        size = self.flags.get("forced-block-size", self.flags.get("block-size", 16))
+        info = f'vllm:cache_config_info{{block_size="{size}",cache_dtype="auto"}} 1.0\n'
+        return info * ("kv-cache-dtype" not in self.flags) + "".join(
+            f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items()
+        )
 
     def greedy_answer(self):
         tokens = ["!", "?"] if self.flags.get("kv-cache-dtype") == "broken" else ["a", "b"]
@@ -169,6 +175,9 @@ async def serve(flags, behaviour):
 def main():
     if "--version" in sys.argv:
         return print(VERSION)
+    if sys.argv[-1].startswith("--help"):
+        note("helps.jsonl")
+        return print((FOLDER / "help").read_text() if (FOLDER / "help").exists() else "")
     flags = parse(sys.argv[2:])
     behaviour = flags.get("behave", "serve")
     if (FOLDER / "behave").exists():
@@ -189,6 +198,7 @@ def main():
         flags=flags,
         env=dict(os.environ),
         children=children,
+        cores=sorted(os.sched_getaffinity(0)),
         nice=os.nice(0),
     )
     print(f"INFO 01-02 03:04:05 [utils.py:1] non-default args: {flags} {os.environ.get('HF_TOKEN')}")

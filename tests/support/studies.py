@@ -4,23 +4,23 @@ from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config, Failure, Outcome, Point
-from tuner.running.defining import define, referenced_values
+from tuner.running.defining import Ground, define, referenced_values
 from tuner.spec.loading import load_spec
 
 GPU = DeviceKind(vendor="nvidia", name="NVIDIA H100", memory_gib=80)
 CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights_gib=15, attention_heads=32)
 
 
-def definition(*, kind=GPU, checkpoint=CHECKPOINT, version="1.0", capacity=4, **keys):
+def definition(
+    *, kind=GPU, checkpoint=CHECKPOINT, version="1.0", capacity=4, catalog=None, others=None, **keys
+):
     spec = load_spec({"model": "acme/chat", "confirm": False, **keys})
+    build = Build(kind=spec.engine.kind, command=["vllm", "serve"], version=version, flags=catalog or {})
     return define(
         spec,
+        Ground(Device(kind=kind, index=0, uid="GPU-0"), capacity, 8, build, checkpoint, others or {}),
         folder="chat--gpu",
         model=spec.model[0],
-        checkpoint=checkpoint,
-        device=Device(kind=kind, index=0, uid="GPU-0"),
-        capacity=capacity,
-        build=Build(command=["vllm", "serve"], version=version),
         config=Config(flags=spec.engine.flags, env=spec.engine.env),
         referenced=referenced_values(spec),
     )

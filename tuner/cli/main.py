@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from tuner import errors
+from tuner.cli import aids
+from tuner.cli.options import Assignments, RayAddress
 from tuner.version import __version__
 
 app = typer.Typer(
@@ -54,16 +56,10 @@ def run(
     ] = None,
     trials: Annotated[str | None, typer.Option(metavar="N", help="Launches per study, in all.")] = None,
     time: Annotated[str | None, typer.Option(metavar="8h", help="How long this run may take.")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Any spec key, as in prefer=latency."),
-    ] = None,
+    assignments: Assignments = None,
     out: Out = Path(),
     storage: Storage = None,
-    ray_address: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", envvar="TUNER_RAY_ADDRESS", help="Join this Ray cluster."),
-    ] = None,
+    ray_address: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Tune, or resume a study that was stopped."""
@@ -184,6 +180,10 @@ def bench(
     raise typer.Exit(exit_status(levels, has_slo=bool(limits)))
 
 
+for _aid in (aids.import_, aids.plan, aids.doctor, aids.diagnose):
+    app.command(_aid.__name__.rstrip("_"))(_aid)
+
+
 @app.command("specs")
 def list_specs(name: Annotated[str | None, typer.Argument(help="Print this one, to copy.")] = None) -> None:
     """List the shipped specs, or print one."""
@@ -192,7 +192,7 @@ def list_specs(name: Annotated[str | None, typer.Argument(help="Print this one, 
     shipped = shipped_specs()
     if name is None:
         for each, path in shipped.items():
-            print(f"{each:<20}{path.read_text().splitlines()[0].lstrip('# ')}")
+            print(f"{each:<24}{path.read_text().splitlines()[0].lstrip('# ')}")
     elif name in shipped:
         print(shipped[name].read_text(), end="")
     else:

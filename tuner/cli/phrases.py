@@ -32,6 +32,8 @@ def quantity(metric: str, value: float) -> str:
         return f"{metric.removesuffix('_ms').replace('_', ' ')} {figure(value)} ms"
     if metric == "queue_growth":
         return f"a queue that grows by {value:.2g} s a second"
+    if metric == "context":
+        return f"a context of {value:,.0f} tokens"
     if metric == "error_rate":
         return f"{value:.1%} errors"
     return f"{figure(value)} {'tok/s' if metric == 'throughput' else 'requests/s'}"

@@ -3,20 +3,28 @@
 import os
 import platform
 import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
-from tuner.devices.device import Device, DeviceKind
+from tuner.devices.device import Device, DeviceKind, Environ, Support, Vendor
 from tuner.files import GIB
 
 
 def cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0))
+    """Neighbours in this order share a socket, and the threads of one core stand together."""
+
+    def place(core: int) -> tuple[int, ...]:
+        folder = Path(f"/sys/devices/system/cpu/cpu{core}/topology")
+        try:
+            return (*(int((folder / name).read_text()) for name in ("physical_package_id", "core_id")), core)
+        except (OSError, ValueError):
+            return (0, core, core)
+
+    return sorted(os.sched_getaffinity(os.getpid()), key=place)
 
 
-def detect(environ: Mapping[str, str]) -> list[Device]:
+def _read(environ: Environ) -> list[Device]:
     description = Path("/proc/cpuinfo").read_text()
     name = re.search(r"^model name\s*: (.+)$", description, re.MULTILINE)
     kind = DeviceKind(
@@ -26,13 +34,21 @@ def detect(environ: Mapping[str, str]) -> list[Device]:
         cores=len(cores()),
         native_bfloat16=re.search(r"\b(avx512_|amx_)?bf16\b", description) is not None,
     )
+    # It never counts as busy: a host always has other processes, and their memory is a limit to tune within.
     return [Device(kind=kind, index=0, uid="cpu")]
 
 
-def is_idle(device: Device) -> bool:
-    """A host always has other processes, so memory that they hold is a limit to tune within."""
-    return True
+def _support(kind: DeviceKind) -> Support:
+    slow = () if kind.native_bfloat16 else ("No native bfloat16, so float32 is likely to be faster.",)
+    return Support(refused_quantizations=("bitsandbytes",), fp8_cache=False, block_size=128, notes=slow)
 
 
-def environment(devices: Sequence[Device]) -> dict[str, str]:
-    return {"CUDA_VISIBLE_DEVICES": ""}
+VENDOR = Vendor(
+    name="cpu",
+    aliases=(),
+    read=_read,
+    support=_support,
+    variables=(),
+    resource="CPU",
+    fixed_env={"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""},
+)

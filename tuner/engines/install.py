@@ -29,7 +29,7 @@ _UNUSED_FOR_TEXT = ("torchvision", "torchaudio", "torchcodec")
 
 def ensure_environment(requirements: list[str], referenced: dict[str, str], channel: Channel) -> Path:
     """The environment's folder. It is built in place, under a lock, and counts only once it is marked."""
-    folder = cache_folder(channel.environ) / "engines" / _key(requirements)
+    folder = _folder(requirements, channel.environ)
     if _is_usable(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -43,10 +43,15 @@ def ensure_environment(requirements: list[str], referenced: dict[str, str], chan
     return folder
 
 
-def _key(requirements: list[str]) -> str:
+def is_installed(requirements: list[str], environ: Mapping[str, str]) -> bool:
+    return _is_usable(_folder(requirements, environ))
+
+
+def _folder(requirements: list[str], environ: Mapping[str, str]) -> Path:
     # A wheel rebuilt under the same name is another engine.
     files = [(os.path.getsize(item), os.path.getmtime(item)) for item in requirements if os.path.isfile(item)]
-    return digest([requirements, files, sys.version_info[:2], platform.machine()])
+    key = digest([requirements, files, sys.version_info[:2], platform.machine()])
+    return cache_folder(environ) / "engines" / key
 
 
 def _is_usable(folder: Path) -> bool:

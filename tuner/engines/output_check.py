@@ -7,6 +7,7 @@ picks one that the other side never considered.
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from tuner.load.client import Client
 from tuner.records import Answer
@@ -56,10 +57,16 @@ async def _answer(client: Client, name: str, prompt: str) -> Answer | None:
     for options in ({"logprobs": _ALTERNATIVES}, {}):
         choice = await client.post_json("/v1/completions", request | options, "choices", 0)
         if isinstance(choice, dict) and isinstance(choice.get("text"), str):
-            detail = choice.get("logprobs") or {}
-            likely = [list(each or ()) for each in detail.get("top_logprobs") or ()]
-            return Answer(probe=name, text=choice["text"], tokens=detail.get("tokens") or [], likely=likely)
+            tokens, likely = _steps(choice.get("logprobs") or {})
+            return Answer(probe=name, text=choice["text"], tokens=tokens, likely=likely)
     return None
+
+
+def _steps(detail: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    if steps := detail.get("content"):  # llama.cpp answers in the form of the chat API
+        likely = [[each["token"] for each in step.get("top_logprobs") or ()] for step in steps]
+        return [step["token"] for step in steps], likely
+    return detail.get("tokens") or [], [list(each or ()) for each in detail.get("top_logprobs") or ()]
 
 
 def garbage(answers: Sequence[Answer], reference: Sequence[Answer]) -> str | None:

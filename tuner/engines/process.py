@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -118,6 +120,7 @@ def run_to_end(
     on_line: Callable[[str], None] = lambda line: None,
     locks: Sequence[int] = (),
     timeout_s: float | None = None,
+    idle_s: float = math.inf,
 ) -> tuple[bool, list[str]]:
     """Whether a helper command succeeded, and its last lines. It stops if the job is cancelled."""
     tail: deque[str] = deque(maxlen=40)
@@ -128,8 +131,29 @@ def run_to_end(
 
     process = GuardedProcess(argv, env, keep, cwd=channel.cwd, locks=locks)
     try:
-        channel.wait_for(process.ended.is_set, timeout_s)
+        is_idle = _idleness(process, idle_s)
+        channel.wait_for(lambda: process.ended.is_set() or is_idle(), timeout_s)
         succeeded = process.exit_code == 0
     finally:
         process.stop(quickly=True)
     return succeeded, [process.start_error] if process.start_error else list(tail)
+
+
+def _idleness(process: GuardedProcess, limit_s: float) -> Callable[[], bool]:
+    """Whether it has neither computed nor waited for a disk for that long."""
+    checked_at, worked_s = time.monotonic(), 0.0
+
+    def is_idle() -> bool:
+        nonlocal checked_at, worked_s
+        if time.monotonic() - checked_at < limit_s:
+            return False
+        before, checked_at = worked_s, time.monotonic()
+        with contextlib.suppress(psutil.Error):
+            tree = process.tree()
+            worked_s = sum(sum(member.cpu_times()[:4]) for member in tree)
+            return abs(worked_s - before) < 0.05 * limit_s and all(
+                m.status() == psutil.STATUS_SLEEPING for m in tree
+            )
+        return False
+
+    return is_idle

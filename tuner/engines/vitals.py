@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tuner.engines.diagnosis import Diagnosis
+from tuner.diagnosis.root_cause import Diagnosis
 from tuner.engines.process import GuardedProcess
 from tuner.records import Failure, FailureKind
 from tuner.spec.quantities import duration_text

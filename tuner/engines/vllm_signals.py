@@ -19,10 +19,9 @@ def cache_tokens_in_line(line: str) -> int | None:
     return int(found[1].replace(",", "")) if found else None
 
 
-def cache_tokens_in_metrics(text: str) -> int | None:
-    info = re.search(r"^vllm:cache_config_info\{(.*)\}", text, re.MULTILINE)
-    labels = dict(re.findall(r'(\w+)="(\d+)"', info[1])) if info else {}
-    return int(labels.get("num_gpu_blocks", 0)) * int(labels.get("block_size", 0)) or None
+def cache_labels(metrics: str) -> dict[str, str]:
+    info = re.search(r"^vllm:cache_config_info\{(.*)\}", metrics, re.MULTILINE)
+    return dict(re.findall(r'(\w+)="([^"]*)"', info[1])) if info else {}
 
 
 async def read_metrics(client: Client) -> str:

@@ -77,8 +77,9 @@ class _Bench:
 
     async def run(self, own: PromptSample | None) -> list[dict[str, Any]]:
         try:
-            workload = complete_workload(self._spec.workload, await self._meet_the_server())
-            return await self._measure(prompt_plan(workload, own, None))
+            context = await self._meet_the_server()
+            workload = complete_workload(self._spec.workload, context)
+            return await self._measure(prompt_plan(workload, own, None), context)
         finally:
             await self._client.close()
 
@@ -96,9 +97,10 @@ class _Bench:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
         self._client.endpoint = replace(endpoint, model=endpoint.model or self._served[0])
         context = models.get(self._client.endpoint.model, {}).get("max_model_len")
+        context = context or await self._client.get_json("/props", "default_generation_settings", "n_ctx")
         return context if isinstance(context, int) else None
 
-    async def _measure(self, prompts: PromptPlan) -> list[dict[str, Any]]:
+    async def _measure(self, prompts: PromptPlan, context: int | None) -> list[dict[str, Any]]:
         workload, slo = self._spec.workload, self._spec.slo
         tester = LoadTester(
             self._client, prompts, duration_s=workload.duration, seed=0, processes=self._processes
@@ -107,9 +109,15 @@ class _Bench:
         points: list[Point] = []
         try:
             await tester.warm_up()
+            served = (
+                {"context": context}
+                if context and "context" in slo and not await tester.refusal_of(context)
+                else {}
+            )
             while load := plan.next(points):
                 self._on_level(str(load))
-                points.append(await measure_with_signals(tester, self._client, load))
+                point = await measure_with_signals(tester, self._client, load)
+                points.append(point.model_copy(update={"metrics": point.metrics | served}))
         except ServerRefuses as refusal:
             if not points:
                 raise self._explain(refusal) from None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tuner.metrics import cost, higher_is_better
+from tuner.metrics import cost, is_rate
 from tuner.records import Point
 from tuner.search.goal import Goal, slo_violation
 
@@ -33,12 +33,12 @@ def _hopes(measured: Sequence[Point], highest_users: int) -> Iterator[dict[str, 
 
 
 def _improved(point: Point, rate_gain: float) -> dict[str, float]:
-    return {
-        name: value * rate_gain * _BENEFIT_OF_THE_DOUBT
-        if higher_is_better(name)
-        else value / _BENEFIT_OF_THE_DOUBT
-        for name, value in point.metrics.items()
-    }
+    def hoped(name: str, value: float) -> float:
+        if is_rate(name):
+            return value * rate_gain * _BENEFIT_OF_THE_DOUBT
+        return value if name == "context" else value / _BENEFIT_OF_THE_DOUBT
+
+    return {name: hoped(name, value) for name, value in point.metrics.items()}
 
 
 def _is_beaten(hope: dict[str, float], rivals: Sequence[Point], goal: Goal) -> bool:

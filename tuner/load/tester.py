@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import math
 import resource
 import secrets
 import time
@@ -102,6 +103,11 @@ class LoadTester:
             error=errors[0] if errors else None,
             seconds=seconds,
         )
+
+    async def refusal_of(self, context: int) -> str | None:
+        """What went wrong with one request that fills the context, if anything did."""
+        stress = await self.stress(1, context, math.inf)
+        return None if stress.answered else f"a request of {context:,} tokens failed: {stress.error}"
 
     async def _one_request(self) -> Reply:
         request = next(requests(self._prompts, self._seed, secrets.token_hex(8)))

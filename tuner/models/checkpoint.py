@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from tuner.errors import ModelUnavailable
 from tuner.files import GIB, free_bytes
+from tuner.models import gguf
+from tuner.models.shape import Shape, shape_of, text_config, whole
 from tuner.records import Record
 
 Source = Literal["folder", "huggingface", "modelscope"]
@@ -27,35 +29,71 @@ class Checkpoint(Record):
     context: int | None = None
     attention_heads: int | None = None
     experts: int | None = None
+    rope_theta: float | None = None
+    shape: Shape | None = None
 
 
 def describe(path: Path, source: Source, revision: str | None = None) -> Checkpoint:
-    files = sorted(p for p in path.iterdir() if p.is_file()) if path.is_dir() else [path]
-    weights = [path / name for name in weight_files(p.name for p in files)] if path.is_dir() else files
-    config = _read_json(path / "config.json")
-    shape = config | (config["text_config"] if isinstance(config.get("text_config"), dict) else {})
+    if path.is_dir():
+        names = weight_files(p.name for p in sorted(path.iterdir()) if p.is_file())
+        weights, config = [path / name for name in names], read_json(path / "config.json")
+    else:
+        weights, config = gguf.shards_of(path), gguf.config_in(path)
+    size = sum(file.stat().st_size for file in weights)
+    revision = revision or _sampled_digest([*weights, *path.glob("config.json")])
+    return from_config(
+        config, max(size, _indexed_size(path)), source=source, path=str(path), revision=revision
+    )
 
-    def whole(*keys: str) -> int | None:
-        return next((shape[key] for key in keys if type(shape.get(key)) is int), None)
 
+def from_config(
+    config: dict[str, Any], size_bytes: int, *, source: Source, path: str, revision: str
+) -> Checkpoint:
+    text = text_config(config)
     # Scaled positions reach past the stated limit, by rules that only the engine knows.
-    rope = shape.get("rope_scaling") or shape.get("rope_parameters") or {}
-    scaled = not isinstance(rope, dict) or "factor" in rope
+    rope = text.get("rope_scaling") or text.get("rope_parameters") or {}
+    rope = rope if isinstance(rope, dict) else {"factor": None}
+    stated = whole(text, "max_position_embeddings", "n_positions")
+    original, factor = whole(rope, "original_max_position_embeddings"), rope.get("factor")
+    is_included = rope.get("rope_type") == "llama3" or (
+        isinstance(factor, int | float) and original * factor == stated
+    )
+    theta = text.get("rope_theta") or rope.get("rope_theta")
     return Checkpoint(
         source=source,
-        path=str(path),
-        revision=revision or _sampled_digest([*weights, *(p for p in files if p.name == "config.json")]),
-        weights_gib=round(sum(file.stat().st_size for file in weights) / GIB, 3),
-        vocabulary=whole("vocab_size"),
-        context=None if scaled else whole("max_position_embeddings", "n_positions"),
-        attention_heads=whole("num_attention_heads", "n_head"),
-        experts=whole("num_experts", "num_local_experts", "n_routed_experts"),
+        path=path,
+        revision=revision,
+        weights_gib=round(size_bytes / GIB, 3),
+        vocabulary=whole(text, "vocab_size") or None,
+        context=(
+            stated if "factor" not in rope or is_included or "gemma3" in str(text.get("model_type")) else 0
+        )
+        or None,
+        attention_heads=whole(text, "num_attention_heads", "n_head") or None,
+        experts=whole(text, "num_experts", "num_local_experts", "n_routed_experts") or None,
+        rope_theta=theta if isinstance(theta, int | float) else None,
+        shape=shape_of(config),
     )
+
+
+def _indexed_size(folder: Path) -> int:
+    """The index states it, even while shards are missing."""
+    index = read_json(folder / "model.safetensors.index.json")
+    size = index["metadata"].get("total_size") if isinstance(index.get("metadata"), dict) else None
+    shards = index["weight_map"].values() if isinstance(index.get("weight_map"), dict) else ()
+    is_whole = bool(shards) and all((folder / name).exists() for name in set(map(str, shards)))
+    return int(size) if isinstance(size, int | float) and 0 < size < 2**60 and not is_whole else 0
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
     """The weights in the format that vLLM prefers; a repository often holds several."""
     top_level = [name for name in names if "/" not in name and name != "training_args.bin"]
+    # Mistral's repositories hold the same weights twice.
+    top_level = (
+        [name for name in top_level if not name.startswith("consolidated")]
+        if any(name.startswith("model") and name.endswith(".safetensors") for name in top_level)
+        else top_level
+    )
     formats = ([name for name in top_level if name.endswith(suffix)] for suffix in _WEIGHT_SUFFIXES)
     return next((found for found in formats if found), [])
 
@@ -74,7 +112,7 @@ def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bo
     weights = weight_files(names)
     if not weights:
         return False
-    indexes = [_read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
+    indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
     if not indexes:
         return not any("-of-" in name for name in weights)
     return any(set(index.get("weight_map", {}).values()) <= set(names) for index in indexes)
@@ -89,10 +127,10 @@ def require_space(model: str, folder: Path, needed_bytes: int) -> None:
         )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}  # the engine has the last word on what it can load
     return value if isinstance(value, dict) else {}
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from tuner.channel import Channel
 from tuner.engines.process import run_to_end
 from tuner.errors import ModelUnavailable
+from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
 from tuner.records import Record
 from tuner.secrets import Redactor
 
 PHASE, RESULT, ERROR = "tuner-phase ", "tuner-result ", "tuner-error "
+_LOOKING_S = 20.0
 
 
 class Wanted(Record):
@@ -21,13 +23,21 @@ class Wanted(Record):
     modelscope: bool = False
     weights: bool = True
     tokenizer: bool = True
+    gguf: bool = False  # one file of a folder, or of a repository as in REPOSITORY:Q8_0
+    only_looking: bool = False  # at its shape and size, with no weights downloaded
+
+
+def is_path(model: str) -> bool:
+    return model.startswith(("/", ".", "~")) or (model.endswith(".gguf") and ":" not in model)
 
 
 def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Checkpoint:
     """A cached checkpoint is used as it is, without a word to the hub."""
     path = Path(channel.cwd or ".", os.path.expanduser(wanted.model))
-    if wanted.model.startswith(("/", ".", "~")) or os.path.exists(path):
+    if is_path(wanted.model) or os.path.exists(path):
         try:
+            if wanted.gguf and path.is_dir():
+                path /= gguf.choose((file.name for file in path.iterdir()), wanted.model, None)[0]
             return describe(path, "folder")
         except OSError as error:
             raise ModelUnavailable(f"{wanted.model} can't be read: {error.strerror}.") from None
@@ -44,10 +54,13 @@ def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Check
     }
     channel.phase(f"checking {wanted.model}")
     argv = [sys.executable, "-m", "tuner.models.hubs", wanted.model_dump_json()]
-    _, lines = run_to_end(argv, env, channel, on_line=on_line)
+    _, lines = run_to_end(
+        argv, env, channel, on_line=on_line, timeout_s=_LOOKING_S if wanted.only_looking else None
+    )
     for line in reversed(lines):
         if line.startswith(RESULT):
             return Checkpoint.model_validate_json(line.removeprefix(RESULT))
     errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
-    said = errors[-1] if errors else f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
+    silence = f"the hub did not answer about {wanted.model}." if wanted.only_looking else ""
+    said = errors[-1] if errors else silence or f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
     raise ModelUnavailable(Redactor({}, env)(said))

@@ -1,15 +1,21 @@
 """Downloads one checkpoint. It runs as a process, since hub clients read their settings on import."""
 
+import contextlib
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from tuner.errors import ModelUnavailable
 from tuner.files import GIB, write_atomically
+from tuner.models import gguf
 from tuner.models.checkpoint import (
     Checkpoint,
+    Source,
     describe,
+    from_config,
     is_complete,
+    read_json,
     require_space,
     small_files,
     weight_files,
@@ -21,69 +27,115 @@ def _from_hugging_face(wanted: Wanted) -> Checkpoint:
     import huggingface_hub as hub
     from huggingface_hub.file_download import repo_folder_name
 
-    hub.utils.validate_repo_id(wanted.model)  # type: ignore[attr-defined]
+    repo = _repository(wanted)
+    hub.utils.validate_repo_id(repo)  # type: ignore[attr-defined]
     cache = Path(wanted.download_dir or hub.constants.HF_HUB_CACHE)
-    repository = cache / repo_folder_name(repo_id=wanted.model, repo_type="model")
+    repository = cache / repo_folder_name(repo_id=repo, repo_type="model")
     revision = wanted.revision or "main"
     reference = repository / "refs" / revision
     commit = reference.read_text().strip() if reference.is_file() else revision
-    if _is_cached(repository / "snapshots" / commit, wanted):
-        return describe(repository / "snapshots" / commit, "huggingface", commit)
+    if cached := _cached(repository / "snapshots" / commit, wanted):
+        return describe(cached, "huggingface", commit)
+    if wanted.only_looking and (cached := _cached(_modelscope_folder(wanted), wanted)):
+        return describe(cached, "modelscope")
 
-    info = hub.HfApi().model_info(wanted.model, revision=revision, files_metadata=True, timeout=30)
+    info = hub.HfApi().model_info(repo, revision=revision, files_metadata=True, timeout=30)
     commit, sizes = info.sha or revision, {file.rfilename: file.size for file in info.siblings or []}
     folder = repository / "snapshots" / commit
     weights = _weights(list(sizes), wanted)
     for name in weights:
         # Mirrors leave sizes out of the listing. Asking for a file also proves access to a gated model.
         if sizes[name] is None or name == weights[0]:
-            sizes[name] = hub.get_hf_file_metadata(hub.hf_hub_url(wanted.model, name, revision=commit)).size
+            sizes[name] = hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=commit)).size
+    if wanted.only_looking:
+        with tempfile.TemporaryDirectory() as elsewhere:
+            hub.snapshot_download(repo, revision=commit, cache_dir=elsewhere, allow_patterns=["config.json"])
+            return _looked_at(
+                Path(elsewhere), sum(sizes[name] or 0 for name in weights), "huggingface", commit
+            )
     _announce(wanted, cache, sum(sizes[name] or 0 for name in weights if not (folder / name).exists()))
     # Weights go last, so a download that was cut short is never taken for a whole one.
-    for names in filter(None, (small_files(sizes), weights)):
-        hub.snapshot_download(wanted.model, revision=commit, cache_dir=cache, allow_patterns=names)
+    for names in filter(None, ([] if wanted.gguf else small_files(sizes), weights)):
+        hub.snapshot_download(repo, revision=commit, cache_dir=cache, allow_patterns=names)
     if commit != revision:
         reference.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(reference, commit)
-    return describe(folder, "huggingface", commit)
+    return describe(folder / weights[0] if wanted.gguf else folder, "huggingface", commit)
 
 
 def _from_modelscope(wanted: Wanted) -> Checkpoint:
     from modelscope_hub import HubApi
+
+    if cached := _cached(_modelscope_folder(wanted), wanted):
+        return describe(cached, "modelscope")
+    api, repo = HubApi(), _repository(wanted)
+
+    def download(names: list[str], cache: str | None = wanted.download_dir) -> Path:
+        return Path(
+            api.download_repo(repo, "model", revision=wanted.revision, cache_dir=cache, allow_patterns=names)
+        )
+
+    sizes = {file.path: file.size for file in api.list_repo_files(repo, "model", revision=wanted.revision)}
+    weights = _weights(list(sizes), wanted)
+    if wanted.only_looking:
+        with tempfile.TemporaryDirectory() as elsewhere:
+            download(["config.json"], elsewhere)
+            return _looked_at(Path(elsewhere), sum(sizes[name] or 0 for name in weights), "modelscope", "")
+    folder = download(small_files(sizes) or ["README.md"])
+    _announce(wanted, folder, sum(sizes[name] or 0 for name in weights if not (folder / name).exists()))
+    folder = download(weights) if weights else folder
+    return describe(folder / weights[0] if wanted.gguf else folder, "modelscope")
+
+
+def _modelscope_folder(wanted: Wanted) -> Path | None:
+    from modelscope_hub import HubApi
     from modelscope_hub.errors import CacheNotFound
 
-    api = HubApi()
-
-    def download(**options: object) -> Path:
-        where = {"revision": wanted.revision, "cache_dir": wanted.download_dir}
-        return Path(api.download_repo(wanted.model, "model", **where, **options))  # type: ignore[arg-type]
-
-    try:
-        if _is_cached(folder := download(local_files_only=True), wanted):
-            return describe(folder, "modelscope")
-    except CacheNotFound:
-        pass
-    sizes = {
-        file.path: file.size for file in api.list_repo_files(wanted.model, "model", revision=wanted.revision)
-    }
-    weights = _weights(list(sizes), wanted)
-    folder = download(allow_patterns=small_files(sizes))
-    _announce(wanted, folder, sum(sizes[name] or 0 for name in weights if not (folder / name).exists()))
-    return describe(download(allow_patterns=weights) if weights else folder, "modelscope")
+    where = {"revision": wanted.revision, "cache_dir": wanted.download_dir}
+    with contextlib.suppress(CacheNotFound):
+        return Path(HubApi().download_repo(_repository(wanted), "model", local_files_only=True, **where))  # type: ignore[arg-type]
+    # Where ModelScope's older clients, which vendors' images hold, have put it.
+    root = Path(os.environ.get("MODELSCOPE_CACHE") or Path.home() / ".cache/modelscope")
+    names = dict.fromkeys([_repository(wanted), _repository(wanted).replace(".", "___")])
+    older = (root / inner / name for inner in ("hub/models", "models", "hub", "") for name in names)
+    return next((folder for folder in older if folder.is_dir() and not wanted.revision), None)
 
 
-def _is_cached(folder: Path, wanted: Wanted) -> bool:
-    return folder.is_dir() and is_complete(
-        folder, with_weights=wanted.weights, with_tokenizer=wanted.tokenizer
-    )
+def _repository(wanted: Wanted) -> str:
+    return wanted.model.partition(":")[0] if wanted.gguf else wanted.model
+
+
+def _looked_at(downloads: Path, size_bytes: int, source: Source, revision: str) -> Checkpoint:
+    config = next((read_json(path) for path in downloads.rglob("config.json")), {})
+    return from_config(config, size_bytes, source=source, path="", revision=revision)
+
+
+def _cached(folder: Path | None, wanted: Wanted) -> Path | None:
+    """What to serve, if it can be served without asking the hub."""
+    if folder is None or not folder.is_dir():
+        return None
+    if wanted.gguf:
+        # Unless one is named, what happens to be cached is not known to be the one that is meant.
+        named = wanted.model.partition(":")[2] or gguf.USUAL_QUANTIZATION
+        with contextlib.suppress(ModelUnavailable):
+            shards = gguf.choose(
+                (str(p.relative_to(folder)) for p in folder.rglob("*.gguf")), wanted.model, named
+            )
+            return folder / shards[0] if gguf.is_whole(shards) else None
+        return None
+    is_enough = wanted.only_looking and (folder / "config.json").exists()
+    is_whole = is_enough or is_complete(folder, with_weights=wanted.weights, with_tokenizer=wanted.tokenizer)
+    return folder if is_whole else None
 
 
 def _weights(names: list[str], wanted: Wanted) -> list[str]:
+    if wanted.gguf:
+        return gguf.choose(names, _repository(wanted), wanted.model.partition(":")[2] or None)
     found = weight_files(names) if wanted.weights else []
-    if wanted.weights and (not found or found[0].endswith(".gguf")):
+    if wanted.weights and not wanted.only_looking and (not found or found[0].endswith(".gguf")):
         raise ModelUnavailable(
-            f"{wanted.model} holds no safetensors or PyTorch weights. "
-            "For a GGUF repository, download one file and give its path as the model."
+            f"{wanted.model} holds no safetensors or PyTorch weights. For a GGUF repository, set "
+            "engine.kind: llama.cpp, or download one file and give its path as the model."
         )
     return found
 

@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from tuner.engines.vllm_flags import is_lossy, positive_form
-from tuner.files import locked, safe_name, write_atomically
+from tuner.engines.flag_rules import CHECKPOINT, is_lossy, positive_form
+from tuner.engines.kinds import LLAMA, VLLM
+from tuner.files import as_comments, locked, safe_name, write_atomically
 from tuner.metrics import METRICS
 from tuner.records import Config
 from tuner.results.result import OperatingPoint, Result
@@ -17,6 +18,10 @@ from tuner.search.definition import Definition
 from tuner.secrets import references
 
 FILES = ("best.yaml", "serve.sh", "trials.csv", "result.json")
+_HOW_TO_SERVE = {
+    VLLM: "Serve it with: vllm serve --config best.yaml",
+    LLAMA: "llama-server reads no such file. Serve these flags with: sh serve.sh",
+}
 _FIRST_COLUMNS = ("trial", "purpose", "confirms", "state", "concurrency", "request_rate", "on_front")
 _LAST_COLUMNS = (
     "requests",
@@ -63,8 +68,9 @@ def _keep_superseded(folder: Path, fingerprint: str) -> None:
 
 def _deployed(definition: Definition, best: OperatingPoint) -> Config:
     """The measured config, with the user's own serving settings back and the checkpoint pinned."""
-    checkpoint = definition.checkpoint
-    pinned = {"revision": checkpoint.revision} if checkpoint.source == "huggingface" else {}
+    checkpoint = definition.checkpoint_for(Config(flags=best.flags))
+    from_hub = checkpoint.source == "huggingface" and definition.build.kind == VLLM
+    pinned = {"revision": checkpoint.revision} if from_hub else {}
     return Config(flags=best.flags | pinned | definition.serving.flags, env=best.env | definition.serving.env)
 
 
@@ -75,44 +81,40 @@ def _notes(definition: Definition, result: Result, best: OperatingPoint) -> list
     figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
     basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
     return [
-        f"{definition.model} on {best.devices} x {definition.device}, {build.kind} {build.version}.",
+        f"{best.flags.get(CHECKPOINT, definition.model)} on {best.devices} x {definition.device}, "
+        f"{build.kind} {build.version}.",
         f"Verdict: {result.verdict} (trial {best.trial} of study {definition.fingerprint}).",
         *([f"Gain over the baseline: {result.gain}."] if result.gain else []),
         f"Measured at {best.load}, with {workload}.",
         f"Over {best.requests} requests ({basis}):",
         *figures,
         "Throughput is output tokens per second and per device.",
-        *["It is lossy: it quantizes what the baseline does not."] * is_lossy(chosen, definition.baseline),
+        *["It is lossy: it quantizes what the baseline does not, or is another checkpoint."]
+        * is_lossy(chosen, definition.baseline),
         *(f"Warning: {warning}" for warning in result.warnings),
     ]
-
-
-def _comments(lines: list[str]) -> str:
-    # A line break in a name must not end the comment.
-    return "".join(
-        f"# {''.join(c if c.isprintable() else ' ' for c in line)}".rstrip() + "\n" for line in lines
-    )
 
 
 def _best_yaml(definition: Definition, config: Config, notes: list[str]) -> str:
     # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
     withheld = {name: value for name, value in config.flags.items() if references(value)}
     flags = positive_form({name: value for name, value in config.flags.items() if name not in withheld})
-    notes = [*notes, "", "Serve it with: vllm serve --config best.yaml"]
+    notes = [*notes, "", _HOW_TO_SERVE[definition.build.kind]]
     if config.env:
         notes += [
             "It needs this environment, which serve.sh sets:",
             *(f"  export {a}" for a in assignments(config)),
         ]
     if withheld:
-        added = shell_groups(["vllm"], "", Config(flags=withheld))[1:]
+        added = shell_groups(definition.build, "", Config(flags=withheld))[1:]
         notes += [
             "Add these flags, which hold secrets; serve.sh passes them:",
             *(f"  {flag}" for flag in added),
         ]
     # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
-    entries = {"model": definition.model, **{name: _entry(name, value) for name, value in flags.items()}}
-    return _comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
+    entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
+    entries = {"model": definition.model_argument(config), **entries}
+    return as_comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
 
 
 def _entry(name: str, value: Any) -> Any:
@@ -126,9 +128,9 @@ def _serve_sh(definition: Definition, config: Config, notes: list[str]) -> str:
     if definition.build.tools:
         variables.append(f'PATH={shell_path(definition.build.tools)}:"$PATH"')
     # The command comes first, and all variables are set at once: one may replace what a reference reads.
-    words = ["set --", *shell_groups(definition.build.command, definition.model, config), '"$@"']
+    words = ["set --", *shell_groups(definition.build, definition.model_argument(config), config), '"$@"']
     statements = [" \\\n  ".join(each) for each in (words, ["export", *variables]) if len(each) > 1]
-    return "\n".join([f"#!/bin/sh\n{_comments(notes)}set -e", *statements, 'exec "$@"\n'])
+    return "\n".join([f"#!/bin/sh\n{as_comments(notes)}set -e", *statements, 'exec "$@"\n'])
 
 
 def _trials_csv(result: Result) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
 from tuner.records import Launch, Outcome, Stop
 from tuner.results.result import OperatingPoint, Result, TrialSummary
 from tuner.results.scripts import home_relative, shell_command
@@ -26,8 +26,8 @@ def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None)
     def shown(candidate: Candidate | None) -> OperatingPoint | None:
         return _operating_point(candidate, definition, now) if candidate else None
 
-    lossless = [c for c in now.pool if not vllm_flags.is_lossy(c.launch.config, definition.baseline)]
-    is_lossy = now.best is not None and vllm_flags.is_lossy(now.best.launch.config, definition.baseline)
+    lossless = [c for c in now.pool if not flag_rules.is_lossy(c.launch.config, definition.baseline)]
+    is_lossy = now.best is not None and flag_rules.is_lossy(now.best.launch.config, definition.baseline)
     return Result(
         verdict=now.verdict,
         name=definition.name,
@@ -76,7 +76,7 @@ def _operating_point(candidate: Candidate, definition: Definition, now: Standing
     intervals = {
         name: interval(values(candidate, name), [values(p, name) for p in peers if name in p.point.metrics])
         for name in point.metrics
-        if candidate.samples
+        if candidate.samples and name != "context"
     }
     return OperatingPoint(
         trial=candidate.launch.number,
@@ -102,7 +102,15 @@ def _summary(launch: Launch) -> TrialSummary:
         **launch.model_dump(include={"number", "purpose", "confirms", "phase", "log"}),
         **launch.config.model_dump(),
         **outcome.model_dump(
-            include={"points", "stopped_early", "stress", "kv_cache_tokens", "startup_s", "load_s"}
+            include={
+                "points",
+                "stopped_early",
+                "stress",
+                "kv_cache_tokens",
+                "effective",
+                "startup_s",
+                "load_s",
+            }
         ),
         state=launch.state,
         failure=launch.failure,
@@ -116,4 +124,4 @@ def _reproduction(definition: Definition, launches: Sequence[Launch], stop: Stop
     if not pruned or any(launch.state == "complete" for launch in launches):
         return None
     culprit = launches[stop.trial] if stop and stop.trial is not None else pruned[0]
-    return shell_command(definition.build.command, definition.model, culprit.config)
+    return shell_command(definition.build, definition.model_argument(culprit.config), culprit.config)

@@ -58,6 +58,7 @@ class TrialSummary(Record):
     points: list[Point] = []
     stopped_early: bool = False
     kv_cache_tokens: int | None = None
+    effective: dict[str, Any] = {}
     preemptions: int | None = None
     stress: Stress | None = None
     phase: str = ""

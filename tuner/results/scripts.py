@@ -3,7 +3,8 @@
 import os
 import shlex
 
-from tuner.engines.vllm_launch import command_groups
+from tuner.engines.build import Build
+from tuner.engines.launching import command_groups
 from tuner.records import Config
 from tuner.secrets import REFERENCE
 
@@ -31,12 +32,13 @@ def assignments(config: Config) -> list[str]:
     return [f"{name}={shell_word(value)}" for name, value in config.env.items()]
 
 
-def shell_groups(command: list[str], model: str, config: Config) -> list[str]:
+def shell_groups(build: Build, model: str, config: Config) -> list[str]:
     """The program with its model, then each flag."""
-    groups = [[shell_word(word) for word in group] for group in command_groups(command, model, config.flags)]
-    groups[0][0] = shell_path(command[0])
+    words = command_groups(build.kind, build.command, model, config.flags)
+    groups = [[shell_word(word) for word in group] for group in words]
+    groups[0][0] = shell_path(build.command[0])
     return [" ".join(group) for group in groups]
 
 
-def shell_command(command: list[str], model: str, config: Config) -> str:
-    return " ".join([*assignments(config), *shell_groups(command, model, config)])
+def shell_command(build: Build, model: str, config: Config) -> str:
+    return " ".join([*assignments(config), *shell_groups(build, model, config)])

@@ -1,26 +1,46 @@
 """What a reader should know before acting on a result."""
 
+import json
+import random
 from collections.abc import Iterator, Sequence
 
-from tuner.engines.vllm_flags import numerics
+from tuner.engines.effective import rewritten
+from tuner.engines.flag_rules import numerics
 from tuner.metrics import figure, thin_percentiles
 from tuner.records import Launch
 from tuner.results.standing import Standing, measured_gain
 from tuner.search.definition import Definition
 from tuner.search.front import candidates, pareto_front, preferred
 from tuner.search.precision import reference_launch
+from tuner.search.space import Space
+
+_DRAWS = 40
 
 
 def warnings_about(
     definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch], now: Standing
 ) -> list[str]:
     found = (
+        *definition.notes,
+        *_about_rewritten_flags(launches),
         *_about_the_figures(definition, now),
         *_about_the_finalists(now),
         *_about_the_output(definition, allowed, now),
         *_about_the_space(definition, launches, allowed),
     )
     return list(dict.fromkeys(found))
+
+
+def _about_rewritten_flags(launches: Sequence[Launch]) -> Iterator[str]:
+    trials: dict[str, list[str]] = {}
+    for launch in launches:
+        for name, asked, used in rewritten(
+            launch.config.flags, launch.outcome.effective if launch.outcome else {}
+        ):
+            change = f"{name} {json.dumps(used)} in place of the {json.dumps(asked)} that it was given"
+            trials.setdefault(change, []).extend([str(launch.number)] * launch.is_trial)
+    for change, numbers in trials.items():
+        yield f"The engine ran with {change} (trial {', '.join(numbers)})."
 
 
 def _about_the_figures(definition: Definition, now: Standing) -> Iterator[str]:
@@ -74,4 +94,12 @@ def _about_the_space(
         yield (
             f"Trial {best.launch.number} measured {metric} {figure(best.point.metrics[metric])}, but it "
             "lies outside the current search space, so it is not offered. Widen the space to bring it back."
+        )
+    space, rng = Space(definition), random.Random(0)
+    if any(
+        space.is_too_large(space.config(space.draw(rng))) for _ in range(_DRAWS if space.dimensions else 0)
+    ):
+        yield (
+            "Some configs of the space are not launched: by `tuner plan`'s arithmetic they surely "
+            "can't start."
         )

@@ -3,6 +3,8 @@
 import math
 
 from tuner.devices.device import Device
+from tuner.engines.flag_rules import CHECKPOINT, stated_context
+from tuner.engines.kinds import KINDS
 from tuner.engines.output_check import long_prompt_tokens
 from tuner.files import digest
 from tuner.load.plans import prompt_plan
@@ -42,7 +44,7 @@ class ActiveStudy:
 
     @property
     def capacities(self) -> dict[Node, int]:
-        return {node: site.capacity for node, site in self.plan.sites.items()}
+        return {node: site.offer.capacity for node, site in self.plan.sites.items()}
 
     def export(self) -> Result:
         """Files are written as each trial ends, so that even a killed run leaves its best so far."""
@@ -56,15 +58,18 @@ class ActiveStudy:
 
     def request(self, launch: Launch, node: Node) -> TrialRequest:
         site, engine = self.plan.sites[node], self.plan.spec.engine
-        usual_startup_s = _STARTUP_S + _STARTUP_S_PER_GIB * site.checkpoint.weights_gib
+        checkpoint = site.stock.alternatives.get(
+            launch.config.flags.get(CHECKPOINT, ""), site.stock.checkpoint
+        )
+        usual_startup_s = _STARTUP_S + _STARTUP_S_PER_GIB * checkpoint.weights_gib
         return TrialRequest(
             config=launch.config,
             referenced=self.plan.referenced,
             model=self.definition.model,
-            checkpoint=site.checkpoint,
-            other_models=site.other_models,
+            checkpoint=checkpoint,
+            other_models=site.stock.other_models,
             build=site.build,
-            candidates=self._candidates(launch, site.devices),
+            candidates=self._candidates(launch, site.offer.devices),
             device_count=self.definition.devices_for(launch.config),
             prompts=self._prompts,
             duration_s=self.definition.workload.duration,
@@ -103,8 +108,8 @@ class ActiveStudy:
     def _probe_tokens(self) -> int:
         """The same for every config, so it must fit the shortest context among them."""
         definition = self.definition
-        searched = extremes(definition.search.flags.get("max-model-len", []))
-        lengths = (definition.checkpoint.context, definition.baseline.flags.get("max-model-len"), *searched)
+        searched = extremes(definition.search.flags.get(KINDS[definition.build.kind].context_flag, []))
+        lengths = (definition.checkpoint.context, stated_context(definition.baseline.flags), *searched)
         context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
         return long_prompt_tokens(definition.workload.longest_request, context)
 

@@ -1,23 +1,25 @@
 """Combines a spec with what a node holds into a study's definition."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuner import secrets
-from tuner.devices.device import Device
-from tuner.engines import vllm_flags
+from tuner.devices.device import Device, DeviceKind
+from tuner.engines import flag_rules
 from tuner.engines.build import Build
 from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config
+from tuner.running.fitting import Fitted, fit_to_build
 from tuner.search.defaults import default_space
-from tuner.search.definition import Definition, SearchSpace
+from tuner.search.definition import Definition, SearchSpace, devices_needed
 from tuner.search.goal import Goal
-from tuner.spec.schema import Spec
+from tuner.search.situation import Situation
+from tuner.spec.domains import Domain, extremes
+from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload, complete_workload
-
-_LONGER_CONTEXT = ("hf-overrides", "rope-scaling", "VLLM_ALLOW_LONG_MAX_MODEL_LEN")
 
 
 def referenced_values(spec: Spec) -> dict[str, str]:
@@ -40,52 +42,99 @@ def users_config(spec: Spec, ambient: Mapping[str, str], referenced: dict[str, s
     return Config(flags=spec.engine.flags, env=secrets.conceal(inherited, referenced) | spec.engine.env)
 
 
+@dataclass(frozen=True)
+class Ground:
+    """What a study's nodes were found to hold."""
+
+    device: Device
+    capacity: int
+    host_cores: int
+    build: Build
+    checkpoint: Checkpoint
+    alternatives: dict[str, Checkpoint] = field(default_factory=dict)
+
+
 def define(
-    spec: Spec,
-    *,
-    folder: str,
-    model: str,
-    checkpoint: Checkpoint,
-    device: Device,
-    capacity: int,
-    build: Build,
-    config: Config,
-    referenced: Mapping[str, str],
+    spec: Spec, ground: Ground, *, folder: str, model: str, config: Config, referenced: Mapping[str, str]
 ) -> Definition:
-    baseline, kind = vllm_flags.measured_part(config), device.kind
-    max_devices = min(spec.max_devices or capacity, capacity)
-    if not kind.is_cpu and (needed := vllm_flags.device_count(baseline)) > max_devices:
-        limit = "max_devices allows" if max_devices < capacity else "the largest node has"
-        flag = next(name for name in vllm_flags.PARALLEL_FLAGS if baseline.flags.get(name, 1) > 1)
-        raise spec._error(("engine", "flags", flag), f"needs {needed} x {kind}, and {limit} {max_devices}.")
-    searched = spec.search and SearchSpace(flags=spec.search.flags, env=spec.search.env)
+    kind, checkpoint = ground.device.kind, ground.checkpoint
+    fitted = fit_to_build(spec, config, ground.build, checkpoint.rope_theta)
+    baseline = flag_rules.measured_part(fitted.config)
+    situation = Situation(
+        baseline=baseline,
+        build=ground.build,
+        checkpoint=checkpoint,
+        lightest_gib=min(each.weights_gib for each in (checkpoint, *ground.alternatives.values())),
+        kind=kind,
+        max_devices=width_allowed(spec, baseline, kind, ground.capacity),
+        host_cores=ground.host_cores,
+        workload=_workload(spec, model, baseline, ground.device, checkpoint),
+        goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
+        allow_lossy=spec.allow_lossy,
+    )
+    search = _space(situation, fitted, list(ground.alternatives))
     return Definition(
         name=spec.name,
         folder=folder,
         model=model,
         checkpoint=checkpoint,
+        alternatives=ground.alternatives,
         device=kind,
-        driver=device.driver,
-        max_devices=max_devices,
-        build=build,
-        workload=_workload(spec, model, baseline, device, checkpoint),
+        driver=ground.device.driver,
+        max_devices=situation.max_devices,
+        build=ground.build,
+        workload=situation.workload,
         baseline=baseline,
-        serving=Config(flags=_without(config.flags, baseline.flags), env=_without(config.env, baseline.env)),
+        serving=Config(
+            flags=_without(fitted.config.flags, baseline.flags), env=_without(fitted.config.env, baseline.env)
+        ),
         references_digest=_references_digest(baseline, referenced, spec._literals),
-        search=searched or default_space(spec, baseline, kind, checkpoint, max_devices),
-        goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
+        search=search,
+        goal=situation.goal,
         budget=spec.budget,
         confirm=spec.confirm,
         output_check=spec.output_check,
         seed=spec.seed,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
+        notes=[*fitted.notes, *_widths_left_out(search, situation)],
     )
 
 
+def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int) -> int:
+    """The most devices that a trial may use. A baseline that needs more is refused."""
+    allowed = min(spec.max_devices or capacity, capacity)
+    if (needed := devices_needed(spec.engine.kind, kind, baseline, allowed)) > allowed:
+        limit = "max_devices allows" if allowed < capacity else "the largest node has"
+        widening = (name for name in flag_rules.PARALLEL_FLAGS if baseline.flags.get(name, 1) > 1)
+        place = ("engine", "flags", next(widening, "tensor-split"))
+        raise spec._error(place, f"needs {needed} x {kind}, and {limit} {allowed}.")
+    return allowed
+
+
+def _space(situation: Situation, fitted: Fitted, alternatives: list[str]) -> SearchSpace:
+    own, catalog = fitted.search or Search(defaults=True), situation.build.flags
+    usual = default_space(situation, [*fitted.pins, *own.flags, *own.env]) if own.defaults else SearchSpace()
+    checkpoints: dict[str, Domain] = {flag_rules.CHECKPOINT: [None, *alternatives]} if alternatives else {}
+    return SearchSpace(
+        flags=checkpoints | usual.flags | own.flags,
+        env=usual.env | own.env,
+        first_guesses=[*({flag_rules.CHECKPOINT: name} for name in alternatives), *usual.first_guesses],
+        can_share_cache=not catalog or "kv-unified" in catalog,
+    )
+
+
+def _widths_left_out(search: SearchSpace, situation: Situation) -> Iterator[str]:
+    for name in () if situation.kind.is_cpu else flag_rules.PARALLEL_FLAGS:
+        widest = max((n for n in extremes(search.flags.get(name, [])) if isinstance(n, int)), default=0)
+        if widest > situation.max_devices:
+            yield (
+                f"--{name} is searched only up to {situation.max_devices}: a trial can have no more devices."
+            )
+
+
 def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoint: Checkpoint) -> Workload:
-    length = baseline.flags.get("max-model-len")
-    extended = any(name.partition(".")[0] in _LONGER_CONTEXT for name in (*baseline.flags, *baseline.env))
-    limits = [None if extended else checkpoint.context, length if isinstance(length, int) else None]
+    extended = flag_rules.extends_context(baseline)
+    limits = [None if extended else checkpoint.context, flag_rules.stated_context(baseline.flags)]
     context = min((limit for limit in limits if limit and limit > 0), default=None)
     workload = complete_workload(spec.workload, context, on_cpu=device.kind.is_cpu)
     needed = workload.longest_request

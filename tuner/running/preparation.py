@@ -1,24 +1,23 @@
 """Before the first trial: finds the devices, the engine and the model on each node."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tuner import secrets
-from tuner.devices.device import Device, DeviceKind
+from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build, find_build
-from tuner.engines.vllm_launch import other_models
-from tuner.errors import MachineFault, ModelUnavailable, TunerError
-from tuner.models.checkpoint import Checkpoint
-from tuner.models.fetch import Wanted, fetch
+from tuner.errors import MachineFault, ModelUnavailable
 from tuner.records import Config, Stop
 from tuner.results.result import Result
 from tuner.results.scripts import shell_command
-from tuner.running.defining import define, users_config
-from tuner.running.progress import Clock, Progress, StoppedEarly
+from tuner.running.defining import Ground, define, users_config, width_allowed
+from tuner.running.errands import Errands
+from tuner.running.fitting import fit_to_build
+from tuner.running.offers import Offer, offers_on, undeclared
+from tuner.running.progress import Clock, Progress
 from tuner.running.selection import device_labels, model_labels, select_kinds
-from tuner.search.definition import Definition
-from tuner.spec.domains import extremes
+from tuner.running.stocking import Stock, stock_nodes
+from tuner.search.definition import Definition, devices_needed
+from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
 from tuner.version import __version__
 from tuner.workers.cluster import Cluster
@@ -30,10 +29,8 @@ class Site:
     """A node that is ready for a study's trials."""
 
     build: Build
-    checkpoint: Checkpoint
-    devices: list[Device]
-    capacity: int
-    other_models: dict[str, str] = field(default_factory=dict)
+    offer: Offer
+    stock: Stock
 
 
 @dataclass(repr=False)
@@ -45,177 +42,115 @@ class Plan:
 
 
 class Preparation:
-    def __init__(self, cluster: Cluster, progress: Progress) -> None:
-        self._cluster, self._progress = cluster, progress
+    def __init__(self, cluster: Cluster, specs: Sequence[Spec], progress: Progress) -> None:
+        self._cluster, self._specs, self._progress = cluster, specs, progress
         self._nodes: list[Node] = []
 
     def plan(self, spec: Spec, referenced: dict[str, str], clock: Clock) -> list[Plan | Result]:
-        """A plan for each model and kind of device, or the result of one whose model can't be had."""
-        self._nodes = self._nodes or self._survey(clock)
-        present = {d.kind.identity: d.kind for node in self._nodes for d in node.survey.devices}
-        usable = [kind for kind in present.values() if self._nodes_with(spec, kind)]
-        kinds = select_kinds(spec, usable)
-        nodes = list(dict.fromkeys(node for kind in kinds for node in self._nodes_with(spec, kind)))
-        builds: dict[Node, Build] = self._on_each(nodes, clock, find_build, spec.engine, referenced)
+        """A plan for each model and kind of device, or the result of one that can't start."""
+        errands = Errands(self._cluster, self._progress, clock)
+        self._nodes = self._nodes or self._survey(errands)
+        offers = [(node, offer) for node in self._nodes for offer in offers_on(node, spec)]
+
+        def offers_of(kind: DeviceKind) -> dict[Node, Offer]:
+            return {node: offer for node, offer in offers if offer.kind.identity == kind.identity}
+
+        present = list({offer.kind.identity: offer.kind for _, offer in offers}.values())
+        kinds = select_kinds(spec, present)
+        nodes = list(dict.fromkeys(node for kind in kinds for node in offers_of(kind)))
+        builds: dict[Node, Build] = errands.on_each(nodes, find_build, spec.engine, referenced)
         if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
-            kinds = [kind for kind in usable if kind.is_cpu and any(n.devices_of(kind) for n in builds)]
+            kinds = [kind for kind in present if kind.is_cpu and offers_of(kind).keys() & builds] or kinds
+        if spec.engine.check_flags and not all(build.flags for build in builds.values()):
+            self._progress.warning("the engine's help does not list its flags, so they are passed unchecked.")
         plans: list[Plan | Result] = []
         for model, model_label in zip(spec.model, model_labels(spec.model), strict=True):
             for kind, device_label in zip(kinds, device_labels(kinds), strict=True):
-                ready = {node: builds[node] for node in self._nodes_with(spec, kind) if node in builds}
-                if ready:
+                if ready := {
+                    node: (builds[node], o) for node, o in offers_of(kind).items() if node in builds
+                }:
                     folder = f"{model_label}--{device_label}"
-                    plans.append(self._plan_one(spec, model, kind, folder, ready, dict(referenced), clock))
+                    plans.append(_plan_one(errands, spec, model, folder, ready, dict(referenced)))
+                else:
+                    stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
+                    plans.append(_without_trials(spec, model, kind, stop))
         return plans
 
-    def _survey(self, clock: Clock) -> list[Node]:
-        surveys = self._on_each(self._cluster.nodes(), clock, survey_node)
+    def _survey(self, errands: Errands) -> list[Node]:
+        variables = [
+            d.variable for spec in self._specs for d in spec.device if isinstance(d, DescribedDevice)
+        ]
+        surveys = errands.on_each(self._cluster.nodes(), survey_node, variables)
         for node, survey in surveys.items():
             if survey.tuner_version != __version__:
                 message = f"{survey.hostname} has tuner {survey.tuner_version}, and this is {__version__}."
                 raise MachineFault(f"{message} Install the same version on every node.")
             node.survey = survey
+            for problem in (*survey.problems, *undeclared(node)):
+                self._progress.warning(f"{survey.hostname}: {problem}.")
         return list(surveys)
 
-    def _nodes_with(self, spec: Spec, kind: DeviceKind) -> list[Node]:
-        return [node for node in self._nodes if self._capacity(spec, node, kind)]
 
-    def _capacity(self, spec: Spec, node: Node, kind: DeviceKind) -> int:
-        return min(self._cluster.capacity(node, kind), len(_allowed_devices(spec, node, kind)))
-
-    def _plan_one(
-        self,
-        spec: Spec,
-        model: str,
-        kind: DeviceKind,
-        folder: str,
-        builds: dict[Node, Build],
-        referenced: dict[str, str],
-        clock: Clock,
-    ) -> Plan | Result:
-        first = next(iter(builds))
-        config = users_config(spec, first.survey.tuning_env, referenced)
-        nodes = self._agreeing(
-            first, {node: build.identity for node, build in builds.items()}, "engine build"
-        )
-        try:
-            checkpoints = self._fetch(nodes, model, config, referenced, clock)
-            sites = {
-                node: Site(
-                    builds[node], found, _allowed_devices(spec, node, kind), self._capacity(spec, node, kind)
-                )
-                for node, found in checkpoints.items()
-            }
-            self._fetch_other_models(spec, sites, config, referenced, clock)
-        except ModelUnavailable as error:
-            self._progress.warning(f"{model} is left out: {error}")
-            stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
-            command = shell_command(builds[first].command, model, config)
-            return Result(verdict="nothing_works", name=spec.name, model=model, stop=stop, reproduce=command)
-        site = next(iter(sites.values()))
-        definition = define(
-            spec,
-            folder=folder,
-            model=model,
-            checkpoint=site.checkpoint,
-            device=site.devices[0],
-            capacity=max(each.capacity for each in sites.values()),
-            build=site.build,
-            config=config,
-            referenced=referenced,
-        )
-        return Plan(spec, definition, sites, referenced)
-
-    def _fetch(
-        self, nodes: list[Node], model: str, config: Config, referenced: dict[str, str], clock: Clock
-    ) -> dict[Node, Checkpoint]:
-        """The first node that has the model settles its revision, and the others fetch that one."""
-        wanted, env = _wanted(model, config, referenced)
-        is_folder = model.startswith(("/", ".", "~"))
-        found = self._on_each(nodes if is_folder else nodes[:1], clock, fetch, wanted, env)
-        first, checkpoint = next(iter(found.items()))
-        if not is_folder and len(nodes) > 1:
-            if checkpoint.source == "huggingface":
-                wanted = wanted.model_copy(update={"revision": checkpoint.revision})
-            found |= self._on_each(nodes[1:], clock, fetch, wanted, env, need_one=False)
-        same = self._agreeing(
-            first, {node: each.revision for node, each in found.items()}, f"copy of {model}"
-        )
-        return {node: found[node] for node in same}
-
-    def _fetch_other_models(
-        self, spec: Spec, sites: dict[Node, Site], config: Config, referenced: dict[str, str], clock: Clock
-    ) -> None:
-        searched = spec.search.flags if spec.search else {}
-        settings = [config.flags, *({name: v} for name, domain in searched.items() for v in extremes(domain))]
-        for name in dict.fromkeys(name for flags in settings for name in other_models(flags)):
-            wanted, env = _wanted(name, config, referenced)
-            is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
-            revision = config.flags.get("tokenizer-revision") if is_tokenizer else None
-            changes = {"revision": revision, "weights": not is_tokenizer, "tokenizer": is_tokenizer}
-            found = self._on_each(list(sites), clock, fetch, wanted.model_copy(update=changes), env)
-            for node in list(sites):
-                if node in found:
-                    sites[node].other_models[name] = found[node].path
-                else:
-                    del sites[node]
-
-    def _agreeing(self, first: Node, facts: dict[Node, Any], what: str) -> list[Node]:
-        for node in facts:
-            if facts[node] != facts[first]:
-                names = node.survey.hostname, first.survey.hostname
-                self._progress.warning(f"{names[0]} is left out: its {what} differs from {names[1]}'s.")
-        return [node for node in facts if facts[node] == facts[first]]
-
-    def _on_each(
-        self,
-        nodes: Sequence[Node],
-        clock: Clock,
-        work: Callable[..., Any],
-        *arguments: Any,
-        need_one: bool = True,
-    ) -> dict[Node, Any]:
-        """Runs `work` on all nodes at once. One where it fails is left out, unless it fails on all."""
-        jobs = [self._cluster.start(node, work, *arguments) for node in nodes]
-        values: dict[Node, Any] = {}
-        errors: dict[Node, TunerError] = {}
-        try:
-            while jobs:
-                if stop := clock.stop():
-                    raise StoppedEarly(stop)
-                for job, update in list(self._cluster.poll(jobs, 0.2)):
-                    for phase in update.phases:
-                        self._progress.preparing(phase)
-                    if update.error:
-                        errors[job.node] = update.error
-                    elif update.done:
-                        values[job.node] = update.value
-                    jobs = [other for other in jobs if other is not job or not update.done]
-        finally:
-            self._cluster.cancel(jobs)
-        if need_one and not values:
-            raise errors[nodes[0]]
-        for node, error in errors.items():
-            self._progress.warning(f"the node at {node.address} is left out: {error}")
-        return {node: values[node] for node in nodes if node in values}
-
-
-def _allowed_devices(spec: Spec, node: Node, kind: DeviceKind) -> list[Device]:
-    restriction = None if kind.is_cpu else spec.engine.env.get("CUDA_VISIBLE_DEVICES")
-    names = [name.strip() for name in (restriction or "").split(",")]
-    return [d for d in node.devices_of(kind) if restriction is None or any(map(d.answers_to, names))]
-
-
-def _wanted(model: str, config: Config, referenced: dict[str, str]) -> tuple[Wanted, dict[str, str]]:
-    flags, env = secrets.resolve([config.flags, config.env], referenced)
-    if isinstance(flags.get("hf-token"), str):
-        env["HF_TOKEN"] = flags["hf-token"]
-    wanted = Wanted(
-        model=model,
-        revision=flags.get("revision"),
-        download_dir=flags.get("download-dir"),
-        modelscope=env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"),
-        weights=flags.get("load-format") != "dummy",
-        tokenizer="tokenizer" not in flags,
+def _plan_one(
+    errands: Errands,
+    spec: Spec,
+    model: str,
+    folder: str,
+    ready: dict[Node, tuple[Build, Offer]],
+    referenced: dict[str, str],
+) -> Plan | Result:
+    first, (build, offer) = next(iter(ready.items()))
+    config = users_config(spec, first.survey.tuning_env, referenced)
+    nodes = errands.agreeing(
+        first, {node: each.identity for node, (each, _) in ready.items()}, "engine build"
     )
-    return wanted, env
+    # These refuse a mistake before a long download.
+    fitted = fit_to_build(spec, config, build).config
+    width_allowed(spec, fitted, offer.kind, max(ready[node][1].capacity for node in nodes))
+    try:
+        stocks = stock_nodes(errands, nodes, spec, model, fitted, referenced)
+    except ModelUnavailable as error:
+        errands.progress.warning(f"{model} is left out: {error}")
+        stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
+        return _without_trials(spec, model, offer.kind, stop, shell_command(build, model, fitted))
+    sites = {node: Site(*ready[node], stock) for node, stock in stocks.items()}
+    _leave_busy_devices(sites, spec, fitted, errands.progress)
+    node, site = next(iter(sites.items()))
+    ground = Ground(
+        device=site.offer.devices[0],
+        capacity=max(each.offer.capacity for each in sites.values()),
+        host_cores=len(site.offer.devices[0].host_cores or node.survey.cores),
+        build=site.build,
+        checkpoint=site.stock.checkpoint,
+        alternatives=site.stock.alternatives,
+    )
+    definition = define(spec, ground, folder=folder, model=model, config=config, referenced=referenced)
+    for note in definition.notes:
+        errands.progress.warning(note)
+    return Plan(spec, definition, sites, referenced)
+
+
+def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:
+    """No trial is made so wide that it needs them. If the baseline does, it waits and tries."""
+    idle = {node: site.offer.without_busy() for node, site in sites.items()}
+    if all(o.capacity < devices_needed(spec.engine.kind, o.kind, baseline, 1) for o in idle.values()):
+        return
+    for node, site in sites.items():
+        site.offer = idle[node]
+        if busy := ", ".join(str(device.index) for device in site.offer.busy):
+            progress.warning(
+                f"{node.survey.hostname}: other processes use device {busy}, which is left alone."
+            )
+
+
+def _without_trials(
+    spec: Spec, model: str, kind: DeviceKind, stop: Stop, command: str | None = None
+) -> Result:
+    return Result(
+        verdict="nothing_works",
+        name=spec.name,
+        model=model,
+        device=kind.model_dump(),
+        stop=stop,
+        reproduce=command,
+    )

@@ -41,7 +41,7 @@ def run_specs(
             }
             progress.preparing(f"joining Ray at {ray_address}" if ray_address else "starting Ray")
             cluster = stack.enter_context(open_cluster(ray_address))
-            preparation = Preparation(cluster, progress)
+            preparation = Preparation(cluster, specs, progress)
             plans = [p for s in specs for p in _plan(preparation, s, referenced[s.name], clocks[s.name])]
 
             def activate(plan: Plan) -> ActiveStudy:

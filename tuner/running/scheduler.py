@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.errors import MachineFault
-from tuner.records import Failure, Launch, Outcome, Stop, fault
+from tuner.records import Failure, Launch, Outcome, fault
 from tuner.running.active_study import ActiveStudy
 from tuner.running.progress import Progress
 from tuner.workers.cluster import Cluster, Job, WorkerOutOfMemory
@@ -15,6 +15,7 @@ from tuner.workers.placement import Placement, Slot
 from tuner.workers.trial import run_trial
 
 _POLL_S = 0.2
+_NODES_EVERY_S = 1.0
 # Of a time budget. With no search, there would be nothing to confirm.
 _MOST_RESERVED = 0.6
 _LONGEST_LOG = 64 * 2**20
@@ -33,11 +34,14 @@ class Scheduler:
         self._cluster, self._studies, self._progress = cluster, studies, progress
         self._placement = Placement()
         self._running: dict[Job, _Running] = {}
+        self._nodes_seen_at = time.monotonic()
 
     def run(self) -> None:
         try:
             while self._running or any(active.study.stop is None for active in self._studies):
                 self._stop_those_out_of_time()
+                if self._cluster.is_shared and time.monotonic() - self._nodes_seen_at > _NODES_EVERY_S:
+                    self._drop_lost_nodes()
                 self._fill_free_devices()
                 if self._running:
                     for job, update in list(self._cluster.poll(list(self._running), _POLL_S)):
@@ -93,10 +97,8 @@ class Scheduler:
         log.touch()
         where = {"node": slot.node.survey.hostname, "log": str(log.relative_to(active.workspace.out))}
         launch = active.study.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
-        reservation = self._cluster.reservation(
-            slot.node, slot.kind, slot.devices, choose=not launch.is_trial
-        )
-        job = self._cluster.start(slot.node, run_trial, active.request(launch, slot.node), **reservation)
+        reserved = active.plan.sites[slot.node].offer.reservation(slot.devices, choose=not launch.is_trial)
+        job = self._cluster.start(slot.node, run_trial, active.request(launch, slot.node), reserved=reserved)
         self._running[job], active.waiting = _Running(active, launch, slot, log), None
         self._progress.trial_changed(active.result, launch)
         return True
@@ -110,9 +112,9 @@ class Scheduler:
                 running.active.result, running.launch.model_copy(update={"phase": phase})
             )
         if update.done:
-            self._finish(job, _outcome(update))
-            if update.error:
+            if update.error:  # first, so that a lost node is not held against the config
                 self._drop_lost_nodes()
+            self._finish(job, _outcome(update))
         elif update.phases:
             running.active.study.note(running.launch, phase=update.phases[-1])
 
@@ -126,18 +128,18 @@ class Scheduler:
         self._publish(active)
 
     def _drop_lost_nodes(self) -> None:
-        alive = {node.id for node in self._cluster.nodes()}
+        alive, self._nodes_seen_at = {node.id for node in self._cluster.nodes()}, time.monotonic()
         for active in self._studies:
-            sites = active.plan.sites
-            for node in [node for node in sites if node.id not in alive]:
-                del sites[node]
-            if (
-                active.study.stop is None
-                and max(active.capacities.values(), default=0) < active.definition.max_devices
-            ):
-                active.study.end(
-                    Stop(reason="faults", message="the nodes that it needs have left the cluster")
-                )
+            lost = [node for node in active.plan.sites if node.id not in alive]
+            for node in lost:
+                del active.plan.sites[node]
+                self._progress.warning(f"{node.survey.hostname} has left the cluster.")
+            if lost:
+                widest = max(active.capacities.values(), default=0)
+                active.study.on_node_lost(widest)
+                if active.waiting and active.definition.devices_for(active.waiting.config) > widest:
+                    active.study.finish(active.waiting, fault("unknown", "no node that is left can hold it"))
+                    active.waiting = None
                 self._publish(active)
 
     def _publish(self, active: ActiveStudy) -> None:

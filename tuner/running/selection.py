@@ -1,14 +1,15 @@
 """Which kinds of device a spec gets, and what their folders are called."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
+from tuner.devices.described import kind_of
 from tuner.devices.device import DeviceKind
+from tuner.devices.naming import is_called
 from tuner.files import digest, safe_name
+from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
 
 Named = TypeVar("Named")
@@ -17,30 +18,27 @@ Named = TypeVar("Named")
 def select_kinds(spec: Spec, present: Sequence[DeviceKind]) -> list[DeviceKind]:
     """`auto` is each kind of accelerator, or the CPU where there is none."""
     chosen: list[DeviceKind] = []
-    for index, name in enumerate(spec.device):
-        if name.lower() == "auto":
+    for index, asked in enumerate(spec.device):
+        if isinstance(asked, DescribedDevice):
+            found = [kind for kind in present if kind == kind_of(asked)]
+        elif asked.lower() == "auto":
             found = [kind for kind in present if not kind.is_cpu] or list(present)
         else:
-            found = [kind for kind in present if _is_called(kind, name)]
+            found = [kind for kind in present if is_called(kind, asked)]
         if not found:
-            there = ", ".join("cpu" if kind.is_cpu else str(kind) for kind in present) or "none"
-            raise spec._error(("device", index), f"no node has a '{name}'. The devices here are: {there}.")
+            raise spec._error(("device", index), _why_absent(asked, present))
         chosen += [kind for kind in found if kind not in chosen]
     return chosen
 
 
-def _is_called(kind: DeviceKind, name: str) -> bool:
-    """Whole words, so that A10 is not A100 and L4 is not L40S."""
-    if kind.is_cpu:
-        return name.lower() == "cpu"
-    aliases = f"{kind.vendor} gpu {'cuda' * (kind.vendor == 'nvidia')} {kind.memory_gib:.0f}gb"
-    words = _words(kind.name)
-    joined = {first + second for first, second in pairwise(words)}  # RTX4090
-    return bool(_words(name)) and set(_words(name)) <= {*words, *joined, *_words(aliases)}
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", text.lower())
+def _why_absent(asked: str | DescribedDevice, present: Sequence[DeviceKind]) -> str:
+    if isinstance(asked, DescribedDevice):
+        return (
+            f"no node has a '{asked.name}'. Check {asked.variable} there; on a cluster, its nodes must "
+            f"declare the resource {asked.resource}."
+        )
+    there = ", ".join("cpu" if kind.is_cpu else str(kind) for kind in present) or "none"
+    return f"no node has a '{asked}'. The devices here are: {there}. `tuner doctor` shows more."
 
 
 def model_labels(models: Sequence[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.engines.vllm_flags import numerics
+from tuner.engines.flag_rules import numerics
 from tuner.load.assignment import Assignment
 from tuner.load.curve import COARSE, FINE, LoadSearch
 from tuner.records import Launch, Load

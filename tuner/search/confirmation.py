@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from tuner.engines.vllm_flags import changed_settings
+from tuner.engines.flag_rules import changed_settings
 from tuner.files import digest
 from tuner.metrics import higher_is_better
 from tuner.records import FailureKind, Launch, Point
@@ -197,7 +197,7 @@ def _mean(points: Sequence[Point]) -> Point:
     names = [name for name in points[0].metrics if all(name in point.metrics for point in points)]
     return points[0].model_copy(
         update={
-            "metrics": {name: float(f"{fmean(p.metrics[name] for p in points):.6g}") for name in names},
+            "metrics": {name: float(f"{fmean(p.metrics[name] for p in points):.8g}") for name in names},
             "requests": sum(point.requests for point in points),
             "caveats": {code: text for point in points for code, text in point.caveats.items()},
         }

@@ -1,11 +1,13 @@
 """Everything that defines a study. It is stored with the study's launches."""
 
 import json
+import re
 from typing import Any
 
 from tuner.devices.device import DeviceKind
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
 from tuner.engines.build import Build
+from tuner.engines.kinds import LLAMA
 from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config, Record
@@ -20,6 +22,7 @@ class SearchSpace(Record):
     env: dict[str, Domain] = {}
     # Tried first, each on top of the best config so far.
     first_guesses: list[dict[str, Any]] = []
+    can_share_cache: bool = True  # between llama.cpp's slots
 
 
 class Definition(Record):
@@ -27,6 +30,7 @@ class Definition(Record):
     folder: str  # MODEL--DEVICE
     model: str
     checkpoint: Checkpoint
+    alternatives: dict[str, Checkpoint] = {}  # the other checkpoints that are searched
     device: DeviceKind
     driver: str | None = None
     max_devices: int
@@ -44,6 +48,7 @@ class Definition(Record):
     output_check: bool = True
     seed: int
     spec: dict[str, Any]
+    notes: list[str] = []  # how the spec was fitted to the engine and the devices
 
     @property
     def fingerprint(self) -> str:
@@ -57,7 +62,7 @@ class Definition(Record):
             "prompts": self.prompts_digest,
             "prompt_field": None,
         }
-        flags, env = json.loads(vllm_flags.identity(self.baseline))
+        flags, env = json.loads(flag_rules.identity(self.baseline))
         return {
             "the model": self.model,
             "the model's revision": self.checkpoint.revision,
@@ -70,4 +75,21 @@ class Definition(Record):
         }
 
     def devices_for(self, config: Config) -> int:
-        return 1 if self.device.is_cpu else vllm_flags.device_count(config)
+        return devices_needed(self.build.kind, self.device, config, self.max_devices)
+
+    def checkpoint_for(self, config: Config) -> Checkpoint:
+        return self.alternatives.get(config.flags.get(flag_rules.CHECKPOINT, ""), self.checkpoint)
+
+    def model_argument(self, config: Config) -> str:
+        """What the engine is given outside a trial. llama.cpp takes a file."""
+        named = str(config.flags.get(flag_rules.CHECKPOINT, self.model))
+        return self.checkpoint_for(config).path if self.build.kind == LLAMA else named
+
+
+def devices_needed(engine: str, kind: DeviceKind, config: Config, available: int) -> int:
+    if kind.is_cpu or (engine == LLAMA and config.flags.get("split-mode") == "none"):
+        return 1
+    if engine != LLAMA:
+        return flag_rules.device_count(config)
+    shares = config.flags.get("tensor-split")  # without it, llama.cpp spreads over all that it sees
+    return len(shares if isinstance(shares, list) else re.split("[,/]", str(shares))) if shares else available

@@ -10,7 +10,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from tuner.engines.vllm_flags import default_of
+from tuner.engines.flag_rules import default_of
 from tuner.records import Config
 from tuner.spec.domains import Domain, Range
 from tuner.spec.quantities import number_in

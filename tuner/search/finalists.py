@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 
-from tuner.engines.vllm_flags import changed_settings
+from tuner.engines.flag_rules import changed_settings
 from tuner.records import Config
 from tuner.search.front import Candidate, candidates, pareto_front, preferred
 from tuner.search.goal import Goal

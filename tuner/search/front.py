@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from tuner.metrics import cost, higher_is_better
+from tuner.metrics import cost, is_rate
 from tuner.records import Launch, Point
 from tuner.search.goal import BALANCE, Goal, slo_violation
 
@@ -18,7 +18,7 @@ class Candidate:
 
     def value(self, metric: str) -> float:
         """At a fixed rate, all that keep up serve the same but for the luck of the arrivals."""
-        if self.point.request_rate and higher_is_better(metric):
+        if self.point.request_rate and is_rate(metric):
             return self.point.request_rate / (self.point.devices if metric == "throughput" else 1)
         return self.point.metrics[metric]
 

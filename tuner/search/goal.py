@@ -1,9 +1,8 @@
 """What the user wants of an operating point."""
 
 from collections.abc import Mapping
-from typing import Literal
 
-from tuner.metrics import cost, higher_is_better
+from tuner.metrics import Preference, cost, is_rate
 from tuner.records import Record
 
 # A level that drops requests is no way to run a server, whether or not the SLO says so.
@@ -14,7 +13,11 @@ BALANCE = "balance"  # the geometric mean of the objectives
 class Goal(Record):
     slo: dict[str, float]
     objectives: list[str]
-    prefer: Literal["throughput", "latency", "balanced"]
+    prefer: Preference
+
+    @property
+    def needs_context(self) -> bool:
+        return "context" in (*self.objectives, *self.slo, self.prefer)
 
     @property
     def leading_metric(self) -> str:
@@ -22,8 +25,9 @@ class Goal(Record):
         if self.prefer == "latency":
             return next((name for name in self.objectives if name.endswith("_ms")), "e2e_p95_ms")
         if self.prefer == "throughput":
-            return next((name for name in self.objectives if higher_is_better(name)), "throughput")
-        return self.objectives[0]
+            other = "context" if "context" in self.objectives else "throughput"
+            return next(filter(is_rate, self.objectives), other)
+        return "context" if self.prefer == "context" else self.objectives[0]
 
     @property
     def gain_metric(self) -> str:

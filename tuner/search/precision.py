@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuner.engines import output_check
-from tuner.engines.vllm_flags import numerics
+from tuner.engines.flag_rules import CACHE_TYPES, CHECKPOINT, default_of, numerics
 from tuner.records import Config, Failure, Launch
 
 
@@ -13,8 +13,8 @@ def precision(config: Config) -> int:
     return int(
         (flags.get("dtype") in ("float32", "float"))
         - 2 * any(name.startswith("spec") for name in flags)
-        - 4 * (flags.get("kv-cache-dtype", "auto") != "auto")
-        - 8 * ("quantization" in flags)
+        - 4 * any(flags.get(name) not in (None, default_of(name)) for name in CACHE_TYPES)
+        - 8 * ("quantization" in flags or CHECKPOINT in flags)
     )
 
 

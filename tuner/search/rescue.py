@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from tuner.engines.flag_rules import CHECKPOINT
 from tuner.records import MEMORY_KINDS, Config, Failure, Launch
 from tuner.search.space import Parameters, Space
 
@@ -18,6 +19,11 @@ _THRIFT = {
     "max-model-len": -2,
     "max-num-seqs": -1,
     "max-num-batched-tokens": -1,
+    "n-gpu-layers": -2,
+    "n-cpu-moe": 2,
+    "ctx-size": -2,
+    "parallel": -1,
+    "ubatch-size": -1,
 }
 _CACHE_SIZES = (
     "gpu-memory-utilization",
@@ -31,6 +37,16 @@ def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: 
     """A launch that shows why no config will start, if the study has shown that."""
     if any(launch.state == "complete" for launch in launches):
         return None
+    # Another checkpoint may load where one does not, so it takes a reason against each.
+    choices = next((d.landmarks() for d in space.dimensions if d.name == CHECKPOINT), [None])
+    groups = [
+        [each for each in launches if each.config.flags.get(CHECKPOINT) == choice] for choice in choices
+    ]
+    culprits = [_culprit(group, space, out_of_tries) for group in groups if group or not out_of_tries]
+    return culprits[0] if culprits and all(culprits) else None
+
+
+def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> Launch | None:
     pruned = [(launch, launch.failure) for launch in launches if launch.state == "pruned" and launch.failure]
     causes = Counter(_signature(failure) for _, failure in pruned)
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
@@ -70,7 +86,8 @@ def rescue(
     def promise(parameters: Parameters) -> float:
         config = space.config(parameters)
         unlike = min(space.distance(config, launch.config) for launch in failed)
-        return unlike + (thrift(config) if kind in MEMORY_KINDS else 0)
+        is_new = all(config.flags.get(CHECKPOINT) != launch.config.flags.get(CHECKPOINT) for launch in failed)
+        return unlike + is_new + (thrift(config) if kind in MEMORY_KINDS else 0)
 
     best = max([start, *filter(accepts, (space.draw(rng) for _ in range(50)))], key=promise)
     for dimension in space.dimensions:

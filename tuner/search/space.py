@@ -6,8 +6,11 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
+from tuner.engines.kinds import VLLM
+from tuner.memory.certainty import surely_fails
 from tuner.records import Config, Launch
+from tuner.search.consequences import with_consequences
 from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension
 
@@ -26,6 +29,7 @@ class Space:
         ]
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
         self.size = math.prod(dimension.size for dimension in self.dimensions)
+        self.widest = definition.max_devices  # of the nodes that are left
         self._definition = definition
 
     def config(self, parameters: Mapping[str, Any]) -> Config:
@@ -36,7 +40,7 @@ class Space:
                 settings: dict[str, Any] = env if dimension.is_variable else flags
                 settings[dimension.name] = dimension.value(parameters[dimension.key])
         return Config(
-            flags={name: value for name, value in flags.items() if value is not None},
+            flags=with_consequences({n: v for n, v in flags.items() if v is not None}, self._definition),
             env={name: value for name, value in env.items() if value is not None},
         )
 
@@ -48,13 +52,24 @@ class Space:
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
         rebuilt = self.config(self.parameters(config))
-        return vllm_flags.identity(rebuilt) == vllm_flags.identity(config) and self._fits(config)
+        return flag_rules.identity(rebuilt) == flag_rules.identity(config) and self._fits(config)
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         return [launch for launch in launches if self.contains(launch.config)]
 
     def is_launchable(self, config: Config) -> bool:
-        return self._fits(config) and not vllm_flags.surely_refused(config)
+        return (
+            self.has_room_for(config)
+            and not flag_rules.surely_refused(config)
+            and not self.is_too_large(config)
+        )
+
+    def is_too_large(self, config: Config) -> bool:
+        study = self._definition
+        return study.build.kind == VLLM and surely_fails(study.checkpoint_for(config), study.device, config)
+
+    def has_room_for(self, config: Config) -> bool:
+        return self._definition.devices_for(config) <= self.widest
 
     def _fits(self, config: Config) -> bool:
         return self._definition.devices_for(config) <= self._definition.max_devices
@@ -83,7 +98,7 @@ class Space:
             if here is not None and there is not None:
                 total += abs(here - there)
             else:
-                default = vllm_flags.default_of(dimension.name)
+                default = flag_rules.default_of(dimension.name)
                 settings = [dimension.setting_in(config) for config in (one, other)]
                 total += settings[0] != settings[1] and not all(s in (None, default) for s in settings)
         return total / max(1, len(self.dimensions))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from tuner.engines.vllm_flags import identity
+from tuner.engines.flag_rules import CHECKPOINT, identity
 from tuner.load.assignment import Assignment
 from tuner.records import Config, Launch, Outcome, Purpose, Stop, fault
 from tuner.results.store import Store
@@ -26,6 +26,7 @@ from tuner.search.space import Parameters, Space
 MAX_ATTEMPTS = 3
 # These come before any time for confirmation, or there would be nothing to confirm.
 _FEWEST_TRIALS = 3
+_NODES_LOST = Stop(reason="faults", message="the nodes that it needs have left the cluster")
 
 
 class Study:
@@ -95,6 +96,8 @@ class Study:
         side = held[-1].next_side() if held and self.definition.confirm else None
         if side is None or (side is held[-1].baseline and not held[-1].finalists and not _meets_slo(side)):
             self.end(self._search_end)
+        elif not self._space.has_room_for(side.trial.config):
+            self.end(_NODES_LOST)
         elif seconds_left < needed_s:
             self.end(Stop(reason="time", message="the time budget has no room for another launch"))
         else:
@@ -156,6 +159,13 @@ class Study:
                 self.end(Stop(reason="faults", message=f"{message}: {finished.failure.cause}"))
         return finished
 
+    def on_node_lost(self, widest: int) -> None:
+        """`widest` is how many devices the largest node that is left has."""
+        self._space.widest = min(self._space.widest, widest)
+        self._faults.clear()
+        if not self._space.has_room_for(self._space.baseline):
+            self.end(_NODES_LOST)
+
     def end(self, stop: Stop) -> None:
         if self.stop is None:
             self.stop = stop
@@ -172,14 +182,23 @@ class Study:
                 self.note(launch, outcome=launch.abandoned().outcome, phase="")
             elif launch.state == "pruned" and last_stop and last_stop.reason == "hopeless":
                 self.note(launch, set_aside=True)
+            elif launch.outcome and self._is_of_a_replaced_checkpoint(launch.config, launch.outcome):
+                stale = fault("model_unavailable", "its checkpoint has changed since").failure
+                self.note(launch, outcome=launch.outcome.model_copy(update={"failure": stale}))
         self._store.save_stop(self._id, None)
+
+    def _is_of_a_replaced_checkpoint(self, config: Config, outcome: Outcome) -> bool:
+        """The fingerprint covers the spec's own checkpoint, but not those that are searched."""
+        now = self.definition.alternatives.get(config.flags.get(CHECKPOINT, ""))
+        return now is not None and outcome.revision not in (None, now.revision)
 
     def _owed(self, tried: set[str]) -> tuple[Purpose, Config] | None:
         """The baseline, and then any launch that was lost to a fault."""
         if identity(self._space.baseline) not in tried:
             return "baseline", self._space.baseline
         lost = (launch.config for launch in self._trials if not launch.counts and not launch.set_aside)
-        config = next((c for c in lost if identity(c) not in tried and self._space.contains(c)), None)
+        possible = (c for c in lost if self._space.contains(c) and self._space.has_room_for(c))
+        config = next((c for c in possible if identity(c) not in tried), None)
         return ("retry", config) if config else None
 
     def _search(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
 from tuner.errors import suggestion
 from tuner.records import Record
 from tuner.spec.quantities import number, truth_in
@@ -44,13 +44,13 @@ def extremes(domain: Domain) -> list[Any]:
 def read_flag_domains(raw: Any) -> dict[str, Domain]:
     def read(typed: str, value: Any) -> tuple[str, Domain]:
         name = flag_name(typed)
-        if vllm_flags.is_serving_flag(name):
+        if flag_rules.is_serving_flag(name):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.flags.")
         domain = _domain(value, lambda choice: checked_flag_value(name, choice))
-        if name.startswith("no-") and isinstance(domain, list):
+        if flag_rules.is_negation(name) and isinstance(domain, list):
             return name.removeprefix("no-"), [not c if isinstance(c, bool) else c for c in domain]
         if isinstance(domain, Range):
-            if vllm_flags.takes_whole_number(name) and not domain.whole:
+            if flag_rules.takes_whole_number(name) and not domain.whole:
                 raise ValueError("takes whole numbers, so write its range without decimals.")
             for bound in extremes(domain):
                 checked_flag_value(name, bound)
@@ -61,7 +61,7 @@ def read_flag_domains(raw: Any) -> dict[str, Domain]:
 
 def read_env_domains(raw: Any) -> dict[str, Domain]:
     def read(typed: str, value: Any) -> tuple[str, Domain]:
-        if vllm_flags.is_serving_variable(typed):
+        if flag_rules.is_serving_variable(typed):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.env.")
         return env_name(typed), _domain(value, lambda choice: env_value(typed, choice))
 

@@ -122,6 +122,8 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
         return next((os.path.abspath(place) for place in places if os.path.exists(place)), text)
 
     spec.model = [anchored(model) for model in spec.model]
+    if spec.search:
+        spec.search.model = [anchored(model) for model in spec.search.model]
     if spec.workload.prompts:
         spec.workload.prompts = anchored(spec.workload.prompts)
     engine = spec.engine

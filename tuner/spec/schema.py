@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, PrivateAttr, model_validator
 
 from tuner import secrets
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
+from tuner.engines.kinds import KINDS, LLAMA
 from tuner.errors import BadInput, suggestion
 from tuner.files import safe_name
-from tuner.metrics import METRICS
+from tuner.metrics import METRICS, Preference
 from tuner.spec import quantities
+from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
 from tuner.spec.section import Count, Seconds, Section
@@ -79,7 +81,7 @@ Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
 
 
 class Engine(Section):
-    kind: Literal["vllm"] = "vllm"
+    kind: Literal["vllm", "llama.cpp"] = "vllm"
     command: Annotated[list[str], BeforeValidator(_command)] | None = None
     install: Names | None = None
     flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
@@ -87,15 +89,29 @@ class Engine(Section):
     pin: Annotated[list[str], BeforeValidator(_pins)] = []
     startup_timeout: Seconds | None = None
     stall_timeout: Seconds = 120.0
+    check_flags: bool = True
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        is_llama = re.search(
+            r"llama[-_.]?(server|cpp)(\W*$|['\"],| )", str(given.get("kind") or given.get("command")), re.I
+        )
+        return given | {"kind": LLAMA} if is_llama else given
 
     @model_validator(mode="after")
     def _one_source(self) -> "Engine":
         if self.command and self.install:
             raise Misplaced(("install",), "can't be combined with 'command'. Keep one of the two.")
+        if self.install and self.kind == LLAMA:
+            raise Misplaced(
+                ("install",), "builds only vLLM. Name llama-server in 'command', or put it on PATH."
+            )
         return self
 
 
 class Search(Section):
+    model: Names = []  # other checkpoints of the spec's model
+    defaults: bool = False  # whether the default space is searched too
     flags: Annotated[dict[str, Domain], BeforeValidator(read_flag_domains)] = {}
     env: Annotated[dict[str, Domain], BeforeValidator(read_env_domains)] = {}
 
@@ -115,7 +131,7 @@ class Spec(Section):
 
     name: str = ""
     model: Names
-    device: Names = ["auto"]
+    device: Annotated[list[str | DescribedDevice], BeforeValidator(read_devices)] = ["auto"]
     max_devices: Count | None = None
     engine: Engine = Engine()
     search: Search | None = None
@@ -123,7 +139,7 @@ class Spec(Section):
     workload: Workload = Workload()
     slo: Annotated[dict[str, float], BeforeValidator(_limits)] = {}
     objectives: Annotated[list[str], BeforeValidator(_objectives)] = ["throughput", "e2e_p95_ms"]
-    prefer: Literal["throughput", "latency", "balanced"] = "throughput"
+    prefer: Preference = "throughput"
     budget: Budget = Budget()
     confirm: bool = True
     output_check: bool = True
@@ -138,6 +154,12 @@ class Spec(Section):
     @model_validator(mode="after")
     def _finish(self) -> "Spec":
         self.name = safe_name(self.name or os.path.basename(os.path.abspath(self.model[0])))
+        if self.prefer == "context" and "context" not in self.objectives:
+            self.objectives = ["context", *self.objectives]
+        if self.search and self.search.model and len(self.model) > 1:
+            raise Misplaced(
+                ("search", "model"), "lists checkpoints of one model. Give each model its own spec."
+            )
         self._check_pins()
         self._check_context()
         self._check_token_metrics()
@@ -149,19 +171,25 @@ class Spec(Section):
         for index, name in enumerate(self.engine.pin):
             if name in searched:
                 raise Misplaced(("engine", "pin", index), f"'{name}' is also searched. Remove it from one.")
-            known = [*self.engine.flags, *self.engine.env, *vllm_flags.PERFORMANCE_FLAGS]
+            known = [*self.engine.flags, *self.engine.env, *flag_rules.PERFORMANCE_FLAGS]
             if name not in known and not name.isupper():
                 raise Misplaced(("engine", "pin", index), f"'{name}' pins nothing. {suggestion(name, known)}")
 
     def _check_context(self) -> None:
         needed = self.workload.longest_request
-        searched = self.search.flags.get("max-model-len", []) if self.search else []
-        for length in [self.engine.flags.get("max-model-len"), *extremes(searched)]:
+        flag = KINDS[self.engine.kind].context_flag
+        searched = self.search.flags.get(flag, []) if self.search else []
+        for length in [flag_rules.stated_context(self.engine.flags), *extremes(searched)]:
             if isinstance(length, int) and 0 < length < needed:
+                limit = (
+                    f"the {length:,} that {flag} leaves a slot"
+                    if flag == "ctx-size"
+                    else f"a {flag} of {length:,}"
+                )
                 raise Misplaced(
                     ("workload", "input_tokens" if self.workload.input_tokens else "output_tokens"),
-                    f"a request takes {needed:,} tokens, more than a max-model-len of {length:,}. "
-                    f"Shorten the workload, or raise max-model-len to {needed} or more.",
+                    f"a request takes {needed:,} tokens, more than {limit}. "
+                    f"Shorten the workload, or raise {flag} to {needed} or more.",
                 )
 
     def _check_token_metrics(self) -> None:

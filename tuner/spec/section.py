@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
 from tuner.errors import suggestion
 from tuner.spec import quantities
 from tuner.spec.settings import read_mapping
@@ -55,6 +55,6 @@ class Section(BaseModel):
                     else f"It belongs under '{homes[0]}'."
                 )
             flag = typed.lstrip("-").replace("_", "-")
-            if flag in vllm_flags.PERFORMANCE_FLAGS or vllm_flags.takes_number(flag):
+            if flag in flag_rules.PERFORMANCE_FLAGS or flag_rules.takes_number(flag):
                 return f"A flag belongs under '{'search' if cls.__name__ == 'Search' else 'engine'}.flags'."
         return suggestion(typed, cls.model_fields)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tuner.engines import vllm_flags
+from tuner.engines import flag_rules
 from tuner.secrets import is_secret_name
 from tuner.spec.document import Bare, Location
 from tuner.spec.quantities import describe, number_in, truth_in
@@ -25,12 +25,12 @@ class Misplaced(ValueError):
 def flag_name(typed: str) -> str:
     """The long name, with dashes and no leading `--`. What follows a dot is a JSON key, and is kept."""
     head, dot, keys = typed.strip().lstrip("-").partition(".")
-    head = vllm_flags.SHORT_NAMES.get(head, head).replace("_", "-")
+    head = flag_rules.SHORT_NAMES.get(head, head).replace("_", "-")
     if re.fullmatch(r"[A-Z][A-Z0-9-]{3,}", head):
         raise ValueError("looks like an environment variable. Move it under 'env'.")
     if not _FLAG_NAME.fullmatch(name := head.lower() + dot + keys):
         raise ValueError("is not a flag name. Write each flag as 'max-num-seqs: 64'.")
-    if reason := vllm_flags.REFUSED.get(name):
+    if reason := flag_rules.REFUSED.get(name):
         raise ValueError(reason)
     return name
 
@@ -45,7 +45,7 @@ def flag_value(name: str, value: Any) -> Any:
     """What was meant: a boolean, number, word, list or JSON mapping. None leaves the flag out."""
     if isinstance(value, list):
         return [flag_value(name, item) for item in value]
-    if isinstance(value, str) and value.lstrip().startswith("{") and not vllm_flags.takes_text(name):
+    if isinstance(value, str) and value.lstrip().startswith("{") and not flag_rules.takes_text(name):
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
@@ -71,25 +71,25 @@ def _nested(key: str, value: Any) -> Any:
 def _scalar(name: str, text: str) -> Any:
     truth = truth_in(text)
     spelt_out = text.strip().lower() in ("true", "false")
-    if vllm_flags.takes_text(name) or (is_secret_name(name) and not spelt_out):
+    if flag_rules.takes_text(name) or (is_secret_name(name) and not spelt_out):
         return str(text)
-    if vllm_flags.is_switch(name) and text.strip() in ("0", "1"):
+    if flag_rules.is_switch(name) and text.strip() in ("0", "1"):
         return text.strip() == "1"
     if truth is not None:
-        is_word = vllm_flags.takes_word(name) or not (isinstance(text, Bare) or vllm_flags.is_switch(name))
+        is_word = flag_rules.takes_word(name) or not (isinstance(text, Bare) or flag_rules.is_switch(name))
         return text.strip().lower() if is_word and not spelt_out else truth
     parsed = number_in(text)
     # "0,100" in a list of ids is no thousands separator.
-    if parsed is None or ("," in text and not vllm_flags.takes_number(name)):
+    if parsed is None or ("," in text and not flag_rules.takes_number(name)):
         return str(text)
     return parsed
 
 
 def checked_flag_value(name: str, value: Any) -> Any:
     meant = flag_value(name, value)
-    if isinstance(meant, float) and meant.is_integer() and vllm_flags.takes_number(name):
+    if isinstance(meant, float) and meant.is_integer() and flag_rules.takes_number(name):
         meant = int(meant)
-    if meant is not None and (problem := vllm_flags.value_problem(name, meant)):
+    if meant is not None and (problem := flag_rules.value_problem(name, meant)):
         raise ValueError(f"{problem}, but found {describe(meant)}.")
     return meant
 
@@ -128,10 +128,10 @@ def read_mapping(raw: Any, read: Callable[[str, Any], tuple[str, Any]]) -> dict[
 def read_flags(raw: Any) -> dict[str, Any]:
     def read(typed: str, value: Any) -> tuple[str, Any]:
         name = flag_name(typed)
-        if value is None and vllm_flags.is_switch(name):
+        if value is None and flag_rules.is_switch(name):
             raise ValueError(f"has no value. Write '{name}: true' to turn it on.")
         value = checked_flag_value(name, value)
-        if name.startswith("no-") and isinstance(value, bool):
+        if flag_rules.is_negation(name) and isinstance(value, bool):
             return name.removeprefix("no-"), not value
         return name, value
 

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.devices.device import DeviceKind
 from tuner.errors import MachineFault
 from tuner.workers.job import HEARTBEAT_S, Surroundings, Update, stream_job
 from tuner.workers.nodes import Node
@@ -36,6 +35,7 @@ class Cluster:
 
         self._ray: Any = ray
         self._surroundings = surroundings
+        self.is_shared = surroundings.shared_cluster
         # Ray would otherwise launch the engine again behind the search's back.
         self._remote = ray.remote(max_retries=0)(stream_job)
 
@@ -43,33 +43,23 @@ class Cluster:
         """The live nodes, this machine's first."""
         here = self._ray.get_runtime_context().get_node_id()
         found = [
-            Node(n["NodeID"], n["NodeManagerAddress"], n["Resources"])
+            Node(n["NodeID"], n["NodeManagerAddress"], n["Resources"] if self.is_shared else None)
             for n in self._ray.nodes()
             if n["Alive"]
         ]
         return sorted(found, key=lambda node: (node.id != here, node.id))
 
-    def capacity(self, node: Node, kind: DeviceKind) -> int:
-        """How many devices of this kind trials may use on the node."""
-        present = len(node.devices_of(kind))
-        if not self._surroundings.shared_cluster:
-            return present
-        return min(present, int(node.resources.get("CPU" if kind.is_cpu else "GPU", 0)))
-
-    def reservation(self, node: Node, kind: DeviceKind, devices: int, *, choose: bool) -> dict[str, float]:
-        """What keeps a shared cluster's other jobs off a trial's devices."""
-        if not self._surroundings.shared_cluster:
-            return {}
-        if kind.is_cpu:
-            return {"num_cpus": node.resources["CPU"]}
-        # Ray can't be asked for a kind of card or a given one, so a launch that must choose takes them all.
-        mixed = sum(not device.kind.is_cpu for device in node.survey.devices) > len(node.devices_of(kind))
-        return {"num_gpus": node.resources["GPU"] if mixed or choose else devices}
-
-    def start(self, node: Node, work: Callable[..., Any], *arguments: Any, **reservation: float) -> Job:
+    def start(
+        self, node: Node, work: Callable[..., Any], *arguments: Any, reserved: Mapping[str, float] = {}
+    ) -> Job:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        options: dict[str, Any] = {"num_cpus": 0, **reservation}
+        others = dict(reserved)
+        options: dict[str, Any] = {
+            "num_cpus": others.pop("CPU", 0),
+            "num_gpus": others.pop("GPU", 0),
+            "resources": others,
+        }
         placed = self._remote.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False), **options
         )

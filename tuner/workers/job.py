@@ -15,6 +15,7 @@ from tuner.errors import Cancelled, MachineFault, TunerError
 
 HEARTBEAT_S = 5.0
 _BATCH_S = 0.25
+_NUMBERED_RESOURCES = ("GPU", "NPU")  # others are only counted
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,19 +82,24 @@ def _open_channel(surroundings: Surroundings) -> Channel:
     cwd = surroundings.cwd if os.path.isdir(surroundings.cwd) else None
     if not surroundings.shared_cluster:
         return Channel(surroundings.environ, cwd)
-    import ray
+    return Channel(_node_environment() | surroundings.environ, cwd, _assigned_slots())
 
-    assigned = [str(name) for name in ray.get_runtime_context().get_accelerator_ids().get("GPU", [])]
-    return Channel(_node_environment() | surroundings.environ, cwd, assigned or None)
+
+def _assigned_slots() -> dict[str, list[int]]:
+    """Ray's public call maps these through the variable of a vendor that it may have guessed wrong."""
+    from ray._private.worker import global_worker
+
+    given = global_worker.core_worker.resource_ids()  # type: ignore[attr-defined]
+    return {name: [slot for slot, _ in given[name]] for name in _NUMBERED_RESOURCES if name in given}
 
 
 def _node_environment() -> dict[str, str]:
     """Ray rewrites a worker's thread count and visible devices; its parent has the node's own."""
-    environ = dict(os.environ)
+
+    def is_rewritten(name: str) -> bool:
+        return name in ("OMP_NUM_THREADS", "LD_PRELOAD") or name.endswith("_VISIBLE_DEVICES")
+
     raylet = next((parent for parent in psutil.Process().parents() if parent.name() == "raylet"), None)
     original = raylet.environ() if raylet else {}
-    for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "LD_PRELOAD"):
-        environ.pop(name, None)
-        if name in original:
-            environ[name] = original[name]
-    return environ
+    kept = {name: value for name, value in os.environ.items() if not is_rewritten(name)}
+    return kept | {name: value for name, value in original.items() if is_rewritten(name)}

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.devices import cpu
 from tuner.devices.device import Device
-from tuner.devices.vendors import VENDORS
+from tuner.devices.vendors import is_idle, read_again
 from tuner.files import safe_name, try_lock
 
 
@@ -31,10 +31,10 @@ def lock_folder(environ: Mapping[str, str]) -> Path:
     return folder
 
 
-def try_claim(candidates: Sequence[Device], count: int, folder: Path) -> Claim | None:
+def try_claim(candidates: Sequence[Device], count: int, environ: Mapping[str, str]) -> Claim | None:
     """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them."""
-    claim, held_by_trials = Claim(), 0
-    # A trial on the CPU needs the cores to itself; trials on accelerators share them.
+    claim, folder = Claim(), lock_folder(environ)
+    # A trial on the CPU needs the cores to itself; trials on accelerators share them out.
     for core in cpu.cores():
         lock = try_lock(folder / f"core-{core}", shared=not candidates[0].kind.is_cpu)
         if lock is None:
@@ -44,18 +44,35 @@ def try_claim(candidates: Sequence[Device], count: int, folder: Path) -> Claim |
     if candidates[0].kind.is_cpu:
         claim.devices = list(candidates)
         return claim
-    for device in candidates:
-        if len(claim.devices) == count:
-            break
-        if (lock := try_lock(folder / safe_name(device.uid))) is None:
-            held_by_trials += 1
-        elif VENDORS[device.kind.vendor].is_idle(device):
-            claim.devices.append(device)
-            claim.locks.append(lock)
-        else:
-            claim.busy.append(device)
-            os.close(lock)
+    with _free_of_trials(candidates, folder) as locks:
+        free = [device for device in candidates if device.uid in locks]
+        held_by_trials = len(candidates) - len(free)
+        # A vendor's tool can take seconds, so it is asked only once there is hope.
+        now = read_again(free, environ) if len(free) >= count or not held_by_trials else free
+        claim.devices = [device for device in now if now is free or is_idle(device)][:count]
+        claim.busy = [device for device in now if not is_idle(device)]
+        claim.locks += [os.dup(locks[device.uid]) for device in claim.devices]
     if len(claim.devices) < count <= len(claim.devices) + held_by_trials:
         claim.release()
         return None
     return claim
+
+
+def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    """Those that are in use, and not by a trial, which would end soon."""
+    in_use = [device for device in devices if not is_idle(device)]
+    with _free_of_trials(in_use, lock_folder(environ)) as locks:
+        return [device for device in in_use if device.uid in locks]
+
+
+@contextlib.contextmanager
+def _free_of_trials(devices: Sequence[Device], folder: Path) -> Iterator[dict[str, int]]:
+    locks: dict[str, int] = {}
+    try:
+        for device in devices:
+            if (lock := try_lock(folder / safe_name(device.uid))) is not None:
+                locks[device.uid] = lock
+        yield locks
+    finally:
+        for lock in locks.values():
+            os.close(lock)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
@@ -42,6 +42,15 @@ class Measuring:
     assignment: Assignment
     findings: Findings
     phase: Callable[[str], None]
+    _context: dict[str, float] = field(default_factory=dict)
+
+    async def check_context(self, context: int | None) -> str | None:
+        """Where the context is asked for, it counts only once it is served. Returns why it was not."""
+        if not (context and self.assignment.goal.needs_context):
+            return None
+        self.phase(f"sending a request of {context:,} tokens")
+        self._context = {"context": context}
+        return await self.tester.refusal_of(context)
 
     async def check_output(self, long_tokens: int) -> str | None:
         """What shows its output to be garbage, if anything does."""
@@ -83,7 +92,8 @@ class Measuring:
                 f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})" if points else ""
             )
             self.phase(f"measuring {load}{last}")
-            points.append(await measure_with_signals(self.tester, self.client, load))
+            point = await measure_with_signals(self.tester, self.client, load)
+            points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
 
 
 def _requests_in_flight(point: Point) -> int:

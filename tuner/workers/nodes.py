@@ -1,19 +1,26 @@
 """What a node of the cluster holds."""
 
 import socket
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tuner.channel import Channel
-from tuner.devices.device import Device, DeviceKind
+from tuner.devices import cpu
+from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all
-from tuner.engines.vllm_flags import is_tuning_variable
+from tuner.engines.flag_rules import is_tuning_variable
 from tuner.version import __version__
+from tuner.workers.locks import used_by_others
 
 
 @dataclass(frozen=True, repr=False)
 class Survey:
     hostname: str
     devices: list[Device]
+    busy: list[Device]
+    problems: list[str]
+    cores: list[int]
+    restrictions: dict[str, str]  # the variables of described devices, where they are set
     tuning_env: dict[str, str]
     tuner_version: str
 
@@ -22,17 +29,19 @@ class Survey:
 class Node:
     id: str
     address: str
-    resources: dict[str, float]
+    resources: dict[str, float] | None  # what it declares to a shared cluster
     survey: Survey = field(init=False)
 
-    def devices_of(self, kind: DeviceKind) -> list[Device]:
-        return [device for device in self.survey.devices if device.kind.identity == kind.identity]
 
-
-def survey_node(channel: Channel) -> Survey:
+def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
+    environ, found = channel.environ, detect_all(channel.environ)
     return Survey(
         hostname=socket.gethostname(),
-        devices=detect_all(channel.environ),
-        tuning_env={name: value for name, value in channel.environ.items() if is_tuning_variable(name)},
+        devices=found.devices,
+        busy=used_by_others(found.devices, environ),
+        problems=found.problems,
+        cores=cpu.cores(),
+        restrictions={name: environ[name] for name in variables if name in environ},
+        tuning_env={name: value for name, value in environ.items() if is_tuning_variable(name)},
         tuner_version=__version__,
     )

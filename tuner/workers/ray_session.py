@@ -17,7 +17,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.devices.nvidia import detect as detect_gpus
 from tuner.errors import BadInput, MachineFault
 
 # Ray reads these as it is imported.
@@ -46,7 +45,6 @@ def _start_private(stack: contextlib.ExitStack) -> None:
     folder = stack.enter_context(_private_folder())
     # Without this file in its HOME, Ray asks cloud metadata services what it is running on.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    gpus = len(detect_gpus(os.environ))
     settings = {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _token(),
@@ -64,7 +62,7 @@ def _start_private(stack: contextlib.ExitStack) -> None:
             "Ray did not start",
             address="local",
             include_dashboard=False,
-            num_cpus=max(1, gpus),  # Ray starts a worker for each
+            num_cpus=1,  # Ray starts a worker for each, and more as jobs need them
             num_gpus=0,  # trials choose their own, by the locks that other runs see too
             object_store_memory=80 * 2**20,
             _temp_dir=str(folder),

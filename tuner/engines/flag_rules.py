@@ -1,8 +1,9 @@
-"""What the tuner knows about vLLM's flags and variables."""
+"""What the tuner knows about the engines' flags and variables. No name means two things."""
 
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from tuner.records import Config
@@ -18,13 +19,33 @@ SHORT_NAMES = {
     "cc": "compilation-config",
     "sc": "speculative-config",
     "ac": "attention-config",
+    "m": "model",
+    "c": "ctx-size",
+    "b": "batch-size",
+    "ub": "ubatch-size",
+    "t": "threads",
+    "np": "parallel",
+    "fa": "flash-attn",
+    "ngl": "n-gpu-layers",
+    "gpu-layers": "n-gpu-layers",
+    "ctk": "cache-type-k",
+    "ctv": "cache-type-v",
 }
 REFUSED = {
     "model": "belongs at the top level of the spec, as 'model'.",
+    "hf-repo": "belongs at the top level of the spec, as 'model'.",
     "config": "would hide flags from the search. Copy that file's entries into engine.flags.",
     "headless": "starts no API server, so there would be nothing to measure. Remove it.",
 }
-PARALLEL_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+PARALLEL_FLAGS = (
+    "tensor-parallel-size",
+    "pipeline-parallel-size",
+    "data-parallel-size",
+    "prefill-context-parallel-size",
+)
+# Where a spec searches over checkpoints, a config names its own under this flag.
+CHECKPOINT = "model"
+CACHE_TYPES = ("kv-cache-dtype", "cache-type-k", "cache-type-v")
 
 # These change speed and memory but not what is served, so a default space may change or drop them.
 PERFORMANCE_FLAGS = (
@@ -49,6 +70,20 @@ PERFORMANCE_FLAGS = (
     "num-scheduler-steps",
     "optimization-level",
     "swap-space",
+    # llama.cpp
+    "batch-size",
+    "cache-type-k",
+    "cache-type-v",
+    "cpu-moe",
+    "flash-attn",
+    "mlock",
+    "mmap",
+    "n-cpu-moe",
+    "n-gpu-layers",
+    "parallel",
+    "threads",
+    "threads-batch",
+    "ubatch-size",
 )
 PERFORMANCE_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -63,6 +98,7 @@ PERFORMANCE_VARIABLES = (
 _OFF_BY_DEFAULT = (
     "aggregate-engine-logging",
     "calculate-kv-scales",
+    "cpu-moe",
     "disable-custom-all-reduce",
     "disable-log-requests",
     "disable-log-stats",
@@ -72,6 +108,8 @@ _OFF_BY_DEFAULT = (
     "enable-expert-parallel",
     "enable-lora",
     "enforce-eager",
+    "mlock",
+    "no-host",
     "trust-remote-code",
 )
 _DEFAULTS = {
@@ -80,6 +118,9 @@ _DEFAULTS = {
     "dtype": "auto",
     "kv-cache-dtype": "auto",
     "cpu-offload-gb": 0,
+    "cache-type-k": "f16",
+    "cache-type-v": "f16",
+    "batch-size": 2048,
 }
 _COUNTS = (
     *PARALLEL_FLAGS,
@@ -89,26 +130,41 @@ _COUNTS = (
     "max-num-seqs",
     "num-gpu-blocks-override",
 )
+_LONGER_CONTEXT = ("hf-overrides", "rope-scaling", "rope-scale", "VLLM_ALLOW_LONG_MAX_MODEL_LEN")
+_UNQUANTIZED = (None, "auto", "bfloat16", "float16", "bf16", "f16", "f32")
 _NUMERICS = re.compile(
     r"dtype|quant|attention|attn|^spec|kv-scales|load-format|model-impl|moe.backend|linear.backend|hf-overrides"
-    r"|rope|^tokenizer|flashinfer|fp[48]|marlin|aiter|deep_gemm",
+    r"|rope|^tokenizer|flashinfer|fp[48]|marlin|aiter|deep_gemm|^model$|cache-type|custom_(ops|quant)",
     re.IGNORECASE,
 )
-_TEXT = re.compile(r"(^|-)(name|revision|template|dir|path|tokenizer|host|role|model)$")
-_WORD = re.compile(r"(^|-)(mode|backend|format|policy|strategy|level|dtype|parser|method|effort|flash-attn)$")
-_SWITCH = re.compile(r"(no|enable|disable|enforce|trust|use|skip|allow)-|async-scheduling$")
-_SERVING_FLAG = re.compile(r"host|port|uds|root-path|ssl-.*|enable-ssl-refresh|disable-log-stats|otlp-.*")
-_SERVING_VARIABLE = re.compile(
-    r"CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|(GLOO|NCCL)_SOCKET_IFNAME|(HF_HUB|TRANSFORMERS)_OFFLINE"
-    r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+)"
+_TEXT = re.compile(r"(^|-)(name|revision|template|dir|path|tokenizer|host|role|model|alias|tensor-split)$")
+_WORD = re.compile(
+    r"(^|-)(mode|backend|format|policy|strategy|level|dtype|parser|method|effort|flash-attn)$|^(fit|reasoning|log-colors)$"
 )
-_TUNING_VARIABLE = re.compile(r"VLLM_\w+|OMP_NUM_THREADS|LD_PRELOAD|PYTORCH_(CUDA_)?ALLOC_CONF")
+_SWITCH = re.compile(r"(no|enable|disable|enforce|trust|use|skip|allow)-|async-scheduling$")
+_SERVING_FLAG = re.compile(
+    r"host|port|uds|root-path|ssl-.*|enable-ssl-refresh|disable-log-stats|otlp-.*"
+    r"|api-prefix|log-(disable|file|colors)"
+)
+_SERVING_VARIABLE = re.compile(
+    r"(CUDA|HIP|ROCR|ASCEND_RT|TOPS)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|(GLOO|NCCL)_SOCKET_IFNAME|(HF_HUB|TRANSFORMERS)_OFFLINE"
+    r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+|CACHE_ROOT)"
+    r"|(TORCHINDUCTOR|TRITON)_CACHE_DIR|LLAMA_ARG_(HOST|PORT)"
+)
+_TUNING_VARIABLE = re.compile(
+    r"VLLM_\w+|OMP_NUM_THREADS|LD_PRELOAD|PYTORCH_(\w+_)?ALLOC_CONF|TASK_QUEUE_ENABLE|HCCL_OP_EXPANSION_MODE"
+    r"|(GGML|LLAMA_ARG)_\w+"
+)
 # Kubernetes describes a service named vllm in such variables; the others say where, not how, it runs.
-_BYSTANDER_VARIABLE = re.compile(r"VLLM_(\w+_)?(PORT|SERVICE)(_\w+)?|VLLM_(CACHE|CONFIG)_ROOT")
+_BYSTANDER_VARIABLE = re.compile(r"VLLM_(\w+_)?(PORT|SERVICE)(_\w+)?|VLLM_CONFIG_ROOT")
 
 
 def is_switch(name: str) -> bool:
     return _SWITCH.match(name) is not None and not name.endswith("-endpoints")
+
+
+def is_negation(name: str) -> bool:
+    return name.startswith("no-") and name != "no-host"  # which has nothing to do with --host
 
 
 def takes_text(name: str) -> bool:
@@ -122,7 +178,7 @@ def takes_word(name: str) -> bool:
 
 
 def takes_whole_number(name: str) -> bool:
-    return name in (*_COUNTS, "max-model-len")
+    return name in (*_COUNTS, "max-model-len", "ctx-size", "batch-size", "parallel", "threads")
 
 
 def takes_number(name: str) -> bool:
@@ -138,6 +194,8 @@ def value_problem(name: str, value: Any) -> str | None:
         return "expected a whole number of 1 or more"
     if name == "max-model-len" and not ((whole and value > 0) or value in (-1, "auto")):
         return "expected a number of tokens, such as 8192 or 8K, or auto"
+    if takes_whole_number(name) and name != "max-model-len" and not whole:
+        return "expected a whole number"
     if name == "gpu-memory-utilization" and not (type(value) in (int, float) and 0 < value <= 1):
         return "expected a share above 0 and up to 1, such as 0.9"
     if name in _OFF_BY_DEFAULT and not isinstance(value, bool):
@@ -189,19 +247,43 @@ def device_count(config: Config) -> int:
 
 
 def surely_refused(config: Config) -> bool:
-    """Whether every version rejects this combination, so that a launch would be wasted."""
-    batched, sequences = (config.flags.get(name) for name in ("max-num-batched-tokens", "max-num-seqs"))
-    return isinstance(batched, int) and isinstance(sequences, int) and batched < sequences
+    """Whether every version rejects this combination or cuts it down, so that a launch would be wasted."""
+    flags = config.flags
+
+    def is_below(one: str, other: str) -> bool:
+        return (
+            isinstance(flags.get(one), int)
+            and isinstance(flags.get(other), int)
+            and flags[one] < flags[other]
+        )
+
+    needs_flash_attention = flags.get("cache-type-v") not in _UNQUANTIZED and flags.get("flash-attn") == "off"
+    return (
+        is_below("max-num-batched-tokens", "max-num-seqs")
+        or is_below("batch-size", "ubatch-size")
+        or needs_flash_attention
+    )
 
 
 def is_lossy(config: Config, baseline: Config) -> bool:
-    """Whether it quantizes something that the baseline does not."""
+    """Whether it quantizes something that the baseline does not. Another checkpoint is taken to."""
+    return any(
+        config.flags.get(name) not in (*_UNQUANTIZED, baseline.flags.get(name))
+        for name in (*CACHE_TYPES, "quantization", CHECKPOINT)
+    )
 
-    def quantized(name: str) -> bool:
-        value = config.flags.get(name)
-        return value not in (None, "auto", "bfloat16", "float16", baseline.flags.get(name))
 
-    return quantized("kv-cache-dtype") or quantized("quantization")
+def stated_context(flags: Mapping[str, Any]) -> int | None:
+    """The longest request that the flags allow, if they say. llama.cpp splits its context over its slots."""
+    length, slots = flags.get("max-model-len", flags.get("ctx-size")), flags.get("parallel")
+    if not isinstance(length, int) or length <= 0:
+        return None
+    return length // slots if isinstance(slots, int) and slots > 0 and not flags.get("kv-unified") else length
+
+
+def extends_context(config: Config) -> bool:
+    """Whether it may reach past the context that the model states."""
+    return any(name.partition(".")[0] in _LONGER_CONTEXT for name in (*config.flags, *config.env))
 
 
 def numerics(config: Config) -> dict[str, Any]:
@@ -230,21 +312,3 @@ def positive_form(flags: dict[str, Any]) -> dict[str, Any]:
         elif name not in _OFF_BY_DEFAULT:
             positive[f"no-{name}"] = True
     return positive
-
-
-def argument_groups(flags: dict[str, Any]) -> list[list[str]]:
-    """Each flag as its command-line words."""
-    groups = []
-    for name, value in positive_form(flags).items():
-        words = [v if isinstance(v, str) else json.dumps(v) for v in _as_words(name, value)]
-        if value is True and "." not in name:
-            groups.append([f"--{name}"])
-        elif len(words) == 1 and words[0].startswith("-"):
-            groups.append([f"--{name}={words[0]}"])  # or it would be taken for another flag
-        elif words:
-            groups.append([f"--{name}", *words])
-    return groups
-
-
-def _as_words(name: str, value: Any) -> list[Any]:
-    return value if isinstance(value, list) and "." not in name else [value]

@@ -1,0 +1,101 @@
+"""What `plan`, `diagnose` and `doctor` print for a reader."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from tuner.spec.quantities import duration_text
+
+_FITS = {True: "the baseline fits", False: "the baseline won't start", None: "not known"}
+_FLAGS_HELP = {True: "other flags may avoid it", False: "no flag can mend it", None: ""}
+
+
+def plan_lines(study: dict[str, Any]) -> Iterator[str]:
+    device = study["device"]
+    size = f" of {device['memory_gib']:g} GiB" if device["memory_gib"] else ""
+    yield (
+        f"{study['name']}: {study['model']} on {device['count']} x {device['name']}{size}, {study['engine']}"
+    )
+    yield f"Fits:     {_FITS[study['fits']]}"
+    if study["weights_gib"] is not None:
+        on_host = f", and {study['offloaded_gib']:g} on the host" if study["offloaded_gib"] else ""
+        yield f"Weights:  {study['weights_gib']:g} GiB per device{on_host} (estimated)"
+    if study["kv_tokens"] is not None:
+        size = f" in {study['kv_gib']:g} GiB per device" if study["kv_gib"] else ""
+        yield f"KV cache: {study['kv_tokens']:,} tokens{size} (estimated)"
+    if study["longest_context"] is not None:
+        asked = f"; the baseline asks for {study['context']:,}" if study["context"] else ""
+        yield f"Context:  up to {study['longest_context']:,} tokens{asked}"
+    for title in ("searched", "fixed"):
+        settings = [
+            f"{name}: {_shown(value)}" for part in study[title].values() for name, value in part.items()
+        ]
+        for index, text in enumerate(settings or ["nothing"]):
+            yield f"{'' if index else title.capitalize() + ':':<10}{text}"
+    trials = f"{study['trials']} trial{'s' * (study['trials'] != 1)}"
+    yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
+    yield from (f"Note: {note}" for note in study["notes"])
+    yield from (f"Warning: {warning}" for warning in study["warnings"])
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join("(left out)" if choice is None else _shown(choice) for choice in value)
+    if isinstance(value, dict) and "low" in value:
+        return f"{value['low']} to {value['high']}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def diagnosis_lines(found: dict[str, Any]) -> Iterator[str]:
+    remark = "the log shows no failure" if found["kind"] == "none" else _FLAGS_HELP[found["flags_can_help"]]
+    yield f"Kind:   {found['kind']}" + f" ({remark})" * bool(remark)
+    if found["cause"]:
+        yield f"Cause:  {found['cause']}"
+    for flag, bounds in found["bounds"].items():
+        limits = (f"at {'most' if side == 'max' else 'least'} {value}" for side, value in bounds.items())
+        yield f"Bound:  {flag} {' and '.join(limits)}"
+    if sizes := [
+        f"{name.removesuffix('_gib').replace('_', ' ')} {gib:g}" for name, gib in found["sizes"].items()
+    ]:
+        yield f"GiB:    {', '.join(sizes)}"
+    if found["advice"]:
+        yield f"Advice: {found['advice']}"
+
+
+def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
+    cluster = f"the Ray cluster at {report['cluster']}" if report["cluster"] else "a private Ray for each run"
+    yield f"tuner {report['tuner']}, with {cluster}"
+    for node in report["nodes"]:
+        declared = ", ".join(f"{name} {amount:g}" for name, amount in (node["resources"] or {}).items())
+        yield f"\n{node['hostname']}" + f" ({node['address']}, declaring {declared or 'nothing'})" * bool(
+            node["address"]
+        )
+        for _, alike in groupby(node["devices"], lambda device: (device["name"], device["memory_gib"])):
+            yield from _device_lines(list(alike))
+        for engine in node["engines"]:
+            yield (
+                f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: "
+                f"{' '.join(engine['command'])}"
+            )
+        yield from (f"  Problem: {problem.rstrip('.')}." for problem in node["problems"])
+    yield ""
+    yield from (f"Change: {change}" for change in report["changes"])
+    yield from (f"Problem: {problem}" for problem in report["problems"])
+    count = len(report["problems"]) + sum(len(node["problems"]) for node in report["nodes"])
+    yield f"{count or 'No'} problem{'s' * (count != 1)} found."
+
+
+def _device_lines(alike: list[dict[str, Any]]) -> Iterator[str]:
+    first = alike[0]
+    if first["vendor"] == "cpu":
+        yield f"  cpu: {first['name']}, {first['cores']} cores, {first['memory_gib']:g} GiB"
+    else:
+        driver = f", driver {first['driver']}" if first["driver"] else ""
+        yield f"  {first['vendor']}: {len(alike)} x {first['name']}, {first['memory_gib']:g} GiB each{driver}"
+        yield f"    chosen by {first['variable']}, and counted as {first['resource']} by Ray"
+        for device in alike:
+            state = "busy, so left alone" if device["busy"] else "available"
+            cores = f", {len(device['host_cores'])} host cores" if device["host_cores"] else ""
+            yield f"    {device['index']}: {state}, {device['used_gib']:g} GiB in use{cores}"
+    yield from (f"    {note}" for note in first["notes"])

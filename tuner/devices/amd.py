@@ -1,0 +1,93 @@
+"""AMD GPUs, read through amd-smi or the older rocm-smi."""
+
+import re
+from typing import Any
+
+from tuner.devices import hygon
+from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
+from tuner.files import GIB
+
+# An integrated GPU is listed as one more card.
+_SMALLEST_GIB = 2.1
+
+
+def _read(environ: Environ) -> list[Device]:
+    if hygon.is_present(environ):  # its toolkit ships a rocm-smi too
+        return []
+    newer, older = (find_tool(name, environ, "/opt/rocm/bin") for name in ("amd-smi", "rocm-smi"))
+    try:
+        found = _from_amd_smi(newer, environ) if newer else []
+    except Unreadable:
+        if not older:
+            raise
+        found = []
+    found = found or (_from_rocm_smi(older, environ) if older else [])
+    return [device for device in found if device.kind.memory_gib >= _SMALLEST_GIB]
+
+
+def _from_amd_smi(tool: str, environ: Environ) -> list[Device]:
+    def cards(*arguments: str) -> dict[int, Any]:
+        listed = json_of(tool, environ, *arguments, "--json")
+        return {card["gpu"]: card for card in (listed["gpu_data"] if isinstance(listed, dict) else listed)}
+
+    usage, found = cards("metric", "--mem-usage"), []
+    for index, card in cards("static", "--board", "--asic", "--driver").items():
+        asic, board, driver = (_part(card, key) for key in ("asic", "board", "driver"))
+        memory, names = usage[index]["mem_usage"], (board.get("product_name"), asic.get("market_name"))
+        name = next((name for name in names if name not in (None, "", "N/A")), "AMD GPU")
+        sizes = _gib(memory["total_vram"]), _gib(memory["used_vram"])
+        found.append(_device(index, name, asic.get("target_graphics_version"), *sizes, driver.get("version")))
+    return found
+
+
+def _part(card: dict[str, Any], key: str) -> dict[str, Any]:
+    return card[key] if isinstance(card.get(key), dict) else {}
+
+
+def _gib(quantity: Any) -> float:
+    """`{"value": 64, "unit": "MB"}`, or a number of MB in older versions, or "N/A"."""
+    value, unit = (
+        (quantity["value"], quantity.get("unit")) if isinstance(quantity, dict) else (quantity, "MB")
+    )
+    number = re.match(r"[\d.]+", str(value))
+    return float(number[0]) / (1 if unit == "GB" else MIB_PER_GIB) if number else 0.0
+
+
+def _from_rocm_smi(tool: str, environ: Environ) -> list[Device]:
+    found = []
+    for key, card in json_of(tool, environ, "--showproductname", "--showmeminfo", "vram", "--json").items():
+        if number := re.fullmatch(r"card(\d+)", key):
+            facts = {label.lower(): value for label, value in card.items()}
+            total, used = (int(facts[f"vram total {what}memory (b)"]) / GIB for what in ("", "used "))
+            name = facts.get("card series", "AMD GPU")
+            found.append(_device(int(number[1]), name, facts.get("gfx version"), total, used, None))
+    return found
+
+
+def _device(index: int, name: str, gfx: str | None, total: float, used: float, driver: str | None) -> Device:
+    kind = DeviceKind(vendor="amd", name=name, memory_gib=round(total, 2), architecture=gfx)
+    return Device(kind=kind, index=index, uid=f"amd-{index}", driver=driver, used_gib=used)
+
+
+def _support(kind: DeviceKind) -> Support:
+    has_aiter = (kind.architecture or "").startswith(("gfx94", "gfx95")) or "MI3" in kind.name.upper()
+    return Support(
+        env={"VLLM_ROCM_USE_AITER": ["1"]} if has_aiter else {},
+        refused_quantizations=("bitsandbytes", "gptq_marlin"),
+        notes=("No bitsandbytes or gptq_marlin.", *["AITER kernels can be switched on."] * has_aiter),
+    )
+
+
+VENDOR = Vendor(
+    name="amd",
+    aliases=("gpu", "rocm"),
+    read=_read,
+    support=_support,
+    # vLLM refuses to start where the two differ.
+    variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    outer_variable="ROCR_VISIBLE_DEVICES",
+    tool="amd-smi or rocm-smi",
+    pci_id="0x1002",
+    usual_sizes={"MI300X": 192.0, "MI325X": 256.0, "MI210": 64.0},
+)

@@ -1,0 +1,124 @@
+"""Huawei Ascend NPUs, read from the tables of `npu-smi info`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
+from tuner.models.shape import Shape
+
+_BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|NA", re.IGNORECASE)
+_BYSTANDER_MIB = 512
+_UPSTREAM_QUANTIZATIONS = ("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes")
+
+
+def _read(environ: Environ) -> list[Device]:
+    if not (tool := find_tool("npu-smi", environ, "/usr/local/bin", "/usr/local/sbin")):
+        return []
+    text = output_of(tool, environ, "info")
+    chip_table, _, process_table = text.partition("Process id")
+    working = {
+        tuple(row[0].split())
+        for row in _rows(process_table)
+        if row[-1].isdigit() and int(row[-1]) > _BYSTANDER_MIB
+    }
+    driver = re.search(r"Version: (\S+)", text)
+    found: list[Device] = []
+    # A chip takes two rows. The variable counts the chips that are present, not npu-smi's card ids.
+    for first, second in pairwise(_rows(chip_table)):
+        if len(second) >= 3 and _BUS.fullmatch(second[1]):
+            (card, name), chip = first[0].split(maxsplit=1), second[0].split()[0]
+            used, total = (int(mib) / MIB_PER_GIB for mib in re.findall(r"(\d+) */ *(\d+)", second[-1])[-1])
+            kind = DeviceKind(
+                vendor="ascend",
+                name=f"Ascend {name.removeprefix('Ascend')}",
+                memory_gib=round(total, 2),
+                native_bfloat16="310" not in name,
+            )
+            found.append(
+                Device(
+                    kind=kind,
+                    index=len(found),
+                    uid=f"ascend-{card}-{chip}",
+                    driver=driver[1] if driver else None,
+                    used_gib=used,
+                    has_workload=(card, chip) in working or first[1] == "Critical",
+                )
+            )
+    if not found:
+        raise Unreadable("`npu-smi info` listed no chip")
+    return [device.model_copy(update={"kind": _smallest_like(device.kind, found)}) for device in found]
+
+
+def _smallest_like(kind: DeviceKind, devices: list[Device]) -> DeviceKind:
+    """The two chips of one card differ by half a GiB, and must be one kind."""
+    alike = (d.kind for d in devices if d.kind.name == kind.name and d.kind.memory_gib > kind.memory_gib - 1)
+    return min(alike, key=lambda each: each.memory_gib)
+
+
+def _rows(table: str) -> list[list[str]]:
+    lines = (line.strip() for line in table.splitlines())
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("|")]
+
+
+def _support(kind: DeviceKind) -> Support:
+    notes = (
+        "No AWQ, GPTQ or bitsandbytes: use a W8A8 checkpoint with `quantization: ascend`.",
+        "block-size becomes 128 while prefix caching or chunked prefill is on.",
+    )
+    if "310" not in kind.name:
+        return Support(
+            env={"TASK_QUEUE_ENABLE": ["1"], "HCCL_OP_EXPANSION_MODE": ["AIV"]},
+            refused_quantizations=_UPSTREAM_QUANTIZATIONS,
+            fp8_cache=False,
+            block_size=128,
+            notes=notes,
+            pitfalls=_pitfalls,
+        )
+    return Support(
+        flags={
+            "max-num-seqs": [4, 8, 16, 32, 64],
+            "max-num-batched-tokens": [1024, 2048, 4096],
+            "gpu-memory-utilization": [0.7, 0.8, 0.9],
+            "compilation-config": [
+                {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1, 16]}
+            ],
+        },
+        refused_quantizations=(*_UPSTREAM_QUANTIZATIONS, "fp8"),
+        fp8_cache=False,
+        block_size=128,
+        notes=(*notes, "It needs a -310p build, `dtype: float16` and a stated max-model-len. No MLA models."),
+        cache_share=0.5,
+        widest_tensor_parallel=4,
+        pitfalls=_pitfalls_of_310p,
+    )
+
+
+def _pitfalls(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
+    if flags.get("block-size", 128) != 128:
+        yield "block-size is silently reset to 128 while prefix caching or chunked prefill is on."
+
+
+def _pitfalls_of_310p(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
+    yield from _pitfalls(flags, shape)
+    if "max-model-len" not in flags:
+        yield "State max-model-len: a 310P may build a mask of its square, which is 32 GiB at 128K."
+    if flags.get("dtype", "auto") == "auto":
+        yield "State dtype: float16, which is all that a 310P computes in."
+    if shape and shape.latent:
+        yield "A 310P runs no model with latent attention (MLA)."
+
+
+VENDOR = Vendor(
+    name="ascend",
+    aliases=("npu", "huawei"),
+    read=_read,
+    support=_support,
+    variables=("ASCEND_RT_VISIBLE_DEVICES",),
+    resource="NPU",
+    tool="npu-smi",
+    pci_id="0x19e5",
+    usual_sizes={"310P": 42.7, "910B": 61.0},
+)

@@ -1,0 +1,74 @@
+"""Enflame GCUs, read through efsmi."""
+
+import re
+
+from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
+
+
+def _read(environ: Environ) -> list[Device]:
+    if not (tool := find_tool("efsmi", environ, "/usr/sbin")):
+        return []
+    try:
+        return _from_json(tool, environ)
+    except Unreadable:  # some versions have none
+        return _from_text(tool, environ)
+
+
+def _from_json(tool: str, environ: Environ) -> list[Device]:
+    return [
+        _device(
+            int(card["id"]),
+            card["Device Info"]["Dev Name"],
+            float(card["Device Mem Info"]["Total Size"]),
+            float(card["Device Mem Info"]["Used Size"]),
+        )
+        for card in json_of(tool, environ, "-q", "--json-format")["devices"]
+    ]
+
+
+def _from_text(tool: str, environ: Environ) -> list[Device]:
+    names = dict(re.findall(r"^\| *(\d+) +([A-Za-z][^|]*?) *\|", output_of(tool, environ), re.MULTILINE))
+    _, *parts = re.split(r"DEV ID (\d+)", output_of(tool, environ, "-q", "-d", "MEMORY"))
+    found = []
+    for index, block in zip(parts[::2], parts[1::2], strict=True):
+        total, used = (
+            float(re.findall(rf"(?:{labels})\s*: (\d+) MiB", block)[0])
+            for labels in ("Mem Size|Total Size", "Mem Usage|Used Size")
+        )
+        found.append(_device(int(index), names.get(index, "GCU"), total, used))
+    if not found:
+        raise Unreadable("`efsmi -q` listed no device")
+    return found
+
+
+def _device(index: int, name: str, total_mib: float, used_mib: float) -> Device:
+    name = f"Enflame {name.removeprefix('Enflame').strip()}"
+    kind = DeviceKind(vendor="enflame", name=name, memory_gib=round(total_mib / MIB_PER_GIB, 2))
+    return Device(kind=kind, index=index, uid=f"enflame-{index}", used_gib=used_mib / MIB_PER_GIB)
+
+
+def _support(kind: DeviceKind) -> Support:
+    return Support(
+        flags={"block-size": [16, 64], "num-scheduler-steps": [8, 16], "enable-chunked-prefill": [True]},
+        refused_quantizations=("awq_marlin", "gptq_marlin", "bitsandbytes"),
+        fp8_cache=False,
+        block_size=64,
+        notes=(
+            "It needs `device: gcu` among the flags, and TORCHGCU_INDUCTOR_ENABLE=0.",
+            "An AWQ MoE model needs `quantization: moe_wna16_gcu`. No Marlin.",
+            "On the S60, an fp8 KV cache silently becomes int8.",
+        ),
+    )
+
+
+VENDOR = Vendor(
+    name="enflame",
+    aliases=("gcu",),
+    read=_read,
+    support=_support,
+    variables=("TOPS_VISIBLE_DEVICES",),
+    tool="efsmi",
+    pci_id="0x1e36",
+    usual_sizes={"S60": 42.0},
+)

@@ -1,0 +1,82 @@
+"""Hygon DCUs, read through hy-smi."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
+from tuner.models.shape import Shape
+
+# As in `HCU[0] : vram Total Used Memory (MiB): 2`. Older versions say DCU.
+_MEMORY = re.compile(r"(?:[DH]CU\[(\d+)\][^\n]*?)?vram Total (Used )?Memory \(MiB\)\W+(\d+)", re.IGNORECASE)
+_KERNEL_HIDDEN = 7168  # DeepSeek-V3's
+
+
+def _tool(environ: Environ) -> str | None:
+    return find_tool("hy-smi", environ, "/opt/hyhal/bin", "/opt/dtk/bin")
+
+
+def is_present(environ: Environ) -> bool:
+    return _tool(environ) is not None
+
+
+def _read(environ: Environ) -> list[Device]:
+    if not (tool := _tool(environ)):
+        return []
+    totals: dict[int, float] = {}
+    used: dict[int, float] = {}
+    for number, is_use, mib in _MEMORY.findall(output_of(tool, environ, "--showmeminfo", "vram")):
+        figures = used if is_use else totals
+        figures[int(number or len(figures))] = int(mib) / MIB_PER_GIB
+    if not totals:
+        raise Unreadable("`hy-smi --showmeminfo vram` listed no device")
+    cards = {}
+    with contextlib.suppress(Unreadable):  # a card without a name can still be tuned
+        cards = json_of(tool, environ, "--showproductname", "--json")
+    found = []
+    for index, total in sorted(totals.items()):
+        name = cards.get(f"card{index}", {}).get("Card Series", "DCU")
+        kind = DeviceKind(vendor="hygon", name=name, memory_gib=round(total, 2))
+        found.append(Device(kind=kind, index=index, uid=f"hygon-{index}", used_gib=used.get(index, 0)))
+    return found
+
+
+def _support(kind: DeviceKind) -> Support:
+    return Support(
+        # The vendor's recipes for the K100_AI turn these kernels off.
+        env={"VLLM_HCU_USE_CUSTOM_OPS": ["0"], "VLLM_HCU_USE_CUSTOM_QUANTIZATION_GEMM": ["0"]},
+        refused_quantizations=("bitsandbytes", "mxfp4"),
+        fp8_cache=False,
+        pitfalls=_pitfalls,
+        notes=(
+            "No bitsandbytes or mxfp4.",
+            "The 4-bit MoE kernel of some builds takes only DeepSeek-V3's shapes.",
+        ),
+    )
+
+
+def _pitfalls(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
+    if (
+        shape
+        and shape.expert_parameters
+        and (shape.quantized_bits or 16) < 8
+        and shape.hidden != _KERNEL_HIDDEN
+    ):
+        yield (
+            "Some Hygon builds have no 4-bit MoE kernel for this shape, and stop with 'Not adapted to the "
+            "current size'. No memory or parallel setting mends that; a W8A8 checkpoint or a newer build may."
+        )
+
+
+VENDOR = Vendor(
+    name="hygon",
+    aliases=("dcu", "hcu"),
+    read=_read,
+    support=_support,
+    variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    outer_variable="ROCR_VISIBLE_DEVICES",
+    tool="hy-smi",
+    usual_sizes={"K100": 64.0},
+)

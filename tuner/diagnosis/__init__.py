@@ -1,0 +1,1 @@
+"""Why an engine failed, from its log."""

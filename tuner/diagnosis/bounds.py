@@ -1,0 +1,56 @@
+"""The limits and sizes that an error states."""
+
+import math
+import re
+
+_LONGEST = re.compile(
+    r"(?:estimated maximum model length is |stored in KV cache \(|derived max_model_len \(\w+=)(\d+)", re.I
+)
+_FREE = re.compile(r"\(([\d.]+)/([\d.]+) GiB\) on startup")
+_WARM_UP = re.compile(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests")
+_DEVICES = re.compile(r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)")
+_LEAST_BATCH = re.compile(
+    r"block_size \((\d+)\) must be <= max_num_batched_tokens"
+    r"|max_num_batched_tokens \(\d+\) (?:is smaller than max_model_len|must be .{0,30}max_num_seqs) \((\d+)\)"
+)
+_SIZE = r"(\d+(?:\.\d+)?) ?([KMG])i?B"
+_SIZES = {
+    "kv_needed_gib": rf"\({_SIZE} KV cache is needed",
+    "kv_available_gib": rf"available KV cache memory \({_SIZE}",
+    "requested_gib": rf"(?:Tried to allocate|attempted to allocate|: allocating|memory for kv \() ?{_SIZE}",
+    "free_gib": rf"{_SIZE} (?:is )?free",
+    "total_gib": rf"total capacity of {_SIZE}|{_SIZE} total capacity",
+}
+
+
+def bounds_in(text: str) -> dict[str, dict[str, float]]:
+    """The `min` or `max` of a flag, with all else as it was."""
+    bounds: dict[str, dict[str, float]] = {}
+    if found := _LONGEST.search(text):
+        bounds["max-model-len"] = {"max": int(found[1])}
+    if (found := _FREE.search(text)) and (total := _number(found[2])):
+        bounds["gpu-memory-utilization"] = {"max": math.floor(100 * _number(found[1]) / total) / 100}
+    if found := _WARM_UP.search(text):
+        bounds["max-num-seqs"] = {"max": int(found[1]) - 1}
+    if found := _DEVICES.search(text):
+        bounds["tensor-parallel-size"] = {"max": int(found[1])}
+    if found := _LEAST_BATCH.search(text):
+        bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2])}
+    if found := re.search(r"n_seq_max must be <= (\d+)", text):
+        bounds["parallel"] = {"max": int(found[1])}
+    return bounds
+
+
+def sizes_in(text: str) -> dict[str, float]:
+    sizes = {}
+    for name, pattern in _SIZES.items():
+        if found := re.search(pattern, text):
+            amount, unit = filter(None, found.groups())
+            sizes[name] = round(float(amount) / 1024 ** "GMK".index(unit), 4)
+    if found := _FREE.search(text):
+        sizes |= {"free_gib": _number(found[1]), "total_gib": _number(found[2])}
+    return sizes
+
+
+def _number(text: str) -> float:
+    return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else 0.0

@@ -1,0 +1,28 @@
+"""One way to start a server, as it was found in a text."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.engines.kinds import VLLM
+
+
+@dataclass
+class Launch:
+    line: int
+    kind: str = VLLM
+    command: list[str] | None = None  # None for the engine's usual program
+    model: str | None = None
+    flags: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    workload: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    is_client: bool = False  # a benchmark of a server that is started elsewhere
+
+    @property
+    def summary(self) -> str:
+        shown = ("tensor-parallel-size", "max-model-len", "ctx-size", "quantization")
+        details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
+        if "input_tokens" in self.workload:
+            details.append(f"{self.workload['input_tokens']} tokens in")
+        model = (self.model or "no model").rpartition("@")[2]  # a URL may hold a password
+        return f"line {self.line}: {', '.join([f'{self.kind} {model}', *details])}"

@@ -1,0 +1,1 @@
+"""What can be said before anything is launched: of a spec, and of the machines."""

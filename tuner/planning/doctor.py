@@ -1,0 +1,103 @@
+"""Reports the devices, engines and cluster that a run would find, and what is wrong with them."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.channel import Channel
+from tuner.devices.device import Device
+from tuner.devices.vendors import support_of, vendor_of
+from tuner.engines.kinds import KINDS
+from tuner.errors import BadInput
+from tuner.planning.checkup import Checkup, check_node
+from tuner.running.defining import referenced_values, users_config, width_allowed
+from tuner.running.errands import Errands
+from tuner.running.fitting import fit_to_build
+from tuner.running.offers import offers_on, undeclared
+from tuner.running.progress import Clock, Progress
+from tuner.running.selection import select_kinds
+from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.schema import Engine, Spec
+from tuner.version import __version__
+from tuner.workers.cluster import open_cluster
+from tuner.workers.nodes import Node
+
+
+class _Problems(Progress):
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def warning(self, text: str) -> None:
+        self.found.append(text)
+
+
+def doctor(spec: Spec | None, ray_address: str | None) -> dict[str, Any]:
+    """With a spec, it looks at that one's engine and devices, and checks its flags against the engine."""
+    engines = [spec.engine] if spec else [Engine.model_validate({"kind": kind}) for kind in KINDS]
+    referenced, problems = referenced_values(spec) if spec else {}, _Problems()
+    variables = [each.variable for each in (spec.device if spec else ()) if isinstance(each, DescribedDevice)]
+    if ray_address:
+        with open_cluster(ray_address) as cluster:
+            errands = Errands(cluster, problems, Clock(time.monotonic(), None, threading.Event()))
+            checkups = errands.on_each(cluster.nodes(), check_node, engines, referenced, variables)
+    else:
+        checkups = {Node("", "", None): check_node(Channel(dict(os.environ)), engines, referenced, variables)}
+    for node, checkup in checkups.items():
+        node.survey = checkup.survey
+    changes: list[str] = []
+    try:
+        changes += _changes_to(spec, checkups, referenced) if spec else ()
+    except BadInput as error:
+        problems.warning(str(error))
+    return {
+        "tuner": __version__,
+        "cluster": ray_address,
+        "nodes": [_node(node, checkup, spec) for node, checkup in checkups.items()],
+        "changes": list(dict.fromkeys(changes)),
+        "problems": problems.found,
+    }
+
+
+def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str, str]) -> Iterator[str]:
+    """What a run would translate. Raises what a run would refuse."""
+    offers = [(node, offer) for node in checkups for offer in offers_on(node, spec)]
+    for kind in select_kinds(spec, [offer.kind for _, offer in offers]):
+        capacities = {node: offer.capacity for node, offer in offers if offer.kind.identity == kind.identity}
+        for node in capacities:
+            for build in checkups[node].builds:
+                fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
+                width_allowed(spec, fitted.config, kind, max(capacities.values()))
+                yield from fitted.notes
+
+
+def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
+    survey = checkup.survey
+    offered = (device for offer in (offers_on(node, spec) if spec else ()) for device in offer.devices)
+    devices = [*survey.devices, *(device for device in offered if device.kind.variable)]
+    other = [f"it has tuner {survey.tuner_version}, and a run needs the same on every node"]
+    return {
+        "hostname": survey.hostname,
+        "address": node.address or None,
+        "resources": node.resources
+        and {k: v for k, v in node.resources.items() if ":" not in k and "memory" not in k},
+        "devices": [_device(device, is_busy=device in survey.busy) for device in devices],
+        "engines": [
+            build.model_dump(exclude={"tools"}) | {"flags": len(build.flags)} for build in checkup.builds
+        ],
+        "problems": [*checkup.problems, *undeclared(node), *other * (survey.tuner_version != __version__)],
+    }
+
+
+def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
+    vendor = vendor_of(device.kind)
+    return {
+        **device.kind.model_dump(),
+        **device.model_dump(include={"index", "driver", "host_cores"}),
+        "used_gib": round(device.used_gib, 2),
+        "busy": is_busy,
+        "variable": next(iter(vendor.variables), None),
+        "resource": vendor.resource,
+        "notes": list(support_of(device.kind).notes),
+    }

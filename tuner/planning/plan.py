@@ -1,0 +1,186 @@
+"""What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from tuner import secrets
+from tuner.channel import Channel
+from tuner.devices.device import Device
+from tuner.devices.vendors import support_of
+from tuner.engines.build import Build
+from tuner.engines.catalog import known_flags, long_name, nearest
+from tuner.engines.kinds import KINDS, LLAMA, VLLM
+from tuner.errors import BadInput, ModelUnavailable
+from tuner.memory import llama, vllm
+from tuner.memory.estimate import Estimate
+from tuner.memory.weights import has_real_size
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.fetch import fetch
+from tuner.planning.duration import expected
+from tuner.planning.pitfalls import pitfalls, refusals
+from tuner.planning.targets import Target, targets
+from tuner.records import Config
+from tuner.running.defining import Ground, define, users_config
+from tuner.running.stocking import alternatives_of, wanted_for
+from tuner.search.definition import Definition, devices_needed
+from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.schema import Spec
+from tuner.workers.nodes import Node, survey_node
+
+_UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+
+
+def plan(
+    spec: Spec | SpecSource,
+    *,
+    device: str | None = None,
+    device_memory: float | None = None,
+    device_count: int | None = None,
+) -> list[dict[str, Any]]:
+    """An entry per model and kind of device. The options stand in for devices that are not here."""
+    if device_memory is not None and not 0 < device_memory < 100_000:
+        raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
+    if device_count is not None and device_count < 1:
+        raise BadInput("--device-count: expected 1 or more.")
+    planner = _Planner(spec if isinstance(spec, Spec) else load_spec(spec))
+    chosen = targets(planner.spec, planner.config, planner.node, device, device_memory, device_count)
+    return [planner.study(model, target) for model in planner.spec.model for target in chosen]
+
+
+class _Planner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.node = spec, Node("", "", None)
+        self._channel = Channel(dict(os.environ))
+        self.node.survey = survey_node(self._channel)
+        names = secrets.references(spec.model_dump(mode="json"))
+        self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
+        self._warnings = [
+            f"${{{n}}} is not set. Export it before the run." for n in names if not self._referenced[n]
+        ]
+        typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
+        self.config = Config(
+            flags={self._long(name): value for name, value in typed.flags.items()}, env=typed.env
+        )
+        for name in spec.search.flags if spec.search else ():
+            self._long(name)
+        self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
+
+    def study(self, model: str, target: Target) -> dict[str, Any]:
+        checkpoint, trouble = self._look_up(model)
+        needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
+        available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
+        study = self._define(model, checkpoint, target, max(needed, available))
+        found = _estimate(study)
+        for why in refusals(study):
+            found.refuse(why)
+        if needed > available:
+            found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
+        unknowns = _unknowns(study, target, trouble)
+        found.warnings += [
+            *pitfalls(study),
+            *_crowding(study, found),
+            *study.notes,
+            *unknowns,
+            *self._warnings,
+        ]
+        figures = {key: round(v, 2) if isinstance(v, float) else v for key, v in asdict(found).items()}
+        return {**_heading(study, available), **figures, **_search(study)}
+
+    def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
+        spec = self.spec.model_copy(update={"max_devices": None})
+        pinned = re.search(r"vllm[\w-]*==([\d.]+)", " ".join(spec.engine.install or ()))
+        command = spec.engine.command or list(KINDS[spec.engine.kind].program)
+        ground = Ground(
+            device=Device(kind=target.kind, index=0, uid=""),
+            capacity=capacity,
+            host_cores=len(self.node.survey.cores),
+            build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
+            checkpoint=checkpoint,
+            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)},
+        )
+        return define(spec, ground, folder="", model=model, config=self.config, referenced=self._referenced)
+
+    def _look_up(self, model: str) -> tuple[Checkpoint, str]:
+        """With what kept it from being read, if anything did."""
+        if model not in self._looked_up:
+            wanted, env = wanted_for(self.spec.engine.kind, model, self.config, self._referenced)
+            try:
+                found = fetch(self._channel, wanted.model_copy(update={"only_looking": True}), env)
+                self._looked_up[model] = found, ""
+            except ModelUnavailable as error:
+                self._looked_up[model] = _UNSEEN, str(error)
+                if model not in self.spec.model:
+                    self._warnings.append(f"One of the checkpoints to search can't be read: {error}")
+        return self._looked_up[model]
+
+    def _long(self, typed: str) -> str:
+        kind, (head, dot, keys) = self.spec.engine.kind, typed.partition(".")
+        name = long_name(head, known_flags(kind), abbreviates=kind == VLLM)
+        if name is None and self.spec.engine.check_flags:
+            hint = nearest(head, known_flags(kind))
+            self._warnings.append(
+                f"--{head} is no flag known here. {hint}`tuner doctor SPEC` asks your engine."
+            )
+        return (name or head) + dot + keys
+
+
+def _estimate(study: Definition) -> Estimate:
+    if study.build.kind == LLAMA:
+        return llama.estimate(
+            study.checkpoint, study.device, study.baseline, study.devices_for(study.baseline)
+        )
+    return vllm.estimate(study.checkpoint, study.device, study.baseline, study.build.version)
+
+
+def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
+    checkpoint = study.checkpoint
+    if trouble:
+        yield f"There is no estimate of its memory: {trouble}"
+    elif checkpoint.shape is None:
+        yield "The model's shapes can't be read from its config, so the KV cache is not estimated."
+    elif not has_real_size(checkpoint):
+        yield "The weights are not there, so their size is computed from the model's shapes."
+    if not target.kind.memory_gib:
+        yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
+    elif not target.is_here and not target.kind.is_cpu:
+        yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
+
+
+def _crowding(study: Definition, found: Estimate) -> Iterator[str]:
+    users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
+    held = (
+        (found.kv_tokens or 0)
+        * study.baseline.flags.get("data-parallel-size", 1)
+        // study.workload.longest_request
+    )
+    if found.fits and 0 < held < users:
+        yield (
+            f"The KV cache holds {held} of the workload's longest requests at once, and it has {users} users."
+        )
+
+
+def _heading(study: Definition, available: int) -> dict[str, Any]:
+    return {
+        "name": study.name,
+        "model": study.model,
+        "engine": study.build.kind,
+        "device": {"vendor": study.device.vendor, "name": study.device.name, "count": available}
+        | {"memory_gib": study.device.memory_gib or None},
+        "notes": list(support_of(study.device).notes) if study.build.kind == VLLM else [],
+    }
+
+
+def _search(study: Definition) -> dict[str, Any]:
+    searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
+    own = study.baseline.model_dump()
+    trials, seconds = expected(study)
+    return {
+        "searched": searched,
+        "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
+        "workload": study.workload.model_dump(mode="json", exclude_none=True),
+        "trials": trials,
+        "duration_s": round(seconds),
+    }

@@ -1,0 +1,54 @@
+"""The `device` of a spec: names of devices, or descriptions of ones that the tuner can't detect."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from tuner.spec import quantities
+from tuner.spec.section import Count, Section
+from tuner.spec.settings import Misplaced, env_name
+
+_EXAMPLE = "{name: MLU370, memory_gib: 24, variable: MLU_VISIBLE_DEVICES, count: 8}"
+
+
+def _size(raw: Any) -> float:
+    if not 0 < (size := quantities.number(raw)) < 100_000:
+        raise ValueError("expected the GiB of one device, such as 24.")
+    return size
+
+
+class DescribedDevice(Section):
+    name: str
+    memory_gib: Annotated[float, BeforeValidator(_size)]
+    variable: Annotated[str, BeforeValidator(lambda raw: env_name(str(raw)))]
+    count: Count | None = None
+    resource: str = "GPU"
+
+
+def read_devices(raw: Any) -> list[str | DescribedDevice]:
+    items = raw if isinstance(raw, list) else [raw]
+    if not items:
+        raise ValueError("expected a name or a list of names, but found an empty list.")
+    devices: list[str | DescribedDevice] = []
+    for index, item in enumerate(items):
+        place = (index,) if isinstance(raw, list) else ()
+        if isinstance(item, dict | DescribedDevice):
+            device: str | DescribedDevice = _described(item, place)
+        elif isinstance(item, list | None) or not (device := str(item).strip()):
+            raise Misplaced(place, f"expected a name, such as H100, but found {quantities.describe(item)}.")
+        if getattr(device, "name", device) in [getattr(other, "name", other) for other in devices]:
+            raise Misplaced(place, f"'{getattr(device, 'name', device)}' is listed twice. Remove one.")
+        devices.append(device)
+    return devices
+
+
+def _described(item: Any, place: tuple[int, ...]) -> DescribedDevice:
+    try:
+        return DescribedDevice.model_validate(item)
+    except ValidationError as error:
+        problem = error.errors(include_url=False)[0]
+    if problem["type"] == "missing":
+        raise Misplaced(place, f"a described device needs '{problem['loc'][0]}', as in {_EXAMPLE}.")
+    cause = problem.get("ctx", {}).get("error")
+    inside = cause.location if isinstance(cause, Misplaced) else ()
+    raise Misplaced((*place, *problem["loc"], *inside), str(cause or problem["msg"]))

@@ -25,6 +25,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.confirmation
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
 

@@ -1,7 +1,11 @@
+import gzip
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tuner
 from tuner.diagnosis.root_cause import Diagnosis
 
 ERROR = "\x1b[0;36m(Worker_TP1 pid=12)\x1b[0;0m ERROR 05-06 07:08:09 [executor.py:10] "
@@ -56,7 +60,10 @@ def test_flags_can_avoid_an_optional_library_but_not_an_essential_one():
 
 
 def test_a_wrapper_is_not_taken_for_the_cause():
-    assert diagnose("Value 3 is not divisible by 2", WRAPPERS[-1]).kind == "invalid_flags"
+    assert (
+        diagnose("9 heads must be divisible by tensor parallel size (2)", WRAPPERS[-1]).kind
+        == "invalid_flags"
+    )
 
 
 def test_a_log_with_no_error_gives_what_was_seen():
@@ -67,3 +74,101 @@ def test_a_log_with_no_error_gives_what_was_seen():
 def test_no_warning_changes_the_diagnosis(texts):
     warnings = [f"WARNING 05-06 07:08:01 [a.py:1] out of memory {text}" for text in texts]
     assert diagnose(*warnings, "KeyError: 1", *warnings).cause == "KeyError: 1"
+
+
+CHIP = (
+    "[ERROR] the socversion Ascend910B1 of bin package does not match the current device socverison "
+    "Ascend310P3."
+)
+TOO_SMALL = (
+    "ValueError: To serve at least one request with the model's max seq len (8192), (0.35 GiB KV cache is "
+    "needed, "
+    "which is larger than the available KV cache memory (0.05 GiB). The estimated maximum model length "
+    "is 1024."
+)
+HEALTHY = [
+    *NOISE[:2],
+    "INFO:     Application startup complete.",
+    'INFO: 127.0.0.1:1 - "POST /v1/completions" 200 OK',
+]
+
+
+@pytest.fixture
+def whole(tmp_path):
+    def read(lines, encode=str.encode, joint="\n"):
+        (tmp_path / "log").write_bytes(encode(joint.join(lines)))
+        return tuner.diagnose(tmp_path / "log")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "",
+        "llm-1  | ",
+        "\x1b[36m(RayWorkerWrapper pid=7, ip=10.0.0.1)\x1b[0m ",
+        "[rank3]: ",
+        "2026-01-02T03:04:05.6Z ",
+        "[1;36m(E pid=1)[0;0m ",
+    ],
+)
+def test_prefixes_and_pasting_hide_neither_the_cause_nor_its_bounds(whole, prefix):
+    lines = [prefix + line for line in (*NOISE, ERROR + TOO_SMALL, *WRAPPERS)]
+    found = whole(lines)
+    assert (found["kind"], found["cause"]) == ("kv_cache_too_small", TOO_SMALL)
+    assert (found["bounds"], found["sizes"]["kv_needed_gib"]) == ({"max-model-len": {"max": 1024}}, 0.35)
+    assert whole(lines, joint=" ")["kind"] == "kv_cache_too_small"
+
+
+def test_a_build_for_another_chip_is_blamed_and_not_the_operation_that_failed(whole):
+    found = whole([CHIP, ERROR + "RuntimeError: LinearOperation CreateOperation failed!", *WRAPPERS])
+    assert (found["kind"], found["cause"][:26], found["flags_can_help"]) == (
+        "environment",
+        "the socversion Ascend910B1",
+        False,
+    )
+    assert "built for Ascend910B1, and this chip is Ascend310P3" in found["advice"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind"),
+    [
+        (HEALTHY, "none"),
+        (
+            [*HEALTHY, "INFO:     Shutting down", ERROR + "vllm.v1.engine.exceptions.EngineDeadError: dead"],
+            "none",
+        ),
+        ([*HEALTHY, ERROR + "ValueError: This model does not support images"], "none"),
+        ([*HEALTHY, ERROR + "torch.OutOfMemoryError: CUDA out of memory."], "out_of_memory"),
+        (
+            [ERROR + "RuntimeError: Worker failed with error 'Not adapted to the current size!!!', please"],
+            "unsupported",
+        ),
+        ([*NOISE[:1], "run.sh: line 3:  99 Killed    vllm serve a/b"], "host_out_of_memory"),
+        ([ERROR + "RuntimeError: the frobnicator is sad", *WRAPPERS[1:]], "unknown"),
+        (["Dear diary"], "unknown"),
+        (["0.00.007.366 E gguf_init_from_file_ptr: bad GGUF version: 0"], "model_unavailable"),
+        (
+            [
+                "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 9.00 MiB on device 0: cudaMalloc "
+                "failed: out of memory"
+            ],
+            "out_of_memory",
+        ),
+    ],
+)
+@pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
+def test_a_whole_log_says_whether_the_engine_failed(whole, lines, kind, encode):
+    assert whole(lines, encode)["kind"] == kind
+
+
+def test_the_command_reads_a_file_or_standard_input(lab):
+    (lab.folder / "log").write_text(ERROR + TOO_SMALL)
+    assert "Bound:  max-model-len at most 1024" in lab.tuner("diagnose", "log").stdout
+    with (lab.folder / "log").open() as piped:
+        assert (
+            json.loads(lab.tuner("diagnose", "-", "--json", stdin=piped).stdout)["kind"]
+            == "kv_cache_too_small"
+        )
+    assert "can't be read" in lab.tuner("diagnose", "absent", expect=2).stderr

@@ -1,10 +1,6 @@
 """Detection and placement, through the real NVML binding on a stand-in library."""
 
 import itertools
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -62,17 +58,15 @@ def test_each_kind_gets_a_study_and_a_busy_one_is_no_verdict(lab, nvml):
 
 def test_it_joins_a_cluster_and_uses_the_devices_that_ray_gives(lab, nvml):
     pretend_gpus(lab, nvml, H100, H100, H100)
-    lab.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64, "CUDA_VISIBLE_DEVICES": "2,1"}
-    script = Path(__file__).parent / "support" / "cluster.py"
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:
-        cluster = lab.start(script, home, command=[sys.executable], stdin=subprocess.PIPE, stderr=None)
-        address = cluster.stdout.readline().strip()
-        lab.tuner("run", lab.spec(device="H100", search={"tp": [2, 4]}), "--ray-address", address)
-        assert cluster.poll() is None
-        cluster.communicate()
+    lab.env["CUDA_VISIBLE_DEVICES"] = "2,1"
+    with lab.cluster({"num_cpus": 0, "num_gpus": 0}, {"num_cpus": 1, "num_gpus": 2}) as cluster:
+        spec = lab.spec(device="H100", search={"tp": [2, 4]})
+        said = lab.tuner("run", spec, "--ray-address", cluster.address).stderr
+    assert "declares no GPU to Ray" in said
+    assert "searched only up to 2" in said
     narrow, wide = lab.notes()
     assert narrow["env"]["CUDA_VISIBLE_DEVICES"] in ("1", "2")
-    assert (wide["env"]["CUDA_VISIBLE_DEVICES"], wide["env"]["HOME"]) == ("1,2", home)
+    assert (wide["env"]["CUDA_VISIBLE_DEVICES"], wide["env"]["HOME"]) == ("1,2", cluster.home)
     assert "Application startup" in (lab.folder / lab.result()["trials"][1]["log"]).read_text()
     wait_until(lambda: not lab.processes(), 15)
 

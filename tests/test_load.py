@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from tests.support.studies import point
 from tuner.engines.output_check import garbage
-from tuner.engines.vllm_signals import cache_tokens_in_metrics
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.lane import Report, Traffic
@@ -224,10 +223,6 @@ def test_garbage_on_long_prompts_alone_is_caught_and_one_odd_answer_is_not():
     assert garbage(answers(4), answers()) is None
     assert "2 of 8" in garbage(answers(4, 6), answers())
     assert "an error" in garbage([], answers())
-
-
-def test_the_cache_size_is_read_from_metrics():
-    assert cache_tokens_in_metrics('vllm:cache_config_info{block_size="16",num_gpu_blocks="10"} 1.0') == 160
 
 
 @given(st.integers(100, 2000), st.integers(0, 70))

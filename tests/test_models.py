@@ -21,6 +21,9 @@ FILES = {
     "tokenizer.json": b"{}",
     "model.safetensors": b"weights",
     "pytorch_model.bin": b"the same weights again",
+    "m-Q4_K_M.gguf": b"four bits",
+    "Q8/m-Q8_0-00001-of-00002.gguf": b"eight",
+    "Q8/m-Q8_0-00002-of-00002.gguf": b"bits",
     "onnx/model.onnx": b"and again",
 }
 
@@ -29,7 +32,7 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         url = urlparse(self.path)
-        sizes = {n: 2**50 if "huge" in url.path else len(content) for n, content in FILES.items()}
+        sizes = {n: 2**50 if "huge" in url.path and "model" in n else len(data) for n, data in FILES.items()}
         if "missing" in url.path:
             self.reply(404, {}, {"X-Error-Code": "RepoNotFound"})
         elif url.path.endswith("/repo/files"):
@@ -117,3 +120,24 @@ def test_a_folder_is_known_by_its_contents(tmp_path):
     (retrained / "model.safetensors").write_bytes(b"WEIGHTS")
     revisions = [describe(folder, "folder").revision for folder in (one, copy, retrained)]
     assert revisions[0] == revisions[1] != revisions[2]
+
+
+@pytest.mark.parametrize("modelscope", [False, True])
+def test_looking_at_a_model_downloads_no_weights(hub, tmp_path, modelscope):
+    found = hub.fetch("acme/huge", only_looking=True, modelscope=modelscope)
+    assert (found.vocabulary, found.weights_gib) == (77, 2**20)
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize("modelscope", [False, True])
+def test_one_quantization_of_a_gguf_repository_is_fetched_with_all_its_shards(hub, modelscope):
+    first = Path(hub.fetch("acme/chat:q8_0", gguf=True, modelscope=modelscope).path)
+    assert [file.read_bytes() for file in sorted(first.parent.parent.rglob("*.gguf"))] == [b"eight", b"bits"]
+    asked = len(hub.asked)
+    assert (hub.fetch("acme/chat:Q8_0", gguf=True, modelscope=modelscope).path, len(hub.asked)) == (
+        str(first),
+        asked,
+    )
+    assert hub.fetch("acme/chat", gguf=True, modelscope=modelscope).path.endswith("Q4_K_M.gguf")
+    with pytest.raises(ModelUnavailable, match="holds m-Q8_0, m-Q4_K_M"):
+        hub.fetch("acme/chat:Q2_K", gguf=True, modelscope=modelscope)

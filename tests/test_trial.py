@@ -13,6 +13,7 @@ from tests.support.lab import STAND_IN, is_alive, wait_until
 from tests.support.studies import point
 from tuner.channel import Channel
 from tuner.devices import cpu
+from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.errors import Cancelled
 from tuner.load.assignment import Assignment
@@ -30,7 +31,7 @@ GOAL = Goal(slo={}, objectives=["throughput", "e2e_p95_ms"], prefer="throughput"
 def launch(lab):
     channels = []
 
-    def start(flags, *, levels=(1, 2), assignment=None, **changes):
+    def start(flags, *, levels=(1, 2), assignment=None, goal=GOAL, **changes):
         request = TrialRequest(
             config=Config(flags=flags),
             referenced={},
@@ -42,7 +43,7 @@ def launch(lab):
             device_count=1,
             prompts=PromptPlan((8, 8), (4, 4)),
             duration_s=0.2,
-            assignment=Assignment(GOAL, [Load(concurrency=users) for users in levels], **(assignment or {})),
+            assignment=Assignment(goal, [Load(concurrency=users) for users in levels], **(assignment or {})),
             probe_tokens=100,
             stress_limit_s=10,
             startup_timeout_s=60,
@@ -194,3 +195,22 @@ def test_the_stress_fills_the_context_at_the_batch_limit(launch):
         launch(flags | {"oom-beyond": 400}, assignment={"stresses": True}).result().failure.kind
         == "out_of_memory"
     )
+
+
+def test_a_context_counts_only_once_a_request_of_that_length_is_served(launch):
+    goal = GOAL.model_copy(update={"slo": {"context": 100}})
+    assert launch({"max-model-len": 500}, goal=goal).result().points[0].metrics["context"] == 500
+    failure = launch({"max-model-len": 500, "refuse-beyond": 400}, goal=goal).result().failure
+    assert (failure.kind, failure.cause[:30]) == ("kv_cache_too_small", "a request of 500 tokens failed")
+
+
+@pytest.mark.skipif(len(cpu.cores()) < 2, reason="needs a core each")
+def test_the_engine_gets_cores_and_a_compile_cache_of_its_own(launch, lab):
+    lab.env["VLLM_CACHE_ROOT"] = "/the/users/own"
+    kind = DeviceKind(vendor="described", name="X", memory_gib=8, variable="X_DEVICES")
+    device = Device(kind=kind, index=3, uid="x", host_cores=cpu.cores()[:2])
+    outcome = launch({"block-size": 16, "forced-block-size": 128}, candidates=[device]).result()
+    [seen] = lab.notes()
+    assert (seen["cores"], seen["env"]["X_DEVICES"]) == (cpu.cores()[:1], "3")
+    assert seen["env"]["VLLM_CACHE_ROOT"].startswith(lab.env["TUNER_CACHE"])
+    assert outcome.effective["block-size"] == 128

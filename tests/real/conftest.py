@@ -1,4 +1,4 @@
-"""Real vLLM and real PostgreSQL. What is missing is installed, and what can't be is a failure."""
+"""Real vLLM, llama.cpp and PostgreSQL. What is missing is installed, and what can't be is a failure."""
 
 import os
 import pwd
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.gguf_files import convert
 from tests.support.lab import free_port
 from tuner import load_spec
 from tuner.channel import Channel
@@ -24,20 +25,30 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(1500))
 
 
-def installed(name, package):
+def installed(name, package, conda_package=None):
     """A program from PATH, else from Debian as root, else from conda-forge."""
 
     def find():
         folders = [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.environ["PATH"]]
         return shutil.which(name, path=os.pathsep.join([*folders, str(TOOLS / package / "bin")]))
 
-    if not find() and os.geteuid() == 0 and shutil.which("apt-get"):
+    if not find() and os.geteuid() == 0 and shutil.which("apt-get") and not conda_package:
         subprocess.run(["apt-get", "update", "-qq"], check=True)
         quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
         subprocess.run(["apt-get", "install", "-qqy", package], env=quiet, check=True)
     if not find() and shutil.which("micromamba"):
         subprocess.run(
-            ["micromamba", "create", "-qy", "-p", TOOLS / package, "-c", "conda-forge", package], check=True
+            [
+                "micromamba",
+                "create",
+                "-qy",
+                "-p",
+                TOOLS / package,
+                "-c",
+                "conda-forge",
+                conda_package or package,
+            ],
+            check=True,
         )
     return find() or pytest.fail(f"{name} is needed. Install {package}, or micromamba to have it installed.")
 
@@ -48,6 +59,19 @@ def vllm():
     spec, channel = load_spec("smollm2-cpu"), Channel(dict(os.environ))
     fetch(channel, Wanted(model=spec.model[0]), {})
     return find_build(channel, spec.engine, {})
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """llama-server, and the example's model as GGUF files of 16 and 8 bits."""
+    server = Path(installed("llama-server", "llama.cpp", "llama.cpp=9222=cpu*"))
+    checkpoint = fetch(Channel(dict(os.environ)), Wanted(model=load_spec("smollm2-cpu").model[0]), {})
+    whole = convert(Path(checkpoint.path), tmp_path_factory.mktemp("gguf") / "smol-f16.gguf")
+    quantized = whole.with_name("smol-Q8_0.gguf")
+    subprocess.run(
+        [server.with_name("llama-quantize"), whole, quantized, "Q8_0"], check=True, capture_output=True
+    )
+    return str(server), str(whole), str(quantized)
 
 
 @pytest.fixture(scope="session")

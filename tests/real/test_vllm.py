@@ -12,8 +12,10 @@ import pytest
 import yaml
 from optuna.trial import TrialState
 
+import tuner
 from tests.real.conftest import installed
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
+from tuner.engines.catalog import known_flags
 from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.process import GuardedProcess
 
@@ -44,6 +46,8 @@ def traced(tmp_path_factory, vllm):
         "port": free_port(),
         "enable-prefix-caching": False,
         "served-model-name": "mine",
+        "disable-log-requests": True,
+        "block-s": 32,
     }
     spec = real_spec(lab, flags=own, search={"env": {"VLLM_CPU_KVCACHE_SPACE": [TOO_MUCH_GIB]}})
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
@@ -70,6 +74,25 @@ def test_the_baseline_is_measured(traced):
     assert [point["concurrency"] for point in points] == [1, 4]
     assert all(p["metrics"]["throughput"] > 0 and p["metrics"]["error_rate"] == 0 for p in points)
     assert not traced.processes()
+
+
+def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorded(traced, vllm):
+    result = traced.result()
+    baseline = result["trials"][0]
+    assert ("disable-log-requests" in baseline["flags"], baseline["flags"]["block-size"]) == (False, 32)
+    assert [warning[:22] for warning in result["warnings"] if warning.startswith("--")] == [
+        "--block-s is passed as",
+        "--disable-log-requests",
+    ]
+    wanted = {"block-size": 32, "dtype": "float32", "context": 512, "enable-prefix-caching": False}
+    assert baseline["effective"].items() >= wanted.items()
+    assert not [warning for warning in result["warnings"] if "The engine ran with" in warning]
+    assert vllm.flags.items() <= known_flags("vllm").items()
+
+
+def test_diagnose_agrees_with_the_trials(traced):
+    logs = [traced.folder / trial["log"] for trial in traced.result()["trials"]]
+    assert [tuner.diagnose(log)["kind"] for log in logs] == ["none", "out_of_memory"]
 
 
 def test_a_real_memory_failure_is_pruned_with_its_cause(traced):
@@ -149,7 +172,7 @@ def test_kill_9_of_a_worker_and_then_the_driver_leaves_no_vllm(lab, vllm):
             "kv_cache_too_small",
             "maximum model length",
         ),
-        ({"disable-log-requests": True}, "invalid_flags", "unrecognized arguments"),
+        ({"dtype": "int3"}, "invalid_flags", "invalid choice"),
         ({"max-model-len": 32768}, "invalid_flags", "greater than the derived max_model_len"),
     ],
 )

@@ -1,5 +1,9 @@
-"""Holds a two-node Ray cluster on loopback, and prints its address. It ends with its standard input."""
+"""Holds a Ray cluster on loopback, and prints its address. Each node is given as JSON.
 
+A line on standard input kills the node of that number, and the end of it ends them all.
+"""
+
+import json
 import os
 import sys
 from pathlib import Path
@@ -15,10 +19,12 @@ os.environ |= {
 
 from ray.cluster_utils import Cluster  # noqa: E402 - Ray reads those variables on import
 
-cluster = Cluster()
-small = {"object_store_memory": 80 * 2**20, "include_dashboard": False}
-cluster.add_node(num_cpus=0, num_gpus=0, **small)
-cluster.add_node(num_cpus=1, num_gpus=2, **small)
+cluster, nodes = Cluster(), []
+for number, options in enumerate(map(json.loads, sys.argv[2:])):
+    # As on machines of their own, the nodes share no locks.
+    os.environ |= {"TUNER_LOCK_DIR": str(home / f"locks-{number}"), "STAND_IN_NODE": str(number)}
+    nodes.append(cluster.add_node(object_store_memory=80 * 2**20, include_dashboard=False, **options))
 print(cluster.address, flush=True)
-sys.stdin.read()
+for line in sys.stdin:
+    nodes[int(line)].kill_raylet()
 cluster.shutdown()

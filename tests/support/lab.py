@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -84,6 +85,22 @@ class Lab:
         assert process.returncode == expect, f"{out}\n{err}"
         assert "Traceback" not in err
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    @contextlib.contextmanager
+    def cluster(self, *nodes):
+        """Each node is its options. The process that holds them has the `address` and their `home`."""
+        self.env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64}
+        script = Path(__file__).with_name("cluster.py")
+        with tempfile.TemporaryDirectory(dir="/tmp") as home:
+            streams = {"stdin": subprocess.PIPE, "stderr": None}
+            holder = self.start(script, home, *map(json.dumps, nodes), command=[sys.executable], **streams)
+            holder.address, holder.home = holder.stdout.readline().strip(), home
+            try:
+                yield holder
+                assert holder.poll() is None
+            finally:
+                holder.communicate()
+                self._started.remove(holder)
 
     def notes(self, name="launches"):
         path = self.folder / f"{name}.jsonl"

@@ -133,7 +133,7 @@ class Server:
             while True:
                 pass
         if self.behaviour in ("stall", "hold"):
-            note("held.jsonl")
+            note("held.jsonl", node=os.environ.get("STAND_IN_NODE"))
         while self.behaviour == "stall" or (self.behaviour == "hold" and (FOLDER / "hold").exists()):
             await asyncio.sleep(0.2)
 

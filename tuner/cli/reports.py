@@ -41,7 +41,7 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join("(left out)" if choice is None else _shown(choice) for choice in value)
+        return ", ".join("(default)" if choice is None else _shown(choice) for choice in value)
     if isinstance(value, dict) and "low" in value:
         return f"{value['low']} to {value['high']}"
     return value if isinstance(value, str) else json.dumps(value)

@@ -183,6 +183,7 @@ _FLAGS_AND_MODELS = (
         r"(GatedRepo|RepositoryNotFound|RevisionNotFound|LocalEntryNotFound|Safetensor)Error",
         r"trying to access a gated repo|couldn't connect to '\S+' to load|can't load the configuration of",
         r"failed to open gguf file|invalid magic characters|data is not within the file bounds",
+        r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
         r"error loading model: (missing tensor|check_tensor_dims|done_getting_tensors)",
         r"weights were not initialized from checkpoint",
         flags_can_help=False,

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
-from tuner.engines.flag_rules import is_negation
+from tuner.engines.flag_rules import PERFORMANCE_FLAGS, is_negation
 from tuner.engines.kinds import LLAMA
 from tuner.records import Record
 
@@ -54,7 +54,8 @@ def long_name(typed: str, catalog: Catalog, *, abbreviates: bool) -> str | None:
 
 def nearest(typed: str, catalog: Catalog) -> str:
     """A sentence that suggests a flag, or nothing."""
-    names = [name for name in catalog if name.startswith(typed)][:3]
+    longer = (name for name in catalog if name.startswith(typed))
+    names = sorted(longer, key=lambda name: (name not in PERFORMANCE_FLAGS, len(name)))[:3]
     names = names or get_close_matches(typed, catalog, n=1, cutoff=0.7)
     return f"Did you mean {' or '.join(map(repr, names))}? " if names else ""
 

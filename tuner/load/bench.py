@@ -86,7 +86,7 @@ class _Bench:
     async def _meet_the_server(self) -> int | None:
         """Settles the model's name, and returns its context length if the server states one."""
         endpoint = self._client.endpoint
-        if await self._client.get("/v1/models") is None:
+        if (greeting := await self._client.get("/v1/models")) is None:
             raise BadInput(
                 self._redact(f"nothing answers at {endpoint.url}. Is the server up, on that port?")
             )
@@ -95,7 +95,11 @@ class _Bench:
         self._served = [str(name) for name in models]
         if not endpoint.model and not models:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
-        self._client.endpoint = replace(endpoint, model=endpoint.model or self._served[0])
+        self._client.endpoint = replace(
+            endpoint,
+            model=endpoint.model or self._served[0],
+            keeps_connections=greeting.headers.get("server") != "llama.cpp",
+        )
         context = models.get(self._client.endpoint.model, {}).get("max_model_len")
         context = context or await self._client.get_json("/props", "default_generation_settings", "n_ctx")
         return context if isinstance(context, int) else None

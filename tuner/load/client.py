@@ -29,6 +29,8 @@ class Endpoint:
     model: str
     api_key: str | None = field(default=None, repr=False)
     silence_s: float | None = None  # a request fails after this long without a byte
+    # llama.cpp offers to keep a connection, and then drops it after a stream.
+    keeps_connections: bool = True
 
 
 class Client:
@@ -80,7 +82,10 @@ class Client:
         """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
         path = "/v1/chat/completions" if "messages" in request.input else "/v1/completions"
         body = {"model": self.endpoint.model, "max_tokens": request.output_tokens, **_FORCED_STREAM}
-        prepared = self._http.build_request("POST", path, content=json.dumps(body | request.input))
+        closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
+        prepared = self._http.build_request(
+            "POST", path, content=json.dumps(body | request.input), headers=closing
+        )
         reply = Reply(sent_at=scheduled_at or time.monotonic(), asked_tokens=request.output_tokens)
         try:
             response = await self._http.send(prepared, stream=True)

@@ -62,10 +62,10 @@ class _Planner:
         ]
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
         self.config = Config(
-            flags={self._long(name): value for name, value in typed.flags.items()}, env=typed.env
+            flags=dict(self._canonical(*flag) for flag in typed.flags.items()), env=typed.env
         )
         for name in spec.search.flags if spec.search else ():
-            self._long(name)
+            self._canonical(name, None)
         self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
 
     def study(self, model: str, target: Target) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class _Planner:
                     self._warnings.append(f"One of the checkpoints to search can't be read: {error}")
         return self._looked_up[model]
 
-    def _long(self, typed: str) -> str:
+    def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
         kind, (head, dot, keys) = self.spec.engine.kind, typed.partition(".")
         name = long_name(head, known_flags(kind), abbreviates=kind == VLLM)
         if name is None and self.spec.engine.check_flags:
@@ -124,7 +124,9 @@ class _Planner:
             self._warnings.append(
                 f"--{head} is no flag known here. {hint}`tuner doctor SPEC` asks your engine."
             )
-        return (name or head) + dot + keys
+        if name and isinstance(value, bool) and known_flags(kind)[name].takes_on_off:
+            value = "on" if value else "off"
+        return (name or head) + dot + keys, value
 
 
 def _estimate(study: Definition) -> Estimate:

@@ -13,22 +13,24 @@ def with_consequences(flags: dict[str, Any], definition: Definition) -> dict[str
     searched = definition.search.flags
     if CHECKPOINT in flags:
         flags = {name: v for name, v in flags.items() if name not in _OF_ONE_CHECKPOINT or name in searched}
-    if flags.get("parallel") != definition.baseline.flags.get("parallel") and "ctx-size" not in searched:
+    if flags.get("parallel") != definition.baseline.flags.get("parallel"):
         flags = flags | _room_for_slots(flags, definition)
     return flags
 
 
 def _room_for_slots(flags: dict[str, Any], definition: Definition) -> dict[str, Any]:
     """llama.cpp splits its context over its slots, and more slots must not shorten a request."""
-    slots, baseline = flags.get("parallel"), definition.baseline.flags
-    trained = definition.checkpoint.context
-    context = stated_context(baseline if baseline.get("ctx-size") else baseline | {"ctx-size": trained})
-    if not isinstance(slots, int) or slots <= 1 or not context:
+    slots, baseline, search = flags.get("parallel"), definition.baseline.flags, definition.search
+    if not isinstance(slots, int) or slots <= 1:
         return {}
-    if (
-        not definition.search.can_share_cache
-        or flags.get("kv-unified") is False
-        or "kv-unified" in definition.search.flags
-    ):
-        return {"ctx-size": context * slots}
-    return {"ctx-size": max(context, slots * definition.workload.longest_request), "kv-unified": True}
+    may_share = (
+        search.can_share_cache and flags.get("kv-unified") is not False and "kv-unified" not in search.flags
+    )
+    sharing = {"kv-unified": True} if may_share else {}
+    context = stated_context(
+        baseline | {"ctx-size": baseline.get("ctx-size") or definition.checkpoint.context}
+    )
+    if "ctx-size" in search.flags or not context:
+        return sharing
+    each = definition.workload.longest_request if may_share else context
+    return sharing | {"ctx-size": max(context, slots * each)}

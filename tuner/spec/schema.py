@@ -110,7 +110,8 @@ class Engine(Section):
 
 
 class Search(Section):
-    model: Names = []  # other checkpoints of the spec's model
+    # Other checkpoints of the spec's model.
+    model: Annotated[list[str], BeforeValidator(lambda raw: _distinct_texts(raw) if raw != [] else [])] = []
     defaults: bool = False  # whether the default space is searched too
     flags: Annotated[dict[str, Domain], BeforeValidator(read_flag_domains)] = {}
     env: Annotated[dict[str, Domain], BeforeValidator(read_env_domains)] = {}

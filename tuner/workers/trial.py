@@ -19,7 +19,7 @@ from tuner.engines.build import Build
 from tuner.engines.compile_cache import CompileCache, compile_cache
 from tuner.engines.effective import Observation
 from tuner.engines.flag_rules import stated_context
-from tuner.engines.kinds import KINDS
+from tuner.engines.kinds import KINDS, LLAMA
 from tuner.engines.process import GuardedProcess
 from tuner.engines.vitals import LAST_WORDS_S, Vitals
 from tuner.load.assignment import Assignment
@@ -166,6 +166,7 @@ class _Trial:
                 f"http://{launching.HOST}:{self._port}",
                 launching.served_name(self._kind, self._flags, self._request.model),
                 launching.api_key(self._kind, self._flags, self._env),
+                keeps_connections=self._kind != LLAMA,
             )
         )
         work = asyncio.ensure_future(self._measure(client, process))

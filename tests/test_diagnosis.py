@@ -172,3 +172,8 @@ def test_the_command_reads_a_file_or_standard_input(lab):
             == "kv_cache_too_small"
         )
     assert "can't be read" in lab.tuner("diagnose", "absent", expect=2).stderr
+
+
+def test_a_flattened_traceback_is_no_part_of_the_record_before_it(whole):
+    lines = [NOISE[0], "Traceback (most recent call last):", 'File "a.py", line 1, in f', TOO_SMALL]
+    assert whole(lines, joint=" ")["cause"] == TOO_SMALL

@@ -84,7 +84,8 @@ def test_a_command_gets_the_variables_that_it_would_have(text):
 def test_values_keep_their_meaning():
     flags = imported(
         """vllm serve a/b --rope-scaling '{"factor": 4.0}' -cc.use_inductor=false -O3 --seed -1 """
-        """--served-model-name 007 no --limit-mm-per-prompt {"image": 1} --no-enable-prefix-caching --knob 5"""
+        """--served-model-name 007 no --limit-mm-per-prompt {"image": 1} """
+        "--no-enable-prefix-caching --knob 5"
     ).engine.flags
     assert flags == {
         "rope-scaling": {"factor": 4.0},

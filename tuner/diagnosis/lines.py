@@ -48,7 +48,9 @@ def lines_in(raw: str) -> Iterator[Line]:
             text, level = _without_prefixes(record)
             frame = _FRAME.search(text)
             is_flattened = frame is not None and frame[0] != text.strip()
-            for piece in _NEXT_IN_TRACEBACK.split(text) if is_flattened else [text]:
+            for index, piece in enumerate(_NEXT_IN_TRACEBACK.split(text) if is_flattened else [text]):
+                if index and piece.startswith("Traceback (most") and level in ("D", "I", "W"):
+                    level = ""  # it was printed after that record, and is no part of it
                 if words := _FRAME.sub("", piece).strip():
                     is_code = words.startswith(("raise ", "assert ")) or piece.startswith("    ")
                     yield Line(words[:_LONGEST_TEXT], level, is_code)

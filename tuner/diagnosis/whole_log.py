@@ -109,7 +109,8 @@ class _Reading:
         if diagnosis.found_an_error or has_died or self._trouble:
             return diagnosis.failure("unknown", "the log names no cause", quote_log=True)
         if not self._is_a_log:
-            return Failure(kind="unknown", cause="this holds no error, and is no log of vLLM or llama.cpp")
+            cause = "this holds no error, and is no log of vLLM or llama.cpp"
+            return Failure(kind="unknown", cause=cause, advice="Give the engine's whole output, with 2>&1.")
         return None
 
 

@@ -107,3 +107,19 @@ def test_more_slots_never_shorten_a_request(catalog, flags):
 def test_llama_gets_the_devices_that_it_would_use(flags, devices):
     study = definition(engine={"command": "/opt/llama-server", "flags": flags})
     assert study.devices_for(study.baseline) == devices
+
+
+def test_a_llama_variable_counts_as_its_flag():
+    study = definition(
+        engine={"kind": "llama.cpp", "env": {"LLAMA_ARG_CTX_SIZE": 2048}}, search={"flags": {"parallel": [2]}}
+    )
+    assert Space(study).config({"parallel": 2}).flags == {"ctx-size": 2500, "parallel": 2, "kv-unified": True}
+
+
+def test_a_context_goal_that_the_space_cannot_serve_is_said():
+    assert (
+        "the longest in the space is 32,768" in definition(checkpoint=LONG, slo={"context": "64K"}).notes[0]
+    )
+    assert (
+        "max-model-len is not searched" in definition(prefer="context", search={"flags": {"x": [1]}}).notes[0]
+    )

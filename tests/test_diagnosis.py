@@ -147,6 +147,9 @@ def test_a_build_for_another_chip_is_blamed_and_not_the_operation_that_failed(wh
         ),
         ([*NOISE[:1], "run.sh: line 3:  99 Killed    vllm serve a/b"], "host_out_of_memory"),
         ([ERROR + "RuntimeError: the frobnicator is sad", *WRAPPERS[1:]], "unknown"),
+        ([NOISE[0], "llm-1 exited with code 137"], "host_out_of_memory"),
+        (["run.sh: line 1: 7 Illegal instruction (core dumped) llama-server"], "environment"),
+        (["RuntimeError: CUDA error: an illegal instruction was encountered"], "engine_crash"),
         (["Dear diary"], "unknown"),
         (["0.00.007.366 E gguf_init_from_file_ptr: bad GGUF version: 0"], "model_unavailable"),
         (

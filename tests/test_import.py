@@ -55,6 +55,10 @@ def imported(text, pick=1):
         "    args: [--model, acme/chat, -tp, 2, '--max-model-len 8192', --enforce-eager]\n",
         "containers:\n- name: a\n  image: x\n  command: [/bin/sh, -c]\n  args: ['vllm serve acme/chat "
         f"{ARGUMENTS}']\n",
+        f"[Service]\nExecStart=vllm serve acme/chat \\\n  {ARGUMENTS}\nRestart=always",
+        f"[program:llm]\ncommand=vllm serve acme/chat {ARGUMENTS}",
+        f'CMD="vllm serve acme/chat {ARGUMENTS}"\neval $CMD',
+        'FROM vllm/vllm-openai\nCMD ["acme/chat", "-tp", "2", "--max-model-len", "8192", "--enforce-eager"]',
         "# tuned\nmodel: acme/chat\ntensor_parallel_size: 2\nmax-model-len: 8192\nenforce-eager: true",
     ],
 )
@@ -72,6 +76,10 @@ def test_one_command_in_many_guises(text):
         'A=1 \\\nB="x y" \\\ntaskset -c 0-3 vllm serve a/b',
         "A=1\ndocker run -e A --env=B='x y' vllm/vllm-openai a/b",
         "services:\n  a:\n    image: vllm\n    command: a/b\n    environment: [A=1, B=x y]",
+        'ExecStart=vllm serve a/b\nEnvironment=A=1 "B=x y"',
+        'FROM x\nENV A 1\nENV B="x y"\nENTRYPOINT ["vllm", "serve"]\nCMD ["a/b"]',
+        "image: vllm\nargs: [$(M)/b]\nenvFrom: [{configMapRef: {name: c}}]\n---\n"
+        "kind: ConfigMap\nmetadata: {name: c}\ndata: {A: '1', B: x y, M: a}",
         "image: vllm\nargs: [$(M)/b]\nenv: [{name: A, value: '1'}, {name: B, value: x y}, "
         "{name: M, value: a}]",
     ],
@@ -223,3 +231,14 @@ def test_any_text_gives_a_spec_that_loads_or_a_clear_error(text, start):
     except BadInput:
         return
     assert load_spec(yaml.safe_load(written)).model
+
+
+def test_repeated_flags_add_up_where_the_engine_adds_them_and_goodput_is_an_slo():
+    assert imported("llama-server -m a.gguf -ot a=CPU -ot b=CPU").engine.flags == {
+        "override-tensor": "a=CPU,b=CPU"
+    }
+    assert "--port is given more than once" in import_spec("vllm serve a/b --port 1 --port 2")
+    assert imported("vllm bench serve --model a/b --goodput ttft:900 e2el:5000").slo == {
+        "ttft_p95_ms": 900,
+        "e2e_p95_ms": 5000,
+    }

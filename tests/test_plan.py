@@ -235,3 +235,18 @@ def test_the_command_reads_modelscopes_cache_and_launches_nothing(lab):
         words in said for words in ("up to 131,072 tokens", "Searched: a: 1, 2", "Fixed:    max-num-seqs: 8")
     )
     assert not lab.notes() + lab.notes("helps")
+
+
+def test_a_flag_does_not_quantize_a_checkpoint_and_each_alternative_is_sized(plan, tmp_path):
+    (tmp_path / "awq").mkdir()
+    (tmp_path / "awq/config.json").write_text(json.dumps(shapes.quantized(shapes.QWEN3_32B, 4)))
+    (tmp_path / "model.safetensors.index.json").write_text(
+        json.dumps({"metadata": {"total_size": 61 * 2**30}})
+    )
+    flags, search = (
+        {"quantization": "awq", "max-model-len": 2048},
+        {"model": [str(tmp_path / "awq/config.json")]},
+    )
+    study = plan(shapes.QWEN3_32B, flags, device="2x 4090", search=search)
+    assert (study["fits"], study["weights_gib"], study["device"]["count"]) == (False, 61, 2)
+    assert [(other["fits"], round(other["weights_gib"])) for other in study["alternatives"]] == [(True, 18)]

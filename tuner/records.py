@@ -79,6 +79,10 @@ class Point(Load):
     client_processes: int = 1
     preemptions: int | None = None
     prefix_hit_rate: float | None = None
+    # The highest readings of the engine's gauges, over all its replicas.
+    most_running: int | None = None
+    most_waiting: int | None = None
+    cache_usage: float | None = None
 
 
 class Answer(Record):
@@ -122,6 +126,7 @@ class Outcome(Record):
     answers: list[Answer] = []
     stress: Stress | None = None
     kv_cache_tokens: int | None = None
+    memory: dict[str, float] = {}  # `weights_gib` and `kv_gib` of a device, as the engine logs them
     devices: list[int] = []
     served_version: str | None = None
     effective: dict[str, Any] = {}  # what the engine says that it runs with

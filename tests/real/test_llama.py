@@ -22,7 +22,7 @@ def tuned(tmp_path_factory, llama):
     )
     (lab.folder / "job.yaml").write_text(tuner.import_spec(pasted))
     search = f"search={{model: [{quantized}], flags: {{ctx-size: [512], parallel: [2]}}}}"
-    settings = (WORKLOAD, search, "prefer=context", "confirm=false")
+    settings = (WORKLOAD, search, "prefer=context")
     lab.tuner("run", "job.yaml", *(word for setting in settings for word in ("--set", setting)))
     return lab
 
@@ -41,6 +41,7 @@ def test_more_slots_do_not_shorten_the_context_and_the_longest_wins(tuned):
     result = tuned.result()
     assert all(trial["effective"]["context"] == trial["flags"]["ctx-size"] for trial in result["trials"])
     assert (result["baseline"]["metrics"]["context"], result["best"]["metrics"]["context"]) == (256, 512)
+    assert result["verdict"] == "improved"
 
 
 def test_serve_sh_serves_and_bench_measures_it_and_its_log_is_healthy(tuned):

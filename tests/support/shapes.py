@@ -45,6 +45,7 @@ QWEN3_235B = _qwen3_moe(94, 4096, 64, 12288, 1536, 262144)
 QWEN25_72B = _config(
     "qwen2", 80, 8192, 64, 8, 29568, 152064, 32768, sliding_window=131072, use_sliding_window=False
 )
+QWEN_1_5B = _config("qwen2", 28, 1536, 12, 2, 8960, 151936, 131072)
 DEEPSEEK_LITE = _config(
     "deepseek_v2",
     27,

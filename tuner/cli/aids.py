@@ -65,15 +65,16 @@ def plan(
 
 def doctor(
     spec: Annotated[str | None, typer.Argument(help="Check this spec's engine, flags and devices.")] = None,
+    assignments: Assignments = None,
     ray_address: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the devices, engines and cluster, and what is wrong."""
     from tuner.cli.reports import doctor_lines
     from tuner.planning.doctor import doctor as examine
-    from tuner.spec.loading import load_spec
+    from tuner.spec.loading import load_spec, parse_assignments
 
-    report = examine(load_spec(spec) if spec else None, ray_address)
+    report = examine(load_spec(spec, parse_assignments(assignments or [])) if spec else None, ray_address)
     _show(report, doctor_lines(report), as_json)
 
 

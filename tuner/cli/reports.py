@@ -27,6 +27,13 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     if study["longest_context"] is not None:
         asked = f"; the baseline asks for {study['context']:,}" if study["context"] else ""
         yield f"Context:  up to {study['longest_context']:,} tokens{asked}"
+    for other in study["alternatives"]:
+        weights = (
+            ""
+            if other["weights_gib"] is None
+            else f", with {other['weights_gib']:g} GiB of weights per device"
+        )
+        yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}"
     for title in ("searched", "fixed"):
         settings = [
             f"{name}: {_shown(value)}" for part in study[title].values() for name, value in part.items()
@@ -78,7 +85,7 @@ def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
                 f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: "
                 f"{' '.join(engine['command'])}"
             )
-        yield from (f"  Problem: {problem.rstrip('.')}." for problem in node["problems"])
+        yield from (f"  Problem: {problem}{'.' * (problem[-1] not in '.?')}" for problem in node["problems"])
     yield ""
     yield from (f"Change: {change}" for change in report["changes"])
     yield from (f"Problem: {problem}" for problem in report["problems"])
@@ -96,6 +103,7 @@ def _device_lines(alike: list[dict[str, Any]]) -> Iterator[str]:
         yield f"    chosen by {first['variable']}, and counted as {first['resource']} by Ray"
         for device in alike:
             state = "busy, so left alone" if device["busy"] else "available"
+            use = "" if device["used_gib"] is None else f", {device['used_gib']:g} GiB in use"
             cores = f", {len(device['host_cores'])} host cores" if device["host_cores"] else ""
-            yield f"    {device['index']}: {state}, {device['used_gib']:g} GiB in use{cores}"
+            yield f"    {device['index']}: {state}{use}{cores}"
     yield from (f"    {note}" for note in first["notes"])

@@ -38,6 +38,8 @@ def bounds_in(text: str) -> dict[str, dict[str, float]]:
         bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2])}
     if found := re.search(r"n_seq_max must be <= (\d+)", text):
         bounds["parallel"] = {"max": int(found[1])}
+    for name, limit in re.findall(r"(?:lower|reduce) (\w+) to at most (\d+)", text, re.IGNORECASE):
+        bounds[name.replace("_", "-")] = {"max": int(limit)}
     return bounds
 
 

@@ -78,6 +78,7 @@ _MACHINE = (
         "environment",
         "Free some disk space on the node.",
         r"no space left on device|disk quota exceeded",
+        flags_can_help=False,
         fault=True,
     ),
     _symptom(
@@ -165,11 +166,15 @@ _FLAGS_AND_MODELS = (
         "model_unavailable",
         "The model needs `trust-remote-code: true`, which runs its authors' code.",
         r"contains custom code which must be executed",
-        flags_can_help=False,
     ),
     _symptom(
         "model_unavailable",
-        "This version of the engine does not know the model. Upgrade it, and transformers with it.",
+        "Correct the path of the LoRA adapter.",
+        r"failed to (load|apply) lora adapter|(lora|adapter)\w*:.{0,200}failed to load|no adapter found for",
+    ),
+    _symptom(
+        "model_unavailable",
+        "This version of the engine does not know the model. Upgrade it (with vLLM, transformers too).",
         r"transformers does not recognize this architecture|unknown (model architecture|pre-tokenizer type)",
         r"model architectures? .{0,200}(are|is) not supported (for now|anymore|in-tree)",
         r"cannot find model module|implementation of \S+ is not compatible with vllm",
@@ -222,6 +227,11 @@ _CRASHES = (
         r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
         r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
         r"client socket has timed out|unable to find (interface|address) for",
+    ),
+    _symptom(
+        "environment",
+        "The engine was probably built for a processor with other instructions. Use a build for this one.",
+        r"(?<!an )illegal instruction|\bSIGILL\b",
     ),
     _symptom(
         "engine_crash",

@@ -26,7 +26,7 @@ _STOPPING = re.compile(
 )
 _SERVING = re.compile(r'Avg prompt throughput|" 200\b|all slots are idle')
 _TROUBLE = re.compile(r"Traceback \(most|EngineDeadError|Worker failed with error|exited with code [1-9]")
-_KILLED = re.compile(r"(^|line \d+: +\d+ |\[\d+\]\S* +)Killed\b")
+_KILLED = re.compile(r"(^|line \d+: +\d+ |\[\d+\]\S* +)Killed\b|exited with code 137")
 # Most of a long log is routine, and is passed over without being taken apart.
 _ROUTINE = ("INFO", "DEBUG", " I s")
 _NOTABLE = ("RROR", "rror", "WARN", "listening", "Starting", "tartup", "hut", "running on", "exit")

@@ -5,6 +5,8 @@ from typing import Any
 
 from tuner.engines.catalog import Catalog, Flag, long_name, nearest
 from tuner.engines.kinds import LLAMA, VLLM
+from tuner.spec.document import Bare
+from tuner.spec.settings import flag_value
 
 # Each with why nothing is lost by leaving it out.
 REMOVED = {
@@ -34,6 +36,20 @@ _SAME = (
     ("draft", "spec-draft-n-max"),
     ("kv-cache-memory", "kv-cache-memory-bytes"),
 )
+# llama.cpp reads each flag from a variable too. These are the ones that the tuner must see.
+_LLAMA_VARIABLES = {
+    "N_PARALLEL": "parallel",
+    "BATCH": "batch-size",
+    "UBATCH": "ubatch-size",
+    **{
+        name: name.lower().replace("_", "-")
+        for name in ("CTX_SIZE", "N_GPU_LAYERS", "N_CPU_MOE", "THREADS", "ALIAS")
+    },
+    **{
+        name: name.lower().replace("_", "-")
+        for name in ("CACHE_TYPE_K", "CACHE_TYPE_V", "TENSOR_SPLIT", "SPLIT_MODE")
+    },
+}
 _BACKEND_FLAG, _BACKEND_VARIABLE = "attention-backend", "VLLM_ATTENTION_BACKEND"
 
 
@@ -60,6 +76,15 @@ class Translator:
             return Setting(
                 _BACKEND_FLAG, value, note=f"{name} is passed as --{_BACKEND_FLAG}, which replaced it"
             )
+        if (
+            self.kind == LLAMA
+            and (flag := _LLAMA_VARIABLES.get(name.removeprefix("LLAMA_ARG_")))
+            and "LLAMA_ARG_" in name
+        ):
+            meant = self.flag(flag, None if value is None else flag_value(flag, Bare(value)))
+            return Setting(
+                meant.name, meant.value, note=f"{name} is passed as --{meant.name}, which it stands for"
+            )
         return Setting(name, value, is_variable=True)
 
     def flag(self, typed: str, value: Any) -> Setting:
@@ -74,7 +99,11 @@ class Translator:
         if dot:
             return Setting(f"{name}.{keys}", value)
         meant = _in_its_form(value, self.catalog[name])
-        note = f"--{typed} is passed as --{name}" if name != typed else ""
+        note = (
+            f"--{typed} is passed as --{name}"
+            if name != typed and typed not in self.catalog[name].aliases
+            else ""
+        )
         if value is not None and meant is not None and type(meant) is not type(value):
             note = (
                 f"--{typed} is passed as --{name}{'' if meant is True else f' {meant}'}, as this build "

@@ -11,6 +11,7 @@ from tuner.importing.words import Word
 
 # More bare words than this after the last flag are a sentence.
 _MOST_TRAILING_VALUES = 3
+_ADDED_UP = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector", "api-key", "alias")
 _SHORT_NEGATIONS = {
     "nkvo": "no-kv-offload",
     "nocb": "no-cont-batching",
@@ -83,11 +84,20 @@ def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, is_vllm: bool) 
     elif not values and flag and flag.values in ("one", "many") and not flag.takes_on_off:
         found.notes.append(f"--{name} is left out: it has no value.")
     else:
-        for earlier in (name, name.removeprefix("no-") if is_negation(name) else f"no-{name}"):
-            if earlier != "no-host" and name != "no-host":
-                found.flags.pop(earlier, None)  # the last wins
         bare = "on" if flag and flag.takes_on_off else True
-        found.flags[name] = values if len(values) > 1 else values[0] if values else bare
+        _set(found, name, values if len(values) > 1 else values[0] if values else bare, is_vllm)
+
+
+def _set(found: Arguments, name: str, value: Any, is_vllm: bool) -> None:
+    opposite = name.removeprefix("no-") if is_negation(name) else f"no-{name}"
+    earlier = found.flags.pop(name, None)
+    if is_negation(opposite) or is_negation(name):
+        found.flags.pop(opposite, None)
+    if earlier not in (None, value) and not is_vllm and name in _ADDED_UP:
+        value = f"{earlier},{value}"
+    elif earlier not in (None, value):
+        found.notes.append(f"--{name} is given more than once, and the last is kept.")
+    found.flags[name] = value
 
 
 def _identify(typed: str, catalog: Catalog, is_vllm: bool) -> tuple[str, Flag | None]:

@@ -1,5 +1,6 @@
 """The workload that a benchmark's command describes."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,11 @@ _VALUES = (
     *("sharegpt-output-len", "demo", "endpoint", "output-json", "num-iters", "num-iters-warmup"),
 )
 _SWITCHES = ("perf", "ignore-eos", "strict-in-out-len", "keep-special-tokens", "save-result")
-BENCHMARK_FLAGS = {**dict.fromkeys(_VALUES, Flag()), **dict.fromkeys(_SWITCHES, Flag(values="none"))}
+BENCHMARK_FLAGS = {
+    **dict.fromkeys(_VALUES, Flag()),
+    **dict.fromkeys(_SWITCHES, Flag(values="none")),
+    "goodput": Flag(values="many"),
+}
 # More prompts than this, sent at once, are a batch and not users.
 _MOST_USERS = 256
 
@@ -30,7 +35,11 @@ def as_benchmark(launch: Launch, *, is_client: bool) -> Launch:
         and not (name == "tokenizer" and value == launch.model)
     }
     return replace(
-        launch, flags={} if is_client else engine_flags, workload=_workload(flags), is_client=is_client
+        launch,
+        flags={} if is_client else engine_flags,
+        workload=_workload(flags),
+        slo=_slo(flags),
+        is_client=is_client,
     )
 
 
@@ -60,6 +69,11 @@ def _workload(flags: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in workload.items() if value}
 
 
+def _slo(flags: dict[str, Any]) -> dict[str, Any]:
+    limits = re.findall(r"(ttft|tpot|e2e)l?:([\d.]+)", str(flags.get("goodput")))
+    return {f"{name}_p95_ms": number_in(limit) for name, limit in limits}
+
+
 def with_clients_attached(found: list[Launch]) -> list[Launch]:
     """A client gives its workload to the server before it. A second client makes a second entry."""
     launches: list[Launch] = []
@@ -68,7 +82,7 @@ def with_clients_attached(found: list[Launch]) -> list[Launch]:
         if server is None:
             launches.append(launch)
         elif server.workload:
-            launches.append(replace(server, line=launch.line, workload=launch.workload, model=server.model))
+            launches.append(replace(server, line=launch.line, workload=launch.workload, slo=launch.slo))
         else:
-            server.workload = launch.workload
+            server.workload, server.slo = launch.workload, launch.slo
     return launches

@@ -1,7 +1,7 @@
 """What a container runs, from `docker run`, Compose or Kubernetes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,25 +73,42 @@ def read_docker_run(words: Iterator[Word], start: int, variables: Mapping[str, s
     return container, end
 
 
-def containers_in(
-    data: Any, place: tuple[str | int, ...] = ()
-) -> Iterator[tuple[Container, tuple[str | int, ...]]]:
+ConfigMaps = Mapping[str, Mapping[str, Any]]
+Place = tuple[str | int, ...]
+
+
+def config_maps(documents: Iterable[Any]) -> ConfigMaps:
+    maps = (
+        each for each in documents if _at(each, "kind") == "ConfigMap" and isinstance(_at(each, "data"), dict)
+    )
+    return {str(_at(each, "metadata", "name")): each["data"] for each in maps}
+
+
+def containers_in(data: Any, maps: ConfigMaps, place: Place = ()) -> Iterator[tuple[Container, Place]]:
     """Each Compose service and Kubernetes container in a YAML document, with where it stands."""
-    if (
-        isinstance(data, dict)
-        and data.keys() & {"image", "command", "args", "entrypoint"}
-        and not isinstance(data.get("image"), dict)
-    ):
-        yield _container(data), place
+    is_entry = isinstance(data, dict) and data.keys() & {"image", "command", "args", "entrypoint"}
+    if is_entry and not isinstance(data.get("image"), dict):
+        yield _container(data, maps), place
     elif isinstance(data, dict | list):
         for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
             if not str(key).startswith("x-"):  # Compose's templates
-                yield from containers_in(inner, (*place, key))
+                yield from containers_in(inner, maps, (*place, key))
 
 
-def _container(entry: dict[str, Any]) -> Container:
+def _at(data: Any, *keys: str) -> Any:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _container(entry: dict[str, Any], maps: ConfigMaps) -> Container:
     is_compose = not entry.keys() & {"args", "env", "name"}
-    env = _environment(entry.get("environment") or entry.get("env"))
+    sources = [
+        str(_at(each, "configMapRef", "name") or _at(each, "secretRef", "name"))
+        for each in _listed(entry.get("envFrom"))
+    ]
+    env = {name: str(value) for source in sources for name, value in maps.get(source, {}).items()}
+    env |= _environment(entry.get("environment") or entry.get("env"), maps)
     words: list[str] = []
     for part in (entry.get(key) for key in ("entrypoint", "command", "args")):
         if (
@@ -119,7 +136,11 @@ def _container(entry: dict[str, Any]) -> Container:
         for key in ("volumes", "env_file")
     }
     return Container(
-        expand(str(entry.get("image") or ""), {}), words, env, texts["volumes"], texts["env_file"]
+        expand(str(entry.get("image") or ""), {}),
+        words,
+        env,
+        texts["volumes"],
+        texts["env_file"] + [source for source in sources if source not in maps],
     )
 
 
@@ -137,13 +158,15 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _environment(entries: Any) -> dict[str, str]:
+def _environment(entries: Any, maps: ConfigMaps) -> dict[str, str]:
     if isinstance(entries, dict):
         entries = [name if value is None else f"{name}={value}" for name, value in entries.items()]
     env: dict[str, str] = {}
     for entry in _listed(entries):
         if isinstance(entry, dict):  # without a value, it comes from a secret
-            entry = f"{entry.get('name')}={entry['value']}" if entry.get("value") else str(entry.get("name"))
+            source, key = (str(_at(entry, "valueFrom", "configMapKeyRef", part)) for part in ("name", "key"))
+            value = entry.get("value") or maps.get(source, {}).get(key)
+            entry = f"{entry.get('name')}={value}" if value else str(entry.get("name"))
         env |= _variable(expand(str(entry), {}), {})
     return env
 

@@ -15,6 +15,7 @@ class Launch:
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     workload: dict[str, Any] = field(default_factory=dict)
+    slo: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_client: bool = False  # a benchmark of a server that is started elsewhere
 

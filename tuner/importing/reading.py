@@ -15,10 +15,11 @@ from tuner.engines.kinds import VLLM
 from tuner.errors import BadInput
 from tuner.files import text_encoding
 from tuner.importing.benchmarks import with_clients_attached
-from tuner.importing.containers import containers_in
+from tuner.importing.containers import ConfigMaps, config_maps, containers_in
 from tuner.importing.launch import Launch
+from tuner.importing.services import as_shell
 from tuner.importing.shell import launches_in_container, launches_in_shell
-from tuner.spec.document import MAX_BYTES, parse_document, read_document
+from tuner.spec.document import MAX_BYTES, Document, parse_document, read_document
 
 # Top-level keys, and all that is indented under them. A line of prose ends it.
 _YAML_BLOCK = re.compile(
@@ -50,19 +51,18 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
     text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
     text = html.unescape(text) if "&quot;" in text or "&#39;" in text else text
     found: list[Launch] = []
-    broken: BadInput | None = None
     rest = text = text + "\n"
-    for block in _YAML_BLOCK.finditer(text):
-        try:
-            in_yaml = list(_in_yaml(block[0], text.count("\n", 0, block.start()), origin))
-        except BadInput as error:
-            broken, in_yaml = broken or (error if _OF_CONTAINERS.search(block[0]) else None), []
-        if in_yaml:
+    documents, broken = _yaml_blocks(text, origin)
+    maps = config_maps(document.data for _, document in documents)
+    for block, document in documents:
+        if in_yaml := list(_in_yaml(document, maps)):
             found += in_yaml
             rest = rest[: block.start()] + re.sub(r".", " ", block[0]) + rest[block.end() :]
     if broken and not found:
         raise broken
-    found = with_clients_attached(sorted([*found, *launches_in_shell(rest)], key=lambda launch: launch.line))
+    found = with_clients_attached(
+        sorted([*found, *launches_in_shell(as_shell(rest))], key=lambda launch: launch.line)
+    )
     if not found:
         raise BadInput(f"{origin}: {_why_nothing(text)}")
     for launch in found:
@@ -79,20 +79,29 @@ def _decoded(raw: bytes, origin: str) -> str:
     return raw.decode(errors="replace")
 
 
-def _in_yaml(block: str, lines_before: int, origin: str) -> Iterator[Launch]:
-    if (
-        not _OF_CONTAINERS.search(block)
-        and sum(name in block for name in ("model", "-parallel", "max", "gpu")) == 0
-    ):
-        return
-    document = parse_document("\n" * lines_before + textwrap.dedent(block), origin)
-    for container, place in containers_in(document.data):
-        yield from launches_in_container(container, document.lines.get(place, lines_before + 1))
+def _yaml_blocks(text: str, origin: str) -> tuple[list[tuple[re.Match[str], Document]], BadInput | None]:
+    """With the error of one that was meant to be YAML and is not."""
+    documents, broken = [], None
+    for block in _YAML_BLOCK.finditer(text):
+        of_containers = _OF_CONTAINERS.search(block[0])
+        if of_containers or re.search("model|-parallel|max|gpu|ConfigMap", block[0]):
+            padding = "\n" * text.count("\n", 0, block.start())  # keeps the line numbers
+            try:
+                documents.append((block, parse_document(padding + textwrap.dedent(block[0]), origin)))
+            except BadInput as error:
+                broken = broken or (error if of_containers else None)
+    return documents, broken
+
+
+def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[Launch]:
+    first_line = min(document.lines.values(), default=1)
+    for container, place in containers_in(document.data, maps):
+        yield from launches_in_container(container, document.lines.get(place, first_line))
     flags = _config_flags(document.data)
     known = [name for name in flags if name.removeprefix("no-").partition(".")[0] in known_flags(VLLM)]
     if len(known) > max(1, len(flags) / 2) and not flags.keys() & {"engine", "workload", "services"}:
         model = flags.pop("model", None)
-        yield Launch(lines_before + 1, model=model and str(model), flags=flags)
+        yield Launch(first_line, model=model and str(model), flags=flags)
 
 
 def _config_flags(data: Any) -> dict[str, Any]:
@@ -118,6 +127,8 @@ def _why_nothing(text: str) -> str:
         return "is empty."
     if re.search(r"^model:", text, re.MULTILINE):
         return "holds no launch command. If it is a spec already, run it with `tuner run`."
+    if re.search(r"^\t+[ -]*image:", text, re.MULTILINE):
+        return "is not valid YAML. Indent with spaces, not tabs."
     is_log = re.search(r"Traceback|\b(ERROR|INFO) \d\d-\d\d", text)
     return "holds no launch command" + (
         ". It looks like a log, which `tuner diagnose` reads."

@@ -94,6 +94,7 @@ class _Script:
                 self._prefix, self._is_exporting = {}, False
             if start["variable"]:
                 at = self._assign(start)
+                yield from self._command_in_variable(start["variable"])
             elif start["exports"] == "export":
                 self._just_exported.add(start["name"])
             elif start["exports"]:
@@ -114,6 +115,14 @@ class _Script:
             self._just_exported.add(start["variable"])
         self._prefix_end = end
         return end
+
+    def _command_in_variable(self, name: str) -> Iterator[Launch]:
+        value = (self._variables | self._prefix)[name]
+        if self._depth < _MOST_NESTING and re.search(r"(serve|server) +\S", value):
+            exported = {name: self._variables[name] for name in self._just_exported & self._variables.keys()}
+            yield from (
+                replace(found, line=self._line) for found in launches_in_shell(value, exported, _MOST_NESTING)
+            )
 
     def _command(self, start: re.Match[str]) -> tuple[list[Launch], int]:
         words = words_from(self._text, start.end(), self._prefix | self._variables)

@@ -50,13 +50,14 @@ def spec_text(launch: Launch) -> str:
         "model": launch.model or _NO_MODEL,
         "engine": {key: value for key, value in engine.items() if value},
         "workload": launch.workload | ({} if has_load else one_user),
+        "slo": launch.slo,
     }
     spec = secrets.conceal(spec, {}, secrets.references(spec))
     try:
         load_spec(spec)
     except BadInput as error:
         notes.append(f"The benchmark's workload is left out: {str(error).removeprefix('the spec: ')}")
-        spec["workload"] = one_user
+        spec |= {"workload": one_user, "slo": {}}
     notes += _what_to_fill_in(spec, launch.kind)
     text = yaml.dump(
         {k: v for k, v in spec.items() if v},
@@ -66,8 +67,11 @@ def spec_text(launch: Launch) -> str:
         width=10_000,
     )
     load_spec(spec)
+    missing = " and ".join(
+        name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if not spec[key]
+    )
     heading = [
-        f"Imported from line {launch.line}. Add a workload and an SLO of your own, then see `tuner plan`."
+        f"Imported from line {launch.line}. {f'Add {missing}, then see' if missing else 'See'} `tuner plan`."
     ]
     return as_comments([secrets.without_passwords(note) for note in (*heading, *notes)]) + text
 

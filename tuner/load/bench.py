@@ -98,7 +98,7 @@ class _Bench:
         self._client.endpoint = replace(
             endpoint,
             model=endpoint.model or self._served[0],
-            keeps_connections=greeting.headers.get("server") != "llama.cpp",
+            is_llama=greeting.headers.get("server") == "llama.cpp",
         )
         context = models.get(self._client.endpoint.model, {}).get("max_model_len")
         context = context or await self._client.get_json("/props", "default_generation_settings", "n_ctx")

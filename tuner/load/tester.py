@@ -153,6 +153,7 @@ class LoadTester:
         finally:
             gc.unfreeze()
             await asyncio.gather(*(lane.stop() for lane in lanes))
+        await self._client.let_cut_requests_end()
 
     async def _reports(self, lanes: Sequence[Lane | LaneProcess]) -> list[Report]:
         await asyncio.sleep(_REPORT_S)

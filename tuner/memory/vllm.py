@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
-from tuner.engines.flag_rules import stated_context
+from tuner.engines.flag_rules import extends_context, stated_context
 from tuner.files import GIB
 from tuner.memory import weights
 from tuner.memory.cache import CacheCosts, cache_costs
@@ -87,7 +87,8 @@ class _Arithmetic:
         self, found: Estimate, costs: CacheCosts, hoped_gib: float, *, is_overridden: bool
     ) -> None:
         assert found.kv_gib is not None
-        limit = max(self.checkpoint.context or 0, stated_context(self._flags) or 0) or 2**31
+        stated = stated_context(self._flags) or 0
+        limit = max(self.checkpoint.context or stated, stated * extends_context(self.config)) or 2**31
         found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
         length = self._context or found.longest_context
         found.kv_tokens = costs.tokens_in(found.kv_gib * GIB, max(1, length))

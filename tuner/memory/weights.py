@@ -20,6 +20,7 @@ _BITS_BY_FLAG = {
 }
 # A checkpoint smaller than this share of its shapes is a placeholder, or has only begun to download.
 _PLAUSIBLE_SHARE = 0.1
+_QUANTIZED_SHARE = 0.7
 
 
 def count(flags: Mapping[str, Any], name: str, default: int = 1) -> int:
@@ -44,6 +45,17 @@ def has_real_size(checkpoint: Checkpoint) -> bool:
     return checkpoint.weights_gib > (_PLAUSIBLE_SHARE * _stored_gib(shape) if shape else 0)
 
 
+def lacks_its_quantization(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> bool:
+    """These methods only read weights that were quantized beforehand."""
+    shape, is_reader = (
+        checkpoint.shape,
+        any(word in str(flags.get("quantization")) for word in ("awq", "gptq", "wna16")),
+    )
+    if not is_reader or shape is None or shape.quantization:
+        return False
+    return not has_real_size(checkpoint) or checkpoint.weights_gib > _QUANTIZED_SHARE * _stored_gib(shape)
+
+
 def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     """On the fullest device, before any offload. The size on disk corrects what the shapes give."""
     tensor, stages = count(flags, "tensor-parallel-size"), count(flags, "pipeline-parallel-size")
@@ -52,7 +64,11 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     is_measured = has_real_size(checkpoint)
     correction = checkpoint.weights_gib / _stored_gib(shape) if is_measured else 1.0
     # A checkpoint far smaller than its shapes is quantized already, though its config does not say so.
-    asked = None if shape.quantization or correction < 0.7 else _bits_by_flag(flags)
+    asked = (
+        None
+        if correction < _QUANTIZED_SHARE or lacks_its_quantization(checkpoint, flags)
+        else _bits_by_flag(flags)
+    )
     bits = (
         shape.quantized_bits
         or asked

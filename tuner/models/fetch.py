@@ -36,6 +36,7 @@ def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Check
     path = Path(channel.cwd or ".", os.path.expanduser(wanted.model))
     if is_path(wanted.model) or os.path.exists(path):
         try:
+            path = path.parent if path.name == "config.json" and path.is_file() else path
             if wanted.gguf and path.is_dir():
                 path /= gguf.choose((file.name for file in path.iterdir()), wanted.model, None)[0]
             return describe(path, "folder")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -164,7 +165,7 @@ def _explain(error: Exception, wanted: Wanted) -> str:
         advice = f"Check its name, or its path if it is a folder. A private model needs {token}."
     else:
         advice = f"Check the network, or set {endpoint} to a mirror, or give a folder as the model."
-    said = " ".join(str(error).split())[:400]
+    said = " ".join(re.split("<!DOCTYPE|<html", str(error), flags=re.IGNORECASE)[0].split())[:300]
     return f"{wanted.model} can't be fetched. {advice} ({name}: {said})"
 
 

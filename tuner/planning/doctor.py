@@ -11,6 +11,7 @@ from tuner.devices.device import Device
 from tuner.devices.vendors import support_of, vendor_of
 from tuner.engines.kinds import KINDS
 from tuner.errors import BadInput
+from tuner.models.fetch import is_path
 from tuner.planning.checkup import Checkup, check_node
 from tuner.running.defining import referenced_values, users_config, width_allowed
 from tuner.running.errands import Errands
@@ -18,6 +19,7 @@ from tuner.running.fitting import fit_to_build
 from tuner.running.offers import offers_on, undeclared
 from tuner.running.progress import Clock, Progress
 from tuner.running.selection import select_kinds
+from tuner.search.definition import devices_needed
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Engine, Spec
 from tuner.version import __version__
@@ -46,6 +48,9 @@ def doctor(spec: Spec | None, ray_address: str | None) -> dict[str, Any]:
         checkups = {Node("", "", None): check_node(Channel(dict(os.environ)), engines, referenced, variables)}
     for node, checkup in checkups.items():
         node.survey = checkup.survey
+    for model in spec.model if spec and not ray_address else ():
+        if is_path(model) and not os.path.exists(model):
+            problems.warning(f"the model {model} does not exist.")
     changes: list[str] = []
     try:
         changes += _changes_to(spec, checkups, referenced) if spec else ()
@@ -70,6 +75,11 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
                 fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
                 width_allowed(spec, fitted.config, kind, max(capacities.values()))
                 yield from fitted.notes
+                idle = max(o.without_busy().capacity for _, o in offers if o.kind.identity == kind.identity)
+                if (needed := devices_needed(build.kind, kind, fitted.config, 1)) > idle:
+                    raise BadInput(
+                        f"the baseline needs {needed} x {kind}, and other processes leave {idle} idle."
+                    )
 
 
 def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
@@ -95,7 +105,7 @@ def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
     return {
         **device.kind.model_dump(),
         **device.model_dump(include={"index", "driver", "host_cores"}),
-        "used_gib": round(device.used_gib, 2),
+        "used_gib": None if device.kind.variable else round(device.used_gib, 2),
         "busy": is_busy,
         "variable": next(iter(vendor.variables), None),
         "resource": vendor.resource,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tuner.devices.vendors import support_of
 from tuner.engines import flag_rules
 from tuner.engines.kinds import VLLM
-from tuner.memory.weights import count
+from tuner.memory.weights import count, has_real_size, lacks_its_quantization
 from tuner.search.definition import Definition
 
 
@@ -20,6 +20,11 @@ def refusals(study: Definition) -> Iterator[str]:
     length = flag_rules.stated_context(flags) or 0
     if length > (checkpoint.context or length) and not flag_rules.extends_context(study.baseline):
         yield f"max-model-len is {length:,}, and the model holds {checkpoint.context:,} without rope scaling."
+    if lacks_its_quantization(checkpoint, flags) and has_real_size(checkpoint):
+        yield (
+            f"quantization: {flags['quantization']} needs a checkpoint that is quantized so, and this "
+            "one is not."
+        )
     if flag_rules.surely_refused(study.baseline):
         yield "max-num-batched-tokens must be at least max-num-seqs."
 
@@ -37,6 +42,11 @@ def pitfalls(study: Definition) -> Iterator[str]:
         )
     if kind.is_cpu and "VLLM_CPU_KVCACHE_SPACE" in env and "kv-cache-memory-bytes" in flags:
         yield "VLLM_CPU_KVCACHE_SPACE silently overrides kv-cache-memory-bytes."
+    if lacks_its_quantization(study.checkpoint, flags) and not has_real_size(study.checkpoint):
+        yield (
+            f"The estimate takes the weights to be {flags['quantization']}, but config.json does not say "
+            "so, and vLLM needs it to."
+        )
     yield from _on_this_device(study)
 
 

@@ -12,6 +12,7 @@ from tuner.devices.device import Device
 from tuner.devices.vendors import support_of
 from tuner.engines.build import Build
 from tuner.engines.catalog import known_flags, long_name, nearest
+from tuner.engines.flag_rules import CHECKPOINT
 from tuner.engines.kinds import KINDS, LLAMA, VLLM
 from tuner.errors import BadInput, ModelUnavailable
 from tuner.memory import llama, vllm
@@ -26,6 +27,7 @@ from tuner.records import Config
 from tuner.running.defining import Ground, define, users_config
 from tuner.running.stocking import alternatives_of, wanted_for
 from tuner.search.definition import Definition, devices_needed
+from tuner.search.space import Space
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
 from tuner.workers.nodes import Node, survey_node
@@ -45,6 +47,8 @@ def plan(
         raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
     if device_count is not None and device_count < 1:
         raise BadInput("--device-count: expected 1 or more.")
+    if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
+        device, device_count = several[2], device_count or int(several[1])
     planner = _Planner(spec if isinstance(spec, Spec) else load_spec(spec))
     chosen = targets(planner.spec, planner.config, planner.node, device, device_memory, device_count)
     return [planner.study(model, target) for model in planner.spec.model for target in chosen]
@@ -60,6 +64,7 @@ class _Planner:
         self._warnings = [
             f"${{{n}}} is not set. Export it before the run." for n in names if not self._referenced[n]
         ]
+        self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
         self.config = Config(
             flags=dict(self._canonical(*flag) for flag in typed.flags.items()), env=typed.env
@@ -73,7 +78,7 @@ class _Planner:
         needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
         available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
         study = self._define(model, checkpoint, target, max(needed, available))
-        found = _estimate(study)
+        found = _estimate(study, study.baseline)
         for why in refusals(study):
             found.refuse(why)
         if needed > available:
@@ -86,8 +91,12 @@ class _Planner:
             *unknowns,
             *self._warnings,
         ]
-        figures = {key: round(v, 2) if isinstance(v, float) else v for key, v in asdict(found).items()}
-        return {**_heading(study, available), **figures, **_search(study)}
+        return {
+            **_heading(study, available),
+            **_figures(found),
+            "alternatives": _alternatives(study),
+            **_search(study),
+        }
 
     def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
         spec = self.spec.model_copy(update={"max_devices": None})
@@ -129,12 +138,22 @@ class _Planner:
         return (name or head) + dot + keys, value
 
 
-def _estimate(study: Definition) -> Estimate:
+def _estimate(study: Definition, config: Config) -> Estimate:
     if study.build.kind == LLAMA:
-        return llama.estimate(
-            study.checkpoint, study.device, study.baseline, study.devices_for(study.baseline)
-        )
-    return vllm.estimate(study.checkpoint, study.device, study.baseline, study.build.version)
+        return llama.estimate(study.checkpoint_for(config), study.device, config, study.devices_for(config))
+    return vllm.estimate(study.checkpoint_for(config), study.device, config, study.build.version)
+
+
+def _figures(found: Estimate) -> dict[str, Any]:
+    return {
+        key: round(value, 2) if isinstance(value, float) else value for key, value in asdict(found).items()
+    }
+
+
+def _alternatives(study: Definition) -> list[dict[str, Any]]:
+    """The baseline on each of the other checkpoints."""
+    configs = {name: Space(study).config({CHECKPOINT: name}) for name in study.alternatives}
+    return [{"model": name, **_figures(_estimate(study, config))} for name, config in configs.items()]
 
 
 def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
@@ -145,6 +164,11 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
         yield "The model's shapes can't be read from its config, so the KV cache is not estimated."
     elif not has_real_size(checkpoint):
         yield "The weights are not there, so their size is computed from the model's shapes."
+    if target.busy:
+        yield (
+            f"Other processes are using {target.busy} of the {target.count} devices, and a run leaves "
+            "those alone."
+        )
     if not target.kind.memory_gib:
         yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
     elif not target.is_here and not target.kind.is_cpu:

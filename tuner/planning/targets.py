@@ -20,17 +20,23 @@ class Target:
     kind: DeviceKind
     count: int | None  # None where nothing tells how many there are
     is_here: bool
+    busy: int = 0
 
 
 def targets(
     spec: Spec, baseline: Config, node: Node, name: str | None, memory_gib: float | None, count: int | None
 ) -> list[Target]:
-    here = [Target(offer.kind, offer.capacity, is_here=True) for offer in offers_on(node, spec)]
+    here = [
+        Target(offer.kind, offer.capacity, is_here=True, busy=len(offer.busy))
+        for offer in offers_on(node, spec)
+    ]
     found: dict[object, Target] = {}
     for asked in [name] if name else spec.device:
         for target in _called(asked, here, baseline, is_elsewhere=bool(memory_gib)):
             kind = target.kind.model_copy(update={"memory_gib": memory_gib or target.kind.memory_gib})
-            found[kind.identity] = Target(kind, count or target.count, target.is_here and not memory_gib)
+            found[kind.identity] = Target(
+                kind, count or target.count, target.is_here and not memory_gib, 0 if count else target.busy
+            )
     return list(found.values())
 
 

@@ -67,7 +67,7 @@ def _about_the_finalists(now: Standing) -> Iterator[str]:
             elif side is contest.winner and stress and stress.answered < stress.users:
                 timed_out = f"answered only {stress.answered} in the {figure(stress.seconds)} s given"
                 what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
-                load = f"{stress.users} prompts of {stress.input_tokens:,} tokens"
+                load = f"{stress.users} prompt{'s' * (stress.users != 1)} of {stress.input_tokens:,} tokens"
                 yield f"{name} stayed up under {load}, but {what}."
             elif now.verdict == "keep_baseline" and side is not contest.baseline:
                 gain = measured_gain(contest, side)

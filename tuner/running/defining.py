@@ -9,6 +9,7 @@ from tuner import secrets
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines import flag_rules
 from tuner.engines.build import Build
+from tuner.engines.kinds import KINDS
 from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
 from tuner.records import Config
@@ -96,7 +97,11 @@ def define(
         output_check=spec.output_check,
         seed=spec.seed,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
-        notes=[*fitted.notes, *_widths_left_out(search, situation)],
+        notes=[
+            *fitted.notes,
+            *_widths_left_out(search, situation),
+            *_context_out_of_reach(search, situation),
+        ],
     )
 
 
@@ -130,6 +135,17 @@ def _widths_left_out(search: SearchSpace, situation: Situation) -> Iterator[str]
             yield (
                 f"--{name} is searched only up to {situation.max_devices}: a trial can have no more devices."
             )
+
+
+def _context_out_of_reach(search: SearchSpace, situation: Situation) -> Iterator[str]:
+    flag, goal = KINDS[situation.build.kind].context_flag, situation.goal
+    searched = extremes(search.flags.get(flag, []))
+    own = flag_rules.stated_context(situation.baseline.flags)
+    lengths = [n if isinstance(n, int) and n > 0 else situation.checkpoint.context for n in (own, *searched)]
+    if all(lengths) and (longest := max(filter(None, lengths))) < goal.slo.get("context", 0):
+        yield f"No config can meet the SLO on context: the longest in the space is {longest:,} tokens."
+    elif "context" in goal.objectives and search.flags and not searched:
+        yield f"context is an objective, but {flag} is not searched. Add it under search.flags."
 
 
 def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoint: Checkpoint) -> Workload:

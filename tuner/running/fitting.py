@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.engines.build import Build
 from tuner.engines.translation import Setting, Translator, UnknownFlag
+from tuner.errors import BadInput
 from tuner.records import Config
 from tuner.spec.domains import Domain, Range
 from tuner.spec.schema import Search, Spec
@@ -21,18 +22,23 @@ class Fitted:
 def fit_to_build(spec: Spec, config: Config, build: Build, rope_theta: float | None = None) -> Fitted:
     """Raises BadInput for a flag that the build lacks and that has no known successor."""
     fitting = _Fitting(spec, build, Translator(build.kind, build.flags, rope_theta))
-    return Fitted(
+    fitted = Fitted(
         config=fitting.baseline(config),
         search=spec.search and fitting.search(spec.search),
         pins=[fitting.renamed.get(name, name) for name in spec.engine.pin],
         notes=[f"{note}." for note in dict.fromkeys(fitting.notes) if note],
     )
+    if fitting.refusals:
+        escape = "If the engine's help only hides a flag, set engine.check_flags: false."
+        raise BadInput("\n".join([*dict.fromkeys(fitting.refusals), escape]))
+    return fitted
 
 
 class _Fitting:
     def __init__(self, spec: Spec, build: Build, translator: Translator) -> None:
         self._spec, self._build, self._translator = spec, build, translator
         self.notes: list[str] = []
+        self.refusals: list[str] = []
         self.renamed: dict[str, str] = {}
 
     def baseline(self, config: Config) -> Config:
@@ -68,9 +74,9 @@ class _Fitting:
         try:
             new = (self._translator.variable if is_variable else self._translator.flag)(name, value)
         except UnknownFlag as unknown:
-            escape = "If its help only hides the flag, set engine.check_flags: false."
-            message = f"{self._build.kind} {self._build.version} {unknown} {escape}"
-            raise self._spec._error((section, "flags", name), message) from None
+            message = f"{self._build.kind} {self._build.version} {unknown}"
+            self.refusals.append(str(self._spec._error((section, "flags", name), message)))
+            return Setting(name, None)
         self.notes.append(new.note)
         self.renamed[name] = new.name
         return new

@@ -52,7 +52,8 @@ def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> La
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
     for launch, failure in pruned:
         survives = failure.kind not in MEMORY_KINDS and causes[_signature(failure)] >= enough
-        if survives or not failure.flags_can_help or _refuses_a_fixed_flag(failure, space):
+        is_final = not failure.flags_can_help or failure.kind == "model_unavailable"
+        if survives or is_final or _refuses_a_fixed_flag(failure, space):
             return launch
     return None
 

@@ -166,7 +166,7 @@ class _Trial:
                 f"http://{launching.HOST}:{self._port}",
                 launching.served_name(self._kind, self._flags, self._request.model),
                 launching.api_key(self._kind, self._flags, self._env),
-                keeps_connections=self._kind != LLAMA,
+                is_llama=self._kind == LLAMA,
             )
         )
         work = asyncio.ensure_future(self._measure(client, process))

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: tune test test-real test-full lint bench setup constraints
+.PHONY: tune test test-real test-full lint bench bench-search setup constraints
 
 tune: $(READY)
 	$(BIN)/tuner run smollm2-cpu
@@ -26,8 +26,13 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.confirmation
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.proposals
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
+
+bench-search: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib torch
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search
 
 setup: $(READY)
 

@@ -63,9 +63,9 @@ def test_optuna_is_told_each_kind_of_ending(store):
     assert (lost.state, lost.constraints) == (TrialState.FAIL, {})
 
 
-def test_the_search_learns_where_it_is_fast(store):
+def test_optunas_tpe_learns_where_it_is_fast(store):
     search = {"flags": {"x": {"low": 1, "high": 1000}}}
-    done = drive(study(store, trials=30, search=search), lambda flags: works(flags.get("x", 1)))
+    done = drive(study(store, search=search, sampler="tpe"), lambda flags: works(flags.get("x", 1)))
     assert statistics.median(launch.config.flags["x"] for launch in done.launches[15:]) > 750
     assert len({identity(launch.config) for launch in done.launches}) == 30
 

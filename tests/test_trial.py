@@ -158,8 +158,11 @@ def test_two_trials_never_share_the_cores(launch, lab):
 
 
 def test_the_engines_own_signals_are_kept(launch):
-    outcome = launch({}).result()
-    assert outcome.kv_cache_tokens == 12345
+    outcome = launch({"gauges": True}, duration_s=0.8).result()
+    assert (outcome.kv_cache_tokens, outcome.memory) == (12345, {"kv_gib": 1.5})
+    assert {(each.most_running, each.most_waiting, each.cache_usage) for each in outcome.points} == {
+        (6, 4, 0.25)
+    }
     assert all(each.preemptions >= each.requests and each.prefix_hit_rate == 0.25 for each in outcome.points)
 
 

@@ -148,6 +148,7 @@ class Launch(Record):
     started_at: float
     confirms: int | None = None  # the trial that a confirmation measures again
     contest: str | None = None
+    reason: str = ""  # why its config was chosen
     log: str = ""
     node: str = ""
     phase: str = ""
@@ -190,6 +191,6 @@ class Launch(Record):
 class Stop(Record):
     """Why a study's latest run ended."""
 
-    reason: Literal["trials", "time", "exhausted", "hopeless", "faults", "interrupted"]
+    reason: Literal["trials", "time", "exhausted", "converged", "hopeless", "faults", "interrupted"]
     message: str
     trial: int | None = None  # the one that shows why

@@ -72,6 +72,7 @@ def test_the_baseline_is_measured(traced):
     assert (result["verdict"], result["engine"]["version"]) == ("keep_baseline", "0.32.0+cpu")
     points = result["trials"][0]["points"]
     assert [point["concurrency"] for point in points] == [1, 4]
+    assert points[1]["most_running"] > 1 and 0 < points[1]["cache_usage"] < 1
     assert all(p["metrics"]["throughput"] > 0 and p["metrics"]["error_rate"] == 0 for p in points)
     assert not traced.processes()
 

@@ -110,10 +110,14 @@ class Server:
     def metrics(self):
         counts = {"num_preemptions": self.requests, "prefix_cache_queries": 4 * self.requests}
         counts["prefix_cache_hits"] = self.requests
+        gauges = {"num_requests_running": 3, "num_requests_waiting": 2, "kv_cache_usage_perc": 0.25}
+        shown = "".join(f'vllm:{n}{{engine="{e}"}} {v}\n' for n, v in gauges.items() for e in (0, 1))
         size = self.flags.get("forced-block-size", self.flags.get("block-size", 16))
         info = f'vllm:cache_config_info{{block_size="{size}",cache_dtype="auto"}} 1.0\n'
-        return info * ("kv-cache-dtype" not in self.flags) + "".join(
-            f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items()
+        return (
+            shown * ("gauges" in self.flags)
+            + info * ("kv-cache-dtype" not in self.flags)
+            + "".join(f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items())
         )
 
     def greedy_answer(self):
@@ -167,6 +171,7 @@ async def serve(flags, behaviour):
     server = await asyncio.start_server(
         Server(flags, behaviour).connection, flags["host"], int(flags["port"]), backlog=4096
     )
+    print("INFO 01-02 03:04:05 [kv.py:1] Available KV cache memory: 1.5 GiB")
     print("INFO 01-02 03:04:05 [kv.py:1] GPU KV cache size: 12,345 tokens")
     print("INFO:     Application startup complete.", flush=True)
     await server.serve_forever()

@@ -60,6 +60,8 @@ class PlainProgress(Progress):
         else:
             changes = phrases.changes(result, launch.config.flags, launch.config.env)
             self._say(f"{label}: {'the baseline' if launch.purpose == 'baseline' else changes}")
+            if launch.purpose == "search":
+                self._say(f"{label}: chosen because {launch.reason}")
         self._running[key] = launch
 
     def _label(self, result: Result) -> str:

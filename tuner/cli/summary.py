@@ -56,6 +56,8 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
         yield f"Stopped after {phrases.trials_used(result)}: {why.rstrip('.')}."
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
+        if result.stop and result.stop.reason == "converged":
+            yield "--set budget.stop_early=false continues it."
         if result.stop and result.stop.reason == "time":
             yield "The same command continues it; --time gives it longer."
     if with_trials and result.trials:
@@ -79,6 +81,8 @@ def _trials(result: Result) -> Iterator[str]:
     for trial in sorted([*result.trials, *result.confirmations], key=lambda each: each.number):
         name = phrases.launch_name(trial.number, trial.confirms)
         yield f"  {name}: {phrases.changes(result, trial.flags, trial.env)}"
+        if trial.purpose == "search" and trial.reason:
+            yield f"    chosen because {trial.reason}"
         if trial.state == "running":
             yield f"    running: {trial.phase or 'waiting for devices'}"
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.engines.flag_rules import stated_context
 from tuner.engines.kinds import LLAMA
-from tuner.engines.vllm_signals import cache_labels, cache_tokens_in_line, read_metrics
+from tuner.engines.vllm_signals import cache_labels, cache_tokens_in_line, memory_in_line, read_metrics
 from tuner.load.client import Client
 from tuner.spec.quantities import number_in
 
@@ -31,6 +31,7 @@ CONTEXT = "context"
 class Observation:
     settings: dict[str, Any] = field(default_factory=dict)  # by flag, and the longest request as `context`
     kv_cache_tokens: int | None = None
+    memory: dict[str, float] = field(default_factory=dict)
     version: str | None = None
 
     @property
@@ -40,6 +41,7 @@ class Observation:
 
     def read_line(self, line: str) -> None:
         self.kv_cache_tokens = cache_tokens_in_line(line) or self.kv_cache_tokens
+        self.memory |= memory_in_line(line)
         pattern = _IN_CONFIG_LINE if "with config: " in line else _BATCH_IN_LOG
         # The first of a name is the engine's own; a draft model's follows it.
         self.settings |= {

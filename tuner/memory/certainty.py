@@ -1,6 +1,7 @@
 """Tells configs that surely can't start, granting them every doubt."""
 
 import re
+from typing import NamedTuple
 
 from tuner.devices.device import DeviceKind
 from tuner.engines.flag_rules import stated_context
@@ -21,7 +22,19 @@ _UNFOLLOWED = re.compile(
 _LEAST_LOADED = 0.95
 
 
-def surely_fails(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> bool:
+class Correction(NamedTuple):
+    """What launches logged, as a share of what the arithmetic gives."""
+
+    weights: float = 1.0
+    cache: float = 1.0
+
+
+AS_COMPUTED = Correction()
+
+
+def surely_fails(
+    checkpoint: Checkpoint, kind: DeviceKind, config: Config, logged: Correction = AS_COMPUTED
+) -> bool:
     """It would fail on vLLM even if it needed no working memory at all."""
     flags, shape = config.flags, checkpoint.shape
     if not (shape and shape.is_known_family) or any(map(_UNFOLLOWED.search, flags)):
@@ -36,9 +49,9 @@ def surely_fails(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> bo
         update={"weights_gib": 0, "shape": shape.model_copy(update={"vision_parameters": 0})}
     )
     lightest = min(weights.per_device_gib(each, as_loaded) for each in (checkpoint, by_shapes))
-    loaded = _LEAST_LOADED * lightest - amount(flags.get("cpu-offload-gb"))
+    loaded = _LEAST_LOADED * min(1, logged.weights) * lightest - amount(flags.get("cpu-offload-gb"))
     length = stated_context(flags) or (1 if "max-model-len" in flags else checkpoint.context or 1)
-    needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB
+    needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB * min(1, logged.cache)
     if fixed := fixed_cache_gib(kind, config):
         return needed > fixed / _LEAST_LOADED or loaded + fixed > kind.memory_gib
     return loaded + _LEAST_LOADED * needed > kind.memory_gib * (

@@ -28,6 +28,28 @@ def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: 
     return _Arithmetic(checkpoint, kind, config, version).estimate()
 
 
+@dataclass(frozen=True)
+class Terms:
+    """The parts of the arithmetic, in GiB of one device, for a search that corrects each from logs."""
+
+    weights: float  # before any offload
+    offloaded: float
+    sampler: float
+    layer: float
+    budget: float
+    fixed_cache: float  # 0 where the cache takes what is left
+    fixed_tokens: int
+    token: float
+    request: float  # of the longest context
+    sequences: int
+    batched_tokens: int
+    has_graphs: bool
+
+
+def terms(checkpoint: Checkpoint, shape: Shape, kind: DeviceKind, config: Config, version: str = "") -> Terms:
+    return _Arithmetic(checkpoint, kind, config, version).terms(shape)
+
+
 def fixed_cache_gib(kind: DeviceKind, config: Config) -> float:
     """The size that the config gives its cache outright, or 0."""
     space = amount(config.env.get("VLLM_CPU_KVCACHE_SPACE")) if kind.is_cpu else 0
@@ -126,15 +148,32 @@ class _Arithmetic:
                 f"{-(-needed // self._block_size)}."
             )
 
-    def _overhead_gib(self, shape: Shape) -> float:
-        """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
+    def terms(self, shape: Shape) -> Terms:
         tensor, batched = count(self._flags, "tensor-parallel-size"), self._batched_tokens
         sequences = min(batched, count(self._flags, "max-num-seqs", 1024 if self._is_large else 256))
-        sampler = _LOGITS_COPIES * shape.vocabulary * sequences * 4
         layer = batched * (3 * shape.ffn / tensor + 6 * shape.hidden) * weights.value_bytes(self._flags)
-        working = max(sampler, layer) / GIB + _EXPERTS_GIB_PER_TOKEN * batched * bool(shape.expert_parameters)
-        graphs = 0 if self._flags.get("enforce-eager") or self.kind.is_cpu else _GRAPHS_GIB
-        return working + graphs + _RUNTIME_GIB + _COLLECTIVES_GIB * (tensor > 1)
+        costs, length = cache_costs(shape, self._flags, batched), self._context or 1
+        return Terms(
+            weights=weights.per_device_gib(self.checkpoint, self._flags),
+            offloaded=0 if self.kind.is_cpu else amount(self._flags.get("cpu-offload-gb")),
+            sampler=_LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
+            layer=layer / GIB,
+            budget=self.kind.memory_gib * self._utilization,
+            fixed_cache=fixed_cache_gib(self.kind, self.config),
+            fixed_tokens=count(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
+            token=(costs.token + costs.state / length) / GIB,
+            request=costs.of_request(length) / GIB,
+            sequences=sequences,
+            batched_tokens=batched,
+            has_graphs=not (self._flags.get("enforce-eager") or self.kind.is_cpu),
+        )
+
+    def _overhead_gib(self, shape: Shape) -> float:
+        """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
+        parts, is_split = self.terms(shape), count(self._flags, "tensor-parallel-size") > 1
+        experts = _EXPERTS_GIB_PER_TOKEN * parts.batched_tokens * bool(shape.expert_parameters)
+        runtime = _RUNTIME_GIB + _COLLECTIVES_GIB * is_split + _GRAPHS_GIB * parts.has_graphs
+        return max(parts.sampler, parts.layer) + experts + runtime
 
     @property
     def _flags(self) -> dict[str, Any]:

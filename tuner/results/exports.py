@@ -33,6 +33,7 @@ _LAST_COLUMNS = (
     "startup_s",
     "failure_kind",
     "failure_cause",
+    "reason",
 )
 
 

@@ -99,7 +99,7 @@ def _summary(launch: Launch) -> TrialSummary:
     outcome = launch.outcome or Outcome()
     preemptions = [p.preemptions for p in (*outcome.probes, *outcome.points) if p.preemptions is not None]
     return TrialSummary(
-        **launch.model_dump(include={"number", "purpose", "confirms", "phase", "log"}),
+        **launch.model_dump(include={"number", "purpose", "confirms", "reason", "phase", "log"}),
         **launch.config.model_dump(),
         **outcome.model_dump(
             include={

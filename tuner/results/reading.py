@@ -1,16 +1,20 @@
 """Reads studies from storage, whether or not a run is writing to them."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner.errors import BadInput
+from tuner.errors import BadInput, TunerError
 from tuner.files import safe_name
 from tuner.results.judging import judge
 from tuner.results.result import Result
+from tuner.results.store import Store, StoredStudy
 from tuner.results.workspace import Workspace
 from tuner.search.definition import Definition
 from tuner.spec.loading import load_spec
+
+_MOST_NEIGHBOURS = 20
 
 
 def read_studies(name: str | None, out: Path, storage: str | None) -> list[tuple[Definition, Result]]:
@@ -48,3 +52,19 @@ def _latest(workspace: Workspace) -> Iterator[tuple[Definition, Result]]:
             launches = [launch.abandoned() for launch in launches]
         here = {"folder": str(workspace.reports(definition)), "running": is_running and stop is None}
         yield definition, judge(definition, launches, stop).model_copy(update=here)
+
+
+def earlier_studies(out: Path, store: Store) -> list[StoredStudy]:
+    """Those in this database, and in the latest readable ones beside it under `out`."""
+    found = [study for name in store.names() for study in store.studies(name)]
+    others = [
+        path for path in (out / "trials").glob("*/study.db") if str(path.absolute()) != store.url.database
+    ]
+    for path in sorted(others, key=os.path.getmtime)[-_MOST_NEIGHBOURS:]:
+        name = path.parent.name
+        with (
+            contextlib.suppress(TunerError, ValueError),
+            Workspace(out, name, f"sqlite:///{path}").reading() as other,
+        ):
+            found += other.studies(name)
+    return found

@@ -51,6 +51,7 @@ class TrialSummary(Record):
     number: int
     purpose: Purpose
     confirms: int | None = None
+    reason: str = ""
     state: State
     flags: dict[str, Any]
     env: dict[str, str]

@@ -12,6 +12,7 @@ from tuner.load.prompt_files import PromptSample
 from tuner.records import Launch
 from tuner.results.exports import write_exports
 from tuner.results.judging import judge
+from tuner.results.reading import earlier_studies
 from tuner.results.result import Result
 from tuner.results.store import Store
 from tuner.results.workspace import Workspace
@@ -36,7 +37,7 @@ class ActiveStudy:
         self.plan, self.workspace, self.clock = plan, workspace, clock
         self.definition = plan.definition.model_copy(update={"prompts_digest": own.digest if own else None})
         self.notice = _supersession(self.definition, store)
-        self.study = Study(self.definition, store)
+        self.study = Study(self.definition, store, earlier_studies(workspace.out, store))
         self._prompts = prompt_plan(self.definition.workload, own, self.definition.checkpoint.vocabulary)
         self.waiting: Launch | None = None  # proposed, but its devices are not yet free
         self.device_seconds = 0.0

@@ -93,6 +93,7 @@ def define(
         search=search,
         goal=situation.goal,
         budget=spec.budget,
+        sampler=spec.sampler,
         confirm=spec.confirm,
         output_check=spec.output_check,
         seed=spec.seed,

@@ -1,5 +1,6 @@
 """A whole run, from specs to results."""
 
+import importlib.util
 import threading
 import time
 from collections.abc import Sequence
@@ -64,6 +65,10 @@ def _check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
     for spec in specs:
         if names.count(spec.name) > 1:
             raise BadInput(f"two specs are named '{spec.name}'. Give each a 'name' of its own.")
+        if spec.sampler == "gp" and not importlib.util.find_spec("torch"):
+            raise spec._error(
+                ("sampler",), "Optuna's GP sampler needs torch beside the tuner: pip install torch"
+            )
         if local and not spec.engine.install:
             locate_program(spec.engine, spec.engine.env.get("PATH"))
 

@@ -44,6 +44,7 @@ class Definition(Record):
     search: SearchSpace
     goal: Goal
     budget: Budget
+    sampler: str = "informed"
     confirm: bool = True
     output_check: bool = True
     seed: int

@@ -6,13 +6,14 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tuner.engines.flag_rules import default_of
 from tuner.records import Config
-from tuner.spec.domains import Domain, Range
+from tuner.spec.domains import Domain, Range, extremes
 from tuner.spec.quantities import number_in
 
 OUTSIDE = object()
@@ -28,11 +29,11 @@ class Dimension:
     domain: Domain
     is_variable: bool
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"env.{self.name}" if self.is_variable else self.name
 
-    @property
+    @cached_property
     def size(self) -> float:
         domain = self.domain
         if not isinstance(domain, Range):
@@ -86,8 +87,12 @@ class Dimension:
 
     def value(self, parameter: Any) -> Any:
         if not isinstance(self.domain, Range):
-            return next(choice for choice in self.domain if _parameter(choice) == parameter)
+            return self._choices[parameter]
         return str(parameter) if self.is_variable else parameter
+
+    @cached_property
+    def _choices(self) -> dict[Any, Any]:
+        return {_parameter(choice): choice for choice in extremes(self.domain)}
 
     def setting_in(self, config: Config) -> Any:
         return (config.env if self.is_variable else config.flags).get(self.name)

@@ -106,7 +106,12 @@ class OptunaStudy:
 
 
 def _attributes(launch: Launch) -> dict[str, Any]:
-    attributes = {"trial": launch.number, "purpose": launch.purpose, **launch.config.model_dump()}
+    attributes = {
+        "trial": launch.number,
+        "purpose": launch.purpose,
+        "reason": launch.reason,
+        **launch.config.model_dump(),
+    }
     if launch.outcome and launch.outcome.stopped_early:
         attributes["stopped_early"] = True
     if launch.failure:

@@ -48,10 +48,10 @@ def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: 
 
 def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> Launch | None:
     pruned = [(launch, launch.failure) for launch in launches if launch.state == "pruned" and launch.failure]
-    causes = Counter(_signature(failure) for _, failure in pruned)
+    causes = Counter(signature(failure) for _, failure in pruned)
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
     for launch, failure in pruned:
-        survives = failure.kind not in MEMORY_KINDS and causes[_signature(failure)] >= enough
+        survives = failure.kind not in MEMORY_KINDS and causes[signature(failure)] >= enough
         is_final = not failure.flags_can_help or failure.kind == "model_unavailable"
         if survives or is_final or _refuses_a_fixed_flag(failure, space):
             return launch
@@ -63,7 +63,7 @@ def _refuses_a_fixed_flag(failure: Failure, space: Space) -> bool:
     return any(name in space.baseline.flags and name not in space.distributions for name in refused)
 
 
-def _signature(failure: Failure) -> tuple[str, str]:
+def signature(failure: Failure) -> tuple[str, str]:
     """One cause is worded with other figures, ids and argument lists from launch to launch."""
     return failure.kind, re.sub(r"\w*\d\w*", "#", failure.cause.partition("; its last line")[0])[:120]
 
@@ -88,6 +88,8 @@ def rescue(
         config = space.config(parameters)
         unlike = min(space.distance(config, launch.config) for launch in failed)
         is_new = all(config.flags.get(CHECKPOINT) != launch.config.flags.get(CHECKPOINT) for launch in failed)
+        if kind in MEMORY_KINDS and len(failed) == 1:
+            unlike *= -0.1  # at first, what frees no memory stays as it is
         return unlike + is_new + (thrift(config) if kind in MEMORY_KINDS else 0)
 
     best = max([start, *filter(accepts, (space.draw(rng) for _ in range(50)))], key=promise)

@@ -1,28 +1,65 @@
-"""An Optuna sampler that never proposes a config twice."""
+"""The Optuna samplers that a study asks. Neither proposes a config twice."""
 
 import random
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from optuna import Study
 from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial
 
+from tuner.search.informed.advisor import Advice
 from tuner.search.space import Parameters, Space
 
-# Launches are dear, so TPE takes over from chance sooner than its usual ten.
-_STARTUP_TRIALS = 5
-_TPE_DRAWS = 3
+INFORMED = "informed"
+# Launches are dear, so these take over from chance sooner than they do by default.
+_STARTUP_TRIALS, _POPULATION = 5, 10
+_OPTUNAS: dict[str, Callable[[int], BaseSampler]] = {
+    "tpe": lambda seed: TPESampler(n_startup_trials=_STARTUP_TRIALS, multivariate=False, seed=seed),
+    "gp": lambda seed: GPSampler(n_startup_trials=_STARTUP_TRIALS, seed=seed),
+    "nsga2": lambda seed: NSGAIISampler(population_size=_POPULATION, seed=seed),
+    "random": lambda seed: RandomSampler(seed=seed),
+}
+_DRAWS = 3
 _NEIGHBOURS = 60
 
 
-class FreshSampler(BaseSampler):
-    """Asks TPE. If that was launched before or can't be launched, takes a neighbour that can."""
+class InformedSampler(BaseSampler):
+    """The default. It reads whole launches, which hold more than Optuna's trials do."""
 
-    def __init__(self, space: Space, accepts: Callable[[Parameters], bool], fallback: Parameters, seed: int):
+    def __init__(self, space: Space, advise: Callable[[], Advice | None]) -> None:
+        self._space, self._advise = space, advise
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """Known before a trial is opened, since it may be to stop."""
+        return self._advise()
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self._space.distributions
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        assert self.advice is not None
+        return self.advice.parameters
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        return self.sample_relative(study, trial, {})[param_name]
+
+
+class FreshSampler(BaseSampler):
+    """Asks one of Optuna's. If that was launched before or can't be launched, takes a neighbour that can."""
+
+    def __init__(
+        self, name: str, space: Space, accepts: Callable[[Parameters], bool], fallback: Parameters, seed: int
+    ) -> None:
         self._space, self._accepts, self._fallback = space, accepts, fallback
-        self._tpe = TPESampler(n_startup_trials=_STARTUP_TRIALS, multivariate=False, seed=seed % 2**32)
+        self._inner = _OPTUNAS[name](seed % 2**32)
         self._rng = random.Random(seed)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
@@ -31,9 +68,16 @@ class FreshSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        for _ in range(_TPE_DRAWS):
+        for _ in range(_DRAWS):
+            joint = self._inner.sample_relative(
+                study, trial, self._inner.infer_relative_search_space(study, trial)
+            )
             proposal = {
-                d.key: d.tidy(self.sample_independent(study, trial, d.key, search_space[d.key]))
+                d.key: d.tidy(
+                    joint[d.key]
+                    if d.key in joint
+                    else self.sample_independent(study, trial, d.key, search_space[d.key])
+                )
                 if d.size > 1
                 else d.at(0)
                 for d in self._space.dimensions
@@ -50,4 +94,4 @@ class FreshSampler(BaseSampler):
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
-        return self._tpe.sample_independent(study, trial, param_name, param_distribution)
+        return self._inner.sample_independent(study, trial, param_name, param_distribution)

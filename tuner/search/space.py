@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.engines import flag_rules
 from tuner.engines.kinds import VLLM
-from tuner.memory.certainty import surely_fails
+from tuner.memory.certainty import AS_COMPUTED, surely_fails
 from tuner.records import Config, Launch
 from tuner.search.consequences import with_consequences
 from tuner.search.definition import Definition
@@ -30,6 +30,7 @@ class Space:
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
         self.size = math.prod(dimension.size for dimension in self.dimensions)
         self.widest = definition.max_devices  # of the nodes that are left
+        self.correction = AS_COMPUTED
         self._definition = definition
 
     def config(self, parameters: Mapping[str, Any]) -> Config:
@@ -66,7 +67,9 @@ class Space:
 
     def is_too_large(self, config: Config) -> bool:
         study = self._definition
-        return study.build.kind == VLLM and surely_fails(study.checkpoint_for(config), study.device, config)
+        return study.build.kind == VLLM and surely_fails(
+            study.checkpoint_for(config), study.device, config, self.correction
+        )
 
     def has_room_for(self, config: Config) -> bool:
         return self._definition.devices_for(config) <= self.widest

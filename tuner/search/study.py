@@ -4,37 +4,40 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from tuner.engines.flag_rules import CHECKPOINT, identity
 from tuner.load.assignment import Assignment
 from tuner.records import Config, Launch, Outcome, Purpose, Stop, fault
-from tuner.results.store import Store
+from tuner.results.store import Store, StoredStudy
 from tuner.search import assignments
 from tuner.search.confirmation import Side, contests
 from tuner.search.definition import Definition
-from tuner.search.front import candidates, preferred
 from tuner.search.optuna_study import OptunaStudy
 from tuner.search.pacing import RESERVED_LAUNCHES, confirmation_seconds, trial_seconds
 from tuner.search.precision import exposed_by, reference_launch
-from tuner.search.rescue import hopeless_failure, rescue
-from tuner.search.sampler import FreshSampler
+from tuner.search.proposing import Proposal, Proposer
+from tuner.search.rescue import hopeless_failure
 from tuner.search.significance import MOST_LAUNCHES
 from tuner.search.space import Parameters, Space
 
 MAX_ATTEMPTS = 3
 # These come before any time for confirmation, or there would be nothing to confirm.
 _FEWEST_TRIALS = 3
+_OWED = {"baseline": "it is what runs today", "retry": "its launch was lost to a fault"}
 _NODES_LOST = Stop(reason="faults", message="the nodes that it needs have left the cluster")
 
 
 class Study:
-    def __init__(self, definition: Definition, store: Store) -> None:
+    def __init__(self, definition: Definition, store: Store, earlier: Sequence[StoredStudy] = ()) -> None:
+        """`earlier` studies steer its search."""
         self.definition = definition
         self.stop: Stop | None = None
         self._search_end: Stop | None = None
+        self._has_nothing_new = False  # to propose, until a running launch ends
         self._space = Space(definition)
+        self._proposer = Proposer(definition, self._space, earlier)
         self._store = store
         self._faults: Counter[str] = Counter()
         self._id, last_stop, self.launches = store.open_study(definition)
@@ -110,6 +113,8 @@ class Study:
         # Until something works, each launch decides the next.
         if running and not any(launch.state == "complete" for launch in self.launches):
             return None
+        if self._has_nothing_new:
+            return None
         limit, number = self.definition.budget.trial_limit, len(self.launches)
         rng = random.Random(f"{self.definition.seed}/{number}")
         tried = {identity(launch.config) for launch in self.launches if launch.counts}
@@ -120,20 +125,24 @@ class Study:
 
         spent = limit is not None and self.used >= limit
         owed = None if spent else self._owed(tried)
-        anything = None if spent or owed else self._space.find(accepts, rng)
-        out_of_tries = owed is None and anything is None
+        proposal = None if spent or owed else self._proposer.propose(self.launches, accepts, rng)
+        out_of_tries = owed is None and proposal is None
         if culprit := hopeless_failure(self.launches, self._space, out_of_tries=out_of_tries):
             self.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))
-        elif not has_time and not out_of_tries:
+        elif not has_time and (owed or isinstance(proposal, Proposal)):
             self._search_end = Stop(reason="time", message="the rest of the time budget went to confirmation")
         elif owed:
-            return self._begin(owed[0], owed[1])
-        elif anything is not None:
-            return self._search(anything, accepts, rng)
-        elif not running and spent:
+            return self._begin(*owed, _OWED[owed[0]])
+        elif isinstance(proposal, Proposal):
+            return self._search(proposal)
+        elif running:
+            self._has_nothing_new = True
+        elif spent:
             self._search_end = Stop(reason="trials", message="the budget of trials is used up")
-        elif not running:
-            self._search_end = Stop(reason="exhausted", message="every config in the space has been tried")
+        else:
+            self._search_end = proposal or Stop(
+                reason="exhausted", message="every config in the space has been tried"
+            )
         return None
 
     def note(self, launch: Launch, **changes: object) -> Launch:
@@ -144,6 +153,7 @@ class Study:
 
     def finish(self, launch: Launch, outcome: Outcome) -> Launch:
         """Every launch ends here. The record is written first, since Optuna can be rebuilt from it."""
+        self._has_nothing_new = False
         if change := self._engine_change(outcome):
             outcome = fault("environment", change)
             self.end(Stop(reason="faults", message=f"{change}. Run again to start a study of the new one"))
@@ -201,27 +211,15 @@ class Study:
         config = next((c for c in possible if identity(c) not in tried), None)
         return ("retry", config) if config else None
 
-    def _search(
-        self, anything: Parameters, accepts: Callable[[Parameters], bool], rng: random.Random
-    ) -> Launch:
-        allowed = self._space.allowed(self._trials)
-        best = preferred(candidates(allowed, self.definition.goal), self.definition.goal)
-        failed = [launch for launch in self._trials if launch.state == "pruned"]
-        if best is None and failed:
-            return self._begin(
-                "search", self._space.config(rescue(self._space, failed, anything, accepts, rng))
-            )
-        known = [self._space.parameters(launch.config) for launch in self.launches if launch.counts]
-        for guess in self.definition.search.first_guesses:
-            parameters = self._space.parameters(best.launch.config if best else self._space.baseline) | guess
-            if accepts(parameters) and not any(guess.items() <= other.items() for other in known):
-                return self._begin("search", self._space.config(parameters))
-        sampler = FreshSampler(self._space, accepts, anything, rng.getrandbits(32))
-        return self._record("search", self._space.config(self._optuna.ask(len(self.launches), sampler)))
+    def _search(self, proposal: Proposal) -> Launch:
+        if isinstance(proposal.source, dict):
+            return self._begin("search", self._space.config(proposal.source), proposal.reason)
+        parameters = self._optuna.ask(len(self.launches), proposal.source)
+        return self._record("search", self._space.config(parameters), reason=proposal.reason)
 
-    def _begin(self, purpose: Purpose, config: Config) -> Launch:
+    def _begin(self, purpose: Purpose, config: Config, reason: str) -> Launch:
         self._optuna.ask_for(len(self.launches), self._space.parameters(config))
-        return self._record(purpose, config)
+        return self._record(purpose, config, reason=reason)
 
     def _record(self, purpose: Purpose, config: Config, **more: Any) -> Launch:
         launch = Launch(

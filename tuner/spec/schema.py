@@ -120,6 +120,7 @@ class Search(Section):
 class Budget(Section):
     trials: Count | None = None
     time: Seconds | None = None
+    stop_early: bool = True
 
     @property
     def trial_limit(self) -> int | None:
@@ -142,6 +143,7 @@ class Spec(Section):
     objectives: Annotated[list[str], BeforeValidator(_objectives)] = ["throughput", "e2e_p95_ms"]
     prefer: Preference = "throughput"
     budget: Budget = Budget()
+    sampler: Literal["informed", "tpe", "gp", "nsga2", "random"] = "informed"
     confirm: bool = True
     output_check: bool = True
     seed: int = 0

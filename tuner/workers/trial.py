@@ -113,6 +113,7 @@ class _Trial:
             **secrets.map_strings(found, lambda _, text: self._redact(text)),
             failure=self._failure(process, failed),
             kv_cache_tokens=self._observed.kv_cache_tokens,
+            memory=self._observed.memory,
             devices=[device.index for device in self._claim.devices],
             served_version=self._observed.version,
             revision=self._request.checkpoint.revision,

@@ -1,0 +1,26 @@
+"""Results as files of one JSON line each, so that a run that is stopped loses nothing."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from tuner.files import locked
+
+RESULTS = Path(__file__).with_name("results")
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    """A line that a killed run left unfinished is run again."""
+    rows = []
+    for line in path.read_text().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
+
+
+def append(path: Path, row: dict[str, Any]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with locked(path), path.open("a") as file:
+        is_cut = file.tell() and not path.read_bytes().endswith(b"\n")
+        file.write("\n" * bool(is_cut) + json.dumps(row, separators=(",", ":")) + "\n")

@@ -1,0 +1,93 @@
+"""Runs one strategy on one landscape with one seed, and keeps the results so that nothing runs twice."""
+
+import functools
+import random
+from typing import Any, NamedTuple
+
+from optuna.storages import InMemoryStorage
+
+from benchmarks.search.kept import RESULTS, append, read
+from benchmarks.search.landscapes import Landscape, Pair, Simulated
+from benchmarks.search.rivals import RIVALS, run_rival
+from benchmarks.search.scenes import SCENES
+from benchmarks.search.scoring import Tally, front_of
+from benchmarks.search.table import Recorded
+from tuner.files import digest
+from tuner.search.space import Space
+from tuner.search.study import Study
+
+TABLE = "recorded-table"
+# The tuner's own sampler, with how far its memory estimates are from the truth.
+OURS = {"tuner": 0.0, "tuner+30%": 0.3, "tuner-30%": -0.3, "tuner-blind": None}
+_SEEDS = {"gp": 5}  # it is slow
+
+
+class Run(NamedTuple):
+    strategy: str
+    scene: str
+    seed: int
+
+
+def planned() -> list[Run]:
+    """The table lacks the grid's values, and is replayed with the estimates that it came with."""
+    pairs = [(strategy, scene) for strategy in (*OURS, *RIVALS) for scene in SCENES]
+    pairs += [(strategy, TABLE) for strategy in ("tuner", *RIVALS) if strategy != "grid"]
+    return [
+        Run(strategy, scene, seed) for strategy, scene in pairs for seed in range(_SEEDS.get(strategy, 20))
+    ]
+
+
+class NoStore:
+    def __init__(self) -> None:
+        self.optuna = InMemoryStorage()
+
+    def open_study(self, definition: Any) -> tuple[int, None, list[Any]]:
+        return 0, None, []
+
+    def save_launch(self, *_: Any) -> None: ...
+
+    def save_stop(self, *_: Any) -> None: ...
+
+
+@functools.cache
+def landscape(scene: str, estimate_error: float | None = 0.0) -> Landscape:
+    return Recorded() if scene == TABLE else Simulated(SCENES[scene], estimate_error)
+
+
+@functools.cache
+def fingerprint(scene: str) -> str:
+    """It changes with the landscape, and then the results that were kept no longer count."""
+    land, rng = landscape(scene), random.Random(0)
+    space = Space(land.study)
+    configs = [space.baseline, *(space.config(space.draw(rng)) for _ in range(100))]
+    seen = [[round(value, 3) for pair in land.truth(config) for value in pair] for config in configs]
+    return digest([seen, land.study.search.flags, land.study.search.env], 8)
+
+
+@functools.cache
+def true_front(scene: str) -> list[Pair]:
+    land, kept = landscape(scene), RESULTS / "fronts.jsonl"
+    if found := [row for row in read(kept) if (row["scene"], row["of"]) == (scene, fingerprint(scene))]:
+        return [tuple(pair) for pair in found[0]["front"]]
+    front = front_of(pair for config in land.configs() for pair in land.truth(config))
+    front = [(round(throughput, 3), round(latency, 1)) for throughput, latency in front]
+    append(kept, {"scene": scene, "of": fingerprint(scene), "front": front})
+    return front
+
+
+def perform(run: Run) -> dict[str, Any]:
+    tally = Tally(landscape(run.scene, OURS.get(run.strategy, 0.0)), true_front(run.scene))
+    if run.strategy in RIVALS:
+        run_rival(run.strategy, tally, run.seed)
+    else:
+        drive(Study(tally.landscape.definition(seed=run.seed), NoStore()), tally, run.seed)
+    return {**run._asdict(), "of": fingerprint(run.scene), **tally.summary()}
+
+
+def drive(study: Study, tally: Tally, seed: int) -> None:
+    """Until the study stops by itself, or its budget ends."""
+    rng = random.Random(seed)
+    while launch := study.propose():
+        outcome = tally.landscape.launch(launch.config, rng)
+        study.finish(launch, outcome)
+        tally.add(launch.config, outcome)

@@ -1,0 +1,1 @@
+"""The default search, which knows how an inference server spends its memory and its time."""

@@ -1,0 +1,127 @@
+"""What failed launches rule out: what breaks their bounds, needs more still, or shares their culprit."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.records import MEMORY_KINDS, Config, Failure
+from tuner.search.informed.encoding import Array, Axis, Encoded, encode
+from tuner.search.rescue import signature
+
+_MOST_FAILURES = 60
+_NAMED, _PAIR, _ALSO_EXPLAINS = 15.0, 0.3, 6.0
+# The weight of there being no culprit among the settings: chance, or for memory, the arithmetic.
+_NO_CULPRIT, _NO_MEMORY_CULPRIT = 0.01, 1.0
+_ACCOMPLICE = 0.02  # an error that names one value and no other setting rarely has one
+_UNTRIED_RISK = 0.05
+_EMPTY_WORDS = re.compile(r"parallel|size|enable|disable|config|max|num|vllm|use|true|false|none|mode")
+_SIZE_NEUTRAL = (
+    "model",
+    "dtype",
+    "quantization",
+    "kv-cache-dtype",
+    "cache-type-k",
+    "cache-type-v",
+    "speculative-config",
+)
+
+
+@dataclass(frozen=True)
+class Fall:
+    config: Config
+    failure: Failure
+    trust: float = 1.0  # less for one of an earlier study
+
+
+class Blame:
+    def __init__(self, axes: Sequence[Axis], started: Sequence[Config], falls: Sequence[Fall]) -> None:
+        self._axes, self._falls = axes, falls[-_MOST_FAILURES:]
+        self._started = encode(axes, started)
+        self._fallen = encode(axes, [fall.config for fall in self._falls])
+        self._suspects = [self._suspects_of(index) for index in range(len(self._falls))]
+
+    def chance(self, candidates: Encoded) -> Array:
+        """That each avoids every failure so far, and new ones from settings that have never started."""
+        chance = np.ones(len(candidates.codes))
+        for index, (fall, suspects) in enumerate(zip(self._falls, self._suspects, strict=True)):
+            shares = self._shares(index, candidates)
+            guilt = np.maximum(
+                ((shares @ suspects) * shares).sum(axis=1), self._is_bounded(index, candidates)
+            )
+            chance *= 1 - fall.trust * np.minimum(guilt, 1)
+        for column, axis in enumerate(self._axes):
+            is_new = ~np.isin(candidates.codes[:, column], self._started.codes[:, column])
+            chance *= 1 - _UNTRIED_RISK * axis.lore.risk * is_new
+        return chance
+
+    def _frees(self, index: int) -> Array:
+        """For each setting, the direction that would have helped."""
+        kind = self._falls[index].failure.kind
+        flips = [-1 if axis.lore.is_cache_size and kind == "kv_cache_too_small" else 1 for axis in self._axes]
+        return np.array(
+            [
+                axis.lore.frees * flip * (kind in MEMORY_KINDS)
+                for axis, flip in zip(self._axes, flips, strict=True)
+            ]
+        )
+
+    def _shares(self, index: int, others: Encoded) -> Array:
+        """Whether each has the failed config's setting, or one that takes more memory still."""
+        is_worse = (others.sizes - self._fallen.sizes[index]) * self._frees(index) < 0
+        shares: Array = (others.codes == self._fallen.codes[index]) | is_worse
+        return shares.astype(float)
+
+    def _is_bounded(self, index: int, candidates: Encoded) -> Array:
+        failure, frees, shares = (
+            self._falls[index].failure,
+            self._frees(index),
+            self._shares(index, candidates),
+        )
+        matters = (frees != 0) | np.isin([axis.name for axis in self._axes], _SIZE_NEUTRAL)
+        ruled_out: Array = np.asarray(shares[:, matters].all(axis=1) & bool(frees.any()))
+        for column, axis in enumerate(self._axes):
+            limits, sizes = failure.bounds.get(axis.name, {}), candidates.sizes[:, column]
+            # A bound on what the cache can hold moves with the cache.
+            others = np.delete(shares, column, axis=1)[:, np.delete(matters, column)].all(axis=1)
+            holds = others | (failure.kind not in ("kv_cache_too_small", "out_of_memory"))
+            ruled_out |= holds & ((sizes > limits.get("max", np.inf)) | (sizes < limits.get("min", -np.inf)))
+        return ruled_out
+
+    def _suspects_of(self, index: int) -> Array:
+        """The chance that each setting (on the diagonal) or each pair of settings caused this failure."""
+        fall = self._falls[index]
+        is_memory = fall.failure.kind in MEMORY_KINDS
+        suspicion = np.array([_suspicion(axis, fall) for axis in self._axes])
+        pair = _PAIR * (_ACCOMPLICE if _names_one_value(self._axes, fall) else 1)
+        weights = np.triu(pair * np.outer(suspicion, suspicion), 1) + np.diag(suspicion)
+        cleared = self._shares(index, self._started)
+        weights *= cleared.T @ cleared == 0
+        fallen = self._shares(index, self._fallen)
+        for other, shares in enumerate(fallen):
+            if other != index and signature(self._falls[other].failure) == signature(fall.failure):
+                weights *= np.where(np.outer(shares, shares), _ALSO_EXPLAINS, 1)
+        suspects: Array = weights / (weights.sum() + (_NO_MEMORY_CULPRIT if is_memory else _NO_CULPRIT))
+        return suspects
+
+
+def _suspicion(axis: Axis, fall: Fall) -> float:
+    value = axis.dimension.setting_in(fall.config)
+    if fall.failure.kind in MEMORY_KINDS:
+        return (
+            0.15
+            if axis.lore.frees or axis.name in _SIZE_NEUTRAL
+            else 0.1 * axis.lore.spread * (value is not None)
+        )
+    return (_NAMED if _is_named(axis, fall) else 1) * axis.lore.risk * (0.4 if value is None else 1)
+
+
+def _is_named(axis: Axis, fall: Fall) -> bool:
+    words = re.findall(r"[a-z][a-z0-9]{2,}", f"{axis.name} {axis.dimension.setting_in(fall.config)}".lower())
+    return any(word in fall.failure.cause.lower() for word in words if not _EMPTY_WORDS.fullmatch(word))
+
+
+def _names_one_value(axes: Sequence[Axis], fall: Fall) -> bool:
+    named = [axis.dimension.setting_in(fall.config) for axis in axes if _is_named(axis, fall)]
+    return len(named) == 1 and str(named[0]).lower() in re.findall(r"\w+", fall.failure.cause.lower())

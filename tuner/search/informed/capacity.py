@@ -1,0 +1,69 @@
+"""How many requests a config runs at once, from its limits and from the server's own gauges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+import numpy as np
+
+from tuner.engines.kinds import KINDS, LLAMA
+from tuner.memory.weights import count
+from tuner.records import Config, Launch, Point
+from tuner.search.definition import Definition
+from tuner.search.informed.encoding import Array
+from tuner.spec.workload import bounds
+
+_FULL = 0.9
+_LLAMA_SLOTS = 4
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Per config. The first two are of one replica."""
+
+    batch: Array
+    cache: Array
+    replicas: Array
+
+    @property
+    def requests(self) -> Array:
+        total: Array = np.maximum(1, np.minimum(self.batch, self.cache)) * self.replicas
+        return total
+
+
+def has_full_cache(point: Point) -> bool:
+    return bool(point.preemptions) or (point.cache_usage or 0) > _FULL
+
+
+def has_queue(point: Point) -> bool:
+    """A few always wait for their prompt to be read."""
+    return (point.most_waiting or 0) > 0 and (point.most_running or 0) < 0.95 * (point.concurrency or 0)
+
+
+class Capacity:
+    def __init__(self, study: Definition, usual_batch: int, launches: Sequence[Launch]) -> None:
+        self._flag = KINDS[study.build.kind].batch_flag
+        self._usual_batch = float(_LLAMA_SLOTS if study.build.kind == LLAMA else usual_batch)
+        workload, held = study.workload, []
+        for launch in launches:
+            tokens = launch.outcome.kv_cache_tokens if launch.outcome else None
+            for point in (point for point in launch.curve if point.most_running):
+                running = (point.most_running or 0) / count(launch.config.flags, "data-parallel-size")
+                if tokens and point.cache_usage and running >= 4:
+                    held.append(point.cache_usage * tokens / running)
+                if self._flag not in launch.config.flags:
+                    is_the_limit = has_queue(point) and not has_full_cache(point)
+                    self._usual_batch = running if is_the_limit else max(self._usual_batch, running)
+        prompt, answer = (
+            fmean(bounds(length or 500)) for length in (workload.input_tokens, workload.output_tokens)
+        )
+        self._request_tokens = (
+            median(held) if held else prompt - (workload.prefix_tokens or 0) + 0.75 * answer
+        )
+
+    def limits(self, configs: Sequence[Config], cache_tokens: Array) -> Limits:
+        return Limits(
+            batch=np.array([count(config.flags, self._flag, 0) or self._usual_batch for config in configs]),
+            cache=cache_tokens / self._request_tokens,
+            replicas=np.array([count(config.flags, "data-parallel-size") for config in configs]),
+        )

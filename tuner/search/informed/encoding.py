@@ -1,0 +1,104 @@
+"""A config as numbers: its settings as codes and sizes, and as the features that the surrogate weighs."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.engines.flag_rules import default_of
+from tuner.records import Config
+from tuner.search.dimension import Dimension
+from tuner.search.informed.lore import Lore, lore_of
+from tuner.spec.domains import Range
+from tuner.spec.quantities import number_in
+
+Array = NDArray[Any]
+_BUMPS = np.linspace(0, 1, 5)
+# A default space's own hunches are worth a launch or two.
+_HUNCH = -0.08
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A row per config."""
+
+    codes: Array  # equal where a setting is
+    sizes: Array  # NaN where a setting has no order
+    features: Array  # each scaled to its prior deviation
+    expected: Array  # the prior effect with one user, and in a crowd
+
+
+class Axis:
+    """One searched setting."""
+
+    def __init__(self, dimension: Dimension, usual: Any, hunches: Sequence[Any]) -> None:
+        """`usual` is what leaving it out is likely to mean."""
+        self.dimension, self.name = dimension, dimension.name
+        self.lore: Lore = lore_of(dimension.name)
+        self._usual = default_of(self.name) if usual is None else usual
+        values = [dimension.value(parameter) for parameter in dimension.landmarks()]
+        self._hunches = [self._key(dimension.value(parameter)) for parameter in hunches]
+        self._choices = [] if isinstance(dimension.domain, Range) else [self._key(value) for value in values]
+        sizes = [size for value in values if not math.isnan(size := self._size(value))]
+        self.is_ordered = len(set(sizes)) > 1 and not any(isinstance(value, bool) for value in values)
+        self._low, self._high = (min(sizes), max(sizes)) if sizes else (0.0, 0.0)
+        self._known: dict[Any, tuple[int, float, Array, float, float]] = {}
+        self.width = len(self._choices) + 2 + len(_BUMPS) * self.is_ordered
+
+    def encode(self, config: Config) -> tuple[int, float, Array, float, float]:
+        value = None if config.flags.get(self.lore.idle_under) else self.dimension.setting_in(config)
+        if (key := self._key(value)) not in self._known:
+            features, amount = self._features(key, value)
+            hunch = _HUNCH * (key in self._hunches and not self.lore.is_limit)
+            effects = (amount * effect + hunch for effect in (self.lore.alone, self.lore.crowded))
+            self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
+        return self._known[key]
+
+    def _features(self, key: Any, value: Any) -> tuple[Array, float]:
+        size, features, choices = self._size(value), np.zeros(self.width), len(self._choices)
+        place = self._choices.index(key) if key in self._choices else choices
+        if not self.is_ordered or math.isnan(size):
+            features[place] = self.lore.spread / math.sqrt(2)
+            return features, 0 if value is None or self.is_ordered else -1 if value is False else 1
+        span = self._doublings(self._high)
+        # For a flag that is not known, the spread is of its whole range.
+        per_doubling = (
+            self.lore.spread if self.lore.alone or self.lore.crowded else 1.5 * self.lore.spread / span
+        )
+        features[place] = 0.3 * self.lore.spread * (key in self._choices or value is None)
+        features[choices + 1] = per_doubling * (self._doublings(size) - span / 2)
+        position = self._doublings(size) / span
+        features[choices + 2 :] = 0.25 * per_doubling * span * np.exp(-(((position - _BUMPS) / 0.3) ** 2))
+        return features, self._doublings(size)
+
+    def _doublings(self, size: float) -> float:
+        if self._low > 0 and size > 0:
+            return math.log2(size / self._low)
+        return math.copysign(math.log2(1 + abs(size - self._low)), size - self._low)
+
+    def _size(self, value: Any) -> float:
+        meant = self._usual if value is None else number_in(value) if isinstance(value, str) else value
+        return float(meant) if isinstance(meant, int | float) else math.nan
+
+    def _key(self, value: Any) -> Any:
+        if isinstance(value, dict | list):
+            return json.dumps(value, sort_keys=True)
+        return None if value == default_of(self.name) else value
+
+
+def encode(axes: Sequence[Axis], configs: Sequence[Config]) -> Encoded:
+    columns = [[axis.encode(config) for config in configs] for axis in axes]
+
+    def part(index: int) -> Array:
+        return np.array([[entry[index] for entry in column] for column in columns]).reshape(len(axes), -1).T
+
+    features = [
+        np.array([entry[2] for entry in column]).reshape(-1, axis.width)
+        for axis, column in zip(axes, columns, strict=True)
+    ]
+    expected = np.stack([part(3).sum(axis=1), part(4).sum(axis=1)], axis=1)
+    return Encoded(part(0), part(1), np.hstack(features), expected)

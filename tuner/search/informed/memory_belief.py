@@ -1,0 +1,201 @@
+"""The memory arithmetic as a cloud of hypotheses, corrected by what launches logged and by how they ended."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from tuner.engines.flag_rules import CHECKPOINT
+from tuner.memory import vllm
+from tuner.memory.certainty import Correction
+from tuner.memory.weights import count
+from tuner.models.shape import Shape
+from tuner.records import Config, Launch
+from tuner.search.definition import Definition
+from tuner.search.informed.encoding import Array
+
+_HYPOTHESES = 800
+# How likely an ending is that a hypothesis can't explain.
+_SURPRISE = 0.01
+_FAILURES = ("kv_cache_too_small", "out_of_memory", "device_busy")
+# Stands in where the model's shapes are unknown, with a wide doubt.
+_TYPICAL = Shape(
+    layers=40,
+    hidden=4096,
+    heads=32,
+    kv_heads=8,
+    head_size=128,
+    ffn=14336,
+    vocabulary=150_000,
+    full_layers=40,
+    layer_parameters=1,
+)
+# What a device holds besides weights and cache: the prior mean and deviation of each term's factor.
+_OVERHEADS = {
+    "runtime": (0.5, 0.5),
+    "sampler": (0.8, 0.4),
+    "layer": (0.9, 0.7),
+    "split": (1.5, 0.7),
+    "graphs": (0.3, 0.4),
+    "drafts": (0.4, 0.5),
+}
+_MEMORY_FLAG = (
+    "parallel",
+    "max-",
+    "memory",
+    "blocks",
+    "block-size",
+    "offload",
+    "dtype",
+    "quant",
+    "eager",
+    "model",
+    "spec",
+)
+
+
+class MemoryTerms:
+    """The arithmetic's terms for each config, as rows."""
+
+    def __init__(self, study: Definition) -> None:
+        self.study = study
+        self.checkpoints = [None, *study.alternatives]
+        self._relevant = [name for name in study.search.flags if any(word in name for word in _MEMORY_FLAG)]
+        self._rows: dict[Any, list[float]] = {}
+
+    def of(self, configs: Sequence[Config]) -> dict[str, Array]:
+        names = ("checkpoint", *vllm.Terms.__dataclass_fields__, "split", "drafts", "replicas")
+        table = np.array([self._row(config) for config in configs], dtype=float).reshape(-1, len(names))
+        return dict(zip(names, table.T, strict=True))
+
+    def _row(self, config: Config) -> list[float]:
+        key = (
+            *(str(config.flags.get(name)) for name in self._relevant),
+            config.env.get("VLLM_CPU_KVCACHE_SPACE"),
+        )
+        if key not in self._rows:
+            study, checkpoint, flags = self.study, self.study.checkpoint_for(config), config.flags
+            if not (checkpoint.shape or checkpoint.weights_gib):
+                half = study.device.memory_gib * study.devices_for(study.baseline) / 2
+                checkpoint = checkpoint.model_copy(update={"weights_gib": half})
+            terms = vllm.terms(
+                checkpoint, checkpoint.shape or _TYPICAL, study.device, config, study.build.version
+            )
+            named = flags.get(CHECKPOINT)
+            self._rows[key] = [
+                self.checkpoints.index(named) if named in self.checkpoints else 0,
+                *vars(terms).values(),
+                count(flags, "tensor-parallel-size") > 1,
+                any(name.startswith("spec") for name in flags),
+                count(flags, "data-parallel-size"),
+            ]
+        return self._rows[key]
+
+
+class MemoryBelief:
+    def __init__(self, terms: MemoryTerms, launches: Sequence[Launch], rng: np.random.Generator) -> None:
+        self._terms, study = terms, terms.study
+        self._memory_gib, self.has_shapes = study.device.memory_gib, study.checkpoint.shape is not None
+        seen = terms.of([launch.config for launch in launches])
+        token_factor, token_doubt = self._token_factor(launches, seen)
+        mean, covariance = self._fit_budget(launches, seen, token_factor, token_doubt)
+        self._factors = rng.multivariate_normal(mean, covariance, _HYPOTHESES, method="cholesky").T
+        self._token = token_factor * rng.lognormal(0, token_doubt, _HYPOTHESES)
+        # What comes on top of the budget: the driver, graphs, and more of each for larger batches.
+        typical = np.array(
+            [0.5, 0.08 * math.sqrt(self._memory_gib), 0.06 * math.sqrt(self._memory_gib), 0.25, 0.1]
+        )
+        self._on_top = typical[:, None] * rng.lognormal(0, 0.9, (len(typical), _HYPOTHESES))
+        self._weight = self._weigh(launches, seen)
+        self.correction = Correction(float(mean[: len(terms.checkpoints)].min()), token_factor)
+
+    def judge(self, configs: Sequence[Config]) -> tuple[Array, Array]:
+        """For each config, the chance that its memory suffices, and the tokens that its cache then holds."""
+        terms = self._terms.of(configs)
+        cache, *failures = self._endings(terms)
+        starts = ~np.any(failures, axis=0) * self._weight
+        chance = starts.sum(axis=1)
+        tokens = (starts * cache / self._token).sum(axis=1) / np.maximum(chance, 1e-12) / terms["token"]
+        return chance, tokens
+
+    def _design(self, terms: dict[str, Array]) -> Array:
+        weights = [terms["weights"] * (terms["checkpoint"] == n) for n in range(len(self._terms.checkpoints))]
+        columns = terms | {"runtime": np.ones_like(terms["weights"]), "graphs": terms["has_graphs"]}
+        return np.stack([*weights, *(columns[name] for name in _OVERHEADS)], axis=1)
+
+    def _endings(self, terms: dict[str, Array]) -> tuple[Array, Array, Array, Array]:
+        """By config and hypothesis: the cache's GiB, and whether each of `_FAILURES` would happen."""
+        column = {name: values[:, None] for name, values in terms.items()}
+        design, checkpoints = self._design(terms), len(self._terms.checkpoints)
+        used = design @ self._factors - column["offloaded"]
+        weights = design[:, :checkpoints] @ self._factors[:checkpoints] - column["offloaded"]
+        fixed = column["fixed_cache"] + column["fixed_tokens"] * column["token"] * self._token * (
+            column["fixed_cache"] == 0
+        )
+        cache = np.where(fixed > 0, fixed, column["budget"] - used)
+        graphs, crowd = terms["has_graphs"], terms["sequences"] / 512
+        extras = np.stack(
+            [np.ones_like(crowd), graphs, graphs * crowd, crowd, terms["batched_tokens"] / 16384], axis=1
+        )
+        too_small = cache < column["request"] * self._token
+        overflows = (weights > self._memory_gib) | (
+            ~too_small & (used + cache + extras @ self._on_top > self._memory_gib)
+        )
+        is_busy = (column["budget"] + self._on_top[0] > self._memory_gib) & (column["fixed_cache"] == 0)
+        return cache, too_small, overflows, is_busy
+
+    def _token_factor(self, launches: Sequence[Launch], seen: dict[str, Array]) -> tuple[float, float]:
+        ratios = []
+        for launch, token, request in zip(launches, seen["token"], seen["request"], strict=True):
+            outcome, sizes = launch.outcome, launch.failure.sizes if launch.failure else {}
+            if outcome and outcome.kv_cache_tokens and outcome.memory.get("kv_gib", 0) > 0.2:
+                ratios.append(outcome.memory["kv_gib"] / outcome.kv_cache_tokens / token)
+            elif sizes.get("kv_needed_gib", 0) > 0.2:
+                ratios.append(sizes["kv_needed_gib"] / request)
+        return (median(ratios), 0.03) if ratios else (1.0, 0.25 if self.has_shapes else 0.9)
+
+    def _fit_budget(
+        self, launches: Sequence[Launch], seen: dict[str, Array], token_factor: float, token_doubt: float
+    ) -> tuple[Array, Array]:
+        """What a device holds is linear in the factors, so each logged size is one Gaussian update."""
+        checkpoints, design = len(self._terms.checkpoints), self._design(seen)
+        doubt = 0.22 if self._terms.study.checkpoint.weights_gib or self.has_shapes else 0.6
+        mean, deviation = np.array([*[(1.0, doubt)] * checkpoints, *_OVERHEADS.values()]).T
+        precision = np.diag(deviation**-2.0)
+        evidence = precision @ mean
+        for index, launch in enumerate(launches):
+            row, offloaded = design[index], seen["offloaded"][index]
+            logged = launch.outcome.memory if launch.outcome else {}
+            cache = logged.get(
+                "kv_gib", launch.failure.sizes.get("kv_available_gib") if launch.failure else None
+            )
+            noise = 0.1 + 0.005 * seen["weights"][index]
+            readings = []
+            if "weights_gib" in logged:
+                readings.append(
+                    (row * (np.arange(len(row)) < checkpoints), logged["weights_gib"] + offloaded, noise)
+                )
+            if cache is None and launch.outcome and launch.outcome.kv_cache_tokens:
+                cache = launch.outcome.kv_cache_tokens * seen["token"][index] * token_factor
+                noise += min(token_doubt, 0.1) * cache
+            if cache is not None and not (seen["fixed_cache"][index] or seen["fixed_tokens"][index]):
+                readings.append((row, seen["budget"][index] - cache + offloaded, noise))
+            for weights, value, error in readings:
+                precision += np.outer(weights, weights) / error**2
+                evidence += weights * value / error**2
+        covariance = np.linalg.inv(precision)
+        return covariance @ evidence, covariance
+
+    def _weigh(self, launches: Sequence[Launch], seen: dict[str, Array]) -> Array:
+        _, *failures = self._endings(seen)
+        fails, log_weight = np.any(failures, axis=0), np.zeros(_HYPOTHESES)
+        for index, launch in enumerate(launches):
+            if launch.failure is None:
+                log_weight += math.log(_SURPRISE) * fails[index]
+            elif launch.failure.kind in _FAILURES:
+                log_weight += math.log(_SURPRISE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
+        weight: Array = np.exp(log_weight - log_weight.max())
+        weight /= weight.sum()
+        return weight

@@ -1,0 +1,42 @@
+"""How a config stands to those that were launched: whether it repeats one, and why it is worth a launch."""
+
+import numpy as np
+
+from tuner.engines.kinds import KINDS
+from tuner.records import Config, Launch
+from tuner.search.informed.capacity import has_full_cache, has_queue
+from tuner.search.informed.encoding import encode
+from tuner.search.informed.outlook import Outlook, Subject
+
+_SAME_CAPACITY = 0.03
+_LIKELY_GAIN = 0.005
+
+
+def repeats(subject: Subject, outlook: Outlook, config: Config, capacity: float) -> bool:
+    """It differs from a launch only in limits, which by that server's gauges would make no difference."""
+    others = [not axis.lore.is_limit for axis in subject.axes]
+    alike = (outlook.known.encoded.codes == encode(subject.axes, [config]).codes)[:, others].all(axis=1)
+    for index in np.flatnonzero(alike):
+        curve = outlook.measured[index].curve
+        if all(point.most_running for point in curve):
+            busiest = max(point.concurrency or 2 * (point.most_running or 0) for point in curve)
+            had = min(busiest, outlook.known.limits.requests[index])
+            if abs(min(busiest, capacity) / had - 1) <= _SAME_CAPACITY:
+                return True
+    return False
+
+
+def reason_for(
+    subject: Subject, outlook: Outlook, leader: Launch, config: Config, capacity: float, likely_gain: float
+) -> str:
+    had = outlook.known.limits.requests[outlook.measured.index(leader)]
+    if capacity > 1.1 * had and any(map(has_full_cache, leader.curve)):
+        return f"trial {leader.number}'s cache filled up, and this one holds more"
+    if capacity > 1.1 * had and any(map(has_queue, leader.curve)):
+        return f"requests queued behind {KINDS[subject.study.build.kind].batch_flag} in trial {leader.number}"
+    theirs, ours = encode(subject.axes, [leader.config, config]).codes
+    changed = [axis for axis, is_changed in zip(subject.axes, theirs != ours, strict=True) if is_changed]
+    names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.lore.spread)[:2])
+    if likely_gain > _LIKELY_GAIN:
+        return f"changing {names} of trial {leader.number} is expected to extend the front"
+    return f"the effect of {names or 'this config'} is still uncertain"

@@ -1,0 +1,253 @@
+"""Predicts a config's whole load curve.
+
+Limits are not learnt but computed: a config runs as many requests at once as they allow, and the rest
+queue. What is learnt is the time that a running request takes, as a curve over the batch size that each
+setting bends, and each latency's ratio to that time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.metrics import is_rate
+from tuner.records import Launch, Point
+from tuner.search.informed.capacity import Limits, has_queue
+from tuner.search.informed.encoding import Array, Axis, Encoded
+from tuner.search.informed.regression import Regression
+
+TIME = "time"
+# Failed requests and a growing queue, as one logarithm that is above this where a point is unusable.
+TROUBLE, TOO_MUCH_TROUBLE = "trouble", np.log(2.5)
+_DRAWS = 40
+_PAIRS, _PAIR_SCALE = 64, 2.0
+_CROWD_DOUBLINGS = 7
+_BENDS, _KNOTS = np.array([0.0, 3, 6, 9]), np.arange(0.0, 12, 1.5)
+_PREEMPTION_COST = 0.08
+# How much settings move each kind of figure, next to the time itself, and how noisy it is.
+_SENSITIVITY = {
+    TIME: (1.0, 0.022),
+    "e2e": (0.12, 0.025),
+    "tpot": (0.3, 0.03),
+    "ttft": (1.5, 0.08),
+    "itl": (2.0, 0.1),
+    TROUBLE: (3.0, 0.3),
+}
+
+
+class Lesson(NamedTuple):
+    """What an earlier study adds to the weights' prior: a mean, and a factor on their deviation."""
+
+    mean: Array
+    certainty: Array
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Configs to learn from or to predict."""
+
+    encoded: Encoded
+    limits: Limits
+    devices: Array
+
+
+@dataclass(frozen=True)
+class _Rows:
+    owner: Array
+    asking: Array
+    running: Array
+    points: list[Point]
+
+
+class Surrogate:
+    def __init__(self, axes: Sequence[Axis], origin: Array, metrics: Sequence[str]) -> None:
+        """`origin` is the baseline's features, and `metrics` are those to predict."""
+        self._origin, self._metrics = origin, metrics
+        self._sketch = np.random.default_rng(0).standard_normal((2, len(origin), _PAIRS))
+        axis_of = np.repeat(np.arange(len(axes)), [axis.width for axis in axes])
+        self._effects, self._bends = len(origin) + _PAIRS, 2 + len(_BENDS)
+        self._groups = np.repeat(np.concatenate([axis_of, np.full(_PAIRS, -1)]), self._bends)
+        self._weights: dict[str, Array] = {}
+        self._shapes: dict[str, tuple[float, float]] = {}
+        self._ms_per_time = 0.0
+        self._is_open_loop = False
+
+    def fit(
+        self, launches: Sequence[Launch], batch: Batch, rng: np.random.Generator, lesson: Lesson | None
+    ) -> None:
+        rows = self._rows(launches, batch)
+        time = np.log(
+            rows.running / np.maximum(_values(rows.points, "throughput") * batch.devices[rows.owner], 1e-9)
+        )
+        if self._is_open_loop:
+            time = np.log(np.nan_to_num(_values(rows.points, "e2e_p95_ms"), nan=1e6))
+        ratios = _values(rows.points, "e2e_p95_ms") / np.exp(time) * rows.running / rows.asking
+        self._ms_per_time = float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else 0.0
+        design, expected = self._design(batch, rows)
+        self._weights, scales = {}, np.ones(design.shape[1])
+        for name in (TIME, *self._metrics):
+            targets, doubt = (time - expected, 0.0) if name == TIME else self._ratio(name, rows, time)
+            regression = self._regression(name, design, targets, doubt, rows, scales)
+            if regression is None:
+                continue
+            taught = np.zeros(design.shape[1])
+            if name == TIME:
+                if lesson:
+                    taught[: len(lesson.mean)] = lesson.mean
+                    regression.scales[: len(lesson.mean)] *= lesson.certainty
+                    regression.targets -= regression.design @ taught
+                regression.adapt(
+                    np.concatenate([self._groups, np.full(design.shape[1] - len(self._groups), -1)])
+                )
+                scales, self._time = regression.scales, regression
+            self._weights[name] = (regression.sample(_DRAWS, rng) + taught[:, None]).astype(np.float32)
+
+    def lesson(self) -> Lesson:
+        mean, known = (part[: len(self._groups)] for part in self._time.posterior())
+        return Lesson(mean, known)
+
+    def predict(self, batch: Batch, loads: Array) -> dict[str, Array]:
+        """The logarithm of each metric, by config, load and draw. The first draw is the mean."""
+        asking = np.broadcast_to(loads, (len(batch.devices), len(loads)))
+        running = asking if self._is_open_loop else np.minimum(asking, batch.limits.requests[:, None])
+        each = np.log2(self._per_replica(running, batch.limits.replicas[:, None]))
+        preempts = (batch.limits.cache < batch.limits.batch)[:, None] & (running < asking)
+        effects, bends, common = (
+            self._effect_features(batch.encoded),
+            _bend_basis(each),
+            _curve_basis(each, preempts),
+        )
+
+        def curve(name: str) -> Array:
+            weights, split = self._weights[name], len(self._groups)
+            bent = (effects @ weights[:split].reshape(self._effects, -1)).reshape(
+                len(effects), self._bends, -1
+            )
+            level, knee = self._shapes[name]
+            return bends @ bent + common @ weights[split:] + _column(level + _growth(each, knee))
+
+        time = curve(TIME) + _column(
+            _expected(batch.encoded.expected[:, None], each) + _PREEMPTION_COST * preempts
+        )
+        found = {"throughput": _column(np.log(running / batch.devices[:, None])) - time}
+        if self._is_open_loop:
+            found["throughput"] = np.zeros_like(time) + _column(np.log(asking / batch.devices[:, None]))
+        for name in (name for name in self._weights if name != TIME):
+            found[name] = self._from_ratio(name, curve(name), time, _column(asking), _column(running))
+        return found
+
+    def _rows(self, launches: Sequence[Launch], batch: Batch) -> _Rows:
+        owned = [(index, point) for index, launch in enumerate(launches) for point in launch.curve]
+        owner, points = np.array([index for index, _ in owned]), [point for _, point in owned]
+        asking = np.array([point.amount for point in points], dtype=float)
+        self._is_open_loop = points[0].request_rate is not None
+        running = asking if self._is_open_loop else np.minimum(asking, batch.limits.requests[owner])
+        gauged = [
+            (p.most_running if has_queue(p) else p.concurrency) if p.most_running else None for p in points
+        ]
+        return _Rows(
+            owner,
+            asking,
+            np.array([seen or usual for seen, usual in zip(gauged, running, strict=True)]),
+            points,
+        )
+
+    def _per_replica(self, running: Array, replicas: Array) -> Array:
+        # Rates are on the same scale as users, with 1 for one request in eight seconds.
+        return np.maximum(1, running / replicas * (8 if self._is_open_loop else 1))
+
+    def _effect_features(self, encoded: Encoded) -> Array:
+        """Each setting's own, and a sketch of the products of every two."""
+        own = encoded.features - self._origin
+        pairs = (own @ self._sketch[0]) * (own @ self._sketch[1]) * _PAIR_SCALE / np.sqrt(_PAIRS)
+        return np.hstack([own, pairs / (1 + 3 * np.linalg.norm(own, axis=1, keepdims=True))]).astype(
+            np.float32
+        )
+
+    def _design(self, batch: Batch, rows: _Rows) -> tuple[Array, Array]:
+        limits = batch.limits
+        self._each = each = np.log2(self._per_replica(rows.running, limits.replicas[rows.owner]))
+        preempts = (limits.cache < limits.batch)[rows.owner] & (rows.running < rows.asking)
+        bent = self._effect_features(batch.encoded)[rows.owner, :, None] * _bend_basis(each)[:, None, :]
+        expected = _expected(batch.encoded.expected[rows.owner], each) + _PREEMPTION_COST * preempts
+        return np.hstack([bent.reshape(len(each), -1), _curve_basis(each, preempts)]).astype(float), expected
+
+    def _regression(
+        self, name: str, design: Array, targets: Array, doubt: Array | float, rows: _Rows, scales: Array
+    ) -> Regression | None:
+        if not (has := np.isfinite(targets)).any():
+            return None
+        each, targets = self._each[has], targets[has]
+        # A request's time is flat up to some batch size, and then grows with it.
+        knees = np.arange(0.0, 10) if name == TIME and np.ptp(each) > 1 else [5.0 if name == TIME else np.inf]
+        knee = min(knees, key=lambda knee: np.var(targets - _growth(each, knee)))
+        self._shapes[name] = level, _ = float(np.mean(targets - _growth(each, knee))), float(knee)
+        sensitivity, noise = _SENSITIVITY.get(name.partition("_")[0], (0.02, 0.02))
+        scales = scales * np.where(
+            np.arange(len(scales)) < len(self._groups), sensitivity, min(1, 2 * sensitivity)
+        )
+        point_noise = (noise + doubt * np.ones(len(has)))[has]
+        residuals = targets - level - _growth(each, knee)
+        return Regression(
+            design[has], residuals, rows.owner[has], point_noise, scales, 0.03 if name == TIME else 0.01
+        )
+
+    def _ratio(self, name: str, rows: _Rows, time: Array) -> tuple[Array, Array | float]:
+        """What is learnt of a metric, and the doubt that a queue adds to it."""
+        if name == TROUBLE:
+            errors, growth = (
+                np.nan_to_num(_values(rows.points, part)) for part in ("error_rate", "queue_growth")
+            )
+            return np.log1p(100 * errors + 30 * growth), 0.0
+        values, crowding = np.maximum(_values(rows.points, name), 1e-6), rows.asking / rows.running
+        if is_rate(name):
+            return np.log(values / rows.running) + time, 0.0
+        if name.startswith("ttft"):
+            own = np.maximum(values - self._ms_per_time * np.exp(time) * (crowding - 1), 0.02 * values)
+            return np.log(own) - time, np.minimum(2, 0.15 * (values / own - 1))
+        return np.log(values / (crowding if name.startswith("e2e") else 1)) - time, 0.0
+
+    def _from_ratio(self, name: str, ratio: Array, time: Array, asking: Array, running: Array) -> Array:
+        if name == TROUBLE:
+            return ratio
+        if is_rate(name):
+            return np.log(asking) + 0 * time if self._is_open_loop else ratio + np.log(running) - time
+        if name.startswith("ttft"):
+            return time + np.log(np.exp(ratio) + self._ms_per_time * (asking / running - 1))
+        return time + ratio + (np.log(asking / running) if name.startswith("e2e") else 0)
+
+
+def _values(points: Sequence[Point], name: str) -> Array:
+    return np.array([point.metrics.get(name, np.nan) for point in points])
+
+
+def _column(values: Array) -> Array:
+    return values[..., None].astype(np.float32)
+
+
+def _growth(doublings: Array, knee: float) -> Array:
+    return np.log1p(2 ** (doublings - knee))
+
+
+def _crowdedness(doublings: Array) -> Array:
+    return np.minimum(doublings / _CROWD_DOUBLINGS, 1.2)
+
+
+def _expected(effects: Array, doublings: Array) -> Array:
+    crowded = np.minimum(_crowdedness(doublings), 1)
+    return effects[..., 0] * (1 - crowded) + effects[..., 1] * crowded
+
+
+def _bend_basis(doublings: Array) -> Array:
+    bumps = 0.3 * np.exp(-(((doublings[..., None] - _BENDS) / 2.5) ** 2))
+    slope = 0.9 * (_crowdedness(doublings) - 0.5)
+    return np.concatenate([np.stack([np.full_like(slope, 0.9), slope], axis=-1), bumps], axis=-1).astype(
+        np.float32
+    )
+
+
+def _curve_basis(doublings: Array, preempts: Array) -> Array:
+    bumps = 0.15 * np.exp(-(((doublings[..., None] - _KNOTS) / 2) ** 2))
+    trend = np.stack([np.ones_like(doublings), 0.12 * (doublings - 4), _PREEMPTION_COST * preempts], axis=-1)
+    return np.concatenate([trend, bumps], axis=-1).astype(np.float32)

@@ -1,0 +1,113 @@
+"""Decides a study's next trial of the search, or that more are unlikely to pay."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from optuna.samplers import BaseSampler
+from threadpoolctl import ThreadpoolController
+
+from tuner.records import MEMORY_KINDS, Launch, Stop
+from tuner.results.store import StoredStudy
+from tuner.search.definition import Definition
+from tuner.search.front import candidates, preferred
+from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
+from tuner.search.rescue import rescue
+from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
+from tuner.search.space import Parameters, Space
+
+Accepts = Callable[[Parameters], bool]
+# One that is this small was most likely written out to be compared in full.
+_SMALL_SPACE = 20
+_thread_pools = cache(ThreadpoolController)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    source: Parameters | BaseSampler
+    reason: str
+
+
+class Proposer:
+    def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
+        self._study, self._space, self._earlier = study, space, earlier
+
+    @cached_property
+    def _advisor(self) -> Advisor:
+        return Advisor(self._study, self._space, self._earlier)
+
+    def propose(
+        self, launches: Sequence[Launch], accepts: Accepts, rng: random.Random
+    ) -> Proposal | Stop | None:
+        """None means that the space has run out."""
+        # The matrices are small, and more threads would only take cores from what is being measured.
+        with _thread_pools().limit(limits=1):
+            return self._propose(launches, accepts, rng)
+
+    def _propose(
+        self, launches: Sequence[Launch], accepts: Accepts, rng: random.Random
+    ) -> Proposal | Stop | None:
+        is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
+        outlook = self._advisor.look(launches, rng.getrandbits(32)) if is_informed else None
+        if (anything := self._space.find(accepts, rng)) is None:
+            return None
+        failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
+        if not any(launch.curve for launch in launches):
+            is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
+            if failed and not (outlook and outlook.memory.has_shapes and is_memory):
+                why = (
+                    "it is the most frugal config" if is_memory else "it is the least like those that failed"
+                )
+                return Proposal(rescue(self._space, failed, anything, accepts, rng), why)
+        if outlook is None:
+            return self._by_optuna(launches, accepts, anything, rng)
+        running = [launch.config for launch in launches if launch.state == "running"]
+        sampler = InformedSampler(
+            self._space, lambda: self._advisor.advise(outlook, running, accepts, anything, rng)
+        )
+        if stop := self._convergence(sampler.advice, launches):
+            return stop
+        return (
+            Proposal(sampler, sampler.advice.reason)
+            if sampler.advice
+            else Proposal(anything, "it is among the last that are left")
+        )
+
+    def _convergence(self, advice: Advice | None, launches: Sequence[Launch]) -> Stop | None:
+        if not self._study.budget.stop_early or not any(launch.curve for launch in launches):
+            return None
+        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= _SMALL_SPACE
+        if is_early and (advice or not _has_gauges(launches)):
+            return None
+        if advice is None:
+            why = (
+                "each config that is left is likely to fail, or differs from a trial only in a limit that "
+                "never binds"
+            )
+            return Stop(reason="converged", message=why)
+        if not advice.is_worthwhile:
+            why = f"no other config is expected to add {WORTHWHILE:.1%} to the front"
+            return Stop(reason="converged", message=f"more launches are unlikely to pay: {why}")
+        return None
+
+    def _by_optuna(
+        self, launches: Sequence[Launch], accepts: Accepts, anything: Parameters, rng: random.Random
+    ) -> Proposal:
+        space, goal = self._space, self._study.goal
+        trials = [launch for launch in launches if launch.is_trial]
+        best = preferred(candidates(space.allowed(trials), goal), goal)
+        known = [space.parameters(launch.config) for launch in trials if launch.counts]
+        for guess in self._study.search.first_guesses:
+            parameters = space.parameters(best.launch.config if best else space.baseline) | guess
+            if accepts(parameters) and not any(guess.items() <= other.items() for other in known):
+                return Proposal(parameters, f"{' and '.join(guess)} is a likely gain")
+        name = "random" if self._study.sampler == INFORMED else self._study.sampler
+        return Proposal(
+            FreshSampler(name, space, accepts, anything, rng.getrandbits(32)),
+            f"Optuna's {name} sampler chose it",
+        )
+
+
+def _has_gauges(launches: Sequence[Launch]) -> bool:
+    return any(point.most_running for launch in launches for point in launch.curve)

@@ -242,3 +242,23 @@ def test_kept_results_survive_a_line_that_was_cut_short(tmp_path):
     (tmp_path / "kept").write_text('{"a":1}\n{"a":{"b":2}')
     append(tmp_path / "kept", {"a": 3})
     assert read(tmp_path / "kept") == [{"a": 1}, {"a": 3}]
+
+
+def test_the_arithmetic_counts_the_flags_that_are_not_searched():
+    large = from_config(shapes.QWEN3_32B, 61 * 2**30, source="folder", path="/m", revision="r")
+    wide = definition(
+        checkpoint=large, engine={"flags": {"tp": 4}}, search={"flags": {"max-num-seqs": [None, 8]}}
+    )
+    chances, _ = Advisor(wide, Space(wide), ()).look([], 0).memory.judge([wide.baseline, Config()])
+    assert chances[0] > 0.9 > 0.5 > chances[1]
+
+
+def test_a_converged_study_stays_so_and_a_narrowed_one_searches_what_is_left(store):
+    def resumed(values):
+        return drive(
+            Study(definition(search={"flags": {"x": values} | FILLER}), store), lambda f: speed(f.get("x", 1))
+        )
+
+    first = resumed([1, 2, 100])
+    assert (first.stop.reason, len(resumed([1, 2, 100]).launches)) == ("converged", len(first.launches))
+    assert 9 in tried(resumed([1, 2, 3, 9]), "x")

@@ -49,11 +49,13 @@ class Proposer:
         self, launches: Sequence[Launch], accepts: Accepts, rng: random.Random
     ) -> Proposal | Stop | None:
         is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
-        outlook = self._advisor.look(launches, rng.getrandbits(32)) if is_informed else None
+        # A config that the space no longer allows is not on the front, though its failure still teaches.
+        telling = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
+        outlook = self._advisor.look(telling, rng.getrandbits(32)) if is_informed else None
         if (anything := self._space.find(accepts, rng)) is None:
             return None
         failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
-        if not any(launch.curve for launch in launches):
+        if not any(launch.curve for launch in telling):
             is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
             if failed and not (outlook and outlook.memory.has_shapes and is_memory):
                 why = (
@@ -95,9 +97,8 @@ class Proposer:
         self, launches: Sequence[Launch], accepts: Accepts, anything: Parameters, rng: random.Random
     ) -> Proposal:
         space, goal = self._space, self._study.goal
-        trials = [launch for launch in launches if launch.is_trial]
-        best = preferred(candidates(space.allowed(trials), goal), goal)
-        known = [space.parameters(launch.config) for launch in trials if launch.counts]
+        best = preferred(candidates(space.allowed(launches), goal), goal)
+        known = [space.parameters(launch.config) for launch in launches if launch.counts]
         for guess in self._study.search.first_guesses:
             parameters = space.parameters(best.launch.config if best else space.baseline) | guess
             if accepts(parameters) and not any(guess.items() <= other.items() for other in known):

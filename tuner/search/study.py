@@ -115,7 +115,7 @@ class Study:
             return None
         if self._has_nothing_new:
             return None
-        limit, number = self.definition.budget.trial_limit, len(self.launches)
+        limit, number = self.definition.budget.trial_limit, len(self._trials)
         rng = random.Random(f"{self.definition.seed}/{number}")
         tried = {identity(launch.config) for launch in self.launches if launch.counts}
 
@@ -125,7 +125,7 @@ class Study:
 
         spent = limit is not None and self.used >= limit
         owed = None if spent else self._owed(tried)
-        proposal = None if spent or owed else self._proposer.propose(self.launches, accepts, rng)
+        proposal = None if spent or owed else self._proposer.propose(self._trials, accepts, rng)
         out_of_tries = owed is None and proposal is None
         if culprit := hopeless_failure(self.launches, self._space, out_of_tries=out_of_tries):
             self.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))

@@ -1,6 +1,8 @@
 """The memory arithmetic as a cloud of hypotheses, corrected by what launches logged and by how they ended."""
 
+import functools
 import math
+import re
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
@@ -41,19 +43,10 @@ _OVERHEADS = {
     "graphs": (0.3, 0.4),
     "drafts": (0.4, 0.5),
 }
-_MEMORY_FLAG = (
-    "parallel",
-    "max-",
-    "memory",
-    "blocks",
-    "block-size",
-    "offload",
-    "dtype",
-    "quant",
-    "eager",
-    "model",
-    "spec",
+_MEMORY_FLAG = re.compile(
+    "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window"
 )
+_bears_on_memory = functools.cache(_MEMORY_FLAG.search)
 
 
 class MemoryTerms:
@@ -62,7 +55,6 @@ class MemoryTerms:
     def __init__(self, study: Definition) -> None:
         self.study = study
         self.checkpoints = [None, *study.alternatives]
-        self._relevant = [name for name in study.search.flags if any(word in name for word in _MEMORY_FLAG)]
         self._rows: dict[Any, list[float]] = {}
 
     def of(self, configs: Sequence[Config]) -> dict[str, Array]:
@@ -71,10 +63,8 @@ class MemoryTerms:
         return dict(zip(names, table.T, strict=True))
 
     def _row(self, config: Config) -> list[float]:
-        key = (
-            *(str(config.flags.get(name)) for name in self._relevant),
-            config.env.get("VLLM_CPU_KVCACHE_SPACE"),
-        )
+        settings = ((name, str(value)) for name, value in config.flags.items() if _bears_on_memory(name))
+        key = (*settings, config.env.get("VLLM_CPU_KVCACHE_SPACE"))
         if key not in self._rows:
             study, checkpoint, flags = self.study, self.study.checkpoint_for(config), config.flags
             if not (checkpoint.shape or checkpoint.weights_gib):

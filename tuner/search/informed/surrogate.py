@@ -70,7 +70,7 @@ class Surrogate:
         self._groups = np.repeat(np.concatenate([axis_of, np.full(_PAIRS, -1)]), self._bends)
         self._weights: dict[str, Array] = {}
         self._shapes: dict[str, tuple[float, float]] = {}
-        self._ms_per_time = 0.0
+        self._ms_per_time = self._tokens_per_request = 0.0
         self._is_open_loop = False
 
     def fit(
@@ -81,6 +81,8 @@ class Surrogate:
             rows.running / np.maximum(_values(rows.points, "throughput") * batch.devices[rows.owner], 1e-9)
         )
         if self._is_open_loop:
+            served = _values(rows.points, "throughput") * batch.devices[rows.owner] / rows.asking
+            self._tokens_per_request = max(1e-9, float(np.median(served)))
             time = np.log(np.nan_to_num(_values(rows.points, "e2e_p95_ms"), nan=1e6))
         ratios = _values(rows.points, "e2e_p95_ms") / np.exp(time) * rows.running / rows.asking
         self._ms_per_time = float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else 0.0
@@ -132,7 +134,9 @@ class Surrogate:
         )
         found = {"throughput": _column(np.log(running / batch.devices[:, None])) - time}
         if self._is_open_loop:
-            found["throughput"] = np.zeros_like(time) + _column(np.log(asking / batch.devices[:, None]))
+            found["throughput"] = np.zeros_like(time) + _column(
+                np.log(self._tokens_per_request * asking / batch.devices[:, None])
+            )
         for name in (name for name in self._weights if name != TIME):
             found[name] = self._from_ratio(name, curve(name), time, _column(asking), _column(running))
         return found

@@ -262,3 +262,20 @@ def test_a_converged_study_stays_so_and_a_narrowed_one_searches_what_is_left(sto
     first = resumed([1, 2, 100])
     assert (first.stop.reason, len(resumed([1, 2, 100]).launches)) == ("converged", len(first.launches))
     assert 9 in tried(resumed([1, 2, 3, 9]), "x")
+
+
+@pytest.mark.parametrize("stop_early", [True, False])
+def test_ooms_that_the_arithmetic_cannot_explain_rule_out_only_what_needs_more(stop_early):
+    def engine(flags):
+        logged = {"kv_cache_tokens": 12345, "memory": {"kv_gib": 1.5}}
+        return fails("out_of_memory") if flags["max-num-seqs"] > 4 else speed(1).model_copy(update=logged)
+
+    space, baseline = {"max-num-seqs": [2**n for n in range(9)]}, {"flags": {"max-num-seqs": 1}}
+    limits = tried(drive(study(space, engine=baseline, stop_early=stop_early), engine), "max-num-seqs")
+    failed = [limit for limit in limits if limit > 4]
+    assert (failed, {1, 2, 4} <= set(limits)) == (sorted(failed, reverse=True), True)
+
+
+def test_a_context_beyond_the_models_is_not_launched():
+    done = study({"max-model-len": [2048, 4096]}, checkpoint=CHECKPOINT.model_copy(update={"context": 2048}))
+    assert tried(drive(done, lambda _: speed(1)), "max-model-len") == [None, 2048]

@@ -65,7 +65,8 @@ class PlainProgress(Progress):
         self._running[key] = launch
 
     def _label(self, result: Result) -> str:
-        return f"{phrases.title(result)}: " if len(self._studies) > 1 else ""
+        spec = f"{result.name}, " if any(name != result.name for name, _ in self._studies) else ""
+        return f"{spec}{phrases.title(result)}: " if len(self._studies) > 1 else ""
 
     def _standing(self, key: StudyKey) -> str:
         result, ends_at = self._studies[key]

@@ -56,7 +56,7 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
         yield f"Stopped after {phrases.trials_used(result)}: {why.rstrip('.')}."
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
-        if result.stop and result.stop.reason == "converged":
+        if result.stop and result.stop.message.startswith("more launches"):
             yield "--set budget.stop_early=false continues it."
         if result.stop and result.stop.reason == "time":
             yield "The same command continues it; --time gives it longer."

@@ -1,10 +1,11 @@
 """Tells configs that surely can't start, granting them every doubt."""
 
+import math
 import re
 from typing import NamedTuple
 
 from tuner.devices.device import DeviceKind
-from tuner.engines.flag_rules import stated_context
+from tuner.engines.flag_rules import extends_context, stated_context
 from tuner.files import GIB
 from tuner.memory import weights
 from tuner.memory.cache import cache_costs
@@ -37,6 +38,8 @@ def surely_fails(
 ) -> bool:
     """It would fail on vLLM even if it needed no working memory at all."""
     flags, shape = config.flags, checkpoint.shape
+    if (stated_context(flags) or 0) > (checkpoint.context or math.inf) and not extends_context(config):
+        return True
     if not (shape and shape.is_known_family) or any(map(_UNFOLLOWED.search, flags)):
         return False
     if shape.heads % count(flags, "tensor-parallel-size"):

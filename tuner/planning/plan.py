@@ -89,7 +89,7 @@ class _Planner:
             *_crowding(study, found),
             *study.notes,
             *unknowns,
-            *self._warnings,
+            *dict.fromkeys(self._warnings),
         ]
         return {
             **_heading(study, available),
@@ -163,7 +163,7 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
     elif checkpoint.shape is None:
         yield "The model's shapes can't be read from its config, so the KV cache is not estimated."
     elif not has_real_size(checkpoint):
-        yield "The weights are not there, so their size is computed from the model's shapes."
+        yield "The weights are not all there, so their size is computed from the model's shapes."
     if target.busy:
         yield (
             f"Other processes are using {target.busy} of the {target.count} devices, and a run leaves "

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from tuner.records import MEMORY_KINDS, Launch, Stop
 from tuner.results.store import StoredStudy
 from tuner.search.definition import Definition
-from tuner.search.front import candidates, preferred
+from tuner.search.front import candidates, pareto_front, preferred
 from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
@@ -68,30 +68,29 @@ class Proposer:
         sampler = InformedSampler(
             self._space, lambda: self._advisor.advise(outlook, running, accepts, anything, rng)
         )
-        if stop := self._convergence(sampler.advice, launches):
-            return stop
-        return (
-            Proposal(sampler, sampler.advice.reason)
-            if sampler.advice
-            else Proposal(anything, "it is among the last that are left")
-        )
-
-    def _convergence(self, advice: Advice | None, launches: Sequence[Launch]) -> Stop | None:
-        if not self._study.budget.stop_early or not any(launch.curve for launch in launches):
-            return None
-        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= _SMALL_SPACE
-        if is_early and (advice or not _has_gauges(launches)):
-            return None
+        advice = sampler.advice
+        if not outlook.measured:
+            return (
+                Proposal(sampler, advice.reason) if advice else Proposal(anything, "nothing has started yet")
+            )
         if advice is None:
             why = (
-                "each config that is left is likely to fail, or differs from a trial only in a limit that "
+                "each config that is left is likely to fail, or repeats a trial but for a limit that "
                 "never binds"
             )
             return Stop(reason="converged", message=why)
-        if not advice.is_worthwhile:
-            why = f"no other config is expected to add {WORTHWHILE:.1%} to the front"
-            return Stop(reason="converged", message=f"more launches are unlikely to pay: {why}")
-        return None
+        return self._convergence(advice, telling) or Proposal(sampler, advice.reason)
+
+    def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
+        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= _SMALL_SPACE
+        if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
+            return None
+        has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)
+        hope = f"add {WORTHWHILE:.1%} to the front" if has_front else "come nearer to the SLO"
+        return Stop(
+            reason="converged",
+            message=f"more launches are unlikely to pay: no other config is expected to {hope}",
+        )
 
     def _by_optuna(
         self, launches: Sequence[Launch], accepts: Accepts, anything: Parameters, rng: random.Random
@@ -108,7 +107,3 @@ class Proposer:
             FreshSampler(name, space, accepts, anything, rng.getrandbits(32)),
             f"Optuna's {name} sampler chose it",
         )
-
-
-def _has_gauges(launches: Sequence[Launch]) -> bool:
-    return any(point.most_running for launch in launches for point in launch.curve)

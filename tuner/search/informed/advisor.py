@@ -80,6 +80,8 @@ class Advisor:
 
         def first(ranked: Iterable[_Option]) -> _Option | None:
             possible = (option for option in ranked if option.score > 0 and accepts(option.parameters))
+            if not self._study.budget.stop_early:
+                return next(possible, None)
             return next(
                 (o for o in possible if not repeats(self._subject, outlook, o.config, o.capacity)), None
             )

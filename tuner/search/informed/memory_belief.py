@@ -19,8 +19,8 @@ from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
 
 _HYPOTHESES = 800
-# How likely an ending is that a hypothesis can't explain.
-_SURPRISE = 0.01
+# How likely each is where a hypothesis says otherwise. A failure may have a cause outside the arithmetic.
+_ODD_START, _ODD_FAILURE = 1e-9, 0.05
 _FAILURES = ("kv_cache_too_small", "out_of_memory", "device_busy")
 # Stands in where the model's shapes are unknown, with a wide doubt.
 _TYPICAL = Shape(
@@ -183,9 +183,9 @@ class MemoryBelief:
         fails, log_weight = np.any(failures, axis=0), np.zeros(_HYPOTHESES)
         for index, launch in enumerate(launches):
             if launch.failure is None:
-                log_weight += math.log(_SURPRISE) * fails[index]
+                log_weight += math.log(_ODD_START) * fails[index]
             elif launch.failure.kind in _FAILURES:
-                log_weight += math.log(_SURPRISE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
+                log_weight += math.log(_ODD_FAILURE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
         weight: Array = np.exp(log_weight - log_weight.max())
         weight /= weight.sum()
         return weight

@@ -29,14 +29,16 @@ def repeats(subject: Subject, outlook: Outlook, config: Config, capacity: float)
 def reason_for(
     subject: Subject, outlook: Outlook, leader: Launch, config: Config, capacity: float, likely_gain: float
 ) -> str:
-    had = outlook.known.limits.requests[outlook.measured.index(leader)]
-    if capacity > 1.1 * had and any(map(has_full_cache, leader.curve)):
+    index, limits = outlook.measured.index(leader), outlook.known.limits
+    had, is_cache_bound = limits.requests[index], limits.cache[index] < limits.batch[index]
+    if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
         return f"trial {leader.number}'s cache filled up, and this one holds more"
     if capacity > 1.1 * had and any(map(has_queue, leader.curve)):
         return f"requests queued behind {KINDS[subject.study.build.kind].batch_flag} in trial {leader.number}"
     theirs, ours = encode(subject.axes, [leader.config, config]).codes
     changed = [axis for axis, is_changed in zip(subject.axes, theirs != ours, strict=True) if is_changed]
     names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.lore.spread)[:2])
+    names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)
     if likely_gain > _LIKELY_GAIN:
         return f"changing {names} of trial {leader.number} is expected to extend the front"
     return f"the effect of {names or 'this config'} is still uncertain"

@@ -279,3 +279,8 @@ def test_ooms_that_the_arithmetic_cannot_explain_rule_out_only_what_needs_more(s
 def test_a_context_beyond_the_models_is_not_launched():
     done = study({"max-model-len": [2048, 4096]}, checkpoint=CHECKPOINT.model_copy(update={"context": 2048}))
     assert tried(drive(done, lambda _: speed(1)), "max-model-len") == [None, 2048]
+
+
+def test_in_a_small_space_an_estimate_alone_rules_nothing_out():
+    done = study({"kv-cache-memory-bytes": ["1G", "900G"]}, kind=imagined("cpu", 16))
+    assert tried(drive(done, lambda _: speed(1)), "kv-cache-memory-bytes") == [None, 2**30, 900 * 2**30]

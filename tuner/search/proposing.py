@@ -13,13 +13,12 @@ from tuner.results.store import StoredStudy
 from tuner.search.definition import Definition
 from tuner.search.front import candidates, pareto_front, preferred
 from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
+from tuner.search.informed.outlook import SMALL_SPACE
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
 from tuner.search.space import Parameters, Space
 
 Accepts = Callable[[Parameters], bool]
-# One that is this small was most likely written out to be compared in full.
-_SMALL_SPACE = 20
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -82,7 +81,7 @@ class Proposer:
         return self._convergence(advice, telling) or Proposal(sampler, advice.reason)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
-        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= _SMALL_SPACE
+        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= SMALL_SPACE
         if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
             return None
         has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)

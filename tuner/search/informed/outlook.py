@@ -9,7 +9,7 @@ import numpy as np
 from tuner.engines.flag_rules import stated_context
 from tuner.engines.kinds import LLAMA
 from tuner.memory import llama
-from tuner.records import Config, Launch
+from tuner.records import MEMORY_KINDS, Config, Launch
 from tuner.search.definition import Definition
 from tuner.search.front import candidates, pareto_front
 from tuner.search.goal import slo_violation
@@ -22,6 +22,8 @@ from tuner.search.space import Space
 
 _MOST_POINTS = 500
 _MAY_MATTER = 0.05
+# A space this small was most likely written out to be compared in full.
+SMALL_SPACE = 20
 _COMPILING = 2.0  # how much longer a start is taken to be, until both kinds have been timed
 _AGAINST_THE_ARITHMETIC = 0.3
 
@@ -34,6 +36,7 @@ class Subject:
     axes: list[Axis]
     terms: MemoryTerms
     usual_batch: int
+    is_small: bool
 
     @classmethod
     def of(cls, study: Definition, space: Space) -> "Subject":
@@ -52,7 +55,7 @@ class Subject:
         axes = [
             Axis(d, defaults.get(d.name), [g[d.key] for g in guesses if d.key in g]) for d in space.dimensions
         ]
-        return cls(study, axes, terms, int(usual["sequences"]))
+        return cls(study, axes, terms, int(usual["sequences"]), space.size <= SMALL_SPACE)
 
     def for_study(self, other: Definition) -> "Subject":
         return replace(self, study=other, terms=MemoryTerms(other))
@@ -71,6 +74,7 @@ class Outlook:
         ended = [launch for launch in launches if launch.state in ("complete", "pruned")]
         started = [launch for launch in ended if launch.curve]
         falls = [Fall(launch.config, launch.failure) for launch in ended if launch.failure]
+        self._lacked_memory = any(fall.failure.kind in MEMORY_KINDS for fall in falls)
         self.memory = MemoryBelief(subject.terms, ended, rng)
         self.measured = self._most_telling(started)
         self._blame = Blame(subject.axes, [launch.config for launch in started], [*earlier_falls, *falls])
@@ -139,6 +143,8 @@ class Outlook:
             chance = np.array([_AGAINST_THE_ARITHMETIC if each.fits is False else 1.0 for each in found])
             return chance, np.full(len(configs), np.inf)
         chance, tokens = self.memory.judge(configs)
+        if self._subject.is_small and not self._lacked_memory:  # an estimate alone only puts a config last
+            chance = np.maximum(chance, _AGAINST_THE_ARITHMETIC)
         is_logged = any(launch.outcome and launch.outcome.kv_cache_tokens for launch in self.measured)
         return chance, tokens if is_logged else np.full(len(configs), np.inf)
 

@@ -73,7 +73,7 @@ def _head(line: str, kind: str) -> str | None:
 def _entry(head: str, kind: str) -> tuple[str, Flag] | None:
     options = list(_OPTION.finditer(head))
     longs = [option[2].replace("_", "-") for option in options if option[1] == "--"]
-    if not longs:
+    if not longs or longs[0].startswith("json-arg"):  # vLLM's help ends in examples with that name
         return None
     positive = [name for name in longs if not is_negation(name)]
     # llama.cpp lists the name that its older builds know last.

@@ -64,21 +64,17 @@ class Proposer:
         if outlook is None:
             return self._by_optuna(launches, accepts, anything, rng)
         running = [launch.config for launch in launches if launch.state == "running"]
-        sampler = InformedSampler(
-            self._space, lambda: self._advisor.advise(outlook, running, accepts, anything, rng)
-        )
-        advice = sampler.advice
-        if not outlook.measured:
-            return (
-                Proposal(sampler, advice.reason) if advice else Proposal(anything, "nothing has started yet")
-            )
+        advice = self._advisor.advise(outlook, running, accepts, anything, rng)
+        if advice is None and not outlook.measured:
+            return Proposal(anything, "nothing has started yet")
         if advice is None:
             why = (
                 "each config that is left is likely to fail, or repeats a trial but for a limit that "
                 "never binds"
             )
             return Stop(reason="converged", message=why)
-        return self._convergence(advice, telling) or Proposal(sampler, advice.reason)
+        stop = self._convergence(advice, telling) if outlook.measured else None
+        return stop or Proposal(InformedSampler(self._space, advice), advice.reason)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
         is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= SMALL_SPACE

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from optuna import Study
@@ -27,15 +26,10 @@ _NEIGHBOURS = 60
 
 
 class InformedSampler(BaseSampler):
-    """The default. It reads whole launches, which hold more than Optuna's trials do."""
+    """The default. Its advice comes from whole launches, which hold more than Optuna's trials do."""
 
-    def __init__(self, space: Space, advise: Callable[[], Advice | None]) -> None:
-        self._space, self._advise = space, advise
-
-    @cached_property
-    def advice(self) -> Advice | None:
-        """Known before a trial is opened, since it may be to stop."""
-        return self._advise()
+    def __init__(self, space: Space, advice: Advice) -> None:
+        self._space, self._advice = space, advice
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self._space.distributions
@@ -43,8 +37,7 @@ class InformedSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        assert self.advice is not None
-        return self.advice.parameters
+        return self._advice.parameters
 
     def sample_independent(
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: tune test test-real test-full lint bench bench-search setup constraints
+.PHONY: tune test test-real test-full test-gpu lint bench bench-search setup constraints
 
 tune: $(READY)
 	$(BIN)/tuner run smollm2-cpu
@@ -15,6 +15,9 @@ test-real: $(READY)
 
 test-full: $(READY)
 	$(BIN)/pytest -m real --durations 10
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.confirmation
+	$(BIN)/python -m benchmarks.retuning
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.proposals
@@ -36,6 +37,7 @@ bench: $(READY)
 bench-search: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib torch
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search.retuning
 
 setup: $(READY)
 

@@ -27,7 +27,7 @@ def test_another_checkpoint_is_exported_with_its_own_revision_and_marked_lossy(s
         others=OTHERS, search=SEARCH, engine={"flags": {"quantization": "fp8", "revision": "v1"}}
     )
     result = finished(store, study, lambda flags: works(300 if "model" in flags else 100))
-    write_exports(tmp_path, study, result)
+    write_exports(tmp_path, result)
     best = yaml.safe_load((tmp_path / "best.yaml").read_text())
     assert (best["model"], best["revision"], "quantization" in best) == ("acme/awq", "def", False)
     assert "serve acme/awq" in (tmp_path / "serve.sh").read_text()

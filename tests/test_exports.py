@@ -26,7 +26,7 @@ def export(folder, *outcomes, **keys):
         Launch(number=n, purpose="baseline", config=study.baseline, started_at=0, outcome=outcome)
         for n, outcome in enumerate(outcomes)
     ]
-    write_exports(folder, study, judge(study, launches, None))
+    write_exports(folder, judge(study, launches, None))
     return study
 
 

@@ -2,12 +2,21 @@
 
 import os
 import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tuner.errors import BadInput, MachineFault
+from tuner.files import write_atomically
+from tuner.reporting.index import Prices, write_index
+from tuner.reporting.page import report_html
 from tuner.results.exports import write_exports
-from tuner.results.reading import read_studies
+from tuner.results.reading import is_result_file, read_studies, results_named
 from tuner.results.result import Result
+from tuner.retuning.outcome import Retuning
+from tuner.retuning.retune import Request, run_retune
+from tuner.retuning.specs import engine_overrides
 from tuner.running.progress import Progress
 from tuner.running.run import run_specs
 from tuner.spec.loading import SpecSource, load_spec
@@ -36,15 +45,72 @@ def run(
 
 def status(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
     """The results so far of the spec called `name`, or of all under `out`."""
-    return [result for _, result in read_studies(name, Path(out), storage)]
+    return read_studies(name, Path(out), storage)
 
 
 def export(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
     """Writes the files of the same studies again, from the database."""
-    studies = read_studies(name, Path(out), storage)
-    for definition, result in studies:
-        try:
-            write_exports(Path(result.folder or ""), definition, result)
-        except OSError as error:
-            raise MachineFault(f"can't write to {result.folder}: {error.strerror}.") from None
-    return [result for _, result in studies]
+    results = read_studies(name, Path(out), storage)
+    with _writing():
+        for result in results:
+            write_exports(Path(result.folder or ""), result)
+        write_index(Path(out), results)
+    return results
+
+
+def report(
+    name: str | None = None, *, out: Folder = ".", storage: str | None = None, price: Prices = None
+) -> list[Path]:
+    """Writes report.html for the same studies and then the index, or for the result.json at `name`."""
+    prices = load_spec({"model": "m"}, {"price": price}).price
+    results = results_named(name, Path(out), storage)
+    paths = [Path(result.folder or "", "report.html") for result in results]
+    with _writing():
+        for path, result in zip(paths, results, strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, report_html(result))
+        return paths if is_result_file(name) else [*paths, write_index(Path(out), results, prices)]
+
+
+def retune(
+    result: Folder,
+    *,
+    install: str | list[str] | None = None,
+    command: str | list[str] | None = None,
+    spec: Spec | SpecSource | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    check: bool = False,
+    threshold: float = 0.05,
+    old_command: str | list[str] | None = None,
+    stored: bool = False,
+    trials: int | None = None,
+    time: float | str | None = None,
+    out: Folder | None = None,
+    storage: str | None = None,
+    ray_address: str | None = None,
+    stop: threading.Event | None = None,
+) -> Retuning:
+    """Checks the config of a result.json after a change and, unless `check`, searches again."""
+    request = Request(
+        path=result,
+        spec=spec,
+        overrides=engine_overrides(install, command) | dict(overrides or {}),
+        trials=trials,
+        time=time,
+        check_only=check,
+        threshold=threshold,
+        old_command=old_command,
+        stored=stored,
+        out=None if out is None else Path(out),
+        storage=storage,
+        ray_address=ray_address,
+    )
+    return run_retune(request, stop or threading.Event(), Progress())
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MachineFault(f"can't write to {error.filename or 'the disk'}: {error.strerror}.") from None

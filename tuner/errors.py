@@ -7,6 +7,7 @@ DONE = 0
 BUG = 1
 BAD_INPUT = 2
 NOTHING_WORKS = 3
+REGRESSION = 4
 NO_VERDICT = 5
 INTERRUPTED = 130
 
@@ -33,6 +34,18 @@ class ModelUnavailable(TunerError):
     """The checkpoint can't be found, accessed or stored."""
 
     exit_status = NOTHING_WORKS
+
+
+class NoSuchPoint(TunerError):
+    """No measured point meets what was asked."""
+
+    exit_status = NOTHING_WORKS
+
+
+class Interrupted(TunerError):
+    """The user stopped it before it had anything to return."""
+
+    exit_status = INTERRUPTED
 
 
 class Cancelled(Exception):

@@ -7,10 +7,13 @@ import json
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from tuner.errors import BadInput
 
 GIB = 2**30
 _BOMS = (
@@ -60,18 +63,30 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(p for p in (absolute, *absolute.parents) if p.exists())).free
 
 
-def write_atomically(path: Path, text: str, *, executable: bool = False) -> None:
+def write_atomically(path: Path, content: str | bytes, *, executable: bool = False) -> None:
     """Readers see the old file or the new, and so does whoever looks after a crash."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777 if executable else 0o666)
-        with open(descriptor, "w", encoding="utf-8", newline="") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            file.write(content if isinstance(content, bytes) else content.encode(errors="replace"))
             file.flush()
             os.fsync(descriptor)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_chosen(path: Path, text: str, *, executable: bool = False) -> None:
+    """To where the user said, which may be a link, a pipe or a folder that is not there yet."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_text(text, encoding="utf-8")
+        else:
+            path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path.resolve(), text, executable=executable)
+    except OSError as error:
+        raise BadInput(f"can't write to {path}: {error.strerror}.") from None
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
@@ -93,7 +108,11 @@ def try_lock(path: Path, *, shared: bool = False) -> int | None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Waits for a lock that is only ever held briefly."""
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    """Waits for a lock that is only ever held briefly. A folder's own leaves no file to be committed."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        with suppress(OSError):  # NFS can't lock a folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
+    finally:
+        os.close(descriptor)

@@ -22,6 +22,10 @@ FailureKind = Literal[
 MEMORY_KINDS: frozenset[FailureKind] = frozenset(
     {"out_of_memory", "kv_cache_too_small", "device_busy", "host_out_of_memory"}
 )
+# A launch that failed in one of these ways may just have been unlucky.
+PASSING_KINDS: frozenset[FailureKind] = frozenset(
+    {"device_busy", "host_out_of_memory", "communication", "engine_crash", "timeout", "unknown"}
+)
 State = Literal["running", "complete", "pruned", "fail"]
 Purpose = Literal["baseline", "search", "retry", "confirmation"]
 
@@ -92,6 +96,13 @@ class Answer(Record):
     text: str
     tokens: list[str] = []
     likely: list[list[str]] = []
+
+
+class OutputSample(Record):
+    """What one config answered to the output check."""
+
+    prompt_tokens: int  # of the long prompts
+    answers: list[Answer]
 
 
 class Stress(Record):

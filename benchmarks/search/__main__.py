@@ -3,20 +3,17 @@
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import tuner
-from benchmarks.search.kept import RESULTS, append, read
+from benchmarks.search.kept import RESULTS, append, read, source_digest
 from benchmarks.search.report import draw, tables
 from benchmarks.search.runs import OURS, Run, fingerprint, perform, planned, true_front
-from tuner.files import digest
 
 
 def main() -> None:
-    package = Path(tuner.__file__).parent
-    source = [
-        path.read_text() for part in ("search", "memory") for path in sorted((package / part).rglob("*.py"))
-    ]
-    # The rivals' results are committed. The tuner's own last only until its code changes.
-    files = {False: RESULTS / "rivals.jsonl", True: RESULTS / f"ours-{digest(source, 8)}.jsonl"}
+    # Only the rivals' results are committed.
+    files = {
+        False: RESULTS / "rivals.jsonl",
+        True: RESULTS / f"ours-{source_digest('search', 'memory')}.jsonl",
+    }
 
     def kept() -> dict[Run, dict]:
         rows = (
@@ -34,7 +31,7 @@ def main() -> None:
             print(f"\r{count} of {len(missing)} runs", end="", flush=True)
     rows = list(kept().values())
     print("", *tables(rows), sep="\n")
-    draw(rows, package.parent / "docs" / "search.svg")
+    draw(rows, Path(__file__).parents[2] / "docs" / "search.svg")
 
 
 if __name__ == "__main__":

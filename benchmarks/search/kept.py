@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tuner.files import locked
+import tuner
+from tuner.files import digest, locked
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -24,3 +25,9 @@ def append(path: Path, row: dict[str, Any]) -> None:
     with locked(path), path.open("a") as file:
         is_cut = file.tell() and not path.read_bytes().endswith(b"\n")
         file.write("\n" * bool(is_cut) + json.dumps(row, separators=(",", ":")) + "\n")
+
+
+def source_digest(*packages: str) -> str:
+    """The tuner's own results last only until this changes."""
+    folders = (Path(tuner.__file__).with_name(name) for name in packages)
+    return digest([path.read_text() for folder in folders for path in sorted(folder.rglob("*.py"))], 8)

@@ -64,6 +64,7 @@ class Simulated(Landscape):
         return definition(
             kind=imagined(scene.device, self._simulator.card.gib),
             checkpoint=self._checkpoint(),
+            version="1.1" if self._simulator.is_upgraded else "1.0",
             capacity=scene.count,
             engine={"flags": scene.baseline},
             search={"flags": scene.space},

@@ -9,7 +9,7 @@ from optuna.storages import InMemoryStorage
 from benchmarks.search.kept import RESULTS, append, read
 from benchmarks.search.landscapes import Landscape, Pair, Simulated
 from benchmarks.search.rivals import RIVALS, run_rival
-from benchmarks.search.scenes import SCENES
+from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
 from tuner.files import digest
@@ -51,7 +51,7 @@ class NoStore:
 
 @functools.cache
 def landscape(scene: str, estimate_error: float | None = 0.0) -> Landscape:
-    return Recorded() if scene == TABLE else Simulated(SCENES[scene], estimate_error)
+    return Recorded() if scene == TABLE else Simulated(scene_named(scene), estimate_error)
 
 
 @functools.cache

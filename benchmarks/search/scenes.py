@@ -1,6 +1,6 @@
 """The simulated models, devices and workloads. Each space is written out, so results stay comparable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.search.simulator import Card, Model, Simulator, Traffic
@@ -272,3 +272,21 @@ SCENES = {
         is_kept_out=True,
     ),
 }
+
+
+def _upgraded(simulator: Simulator) -> Simulator:
+    return replace(simulator, is_upgraded=True)
+
+
+def _with_longer_prompts(simulator: Simulator) -> Simulator:
+    traffic = simulator.traffic
+    return replace(simulator, traffic=replace(traffic, input_tokens=round(1.3 * traffic.input_tokens)))
+
+
+CHANGES = {"upgrade": _upgraded, "longer-prompts": _with_longer_prompts}
+
+
+def scene_named(name: str) -> Scene:
+    """SCENE, or SCENE+CHANGE."""
+    own, _, change = name.partition("+")
+    return replace(SCENES[own], simulator=CHANGES[change](SCENES[own].simulator)) if change else SCENES[own]

@@ -80,6 +80,8 @@ class Simulator:
     unsupported: tuple[tuple[Flags, str], ...] = ()
     quirks_only_hurt: bool = False
     defaults: Flags = field(default_factory=dict)
+    # A later version works in a quarter more memory, and each quirk moves by half of a fresh draw.
+    is_upgraded: bool = False
 
     @functools.cached_property
     def errors(self) -> dict[str, float]:
@@ -102,6 +104,7 @@ class Simulator:
         weights, card = self._weights_gib(on) - on.get("cpu-offload-gb", 0), self.card
         work = self.errors["work"] * (0.5 + batched / 7000 + seqs * self.model.vocabulary * 1.2e-8)
         work += 1.4 * (on["tensor-parallel-size"] > 1) + 0.4 * ("speculative-config" in on)
+        work *= 1.25 if self.is_upgraded else 1
         kv_gib = card.gib * share - weights - work
         if blocks := on.get("num-gpu-blocks-override"):
             kv_gib = blocks * 16 * self._token_bytes(on) / GIB
@@ -228,10 +231,12 @@ class Simulator:
         load, total = min(1.0, math.log(running) / math.log(128)), 0.0
         for name, reach in QUIRKS.items():
             if name in on and not (name == "compilation-config" and on.get("enforce-eager")):
-                alone, crowded, by_width = _quirk(
-                    self.seed, name, json.dumps(on[name]), on["tensor-parallel-size"]
-                )
-                effect = reach * (alone * (1 - load) + crowded * load + 0.3 * by_width)
+                effect = 0.0
+                for seed, share in ((self.seed, 1), (f"{self.seed}/upgraded", 0.5 * self.is_upgraded)):
+                    alone, crowded, by_width = _quirk(
+                        seed, name, json.dumps(on[name]), on["tensor-parallel-size"]
+                    )
+                    effect += share * reach * (alone * (1 - load) + crowded * load + 0.3 * by_width)
                 total += abs(effect) if self.quirks_only_hurt else effect
         return math.exp(total)
 

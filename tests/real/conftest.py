@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support.gguf_files import convert
 from tests.support.lab import free_port
@@ -72,6 +73,14 @@ def llama(tmp_path_factory):
         [server.with_name("llama-quantize"), whole, quantized, "Q8_0"], check=True, capture_output=True
     )
     return str(server), str(whole), str(quantized)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    # Left alone, it looks up its makers' hosts at every start.
+    options = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=installed("chromium", "chromium"), args=options)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -52,7 +53,9 @@ class Lab:
         self.folder = folder
         self.model = make_model(folder / "tiny")
         self.env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("TUNER_", "VLLM_"))
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TUNER_", "VLLM_", "GITHUB_"))
         }
         self.env |= {"STAND_IN_DIR": str(folder), "TUNER_LOCK_DIR": str(folder / "locks")}
         self.env |= {} if uses_real_cache else {"TUNER_CACHE": str(folder / "cache")}
@@ -71,6 +74,14 @@ class Lab:
         path = self.folder / f"{name}.yaml"
         path.write_text(yaml.safe_dump(content, sort_keys=False))
         return path
+
+    def build(self, name, **traits):
+        """The command of a stand-in with these traits."""
+        script = self.folder / name
+        variable = f"STAND_IN_BUILD={shlex.quote(json.dumps(traits))}"
+        script.write_text(f'#!/bin/sh\n{variable} exec {shlex.join(STAND_IN[:-1])} "$@"\n')
+        script.chmod(0o755)
+        return f"{script} serve"
 
     def start(self, *arguments, command=TUNER, **options):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options

@@ -15,6 +15,9 @@ from pathlib import Path
 
 FOLDER = Path(os.environ["STAND_IN_DIR"])
 VERSION = (FOLDER / "version").read_text() if (FOLDER / "version").exists() else "0.1.0"
+# One of several builds: its `version`, `slowness`, `slow_with` a token-ms, `flags`, `behave`, `garbles`.
+BUILD = json.loads(os.environ.get("STAND_IN_BUILD", "{}"))
+VERSION = BUILD.get("version", VERSION)
 DEATHS = {
     "oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
     "no-library": "ImportError: libcudart.so.12: cannot open shared object file: No such file or directory",
@@ -121,7 +124,8 @@ class Server:
         )
 
     def greedy_answer(self):
-        tokens = ["!", "?"] if self.flags.get("kv-cache-dtype") == "broken" else ["a", "b"]
+        is_garbage = self.flags.get("kv-cache-dtype") == "broken" or BUILD.get("garbles")
+        tokens = ["!", "?"] if is_garbage else ["a", "b"]
         likely = dict.fromkeys(tokens, -1.0)
         tokens = tokens[::-1] if "dtype" in self.flags else tokens
         return {
@@ -150,7 +154,10 @@ class Server:
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
         )
         count, started = request["max_tokens"], time.monotonic()
-        first_s, token_s = (float(self.flags.get(name, 5)) / 1000 for name in ("ttft-ms", "token-ms"))
+        scale = (
+            BUILD.get("slowness", 1) * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
+        )
+        first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))
         if "messages" in request:
             send(json.dumps({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))
         output = {"delta": {"content": "x"}} if "messages" in request else {"text": "x"}
@@ -182,9 +189,12 @@ def main():
         return print(VERSION)
     if sys.argv[-1].startswith("--help"):
         note("helps.jsonl")
+        print(*(f"  --{name} VALUE" for name in BUILD.get("flags", [])), sep="\n")
         return print((FOLDER / "help").read_text() if (FOLDER / "help").exists() else "")
     flags = parse(sys.argv[2:])
-    behaviour = flags.get("behave", "serve")
+    if unknown := [name for name in flags if name not in BUILD.get("flags", flags) and name != "model"]:
+        sys.exit(f"vllm: error: unrecognized arguments: --{unknown[0]}")
+    behaviour = BUILD.get("behave") or flags.get("behave", "serve")
     if (FOLDER / "behave").exists():
         behaviour = (FOLDER / "behave").read_text()
     if behaviour == "port-taken-once" and not (FOLDER / "port-was-taken").exists():

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.cli.phrases import table
 from tuner.errors import DONE, NO_VERDICT, NOTHING_WORKS
 from tuner.metrics import figure
 from tuner.records import Load
+from tuner.results.phrases import table
 
 _COLUMNS = (
     "throughput",

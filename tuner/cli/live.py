@@ -10,8 +10,8 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from tuner.cli import phrases
 from tuner.records import Launch
+from tuner.results import phrases
 from tuner.results.result import Result
 from tuner.running.progress import Progress
 from tuner.search.pacing import RESERVED_LAUNCHES

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs only when it runs, which keeps `--help` quick."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from tuner import errors
-from tuner.cli import aids
-from tuner.cli.options import Assignments, RayAddress
+from tuner.cli import aids, exporting, retuning
+from tuner.cli.options import Assignments, Name, Out, RayAddress, Storage, pairs
 from tuner.version import __version__
 
 app = typer.Typer(
@@ -21,12 +20,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.", show_default=False)]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Holds trials/ and reports/.")]
-Storage = Annotated[
-    str | None,
-    typer.Option(metavar="URL", envvar="TUNER_STORAGE", help="A PostgreSQL database, in place of SQLite."),
-]
 AsJson = Annotated[bool, typer.Option("--json", help="Print a JSON list of results.")]
 
 
@@ -98,13 +91,8 @@ def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_jso
     print_results(api.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
 
 
-@app.command()
-def export(name: Name = None, out: Out = Path(), storage: Storage = None) -> None:
-    """Write a finished or running study's files again."""
-    from tuner import api
-    from tuner.cli.summary import print_files
-
-    print_files(api.export(name, out=out, storage=storage))
+for _command in (exporting.report, exporting.export, retuning.retune):
+    app.command()(_command)
 
 
 @app.command()
@@ -163,9 +151,7 @@ def bench(
         "batch": batch,
         "duration": duration,
     }
-    limits = dict(
-        limit.partition("=")[::2] for each in slo or [] for limit in re.split(r",(?=\s*[a-z])", each)
-    )
+    limits = pairs(slo)
     levels = measure(
         url,
         workload,

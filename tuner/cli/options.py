@@ -1,5 +1,7 @@
 """Options that several commands take."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,3 +12,15 @@ Assignments = Annotated[
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", envvar="TUNER_RAY_ADDRESS", help="Join this Ray cluster.")
 ]
+Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.", show_default=False)]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Holds trials/ and reports/.")]
+Storage = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="TUNER_STORAGE", help="A PostgreSQL database, in place of SQLite."),
+]
+
+
+def pairs(typed: list[str] | None) -> dict[str, str]:
+    """From NAME=VALUE words, which commas may join."""
+    entries = (entry for each in typed or [] for entry in re.split(r",(?=\s*[^\s=,]+=)", each))
+    return {name.strip(): value for name, _, value in (entry.partition("=") for entry in entries)}

@@ -7,19 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuner.cli import phrases
 from tuner.metrics import figure
+from tuner.results import phrases
 from tuner.results.exports import FILES
 from tuner.results.result import OperatingPoint, Result
-from tuner.search.goal import DEFAULT_LIMITS
 from tuner.secrets import references
 
-_MEANINGS = {
-    "improved": "The gain held when both were launched again.",
-    "unconfirmed": "Confirmation is off, or has not finished.",
-    "keep_baseline": "No other config was shown to be better.",
-    "rescued": "This config works where the baseline does not.",
-}
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 
 
@@ -49,11 +42,8 @@ def print_files(results: Sequence[Result]) -> None:
 
 def _describe(result: Result, with_trials: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
-    if result.running:
-        yield f"Running: {phrases.trials_used(result)} done."
-    else:
-        why = result.stop.message if result.stop else "its run was killed; the same command resumes it"
-        yield f"Stopped after {phrases.trials_used(result)}: {why.rstrip('.')}."
+    yield phrases.standing(result)
+    if not result.running:
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
         if result.stop and result.stop.message.startswith("more launches"):
@@ -70,6 +60,8 @@ def _describe(result: Result, with_trials: bool) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in result.warnings)
     if result.folder and Path(result.folder).exists():
         yield f"Files: {result.folder}"
+    if result.folder and not result.running and (report := Path(result.folder, "report.html")).exists():
+        yield f"Report: {report}"
     if result.best and result.folder:
         if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
             yield f"Secrets are not stored, so export these first: {', '.join(needed)}"
@@ -110,36 +102,18 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"          95% intervals over {best.launches} launches: {spreads}"
     if result.verdict != "keep_baseline":
         yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
-        yield f"Baseline: {_baseline(result)}"
+        yield f"Baseline: {phrases.baseline_figures(result)}"
     if result.gain:
         yield f"Gain:     {result.gain}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
-    yield f"Verdict:  {result.verdict}. {_MEANINGS[result.verdict]}"
-
-
-def _baseline(result: Result) -> str:
-    if point := result.baseline:
-        missed = f", which misses {_limits(result, point)}" if point.broken_limits else ""
-        return phrases.figures(result, point) + missed
-    numbers = {trial.number for trial in result.trials if trial.purpose == "baseline"}
-    launches = [*result.trials, *result.confirmations]
-    failures = [t.failure for t in launches if numbers & {t.number, t.confirms} and t.state == "pruned"]
-    return phrases.ending("pruned", [], failures[-1]) if failures else "not measured"
-
-
-def _limits(result: Result, point: OperatingPoint) -> str:
-    limits = DEFAULT_LIMITS | result.slo
-    return " and ".join(
-        f"the limit of {phrases.quantity(name, limits[name])}" if name in limits else "the request rate"
-        for name in point.broken_limits
-    )
+    yield f"Verdict:  {result.verdict}. {phrases.MEANINGS[result.verdict]}"
 
 
 def _no_answer(result: Result) -> Iterator[str]:
     if miss := result.nearest_miss:
         yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
-        yield f"It misses {_limits(result, miss)}."
+        yield f"It misses {phrases.missed_limits(result, miss)}."
         yield "So there is no best.yaml. With a looser SLO, the same command chooses from these trials."
     pruned = [trial for trial in result.trials if trial.state == "pruned" and trial.failure]
     if pruned and not miss:
@@ -151,6 +125,6 @@ def _no_answer(result: Result) -> Iterator[str]:
             if not (result.stop and result.stop.trial == trial.number):
                 yield f"  {count} x {kind}: {trial.failure.cause}"
             yield from filter(None, [trial.failure.advice and f"  {trial.failure.advice}"])
-            yield f"  Log: {Path(result.folder or '').parents[2] / trial.log}"
+            yield f"  Log: {Path(result.out, trial.log)}"
     if result.reproduce:
         yield f"To reproduce it:\n  {result.reproduce}"

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tuner.devices import hygon
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
 from tuner.files import GIB
 
@@ -84,6 +84,7 @@ VENDOR = Vendor(
     aliases=("gpu", "rocm"),
     read=_read,
     support=_support,
+    access=lambda kind: Access("amd.com/gpu", "vllm/vllm-openai-rocm", files=("/dev/kfd", "/dev/dri")),
     # vLLM refuses to start where the two differ.
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
 from tuner.models.shape import Shape
 
@@ -111,11 +111,25 @@ def _pitfalls_of_310p(flags: Mapping[str, Any], shape: Shape | None) -> Iterator
         yield "A 310P runs no model with latent attention (MLA)."
 
 
+def _access(kind: DeviceKind) -> Access:
+    return Access(
+        resource="huawei.com/Ascend310P" if "310P" in kind.name.upper() else "huawei.com/Ascend910",
+        files=("/dev/davinci{}", "/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc"),
+        mounts=(
+            "/usr/local/Ascend/driver",
+            "/usr/local/dcmi",
+            "/usr/local/bin/npu-smi",
+            "/etc/ascend_install.info",
+        ),
+    )
+
+
 VENDOR = Vendor(
     name="ascend",
     aliases=("npu", "huawei"),
     read=_read,
     support=_support,
+    access=_access,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     resource="NPU",
     tool="npu-smi",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Vendor
 from tuner.files import GIB
 
 
@@ -48,6 +48,7 @@ VENDOR = Vendor(
     aliases=(),
     read=_read,
     support=_support,
+    access=lambda kind: Access(image="vllm/vllm-openai-cpu"),
     variables=(),
     resource="CPU",
     fixed_env={"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""},

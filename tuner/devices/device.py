@@ -71,6 +71,18 @@ class Support:
     pitfalls: Callable[[Mapping[str, Any], Shape | None], Iterable[str]] = lambda flags, shape: ()
 
 
+@dataclass(frozen=True)
+class Access:
+    """How a container gets at a vendor's devices."""
+
+    resource: str = ""  # of its Kubernetes device plugin
+    image: str = ""  # where vLLM's makers publish one
+    driver: str = ""  # of Docker's device reservations; without one, the files are passed
+    files: tuple[str, ...] = ()  # one with {} is there once per device
+    mounts: tuple[str, ...] = ()
+    is_privileged: bool = False
+
+
 class Unreadable(Exception):
     """A vendor's tool is there, but did not tell what devices there are."""
 
@@ -86,6 +98,7 @@ class Vendor:
     resource: str = "GPU"
     outer_variable: str | None = None  # hides devices before `variables` number them
     fixed_env: Mapping[str, str] = field(default_factory=dict)
+    access: Callable[[DeviceKind], Access] = lambda kind: Access()
     tool: str = ""
     pci_id: str | None = None
     # Whole words of a card's name, and the GiB that its tool reports.

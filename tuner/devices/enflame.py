@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
 
 
@@ -67,6 +67,7 @@ VENDOR = Vendor(
     aliases=("gcu",),
     read=_read,
     support=_support,
+    access=lambda kind: Access("enflame.com/gcu", is_privileged=True),
     variables=("TOPS_VISIBLE_DEVICES",),
     tool="efsmi",
     pci_id="0x1e36",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
 from tuner.models.shape import Shape
 
@@ -75,6 +75,9 @@ VENDOR = Vendor(
     aliases=("dcu", "hcu"),
     read=_read,
     support=_support,
+    access=lambda kind: Access(
+        "hygon.com/dcu", files=("/dev/kfd", "/dev/mkfd", "/dev/dri"), mounts=("/opt/hyhal",)
+    ),
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",
     tool="hy-smi",

@@ -4,7 +4,7 @@ from typing import Any
 
 import pynvml
 
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.files import GIB
 
 # A desktop or an idle CUDA context takes some memory without competing for the device.
@@ -76,6 +76,7 @@ VENDOR = Vendor(
     aliases=("gpu", "cuda"),
     read=_read,
     support=_support,
+    access=lambda kind: Access("nvidia.com/gpu", "vllm/vllm-openai", driver="nvidia"),
     variables=("CUDA_VISIBLE_DEVICES",),
     # NVML numbers cards by bus, and CUDA by speed unless told otherwise.
     fixed_env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},

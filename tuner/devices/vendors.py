@@ -116,3 +116,7 @@ def confinement(devices: Sequence[Device]) -> dict[str, str]:
     vendor = vendor_of(devices[0].kind)
     indexes = ",".join(str(index) for index in sorted(device.index for device in devices))
     return {**vendor.fixed_env, **dict.fromkeys(vendor.variables, indexes)}
+
+
+def confinement_variables(kind: DeviceKind) -> set[str | None]:
+    return {vendor_of(kind).outer_variable, *vendor_of(kind).variables}

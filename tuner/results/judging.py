@@ -3,15 +3,16 @@
 import math
 from collections.abc import Sequence
 
-from tuner.engines import flag_rules
-from tuner.records import Launch, Outcome, Stop
-from tuner.results.result import OperatingPoint, Result, TrialSummary
+from tuner.engines.flag_rules import CHECKPOINT
+from tuner.records import Config, Launch, Outcome, OutputSample, Stop
+from tuner.results.result import OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.results.scripts import home_relative, shell_command
-from tuner.results.standing import Standing, standing
+from tuner.results.standing import standing
 from tuner.results.warnings import warnings_about
 from tuner.search.definition import Definition
 from tuner.search.front import Candidate, pareto_front, preferred
-from tuner.search.goal import broken_limits
+from tuner.search.goal import Goal, broken_limits
+from tuner.search.precision import probe_tokens, reference_launch
 from tuner.search.significance import interval
 from tuner.search.space import Space
 from tuner.secrets import map_strings
@@ -23,11 +24,20 @@ def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None)
     allowed = space.allowed(launches)
     now = standing(definition, allowed, stop)
 
-    def shown(candidate: Candidate | None) -> OperatingPoint | None:
-        return _operating_point(candidate, definition, now) if candidate else None
+    in_space, heritage = {launch.number for launch in allowed}, definition.heritage
 
-    lossless = [c for c in now.pool if not flag_rules.is_lossy(c.launch.config, definition.baseline)]
-    is_lossy = now.best is not None and flag_rules.is_lossy(now.best.launch.config, definition.baseline)
+    def point_of(candidate: Candidate) -> OperatingPoint:
+        devices = definition.devices_for(candidate.launch.config)
+        return operating_point(candidate, goal, devices, [c for c in (now.best, now.baseline) if c])
+
+    def shown(candidate: Candidate | None) -> OperatingPoint | None:
+        return point_of(candidate) if candidate else None
+
+    def summary(launch: Launch) -> TrialSummary:
+        return _summary(launch, lossy=definition.is_lossy(launch.config), in_space=launch.number in in_space)
+
+    lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
+    is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
     return Result(
         verdict=now.verdict,
         name=definition.name,
@@ -35,27 +45,47 @@ def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None)
         revision=definition.checkpoint.revision,
         fingerprint=definition.fingerprint,
         device={**definition.device.model_dump(), "driver": definition.driver},
-        engine=map_strings(
-            definition.build.model_dump(exclude={"tools"}), lambda _, text: home_relative(text)
-        ),
+        retuned_from=Origin(**heritage.model_dump(include=set(Origin.model_fields))) if heritage else None,
+        checkpoints=_checkpoints(definition),
+        engine=map_strings(definition.build.model_dump(), lambda _, text: home_relative(text)),
         workload=definition.workload.model_dump(mode="json", exclude_none=True),
+        prompts_digest=definition.prompts_digest,
         **goal.model_dump(),
         best=shown(now.best),
         baseline=shown(now.baseline),
         gain=now.gain,
         best_lossless=shown(preferred(pareto_front(lossless, goal), goal, now.front)) if is_lossy else None,
         nearest_miss=None if now.best else shown(preferred([c for c in now.pool if c.violation(goal)], goal)),
-        front=[_operating_point(candidate, definition, now) for candidate in now.front],
+        front=[point_of(candidate) for candidate in now.front],
         serving=definition.serving,
         stop=stop,
         reproduce=_reproduction(definition, launches, stop),
         warnings=warnings_about(definition, launches, allowed, now),
-        trials=[_summary(launch) for launch in launches if launch.is_trial],
-        confirmations=[_summary(launch) for launch in launches if not launch.is_trial],
+        trials=[summary(launch) for launch in launches if launch.is_trial],
+        confirmations=[summary(launch) for launch in launches if not launch.is_trial],
+        output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,
         spec=definition.spec,
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
     )
+
+
+def _checkpoints(definition: Definition) -> dict[str, Weights]:
+    return {
+        name: Weights(
+            source=checkpoint.source,
+            revision=checkpoint.revision,
+            argument=home_relative(definition.model_argument(Config(flags={CHECKPOINT: name}))),
+        )
+        for name, checkpoint in {definition.model: definition.checkpoint, **definition.alternatives}.items()
+    }
+
+
+def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launch]) -> OutputSample | None:
+    """A config that computes as the reference does is not asked, and the reference's answers are its own."""
+    asked = (each.outcome.answers for each in (best, reference_launch(allowed)) if each and each.outcome)
+    answers = next(filter(None, asked), None)
+    return OutputSample(prompt_tokens=probe_tokens(definition), answers=answers) if answers else None
 
 
 def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:
@@ -66,9 +96,12 @@ def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch
     return None if most == math.inf else int(most)
 
 
-def _operating_point(candidate: Candidate, definition: Definition, now: Standing) -> OperatingPoint:
+def operating_point(
+    candidate: Candidate, goal: Goal, devices: int, others: Sequence[Candidate]
+) -> OperatingPoint:
+    """`others` help to gauge the noise."""
     config, point = candidate.launch.config, candidate.point
-    peers = [c for c in (now.best, now.baseline) if c and c.samples and c.launch is not candidate.launch]
+    peers = [c for c in others if c.samples and c.launch is not candidate.launch]
 
     def values(of: Candidate, name: str) -> list[float]:
         return [sample.metrics[name] for sample in of.samples]
@@ -83,7 +116,7 @@ def _operating_point(candidate: Candidate, definition: Definition, now: Standing
         flags=config.flags,
         env=config.env,
         **point.load.model_dump(),
-        devices=definition.devices_for(config),
+        devices=devices,
         metrics=point.metrics,
         requests=point.requests,
         confirmed=bool(candidate.samples),
@@ -91,15 +124,15 @@ def _operating_point(candidate: Candidate, definition: Definition, now: Standing
         intervals={
             name: (float(f"{low:.4g}"), float(f"{high:.4g}")) for name, (low, high) in intervals.items()
         },
-        broken_limits=list(broken_limits(point.metrics, definition.goal.slo)),
+        broken_limits=list(broken_limits(point.metrics, goal.slo)),
     )
 
 
-def _summary(launch: Launch) -> TrialSummary:
+def _summary(launch: Launch, *, lossy: bool, in_space: bool) -> TrialSummary:
     outcome = launch.outcome or Outcome()
     preemptions = [p.preemptions for p in (*outcome.probes, *outcome.points) if p.preemptions is not None]
     return TrialSummary(
-        **launch.model_dump(include={"number", "purpose", "confirms", "reason", "phase", "log"}),
+        **launch.model_dump(include={"number", "purpose", "confirms", "contest", "reason", "phase", "log"}),
         **launch.config.model_dump(),
         **outcome.model_dump(
             include={
@@ -112,6 +145,9 @@ def _summary(launch: Launch) -> TrialSummary:
                 "load_s",
             }
         ),
+        lossy=lossy,
+        in_space=in_space,
+        started_at=round(launch.started_at, 1),
         state=launch.state,
         failure=launch.failure,
         preemptions=sum(preemptions) if preemptions else None,

@@ -5,19 +5,53 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from tuner.devices.naming import is_called
 from tuner.errors import BadInput, TunerError
 from tuner.files import safe_name
+from tuner.results.exports import placed
 from tuner.results.judging import judge
+from tuner.results.loading import load_result
+from tuner.results.recall import kind_of
 from tuner.results.result import Result
 from tuner.results.store import Store, StoredStudy
 from tuner.results.workspace import Workspace
-from tuner.search.definition import Definition
 from tuner.spec.loading import load_spec
 
 _MOST_NEIGHBOURS = 20
 
 
-def read_studies(name: str | None, out: Path, storage: str | None) -> list[tuple[Definition, Result]]:
+def is_result_file(name: str | None) -> bool:
+    """A spec may be written in JSON too, and a study named as a folder that is there."""
+    if name and os.path.isdir(name):
+        return "/" in name and os.path.isfile(os.path.join(name, "result.json"))
+    if not (name and name.lower().endswith(".json")):
+        return False
+    if os.path.basename(name) == "result.json":
+        return True
+    try:
+        load_spec(name)
+    except BadInput:
+        return True
+    return False
+
+
+def results_named(name: str | None, out: Path, storage: str | None) -> list[Result]:
+    return [load_result(name)] if name and is_result_file(name) else read_studies(name, out, storage)
+
+
+def only_one(results: list[Result], model: str | None, device: str | None) -> Result:
+    of_the_model = [r for r in results if model in (None, r.model)] or [
+        r for r in results if model and model.lower() in r.model.lower()
+    ]
+    found = [r for r in of_the_model if device is None or is_called(kind_of(r), device)]
+    if len(found) == 1:
+        return found[0]
+    listed = "".join(f"\n  {r.name}: {r.model} on {kind_of(r)}" for r in found or results)
+    problem = "several studies fit" if found else "no study fits" if results else "no study has a trial yet"
+    raise BadInput(f"{problem}." + f" Choose by its name, --model or --device:{listed}" * bool(listed))
+
+
+def read_studies(name: str | None, out: Path, storage: str | None) -> list[Result]:
     """The latest study of each model and device. `name` may also be a spec's file."""
     known = sorted(path.name for path in (out / "trials").glob("*/") if path.is_dir())
     if storage and (anywhere := Workspace(out, "", storage)).exists:
@@ -43,15 +77,15 @@ def _is_running(workspace: Workspace) -> bool:
         return workspace.is_running(store)
 
 
-def _latest(workspace: Workspace) -> Iterator[tuple[Definition, Result]]:
+def _latest(workspace: Workspace) -> Iterator[Result]:
     with workspace.reading() as store:
         is_running = workspace.is_running(store)
         latest = {study.definition.folder: study for study in store.studies(workspace.name)}
     for definition, stop, launches in latest.values():
         if not is_running:
             launches = [launch.abandoned() for launch in launches]
-        here = {"folder": str(workspace.reports(definition)), "running": is_running and stop is None}
-        yield definition, judge(definition, launches, stop).model_copy(update=here)
+        result = placed(judge(definition, launches, stop), workspace.reports(definition), workspace.out)
+        yield result.model_copy(update={"running": is_running and stop is None})
 
 
 def earlier_studies(out: Path, store: Store) -> list[StoredStudy]:

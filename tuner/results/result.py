@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tuner import errors
 from tuner.metrics import figure
-from tuner.records import Config, Failure, Load, Point, Purpose, Record, State, Stop, Stress
+from tuner.records import Config, Failure, Load, OutputSample, Point, Purpose, Record, State, Stop, Stress
 
 FORMAT = 1
 Verdict = Literal["improved", "unconfirmed", "keep_baseline", "rescued", "nothing_works"]
@@ -51,10 +51,13 @@ class TrialSummary(Record):
     number: int
     purpose: Purpose
     confirms: int | None = None
+    contest: str | None = None
     reason: str = ""
     state: State
     flags: dict[str, Any]
     env: dict[str, str]
+    lossy: bool = False
+    in_space: bool = True  # of today's spec
     failure: Failure | None = None
     points: list[Point] = []
     stopped_early: bool = False
@@ -64,9 +67,25 @@ class TrialSummary(Record):
     stress: Stress | None = None
     phase: str = ""
     log: str = ""
+    started_at: float | None = None
     startup_s: float | None = None
     load_s: float | None = None
     seconds: float | None = None
+
+
+class Weights(Record):
+    """A checkpoint that the study served."""
+
+    source: str
+    revision: str
+    argument: str  # what the engine is given for it
+
+
+class Origin(Record):
+    """The result whose best config is this one's baseline."""
+
+    fingerprint: str | None
+    engine_version: str
 
 
 class Result(Record):
@@ -76,9 +95,12 @@ class Result(Record):
     model: str
     revision: str | None = None
     fingerprint: str | None = None
+    retuned_from: Origin | None = None
+    checkpoints: dict[str, Weights] = {}
     device: dict[str, Any] = {}
     engine: dict[str, Any] = {}
     workload: dict[str, Any] = {}
+    prompts_digest: str | None = None
     slo: dict[str, float] = {}
     objectives: list[str] = []
     prefer: str = ""
@@ -94,10 +116,12 @@ class Result(Record):
     warnings: list[str] = []
     trials: list[TrialSummary] = []
     confirmations: list[TrialSummary] = []
+    output_sample: OutputSample | None = None
     spec: dict[str, Any] = {}
     tuner_version: str = ""
     # These describe this machine and this moment, so result.json leaves them out.
     folder: str | None = Field(default=None, exclude=True)
+    out: str = Field(default=".", exclude=True)
     running: bool = Field(default=False, exclude=True)
     trial_limit: int | None = Field(default=None, exclude=True)
 

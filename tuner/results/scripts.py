@@ -14,6 +14,10 @@ def home_relative(text: str) -> str:
     return "~" + text.removeprefix(home) if home != "/" and text.startswith(home + "/") else text
 
 
+def home_expanded(text: str) -> str:
+    return os.path.expanduser(text) if text.startswith("~/") else text
+
+
 def shell_word(text: str) -> str:
     pieces = REFERENCE.split(text)
     quoted = (

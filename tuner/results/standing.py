@@ -28,10 +28,7 @@ class Standing:
 def standing(definition: Definition, allowed: Sequence[Launch], stop: Stop | None) -> Standing:
     goal, held = definition.goal, contests(definition, allowed)
     sides = [*(side for contest in held for side in contest.finalists), *(c.baseline for c in held[-1:])]
-    pool = _corrected(candidates([launch for launch in allowed if launch.is_trial], goal), sides)
-    # A death counts even if it was in a contest that later trials have replaced.
-    dead = {launch.confirms for launch in allowed if launch.state == "pruned"}
-    pool = [candidate for candidate in pool if candidate.samples or candidate.launch.number not in dead]
+    pool = corrected_pool(allowed, sides, goal)
     out_of_time = stop is not None and stop.reason == "time"
     if (
         held
@@ -48,8 +45,11 @@ def standing(definition: Definition, allowed: Sequence[Launch], stop: Stop | Non
     return Standing(verdict, best, baseline, gain, pool, front, held)
 
 
-def _corrected(pool: list[Candidate], sides: Sequence[Side]) -> list[Candidate]:
+def corrected_pool(allowed: Sequence[Launch], sides: Sequence[Side], goal: Goal) -> list[Candidate]:
     """Drops a config that died. Confirmed figures replace the search's, at and above their loads."""
+    # A death counts even if it was in a contest that later trials have replaced.
+    dead = {launch.confirms for launch in allowed if launch.state == "pruned"}
+    pool = candidates([launch for launch in allowed if launch.is_trial and launch.number not in dead], goal)
     for side in sides:
         from_load = 0 if side.death else min((c.point.amount for c in side.confirmed), default=math.inf)
         pool = [c for c in pool if c.launch is not side.trial or c.point.amount < from_load]

@@ -38,12 +38,12 @@ class Workspace:
     def reports(self, definition: Definition) -> Path:
         return self.out / "reports" / self.name / definition.folder
 
-    def new_log(self, definition: Definition, number: int) -> Path:
+    def new_log(self, definition: Definition, number: int, prefix: str = "") -> Path:
         folder = self.trials / f"{definition.folder}--{definition.fingerprint}"
         folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{number:03}.log"
+        path = folder / f"{prefix}{number:03}.log"
         # Another database may have used this folder before.
-        return folder / f"{number:03}-{time.time_ns()}.log" if path.exists() else path
+        return folder / f"{prefix}{number:03}-{time.time_ns()}.log" if path.exists() else path
 
     @contextmanager
     def reading(self) -> Iterator[Store]:

@@ -74,6 +74,11 @@ class _Fitting:
         try:
             new = (self._translator.variable if is_variable else self._translator.flag)(name, value)
         except UnknownFlag as unknown:
+            if name in self._spec._outdated:
+                self.notes.append(
+                    f"--{name} is left out, since this build lacks it and no successor is known"
+                )
+                return Setting(name, None)
             message = f"{self._build.kind} {self._build.version} {unknown}"
             self.refusals.append(str(self._spec._error((section, "flags", name), message)))
             return Setting(name, None)

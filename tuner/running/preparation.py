@@ -46,8 +46,13 @@ class Preparation:
         self._cluster, self._specs, self._progress = cluster, specs, progress
         self._nodes: list[Node] = []
 
-    def plan(self, spec: Spec, referenced: dict[str, str], clock: Clock) -> list[Plan | Result]:
-        """A plan for each model and kind of device, or the result of one that can't start."""
+    def plan(
+        self, spec: Spec, referenced: dict[str, str], clock: Clock, favoured: DeviceKind | None = None
+    ) -> list[Plan | Result]:
+        """A plan for each model and kind of device, or the result of one that can't start.
+
+        Where the spec allows the `favoured` kind, the others are left out.
+        """
         errands = Errands(self._cluster, self._progress, clock)
         self._nodes = self._nodes or self._survey(errands)
         offers = [(node, offer) for node in self._nodes for offer in offers_on(node, spec)]
@@ -63,13 +68,15 @@ class Preparation:
             kinds = [kind for kind in present if kind.is_cpu and offers_of(kind).keys() & builds] or kinds
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):
             self._progress.warning("the engine's help does not list its flags, so they are passed unchecked.")
+        labels = dict(zip(kinds, device_labels(kinds), strict=True))
+        kinds = [kind for kind in kinds if favoured and kind.identity == favoured.identity] or kinds
         plans: list[Plan | Result] = []
         for model, model_label in zip(spec.model, model_labels(spec.model), strict=True):
-            for kind, device_label in zip(kinds, device_labels(kinds), strict=True):
+            for kind in kinds:
                 if ready := {
                     node: (builds[node], o) for node, o in offers_of(kind).items() if node in builds
                 }:
-                    folder = f"{model_label}--{device_label}"
+                    folder = f"{model_label}--{labels[kind]}"
                     plans.append(_plan_one(errands, spec, model, folder, ready, dict(referenced)))
                 else:
                     stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")

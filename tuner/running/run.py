@@ -3,13 +3,14 @@
 import importlib.util
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tuner.engines.build import locate_program
 from tuner.errors import BadInput, MachineFault
 from tuner.load.plans import own_prompts
+from tuner.reporting.index import write_index
 from tuner.results.result import Result
 from tuner.results.workspace import Workspace
 from tuner.running.active_study import ActiveStudy
@@ -30,12 +31,12 @@ def run_specs(
     progress: Progress,
 ) -> list[Result]:
     started = time.monotonic()
-    _check_before_starting(specs, local=not ray_address)
+    check_before_starting(specs, local=not ray_address)
     referenced = {spec.name: referenced_values(spec) for spec in specs}
     own = {spec.name: own_prompts(spec.workload) for spec in specs}
     clocks = {spec.name: Clock(started, spec.budget.time, interrupt) for spec in specs}
     workspaces = {spec.name: Workspace(out, spec.name, storage) for spec in specs}
-    try:
+    with disk_errors():
         with ExitStack() as stack:
             stores = {
                 name: stack.enter_context(workspace.writing()) for name, workspace in workspaces.items()
@@ -55,12 +56,20 @@ def run_specs(
 
             studies = [activate(plan) if isinstance(plan, Plan) else plan for plan in plans]
             Scheduler(cluster, [study for study in studies if isinstance(study, ActiveStudy)], progress).run()
+        results = [study.result if isinstance(study, ActiveStudy) else study for study in studies]
+        write_index(out, results)
+    return results
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise MachineFault(f"{error}. Finished trials are kept, and the same command resumes.") from None
-    return [study.result if isinstance(study, ActiveStudy) else study for study in studies]
 
 
-def _check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
+def check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
     names = [spec.name for spec in specs]
     for spec in specs:
         if names.count(spec.name) > 1:

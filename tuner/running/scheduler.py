@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.errors import MachineFault
-from tuner.records import Failure, Launch, Outcome, fault
+from tuner.records import Launch, Outcome, fault
 from tuner.running.active_study import ActiveStudy
 from tuner.running.progress import Progress
-from tuner.workers.cluster import Cluster, Job, WorkerOutOfMemory
+from tuner.running.requests import append_to_log, outcome_of
+from tuner.workers.cluster import Cluster, Job
 from tuner.workers.job import Update
 from tuner.workers.placement import Placement, Slot
 from tuner.workers.trial import run_trial
@@ -18,7 +18,6 @@ _POLL_S = 0.2
 _NODES_EVERY_S = 1.0
 # Of a time budget. With no search, there would be nothing to confirm.
 _MOST_RESERVED = 0.6
-_LONGEST_LOG = 64 * 2**20
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Scheduler:
     def _follow(self, job: Job, update: Update) -> None:
         running = self._running[job]
         if update.log:
-            _append(running.log, update.log)
+            append_to_log(running.log, update.log)
         for phase in update.phases:
             self._progress.trial_changed(
                 running.active.result, running.launch.model_copy(update={"phase": phase})
@@ -114,7 +113,7 @@ class Scheduler:
         if update.done:
             if update.error:  # first, so that a lost node is not held against the config
                 self._drop_lost_nodes()
-            self._finish(job, _outcome(update))
+            self._finish(job, outcome_of(update))
         elif update.phases:
             running.active.study.note(running.launch, phase=update.phases[-1])
 
@@ -149,22 +148,3 @@ class Scheduler:
             )
             active.waiting = None
         self._progress.study_changed(active.export(), active.clock.seconds_left)
-
-
-def _outcome(update: Update) -> Outcome:
-    if isinstance(update.error, WorkerOutOfMemory):
-        return Outcome(failure=Failure(kind="host_out_of_memory", cause=str(update.error)))
-    if isinstance(update.error, MachineFault):
-        return fault("unknown", str(update.error))
-    if update.error:
-        raise update.error
-    outcome: Outcome = update.value
-    return outcome
-
-
-def _append(log: Path, lines: list[str]) -> None:
-    with log.open("a", encoding="utf-8") as file:
-        if file.tell() < _LONGEST_LOG:
-            file.write("\n".join(lines) + "\n")
-            if file.tell() >= _LONGEST_LOG:
-                file.write("[The rest of this log is left out. It was still read for a failure's cause.]\n")

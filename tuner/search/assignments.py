@@ -28,13 +28,18 @@ def for_trial(definition: Definition, launch: Launch, allowed: Sequence[Launch])
     reference = reference_launch(trials)
     checks = definition.output_check and has_real_weights(definition.baseline)
     is_judged = checks and reference is not None and is_judged_by(launch.config, reference)
+    expected = reference.outcome.answers if is_judged and reference and reference.outcome else []
+    # A new engine may garble every config, so only a baseline that matched the old answers takes over.
+    if checks and definition.heritage and not (reference and reference.purpose == "baseline"):
+        expected = definition.heritage.answers or expected
+    differs = reference is None or numerics(launch.config) != numerics(reference.config)
     return Assignment(
         levels=definition.workload.levels,
         search=None if definition.workload.levels else search,
         goal=goal,
         rivals=[] if is_baseline else [candidate.point for candidate in front],
-        asks_probes=checks and (reference is None or numerics(launch.config) != numerics(reference.config)),
-        reference=reference.outcome.answers if is_judged and reference and reference.outcome else [],
+        asks_probes=checks and (differs or bool(expected)),
+        reference=expected,
     )
 
 

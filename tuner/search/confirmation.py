@@ -12,7 +12,7 @@ from statistics import fmean
 from tuner.engines.flag_rules import changed_settings
 from tuner.files import digest
 from tuner.metrics import higher_is_better
-from tuner.records import FailureKind, Launch, Point
+from tuner.records import PASSING_KINDS, Launch, Point
 from tuner.search.definition import Definition
 from tuner.search.finalists import choose_finalists
 from tuner.search.front import Candidate, candidates, pareto_front, preferred
@@ -20,15 +20,6 @@ from tuner.search.goal import Goal
 from tuner.search.significance import FEWEST_LAUNCHES, MOST_LAUNCHES, WORTHWHILE_GAIN, Estimate, difference
 
 _MOST_CONTESTS = 3
-# A baseline that failed in one of these ways may just have been unlucky, and gets another launch.
-_PASSING: tuple[FailureKind, ...] = (
-    "device_busy",
-    "host_out_of_memory",
-    "communication",
-    "engine_crash",
-    "timeout",
-    "unknown",
-)
 # Where load comes in fixed steps, a baseline just over a limit must not lose a whole step to noise.
 EDGE_TOLERANCE = 0.1
 
@@ -46,7 +37,7 @@ class Side:
 
     @property
     def death(self) -> Launch | None:
-        unlucky = self.trial.failure is None or self.trial.failure.kind in _PASSING
+        unlucky = self.trial.failure is None or self.trial.failure.kind in PASSING_KINDS
         return next((r for r in self.relaunches if r.state == "pruned"), None if unlucky else self.trial)
 
     @cached_property

@@ -10,7 +10,7 @@ from tuner.engines.build import Build
 from tuner.engines.kinds import LLAMA
 from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
-from tuner.records import Config, Record
+from tuner.records import Answer, Config, Record
 from tuner.search.goal import Goal
 from tuner.spec.domains import Domain
 from tuner.spec.schema import Budget
@@ -23,6 +23,17 @@ class SearchSpace(Record):
     # Tried first, each on top of the best config so far.
     first_guesses: list[dict[str, Any]] = []
     can_share_cache: bool = True  # between llama.cpp's slots
+
+
+class Heritage(Record):
+    """What a retune takes over from a result. That result's best config is its baseline."""
+
+    digest: str  # of that result, and of the driver now
+    fingerprint: str | None
+    engine_version: str
+    own: Config  # the spec's baseline
+    seeds: list[Config] = []  # the rest of its front
+    answers: list[Answer] = []
 
 
 class Definition(Record):
@@ -50,6 +61,7 @@ class Definition(Record):
     seed: int
     spec: dict[str, Any]
     notes: list[str] = []  # how the spec was fitted to the engine and the devices
+    heritage: Heritage | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -70,6 +82,7 @@ class Definition(Record):
             "the device": self.device.identity,
             "the engine's build": self.build.identity,
             "the value of a reference": self.references_digest,
+            **({"the result that it retunes": self.heritage.digest} if self.heritage else {}),
             **{f"workload.{key}": value for key, value in workload.items() if value is not None},
             **{f"--{name}": value for name, value in flags.items()},
             **{f"${name}": value for name, value in env.items()},
@@ -77,6 +90,9 @@ class Definition(Record):
 
     def devices_for(self, config: Config) -> int:
         return devices_needed(self.build.kind, self.device, config, self.max_devices)
+
+    def is_lossy(self, config: Config) -> bool:
+        return flag_rules.is_lossy(config, self.heritage.own if self.heritage else self.baseline)
 
     def checkpoint_for(self, config: Config) -> Checkpoint:
         return self.alternatives.get(config.flags.get(flag_rules.CHECKPOINT, ""), self.checkpoint)

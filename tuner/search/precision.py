@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 from tuner.engines import output_check
-from tuner.engines.flag_rules import CACHE_TYPES, CHECKPOINT, default_of, numerics
+from tuner.engines.flag_rules import CACHE_TYPES, CHECKPOINT, default_of, numerics, stated_context
+from tuner.engines.kinds import KINDS
 from tuner.records import Config, Failure, Launch
+from tuner.search.definition import Definition
+from tuner.spec.domains import extremes
 
 
 def precision(config: Config) -> int:
@@ -20,6 +23,14 @@ def precision(config: Config) -> int:
 
 def has_real_weights(config: Config) -> bool:
     return config.flags.get("load-format") != "dummy"
+
+
+def probe_tokens(study: Definition) -> int:
+    """The check's long prompts are the same for every config, so they must fit the shortest context."""
+    searched = extremes(study.search.flags.get(KINDS[study.build.kind].context_flag, []))
+    lengths = (study.checkpoint.context, stated_context(study.baseline.flags), *searched)
+    context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
+    return output_check.long_prompt_tokens(study.workload.longest_request, context)
 
 
 def reference_launch(launches: Sequence[Launch]) -> Launch | None:

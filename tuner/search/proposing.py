@@ -13,12 +13,13 @@ from tuner.results.store import StoredStudy
 from tuner.search.definition import Definition
 from tuner.search.front import candidates, pareto_front, preferred
 from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
-from tuner.search.informed.outlook import SMALL_SPACE
+from tuner.search.informed.outlook import SMALL_SPACE, Outlook
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
 from tuner.search.space import Parameters, Space
 
 Accepts = Callable[[Parameters], bool]
+_MOST_SEEDS = 3
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -53,6 +54,8 @@ class Proposer:
         outlook = self._advisor.look(telling, rng.getrandbits(32)) if is_informed else None
         if (anything := self._space.find(accepts, rng)) is None:
             return None
+        if seed := self._seed(outlook, accepts):
+            return Proposal(seed, "it was on the front before")
         failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
         if not any(launch.curve for launch in telling):
             is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
@@ -75,6 +78,12 @@ class Proposer:
             return Stop(reason="converged", message=why)
         stop = self._convergence(advice, telling) if outlook.measured else None
         return stop or Proposal(InformedSampler(self._space, advice), advice.reason)
+
+    def _seed(self, outlook: Outlook | None, accepts: Accepts) -> Parameters | None:
+        """The informed sampler knows the old front through its prior, and weighs it against all else."""
+        heritage = self._study.heritage
+        seeds = heritage.seeds[:_MOST_SEEDS] if heritage and outlook is None else []
+        return next(filter(accepts, map(self._space.parameters, seeds)), None)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
         is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= SMALL_SPACE

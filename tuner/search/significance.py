@@ -12,7 +12,7 @@ FALSE_POSITIVE_RATE = 0.02
 # A smaller gain is not worth more launches.
 WORTHWHILE_GAIN = 0.05
 # Two launches can agree by chance; no machine is steadier than this.
-_LEAST_NOISE = 0.01
+LEAST_NOISE = 0.01
 _LOOKS = MOST_LAUNCHES - FEWEST_LAUNCHES + 1
 
 
@@ -34,15 +34,15 @@ class Estimate:
         return self.mean + self.error < math.log1p(WORTHWHILE_GAIN)
 
 
-def _noise(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
+def pooled_noise(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
     """The deviation between launches of one config, pooled over configs, and its degrees of freedom."""
     freedom = sum(len(group) - 1 for group in groups)
     squares = sum((value - fmean(group)) ** 2 for group in groups for value in group)
-    return max(_LEAST_NOISE, math.sqrt(squares / freedom)), freedom
+    return max(LEAST_NOISE, math.sqrt(squares / freedom)), freedom
 
 
 def difference(new: Sequence[float], old: Sequence[float]) -> Estimate:
-    noise, freedom = _noise([new, old])
+    noise, freedom = pooled_noise([new, old])
     return Estimate(fmean(new) - fmean(old), noise * math.sqrt(1 / len(new) + 1 / len(old)), freedom)
 
 
@@ -53,6 +53,8 @@ def interval(values: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> 
         noise = math.sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1))
         margin = Estimate(mean, noise / math.sqrt(len(values)), len(values) - 1).margin()
         return max(0.0, mean - margin), mean + margin
-    noise, freedom = _noise([[math.log(v) for v in group] for group in (values, *peers) if min(group) > 0])
+    noise, freedom = pooled_noise(
+        [[math.log(v) for v in group] for group in (values, *peers) if min(group) > 0]
+    )
     factor = math.exp(min(20, Estimate(0, noise / math.sqrt(len(values)), freedom).margin()))
     return mean / factor, mean * factor

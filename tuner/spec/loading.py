@@ -40,9 +40,11 @@ def find_spec(name: str | os.PathLike[str]) -> Path:
     raise BadInput(f"{name} is neither a file nor a shipped spec. {hint or suggestion(stem, shipped)}")
 
 
-def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> Spec:
+def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None = None) -> Spec:
     """Reads and checks a spec. `overrides` maps dotted keys, such as `budget.trials`, to new values."""
-    if isinstance(source, Mapping):
+    if isinstance(source, Document):
+        document, path = deepcopy(source), None
+    elif isinstance(source, Mapping):
         document, path = Document("the spec", deepcopy(dict(source))), None
     elif not isinstance(source, str | os.PathLike):
         raise BadInput(f"a spec is a path, a name or a mapping, not a {type(source).__name__}.")

@@ -77,6 +77,18 @@ def _limits(raw: Any) -> dict[str, float]:
     return read_mapping(raw, read)
 
 
+def _price(raw: Any) -> float:
+    if not (price := quantities.number(raw)) > 0:
+        raise ValueError("expected what one device costs an hour, such as 2.5.")
+    return price
+
+
+def _prices(raw: Any) -> float | dict[str, float]:
+    return (
+        read_mapping(raw, lambda name, value: (name, _price(value))) if isinstance(raw, dict) else _price(raw)
+    )
+
+
 Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
 
 
@@ -147,8 +159,11 @@ class Spec(Section):
     confirm: bool = True
     output_check: bool = True
     seed: int = 0
+    price: Annotated[float | dict[str, float], BeforeValidator(_prices)] | None = None
 
     _literals: dict[str, str] = PrivateAttr(default_factory=dict)
+    # Flags that an earlier build took. One that this build lacks is left out, not refused.
+    _outdated: set[str] = PrivateAttr(default_factory=set)
     _document: Document = PrivateAttr(default_factory=lambda: Document("the spec"))
 
     def _error(self, location: Location, message: str) -> BadInput:

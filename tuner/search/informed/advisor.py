@@ -49,6 +49,7 @@ class Advisor:
     def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
         self._subject = Subject.of(study, space)
+        self._seeds = study.heritage.seeds if study.heritage else []
         self._experience = learn_from(earlier, self._subject)
 
     def look(self, launches: Sequence[Launch], seed: int) -> Outlook:
@@ -70,13 +71,13 @@ class Advisor:
         rounds = _Rounds(self._space, rng, anything)
         if not outlook.measured:
             rate = self._rate_for_a_start(outlook)
-            options = rounds.climb([self._study.baseline], rate)
+            options = rounds.climb([self._study.baseline, *self._seeds], rate)
             best = next((option for option in options if accepts(option.parameters)), None)
             return (
                 Advice(best.parameters, "by the memory arithmetic, it is likely to start") if best else None
             )
         leaders, rate = self._rate_for_gain(outlook, running)
-        options = rounds.climb([launch.config for launch in leaders], rate)
+        options = rounds.climb([*(launch.config for launch in leaders), *self._seeds], rate)
 
         def first(ranked: Iterable[_Option]) -> _Option | None:
             possible = (option for option in ranked if option.score > 0 and accepts(option.parameters))

@@ -54,11 +54,18 @@ def learn_from(earlier: Sequence[StoredStudy], subject: Subject) -> Experience:
     lessons, weights = [], []
     for weight, stored in [pair for pair in ranked if pair[0] >= _LEAST_LIKENESS][:_MOST_STUDIES]:
         launches = _comparable(stored.launches, subject)
-        # An upgrade may have mended what failed, and memory is worked out afresh.
+        # An upgrade may have mended what failed. Another model or device has its own memory.
         trust = weight * (1 if stored.definition.build.identity == study.build.identity else 0.7)
+        other = stored.definition
+        is_as_full = (other.checkpoint.revision, other.device.identity) == (
+            study.checkpoint.revision,
+            study.device.identity,
+        )
         pruned = [(each.config, each.failure) for each in launches if each.state == "pruned" and each.failure]
         found.falls += [
-            Fall(config, failure, trust) for config, failure in pruned if failure.kind not in MEMORY_KINDS
+            Fall(config, failure, trust)
+            for config, failure in pruned
+            if is_as_full or failure.kind not in MEMORY_KINDS
         ]
         if sum(bool(launch.curve) for launch in launches) > 1:
             outlook = Outlook(subject.for_study(stored.definition), launches, np.random.default_rng(0))

@@ -5,8 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.metrics import figure
-from tuner.records import Failure, Point
+from tuner.records import Config, Failure, Point
 from tuner.results.result import OperatingPoint, Result
+from tuner.search.goal import DEFAULT_LIMITS
+
+MEANINGS = {
+    "improved": "The gain held when both were launched again.",
+    "unconfirmed": "Confirmation is off, or has not finished.",
+    "keep_baseline": "No other config was shown to be better.",
+    "rescued": "This config works where the baseline does not.",
+}
 
 
 def title(result: Result) -> str:
@@ -14,16 +22,27 @@ def title(result: Result) -> str:
     return f"{result.model} on {device}" if device else result.model
 
 
+def baseline_config(result: Result) -> Config:
+    baseline = next((trial for trial in result.trials if trial.purpose == "baseline"), None)
+    return Config(flags=baseline.flags, env=baseline.env) if baseline else Config()
+
+
+def differences(old: Config, new: Config) -> list[tuple[str, str, str]]:
+    """Each setting that differs, with its old and its new value."""
+    before, after = old.flags | old.env, new.flags | new.env
+    changed = (name for name in after | before if before.get(name) != after.get(name))
+    return [(name, plain(before.get(name)), plain(after.get(name))) for name in changed]
+
+
 def changes(result: Result, flags: Mapping[str, Any], env: Mapping[str, str]) -> str:
     """How a config differs from the baseline."""
-    baseline = next((trial for trial in result.trials if trial.purpose == "baseline"), None)
-    old = {**baseline.flags, **baseline.env} if baseline else {}
-    new = {**flags, **env}
-    changed = [f"{name}={_plain(value)}" for name, value in new.items() if old.get(name) != value]
-    return " ".join([*changed, *(f"{name}=(default)" for name in old if name not in new)]) or "the baseline"
+    found = differences(baseline_config(result), Config(flags=dict(flags), env=dict(env)))
+    return " ".join(f"{name}={value}" for name, _, value in found) or "the baseline"
 
 
-def _plain(value: Any) -> str:
+def plain(value: Any) -> str:
+    if value is None:
+        return "(default)"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
@@ -75,3 +94,28 @@ def trials_used(result: Result) -> str:
         if done <= (result.trial_limit or -1)
         else f"{done} trial{'s' * (done != 1)}"
     )
+
+
+def baseline_figures(result: Result) -> str:
+    if point := result.baseline:
+        missed = f", which misses {missed_limits(result, point)}" if point.broken_limits else ""
+        return figures(result, point) + missed
+    numbers = {trial.number for trial in result.trials if trial.purpose == "baseline"}
+    launches = [*result.trials, *result.confirmations]
+    failures = [t.failure for t in launches if numbers & {t.number, t.confirms} and t.state == "pruned"]
+    return ending("pruned", [], failures[-1]) if failures else "not measured"
+
+
+def missed_limits(result: Result, point: OperatingPoint) -> str:
+    limits = DEFAULT_LIMITS | result.slo
+    return " and ".join(
+        f"the limit of {quantity(name, limits[name])}" if name in limits else "the request rate"
+        for name in point.broken_limits
+    )
+
+
+def standing(result: Result) -> str:
+    if result.running:
+        return f"Running: {trials_used(result)} done."
+    why = result.stop.message if result.stop else "its run was killed; the same command resumes it"
+    return f"Stopped after {trials_used(result)}: {why.rstrip('.')}."

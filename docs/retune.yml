@@ -1,0 +1,44 @@
+# Retunes when the pinned vLLM changes. Copy it to .github/workflows/, and set the four marked lines.
+name: Retune
+
+on:
+  pull_request:
+    paths:
+      - deploy/vllm-requirement.txt  # SET: one line, such as vllm==0.32.0
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: retune-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  PIN: deploy/vllm-requirement.txt  # SET: the same file
+  RESULT: deploy/result.json  # SET: it lies beside your best.yaml
+
+jobs:
+  retune:
+    # The pin and result.json name code to run, so a fork's pull request must not reach the runner.
+    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: [self-hosted, linux]  # SET: a runner with the devices, and with tuner on its PATH
+    timeout-minutes: 480
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+
+      - name: Check the committed config, and search again
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+        run: |
+          requirement=$(grep -m 1 -o '^vllm[^[:space:]#]*' "$PIN")
+          exec tuner retune "$RESULT" --install "$requirement" --time 5h --out retuned
+
+      - name: Keep the new config, the report and the logs
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: retuned
+          path: retuned

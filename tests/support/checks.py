@@ -1,0 +1,64 @@
+"""The shipped check of a retune, on simulated launches of a config that the shipped confirmation chose."""
+
+import math
+import random
+
+from tests.support.studies import definition, point
+from tuner.records import Config, Launch, Outcome
+from tuner.results.judging import judge
+from tuner.retuning.check import Check
+from tuner.retuning.yardstick import Yardstick
+from tuner.search.confirmation import contests
+
+LOADS, TUNED = [24, 28, 32], 1.4
+
+
+def curve(speed, loads, rng=None, noise=0.0):
+    """All of a launch is off by one factor, and each latency by 0.4 of that again."""
+    speed *= math.exp(rng.gauss(0, noise)) if rng else 1
+    rates = {users: 1000 * speed * users / (users + 16) for users in loads}
+    jitters = (math.exp(rng.gauss(0, 0.4 * noise)) if rng else 1 for _ in loads)
+    return Outcome(points=[point(rate, 1e5 * n / rate * next(jitters), users=n) for n, rate in rates.items()])
+
+
+EDGE = curve(TUNED, [32]).points[0].metrics["e2e_p95_ms"]
+KEYS = {"confirm": True, "search": {"flags": {"x": [1]}}, "workload": {"concurrency": [8, *LOADS]}}
+STUDIES = {False: definition(**KEYS), True: definition(**KEYS, slo={"e2e_p95_ms": EDGE})}
+
+
+def committed(rng=None, noise=0.0, *, on_the_edge=True):
+    study, launches = STUDIES[on_the_edge], []
+
+    def launch(trial, purpose, **more):
+        config, outcome = (
+            Config(flags={"x": 1} if trial else {}),
+            curve(TUNED**trial, [8, *LOADS], rng, noise),
+        )
+        launches.append(
+            Launch(
+                number=len(launches), purpose=purpose, config=config, started_at=0, outcome=outcome, **more
+            )
+        )
+
+    launch(0, "baseline")
+    launch(1, "search")
+    while side := (contest := contests(study, launches)[-1]).next_side():
+        launch(side.trial.number, "confirmation", confirms=side.trial.number, contest=contest.id)
+    result = judge(study, launches, None)
+    return result if result.best else committed(rng, noise, on_the_edge=on_the_edge)
+
+
+def checked(result, engine, sides=("old", "new"), threshold=0.05):
+    """`engine` turns a side and its loads into an outcome."""
+    yardstick = Yardstick(result, result.best)
+    check = Check(yardstick, sides, threshold, yardstick.goal)
+    while side := check.next_side():
+        check.record(side, engine(side, [load.concurrency for load in yardstick.loads]))
+    return check
+
+
+def simulate(seed, slowdown, noise=0.05, *, sides=("old", "new"), on_the_edge=True):
+    rng = random.Random(seed)
+    result = committed(rng, noise, on_the_edge=on_the_edge)
+    speeds = {"old": TUNED**result.best.trial, "new": TUNED**result.best.trial * (1 - slowdown)}
+    return checked(result, lambda side, loads: curve(speeds[side], loads, rng, noise), sides)

@@ -1,0 +1,148 @@
+"""The verdict of a retune, without processes."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.checks import EDGE, TUNED, checked, committed, curve, simulate
+from tests.support.results import result_of
+from tests.support.studies import definition, fails, point
+from tuner.records import Outcome, Point, fault
+
+RESULT = committed()
+OOM, CRASH = fails("out_of_memory", "no room"), fails("engine_crash", "it died")
+
+
+def at(speed):
+    return lambda side, loads: curve(TUNED * (1 if side == "old" else speed), loads)
+
+
+def scripted(**outcomes):
+    """Each side gives its outcomes in turn, and then runs as it used to."""
+    return lambda side, loads: outcomes[side].pop(0) if outcomes.get(side) else curve(TUNED, loads)
+
+
+def sides_of(check):
+    return [launch.side for launch in check.launches]
+
+
+@pytest.mark.parametrize("sides", [("old", "new"), ("new",)])
+@pytest.mark.parametrize(
+    ("speed", "verdict"), [(1, "unchanged"), (0.96, "unchanged"), (0.9, "regressed"), (1.2, "faster")]
+)
+def test_a_steady_machine_gives_the_true_ratio(sides, speed, verdict):
+    check = checked(RESULT, at(speed), sides)
+    assert (check.finding()[0], check.comparison.ratio) == (verdict, pytest.approx(speed, abs=1e-3))
+    assert sides_of(check)[:4:2] == ["new", "new"] if "old" in sides else set(sides_of(check)) == {"new"}
+    assert ("the stored figures" in check.finding()[1]) == ("old" not in sides)
+
+
+def test_the_threshold_can_be_moved():
+    assert checked(RESULT, at(0.9), threshold=0.15).finding()[0] == "unchanged"
+    assert checked(RESULT, at(0.96), threshold=0.02).finding()[0] == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("excess", "verdict"), [(1.02, "unchanged"), (1.08, "unchanged"), (1.6, "regressed")]
+)
+def test_a_latency_over_the_slo_costs_only_the_load_that_must_go(excess, verdict):
+    def engine(side, loads):
+        points = curve(TUNED, loads).points
+        factor = excess if side == "new" else 1
+        slower = [
+            point(p.metrics["throughput"], p.metrics["e2e_p95_ms"] * factor, p.concurrency) for p in points
+        ]
+        return Outcome(points=slower)
+
+    check = checked(RESULT, engine)
+    assert RESULT.best.metrics["e2e_p95_ms"] == pytest.approx(EDGE)
+    assert check.finding()[0] == verdict
+    assert "outside the SLO" in check.notes()[-1]
+
+
+def test_failed_requests_are_a_regression():
+    def engine(side, loads):
+        rate = 0.2 * (side == "new")
+        return Outcome(
+            points=[
+                point(p.metrics["throughput"], 1, p.concurrency, error_rate=rate)
+                for p in curve(TUNED, loads).points
+            ]
+        )
+
+    assert checked(RESULT, engine).finding()[0] == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict", "launches"),
+    [
+        ([OOM], "broken", 1),
+        ([CRASH, CRASH], "broken", 2),
+        ([CRASH], "unchanged", 3),
+        ([fails("bad_output", "8 of 8 differ")], "regressed", 1),
+        ([fault("unknown", "lost")] * 2, "unchanged", 4),
+        ([fault("unknown", "lost")] * 3, "inconclusive", 3),
+    ],
+)
+def test_failures_on_the_new_engine(new, verdict, launches):
+    check = checked(RESULT, scripted(new=list(new)))
+    assert (check.finding()[0], sides_of(check).count("new")) == (verdict, launches)
+
+
+def test_an_old_engine_that_fails_gives_way_to_the_stored_figures():
+    check = checked(RESULT, scripted(old=[OOM]))
+    assert (check.finding()[0], check.basis, sides_of(check)) == (
+        "unchanged",
+        "stored",
+        ["new", "old", "new"],
+    )
+    assert "no longer runs here: out_of_memory" in check.notes()[0]
+
+
+def test_a_slower_machine_is_not_blamed_on_the_engine():
+    check = checked(RESULT, lambda side, loads: curve(TUNED * 0.7, loads))
+    assert check.finding()[0] == "unchanged"
+    assert "itself measures 0.70x" in check.notes()[0]
+
+
+@pytest.mark.parametrize(
+    ("verbatim", "verdict"), [([fails("invalid_flags", "unrecognized: --x")], "broken"), ([], "unchanged")]
+)
+def test_a_config_that_needs_translating_is_tried_as_it_was_committed(verbatim, verdict):
+    check = checked(RESULT, scripted(verbatim=verbatim), ("verbatim", "new"))
+    assert (check.finding()[0], sides_of(check)) == (verdict, ["verbatim", "new", "new"])
+    assert ("translated, it is unchanged" in check.finding()[1]) == (verdict == "broken")
+
+
+@pytest.mark.parametrize(("speed", "verdict"), [(0.95, "unchanged"), (0.5, "broken")])
+def test_a_new_spec_must_still_be_met(speed, verdict):
+    check = checked(RESULT, scripted(new_spec=[curve(TUNED * speed, [32])]), ("new", "new_spec"))
+    assert (check.finding()[0], sides_of(check)[-1]) == (verdict, "new_spec")
+
+
+def test_at_a_fixed_rate_latency_is_what_counts():
+    def outcome(latency):
+        return Outcome(points=[Point(request_rate=2, metrics=point(100, latency).metrics)])
+
+    result = result_of(definition(workload={"request_rate": 2}), [({}, outcome(100))])
+    check = checked(result, lambda side, loads: outcome(100 if side == "old" else 125))
+    assert (check.finding()[0], check.comparison.metric, check.comparison.ratio) == (
+        "regressed",
+        "e2e_p95_ms",
+        0.8,
+    )
+
+
+@pytest.mark.parametrize("sides", [("old", "new"), ("new",)])
+def test_noise_is_seldom_a_regression_and_a_slowdown_seldom_missed(sides):
+    same, slower, wild = (
+        [simulate(seed, slowdown, noise, sides=sides) for seed in range(60)]
+        for slowdown, noise in ((0, 0.05), (0.2, 0.05), (0, 0.25))
+    )
+    verdicts = [Counter(check.finding()[0] for check in checks) for checks in (same, slower, wild)]
+    assert (
+        verdicts[0]["regressed"] <= 3,
+        verdicts[1]["regressed"] >= 52,
+        verdicts[2]["inconclusive"] >= 10,
+    ) == (True,) * 3
+    assert max(max(Counter(sides_of(check)).values()) for check in (*same, *slower, *wild)) == 5

@@ -1,0 +1,97 @@
+"""What report.html and the index say. tests/real/test_browser.py looks at them in a browser."""
+
+import math
+import random
+import re
+from html import unescape
+
+import pytest
+
+from tests.support.lab import wait_until
+from tests.support.results import HOSTILE, curve, result_of, searched
+from tests.support.studies import definition, fails
+from tuner.devices.naming import imagined
+from tuner.records import Config
+from tuner.reporting.effects import effects
+from tuner.reporting.index import write_index
+from tuner.reporting.page import report_html
+from tuner.results.exports import write_exports
+
+
+def text_of(html):
+    body = re.sub(r"<(script|style).*?</\1>", "", html, flags=re.DOTALL)
+    return " ".join(unescape(re.sub(r"<[^>]+>", " ", body)).split())
+
+
+def test_the_answer_comes_first_and_failures_are_grouped():
+    result = searched(40, slo={})
+    text = text_of(report_html(result))
+    order = [
+        f"{result.gain.ratio:.2f}",
+        "async-scheduling (default) true",
+        "vllm serve acme/chat",
+        "The front",
+    ]
+    assert [text.index(words) for words in order] == sorted(text.index(words) for words in order)
+    assert f"{sum(trial.state == 'pruned' for trial in result.trials)} \u00d7 out_of_memory" in text
+    assert HOSTILE in text
+    assert re.search(r"async-scheduling true \(default\) 1\.(28|29|30|31|32)", text)
+    assert "from the noise for: swap-space" in text
+
+
+@pytest.mark.parametrize(
+    ("trials", "words"),
+    [
+        ([], "Nothing was measured"),
+        (
+            [({}, fails("environment", "no libcuda", advice="Mend it."))],
+            "No config works .* Mend it. .* To reproduce it",
+        ),
+        ([({}, curve((1, 10, 900)))], "No config meets the SLO .* misses the limit of e2e p95 500 ms"),
+        ([({}, curve((1, 10, 100)))], "Keep the baseline .* this study has 1"),
+    ],
+)
+def test_it_has_something_to_say_of_any_study(trials, words):
+    assert re.search(words, text_of(report_html(result_of(definition(slo={"e2e_p95_ms": 500}), trials))))
+
+
+def test_settings_that_do_nothing_are_seldom_said_to_matter():
+    rng = random.Random(0)
+
+    def claims(gain):
+        configs = [Config(flags={name: rng.choice("xyz") for name in "abcdef"}) for _ in range(20)]
+        scores = [rng.gauss(0, 0.05) + math.log(gain) * (config.flags["a"] == "x") for config in configs]
+        return {effect.setting for effect in effects(configs, scores).found}
+
+    assert sum(bool(claims(1)) for _ in range(100)) <= 10
+    assert sum("a" in claims(1.3) for _ in range(30)) >= 28
+
+
+def test_settings_that_changed_together_are_named_together():
+    configs = [Config(flags={"a": n % 2, "b": "xy"[n % 2]}) for n in range(10)]
+    [effect] = effects(configs, [n % 2 * math.log(2) for n in range(10)]).found
+    assert (effect.setting, effect.value, effect.ratio) == ("a with b", "1, y", pytest.approx(2))
+
+
+def test_the_index_compares_studies_and_prices_their_tokens(tmp_path):
+    for device, rate in (("H100", 1000), ("A100", 400), ("L4", 100)):
+        study = definition(kind=imagined(device), price={"H100": 3.6, "A100": 9})
+        write_exports(tmp_path / "reports" / "a #1" / device, result_of(study, [({}, curve((8, rate, 100)))]))
+    (tmp_path / "reports" / "a #1" / "L4" / "result.json").write_text("{")
+    html = write_index(tmp_path, [], {"A100": 0.72}).read_text()
+    assert re.search(
+        "H100.* 1,000 at 8 users 1 at 3.6 an hour .*A100.* 400 at 8 users 0.5 at 0.72", text_of(html)
+    )
+    assert 'href="./a%20%231/H100/report.html"' in html
+
+
+def test_a_report_can_be_written_in_mid_study_and_every_run_writes_one(lab):
+    (lab.folder / "hold").touch()
+    run = lab.start("run", lab.spec(search={"behave": ["hold"]}, price=2))
+    wait_until(lambda: lab.notes("held"))
+    report, index = (lab.folder / line for line in lab.tuner("report").stdout.splitlines())
+    assert "Running: 1 of 2 trials done" in text_of(report.read_text())
+    (lab.folder / "hold").unlink()
+    assert "report.html" in run.communicate()[0]
+    assert "Stopped after 2 of 2 trials" in text_of(report.read_text())
+    assert re.search("Cost per million tokens .* at 2.0 an hour", text_of(index.read_text()))

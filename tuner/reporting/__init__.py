@@ -1,0 +1,1 @@
+"""report.html, and the index of all studies."""

@@ -1,0 +1,1 @@
+"""Checks an exported config after a change, and searches again."""

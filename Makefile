@@ -33,6 +33,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.proposals
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
+	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.polling
 
 bench-search: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib torch

@@ -17,6 +17,7 @@ from tuner.results.result import Result
 from tuner.retuning.outcome import Retuning
 from tuner.retuning.retune import Request, run_retune
 from tuner.retuning.specs import engine_overrides
+from tuner.running.night import Until, moment_of
 from tuner.running.progress import Progress
 from tuner.running.run import run_specs
 from tuner.spec.loading import SpecSource, load_spec
@@ -31,16 +32,25 @@ def run(
     storage: str | None = None,
     ray_address: str | None = None,
     stop: threading.Event | None = None,
+    until: Until = None,
 ) -> list[Result]:
     """Tunes, or resumes, and returns one result per model and kind of device.
 
     A spec is a path, a shipped spec's name, a mapping or a `Spec`. Setting `stop` ends the run as
-    Ctrl-C does on the command line.
+    Ctrl-C does on the command line. It ends by `until`, a datetime or a time of day such as "07:00".
     """
     if not specs:
         raise BadInput("there is nothing to tune: give at least one spec.")
     loaded = [spec if isinstance(spec, Spec) else load_spec(spec) for spec in specs]
-    return run_specs(loaded, Path(out), storage, ray_address, stop or threading.Event(), Progress())
+    return run_specs(
+        loaded,
+        Path(out),
+        storage,
+        ray_address,
+        stop or threading.Event(),
+        Progress(),
+        ends_at=moment_of(until),
+    )
 
 
 def status(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
@@ -89,6 +99,7 @@ def retune(
     storage: str | None = None,
     ray_address: str | None = None,
     stop: threading.Event | None = None,
+    until: Until = None,
 ) -> Retuning:
     """Checks the config of a result.json after a change and, unless `check`, searches again."""
     request = Request(
@@ -101,6 +112,7 @@ def retune(
         threshold=threshold,
         old_command=old_command,
         stored=stored,
+        ends_at=moment_of(until),
         out=None if out is None else Path(out),
         storage=storage,
         ray_address=ray_address,

@@ -42,6 +42,12 @@ class NoSuchPoint(TunerError):
     exit_status = NOTHING_WORKS
 
 
+class OutOfTime(TunerError):
+    """It had to end before it had anything to return."""
+
+    exit_status = NO_VERDICT
+
+
 class Interrupted(TunerError):
     """The user stopped it before it had anything to return."""
 

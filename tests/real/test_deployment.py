@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.real.conftest import installed
+from tests.support.programs import installed
 from tests.support.results import searched
 from tuner import export_point
 from tuner.devices.naming import imagined

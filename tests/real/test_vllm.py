@@ -13,8 +13,8 @@ import yaml
 from optuna.trial import TrialState
 
 import tuner
-from tests.real.conftest import installed
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
+from tests.support.programs import installed
 from tuner.engines.catalog import known_flags
 from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.process import GuardedProcess

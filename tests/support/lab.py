@@ -19,11 +19,11 @@ STAND_IN = [sys.executable, "-S", str(Path(__file__).with_name("stand_in.py")), 
 TUNER = [str(Path(sys.executable).with_name("tuner"))]
 
 
-def wait_until(condition, timeout_s=90):
+def wait_until(condition, timeout_s=90, every_s=0.05):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return found
 
 
@@ -136,7 +136,7 @@ class Lab:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.cwd() == str(self.folder) and process.pid != os.getpid():
+                if Path(process.cwd()).is_relative_to(self.folder) and process.pid != os.getpid():
                     found.append(process)
         return found
 

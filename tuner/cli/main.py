@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, which keeps `--help` quick."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from tuner import errors
-from tuner.cli import aids, exporting, retuning
-from tuner.cli.options import Assignments, Name, Out, RayAddress, Storage, pairs
+from tuner.cli import aids, exporting, retuning, service
+from tuner.cli.options import Assignments, Name, Out, RayAddress, Storage, Until, pairs
 from tuner.version import __version__
 
 app = typer.Typer(
@@ -49,6 +50,7 @@ def run(
     ] = None,
     trials: Annotated[str | None, typer.Option(metavar="N", help="Launches per study, in all.")] = None,
     time: Annotated[str | None, typer.Option(metavar="8h", help="How long this run may take.")] = None,
+    until: Until = None,
     assignments: Assignments = None,
     out: Out = Path(),
     storage: Storage = None,
@@ -56,7 +58,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Tune, or resume a study that was stopped."""
-    from tuner.cli.interrupts import interrupt_on_signals
+    from tuner.running.interrupts import interrupt_on_signals
 
     interrupt = interrupt_on_signals()
     from tuner.spec.loading import load_spec, parse_assignments
@@ -74,10 +76,11 @@ def run(
 
     from tuner.cli.live import open_progress
     from tuner.cli.summary import print_results
+    from tuner.running.night import moment_of
     from tuner.running.run import run_specs
 
     with open_progress() as progress:
-        results = run_specs(loaded, out, storage, ray_address, interrupt, progress)
+        results = run_specs(loaded, out, storage, ray_address, interrupt, progress, ends_at=moment_of(until))
     print_results(results, as_json=as_json)
     raise typer.Exit(max(result.exit_status for result in results))
 
@@ -91,7 +94,14 @@ def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_jso
     print_results(api.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
 
 
-for _command in (exporting.report, exporting.export, retuning.retune):
+for _command in (
+    exporting.report,
+    exporting.export,
+    retuning.retune,
+    service.serve,
+    service.submit,
+    service.jobs,
+):
     app.command()(_command)
 
 
@@ -183,6 +193,14 @@ def list_specs(name: Annotated[str | None, typer.Argument(help="Print this one, 
         print(shipped[name].read_text(), end="")
     else:
         raise errors.BadInput(f"no shipped spec is called '{name}'. {errors.suggestion(name, shipped)}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from tuner.spec.json_schema import spec_schema
+
+    print(json.dumps(spec_schema(), indent=1))
 
 
 def main() -> None:

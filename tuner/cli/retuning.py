@@ -1,13 +1,12 @@
 """`tuner retune`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tuner.cli.options import Assignments, RayAddress, Storage
+from tuner.cli.options import Assignments, RayAddress, Storage, Until, share
 from tuner.errors import BadInput
 
 
@@ -30,6 +29,7 @@ def retune(
     time: Annotated[
         str | None, typer.Option(metavar="2h", help="Of the search. Default: the spec's.")
     ] = None,
+    until: Until = None,
     summary: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the Markdown here too.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the JUnit XML here too.")] = None,
     out: Annotated[
@@ -40,7 +40,7 @@ def retune(
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Check an exported config after an upgrade, and search again."""
-    from tuner.cli.interrupts import interrupt_on_signals
+    from tuner.running.interrupts import interrupt_on_signals
 
     interrupt = interrupt_on_signals()
     from tuner.cli.live import open_progress
@@ -48,6 +48,7 @@ def retune(
     from tuner.retuning import summaries
     from tuner.retuning.retune import Request, run_retune
     from tuner.retuning.specs import engine_overrides
+    from tuner.running.night import moment_of
     from tuner.spec.loading import parse_assignments
 
     for path in filter(None, (summary, junit)):
@@ -61,9 +62,10 @@ def retune(
         trials=trials,
         time=time,
         check_only=check,
-        threshold=_share(threshold),
+        threshold=share(threshold),
         old_command=old_command,
         stored=stored,
+        ends_at=moment_of(until),
         out=out,
         storage=storage,
         ray_address=ray_address,
@@ -77,17 +79,8 @@ def retune(
         for copy, write in ((summary, summaries.markdown), (junit, summaries.junit)):
             if copy:
                 write_chosen(copy, write(found))
-        if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with open(step_summary, "a", encoding="utf-8") as file:
-                file.write(summaries.markdown(found) + "\n")
+        summaries.add_to_step_summary(found)
     except (BadInput, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(found.exit_status or BadInput.exit_status) from None
     raise typer.Exit(found.exit_status)
-
-
-def _share(typed: str) -> float:
-    try:
-        return float(typed.strip().removesuffix("%")) / (100 if typed.strip().endswith("%") else 1)
-    except ValueError:
-        raise BadInput(f"--threshold: expected a share such as 5% or 0.05, but found '{typed}'.") from None

@@ -16,7 +16,9 @@ from tuner.secrets import references
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 
 
-def print_results(results: Sequence[Result], *, as_json: bool, with_trials: bool = False) -> None:
+def print_results(
+    results: Sequence[Result], *, as_json: bool, with_trials: bool = False, can_resume: bool = True
+) -> None:
     if as_json:
         extra = [{"running": result.running, "folder": result.folder} for result in results]
         print(
@@ -24,7 +26,7 @@ def print_results(results: Sequence[Result], *, as_json: bool, with_trials: bool
         )
         return
     for result in results:
-        print("\n".join(["", *_describe(result, with_trials)]))
+        print("\n".join(["", *_describe(result, with_trials, can_resume)]))
     if not results:
         print(_STILL_PREPARING)
 
@@ -40,10 +42,10 @@ def print_files(results: Sequence[Result]) -> None:
         print(_STILL_PREPARING, file=sys.stderr)
 
 
-def _describe(result: Result, with_trials: bool) -> Iterator[str]:
+def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
     yield phrases.standing(result)
-    if not result.running:
+    if can_resume and not result.running:
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
         if result.stop and result.stop.message.startswith("more launches"):

@@ -28,7 +28,7 @@ def placed(result: Result, folder: Path, out: Path) -> Result:
 def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _keep_superseded(folder, result)
+        keep_superseded(folder, result)
         # First, since it says whose files these are.
         write_atomically(folder / "result.json", result.model_dump_json(indent=1) + "\n")
         write_atomically(folder / "trials.csv", trials_csv(result))
@@ -48,7 +48,7 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
                 draft.rmdir()
 
 
-def _keep_superseded(folder: Path, result: Result) -> None:
+def keep_superseded(folder: Path, result: Result) -> None:
     """They are copied, so that whoever serves from best.yaml never finds it gone."""
     try:
         earlier = safe_name(str(json.loads((folder / "result.json").read_bytes())["fingerprint"]))

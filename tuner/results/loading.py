@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tuner.errors import BadInput
-from tuner.files import text_encoding
+from tuner.files import safe_name, text_encoding
 from tuner.results import recall
 from tuner.results.result import FORMAT, Result
 
@@ -23,7 +23,19 @@ def result_file(path: str | os.PathLike[str]) -> Path:
 def load_result(path: str | os.PathLike[str]) -> Result:
     """`path` is a result.json, or the folder that holds it."""
     file = result_file(path)
-    data = _parsed(file)
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(_LARGEST + 1)
+    except OSError as error:
+        raise BadInput(f"can't read {file}: {error.strerror}.") from None
+    return result_in(raw, str(file)).model_copy(
+        update={"folder": str(file.parent), "out": str(_out_of(file))}
+    )
+
+
+def result_in(raw: bytes, file: str) -> Result:
+    """`file` names it in errors."""
+    data = _parsed(raw, file)
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise BadInput(f"{file} is not a result.json of tuner: it has no 'format' number.")
     if data["format"] > FORMAT:
@@ -34,7 +46,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         )
     section: tuple[str, ...] = ()
     try:
-        result = Result.model_validate(data | {"folder": str(file.parent), "out": str(_out_of(file))})
+        result = Result.model_validate(data | {"folder": None, "out": "."})
         parts = {"engine": recall.build_of, "device": recall.kind_of, "workload": recall.workload_of}
         for name, read in parts.items():
             section = (name,)
@@ -56,12 +68,7 @@ def _out_of(file: Path) -> Path:
     return Path(os.path.relpath(parents[3])) if len(parents) > 3 and parents[2].name == "reports" else Path()
 
 
-def _parsed(file: Path) -> Any:
-    try:
-        with file.open("rb") as stream:
-            raw = stream.read(_LARGEST + 1)
-    except OSError as error:
-        raise BadInput(f"can't read {file}: {error.strerror}.") from None
+def _parsed(raw: bytes, file: str) -> Any:
     if len(raw) > _LARGEST:
         raise BadInput(f"{file} is too large to be a result.json.")
     text = raw.decode(text_encoding(raw[:4]), errors="replace")
@@ -91,6 +98,8 @@ def _gap(result: Result) -> str | None:
     """What the types don't catch, and everything else relies on."""
     if not (result.objectives and result.engine["command"]):
         return "it has no objectives, or no engine command"
+    if result.name != safe_name(result.name):
+        return "its name is not one that a folder can have"
     numbers = {trial.number for trial in result.trials if trial.points}
     for point in filter(None, (result.best, result.baseline, result.nearest_miss, *result.front)):
         if not point.amount > 0:

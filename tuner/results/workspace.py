@@ -13,7 +13,7 @@ from tuner.files import digest, free_bytes, try_lock, write_atomically
 from tuner.results.store import Store, database_errors, database_url
 from tuner.search.definition import Definition
 
-_NEEDED_BYTES = 50 * 2**20
+NEEDED_BYTES = 50 * 2**20
 # `status` holds the lock for an instant, to see whether a run does.
 _LOCK_PATIENCE_S = 1.0
 
@@ -29,7 +29,10 @@ class Workspace:
         self._chosen = storage or remembered
         default = sql.URL.create("sqlite", database=str(self._sqlite.absolute()))
         self.url = database_url(self._chosen) if self._chosen else default
-        self._advisory_key = int(digest(["tuner run", name], 15), 16)
+        # The lock is the whole database's, and `options` may choose a schema of it.
+        self._advisory_key = int(
+            digest(["tuner run", name, *self.url.normalized_query.get("options", ())], 15), 16
+        )
 
     @property
     def exists(self) -> bool:
@@ -91,7 +94,7 @@ class Workspace:
             raise BadInput(
                 f"can't write to {self.out}: {error.strerror}. Choose another with --out."
             ) from None
-        if free_bytes(self.trials) < _NEEDED_BYTES:
+        if free_bytes(self.trials) < NEEDED_BYTES:
             os.close(lock)
             raise MachineFault(f"the disk under {self.out} is full. Make room, or choose another with --out.")
         return lock

@@ -58,6 +58,7 @@ class Retuning(Record):
     notes: list[str] = []
     search: Search | None = None
     interrupted: bool = False
+    out_of_time: bool = False  # before the check had ended, or the search begun
     result: Result | None = Field(default=None, exclude=True)  # the search's
     folder: str | None = Field(default=None, exclude=True)  # of the summaries
 
@@ -68,6 +69,6 @@ class Retuning(Record):
             return errors.INTERRUPTED
         if self.verdict in ("regressed", "broken"):
             return errors.REGRESSION
-        if self.verdict == "inconclusive":
+        if self.verdict == "inconclusive" or self.out_of_time:
             return errors.NO_VERDICT
         return self.search.exit_status if self.search else errors.DONE

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from tuner import secrets
 from tuner.engines.flag_rules import identity, measured_part
-from tuner.errors import BadInput, Interrupted, MachineFault
+from tuner.errors import BadInput, Interrupted, MachineFault, OutOfTime
 from tuner.files import write_atomically
 from tuner.load.plans import own_prompts
 from tuner.records import Config
@@ -52,7 +51,9 @@ class Request:
     check_only: bool = False
     threshold: float = 0.05
     old_command: str | list[str] | None = None
+    old_engine: Mapping[str, Any] | None = None  # overrides that name it, whatever the result says
     stored: bool = False
+    ends_at: float | None = None
     out: Path | None = None
     storage: str | None = None
     ray_address: str | None = None
@@ -72,7 +73,9 @@ def run_retune(request: Request, interrupt: threading.Event, progress: Progress)
         with open_cluster(request.ray_address) as cluster:
             try:
                 return retune.carry_out(cluster, store)
-            except StoppedEarly:
+            except StoppedEarly as early:
+                if early.stop.reason == "time":
+                    raise OutOfTime(f"nothing was launched, since {early.stop.message}.") from None
                 raise Interrupted("it was interrupted before anything was launched.") from None
 
 
@@ -86,7 +89,7 @@ class _Retune:
         progress: Progress,
     ) -> None:
         self._request, self._result, self._best, self._progress = request, result, best, progress
-        self._clock = Clock(time.monotonic(), None, interrupt)
+        self._clock = Clock.start(None, interrupt, request.ends_at)
         self._spec = wanted_spec(result, request.spec, request.overrides)
         check_before_starting([self._spec], local=not request.ray_address)
         self._asked = load_spec(
@@ -114,7 +117,7 @@ class _Retune:
             self._progress.preparing(line)
         lineup.add_new(carried)
         if not request.stored:
-            lineup.add_old(self._prepare, request.old_command)
+            lineup.add_old(self._prepare, request.old_command, request.old_engine)
         if identity(start) != identity(carried.config) or any(
             c.what.startswith(("workload.", "slo.")) for c in changes
         ):
@@ -148,7 +151,11 @@ class _Retune:
         found = so_far()
         while launcher.launch_next(check, lineup.sides):
             found = so_far()
-        if request.check_only or self._clock.stop():
+        if stop := self._clock.stop():
+            return so_far(
+                out_of_time=stop.reason == "time" and not (request.check_only and not check.next_side())
+            )
+        if request.check_only:
             return so_far()
         self._progress.preparing(f"the committed config is {found.verdict}; searching again")
         try:
@@ -190,7 +197,7 @@ class _Retune:
             replace(lineup.plan, definition=heir),
             self.workspace,
             store,
-            Clock(time.monotonic(), budget.time, self._clock.interrupt),
+            Clock.start(budget.time, self._clock.interrupt, self._request.ends_at),
             self._own,
             folder=None if self._request.out else home,
             recalled=[earlier],

@@ -1,7 +1,7 @@
 """What a check launches: the committed config on each engine, under the workload of its result."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,7 +73,9 @@ class Lineup:
         prompts = prompt_plan(now.workload, self.own, now.checkpoint.vocabulary)
         self.sides["new_spec"] = Side(self.plan, config, Assignment(now.goal, levels), prompts)
 
-    def add_old(self, prepare: Callable[[Spec], Plan], command: Any) -> None:
+    def add_old(
+        self, prepare: Callable[[Spec], Plan], command: Any, engine: Mapping[str, Any] | None
+    ) -> None:
         """Only where it differs from the new one: against itself, an engine would hide a slower driver."""
         result, now, build = self.result, self.plan.definition, recall.build_of(self.result)
         weights = result.checkpoints.get(result.model)
@@ -83,7 +85,8 @@ class Lineup:
         if is_same and not (has_old_weights or command):
             return
         try:
-            plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, command))
+            named = {"engine.command": command} if command else engine
+            plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, named))
             found = plan.definition.build
             if found.version != build.version:
                 raise BadInput(

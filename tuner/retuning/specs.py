@@ -63,14 +63,12 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
     return spec
 
 
-def old_spec(result: Result, wanted: Spec, revision: str | None, command: Any) -> Spec:
-    """It may give another build by now. `revision` pins the model."""
+def old_spec(result: Result, wanted: Spec, revision: str | None, named: Mapping[str, Any] | None) -> Spec:
+    """It may give another build by now. `revision` pins the model, and `named` says where the engine is."""
     build, stored = recall.build_of(result), stored_spec(result)
     pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in stored.engine.install or ()]
-    engine = (
-        {"engine.install": pinned} if pinned and not command else {"engine.command": command or build.command}
-    )
-    spec = stored_spec(result, engine | {"engine.check_flags": False})
+    engine = named or ({"engine.install": pinned} if pinned else {"engine.command": build.command})
+    spec = stored_spec(result, {**engine, "engine.check_flags": False})
     spec.device, spec.max_devices = wanted.device, wanted.max_devices
     spec.engine.flags |= {"revision": revision} if revision else {}
     spec._literals |= wanted._literals

@@ -1,5 +1,6 @@
 """A retune for people and for CI: plain text, Markdown, JUnit XML and JSON."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,12 @@ def write_summaries(folder: Path, found: Retuning) -> None:
     write_atomically(folder / "retune.json", found.model_dump_json(indent=1) + "\n")
     write_atomically(folder / "retune.md", markdown(found))
     write_atomically(folder / "retune.xml", junit(found))
+
+
+def add_to_step_summary(found: Retuning) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(markdown(found) + "\n")
 
 
 def plain_text(found: Retuning) -> str:
@@ -83,7 +90,7 @@ def _sections(found: Retuning) -> list[Section]:
         ("What changed", changes or ["Nothing that the tuner can see."]),
         ("Flags carried over", found.translations),
         ("Measured", list(_measured(found))),
-        ("Notes", found.notes),
+        ("Notes", [*found.notes, *["Its time ran out before it had finished."] * found.out_of_time]),
         ("Search", list(_searched(found.search)) if found.search else []),
     ]
     return [(title, items) for title, items in sections if items]

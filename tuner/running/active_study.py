@@ -40,7 +40,7 @@ class ActiveStudy:
         folder: Path | None = None,
         recalled: Sequence[StoredStudy] = (),
     ) -> None:
-        """`recalled` studies steer its search, in place of their copies in a database."""
+        """`recalled` studies steer its search, beside those that are stored under its output folder."""
         self.plan, self.workspace, self.clock = plan, workspace, clock
         self.definition = plan.definition.model_copy(update={"prompts_digest": own.digest if own else None})
         self.notice = _supersession(self.definition, store)

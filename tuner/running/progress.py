@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tuner.records import Launch, Stop
 from tuner.results.result import Result
+from tuner.running.night import clock_text, working_seconds
 from tuner.spec.quantities import duration_text
 
 
@@ -26,6 +27,13 @@ class Clock:
     started: float
     budget_s: float | None
     interrupt: threading.Event
+    ends_at: float | None = None  # set where a time of day has cut the budget short
+
+    @classmethod
+    def start(cls, budget_s: float | None, interrupt: threading.Event, ends_at: float | None) -> "Clock":
+        if ends_at is None or (budget_s is not None and budget_s <= working_seconds(ends_at)):
+            return cls(time.monotonic(), budget_s, interrupt)
+        return cls(time.monotonic(), working_seconds(ends_at), interrupt, ends_at)
 
     @property
     def seconds_left(self) -> float | None:
@@ -34,6 +42,8 @@ class Clock:
     def stop(self) -> Stop | None:
         if self.interrupt.is_set():
             return Stop(reason="interrupted", message="it was interrupted; the same command resumes it")
+        if self.ends_at is not None and self.seconds_left == 0:
+            return Stop(reason="time", message=f"it had to end by {clock_text(self.ends_at)}")
         if self.budget_s is not None and self.seconds_left == 0:
             return Stop(reason="time", message=f"the time budget of {duration_text(self.budget_s)} ran out")
         return None

@@ -2,7 +2,6 @@
 
 import importlib.util
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from tuner.errors import BadInput, MachineFault
 from tuner.load.plans import own_prompts
 from tuner.reporting.index import write_index
 from tuner.results.result import Result
+from tuner.results.store import StoredStudy
 from tuner.results.workspace import Workspace
 from tuner.running.active_study import ActiveStudy
 from tuner.running.defining import referenced_values
@@ -29,12 +29,18 @@ def run_specs(
     ray_address: str | None,
     interrupt: threading.Event,
     progress: Progress,
+    *,
+    ends_at: float | None = None,
+    spent_s: float = 0.0,
+    recalled: Sequence[StoredStudy] = (),
 ) -> list[Result]:
-    started = time.monotonic()
+    """`spent_s` of each time budget are gone. `recalled` studies of other folders steer the search."""
+    clocks = {
+        s.name: Clock.start(s.budget.time and s.budget.time - spent_s, interrupt, ends_at) for s in specs
+    }
     check_before_starting(specs, local=not ray_address)
     referenced = {spec.name: referenced_values(spec) for spec in specs}
     own = {spec.name: own_prompts(spec.workload) for spec in specs}
-    clocks = {spec.name: Clock(started, spec.budget.time, interrupt) for spec in specs}
     workspaces = {spec.name: Workspace(out, spec.name, storage) for spec in specs}
     with disk_errors():
         with ExitStack() as stack:
@@ -48,7 +54,9 @@ def run_specs(
 
             def activate(plan: Plan) -> ActiveStudy:
                 name = plan.spec.name
-                active = ActiveStudy(plan, workspaces[name], stores[name], clocks[name], own[name])
+                active = ActiveStudy(
+                    plan, workspaces[name], stores[name], clocks[name], own[name], recalled=recalled
+                )
                 if active.notice:
                     progress.warning(active.notice)
                 progress.study_changed(active.result, active.clock.seconds_left)

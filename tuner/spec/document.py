@@ -53,7 +53,7 @@ def read_document(path: Path) -> Document:
         raise BadInput(f"{path}: can't be read: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise BadInput(f"{path}: is over 1 MB, too large for a spec. Is it the right file?")
-    return parse_document(_decode(raw, str(path)), str(path))
+    return parse_document(decoded(raw, str(path)), str(path))
 
 
 def parse_document(text: str, origin: str) -> Document:
@@ -69,7 +69,7 @@ def parse_document(text: str, origin: str) -> Document:
         raise BadInput(f"{origin}, line {line}: holds a control character. Save it as plain text.") from None
 
 
-def _decode(raw: bytes, origin: str) -> str:
+def decoded(raw: bytes, origin: str) -> str:
     try:
         return raw.decode(text_encoding(raw)).rstrip("\x1a\0")
     except UnicodeDecodeError as error:

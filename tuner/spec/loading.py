@@ -60,7 +60,7 @@ def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None
     try:
         spec = Spec.model_validate(document.data)
     except ValidationError as error:
-        raise _first_problem(error, document) from None
+        raise first_problem(error, document) from None
     document.data = None  # it may hold literal secrets
     spec._document = document
     _anchor_paths(spec, path.parent if path else Path())
@@ -105,7 +105,7 @@ def _same_flag(one: str, other: str) -> bool:
         return False  # validation reports it, with its line
 
 
-def _first_problem(error: ValidationError, document: Document) -> BadInput:
+def first_problem(error: ValidationError, document: Document) -> BadInput:
     problem = error.errors(include_url=False)[0]
     location: Location = problem["loc"]
     cause = problem.get("ctx", {}).get("error")

@@ -45,13 +45,13 @@ class Section(BaseModel):
     def _where_it_belongs(cls, typed: str) -> str:
         key = typed.replace("-", "_")
         if key not in cls.model_fields:
-            homes = [
-                other.__name__.lower() for other in Section.__subclasses__() if key in other.model_fields
-            ]
+            package = cls.__module__.rpartition(".")[0]
+            others = (other for other in Section.__subclasses__() if other.__module__.startswith(package))
+            homes = [other.__name__.lower() for other in others if key in other.model_fields]
             if homes:
                 return (
                     "It belongs at the top level."
-                    if homes[0] == "spec"
+                    if homes[0] in ("spec", "settings")
                     else f"It belongs under '{homes[0]}'."
                 )
             flag = typed.lstrip("-").replace("_", "-")

@@ -1,0 +1,128 @@
+"""The service with real vLLM, PostgreSQL, a Ray cluster and Chromium."""
+
+import os
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from tests.real.test_vllm import FLAGS, MODEL
+from tests.support.lab import free_port, is_alive, wait_until
+from tests.support.programs import Postgres
+from tests.support.service import TOKEN, Service
+from tests.support.soak import FAULTS, Soak, small_disk
+from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.process import GuardedProcess
+
+pytestmark = pytest.mark.real
+
+
+def test_vllm_serves_from_the_best_yaml_of_a_job_submitted_over_http(lab, vllm):
+    lab.env["PATH"] = f"{vllm.tools}:{lab.env['PATH']}"
+    service, port = Service(lab, engines=None), free_port()
+    workload = {"input_tokens": 32, "output_tokens": 8, "concurrency": 2, "duration": 2}
+    flags = FLAGS | {"host": "127.0.0.1", "port": port, "served-model-name": "mine"}
+    job_id = service.submit(model=MODEL, flags=flags, workload=workload)
+    assert service.ended(job_id, 600)["state"] == "done"
+    (lab.folder / "best.yaml").write_bytes(service.get(f"jobs/{job_id}/files/best.yaml").content)
+    log, environment = [], os.environ | QUIET_ENVIRONMENT | {"PATH": lab.env["PATH"]}
+    server = GuardedProcess(
+        [*vllm.command, "--config", "best.yaml"], environment, log.append, cwd=str(lab.folder)
+    )
+    try:
+        wait_until(lambda: server.ended.is_set() or any("startup complete" in line for line in log), 600)
+        request = {"model": "mine", "prompt": "The capital of France is", "max_tokens": 4, "temperature": 0}
+        answer = httpx.post(
+            f"http://127.0.0.1:{port}/v1/completions", json=request, timeout=60, trust_env=False
+        )
+        assert "Paris" in answer.json()["choices"][0]["text"]
+    finally:
+        server.stop()
+
+
+def test_a_short_soak_loses_nothing(lab):
+    with Postgres() as postgres, small_disk(lab.folder / "served") as can_fill:
+        faults = [kind for kind in FAULTS if can_fill or kind != "disk_full"]
+        endings = Soak(lab, postgres, jobs=2, trials_each=14, faults=faults, seed=0).run()
+    assert sum(count for ending, count in endings.items() if ending.startswith("fail")) >= 3
+
+
+@pytest.mark.long
+def test_a_job_runs_on_a_ray_cluster(lab):
+    device = {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"}
+    with lab.cluster({"num_cpus": 1, "resources": {"NPU": 2}}) as cluster:
+        service = Service(lab, "--ray-address", cluster.address, devices=[device])
+        job_id = service.submit(device="Alpha", search={"max-num-seqs": [8, 16]})
+        assert (service.ended(job_id)["state"], service.states(job_id)) == ("done", ["complete"] * 3)
+    assert {launch["env"]["STAND_IN_NODE"] for launch in lab.notes()} == {"0"}
+
+
+def test_the_page_from_a_pasted_command_to_best_yaml(lab, chromium):
+    service, trouble = Service(lab), []
+    page = chromium.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(90_000)
+    page.on(
+        "request",
+        lambda request: (
+            request.url.removeprefix("blob:").startswith(service.url) or trouble.append(request.url)
+        ),
+    )
+    page.on(
+        "console",
+        lambda message: (
+            message.type == "error" and "401" not in message.text and trouble.append(message.text)
+        ),
+    )
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(service.url)
+    for token, sign in (("wrong", "#trouble:has-text('the token is wrong')"), (TOKEN, "#no-jobs")):
+        page.fill("#token", token)
+        page.click("text=Sign in")
+        page.wait_for_selector(sign)
+
+    page.fill("#spec", f"vllm serve {lab.model} --token-ms 30 --trust-remote-code")
+    page.click("text=Make a spec of it")
+    page.click("#problems li:has-text('not among the flags') button")
+    selected = page.eval_on_selector("#spec", "box => box.value.slice(box.selectionStart, box.selectionEnd)")
+    assert (selected.strip(), page.locator("#gutter .faulty").count()) == ("trust-remote-code: true", 1)
+
+    (lab.folder / "hold").touch()
+    page.fill("#spec", service.spec(flags={"token-ms": 30, "behave": "hold"}, search={"token-ms": [10]}))
+    page.dblclick("#submit")
+    page.wait_for_selector(".study tr:has-text('measuring')")
+    assert page.locator("circle").count() == 0
+    (lab.folder / "hold").unlink()
+    page.wait_for_selector("#jobs .tag.done")
+    page.wait_for_selector(".study h3 .tag:has-text('unconfirmed')")
+    assert (
+        page.locator("#jobs li").count(),
+        page.locator("circle").count(),
+        page.locator("circle.best").count(),
+    ) == (1, 4, 1)
+    page.click(".study button:has-text('trial 1')")
+    page.wait_for_selector("#log:has-text('--token-ms 10')")
+    page.click("#close-log")
+    with page.expect_download() as download:
+        page.click("button:has-text('best.yaml')")
+    assert download.value.suggested_filename == "best.yaml"
+    assert yaml.safe_load(Path(download.value.path()).read_text())["token-ms"] == 10
+
+    (lab.folder / "hold").touch()
+    page.fill("#spec", service.spec("other", flags={"behave": "hold", "served-model-name": "a<img src=x>"}))
+    page.click("#submit")
+    page.wait_for_selector("#job-title:has-text('other')")
+    page.click(".study tr:has-text('measuring') button")
+    page.wait_for_selector("#log:has-text('a<img src=x>')")
+    page.click("#close-log")
+    page.click("#cancel")
+    page.wait_for_selector("#job-title .tag.cancelled")
+    assert not any(is_alive(launch["pid"]) for launch in lab.notes())
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.click("#jobs a:has(.tag.done)")
+    page.wait_for_selector("circle.best")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.click("header >> text=API")
+    page.wait_for_selector("h3:has-text('POST /api/jobs')")
+    assert not trouble

@@ -1,0 +1,1 @@
+"""`tuner serve`: a durable queue of jobs behind an HTTP API and a page."""

@@ -1,0 +1,110 @@
+// The chosen job: its studies, its files and its logs.
+
+import { chart } from "./chart.js";
+import { button, byId, call, element, get, showTrouble, tag } from "./common.js";
+
+const DOWNLOADS = ["best.yaml", "serve.sh", "report.html", "result.json", "trials.csv"];
+const LOG_BYTES = 200000;
+let shown = {}, openLog = null;
+
+const fileRoute = (id, path) => `jobs/${id}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
+
+async function download(id, path) {
+  const link = element("a", { download: path.split("/").at(-1) });
+  // Untyped, or the browser would add .txt to its name.
+  link.href = URL.createObjectURL(new Blob([await (await call(fileRoute(id, path))).blob()], { type: "application/octet-stream" }));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
+}
+
+const downloadButton = (id, path, name = path.split("/").at(-1)) =>
+  button(name, () => download(id, path).catch(showTrouble), name === "best.yaml" ? "primary" : null);
+
+function showLog(title, route) {
+  byId("log-title").textContent = title;
+  byId("log").textContent = "";
+  byId("log-view").showModal();
+  openLog = route;
+  refreshLog().catch(showTrouble);
+}
+
+async function refreshLog() {
+  const view = byId("log"), route = openLog;
+  if (!byId("log-view").open) return;
+  const bytes = await (await call(`${route}?offset=-${LOG_BYTES}`)).arrayBuffer();
+  const text = (bytes.byteLength < LOG_BYTES ? "" : "[Only its end is shown.]\n") + new TextDecoder().decode(bytes);
+  if (route !== openLog || text === view.textContent) return;
+  const isAtTheEnd = view.scrollTop + view.clientHeight >= view.scrollHeight - 20;
+  view.textContent = text;
+  if (isAtTheEnd) view.scrollTop = view.scrollHeight;
+}
+
+function launchRow(job, launch) {
+  const cell = (style, ...content) => element("td", { class: style }, ...content);
+  const name = launch.log ? button(launch.name, () => showLog(launch.name, fileRoute(job.id, launch.log)), "link") : launch.name;
+  const isCut = launch.state === "running" && job.state !== "running";
+  return element(
+    "tr",
+    {},
+    cell("whole", name),
+    cell(null, isCut ? tag("fail") : tag(launch.state)),
+    cell("roomy", element("code", {}, launch.changes), element("small", {}, launch.reason)),
+    cell("roomy", isCut ? "not counted: it was cut short" : launch.outcome),
+  );
+}
+
+function studyCard(job, study, files) {
+  const line = (label, text) => (text ? [element("dt", {}, label), element("dd", {}, text)] : []);
+  const paths = DOWNLOADS.map((name) => `${study.folder}/${name}`).filter((path) => files.includes(path));
+  const headings = ["Log", "State", "Config", "Outcome"].map((text) => element("th", {}, text));
+  const rows = study.launches.map((launch) => launchRow(job, launch)).reverse();
+  const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));
+  return element(
+    "div",
+    { class: "card study" },
+    element("h3", {}, [study.model, study.device.name].filter(Boolean).join(" on "), study.running ? null : tag("", study.verdict)),
+    element("p", { class: "quiet" }, study.standing),
+    element("dl", {}, ...line(study.running ? "Best so far" : "Best", study.best), ...line("Config", study.changes), ...line("Gain", study.gain)),
+    element("div", { class: "controls" }, ...paths.map((path) => downloadButton(job.id, path))),
+    study.points.length ? chart(study, byId("studies").clientWidth - 32) : null,
+    rows.length ? element("div", { class: "scroll long" }, table) : null,
+  );
+}
+
+function drawStudies(job, progress, files) {
+  const places = [...document.querySelectorAll(".study .scroll")].map((each) => [each.scrollLeft, each.scrollTop]);
+  byId("studies").replaceChildren(...progress.studies.map((study) => studyCard(job, study, files)));
+  document.querySelectorAll(".study .scroll").forEach((each, index) => each.scrollTo(...(places[index] ?? [0, 0])));
+  const summaries = files.filter((path) => /\/retune\.\w+$/.test(path));
+  byId("job-files").replaceChildren(...summaries.map((path) => downloadButton(job.id, path)));
+}
+
+export async function showJob(job) {
+  byId("job").hidden = !job;
+  if (!job) return;
+  const view = `${job.id} ${job.state} ${innerWidth}`;
+  if (shown.id !== job.id) byId("studies").replaceChildren();
+  byId("job-title").replaceChildren(job.name, tag(job.state), element("small", {}, `${job.kind} ${job.id} on ${job.engine}`));
+  byId("job-message").textContent = job.message;
+  byId("job-log").hidden = !job.started_at;
+  byId("cancel").hidden = !["queued", "running"].includes(job.state);
+  byId("cancel").disabled = job.cancelling;
+  const known = shown.view === view && shown.tag ? { "If-None-Match": shown.tag } : {};
+  shown = { ...shown, id: job.id, name: job.name };
+  const answer = await call(`jobs/${job.id}/progress`, { headers: known });
+  if (answer.status !== 304) {
+    drawStudies(job, await answer.json(), await get(`jobs/${job.id}/files/`));
+    shown = { ...shown, view, tag: answer.headers.get("ETag") };
+  }
+  await refreshLog();
+}
+
+export function startJobView(onChanged) {
+  byId("close-log").addEventListener("click", () => byId("log-view").close());
+  byId("job-log").addEventListener("click", () => showLog("Job log", fileRoute(shown.id, "job.log")));
+  byId("cancel").addEventListener("click", () => {
+    if (confirm(`Cancel ${shown.name}? Its finished trials are kept.`)) {
+      call(`jobs/${shown.id}`, { method: "DELETE" }).then(onChanged, showTrouble);
+    }
+  });
+}

@@ -96,7 +96,7 @@ def test_an_old_engine_that_fails_gives_way_to_the_stored_figures():
         "stored",
         ["new", "old", "new"],
     )
-    assert "no longer runs here: out_of_memory" in check.notes()[0]
+    assert "no longer runs here: no room (out_of_memory)" in check.notes()[0]
 
 
 def test_a_slower_machine_is_not_blamed_on_the_engine():

@@ -58,7 +58,7 @@ def test_a_point_is_picked_from_what_was_measured(asked, trial, users):
         ({"trial": 3}, "failed with out_of_memory: no room", 2),
         ({"trial": 4}, "failed with engine_crash", 2),
         ({"trial": 5}, "outside the search space", 2),
-        ({"trial": 77}, "on the front are: 2", 2),
+        ({"trial": 77}, "were measured are: 0, 1, 2", 2),
         ({"trial": 1, "load": 3}, "Choose from: 1, 8, 32", 2),
         ({"trial": 1, "load": 32}, "e2e p95 900 ms", 3),
         ({"slo": {"e2e_p95_ms": 5}}, "nearest is trial 2 at 1 user", 3),
@@ -132,6 +132,12 @@ def test_the_command_works_from_result_json_alone(lab):
     lab.tuner("export", "result.json", "--trial", 1, "-o", "new/serve.sh")
     assert os.access(lab.folder / "new/serve.sh", os.X_OK)
     subprocess.run(["sh", "-n", lab.folder / "new/serve.sh"], check=True)
+    assert "chosen by hand" in (lab.folder / "new/serve.sh").read_text()
+    lab.tuner("export", ".", "-o", "compose.yaml")
+    assert "services" in yaml.safe_load((lab.folder / "compose.yaml").read_text())
+    assert (
+        "is read from" in lab.tuner("export", ".", "--format", "yaml", "-o", "result.json", expect=2).stderr
+    )
     picked = json.loads(
         lab.tuner("export", "result.json", "--prefer", "latency", "--format", "result").stdout
     )

@@ -73,7 +73,10 @@ def versions(lab):
     return [json.loads(launch["env"]["STAND_IN_BUILD"])["version"] for launch in lab.notes()]
 
 
-def test_an_upgrade_that_changes_nothing_leaves_best_yaml_untouched(lab, deploy):
+def test_an_upgrade_that_changes_nothing_leaves_best_yaml_untouched(lab, deploy, tuned):
+    shutil.copytree(tuned.model, deploy / "weights")
+    for path in (deploy / "result.json", deploy / "best.yaml"):
+        path.write_text(path.read_text().replace(str(tuned.model), "/gone/weights"))
     before = contents(deploy)
     lab.env["GITHUB_STEP_SUMMARY"] = str(lab.folder / "step.md")
     (lab.folder / "step.md").write_text("earlier\n")
@@ -97,12 +100,18 @@ def test_an_upgrade_that_changes_nothing_leaves_best_yaml_untouched(lab, deploy)
 
 
 def test_a_regression_exits_4_though_a_replacement_is_found(lab, deploy):
+    (deploy / "best.yaml").write_text((deploy / "best.yaml").read_text() + "max-num-seqs: 1\n")
     before = contents(deploy)
     found = retune(lab, "--out", ".", "--stored", expect=4, slow_with={"25": 4})
     assert (found["verdict"], found["basis"], set(versions(lab))) == ("regressed", "stored", {"2.0.0"})
     assert found["search"]["changes"] == [{"what": "token-ms", "old": "25", "new": "40"}]
     best = yaml.safe_load((lab.reports() / "best.yaml").read_text())
     assert (best["token-ms"], best["port"], contents(deploy)) == (40, 9000, before)
+    assert "differs from result.json in max-num-seqs" in found["notes"][0]
+    assert found["search"]["against_stored"]["ratio"] < 1 < found["search"]["gain"]["ratio"]
+    assert "Here it is regressed" in (lab.reports() / "report.html").read_text()
+    lab.tuner("retune", deploy, "--command", "/no/such/vllm", expect=2)
+    assert not list(lab.reports().glob("retune.*"))
 
 
 def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(lab, deploy):

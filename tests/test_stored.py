@@ -63,6 +63,7 @@ def edited(**changes):
         (TEXT[: len(TEXT) // 2].encode(), "is cut short at line"),
         (b"", "is empty"),
         (edited(format=2, tuner_version="9.0", best="another shape"), "format 2, from tuner 9.0.*Upgrade"),
+        (edited(basis="stored"), "the summary of a retune"),
         (edited(format="1"), "no 'format' number"),
         (edited(verdict="fine"), "damaged at verdict"),
         (edited(engine={}), "damaged at engine.command"),

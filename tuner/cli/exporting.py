@@ -63,6 +63,7 @@ def export(
     from tuner.cli.summary import print_files
     from tuner.files import write_chosen
     from tuner.results.formats import export_point, format_named
+    from tuner.results.loading import result_file
     from tuner.results.reading import is_result_file, only_one, results_named
 
     options = (prefer, trial, load, slo, form, image, output, model, device)
@@ -70,7 +71,10 @@ def export(
         print_files(api.export(name, out=out, storage=storage))
         return
     by_suffix = {".sh": "shell", ".json": "result"}.get(output.suffix if output else "", "yaml")
-    form = format_named(form or by_suffix)
+    form = format_named(form or ("compose" if output and output.stem.endswith("compose") else by_suffix))
+    is_its_source = name and output and output.exists() and output.resolve() == result_file(name).resolve()
+    if is_its_source and form != "result":
+        raise BadInput(f"{output} is what this is read from. Name another file to write.")
     result = only_one(results_named(name, out, storage), model, device)
     text = export_point(result, form, prefer=prefer, slo=pairs(slo), trial=trial, load=load, image=image)
     if output and str(output) != "-":

@@ -54,6 +54,8 @@ def retune(
     for path in filter(None, (summary, junit)):
         if path.is_dir():
             raise BadInput(f"{path} is a folder. Name a file to write.")
+        if path.is_file():
+            write_chosen(path, "")  # an earlier pass must not stand for this one
     overrides = engine_overrides(install, command) | ({"device": device} if device else {})
     request = Request(
         path=result,

@@ -38,6 +38,8 @@ def result_in(raw: bytes, file: str) -> Result:
     data = _parsed(raw, file)
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise BadInput(f"{file} is not a result.json of tuner: it has no 'format' number.")
+    if "basis" in data:
+        raise BadInput(f"{file} is the summary of a retune. Give the result.json instead.")
     if data["format"] > FORMAT:
         writer = f"tuner {data['tuner_version']}" if data.get("tuner_version") else "a newer tuner"
         raise BadInput(

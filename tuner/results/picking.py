@@ -64,9 +64,21 @@ def pick(
         is_own = chosen.launch.purpose == "baseline"
         verdict = "keep_baseline" if is_own else "rescued" if rescues else "unconfirmed"
         beaten = [f"Trial {chosen.launch.number} at {chosen.point.load} is not on the front."]
-        warnings = [*result.warnings, *beaten * (chosen not in front)]
+        chose = (
+            "This point was chosen by hand. The study's own verdict was "
+            f"{result.verdict}{_against(result, chosen, own, goal)}."
+        )
+        warnings = [chose, *result.warnings, *beaten * (chosen not in front)]
         changes |= {"verdict": verdict, "gain": None, "best_lossless": None, "warnings": warnings}
     return result.model_copy(update=changes)
+
+
+def _against(result: Result, chosen: Candidate, own: Candidate | None, goal: Goal) -> str:
+    said = f", with trial {result.best.trial} at {result.best.load}" if result.best else ""
+    if own is None or own.launch is chosen.launch or goal.gain_metric not in own.point.metrics:
+        return said
+    ratio = math.exp(chosen.merit(goal.gain_metric, goal) - own.merit(goal.gain_metric, goal))
+    return f"{said}; this one measured {ratio:.2f}x the baseline on {goal.gain_metric}"
 
 
 def _goal(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
@@ -93,8 +105,10 @@ def _narrowed(
 def _why_not_offered(result: Result, number: int) -> str:
     trial = next((each for each in result.trials if each.number == number), None)
     if trial is None:
-        on_front = ", ".join(map(str, sorted({point.trial for point in result.front}))) or "none"
-        return f"is not one of this study's. Those on the front are: {on_front}."
+        measured = ", ".join(str(each.number) for each in result.trials if each.state == "complete") or "none"
+        again = next((each.confirms for each in result.confirmations if each.number == number), None)
+        what = "is not one of this study's" if again is None else f"is a relaunch of trial {again}"
+        return f"{what}. Those that were measured are: {measured}."
     launches = (each for each in (trial, *result.confirmations) if each is trial or each.confirms == number)
     if failure := next((each.failure for each in launches if each.state == "pruned"), trial.failure):
         return f"can't be served: it failed with {failure.kind}: {failure.cause}"

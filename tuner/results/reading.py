@@ -21,13 +21,13 @@ _MOST_NEIGHBOURS = 20
 
 
 def is_result_file(name: str | None) -> bool:
-    """A spec may be written in JSON too, and a study named as a folder that is there."""
+    """Whether it is meant as one. A spec may be written in JSON too."""
     if name and os.path.isdir(name):
-        return "/" in name and os.path.isfile(os.path.join(name, "result.json"))
+        return os.path.isfile(os.path.join(name, "result.json"))
+    if os.path.basename(name or "") in ("result.json", "best.yaml"):
+        return True
     if not (name and name.lower().endswith(".json")):
         return False
-    if os.path.basename(name) == "result.json":
-        return True
     try:
         load_spec(name)
     except BadInput:

@@ -105,7 +105,7 @@ class Check:
         if death := self._death("new"):
             if death.kind == "bad_output":
                 return "regressed", f"Its output has changed: {death.cause}."
-            return "broken", f"It fails with {_said(death)}"
+            return "broken", f"It fails: {_said(death)}"
         if lost := self._fault("new"):
             return "inconclusive", f"The machine kept failing: {_said(lost)}"
         if self.basis == "alternating" and self._tries("old") < self._tries("new"):
@@ -123,7 +123,10 @@ class Check:
         meaning = {
             "unchanged": "",
             "faster": ", a gain beyond the noise",
-            "regressed": f", a loss beyond the noise and the threshold of {self._threshold * 100:g}%",
+            "regressed": (
+                ", a loss beyond the noise, and its estimate is over the threshold of "
+                f"{self._threshold * 100:g}%"
+            ),
             "inconclusive": ", which is too noisy to tell",
         }[verdict]
         spread = "95% interval {:.2f} to {:.2f}".format(*found.interval)
@@ -133,7 +136,7 @@ class Check:
 
     def _under_the_new_spec(self) -> str | None:
         if death := self._death("new_spec"):
-            return f"Under the new spec it fails with {_said(death)}"
+            return f"Under the new spec it fails: {_said(death)}"
         slo = self._new_goal.slo if self._new_goal else {}
         for outcome in self._measured("new_spec"):
             if all(
@@ -175,4 +178,4 @@ class Check:
 
 
 def _said(failure: Failure) -> str:
-    return f"{failure.kind}: {failure.cause.rstrip('.')}."
+    return f"{failure.cause.rstrip('.')} ({failure.kind})."

@@ -39,6 +39,7 @@ class Search(Record):
     folder: str | None = None
     changes: list[Change] = []  # from the committed config to the one that was exported
     gain: Gain | None = None  # over the carried config
+    against_stored: Gain | None = None  # the best now over the committed one's figure, on the same workload
 
 
 class Retuning(Record):

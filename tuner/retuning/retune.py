@@ -10,13 +10,10 @@ from typing import Any
 from tuner import secrets
 from tuner.engines.flag_rules import identity, measured_part
 from tuner.errors import BadInput, Interrupted, MachineFault, OutOfTime
-from tuner.files import write_atomically
 from tuner.load.plans import own_prompts
 from tuner.records import Config
 from tuner.reporting.index import write_index
 from tuner.results import recall
-from tuner.results.deployment import best_yaml as best_yaml_of
-from tuner.results.deployment import serve_alike
 from tuner.results.exports import is_held_back
 from tuner.results.loading import load_result, result_file
 from tuner.results.phrases import differences
@@ -25,11 +22,12 @@ from tuner.results.store import Store, database_errors
 from tuner.results.workspace import Workspace
 from tuner.retuning import carrying
 from tuner.retuning.check import Check
+from tuner.retuning.committed import CommittedYaml
 from tuner.retuning.launching import Launcher
 from tuner.retuning.outcome import Change, Retuning, Search
 from tuner.retuning.sides import Lineup
 from tuner.retuning.specs import stored_spec, wanted_spec
-from tuner.retuning.summaries import write_summaries
+from tuner.retuning.summaries import remove_summaries, write_summaries
 from tuner.running.active_study import ActiveStudy
 from tuner.running.defining import referenced_values
 from tuner.running.preparation import Plan, Preparation
@@ -67,6 +65,7 @@ def run_retune(request: Request, interrupt: threading.Event, progress: Progress)
     result = load_result(request.path)
     if result.best is None:
         raise BadInput(f"{result_file(request.path)} holds no working config. Start afresh with `tuner run`.")
+    remove_summaries((request.out or Path(result.out)) / "reports" / result.name, result)
     retune = _Retune(request, result, result.best, interrupt, progress)
     with disk_errors(), retune.workspace.writing() as store:
         progress.preparing(f"joining Ray at {request.ray_address}" if request.ray_address else "starting Ray")
@@ -103,6 +102,7 @@ class _Retune:
                     f"the committed config refers to ${{{name}}}, which is not set. Export it first."
                 )
             self._referenced[name] = os.environ[name]
+        self._yaml = CommittedYaml(result, best)
         self.workspace = Workspace(request.out or Path(result.out), result.name, request.storage)
 
     def carry_out(self, cluster: Cluster, store: Store) -> Retuning:
@@ -115,6 +115,9 @@ class _Retune:
         start, changes = self._start(lineup), carrying.changes_since(result, best, now)
         for line in (*(f"{c.what}: {c.old} -> {c.new}" for c in changes), *carried.translations):
             self._progress.preparing(line)
+        if edits := self._yaml.edits():
+            self._progress.warning(edits)
+            lineup.notes.append(edits)
         lineup.add_new(carried)
         if not request.stored:
             lineup.add_old(self._prepare, request.old_command, request.old_engine)
@@ -160,7 +163,7 @@ class _Retune:
         self._progress.preparing(f"the committed config is {found.verdict}; searching again")
         try:
             with disk_errors(), database_errors(store.url):
-                return so_far(**self._search(lineup, start, cluster, store))
+                return so_far(**self._search(found, lineup, start, cluster, store))
         except MachineFault as error:  # it must not take the check's verdict with it
             return so_far(search=Search(message=str(error), exit_status=error.exit_status))
 
@@ -185,14 +188,16 @@ class _Retune:
         edited = carrying.with_edits(lineup.committed, before, after, pins)
         return carrying.carry(edited, self._spec, lineup.plan.definition).config
 
-    def _search(self, lineup: Lineup, start: Config, cluster: Cluster, store: Store) -> dict[str, Any]:
+    def _search(
+        self, checked: Retuning, lineup: Lineup, start: Config, cluster: Cluster, store: Store
+    ) -> dict[str, Any]:
         own, asked, home = self._spec.budget, self._asked, Path(self._result.folder or "")
         trials = asked.trials or min(own.trials or carrying.USUAL_TRIALS, carrying.USUAL_TRIALS)
         budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
         heir, earlier = carrying.heir_of(
             self._result, self._best, self._spec, lineup.plan.definition, start, budget
         )
-        committed = _content(home / "best.yaml")
+        heir = carrying.with_history(heir, self._result, self._best, checked, self._spec)
         active = ActiveStudy(
             replace(lineup.plan, definition=heir),
             self.workspace,
@@ -205,11 +210,7 @@ class _Retune:
         self._progress.study_changed(active.result, active.clock.seconds_left)
         Scheduler(cluster, [active], self._progress).run()
         found, exported = active.result, not is_held_back(active.result)
-        best_yaml = Path(found.folder or "", "best.yaml")
-        before = committed or (best_yaml_of(self._result, self._best).encode())
-        is_same = not exported or serve_alike(before, _content(best_yaml))
-        if exported and is_same and committed and committed != _content(best_yaml):
-            write_atomically(best_yaml, committed)
+        is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
         moved = differences(lineup.committed, recall.config_of(found.best)) if exported and found.best else []
         search = Search(
@@ -222,9 +223,6 @@ class _Retune:
             folder=found.folder,
             changes=[Change(what=name, old=old, new=new) for name, old, new in moved],
             gain=found.gain,
+            against_stored=carrying.against_stored(self._result, self._best, found),
         )
         return {"search": search, "result": found}
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""

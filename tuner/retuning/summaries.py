@@ -1,5 +1,6 @@
 """A retune for people and for CI: plain text, Markdown, JUnit XML and JSON."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from xml.etree import ElementTree
 
 from tuner.files import write_atomically
 from tuner.metrics import figure
+from tuner.results.recall import kind_of
+from tuner.results.result import Result
 from tuner.retuning.launching import SIDES
 from tuner.retuning.outcome import CheckLaunch, Retuning, Search
 
@@ -27,6 +30,16 @@ def write_summaries(folder: Path, found: Retuning) -> None:
     write_atomically(folder / "retune.json", found.model_dump_json(indent=1) + "\n")
     write_atomically(folder / "retune.md", markdown(found))
     write_atomically(folder / "retune.xml", junit(found))
+
+
+def remove_summaries(reports: Path, result: Result) -> None:
+    """An earlier pass must not stand for a retune that then fails to start."""
+    for path in reports.glob("*/retune.json"):
+        with contextlib.suppress(OSError, ValueError):
+            earlier = Retuning.model_validate_json(path.read_bytes())
+            if (earlier.model, earlier.device) == (result.model, str(kind_of(result))):
+                for suffix in (".md", ".xml", ".json"):
+                    path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def add_to_step_summary(found: Retuning) -> None:
@@ -99,8 +112,8 @@ def _sections(found: Retuning) -> list[Section]:
 def _measured(found: Retuning) -> Iterator[str]:
     def ending(launch: CheckLaunch) -> str:
         if launch.failure:
-            return f"{launch.failure.kind} (see {launch.log})"
-        return "it runs" if launch.capacity is None else figure(launch.capacity)
+            return f"fails ({launch.failure.kind}; see {launch.log})"
+        return "it runs" if launch.capacity is None or not found.comparison else figure(launch.capacity)
 
     if found.comparison:
         yield _BASES[found.basis].format(loads=" and ".join(found.loads))
@@ -132,4 +145,9 @@ def _searched(search: Search) -> Iterator[str]:
     yield from (f"{change.what}: {change.old} → {change.new}" for change in search.changes)
     if search.gain:
         yield f"Against the committed config on the new engine, it is {search.verdict}: {search.gain}."
-    yield f"The files are in {search.folder}. Committing its result.json makes it the new reference."
+    if search.against_stored:
+        yield f"Against the committed config's stored figure, the best is now {search.against_stored}."
+    yield (
+        f"The files are in {search.folder}. A retune of that result.json takes these figures as its "
+        "reference."
+    )

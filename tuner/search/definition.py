@@ -34,6 +34,7 @@ class Heritage(Record):
     own: Config  # the spec's baseline
     seeds: list[Config] = []  # the rest of its front
     answers: list[Answer] = []
+    served_as: str | None = None  # the model's folder where it is deployed
 
 
 class Definition(Record):
@@ -100,6 +101,8 @@ class Definition(Record):
     def model_argument(self, config: Config) -> str:
         """What the engine is given outside a trial. llama.cpp takes a file."""
         named = str(config.flags.get(flag_rules.CHECKPOINT, self.model))
+        if self.heritage and self.heritage.served_as and named == self.model:
+            return self.heritage.served_as
         return self.checkpoint_for(config).path if self.build.kind == LLAMA else named
 
 

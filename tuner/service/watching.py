@@ -37,6 +37,7 @@ class FiledProgress(PlainProgress):
         )
         if launch.outcome:
             underway.pop(launch.number, None)
+            self._activity = f"{name} has ended"
             return  # its study changes next
         changes = phrases.changes(result, launch.config.flags, launch.config.env)
         underway[launch.number] = LaunchLine(

@@ -28,6 +28,10 @@ function sortBy(heading) {
 
 for (const heading of document.querySelectorAll(".sortable thead th")) {
   heading.addEventListener("click", () => sortBy(heading));
+  // On a narrow screen a row is a card, and each figure in it needs its name.
+  for (const row of heading.closest("table").tBodies[0].rows) {
+    row.cells[heading.cellIndex].dataset.label = heading.textContent;
+  }
 }
 
 for (const input of document.querySelectorAll("[data-filter]")) {

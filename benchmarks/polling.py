@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import os
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +20,7 @@ from tuner import load_spec
 METRICS = ("throughput", "ttft_p95_ms", "tpot_p95_ms", "e2e_p95_ms")
 
 
-def watch_odd_trials(service: Service, job_id: str) -> int:
+def watch_odd_trials(service: Service, job_id: str, count: int) -> int:
     """Which trial runs is read from the disk, so that the even ones see no request. Returns the requests."""
     log, requests, polled_at = service.out / "jobs" / job_id / "job.log", [], 0.0
     with browser() as chromium:
@@ -27,9 +28,7 @@ def watch_odd_trials(service: Service, job_id: str) -> int:
         page.on("request", requests.append)
         while True:
             said = log.read_text() if log.exists() else ""
-            if (
-                finished := said.count(" tok/s at ") - said.count("best so far: trial")
-            ) and not service.strays():
+            if (finished := len(re.findall(r"\] trial \d+: [\d,.]+ tok/s", said))) == count:
                 return len(requests)
             if finished % 2 == 0 and page.url != "about:blank":
                 page.goto("about:blank")
@@ -69,7 +68,8 @@ def main() -> None:
         job_id = service.submit(
             **keys, **({"model": example.model, "flags": example.engine.flags} if real else {})
         )
-        requests = watch_odd_trials(service, job_id)
+        requests = watch_odd_trials(service, job_id, count)
+        service.ended(job_id)
         trials = service.result(job_id)["trials"][1:]  # the first warms the caches
     print(f"{len(trials)} trials on {len(os.sched_getaffinity(0))} cores, {requests} requests")
     for metric in METRICS:

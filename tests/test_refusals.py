@@ -18,9 +18,10 @@ from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined
 from tuner.engines.catalog import known_flags
 from tuner.service import allowed
-from tuner.service.admission import admit_spec
+from tuner.service.admission import admit_spec, retune_overrides
+from tuner.service.jobs import RetuneOptions
 from tuner.service.policy import Policy
-from tuner.service.settings import Settings, load_settings
+from tuner.service.settings import OfferedEngine, Settings, load_settings
 from tuner.spec.loading import shipped_specs
 
 pytestmark = pytest.mark.xdist_group("refusals")
@@ -210,6 +211,12 @@ def test_a_result_of_another_engine_may_be_compared_with_its_stored_figures(serv
     assert "is the operator's" in refusal(
         service, foreign, "/api/retunes", stored=True, set="engine.install=x"
     )
+
+
+def test_no_assignment_undoes_the_engine_of_a_retune():
+    options = RetuneOptions(assignments=["engine.command=", "engine={flags: {max-num-seqs: 8}}"])
+    spec = load_spec({"model": "m"}, retune_overrides(options, OfferedEngine(command=["theirs"])))
+    assert (spec.engine.command, spec.engine.flags) == (["theirs"], {"max-num-seqs": 8})
 
 
 def test_every_route_of_the_api_needs_the_token(service):

@@ -10,6 +10,7 @@ import pytest
 from tests.support.lab import wait_until
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import definition, fails
+from tuner import BadInput
 from tuner.devices.naming import imagined
 from tuner.records import Config
 from tuner.reporting.effects import effects
@@ -83,6 +84,8 @@ def test_the_index_compares_studies_and_prices_their_tokens(tmp_path):
         "H100.* 1,000 at 8 users 1 at 3.6 an hour .*A100.* 400 at 8 users 0.5 at 0.72", text_of(html)
     )
     assert 'href="./a%20%231/H100/report.html"' in html
+    with pytest.raises(BadInput, match="no study ran on a 'H1000'"):
+        write_index(tmp_path, [], {"H1000": 2})
 
 
 def test_a_report_can_be_written_in_mid_study_and_every_run_writes_one(lab):

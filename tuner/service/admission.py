@@ -18,7 +18,7 @@ from tuner.service.jobs import RetuneOptions, Submission
 from tuner.service.policy import Policy, Problem
 from tuner.service.settings import OfferedEngine, Settings, concealed
 from tuner.spec.document import Document, decoded, parse_document
-from tuner.spec.loading import load_spec
+from tuner.spec.loading import load_spec, parse_assignments
 from tuner.spec.schema import Spec
 
 _MOST_PROBLEMS = 20
@@ -71,7 +71,7 @@ def vet_retune(
         )
     for spec in (
         stored_spec(result, _WITHOUT_ENGINE),
-        wanted_spec(result, None, _WITHOUT_ENGINE | options.overrides),
+        wanted_spec(result, None, _WITHOUT_ENGINE | parse_assignments(options.assignments)),
     ):
         _refuse(spec._document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
@@ -84,6 +84,12 @@ def vet_retune(
         )
     name = _engine_for(own, engine, settings)
     return name, None if options.stored or old is None else settings.engines[old]
+
+
+def retune_overrides(options: RetuneOptions, engine: OfferedEngine) -> dict[str, Any]:
+    """The operator's come last, so that no assignment undoes them."""
+    own = parse_assignments(options.assignments)
+    return {key: value for key, value in own.items() if key not in engine.overrides} | engine.overrides
 
 
 def as_spec(text: str) -> str:

@@ -16,7 +16,7 @@ class RetuneOptions(Record):
     threshold: float = 0.05
     trials: int | None = None
     time: float | None = None
-    overrides: dict[str, Any] = {}
+    assignments: list[str] = []  # as `--set` takes them
 
 
 class Submission(Record):

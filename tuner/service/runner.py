@@ -27,7 +27,7 @@ from tuner.retuning.retune import Request, run_retune
 from tuner.running.interrupts import interrupt_on_signals
 from tuner.running.night import working_seconds
 from tuner.running.run import disk_errors, run_specs
-from tuner.service.admission import runnable_spec, vet_retune
+from tuner.service.admission import retune_overrides, runnable_spec, vet_retune
 from tuner.service.attempt import GRACE_S
 from tuner.service.folders import JobFolder
 from tuner.service.jobs import Ending, RetuneOptions
@@ -90,7 +90,7 @@ class _Runner:
         engine, old = vet_retune(result, options, order.submission.engine, order.settings)
         request = Request(
             path=path,
-            overrides=options.overrides | order.settings.engines[engine].overrides,
+            overrides=retune_overrides(options, order.settings.engines[engine]),
             trials=options.trials,
             time=options.time,
             check_only=options.check,

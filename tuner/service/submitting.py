@@ -62,7 +62,7 @@ def submit_a_retune(
         threshold=threshold,
         trials=budget.trials,
         time=budget.time,
-        overrides=parse_assignments(assignments or []),
+        assignments=assignments or [],
     )
     return _enqueue(service, response, admit_result(body, options, engine, service.settings), key)
 

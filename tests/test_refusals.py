@@ -99,6 +99,9 @@ def refusal(service, body, route="/api/jobs", **params):
         ("engine: {env: {HF_TOKEN: $TUNER_TOKEN}}", "not among the secrets"),
         ("engine: {env: {HF_TOKEN: '${UNSET_KEY}'}}", "which the service lacks"),
         ("engine: {flags: {served-model-name: '${TEAM_KEY}'}}", "only a key, token or password may"),
+        ("workload: {prompts: MODEL/lost.jsonl}", "is not there"),
+        ("device: Z9000", "has no 'Z9000'"),
+        ("engine: {flags: {max-num-seq: 8}}", "Did you mean 'max-num-seqs'"),
         ("slo: {ttft: 5}", "is not a metric"),
     ],
 )

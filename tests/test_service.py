@@ -77,12 +77,18 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
         service.http.get(progress.url, headers={"If-None-Match": progress.headers["etag"]}).status_code == 304
     )
 
+    committed = (lab.reports() / "best.yaml").read_bytes()
     checked = lab.tuner(
-        "submit", lab.reports() / "result.json", "--engine", "new", "--check", "--wait", expect=4
+        "submit", lab.reports() / "result.json", "--engine", "new", "--trials", 1, "--wait", expect=4
     )
     assert "took turns on the same devices" in checked.stdout
     retune = service.get("jobs").json()[0]
     assert (retune["kind"], retune["state"], retune["verdict"]) == ("retune", "failed", "regressed")
+    assert (lab.reports() / "best.yaml").read_bytes() == committed
+    current = [
+        service.get("best", model=str(lab.model), **more).json()["job"] for more in ({}, {"engine": "new"})
+    ]
+    assert current == [job["id"], retune["id"]]
     wait_until(lambda: len(hook[1]) == 3)
     assert [each["job"]["id"] for each in hook[1]] == [job["id"], job["id"], retune["id"]]
 
@@ -132,9 +138,14 @@ def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
     running, queued = service.submit(flags={"children": "some"}, search=HELD), service.submit()
     is_held(lab)
     assert service.http.delete(f"/api/jobs/{queued}").json()["state"] == "cancelled"
-    lab.tuner("jobs", running, "--cancel", "--wait", expect=130)
+    said = lab.tuner("jobs", running[:9], "--cancel", "--wait", expect=130).stdout
+    assert (f"Files: cancelled/{running}/" in said, "resumes" in said, (lab.folder / "reports").exists()) == (
+        True,
+        False,
+        False,
+    )
     assert not any(is_alive(pid) for launch in lab.notes() for pid in (launch["pid"], *launch["children"]))
-    assert (service.job(running)["state"], lab.states(), len(lab.notes())) == (
+    assert (service.job(running)["state"], service.states(running), len(lab.notes())) == (
         "cancelled",
         ["complete", "fail"],
         2,
@@ -144,9 +155,6 @@ def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
 
 def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
     hold(lab)
-    (lab.folder / "help").write_text(
-        "".join(f"  --{name} X\n" for name in ("behave", "host", "port", "model", "dtype"))
-    )
     service = Service(lab, jobs_at_once=2, retries=1)
     first = service.submit(flags={"behave": "hold"})
     is_held(lab)
@@ -154,7 +162,10 @@ def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
     service.when(second, lambda job: "waiting for another trial's devices" in job["message"])
     assert len(lab.notes()) == 1
     (lab.folder / "hold").unlink()
-    unlucky, absent = service.submit(flags={"behave": "port-taken"}), service.submit(device="H100")
+    unlucky, absent = (
+        service.submit(flags={"behave": "port-taken"}),
+        service.submit(workload={"input_tokens": 9000}),
+    )
     jobs = [service.ended(each) for each in (first, second, unlucky, absent)]
     assert [(job["state"], job["exit_status"], job["attempts"]) for job in jobs] == [
         ("done", 0, 1),
@@ -162,7 +173,7 @@ def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
         ("failed", 5, 2),
         ("failed", 2, 1),
     ]
-    assert ("libcudart" in jobs[1]["message"], "no node has a 'H100'" in jobs[3]["message"]) == (True, True)
+    assert ("libcudart" in jobs[1]["message"], "more than the 4,096" in jobs[3]["message"]) == (True, True)
     assert service.http.delete(f"/api/jobs/{first}").status_code == 409
 
 

@@ -14,7 +14,6 @@ from tuner.errors import BadInput
 
 if TYPE_CHECKING:
     from tuner.service.client import ServiceClient
-    from tuner.service.jobs import Job
 
 _PORT = 8765
 _URL = f"http://127.0.0.1:{_PORT}"
@@ -73,6 +72,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Give a job to a service, and print its id. The token is TUNER_TOKEN."""
+    from tuner.cli.following import wait_for
     from tuner.results.loading import load_result, result_file
     from tuner.results.reading import is_result_file
     from tuner.spec.document import read_document
@@ -80,8 +80,10 @@ def submit(
 
     budget = {"trials": trials, "time": time}
     options: dict[str, Any] = {"engine": engine}
-    if is_result_file(spec):
-        route, name, body = "/api/retunes", load_result(spec).name, result_file(spec).read_bytes()
+    if Path(spec).name == "best.yaml":
+        raise BadInput(f"{spec} is an export. Submit a spec, or to retune it, the result.json beside it.")
+    if retuned := load_result(spec) if is_result_file(spec) else None:
+        route, body = "/api/retunes", result_file(spec).read_bytes()
         options |= budget | {"check": check, "stored": stored, "set": assignments}
         options["threshold"] = threshold and str(share(threshold))
     elif check or stored or threshold:
@@ -96,19 +98,24 @@ def submit(
         options["set"] = [named, *["engine.command="] * bool(engine), *given, *(assignments or [])]
     client = _client(url)
     try:
-        job = client.submit(route, body, options, key)
+        job, is_new = client.submit(route, body, options, key)
     except BadInput as error:
         raise BadInput(str(error).replace("the spec,", f"{spec},")) from None
+    if key and not is_new:
+        print(
+            f"That key was submitted before, so nothing new is queued. Its job is {job.state}.",
+            file=sys.stderr,
+        )
     if not wait:
         print(job.model_dump_json(indent=1) if as_json else job.id)
-        return
+        raise typer.Exit(job.exit_status or 0)
     print(f"job {job.id}", file=sys.stderr)
-    _wait_for(client, job, out, as_json)
+    raise typer.Exit(wait_for(client, job, out, as_json, retuned))
 
 
 def jobs(
     job_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Default: all.", show_default=False)
+        str | None, typer.Argument(metavar="[ID]", help="Or its start. Default: all.", show_default=False)
     ] = None,
     wait: Wait = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop it. Its files are kept.")] = False,
@@ -119,17 +126,17 @@ def jobs(
     """List a service's jobs, or follow or cancel one."""
     if job_id is None and (wait or cancel):
         raise BadInput("--wait and --cancel need a job's id. `tuner jobs` lists them.")
+    from tuner.cli.following import job_lines, wait_for
+
     client = _client(url)
     found = client.jobs() if job_id is None else [client.job(job_id, "DELETE" if cancel else "GET")]
     if wait:
-        _wait_for(client, found[0], out, as_json)
+        raise typer.Exit(wait_for(client, found[0], out, as_json))
     records = [job.model_dump(mode="json") for job in found]
-    lines = (f"{job.id}  {job.state:<9}  {job.name}: {job.message}" for job in found)
-    print(
-        json.dumps(records[0] if job_id else records, indent=1)
-        if as_json
-        else "\n".join(lines) or "There are no jobs."
-    )
+    if as_json:
+        print(json.dumps(records[0] if job_id else records, indent=1))
+    else:
+        print("\n".join(job_lines(found)) if found else "There are no jobs.")
 
 
 def _client(url: str) -> "ServiceClient":
@@ -140,45 +147,3 @@ def _client(url: str) -> "ServiceClient":
             "export TUNER_TOKEN first. A service that generated its own keeps it in service/token."
         )
     return ServiceClient(url, token, lambda line: print(line, file=sys.stderr, flush=True))
-
-
-def _wait_for(client: "ServiceClient", job: "Job", out: Path, as_json: bool) -> None:
-    from tuner.cli.summary import print_results
-    from tuner.errors import Interrupted
-    from tuner.reporting.index import write_index
-    from tuner.results.loading import load_result
-    from tuner.retuning import summaries
-    from tuner.retuning.outcome import Retuning
-    from tuner.running.run import disk_errors
-
-    again = f"`tuner jobs {job.id} --wait`"
-    if (local := out / "trials" / job.name / "run.lock").exists():
-        raise BadInput(
-            f"{local.parent} is a local study's, whose files it would replace. Use {again} with --out."
-        )
-    try:
-        job = client.follow(job.id)
-        files = client.fetch(job, out)
-    except KeyboardInterrupt:
-        raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None
-    results = [
-        load_result(path) for study in job.studies if (path := out / f"{study.folder}/result.json") in files
-    ]
-    with disk_errors():
-        if results:
-            write_index(out, results)
-        for found in (
-            Retuning.model_validate_json(path.read_bytes()) for path in files if path.name == "retune.json"
-        ):
-            summaries.add_to_step_summary(found)
-            if not as_json:
-                print(f"\n{summaries.plain_text(found)}")
-    if as_json:
-        print(job.model_dump_json(indent=1))
-    elif results and job.kind == "tune":
-        print_results(results, as_json=False, can_resume=False)
-    if job.state != "done":
-        print(
-            f"job {job.id} {'failed' if job.state == 'failed' else 'ended'}: {job.message}", file=sys.stderr
-        )
-    raise typer.Exit(job.exit_status or 0)

@@ -44,14 +44,14 @@ def print_files(results: Sequence[Result]) -> None:
 
 def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
-    yield phrases.standing(result)
+    yield phrases.standing(result, can_resume=can_resume)
     if can_resume and not result.running:
         if result.stop and result.stop.reason == "trials":
             yield "A larger --trials continues it."
         if result.stop and result.stop.message.startswith("more launches"):
             yield "--set budget.stop_early=false continues it."
         if result.stop and result.stop.reason == "time":
-            yield "The same command continues it; --time gives it longer."
+            yield "The same command continues it; a larger --time, or a later --until, gives it longer."
     if with_trials and result.trials:
         yield from _trials(result)
     if result.best:

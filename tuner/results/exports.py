@@ -48,7 +48,7 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
                 draft.rmdir()
 
 
-def keep_superseded(folder: Path, result: Result) -> None:
+def keep_superseded(folder: Path, result: Result, *, always: bool = False) -> None:
     """They are copied, so that whoever serves from best.yaml never finds it gone."""
     try:
         earlier = safe_name(str(json.loads((folder / "result.json").read_bytes())["fingerprint"]))
@@ -56,7 +56,7 @@ def keep_superseded(folder: Path, result: Result) -> None:
         return
     except (ValueError, LookupError, TypeError):
         earlier = "unknown"
-    if earlier != result.fingerprint:
+    if always or earlier != result.fingerprint:
         (folder / earlier).mkdir(exist_ok=True)
         for path in filter(Path.exists, (folder / name for name in FILES)):
             write_atomically(

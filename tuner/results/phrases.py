@@ -114,8 +114,9 @@ def missed_limits(result: Result, point: OperatingPoint) -> str:
     )
 
 
-def standing(result: Result) -> str:
+def standing(result: Result, *, can_resume: bool = True) -> str:
     if result.running:
         return f"Running: {trials_used(result)} done."
     why = result.stop.message if result.stop else "its run was killed; the same command resumes it"
+    why = why if can_resume else why.removesuffix("; the same command resumes it")
     return f"Stopped after {trials_used(result)}: {why.rstrip('.')}."

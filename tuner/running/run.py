@@ -2,6 +2,7 @@
 
 import importlib.util
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,9 +16,11 @@ from tuner.results.store import StoredStudy
 from tuner.results.workspace import Workspace
 from tuner.running.active_study import ActiveStudy
 from tuner.running.defining import referenced_values
+from tuner.running.night import clock_text
 from tuner.running.preparation import Plan, Preparation
 from tuner.running.progress import Clock, Progress, StoppedEarly
 from tuner.running.scheduler import Scheduler
+from tuner.spec.quantities import duration_text
 from tuner.spec.schema import Spec
 from tuner.workers.cluster import open_cluster
 
@@ -39,6 +42,8 @@ def run_specs(
         s.name: Clock.start(s.budget.time and s.budget.time - spent_s, interrupt, ends_at) for s in specs
     }
     check_before_starting(specs, local=not ray_address)
+    if ends_at:
+        progress.preparing(f"it ends by {clock_text(ends_at)}, in {duration_text(ends_at - time.time())}")
     referenced = {spec.name: referenced_values(spec) for spec in specs}
     own = {spec.name: own_prompts(spec.workload) for spec in specs}
     workspaces = {spec.name: Workspace(out, spec.name, storage) for spec in specs}

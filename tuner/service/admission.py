@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import yaml
 
+from tuner.devices.naming import is_called
+from tuner.devices.vendors import detect_all
 from tuner.engines.kinds import KINDS
 from tuner.errors import BadInput, suggestion
 from tuner.files import as_comments
@@ -17,7 +19,7 @@ from tuner.retuning.specs import stored_spec, wanted_spec
 from tuner.service.jobs import RetuneOptions, Submission
 from tuner.service.policy import Policy, Problem
 from tuner.service.settings import OfferedEngine, Settings, concealed
-from tuner.spec.document import Document, decoded, parse_document
+from tuner.spec.document import Document, Location, decoded, parse_document
 from tuner.spec.loading import load_spec, parse_assignments
 from tuner.spec.schema import Spec
 
@@ -27,14 +29,20 @@ _OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.
 
 
 def admit_spec(
-    raw: bytes, overrides: Mapping[str, Any], engine: str | None, settings: Settings
+    raw: bytes,
+    overrides: Mapping[str, Any],
+    engine: str | None,
+    settings: Settings,
+    *,
+    is_local: bool = False,
 ) -> Submission:
     """Only what was understood is kept, since a comment may hold a secret."""
     document = parse_document(decoded(raw, "the spec"), "the spec")
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
-        raise BadInput("this is a result.json. To retune it, post it to /api/retunes.")
+        raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     spec = load_spec(document, overrides)
     _refuse(spec._document, Policy(settings).against_spec(spec))
+    _refuse(spec._document, _lacking(spec, settings) if is_local else ())
     name = _engine_for(spec, engine, settings)
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
     return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
@@ -110,6 +118,24 @@ def as_spec(text: str) -> str:
         rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
         return as_comments([*notes, "Its program is left out: the service runs its own engine."]) + rest
     return text
+
+
+def _lacking(spec: Spec, settings: Settings) -> Iterator[Problem]:
+    """What this machine lacks. Found only at the job's start, a slip would cost a night."""
+    paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
+    for place, path in (paths | {("workload", "prompts"): spec.workload.prompts}).items():
+        if path and os.path.isabs(path) and not os.path.exists(path):
+            yield place, "is not there on the service's machine."
+    known = {"auto", "cpu", *(device.name for device in settings.devices)}
+    if named := [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]:
+        found = detect_all(os.environ)
+        kinds = [device.kind for device in found.devices]
+        there = ", ".join(
+            dict.fromkeys(["cpu" if k.is_cpu else str(k) for k in kinds] + [d.name for d in settings.devices])
+        )
+        for name in () if found.problems else named:
+            if not any(is_called(kind, name) for kind in kinds):
+                yield ("device",), f"the service has no '{name}'. It has: {there}."
 
 
 def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:

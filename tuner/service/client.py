@@ -16,7 +16,7 @@ from tuner.files import write_atomically
 from tuner.results.exports import FILES, keep_superseded
 from tuner.results.loading import result_in
 from tuner.secrets import without_passwords
-from tuner.service.jobs import ENDED, Job
+from tuner.service.jobs import ENDED, ID_LENGTH, Job
 
 _POLL_S = 1.0
 _TRIES = 4
@@ -50,8 +50,10 @@ class ServiceClient:
         except (ValueError, httpx.InvalidURL):
             raise BadInput("--url: expected a URL such as http://127.0.0.1:8765.") from None
 
-    def submit(self, route: str, body: bytes, options: Mapping[str, Any], key: str | None) -> Job:
-        """It always has a key, so that it is safe to send again."""
+    def submit(
+        self, route: str, body: bytes, options: Mapping[str, Any], key: str | None
+    ) -> tuple[Job, bool]:
+        """The job, and whether it is new. It always has a key, so that it is safe to send again."""
         if key is not None and not (key.strip() == key and key and key.isascii() and key.isprintable()):
             raise BadInput("--key: expected printable ASCII, such as a commit's hash. Is a variable not set?")
         request = {
@@ -59,12 +61,19 @@ class ServiceClient:
             "params": {name: value for name, value in options.items() if value},
             "headers": {"Idempotency-Key": key or uuid.uuid4().hex},
         }
-        return Job(**self._json(self._patiently("POST", route, tries=_TRIES, **request)))
+        answer = self._patiently("POST", route, tries=_TRIES, **request)
+        return Job(**self._json(answer)), answer.status_code == 201
 
     def jobs(self) -> list[Job]:
         return [Job(**each) for each in self._json(self._send("GET", "/api/jobs"))]
 
     def job(self, job_id: str, method: str = "GET") -> Job:
+        if 0 < len(job_id) < ID_LENGTH and (
+            ids := [job.id for job in self.jobs() if job.id.startswith(job_id)]
+        ):
+            if len(ids) > 1:
+                raise BadInput(f"several jobs start with {job_id}: {', '.join(ids)}.")
+            [job_id] = ids
         return Job(**self._json(self._send(method, _route(job_id))))
 
     def follow(self, job_id: str) -> Job:
@@ -99,7 +108,8 @@ class ServiceClient:
                 content, path = self._patiently("GET", _route(job.id, name)).content, out / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if path.name == "result.json":
-                    keep_superseded(path.parent, result_in(content, name))
+                    is_another = path.exists() and path.read_bytes() != content
+                    keep_superseded(path.parent, result_in(content, name), always=is_another)
                     for stale in (
                         each for each in FILES if f"{name.rpartition('/')[0]}/{each}" not in wanted
                     ):

@@ -29,6 +29,7 @@ _log = logging.getLogger("tuner.service")
 class Dispatcher:
     def __init__(self, queue: Queue, settings: Settings, out: Path, ray_address: str | None) -> None:
         self.queue, self.settings, self.out, self._ray_address = queue, settings, out, ray_address
+        self.is_local = not ray_address
         self.window = Window.read(settings.window) if settings.window else None
         self.hold: str | None = None  # why no job can start
         self.wake = threading.Event()
@@ -118,7 +119,7 @@ class Dispatcher:
             )
 
         job = self.queue.change(job_id, changes, announce=bool(self.settings.webhook))
-        _log.info("job %s (%s) is %s: %s", job.id, job.name, job.state, job.message or "it will be resumed")
+        _log.info(job.headline)
 
     def _start_those_due(self) -> str | None:
         if len(self._attempts) >= self.settings.jobs_at_once:

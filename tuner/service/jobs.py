@@ -7,6 +7,7 @@ from pydantic import Field
 from tuner.records import Record, State
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+ID_LENGTH = 12
 ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
 
 
@@ -92,7 +93,9 @@ class Job(Record):
     state: JobState = "queued"
     message: str = Field(default="", description="What it is doing or waiting for, or why it ended.")
     exit_status: int | None = Field(default=None, description="As `tuner run` or `tuner retune` would exit.")
-    verdict: str | None = Field(default=None, description="Of a retune's check.")
+    verdict: str | None = Field(
+        default=None, description="Of a retune's check, or of the study that did worst."
+    )
     cancelling: bool = False
     submitted_at: float
     started_at: float | None = None
@@ -104,6 +107,11 @@ class Job(Record):
     )
     not_before: float = 0.0
     studies: list[StudySummary] = []
+
+    @property
+    def headline(self) -> str:
+        said = "" if self.state == "cancelled" else f": {self.message}" * bool(self.message)
+        return f"job {self.id} ({self.name}) {'has' if self.state == 'failed' else 'is'} {self.state}{said}"
 
 
 class Ending(Record):

@@ -14,6 +14,8 @@ def current_best(
     """The latest. A device that could mean two kinds is refused, so that no script deploys the other's."""
     latest: dict[object, tuple[Job, StudySummary]] = {}
     for job in (job for job in jobs if name in (None, job.name) and engine in (None, job.engine)):
+        if job.kind == "retune" and job.state != "done" and engine is None:
+            continue  # trying an upgrade must not change what is deployed
         for study in (s for s in job.studies if s.model == model and s.best and not s.exit_status):
             kind = DeviceKind.model_validate(study.device)
             if device is None or device == str(kind) or is_called(kind, device):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,16 @@ _LITERAL = "holds a secret itself. Write a reference such as ${HF_TOKEN}, which 
 
 class Policy:
     def __init__(self, settings: Settings) -> None:
-        self._allow, self._devices = settings.allow, settings.devices
+        self._allow, self._devices, self._engines = settings.allow, settings.devices, settings.engines
 
     def against_spec(self, spec: Spec) -> Iterator[Problem]:
         for key in ("command", "install"):
             if getattr(spec.engine, key):
-                yield ("engine", key), "is the operator's to set. Remove it, and choose one of their engines."
+                yield (
+                    ("engine", key),
+                    "is the operator's to set. Remove it, or submit with "
+                    f"--engine{_listed(list(self._engines))}.",
+                )
         for index, model in enumerate(spec.model):
             yield from _at(("model", index), self._model(model))
         for index, device in enumerate(spec.device):
@@ -84,7 +89,12 @@ class Policy:
             path in allowed.NAMING_FLAGS or path in allowed.SECRET_SETTINGS or _is_among(path, allowed.FLAGS)
         )
         if not (is_added or is_usual) or not re.fullmatch(r"[\w.+-]+", path, re.ASCII):
-            return f"{f'its key {keys} ' if keys else ''}is not among the flags that this service allows."
+            meant = [] if keys else get_close_matches(name, [*allowed.FLAGS, *added], n=1, cutoff=0.85)
+            what, hint = (
+                f"its key {keys} " * bool(keys),
+                "".join(f" Did you mean '{each}'?" for each in meant),
+            )
+            return f"{what}is not among the flags that this service allows.{hint}"
         if is_secret_name(path) or references(value):
             return self._secret(path, value, literals)
         if not isinstance(value, str):

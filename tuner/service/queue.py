@@ -12,7 +12,7 @@ import sqlalchemy as sql
 from tuner.errors import BadInput, TunerError
 from tuner.files import digest
 from tuner.results.store import database_errors
-from tuner.service.jobs import Job, JobState, Submission
+from tuner.service.jobs import ID_LENGTH, Job, JobState, Submission
 
 FORMAT = 1
 _TABLES = sql.MetaData()
@@ -94,7 +94,7 @@ class Queue:
                     f"the queue is full, with {waiting} jobs waiting. Try again later, or cancel one."
                 )
             about = submission.model_dump(include={"kind", "name", "models", "engine"})
-            job = Job(id=secrets.token_hex(6), submitted_at=time.time(), **about)
+            job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
             texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
             connection.execute(
                 _JOBS.insert().values(id=job.id, state=job.state, key_digest=key_digest, **texts)

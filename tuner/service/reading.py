@@ -4,6 +4,7 @@ import itertools
 import mimetypes
 import os
 import re
+import time
 from collections.abc import Iterator
 from typing import Annotated, Any, BinaryIO
 
@@ -12,6 +13,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tuner.results.formats import export_point
 from tuner.results.loading import load_result
+from tuner.service import allowed
 from tuner.service.dispatcher import Dispatcher
 from tuner.service.folders import JobFolder
 from tuner.service.jobs import Job, JobProgress, JobState
@@ -24,7 +26,7 @@ _CHUNK = 2**18
 
 
 def _job(service: Service, job_id: str) -> Job:
-    if not (job := re.fullmatch("[0-9a-f]{12}", job_id) and service.queue.get(job_id)):
+    if not (job := re.fullmatch("[0-9a-f]+", job_id) and service.queue.get(job_id)):
         raise HTTPException(404, "there is no such job.")
     return job
 
@@ -51,6 +53,8 @@ async def describe_the_service(service: Service) -> dict[str, Any]:
         "version": __version__,
         "engines": [{"name": name, "kind": engine.kind} for name, engine in settings.engines.items()],
         "allow": {key: names or [] for key, names in settings.allow},
+        "allowed_by_default": {"flags": [*allowed.FLAGS, *allowed.NAMING_FLAGS], "env": allowed.VARIABLES},
+        "time_zone": time.strftime("%Z"),
         "hold": service.hold,
     } | settings.model_dump(include={"window", "jobs_at_once", "queue_limit", "devices"})
 
@@ -143,7 +147,13 @@ def look_up_the_best(
 ) -> dict[str, Any] | Response:
     """The config of the job that ended last with one: JSON, or with `format` as `tuner export` has it."""
     if not (found := current_best(service.queue.newest_first("done", "failed"), model, device, name, engine)):
-        raise HTTPException(404, "no job has ended with a config for that.")
+        ended = itertools.islice(service.queue.newest_first("done"), 10)
+        latest = dict.fromkeys(
+            f"{', '.join(job.models)} (name {job.name}, engine {job.engine})" for job in ended
+        )
+        raise HTTPException(
+            404, f"no job has ended with a config for that. The latest: {'; '.join(latest) or 'none'}."
+        )
     job, study = found
     if not (path := JobFolder(service.out, job.id).file(f"{study.folder}/result.json")):
         raise HTTPException(
@@ -152,7 +162,12 @@ def look_up_the_best(
     result = load_result(path)
     if format:
         return PlainTextResponse(export_point(result, format, image=image), headers={"Tuner-Job": job.id})
-    about = {"job": job.id, "ended_at": job.ended_at, "files": f"/api/jobs/{job.id}/files/{study.folder}/"}
+    about = {
+        "job": job.id,
+        "state": job.state,
+        "ended_at": job.ended_at,
+        "files": f"/api/jobs/{job.id}/files/{study.folder}/",
+    }
     shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
     return (
         about

@@ -98,7 +98,7 @@ class _Runner:
             old_engine=old.overrides if old else None,
             stored=old is None,
             ends_at=order.ends_at,
-            out=self._folder.path,
+            out=Path(),  # its own folder, so that summaries name no path of this machine
             storage=order.storage,
             ray_address=order.ray_address,
         )
@@ -108,7 +108,7 @@ class _Runner:
         elif found.search and found.search.exit_status == errors.NO_VERDICT:
             is_late = found.result and found.result.stop and found.result.stop.reason == "time"
             why = "finished" if is_late else "fault"
-        said = {"message": f"{found.verdict}: {found.reason}", "verdict": found.verdict}
+        said = {"message": f"{found.verdict}. {found.reason}", "verdict": found.verdict}
         return Ending.model_validate(said | {"why": why, "exit_status": found.exit_status})
 
     def _is_cut(self, budget_s: float | None) -> bool:
@@ -131,12 +131,14 @@ def _ending(results: list[Result], is_cut: bool) -> Ending:
     why = next((why for reason, why in unfinished.items() if reason in reasons), "finished")
     worst = max(results, key=lambda result: result.exit_status)
     message = (
-        f"{worst.verdict}. {phrases.standing(worst)}"
+        f"{worst.verdict}. {phrases.standing(worst, can_resume=False)}"
         if worst.stop
         else f"{worst.verdict}. Its time is used up."
     )
     message = f"{phrases.title(worst)}: {message}" if len(results) > 1 else message
-    return Ending.model_validate({"why": why, "exit_status": worst.exit_status, "message": message[:4000]})
+    return Ending.model_validate(
+        {"why": why, "exit_status": worst.exit_status, "verdict": worst.verdict, "message": message[:4000]}
+    )
 
 
 def _stop_with(service: socket.socket, interrupt: threading.Event) -> None:

@@ -36,7 +36,9 @@ def submit_a_spec(
     key: Key = None,
 ) -> Job:
     """The body is a spec, as YAML or JSON, of up to 1 MB."""
-    submission = admit_spec(body, parse_assignments(assignments or []), engine, service.settings)
+    submission = admit_spec(
+        body, parse_assignments(assignments or []), engine, service.settings, is_local=service.is_local
+    )
     return _enqueue(service, response, submission, key)
 
 
@@ -75,7 +77,7 @@ def check_a_text(service: Service, body: SpecBody, engine: Engine = None) -> dic
         text = decoded(body, "the spec")
         spec = as_spec(text)
         imported = None if spec == text else spec
-        admit_spec(spec.encode(), {}, engine, service.settings)
+        admit_spec(spec.encode(), {}, engine, service.settings, is_local=service.is_local)
     except BadInput as error:
         return {"spec": imported, "problems": problems_in(error)}
     return {"spec": imported, "problems": []}

@@ -18,7 +18,10 @@ class FiledProgress(PlainProgress):
         super().__init__()
         self._folder, self._activity = folder, ""
         # An earlier attempt's stand until this one has opened them.
-        self._shown = {_place(study): study for study in folder.progress().studies}
+        resuming = {"running": True, "standing": "Resuming."}
+        self._shown = {
+            _place(study): study.model_copy(update=resuming) for study in folder.progress().studies
+        }
         self._underway: dict[str, dict[int, LaunchLine]] = {}
 
     def preparing(self, text: str) -> None:
@@ -77,7 +80,7 @@ def _study(result: Result, folder: JobFolder) -> StudyProgress:
         exit_status=result.exit_status,
         trials=sum(trial.state in ("complete", "pruned") for trial in result.trials),
         trial_limit=result.trial_limit,
-        standing=phrases.standing(result).replace("; the same command resumes it", ""),
+        standing=phrases.standing(result, can_resume=False),
         best=phrases.figures(result, result.best) if result.best else None,
         gain=str(result.gain) if result.gain else None,
         changes=phrases.changes(result, result.best.flags, result.best.env) if result.best else None,

@@ -82,5 +82,5 @@ def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         # FastAPI's own answer repeats what was sent.
-        lines = (f"{problem['loc'][-1]}: {problem['msg']}." for problem in error.errors())
+        lines = (f"{problem['loc'][1]}: {problem['msg']}." for problem in error.errors())
         return await explained(request, BadInput("\n".join(lines)))

@@ -26,7 +26,7 @@ def announce_endings(queue: Queue, url: str, stop: threading.Event) -> None:
 
 
 def _announce(queue: Queue, url: str, job: Job) -> bool:
-    text = f"tuner job {job.id} ({job.name}) is {job.state}: {job.message}"
+    text = f"tuner {job.headline}"
     body = {"event": "job.ended", "text": text, "job": job.model_dump(mode="json")}
     try:
         answer = httpx.post(url, json=body, timeout=10, trust_env=not is_loopback(url))

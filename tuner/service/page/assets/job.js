@@ -62,7 +62,7 @@ function studyCard(job, study, files) {
   return element(
     "div",
     { class: "card study" },
-    element("h3", {}, [study.model, study.device.name].filter(Boolean).join(" on "), study.running ? null : tag("", study.verdict)),
+    element("h3", {}, [study.model, study.device.name].filter(Boolean).join(" on "), study.running || job.state === "cancelled" ? null : tag("", study.verdict)),
     element("p", { class: "quiet" }, study.standing),
     element("dl", {}, ...line(study.running ? "Best so far" : "Best", study.best), ...line("Config", study.changes), ...line("Gain", study.gain)),
     element("div", { class: "controls" }, ...paths.map((path) => downloadButton(job.id, path))),

@@ -9,7 +9,7 @@ const inAddress = (name) => new URLSearchParams(location.hash.slice(1)).get(name
 let timer, shownQueue, service, turn = Promise.resolve();
 
 function showService() {
-  const hours = service.window ? `works ${service.window}, its own time` : null;
+  const hours = service.window ? `works ${service.window} ${service.time_zone}` : null;
   byId("about").textContent = [service.version, hours].filter(Boolean).join(" · ");
   const names = service.engines.map(({ name }) => element("option", { value: name }, name));
   const fitting = names.length > 1 ? [element("option", { value: "" }, "the first that fits")] : [];

@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: tune test test-real test-full test-gpu lint bench bench-search setup constraints
+.PHONY: tune test test-slow test-real test-full test-gpu lint bench bench-search setup constraints
 
 tune: $(READY)
 	$(BIN)/tuner run smollm2-cpu
 
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-slow: $(READY)
+	$(BIN)/pytest -n 3 --dist loadgroup -m slow --timeout 900 --durations 10
 
 test-real: $(READY)
 	$(BIN)/pytest -m 'real and not long' --durations 10

@@ -70,6 +70,7 @@ def test_the_earlier_of_the_budget_and_the_end_counts():
     assert Clock.start(7200, stop, in_an_hour).budget_s == pytest.approx(3580, abs=5)
 
 
+@pytest.mark.slow
 def test_a_run_ends_by_its_time_with_its_engine_gone_and_its_files_written(lab):
     (lab.folder / "hold").touch()
     end = datetime.now() + timedelta(seconds=45)

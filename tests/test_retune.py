@@ -23,7 +23,7 @@ FLAGS = [
 OLD_FLAGS = [*FLAGS, "swap-space", "old-knob"]
 # A stand-in on a busy machine is noisy.
 LENIENT = ("--threshold", "25%")
-pytestmark = pytest.mark.xdist_group("retune")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("retune")]
 
 
 @pytest.fixture(scope="module")

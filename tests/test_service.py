@@ -14,6 +14,7 @@ import yaml
 from tests.support.lab import is_alive, wait_until
 from tests.support.service import TOKEN, Service, closed_window, window
 
+pytestmark = pytest.mark.slow
 HELD = {"behave": ["hold"]}
 
 

@@ -7,7 +7,7 @@ from tests.support.studies import definition, fails
 from tuner.reporting.index import write_index
 from tuner.results.exports import write_exports
 
-pytestmark = pytest.mark.real
+pytestmark = pytest.mark.slow
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
 STUDIES = {
     "500 trials": lambda: searched(500),

@@ -13,7 +13,7 @@ from tests.support.results import searched
 from tuner import export_point
 from tuner.devices.naming import imagined
 
-pytestmark = pytest.mark.real
+pytestmark = pytest.mark.slow
 WORKFLOW = Path(__file__).parents[2] / "docs" / "retune.yml"
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.dashboard import dashboard_trials
 from tests.support.lab import wait_until
 
-pytestmark = pytest.mark.real
+pytestmark = pytest.mark.slow
 
 
 def test_a_study_in_postgresql_is_locked_resumed_and_shown(lab, postgres):

@@ -15,14 +15,18 @@ from tests.support.soak import FAULTS, Soak, small_disk
 from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.process import GuardedProcess
 
-pytestmark = pytest.mark.real
 
-
+@pytest.mark.real
 def test_vllm_serves_from_the_best_yaml_of_a_job_submitted_over_http(lab, vllm):
     lab.env["PATH"] = f"{vllm.tools}:{lab.env['PATH']}"
     service, port = Service(lab, engines=None), free_port()
     workload = {"input_tokens": 32, "output_tokens": 8, "concurrency": 2, "duration": 2}
-    flags = FLAGS | {"host": "127.0.0.1", "port": port, "served-model-name": "mine"}
+    flags = FLAGS | {
+        "host": "127.0.0.1",
+        "port": port,
+        "served-model-name": "mine",
+        "enable-prefix-caching": False,
+    }
     job_id = service.submit(model=MODEL, flags=flags, workload=workload)
     assert service.ended(job_id, 600)["state"] == "done"
     (lab.folder / "best.yaml").write_bytes(service.get(f"jobs/{job_id}/files/best.yaml").content)
@@ -39,8 +43,10 @@ def test_vllm_serves_from_the_best_yaml_of_a_job_submitted_over_http(lab, vllm):
         assert "Paris" in answer.json()["choices"][0]["text"]
     finally:
         server.stop()
+    assert "enable_prefix_caching=False" in "".join(log)
 
 
+@pytest.mark.slow
 def test_a_short_soak_loses_nothing(lab):
     with Postgres() as postgres, small_disk(lab.folder / "served") as can_fill:
         faults = [kind for kind in FAULTS if can_fill or kind != "disk_full"]
@@ -48,7 +54,7 @@ def test_a_short_soak_loses_nothing(lab):
     assert sum(count for ending, count in endings.items() if ending.startswith("fail")) >= 3
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_job_runs_on_a_ray_cluster(lab):
     device = {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"}
     with lab.cluster({"num_cpus": 1, "resources": {"NPU": 2}}) as cluster:
@@ -58,6 +64,7 @@ def test_a_job_runs_on_a_ray_cluster(lab):
     assert {launch["env"]["STAND_IN_NODE"] for launch in lab.notes()} == {"0"}
 
 
+@pytest.mark.slow
 def test_the_page_from_a_pasted_command_to_best_yaml(lab, chromium):
     service, trouble = Service(lab), []
     page = chromium.new_page(viewport={"width": 1280, "height": 900})

@@ -6,7 +6,6 @@ import re
 import signal
 import time
 
-import httpx
 import psutil
 import pytest
 import yaml
@@ -16,8 +15,6 @@ import tuner
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
 from tests.support.programs import installed
 from tuner.engines.catalog import known_flags
-from tuner.engines.launching import QUIET_ENVIRONMENT
-from tuner.engines.process import GuardedProcess
 
 pytestmark = pytest.mark.real
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -116,23 +113,6 @@ def test_nothing_connects_or_listens_off_loopback(traced):
     assert "htons(53)" not in trace
 
 
-def test_vllm_serves_from_best_yaml(traced, vllm):
-    best = traced.reports() / "best.yaml"
-    url, log = f"http://127.0.0.1:{yaml.safe_load(best.read_text())['port']}", []
-    server = GuardedProcess(
-        [*vllm.command, "--config", str(best)], traced.env | QUIET_ENVIRONMENT, log.append
-    )
-    try:
-        wait_until(lambda: server.ended.is_set() or "startup complete" in "".join(log), 600)
-        assert not server.ended.is_set(), "\n".join(log)
-        request = {"model": "mine", "prompt": "The capital of France is", "max_tokens": 2, "temperature": 0}
-        answer = httpx.post(f"{url}/v1/completions", json=request, timeout=120, trust_env=False).json()
-    finally:
-        server.stop()
-    assert "Paris" in answer["choices"][0]["text"]
-    assert "enable_prefix_caching=False" in "".join(log)
-
-
 def test_the_output_check_passes_float32_and_rejects_random_weights(lab, vllm):
     search = {"flags": {"dtype": ["float32"], "load-format": [None, "dummy"]}}
     spec = real_spec(lab, flags={"dtype": "bfloat16"}, search=search)
@@ -153,6 +133,7 @@ def under_load(lab, run):
     return pytest.fail("the run ended before it measured anything")
 
 
+@pytest.mark.long
 def test_kill_9_of_a_worker_and_then_the_driver_leaves_no_vllm(lab, vllm):
     run = lab.start("run", real_spec(lab, duration="10m"))
     for victim in ("worker", "driver"):

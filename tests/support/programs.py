@@ -12,13 +12,19 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.lab import free_port
+from tuner.files import locked
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 
 
 def installed(name, package, conda_package=None):
     """A program from PATH, else from Debian as root, else from conda-forge."""
+    TOOLS.mkdir(exist_ok=True)
+    with locked(TOOLS):  # tests run side by side, and installers can't
+        return _installed(name, package, conda_package)
 
+
+def _installed(name, package, conda_package):
     def find():
         folders = [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.environ["PATH"]]
         return shutil.which(name, path=os.pathsep.join([*folders, str(TOOLS / package / "bin")]))

@@ -1,13 +1,15 @@
 #!/bin/sh
 # HuggingFaceTB/SmolLM2-135M-Instruct on 1 x AMD EPYC (2 cores), vllm 0.32.0+cpu.
-# Verdict: keep_baseline (trial 0 of study 682261ad409a).
+# Verdict: improved (trial 2 of study 682261ad409a).
+# Gain over the baseline: 1.24x on throughput (1.08 to 1.43, 5 launches each).
 # Measured at 12 users, with 64 tokens in and 16 out.
-# Over 266 requests (means of 4 launches, with 95% intervals):
-#   throughput: 133 (109 to 162)
-#   e2e_p95_ms: 1,641 (1,262 to 2,133)
-#   ttft_p95_ms: 238 (177 to 320)
-#   tpot_p95_ms: 96.9 (74.4 to 126)
+# Over 268 requests (means of 5 launches, with 95% intervals):
+#   throughput: 109 (98.4 to 120)
+#   e2e_p95_ms: 1,900 (1,731 to 2,084)
+#   ttft_p95_ms: 281 (252 to 312)
+#   tpot_p95_ms: 112 (102 to 122)
 # Throughput is output tokens per second and per device.
+# Warning: Trial 2 stayed up under 12 prompts of 2,031 tokens, but answered only 0 in the 30.1 s given.
 set -e
 set -- \
   ~/.cache/tuner/engines/7e4576d058fc/bin/vllm serve HuggingFaceTB/SmolLM2-135M-Instruct \
@@ -17,5 +19,6 @@ set -- \
   --revision 12fd25f77366fa6b3b4b768ec3050bf629380bac \
   "$@"
 export \
+  VLLM_ENABLE_V1_MULTIPROCESSING=0 \
   PATH=~/.cache/tuner/engines/7e4576d058fc/bin:"$PATH"
 exec "$@"

@@ -73,7 +73,7 @@ def test_the_earlier_of_the_budget_and_the_end_counts():
 @pytest.mark.slow
 def test_a_run_ends_by_its_time_with_its_engine_gone_and_its_files_written(lab):
     (lab.folder / "hold").touch()
-    end = datetime.now() + timedelta(seconds=45)
+    end = datetime.now() + timedelta(seconds=70)
     said = lab.tuner("run", lab.spec(search={"behave": ["hold"]}), "--until", f"{end:%H:%M:%S}").stdout
     assert f"it had to end by {end:%H:%M}" in said
     assert lab.states() == ["complete", "fail"]

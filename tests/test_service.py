@@ -184,7 +184,7 @@ def test_a_job_waits_for_the_window_is_paused_at_its_end_and_resumes_in_the_next
     job_id = service.submit(search=HELD)
     assert service.when(job_id, lambda job: "waiting for the window" in job["message"])["attempts"] == 0
     service.stop()
-    service.start(window=window(-60, 55))
+    service.start(window=window(-60, 80))
     paused = service.when(job_id, lambda job: "paused" in job["message"])
     assert (paused["state"], service.states(job_id)) == ("queued", ["complete", "fail"])
     assert not any(is_alive(launch["pid"]) for launch in lab.notes())

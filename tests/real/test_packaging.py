@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,20 @@ pytestmark = pytest.mark.real
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+def test_the_wheel_holds_every_file_of_the_package_and_the_shipped_specs(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, CHECKOUT], check=True
+    )
+    [wheel] = tmp_path.glob("*.whl")
+    files = (path for folder in ("tuner", "search_spaces") for path in (CHECKOUT / folder).rglob("*.*"))
+    names = {
+        str(path.relative_to(CHECKOUT)).removeprefix("tuner/") for path in files if path.suffix != ".pyc"
+    }
+    assert {f"tuner/{name}" for name in names} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_a_shipped_spec_by_name(lab, vllm, source):
     subprocess.run([sys.executable, "-m", "venv", lab.folder / "env"], check=True)
     pip = [lab.folder / "env/bin/pip", "--quiet"]

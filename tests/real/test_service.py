@@ -55,12 +55,14 @@ def test_a_short_soak_loses_nothing(lab):
 
 
 @pytest.mark.slow
-def test_a_job_runs_on_a_ray_cluster(lab):
+def test_jobs_run_on_a_ray_cluster_and_learn_from_earlier_ones(lab):
     device = {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"}
     with lab.cluster({"num_cpus": 1, "resources": {"NPU": 2}}) as cluster:
         service = Service(lab, "--ray-address", cluster.address, devices=[device])
-        job_id = service.submit(device="Alpha", search={"max-num-seqs": [8, 16]})
-        assert (service.ended(job_id)["state"], service.states(job_id)) == ("done", ["complete"] * 3)
+        for has_a_prior in (False, True):
+            job_id = service.submit(device="Alpha", search={"token-ms": [8, 16]})
+            assert (service.ended(job_id)["state"], service.states(job_id)) == ("done", ["complete"] * 3)
+            assert ("earlier studies" in service.result(job_id)["trials"][1]["reason"]) == has_a_prior
     assert {launch["env"]["STAND_IN_NODE"] for launch in lab.notes()} == {"0"}
 
 

@@ -122,7 +122,10 @@ class _Runner:
                 workspace = Workspace(JobFolder(Path(self._order.out), each.id).path, each.name, each.storage)
                 if workspace.exists:
                     with workspace.reading() as store:
-                        yield from store.studies(each.name)
+                        found = store.studies(each.name)
+                    # Under its own name, that of a like spec would be taken for this very study.
+                    for study in found:
+                        yield study._replace(definition=study.definition.model_copy(update={"name": each.id}))
 
 
 def _ending(results: list[Result], is_cut: bool) -> Ending:

@@ -62,6 +62,7 @@ def compose(result: Result, best: OperatingPoint, image: str | None = None) -> s
         "privileged": access.is_privileged,
         "devices": [f"{file}:{file}" for file in files],
         "volumes": [
+            # The target is the home folder inside the image.
             *["~/.cache/huggingface:/root/.cache/huggingface"] * box.uses_the_hub,
             *(text(f"{path}:{path}:ro") for path in (*box.paths, *access.mounts)),
         ],

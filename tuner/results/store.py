@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 from optuna.exceptions import StorageInternalError
@@ -71,6 +71,23 @@ def database_errors(url: sql.URL) -> Iterator[None]:
         raise MachineFault(f"the database {where} failed: {said}") from None
 
 
+def open_database(url: sql.URL, **options: Any) -> sql.Engine:
+    try:
+        return sql.create_engine(url, **options)
+    except ImportError:
+        raise BadInput("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+
+
+def has_format(connection: sql.Connection, table: sql.Table, newest: int, what: str) -> bool:
+    """False where it is still to be set up. One that is newer than `newest` is refused."""
+    if not sql.inspect(connection).has_table(table.name):
+        return False
+    version = connection.scalar(sql.select(sql.func.max(table.c.version)))
+    if version is not None and version > newest:
+        raise BadInput(f"the {what} has format {version}, and this tuner reads up to {newest}. Upgrade it.")
+    return version is not None
+
+
 class Store:
     def __init__(self, url: sql.URL) -> None:
         self.url = url
@@ -78,10 +95,7 @@ class Store:
         waiting = {"connect_timeout": 10} if self.is_shared else {"timeout": 60}
         # A connection may sit idle through an hour-long trial.
         self._options = {"pool_pre_ping": True, "connect_args": waiting}
-        try:
-            self.engine = sql.create_engine(url, **self._options)
-        except ImportError:
-            raise BadInput("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+        self.engine = open_database(url, **self._options)
 
     @cached_property
     def optuna(self) -> RDBStorage:
@@ -148,14 +162,7 @@ class Store:
         return [Launch.model_validate_json(record) for record in connection.scalars(query)]
 
     def _is_set_up(self, connection: sql.Connection) -> bool:
-        if not sql.inspect(connection).has_table(_FORMAT.name):
-            return False
-        version = connection.scalar(sql.select(sql.func.max(_FORMAT.c.version)))
-        if version is not None and version > FORMAT:
-            raise BadInput(
-                f"the database has format {version}, and this tuner reads up to {FORMAT}. Upgrade it."
-            )
-        return version is not None
+        return has_format(connection, _FORMAT, FORMAT, "database")
 
 
 def _stop(text: str | None) -> Stop | None:

@@ -1,6 +1,5 @@
 """Talks to a service: submits, follows and fetches."""
 
-import ipaddress
 import re
 import time
 import uuid
@@ -13,6 +12,7 @@ import httpx
 
 from tuner.errors import BadInput, MachineFault
 from tuner.files import write_atomically
+from tuner.hosts import is_loopback_host
 from tuner.results.exports import FILES, keep_superseded
 from tuner.results.loading import result_in
 from tuner.secrets import without_passwords
@@ -27,11 +27,7 @@ class Unavailable(MachineFault):
 
 
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback_host(urlsplit(url).hostname or "")
 
 
 class ServiceClient:

@@ -11,7 +11,7 @@ import sqlalchemy as sql
 
 from tuner.errors import BadInput, TunerError
 from tuner.files import digest
-from tuner.results.store import database_errors
+from tuner.results.store import database_errors, has_format, open_database
 from tuner.service.jobs import ID_LENGTH, Job, JobState, Submission
 
 FORMAT = 1
@@ -45,10 +45,7 @@ class Queue:
     def __init__(self, url: sql.URL) -> None:
         self.url, self.is_shared = url, url.get_backend_name() == "postgresql"
         waiting = {"connect_timeout" if self.is_shared else "timeout": _PATIENCE_S}
-        try:
-            self._engine = sql.create_engine(url, pool_pre_ping=True, connect_args=waiting)
-        except ImportError:
-            raise BadInput("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+        self._engine = open_database(url, pool_pre_ping=True, connect_args=waiting)
         self._writing = threading.Lock()  # one service owns a queue, so this orders all changes
         self._claim: sql.Connection | None = None
 
@@ -59,15 +56,9 @@ class Queue:
                 if not self._claim.scalar(sql.select(sql.func.pg_try_advisory_lock(_SERVICE_LOCK))):
                     raise BadInput("another service is using this database. Give each its own.")
         with self._transaction() as connection:
-            is_made = sql.inspect(connection).has_table(_FORMAT.name)
-            version = connection.scalar(sql.select(sql.func.max(_FORMAT.c.version))) if is_made else None
-            if version is None:
+            if not has_format(connection, _FORMAT, FORMAT, "queue"):
                 _TABLES.create_all(connection)
                 connection.execute(_FORMAT.insert().values(version=FORMAT))
-            elif version > FORMAT:
-                raise BadInput(
-                    f"the queue has format {version}, and this tuner reads up to {FORMAT}. Upgrade it."
-                )
 
     def close(self) -> None:
         if self._claim:

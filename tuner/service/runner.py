@@ -25,7 +25,7 @@ from tuner.results.store import StoredStudy
 from tuner.results.workspace import Workspace
 from tuner.retuning.retune import Request, run_retune
 from tuner.running.interrupts import interrupt_on_signals
-from tuner.running.night import working_seconds
+from tuner.running.progress import Clock
 from tuner.running.run import disk_errors, run_specs
 from tuner.service.admission import retune_overrides, runnable_spec, vet_retune
 from tuner.service.attempt import GRACE_S
@@ -61,7 +61,8 @@ class _Runner:
         order, out = self._order, self._folder.path
         spec = runnable_spec(order.submission, order.settings)
         write_atomically(out / "spec.yaml", yaml.safe_dump(order.submission.content, sort_keys=False))
-        is_cut = self._is_cut(spec.budget.time and spec.budget.time - order.worked_s)
+        left_s = spec.budget.time and spec.budget.time - order.worked_s
+        is_cut = Clock.start(left_s, self._interrupt, order.ends_at).ends_at is not None  # by the window
         results = run_specs(
             [spec],
             out,
@@ -110,11 +111,6 @@ class _Runner:
             why = "finished" if is_late else "fault"
         said = {"message": f"{found.verdict}. {found.reason}", "verdict": found.verdict}
         return Ending.model_validate(said | {"why": why, "exit_status": found.exit_status})
-
-    def _is_cut(self, budget_s: float | None) -> bool:
-        """Whether the window closes before the job's own time is used up."""
-        ends_at = self._order.ends_at
-        return ends_at is not None and (budget_s is None or budget_s > working_seconds(ends_at))
 
     def _recalled(self) -> Iterator[StoredStudy]:
         for each in self._order.neighbours:

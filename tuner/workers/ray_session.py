@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import ipaddress
 import logging
 import os
 import secrets
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import BadInput, MachineFault
+from tuner.hosts import is_loopback_host
 
 # Ray reads these as it is imported.
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -112,11 +112,7 @@ def _check_reachable(address: str) -> None:
 
 
 def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback_host(address.rpartition(":")[0].strip("[]"))
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tests.support.lab import TUNER
 from tuner import load_spec
-from tuner.channel import Channel
+from tuner.core.channel import Channel
 from tuner.engines.build import find_build
-from tuner.engines.launching import QUIET_ENVIRONMENT
-from tuner.models.fetch import Wanted, fetch
+from tuner.engines.command_line import QUIET_ENVIRONMENT
+from tuner.execution.fetching import Wanted, fetch
 
 
 @functools.cache

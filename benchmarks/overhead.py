@@ -52,7 +52,9 @@ def seconds_to_clear(lab: Lab, victim: str) -> float:
     run = lab.start("run", lab.spec(flags={"behave": "stall", "children": "stubborn"}))
     wait_until(lambda: lab.notes("held"))
     engine = [lab.notes()[0]["pid"], *lab.notes()[0]["children"]]
-    [worker] = [p for p in psutil.Process(run.pid).children(recursive=True) if "stream_job" in p.cmdline()[0]]
+    [worker] = [
+        p for p in psutil.Process(run.pid).children(recursive=True) if "stream_task" in p.cmdline()[0]
+    ]
     started = time.perf_counter()
     os.kill(run.pid if victim == "driver" else worker.pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, engine)))

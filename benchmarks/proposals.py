@@ -4,8 +4,8 @@ import random
 import time
 
 from benchmarks.search.runs import NoStore, landscape
-from tuner.search.study import Study
 from tuner.spec.schema import Budget
+from tuner.study.study import Study
 
 TARGETS_S = {100: 1, 500: 5}
 

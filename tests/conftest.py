@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.lab import Lab
-from tuner.results.store import Store, database_url
+from tuner.storage.store import Store, database_url
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")

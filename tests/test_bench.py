@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tests.support.lab import STAND_IN, free_port
-from tuner.load.bench import base_url
+from tuner.commands.bench import base_url
 from tuner.load.stream import StreamReader
 
 SMALL = {"input_tokens": 20, "output_tokens": 4, "concurrency": 2, "duration": 0.3}

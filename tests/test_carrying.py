@@ -11,13 +11,14 @@ from markdown_it import MarkdownIt
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, works
 from tuner import Retuning, load_spec
-from tuner.records import Config
-from tuner.results.judging import judge
-from tuner.results.recall import config_of
-from tuner.retuning import carrying, summaries
-from tuner.retuning.specs import old_spec, stored_spec, wanted_spec
-from tuner.search.study import Study
+from tuner.analysis.recall import config_of
+from tuner.commands.retune import carrying
+from tuner.commands.retune.specs import old_spec, stored_spec, wanted_spec
+from tuner.core.records import Config
+from tuner.exports import retune_summaries
 from tuner.spec.loading import shipped_specs
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 
 @pytest.mark.parametrize("name", shipped_specs())
@@ -79,13 +80,13 @@ def test_the_search_goes_on_from_the_old_front_and_offers_none_of_its_figures(st
     ]
     result, now = result_of(definition(**keys), trials), definition(version="1.1", **keys)
     budget = now.budget.model_copy(update={"trials": 3})
-    heir, earlier = carrying.heir_of(
+    successor, earlier = carrying.successor_of(
         result, result.best, stored_spec(result), now, config_of(result.best), budget
     )
-    study = drive(Study(heir, store, [earlier]), lambda flags: works(50))
+    study = drive(Study(successor, store, [earlier]), lambda flags: works(50))
     backends = [launch.config.flags.get("backend") for launch in study.launches]
     assert (backends[0], "g" in backends, "c" in backends) == ("b", True, False)
-    found = judge(heir, study.launches, study.stop)
+    found = judge(successor, study.launches, study.stop)
     assert ({point.metrics["throughput"] for point in found.front}, found.trials[0].lossy) == ({50}, True)
 
 
@@ -100,10 +101,12 @@ def retuning(text):
 @given(st.text() | st.text("<>[]()*_`#&!|\\-+=1. a:/w") | st.just(HOSTILE))
 def test_any_text_stays_text_in_markdown_and_xml(text):
     found = retuning(f"{text}x")
-    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(summaries.markdown(found))
-    plain = MarkdownIt("commonmark").parse(summaries.markdown(retuning("x")))
+    tokens = (
+        MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(retune_summaries.markdown(found))
+    )
+    plain = MarkdownIt("commonmark").parse(retune_summaries.markdown(retuning("x")))
     assert [token.type for token in tokens] == [token.type for token in plain]
     assert {child.type for token in tokens for child in token.children or ()} == {"text"}
     said = "".join(c if c.isprintable() else " " for c in found.reason)
     assert "".join(child.content for child in tokens[4].children).replace("@\u200d", "@") == said.strip()
-    assert ElementTree.fromstring(summaries.junit(found)).find(".//failure").get("message") == said
+    assert ElementTree.fromstring(retune_summaries.junit(found)).find(".//failure").get("message") == said

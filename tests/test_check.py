@@ -7,7 +7,7 @@ import pytest
 from tests.support.checks import EDGE, TUNED, checked, committed, curve, simulate
 from tests.support.results import result_of
 from tests.support.studies import definition, fails, point
-from tuner.records import Outcome, Point, fault
+from tuner.core.records import Outcome, Point, fault
 
 RESULT = committed()
 OOM, CRASH = fails("out_of_memory", "no room"), fails("engine_crash", "it died")

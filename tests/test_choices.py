@@ -5,12 +5,12 @@ import yaml
 
 from tests.support.studies import CHECKPOINT, definition, drive, fails, point, works
 from tuner import BadInput, load_spec
+from tuner.core.records import Outcome
 from tuner.engines.catalog import Flag
-from tuner.records import Outcome
-from tuner.results.exports import write_exports
-from tuner.results.judging import judge
+from tuner.exports.files import write_exports
 from tuner.search.space import Space
-from tuner.search.study import Study
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 OTHERS = {"acme/awq": CHECKPOINT.model_copy(update={"revision": "def", "path": "/awq"})}
 SEARCH = {"model": ["acme/awq"], "flags": {"x": [1, 2, 3, 4]}}

@@ -9,10 +9,10 @@ from scipy import stats
 
 from tests.support.contests import simulate
 from tests.support.studies import definition, drive, fails, point, works
-from tuner.records import Answer, Outcome, Point, fault
-from tuner.results.judging import judge
-from tuner.search.significance import difference, interval
-from tuner.search.study import Study
+from tuner.analysis.significance import difference, interval
+from tuner.core.records import Answer, Outcome, Point, fault
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 
 def study(store, choices=(1, 2), **keys):

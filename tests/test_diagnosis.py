@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
-from tuner.diagnosis.root_cause import Diagnosis
+from tuner.engines.diagnosis.root_cause import Diagnosis
 
 ERROR = "\x1b[0;36m(Worker_TP1 pid=12)\x1b[0;0m ERROR 05-06 07:08:09 [executor.py:10] "
 NOISE = [

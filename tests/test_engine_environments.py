@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tuner import BadInput
-from tuner.channel import Channel
+from tuner.core.channel import Channel
 from tuner.engines.build import find_build
 from tuner.spec.schema import Engine
 

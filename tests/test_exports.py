@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.studies import definition, fails, works
+from tuner.core.records import Launch
 from tuner.engines.build import Build
-from tuner.records import Launch
-from tuner.results.exports import write_exports
-from tuner.results.judging import judge
-from tuner.results.scripts import shell_word
+from tuner.engines.scripts import shell_word
+from tuner.exports.files import write_exports
+from tuner.study.judging import judge
 
 ECHO = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ.get('NOTE')]))"
 

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from tests.support.lab import STAND_IN
 from tests.support.studies import CHECKPOINT, definition, drive, works
 from tuner import BadInput, load_spec
-from tuner.channel import Channel
-from tuner.engines import probing
+from tuner.core.channel import Channel
 from tuner.engines.build import Build, find_build
 from tuner.engines.catalog import Flag, known_flags, parse_help
-from tuner.engines.compile_cache import compile_cache
-from tuner.engines.effective import Observation, rewritten
-from tuner.engines.launching import argument_groups
+from tuner.engines.command_line import argument_groups
+from tuner.engines.monitor import Observation, rewritten
 from tuner.engines.translation import REMOVED
-from tuner.results.judging import judge
-from tuner.search.study import Study
+from tuner.execution import builds
+from tuner.execution.compile_cache import compile_cache
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 OLD_HELP = """usage: vllm serve [model_tag] [--port PORT]
 options:
@@ -132,9 +132,9 @@ def test_a_build_is_asked_once_and_a_run_refuses_before_any_launch(lab):
 
 
 def test_a_wrapper_that_ignores_help_is_not_waited_for(lab, monkeypatch):
-    monkeypatch.setattr(probing, "_IDLE_S", 0.3)
+    monkeypatch.setattr(builds, "_IDLE_S", 0.3)
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-    assert probing.installed_flags(Channel(lab.env), "vllm", sleeper, lab.env, "") == {}
+    assert builds.installed_flags(Channel(lab.env), "vllm", sleeper, lab.env, "") == {}
 
 
 def test_compile_caches_have_one_writer_and_a_cut_start_is_wiped(lab):

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.studies import definition, fails, point, works
-from tuner.records import Config, Launch, Outcome
-from tuner.results.judging import judge
-from tuner.search.front import candidates, pareto_front, preferred
-from tuner.search.goal import Goal
+from tuner.core.front import candidates, pareto_front, preferred
+from tuner.core.goal import Goal
+from tuner.core.records import Config, Launch, Outcome
+from tuner.study.judging import judge
 
 
 def launches(*outcomes, flag="x"):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.lab import pretend_gpus, wait_until
 from tuner import BadInput, load_spec
+from tuner.commands.preparation.selection import device_labels, select_kinds
 from tuner.devices.device import DeviceKind
-from tuner.running.selection import device_labels, select_kinds
 
 H100, BUSY_H100, T4 = "81559 400 9 NVIDIA H100", "81559 60000 9 NVIDIA H100", "15360 0 7 Tesla T4"
 

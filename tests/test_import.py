@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner import BadInput, import_spec, load_spec
-from tuner.importing.reading import launches_in
-from tuner.importing.words import words_from
+from tuner.commands.importing.reading import launches_in
+from tuner.commands.importing.words import words_from
 
 MODEL, FLAGS = "acme/chat", {"tensor-parallel-size": 2, "max-model-len": 8192, "enforce-eager": True}
 ARGUMENTS = "-tp 2 --max-model-len 8192 --enforce-eager"

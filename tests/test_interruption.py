@@ -35,18 +35,22 @@ def resumes(lab, spec):
     ids=["ctrl-c", "sigterm", "kill-9"],
 )
 def test_a_signal_to_the_driver_leaves_no_process_and_the_study_resumes(lab, send, number, status):
-    spec, run, engine = held_in_second_trial(lab, children="stubborn" if status == -9 else "some")
+    spec, run, engine = held_in_second_trial(lab.on_ray(), children="stubborn" if status == -9 else "some")
     started = [process.pid for process in psutil.Process(run.pid).children(recursive=True)]
     send(run.pid, number)
     wait_until(lambda: not any(map(is_alive, engine)), 15)
     assert run.wait() == status
     wait_until(lambda: not any(map(is_alive, started)) and not lab.processes(), 15)
+    lab.env["TUNER_EXECUTOR"] = "in-process"
     resumes(lab, spec)
 
 
 def test_a_killed_worker_costs_one_launch(lab):
+    lab.on_ray()
     _, run, engine = held_in_second_trial(lab, children="stubborn")
-    [worker] = [p for p in psutil.Process(run.pid).children(recursive=True) if "stream_job" in p.cmdline()[0]]
+    [worker] = [
+        p for p in psutil.Process(run.pid).children(recursive=True) if "stream_task" in p.cmdline()[0]
+    ]
     worker.kill()
     wait_until(lambda: len(lab.notes()) == 3)
     # The retry had to wait for the watchdog's lock.
@@ -70,7 +74,7 @@ def test_a_running_study_can_be_read_but_not_run_twice(lab):
 
 
 def test_at_the_time_budget_it_stops_and_exports_what_it_has(lab):
-    _, run, engine = held_in_second_trial(lab, "--time", "40s")
+    _, run, engine = held_in_second_trial(lab, "--time", "12s")
     assert run.wait() == 0
     assert not any(map(is_alive, engine))
     assert (lab.result()["stop"]["reason"], lab.states()) == ("time", ["complete", "fail"])

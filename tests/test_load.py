@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.studies import point
-from tuner.engines.output_check import garbage
+from tuner.core.goal import Goal
+from tuner.core.metrics import thin_percentiles
+from tuner.core.records import Answer
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
-from tuner.load.lane import Report, Traffic
+from tuner.load.output_check import garbage
 from tuner.load.prompts import OwnPrompt, PromptPlan, interleaved, requests
+from tuner.load.sender import Report, Traffic
 from tuner.load.stream import Reply, StreamReader
 from tuner.load.summary import closed_loop_seconds, queue_growth, summarize
 from tuner.load.window import Window
-from tuner.metrics import thin_percentiles
-from tuner.records import Answer
-from tuner.search.goal import Goal
 
 
 def event(**content):
@@ -144,8 +144,8 @@ def test_a_window_lasts_three_lifetimes_and_waits_for_its_slowest_request(monkey
     assert max(reply.lifetime for reply in window.replies) == max(lifetimes)
 
 
-def draw(plan, salt="a", count=200, **lane):
-    return list(itertools.islice(requests(plan, 0, salt, **lane), count))
+def draw(plan, salt="a", count=200, **sender):
+    return list(itertools.islice(requests(plan, 0, salt, **sender), count))
 
 
 def test_levels_get_the_same_lengths_and_other_prompts():
@@ -159,7 +159,7 @@ def test_levels_get_the_same_lengths_and_other_prompts():
 
 def test_a_shared_prefix_is_shared_by_all_lanes_of_one_level_only():
     plan = PromptPlan((40, 40), (1, 1), prefix_tokens=30)
-    level = [r.input["prompt"] for lane in (0, 1) for r in draw(plan, lane=lane, lanes=2)]
+    level = [r.input["prompt"] for sender in (0, 1) for r in draw(plan, sender=sender, senders=2)]
     assert (len({tuple(p[:30]) for p in level}), len({tuple(p[:34]) for p in level})) == (1, 400)
     assert draw(plan, "b")[0].input["prompt"][:30] != level[0][:30]
 

@@ -10,10 +10,10 @@ from urllib.parse import parse_qs, urlparse
 import pytest
 
 from tests.support.lab import make_model
-from tuner.channel import Channel
-from tuner.errors import ModelUnavailable
+from tuner.core.channel import Channel
+from tuner.core.errors import ModelUnavailable
+from tuner.execution.fetching import Wanted, fetch
 from tuner.models.checkpoint import describe
-from tuner.models.fetch import Wanted, fetch
 
 COMMIT = "c" * 40
 FILES = {

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.lab import is_alive
 from tuner import BadInput
-from tuner.running.night import Window, moment_of
-from tuner.running.progress import Clock
+from tuner.core.time_of_day import Window, moment_of
+from tuner.study.progress import Clock
 
 
 def at(text):

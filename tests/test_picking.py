@@ -11,9 +11,9 @@ import tuner
 from tests.support.results import curve, result_of
 from tests.support.studies import GPU, definition, fails
 from tuner import BadInput, TunerError, export_point
+from tuner.core.files import write_chosen
 from tuner.devices.naming import imagined
-from tuner.files import write_chosen
-from tuner.results.picking import pick
+from tuner.exports.picking import pick
 
 TRIALS = [
     ({}, curve((1, 50, 100), (8, 200, 400))),

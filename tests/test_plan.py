@@ -10,15 +10,15 @@ import tuner
 from tests.support import shapes
 from tests.support.gguf_files import header_only
 from tests.support.studies import GPU, definition, drive, fails, works
+from tuner.core.records import Config
 from tuner.devices.naming import imagined
-from tuner.memory import vllm
-from tuner.memory.certainty import surely_fails
+from tuner.engines.vllm import arithmetic
+from tuner.engines.vllm.certainty import surely_fails
 from tuner.models.checkpoint import describe, from_config
 from tuner.models.gguf import config_in
-from tuner.records import Config
-from tuner.results.judging import judge
-from tuner.search.study import Study
 from tuner.spec.loading import shipped_specs
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 H100 = imagined("H100", 79.19)
 LOGGED = {"max-model-len": 8192, "gpu-memory-utilization": 0.95}
@@ -30,7 +30,7 @@ def checkpoint(config, gib=0):
 
 
 def estimate(config, flags, kind=H100, gib=0, env=None):
-    return vllm.estimate(checkpoint(config, gib), kind, Config(flags=flags, env=env or {}))
+    return arithmetic.estimate(checkpoint(config, gib), kind, Config(flags=flags, env=env or {}))
 
 
 @pytest.fixture

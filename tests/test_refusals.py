@@ -14,14 +14,14 @@ from tests.support.lab import Lab
 from tests.support.service import TOKEN, Service, closed_window
 from tests.support.studies import definition
 from tuner import BadInput, load_spec
+from tuner.commands.jobs import allowed
+from tuner.commands.jobs.admission import admit_spec, retune_overrides
+from tuner.commands.jobs.policy import Policy
+from tuner.commands.jobs.records import RetuneOptions
+from tuner.commands.jobs.settings import OfferedEngine, Settings, load_settings
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined
 from tuner.engines.catalog import known_flags
-from tuner.service import allowed
-from tuner.service.admission import admit_spec, retune_overrides
-from tuner.service.jobs import RetuneOptions
-from tuner.service.policy import Policy
-from tuner.service.settings import OfferedEngine, Settings, load_settings
 from tuner.spec.loading import shipped_specs
 
 pytestmark = pytest.mark.xdist_group("refusals")

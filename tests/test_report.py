@@ -11,12 +11,12 @@ from tests.support.lab import wait_until
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import definition, fails
 from tuner import BadInput
+from tuner.analysis.effects import effects
+from tuner.core.records import Config
 from tuner.devices.naming import imagined
-from tuner.records import Config
-from tuner.reporting.effects import effects
-from tuner.reporting.index import write_index
-from tuner.reporting.page import report_html
-from tuner.results.exports import write_exports
+from tuner.exports.files import write_exports
+from tuner.exports.report.index import write_index
+from tuner.exports.report.page import report_html
 
 
 def text_of(html):

@@ -20,7 +20,7 @@ SECRETS = ("sk-literal-key", "hf_referenced_token")
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("tuned"))
+    lab = Lab(tmp_path_factory.mktemp("tuned")).on_ray()
     lab.env |= {"MY_HF": SECRETS[1], "VLLM_FROM_SHELL": "1", "RAY_ADDRESS": "127.0.0.1:1"}
     lab.env.pop("OMP_NUM_THREADS", None)
     flags = {"max-num-seqs": 1, "oom-above": 50, "token-ms": 20, "port": 9000, "host": "0.0.0.0"}
@@ -196,7 +196,7 @@ def test_the_python_api_runs_twice_and_leaves_the_process_as_it_was(lab):
         "    [result] = tuner.run(tuner.load_spec('job.yaml', {'budget.trials': trials}))\n"
         "print(len(result.trials), result.exit_status, os.environ['HOME'] == before['HOME'])"
     )
-    lab.spec(search={"a": [1, 2]})
+    lab.on_ray().spec(search={"a": [1, 2]})
     assert lab.tuner("-c", script, command=[sys.executable]).stdout == "2 0 True\n"
 
 

@@ -13,17 +13,17 @@ from benchmarks.search.runs import drive as drive_on
 from benchmarks.search.scoring import Tally, front_of, share_of
 from tests.support import shapes
 from tests.support.studies import CHECKPOINT, definition, drive, fails, point, works
+from tuner.core.goal import Goal
+from tuner.core.records import Config, Outcome
 from tuner.devices.naming import imagined
 from tuner.engines.flag_rules import identity
 from tuner.models.checkpoint import from_config
-from tuner.records import Config, Outcome
-from tuner.results.store import StoredStudy
-from tuner.search.goal import Goal
+from tuner.search.definition import StoredStudy
 from tuner.search.informed.advisor import Advisor
 from tuner.search.informed.gain import Gain
 from tuner.search.informed.regression import Regression
 from tuner.search.space import Space
-from tuner.search.study import Study
+from tuner.study.study import Study
 
 FILLER = {name: [None, 1] for name in "abcd"}
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from tuner.spec.json_schema import spec_schema
+from tuner.commands.json_schema import spec_schema
 from tuner.spec.loading import shipped_specs
 from tuner.spec.schema import Budget, Engine, Search, Spec
 from tuner.spec.workload import Workload

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner import BadInput, load_spec
-from tuner.spec import quantities
+from tuner.core import units
 from tuner.spec.document import parse_document
 from tuner.spec.domains import Range
 from tuner.spec.loading import parse_assignments, shipped_specs
@@ -215,12 +215,12 @@ def test_shipped_specs_load_by_name_and_survive_a_round_trip(name):
     st.integers(1, 10**6), st.sampled_from([("k", 1000), ("K", 1024), ("m", 10**6), ("G", 2**30), ("", 1)])
 )
 def test_suffixes_scale_exactly(amount, suffix):
-    assert quantities.count(f"{amount}{suffix[0]}") == amount * suffix[1]
+    assert units.count(f"{amount}{suffix[0]}") == amount * suffix[1]
 
 
 @given(st.integers(1, 10**6))
 def test_a_printed_duration_reads_back_within_a_minute(total):
-    assert 0 <= total - quantities.seconds(quantities.duration_text(total)) < 60
+    assert 0 <= total - units.seconds(units.duration_text(total)) < 60
 
 
 _KEYS = "low high step log time throughput max-model-len enforce-eager tp api-key on 8k -1 1e999 { auto"

@@ -13,10 +13,11 @@ import tuner
 from tests.support.checks import checked, curve
 from tests.support.studies import drive, works
 from tuner import BadInput, TunerError
-from tuner.reporting.page import report_html
-from tuner.results.store import Store, database_url
-from tuner.retuning.specs import stored_spec
-from tuner.search.study import Study
+from tuner.commands.retune.specs import stored_spec
+from tuner.exports.report.page import report_html
+from tuner.storage.store import Store, database_url
+from tuner.study.stored import stored_studies
+from tuner.study.study import Study
 
 FORMAT_1 = Path(__file__).with_name("stored") / "format-1"
 TEXT = (FORMAT_1 / "result.json").read_text()
@@ -46,7 +47,7 @@ def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
     [result] = tuner.status(out=tmp_path)
     assert holds(result.model_dump(mode="json"), json.loads(TEXT) | {"tuner_version": tuner.__version__})
     store = Store(database_url(f"sqlite:///{folder}/study.db"))
-    [(definition, _, launches)] = store.studies("chat")
+    [(definition, _, launches)] = stored_studies(store, "chat")
     longer = definition.model_copy(update={"budget": definition.budget.model_copy(update={"trials": 9})})
     study = drive(Study(longer, store), lambda flags: works(), launches=1)
     store.close()

@@ -9,11 +9,12 @@ from optuna.trial import TrialState
 
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, works
 from tuner import BadInput
+from tuner.core.records import fault
 from tuner.devices.device import DeviceKind
 from tuner.engines.flag_rules import identity
-from tuner.records import fault
 from tuner.search.space import Space
-from tuner.search.study import Study
+from tuner.study.stored import stored_studies
+from tuner.study.study import Study
 
 WIDE = {
     "flags": {
@@ -204,7 +205,7 @@ def test_the_format_of_a_newer_tuner_is_refused(store):
     with store.engine.begin() as connection:
         connection.exec_driver_sql("UPDATE tuner_format SET version = 99")
     with pytest.raises(BadInput, match="format 99"):
-        store.studies("chat")
+        stored_studies(store, "chat")
 
 
 def test_a_default_space_keeps_what_the_user_needs():

@@ -11,18 +11,18 @@ import pytest
 
 from tests.support.lab import STAND_IN, is_alive, wait_until
 from tests.support.studies import point
-from tuner.channel import Channel
+from tuner.core.channel import Channel
+from tuner.core.errors import Cancelled
+from tuner.core.goal import Goal
+from tuner.core.records import Config, Load
 from tuner.devices import cpu
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
-from tuner.errors import Cancelled
+from tuner.execution.launch import LaunchRequest, run_launch
 from tuner.load.assignment import Assignment
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.prompts import PromptPlan
 from tuner.models.checkpoint import describe
-from tuner.records import Config, Load
-from tuner.search.goal import Goal
-from tuner.workers.trial import TrialRequest, run_trial
 
 GOAL = Goal(slo={}, objectives=["throughput", "e2e_p95_ms"], prefer="throughput")
 
@@ -32,7 +32,7 @@ def launch(lab):
     channels = []
 
     def start(flags, *, levels=(1, 2), assignment=None, goal=GOAL, **changes):
-        request = TrialRequest(
+        request = LaunchRequest(
             config=Config(flags=flags),
             referenced={},
             model="tiny",
@@ -51,7 +51,7 @@ def launch(lab):
             seed=0,
         )
         channels.append(Channel(lab.env, str(lab.folder)))
-        trial = pool.submit(run_trial, channels[-1], dataclasses.replace(request, **changes))
+        trial = pool.submit(run_launch, channels[-1], dataclasses.replace(request, **changes))
         trial.channel = channels[-1]
         return trial
 

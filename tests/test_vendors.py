@@ -8,13 +8,13 @@ import pytest
 
 from tests.support.studies import definition
 from tuner import BadInput, load_spec
-from tuner.channel import Channel
+from tuner.core.channel import Channel
 from tuner.devices.device import Device, DeviceKind
 from tuner.devices.naming import imagined, is_called
 from tuner.devices.vendors import confinement, detect_all, is_idle, with_host_cores
-from tuner.running.offers import offers_on, undeclared
-from tuner.workers.claiming import claim_devices, memory_is_freed, split_cores
-from tuner.workers.nodes import Node, survey_node
+from tuner.execution.claiming import claim_devices, memory_is_freed, split_cores
+from tuner.execution.device_pools import pools_on, undeclared
+from tuner.execution.nodes import Node, survey_node
 
 RECORDED = Path(__file__).parent / "recorded"
 
@@ -59,7 +59,7 @@ class Host:
     def offers(self, resources=None, **keys):
         node = Node("id", "", resources)
         node.survey = survey_node(Channel(self.env), ["X_DEVICES"])
-        offers = offers_on(node, load_spec({"model": "m", **keys}))
+        offers = pools_on(node, load_spec({"model": "m", **keys}))
         return node, [offer for offer in offers if offer.kind.vendor not in ("cpu", "nvidia")]
 
 

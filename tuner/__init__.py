@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tuner.errors import BadInput, MachineFault, TunerError
-from tuner.version import __version__
+from tuner.core.errors import BadInput, MachineFault, TunerError
+from tuner.core.version import __version__
 
 if TYPE_CHECKING:
+    from tuner.analysis.result import Result
+    from tuner.analysis.retuning import Retuning
     from tuner.api import export, report, retune, run, status
-    from tuner.diagnosis.whole_log import diagnose
-    from tuner.importing.writing import import_spec
-    from tuner.load.bench import bench
-    from tuner.planning.plan import plan
-    from tuner.results.formats import export_point
-    from tuner.results.loading import load_result
-    from tuner.results.result import Result
-    from tuner.retuning.outcome import Retuning
+    from tuner.commands.bench import bench
+    from tuner.commands.diagnose import diagnose
+    from tuner.commands.importing.writing import import_spec
+    from tuner.commands.plan.plan import plan
+    from tuner.exports.formats import export_point
+    from tuner.exports.loading import load_result
     from tuner.spec.loading import load_spec
     from tuner.spec.schema import Spec
 
@@ -43,17 +43,17 @@ __all__ = [
 
 # Imported on first use, so that `tuner --help` and workers don't pay for Optuna and pandas.
 _HOMES = {
-    "Result": "tuner.results.result",
-    "Retuning": "tuner.retuning.outcome",
+    "Result": "tuner.analysis.result",
+    "Retuning": "tuner.analysis.retuning",
     "Spec": "tuner.spec.schema",
-    "bench": "tuner.load.bench",
-    "diagnose": "tuner.diagnosis.whole_log",
+    "bench": "tuner.commands.bench",
+    "diagnose": "tuner.commands.diagnose",
     "export": "tuner.api",
-    "export_point": "tuner.results.formats",
-    "import_spec": "tuner.importing.writing",
-    "load_result": "tuner.results.loading",
+    "export_point": "tuner.exports.formats",
+    "import_spec": "tuner.commands.importing.writing",
+    "load_result": "tuner.exports.loading",
     "load_spec": "tuner.spec.loading",
-    "plan": "tuner.planning.plan",
+    "plan": "tuner.commands.plan.plan",
     "report": "tuner.api",
     "retune": "tuner.api",
     "run": "tuner.api",

@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import BadInput, MachineFault
-from tuner.files import write_atomically
-from tuner.reporting.index import Prices, write_index
-from tuner.reporting.page import report_html
-from tuner.results.exports import write_exports
-from tuner.results.reading import is_result_file, read_studies, results_named
-from tuner.results.result import Result
-from tuner.retuning.outcome import Retuning
-from tuner.retuning.retune import Request, run_retune
-from tuner.retuning.specs import engine_overrides
-from tuner.running.night import Until, moment_of
-from tuner.running.progress import Progress
-from tuner.running.run import run_specs
+from tuner.analysis.result import Result
+from tuner.analysis.retuning import Retuning
+from tuner.commands.retune.retune import Request, run_retune
+from tuner.commands.retune.specs import engine_overrides
+from tuner.commands.run import run_specs
+from tuner.commands.status import is_result_file, read_studies, results_named
+from tuner.core.errors import BadInput, MachineFault
+from tuner.core.files import write_atomically
+from tuner.core.time_of_day import Until, moment_of
+from tuner.exports.files import write_exports
+from tuner.exports.report.index import Prices, write_index
+from tuner.exports.report.page import report_html
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
+from tuner.study.progress import Progress
 
 Folder = str | os.PathLike[str]
 

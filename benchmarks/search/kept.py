@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tuner
-from tuner.files import digest, locked
+from tuner.core.files import digest, locked
 
 RESULTS = Path(__file__).with_name("results")
 

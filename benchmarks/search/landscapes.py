@@ -9,13 +9,13 @@ from typing import Any
 
 from benchmarks.search.scenes import Scene
 from tests.support.studies import definition
+from tuner.core.goal import slo_violation
+from tuner.core.records import Config, Outcome, Point
 from tuner.devices.naming import imagined
-from tuner.diagnosis.root_cause import Diagnosis
+from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.models.checkpoint import Checkpoint, from_config
-from tuner.records import Config, Outcome, Point
 from tuner.search.definition import Definition
-from tuner.search.goal import slo_violation
 from tuner.search.space import Space
 
 MOST_LAUNCHES = 150

@@ -13,10 +13,10 @@ from benchmarks.search.runs import NoStore, drive, landscape, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
 from tuner import Result, load_spec
-from tuner.results.judging import judge
-from tuner.results.recall import config_of
-from tuner.retuning.carrying import USUAL_TRIALS, heir_of
-from tuner.search.study import Study
+from tuner.analysis.recall import config_of
+from tuner.commands.retune.carrying import USUAL_TRIALS, successor_of
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 SEEDS = 20
 NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
@@ -30,10 +30,13 @@ def perform(scene: str, seed: int) -> dict[str, Any]:
     for change in CHANGES:
         changed = f"{scene}+{change}"
         now = landscape(changed).definition(seed=seed)
-        heir, earlier = heir_of(
+        successor, earlier = successor_of(
             result, result.best, load_spec(now.spec), now, config_of(result.best), now.budget
         )
-        for start, study in (("cold", Study(now, NoStore())), ("warm", Study(heir, NoStore(), [earlier]))):
+        for start, study in (
+            ("cold", Study(now, NoStore())),
+            ("warm", Study(successor, NoStore(), [earlier])),
+        ):
             tally, rng = Tally(landscape(changed), true_front(changed)), random.Random(f"{changed}/{seed}")
             while not tally.has_arrived and (launch := study.propose()):
                 outcome = tally.landscape.launch(launch.config, rng)

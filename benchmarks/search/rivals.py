@@ -13,9 +13,9 @@ from optuna.trial import TrialState
 
 from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape
 from benchmarks.search.scoring import Tally
+from tuner.core.front import candidates, preferred
+from tuner.core.records import Config, Launch, Outcome
 from tuner.engines.flag_rules import identity
-from tuner.records import Config, Launch, Outcome
-from tuner.search.front import candidates, preferred
 from tuner.search.space import Space
 
 # Each with the state that it is told a crash in.

@@ -12,9 +12,9 @@ from benchmarks.search.rivals import RIVALS, run_rival
 from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
-from tuner.files import digest
+from tuner.core.files import digest
 from tuner.search.space import Space
-from tuner.search.study import Study
+from tuner.study.study import Study
 
 TABLE = "recorded-table"
 # The tuner's own sampler, with how far its memory estimates are from the truth.
@@ -41,7 +41,7 @@ class NoStore:
     def __init__(self) -> None:
         self.optuna = InMemoryStorage()
 
-    def open_study(self, definition: Any) -> tuple[int, None, list[Any]]:
+    def open_study(self, *_: Any) -> tuple[int, None, list[Any]]:
         return 0, None, []
 
     def save_launch(self, *_: Any) -> None: ...

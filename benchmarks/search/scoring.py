@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape, Pair
-from tuner.records import Config, Outcome
+from tuner.core.records import Config, Outcome
 
 TARGET = 0.95
 

@@ -9,9 +9,9 @@ import pytest
 from tests.support.gguf_files import convert
 from tests.support.programs import Postgres, browser, installed
 from tuner import load_spec
-from tuner.channel import Channel
+from tuner.core.channel import Channel
 from tuner.engines.build import find_build
-from tuner.models.fetch import Wanted, fetch
+from tuner.execution.fetching import Wanted, fetch
 
 
 def pytest_collection_modifyitems(items):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import definition, fails
-from tuner.reporting.index import write_index
-from tuner.results.exports import write_exports
+from tuner.exports.files import write_exports
+from tuner.exports.report.index import write_index
 
 pytestmark = pytest.mark.slow
 WIDE, NARROW = {"width": 1280, "height": 900}, {"width": 360, "height": 740}

@@ -7,7 +7,7 @@ import pytest
 
 import tuner
 from tests.support.lab import Lab, free_port, wait_until
-from tuner.engines.process import GuardedProcess
+from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = pytest.mark.real
 WORKLOAD = "workload={input_tokens: 8, output_tokens: 8, concurrency: [1, 2], duration: 1s}"

@@ -12,8 +12,8 @@ from tests.support.lab import free_port, is_alive, wait_until
 from tests.support.programs import Postgres
 from tests.support.service import TOKEN, Service
 from tests.support.soak import FAULTS, Soak, small_disk
-from tuner.engines.launching import QUIET_ENVIRONMENT
-from tuner.engines.process import GuardedProcess
+from tuner.engines.command_line import QUIET_ENVIRONMENT
+from tuner.runtimes.native.process import GuardedProcess
 
 
 @pytest.mark.real

@@ -139,7 +139,7 @@ def test_kill_9_of_a_worker_and_then_the_driver_leaves_no_vllm(lab, vllm):
     for victim in ("worker", "driver"):
         engine = under_load(lab, run)
         assert len(engine) >= 3
-        [worker] = [p for p in lab.processes() if "stream_job" in "".join(p.cmdline()[:1])]
+        [worker] = [p for p in lab.processes() if "stream_task" in "".join(p.cmdline()[:1])]
         os.kill(worker.pid if victim == "worker" else run.pid, signal.SIGKILL)
         wait_until(lambda engine=engine: not any(is_alive(process.pid) for process in engine), 15)
     wait_until(lambda: not lab.processes(), 15)

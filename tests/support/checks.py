@@ -4,11 +4,11 @@ import math
 import random
 
 from tests.support.studies import definition, point
-from tuner.records import Config, Launch, Outcome
-from tuner.results.judging import judge
-from tuner.retuning.check import Check
-from tuner.retuning.yardstick import Yardstick
-from tuner.search.confirmation import contests
+from tuner.analysis.contest import contests
+from tuner.analysis.scoring import Scorer
+from tuner.core.records import Config, Launch, Outcome
+from tuner.study.check import Check
+from tuner.study.judging import judge
 
 LOADS, TUNED = [24, 28, 32], 1.4
 
@@ -50,10 +50,10 @@ def committed(rng=None, noise=0.0, *, on_the_edge=True):
 
 def checked(result, engine, sides=("old", "new"), threshold=0.05):
     """`engine` turns a side and its loads into an outcome."""
-    yardstick = Yardstick(result, result.best)
-    check = Check(yardstick, sides, threshold, yardstick.goal)
+    scorer = Scorer(result, result.best)
+    check = Check(scorer, sides, threshold, scorer.goal)
     while side := check.next_side():
-        check.record(side, engine(side, [load.concurrency for load in yardstick.loads]))
+        check.record(side, engine(side, [load.concurrency for load in scorer.loads]))
     return check
 
 

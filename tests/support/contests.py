@@ -4,9 +4,9 @@ import math
 import random
 
 from tests.support.studies import definition, point
-from tuner.records import Config, Launch, Outcome
-from tuner.results.judging import judge
-from tuner.search.confirmation import contests
+from tuner.analysis.contest import contests
+from tuner.core.records import Config, Launch, Outcome
+from tuner.study.judging import judge
 
 STUDY = definition(confirm=True, search={"flags": {"x": list(range(1, 30))}}, workload={"concurrency": 8})
 

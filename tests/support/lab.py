@@ -58,8 +58,13 @@ class Lab:
             if not name.startswith(("TUNER_", "VLLM_", "GITHUB_"))
         }
         self.env |= {"STAND_IN_DIR": str(folder), "TUNER_LOCK_DIR": str(folder / "locks")}
-        self.env |= {} if uses_real_cache else {"TUNER_CACHE": str(folder / "cache")}
+        if not uses_real_cache:
+            self.env |= {"TUNER_CACHE": str(folder / "cache"), "TUNER_EXECUTOR": "in-process"}
         self._started = []
+
+    def on_ray(self):
+        self.env.pop("TUNER_EXECUTOR", None)
+        return self
 
     def spec(self, name="job", *, flags=None, search=None, engine=None, **rest):
         content = {

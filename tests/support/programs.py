@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.support.lab import free_port
-from tuner.files import locked
+from tuner.core.files import locked
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 

@@ -4,8 +4,8 @@ import math
 import random
 
 from tests.support.studies import definition, fails, point
-from tuner.records import Config, Launch, Outcome, Stop
-from tuner.results.judging import judge
+from tuner.core.records import Config, Launch, Outcome, Stop
+from tuner.study.judging import judge
 
 HOSTILE = '</script><img src=x onerror="document.title=1">&amp; [a](b) `|` @all \x1b ]]> %{x}'
 DONE = Stop(reason="trials", message="the budget of trials is used up")

@@ -1,10 +1,10 @@
 """Studies driven by a formula in place of processes."""
 
+from tuner.commands.preparation.defining import Inventory, define, referenced_values
+from tuner.core.records import Config, Failure, Outcome, Point
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.models.checkpoint import Checkpoint
-from tuner.records import Config, Failure, Outcome, Point
-from tuner.running.defining import Ground, define, referenced_values
 from tuner.spec.loading import load_spec
 
 GPU = DeviceKind(vendor="nvidia", name="NVIDIA H100", memory_gib=80)
@@ -18,7 +18,7 @@ def definition(
     build = Build(kind=spec.engine.kind, command=["vllm", "serve"], version=version, flags=catalog or {})
     return define(
         spec,
-        Ground(Device(kind=kind, index=0, uid="GPU-0"), capacity, 8, build, checkpoint, others or {}),
+        Inventory(Device(kind=kind, index=0, uid="GPU-0"), capacity, 8, build, checkpoint, others or {}),
         folder="chat--gpu",
         model=spec.model[0],
         config=Config(flags=spec.engine.flags, env=spec.engine.env),

@@ -19,8 +19,8 @@ def import_(
     pick: Annotated[int, typer.Option(metavar="N", help="Which of several commands to take.")] = 1,
 ) -> None:
     """Print a spec made from a launch command. Nothing is executed."""
-    from tuner.importing.reading import launches_in_file
-    from tuner.importing.writing import picked, spec_text
+    from tuner.commands.importing.reading import launches_in_file
+    from tuner.commands.importing.writing import picked, spec_text
 
     launches = launches_in_file(file)
     print(spec_text(picked(launches, pick)), end="")
@@ -39,7 +39,7 @@ def diagnose(
 ) -> None:
     """Find the root cause in a log of vLLM or llama.cpp."""
     from tuner.cli.reports import diagnosis_lines
-    from tuner.diagnosis.whole_log import diagnose as read
+    from tuner.commands.diagnose import diagnose as read
 
     found = read(log)
     _show(found, diagnosis_lines(found), as_json)
@@ -55,7 +55,7 @@ def plan(
 ) -> None:
     """Show what fits, what would be searched and how long it takes."""
     from tuner.cli.reports import plan_lines
-    from tuner.planning.plan import plan as make
+    from tuner.commands.plan.plan import plan as make
     from tuner.spec.loading import load_spec, parse_assignments
 
     loaded = load_spec(spec, parse_assignments(assignments or []))
@@ -71,7 +71,7 @@ def doctor(
 ) -> None:
     """Show the devices, engines and cluster, and what is wrong."""
     from tuner.cli.reports import doctor_lines
-    from tuner.planning.doctor import doctor as examine
+    from tuner.commands.doctor.doctor import doctor as examine
     from tuner.spec.loading import load_spec, parse_assignments
 
     report = examine(load_spec(spec, parse_assignments(assignments or [])) if spec else None, ray_address)

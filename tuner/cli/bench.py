@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.errors import DONE, NO_VERDICT, NOTHING_WORKS
-from tuner.metrics import figure
-from tuner.records import Load
-from tuner.results.phrases import table
+from tuner.analysis.phrases import table
+from tuner.core.errors import DONE, NO_VERDICT, NOTHING_WORKS
+from tuner.core.metrics import figure
+from tuner.core.records import Load
 
 _COLUMNS = (
     "throughput",

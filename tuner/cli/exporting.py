@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli.options import Out, Storage, pairs
-from tuner.errors import BadInput
+from tuner.core.errors import BadInput
 
 Source = Annotated[
     str | None,
@@ -24,7 +24,7 @@ def report(
 ) -> None:
     """Write report.html for a finished or running study, and the index."""
     from tuner import api
-    from tuner.results.reading import is_result_file
+    from tuner.commands.status import is_result_file
 
     if price and is_result_file(name):
         raise BadInput("--price is for the index, which one result.json does not have. Give the run's --out.")
@@ -60,11 +60,11 @@ def export(
 ) -> None:
     """Print any measured point in a form to deploy. With no such option, write a study's files again."""
     from tuner import api
-    from tuner.cli.summary import print_files
-    from tuner.files import write_chosen
-    from tuner.results.formats import export_point, format_named
-    from tuner.results.loading import result_file
-    from tuner.results.reading import is_result_file, only_one, results_named
+    from tuner.commands.status import is_result_file, only_one, results_named
+    from tuner.core.files import write_chosen
+    from tuner.exports.formats import export_point, format_named
+    from tuner.exports.loading import result_file
+    from tuner.exports.summary import print_files
 
     options = (prefer, trial, load, slo, form, image, output, model, device)
     if all(option is None for option in options) and not is_result_file(name):

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from tuner.cli.summary import print_results
-from tuner.errors import BadInput, Interrupted
-from tuner.reporting.index import write_index
-from tuner.results.loading import load_result
-from tuner.results.result import Result
-from tuner.retuning import summaries
-from tuner.retuning.committed import CommittedYaml
-from tuner.retuning.outcome import Retuning
-from tuner.running.run import disk_errors
-from tuner.service.client import ServiceClient
-from tuner.service.jobs import Job
+from tuner.analysis.result import Result
+from tuner.analysis.retuning import Retuning
+from tuner.commands.jobs.client import ServiceClient
+from tuner.commands.jobs.records import Job
+from tuner.commands.run import disk_errors
+from tuner.core.errors import BadInput, Interrupted
+from tuner.exports import retune_summaries
+from tuner.exports.committed import CommittedYaml
+from tuner.exports.loading import load_result
+from tuner.exports.report.index import write_index
+from tuner.exports.summary import print_results
 
 
 def job_lines(jobs: Sequence[Job]) -> Iterator[str]:
@@ -61,11 +61,10 @@ def wait_for(client: ServiceClient, job: Job, out: Path, as_json: bool, retuned:
             write_index(out, results)
         for path in (path for path in files if path.name == "retune.json"):
             found = Retuning.model_validate_json(path.read_bytes())
-            summaries.add_to_step_summary(found)
+            retune_summaries.add_to_step_summary(found)
             if not as_json:
-                print(
-                    f"\n{summaries.plain_text(found)}\nSummaries: {path.with_suffix('.md')}, .xml and .json"
-                )
+                print(f"\n{retune_summaries.plain_text(found)}")
+                print(f"Summaries: {path.with_suffix('.md')}, .xml and .json")
     if as_json:
         print(job.model_dump_json(indent=1))
     elif results and job.kind == "tune":

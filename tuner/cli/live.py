@@ -9,10 +9,10 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from tuner.results import phrases
-from tuner.running.narration import PlainProgress
-from tuner.running.progress import Progress
-from tuner.spec.quantities import duration_text
+from tuner.analysis import phrases
+from tuner.commands.narration import PlainProgress
+from tuner.core.units import duration_text
+from tuner.study.progress import Progress
 
 
 class LiveProgress(PlainProgress):
@@ -26,7 +26,7 @@ class LiveProgress(PlainProgress):
         lines = []
         for key, (result, _) in list(self._studies.items()):
             if result.running:
-                lines.append(Text(self._label(result) + self._standing(key), style="bold"))
+                lines.append(Text(self._label(result) + self._progress_line(key), style="bold"))
             for (study, number), launch in list(self._running.items()):
                 if study == key:
                     elapsed = duration_text(time.time() - launch.started_at)

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tuner import errors
 from tuner.cli import aids, exporting, retuning, service
 from tuner.cli.options import Assignments, Name, Out, RayAddress, Storage, Until, pairs
-from tuner.version import __version__
+from tuner.core import errors
+from tuner.core.version import __version__
 
 app = typer.Typer(
     help="Finds the vLLM flags that serve a model best, by launching and measuring the real server.",
@@ -58,7 +58,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Tune, or resume a study that was stopped."""
-    from tuner.running.interrupts import interrupt_on_signals
+    from tuner.core.interrupts import interrupt_on_signals
 
     interrupt = interrupt_on_signals()
     from tuner.spec.loading import load_spec, parse_assignments
@@ -75,9 +75,9 @@ def run(
     loaded = [load_spec(spec, overrides) for spec in specs] if specs else [load_spec({}, overrides)]
 
     from tuner.cli.live import open_progress
-    from tuner.cli.summary import print_results
-    from tuner.running.night import moment_of
-    from tuner.running.run import run_specs
+    from tuner.commands.run import run_specs
+    from tuner.core.time_of_day import moment_of
+    from tuner.exports.summary import print_results
 
     with open_progress() as progress:
         results = run_specs(loaded, out, storage, ray_address, interrupt, progress, ends_at=moment_of(until))
@@ -89,7 +89,7 @@ def run(
 def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
     """Show a finished or running study."""
     from tuner import api
-    from tuner.cli.summary import print_results
+    from tuner.exports.summary import print_results
 
     print_results(api.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
 
@@ -146,7 +146,7 @@ def bench(
 ) -> None:
     """Measure a server that is already running."""
     from tuner.cli.bench import exit_status, print_levels
-    from tuner.load.bench import bench as measure
+    from tuner.commands.bench import bench as measure
 
     workload = {
         "preset": preset,
@@ -198,7 +198,7 @@ def list_specs(name: Annotated[str | None, typer.Argument(help="Print this one, 
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
-    from tuner.spec.json_schema import spec_schema
+    from tuner.commands.json_schema import spec_schema
 
     print(json.dumps(spec_schema(), indent=1))
 

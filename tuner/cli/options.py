@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.errors import BadInput
+from tuner.core.errors import BadInput
 
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any spec key, as in prefer=latency.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from tuner.spec.quantities import duration_text
+from tuner.core.units import duration_text
 
 _FITS = {True: "the baseline fits", False: "the baseline won't start", None: "not known"}
 _FLAGS_HELP = {True: "other flags may avoid it", False: "no flag can mend it", None: ""}

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tuner.cli.options import Assignments, RayAddress, Storage, Until, share
-from tuner.errors import BadInput
+from tuner.core.errors import BadInput
 
 
 def retune(
@@ -40,15 +40,15 @@ def retune(
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Check an exported config after an upgrade, and search again."""
-    from tuner.running.interrupts import interrupt_on_signals
+    from tuner.core.interrupts import interrupt_on_signals
 
     interrupt = interrupt_on_signals()
     from tuner.cli.live import open_progress
-    from tuner.files import write_chosen
-    from tuner.retuning import summaries
-    from tuner.retuning.retune import Request, run_retune
-    from tuner.retuning.specs import engine_overrides
-    from tuner.running.night import moment_of
+    from tuner.commands.retune.retune import Request, run_retune
+    from tuner.commands.retune.specs import engine_overrides
+    from tuner.core.files import write_chosen
+    from tuner.core.time_of_day import moment_of
+    from tuner.exports import retune_summaries
     from tuner.spec.loading import parse_assignments
 
     for path in filter(None, (summary, junit)):
@@ -74,14 +74,14 @@ def retune(
     )
     with open_progress() as progress:
         found = run_retune(request, interrupt, progress)
-    print(found.model_dump_json(indent=1) if as_json else f"\n{summaries.plain_text(found)}")
+    print(found.model_dump_json(indent=1) if as_json else f"\n{retune_summaries.plain_text(found)}")
     print(f"Summaries: {Path(found.folder or '', 'retune')}.md, .xml and .json", file=sys.stderr)
     # The verdict's exit status outranks a copy that could not be written.
     try:
-        for copy, write in ((summary, summaries.markdown), (junit, summaries.junit)):
+        for copy, write in ((summary, retune_summaries.markdown), (junit, retune_summaries.junit)):
             if copy:
                 write_chosen(copy, write(found))
-        summaries.add_to_step_summary(found)
+        retune_summaries.add_to_step_summary(found)
     except (BadInput, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(found.exit_status or BadInput.exit_status) from None

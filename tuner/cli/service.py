@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tuner.cli.options import Assignments, Out, RayAddress, Storage, share
-from tuner.errors import BadInput
+from tuner.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tuner.service.client import ServiceClient
+    from tuner.commands.jobs.client import ServiceClient
 
 _PORT = 8765
 _URL = f"http://127.0.0.1:{_PORT}"
@@ -34,11 +34,11 @@ def serve(
     ray_address: RayAddress = None,
 ) -> None:
     """Run the job service and its page. Its token is TUNER_TOKEN, or generated."""
-    from tuner.running.interrupts import interrupt_on_signals
+    from tuner.core.interrupts import interrupt_on_signals
 
     stop = interrupt_on_signals()
+    from tuner.commands.jobs.settings import load_settings
     from tuner.service import serving
-    from tuner.service.settings import load_settings
 
     if not host.strip():
         raise BadInput("--host is empty. To listen on every address, say 0.0.0.0.")
@@ -73,8 +73,8 @@ def submit(
 ) -> None:
     """Give a job to a service, and print its id. The token is TUNER_TOKEN."""
     from tuner.cli.following import wait_for
-    from tuner.results.loading import load_result, result_file
-    from tuner.results.reading import is_result_file
+    from tuner.commands.status import is_result_file
+    from tuner.exports.loading import load_result, result_file
     from tuner.spec.document import read_document
     from tuner.spec.loading import find_spec
 
@@ -140,7 +140,7 @@ def jobs(
 
 
 def _client(url: str) -> "ServiceClient":
-    from tuner.service.client import ServiceClient
+    from tuner.commands.jobs.client import ServiceClient
 
     if not (token := os.environ.get("TUNER_TOKEN", "").strip()):
         raise BadInput(

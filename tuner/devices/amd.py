@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from tuner.core.files import GIB
 from tuner.devices import hygon
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
-from tuner.files import GIB
 
 # An integrated GPU is listed as one more card.
 _SMALLEST_GIB = 2.1

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from tuner.core.files import GIB
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Vendor
-from tuner.files import GIB
 
 
 def cores() -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuner.core.records import Record
 from tuner.models.shape import Shape
-from tuner.records import Record
 
 Environ = Mapping[str, str]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import pynvml
 
+from tuner.core.files import GIB
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
-from tuner.files import GIB
 
 # A desktop or an idle CUDA context takes some memory without competing for the device.
 _BYSTANDER_BYTES = GIB // 2

@@ -1,1 +1,1 @@
-"""The server being tuned: its flags, environment, processes and failures."""
+"""What is known of each server: a package per engine, behind the `Engine` protocol."""

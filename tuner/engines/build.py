@@ -10,16 +10,16 @@ from typing import Any
 
 from pydantic import Field
 
-from tuner.channel import Channel
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput
+from tuner.core.records import Record
+from tuner.core.secrets import resolve
 from tuner.engines.catalog import Flag
-from tuner.engines.install import ensure_environment
+from tuner.engines.command_line import QUIET_ENVIRONMENT
 from tuner.engines.kinds import KINDS, LLAMA, VLLM
-from tuner.engines.launching import QUIET_ENVIRONMENT
-from tuner.engines.probing import installed_flags
-from tuner.engines.process import run_to_end
-from tuner.errors import BadInput
-from tuner.records import Record
-from tuner.secrets import resolve
+from tuner.execution.builds import installed_flags
+from tuner.execution.installing import ensure_environment
+from tuner.runtimes.native.process import run_to_end
 from tuner.spec.schema import Engine
 
 NO_ENGINE = (

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
+from tuner.core.records import Record
 from tuner.engines.flag_rules import PERFORMANCE_FLAGS, is_negation
 from tuner.engines.kinds import LLAMA
-from tuner.records import Record
 
 _OPTION = re.compile(r"(?:^|, +)(--?)([A-Za-z][\w.-]*)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -38,7 +38,7 @@ def parse_help(lines: Iterable[str], kind: str) -> dict[str, Flag]:
 @functools.cache
 def known_flags(kind: str) -> Catalog:
     """Those of several versions together, for when there is no engine to ask."""
-    heads = (Path(__file__).with_name("known_flags") / f"{kind}.txt").read_text().splitlines()
+    heads = (Path(__file__).with_name(kind.replace(".", "")) / "known_flags.txt").read_text().splitlines()
     return dict(entry for head in heads if head.startswith("-") and (entry := _entry(head, kind)))
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.records import Config
-from tuner.secrets import references
+from tuner.core.records import Config
+from tuner.core.secrets import references
 
 SHORT_NAMES = {
     "tp": "tensor-parallel-size",

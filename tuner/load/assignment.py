@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from tuner.core.goal import Goal
+from tuner.core.records import Answer, Load, Point
 from tuner.load.curve import LoadSearch
-from tuner.records import Answer, Load, Point
-from tuner.search.goal import Goal
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
-from tuner.load.lane import Traffic
+from tuner.core.metrics import thin_percentiles
+from tuner.load.sender import Traffic
 from tuner.load.window import FEWEST_LIFETIMES, Window
-from tuner.metrics import thin_percentiles
 
 CLIENT_BOUND = "client_bound"
 # A request passes through the client's event loop about this often before its first token is timed.

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.metrics import higher_is_better
-from tuner.records import Load, Point
-from tuner.search.goal import slo_violation
+from tuner.core.goal import slo_violation
+from tuner.core.metrics import higher_is_better
+from tuner.core.records import Load, Point
 from tuner.spec.workload import MAX_CONCURRENCY
 
 FINE, COARSE = 1.05, 1.3

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tuner.metrics import cost, is_rate
-from tuner.records import Point
-from tuner.search.goal import Goal, slo_violation
+from tuner.core.goal import Goal, slo_violation
+from tuner.core.metrics import cost, is_rate
+from tuner.core.records import Point
 
 # How much better than any fair forecast a launch is assumed to turn out.
 _BENEFIT_OF_THE_DOUBT = 1.25

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from tuner.errors import BadInput
-from tuner.files import text_encoding
+from tuner.core.errors import BadInput
+from tuner.core.text import text_encoding
+from tuner.core.units import count
 from tuner.load.prompts import Message, OwnPrompt
-from tuner.spec.quantities import count
 
 MOST_PROMPTS = 10_000
 _MOST_CHARACTERS = 16_000_000

@@ -65,18 +65,18 @@ def as_input(content: str | list[Message], chat: bool) -> dict[str, Any]:
     return {"prompt": content if isinstance(content, str) else "\n\n".join(m["content"] for m in content)}
 
 
-def requests(plan: PromptPlan, seed: int, salt: str, lane: int = 0, lanes: int = 1) -> Iterator[Request]:
+def requests(plan: PromptPlan, seed: int, salt: str, sender: int = 0, senders: int = 1) -> Iterator[Request]:
     """An endless supply. `seed` decides the lengths; `salt`, new for each level, keeps the cache cold."""
     if plan.own:
-        return itertools.islice(_replayed(plan, random.Random(seed), salt), lane, None, lanes)
-    return _synthetic(plan, random.Random(f"{seed}/{lane}"), salt, lane)
+        return itertools.islice(_replayed(plan, random.Random(seed), salt), sender, None, senders)
+    return _synthetic(plan, random.Random(f"{seed}/{sender}"), salt, sender)
 
 
-def _synthetic(plan: PromptPlan, lengths: random.Random, salt: str, lane: int) -> Iterator[Request]:
+def _synthetic(plan: PromptPlan, lengths: random.Random, salt: str, sender: int) -> Iterator[Request]:
     size = plan.vocabulary or _ASSUMED_VOCABULARY
     alphabet: Any = WORDS if plan.as_text else range(int(size * _MARGIN), max(1, int(size * (1 - _MARGIN))))
     prefix = random.Random(salt).choices(alphabet, k=round(plan.prefix_tokens / plan.tokens_per_word))
-    content = random.Random(f"{salt}/{lane}")
+    content = random.Random(f"{salt}/{sender}")
     outputs = _evenly(plan.output_tokens or (1, 1), lengths, 2**0.5)
     for length in _evenly(plan.input_tokens, lengths, _GOLDEN):
         units = round((length - plan.template_tokens) / plan.tokens_per_word)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.core.metrics import STATISTICS
 from tuner.load.stream import Reply
-from tuner.metrics import STATISTICS
 
 # A queue that grows more slowly than this, in seconds per second, is chance.
 _GROWING = 0.1

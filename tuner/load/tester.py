@@ -10,14 +10,14 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
+from tuner.core.records import Load, Point, Stress
 from tuner.load import caveats, summary
 from tuner.load.client import Client
-from tuner.load.lane import Lane, Report, Traffic
-from tuner.load.lane_process import LaneProcess
 from tuner.load.prompts import WORDS, PromptPlan, Request, as_input, requests
+from tuner.load.sender import Report, Sender, Traffic
+from tuner.load.sender_process import SenderProcess
 from tuner.load.stream import Reply
 from tuner.load.window import Window
-from tuner.records import Load, Point, Stress
 
 _REPORT_S = 0.05
 # A client that lags while it uses less than this was kept off its core; more processes won't help.
@@ -51,7 +51,7 @@ class LoadTester:
     ) -> None:
         self._client, self._prompts = client, prompts
         self._duration_s, self._seed, self._devices = duration_s, seed, devices
-        self._lanes, self._most_lanes = processes
+        self._senders, self._most_senders = processes
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # each stream is a socket, and 1,024 is a usual limit
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -72,14 +72,14 @@ class LoadTester:
         while True:
             traffic = self._traffic(load)
             window = Window(traffic, self._duration_s)
-            async with self._running(traffic) as lanes:
-                while not window.take(await self._reports(lanes)):
+            async with self._running(traffic) as senders:
+                while not window.take(await self._reports(senders)):
                     pass
             point = self._point(load, traffic, window)
             overworked = caveats.CLIENT_BOUND in point.caveats and window.client_cpu_share > _NEEDS_MORE_CORES
-            if not overworked or self._lanes >= self._most_lanes:
+            if not overworked or self._senders >= self._most_senders:
                 return point
-            self._lanes = min(2 * self._lanes, self._most_lanes)
+            self._senders = min(2 * self._senders, self._most_senders)
 
     async def stress(self, users: int, context: int, limit_s: float) -> Stress:
         """Sends `users` requests at once that each fill the context, for at most `limit_s`."""
@@ -88,9 +88,9 @@ class LoadTester:
         prompts = PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
         traffic = Traffic(self._client.endpoint, prompts, self._seed, secrets.token_hex(8), batch=users)
         started, replies = time.monotonic(), list[Reply]()
-        async with self._running(traffic) as lanes:
+        async with self._running(traffic) as senders:
             while len(replies) < users and time.monotonic() - started < limit_s:
-                replies += [reply for report in await self._reports(lanes) for reply in report.replies]
+                replies += [reply for report in await self._reports(senders) for reply in report.replies]
         errors = [reply.error for reply in replies if reply.error]
         seconds = round(time.monotonic() - started, 1)
         if not await self._client.is_alive():
@@ -136,28 +136,28 @@ class LoadTester:
             users=0 if load.is_batch else load.concurrency or 0,
             rate=load.request_rate or 0.0,
             batch=load.concurrency or 0 if load.is_batch else 0,
-            lanes=min(self._lanes, load.concurrency or self._lanes),
+            senders=min(self._senders, load.concurrency or self._senders),
         )
 
     @contextlib.asynccontextmanager
-    async def _running(self, traffic: Traffic) -> AsyncIterator[Sequence[Lane | LaneProcess]]:
-        lanes: Sequence[Lane | LaneProcess] = (
-            [Lane(traffic)]
-            if traffic.lanes == 1
-            else [LaneProcess(replace(traffic, lane=index)) for index in range(traffic.lanes)]
+    async def _running(self, traffic: Traffic) -> AsyncIterator[Sequence[Sender | SenderProcess]]:
+        senders: Sequence[Sender | SenderProcess] = (
+            [Sender(traffic)]
+            if traffic.senders == 1
+            else [SenderProcess(replace(traffic, sender=index)) for index in range(traffic.senders)]
         )
         gc.freeze()  # a full collection stalls every stream
         try:
-            await asyncio.gather(*(lane.start() for lane in lanes))
-            yield lanes
+            await asyncio.gather(*(sender.start() for sender in senders))
+            yield senders
         finally:
             gc.unfreeze()
-            await asyncio.gather(*(lane.stop() for lane in lanes))
+            await asyncio.gather(*(sender.stop() for sender in senders))
         await self._client.let_cut_requests_end()
 
-    async def _reports(self, lanes: Sequence[Lane | LaneProcess]) -> list[Report]:
+    async def _reports(self, senders: Sequence[Sender | SenderProcess]) -> list[Report]:
         await asyncio.sleep(_REPORT_S)
-        reports = await asyncio.gather(*(lane.report() for lane in lanes))
+        reports = await asyncio.gather(*(sender.report() for sender in senders))
         self._client.heard_at = max(self._client.heard_at, *(report.heard_at for report in reports))
         if not any(report.in_flight for report in reports):  # between two arrivals, no token is due
             self._client.heard_at = time.monotonic()
@@ -181,6 +181,6 @@ class LoadTester:
             requests=len(replies),
             seconds=round(window.seconds, 2),
             client_lag_ms=round(caveats.client_lag_ms(window), 2),
-            client_processes=traffic.lanes,
+            client_processes=traffic.senders,
             caveats=caveats.caveats(window, traffic, metrics),
         )

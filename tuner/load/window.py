@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from statistics import fmean
 
-from tuner.load.lane import Report, Traffic
+from tuner.load.sender import Report, Traffic
 from tuner.load.stream import Reply
 
 FEWEST_LIFETIMES = 3
@@ -40,11 +40,11 @@ class Window:
 
     @property
     def client_cpu_share(self) -> float:
-        """Of one core, per lane."""
-        return self._cpu_s / self._traffic.lanes / max(self.seconds, 1e-3)
+        """Of one core, per sender."""
+        return self._cpu_s / self._traffic.senders / max(self.seconds, 1e-3)
 
     def take(self, reports: Sequence[Report]) -> bool:
-        """Adds what the lanes report, and says whether the level is over."""
+        """Adds what the senders report, and says whether the level is over."""
         now, replies = time.monotonic(), [reply for report in reports for reply in report.replies]
         if self.opened_at is None and not self._traffic.batch:
             warm = replies if self._traffic.rate else not any(report.ramping for report in reports)

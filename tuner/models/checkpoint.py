@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from tuner.errors import ModelUnavailable
-from tuner.files import GIB, free_bytes
+from tuner.core.errors import ModelUnavailable
+from tuner.core.files import GIB, free_bytes
+from tuner.core.records import Record
 from tuner.models import gguf
 from tuner.models.shape import Shape, shape_of, text_config, whole
-from tuner.records import Record
 
 Source = Literal["folder", "huggingface", "modelscope"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")

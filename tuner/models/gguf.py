@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tuner.errors import ModelUnavailable
+from tuner.core.errors import ModelUnavailable
 
 USUAL_QUANTIZATION = "Q4_K_M"  # llama.cpp's own choice
 _SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")

@@ -7,8 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tuner.errors import ModelUnavailable
-from tuner.files import GIB, write_atomically
+from tuner.core.errors import ModelUnavailable
+from tuner.core.files import GIB, write_atomically
+from tuner.execution.fetching import ERROR, PHASE, RESULT, Wanted
 from tuner.models import gguf
 from tuner.models.checkpoint import (
     Checkpoint,
@@ -21,7 +22,6 @@ from tuner.models.checkpoint import (
     small_files,
     weight_files,
 )
-from tuner.models.fetch import ERROR, PHASE, RESULT, Wanted
 
 
 def _from_hugging_face(wanted: Wanted) -> Checkpoint:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.records import Record
+from tuner.core.records import Record
 
 # Families whose layers are all described by the keys that are read here.
 _KNOWN_FAMILIES = (

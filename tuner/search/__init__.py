@@ -1,1 +1,1 @@
-"""Choosing configs, and judging what they measured."""
+"""Chooses configs. It knows nothing of processes or HTTP."""

@@ -2,16 +2,18 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic import Field
+
+from tuner.core.files import digest
+from tuner.core.goal import Goal
+from tuner.core.records import Answer, Config, Record, Stop
 from tuner.devices.device import DeviceKind
 from tuner.engines import flag_rules
 from tuner.engines.build import Build
 from tuner.engines.kinds import LLAMA
-from tuner.files import digest
 from tuner.models.checkpoint import Checkpoint
-from tuner.records import Answer, Config, Record
-from tuner.search.goal import Goal
 from tuner.spec.domains import Domain
 from tuner.spec.schema import Budget
 from tuner.spec.workload import Workload
@@ -25,7 +27,7 @@ class SearchSpace(Record):
     can_share_cache: bool = True  # between llama.cpp's slots
 
 
-class Heritage(Record):
+class Predecessor(Record):
     """What a retune takes over from a result. That result's best config is its baseline."""
 
     digest: str  # of that result, and of the driver now
@@ -62,12 +64,16 @@ class Definition(Record):
     seed: int
     spec: dict[str, Any]
     notes: list[str] = []  # how the spec was fitted to the engine and the devices
-    heritage: Heritage | None = None
+    predecessor: Predecessor | None = Field(default=None, alias="heritage")  # its name on disk
 
     @property
     def fingerprint(self) -> str:
         """Measurements are comparable exactly when this is equal."""
         return digest(self.conditions)
+
+    @property
+    def log_folder(self) -> str:
+        return f"{self.folder}--{self.fingerprint}"
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -83,7 +89,7 @@ class Definition(Record):
             "the device": self.device.identity,
             "the engine's build": self.build.identity,
             "the value of a reference": self.references_digest,
-            **({"the result that it retunes": self.heritage.digest} if self.heritage else {}),
+            **({"the result that it retunes": self.predecessor.digest} if self.predecessor else {}),
             **{f"workload.{key}": value for key, value in workload.items() if value is not None},
             **{f"--{name}": value for name, value in flags.items()},
             **{f"${name}": value for name, value in env.items()},
@@ -93,7 +99,7 @@ class Definition(Record):
         return devices_needed(self.build.kind, self.device, config, self.max_devices)
 
     def is_lossy(self, config: Config) -> bool:
-        return flag_rules.is_lossy(config, self.heritage.own if self.heritage else self.baseline)
+        return flag_rules.is_lossy(config, self.predecessor.own if self.predecessor else self.baseline)
 
     def checkpoint_for(self, config: Config) -> Checkpoint:
         return self.alternatives.get(config.flags.get(flag_rules.CHECKPOINT, ""), self.checkpoint)
@@ -101,8 +107,8 @@ class Definition(Record):
     def model_argument(self, config: Config) -> str:
         """What the engine is given outside a trial. llama.cpp takes a file."""
         named = str(config.flags.get(flag_rules.CHECKPOINT, self.model))
-        if self.heritage and self.heritage.served_as and named == self.model:
-            return self.heritage.served_as
+        if self.predecessor and self.predecessor.served_as and named == self.model:
+            return self.predecessor.served_as
         return self.checkpoint_for(config).path if self.build.kind == LLAMA else named
 
 
@@ -113,3 +119,9 @@ def devices_needed(engine: str, kind: DeviceKind, config: Config, available: int
         return flag_rules.device_count(config)
     shares = config.flags.get("tensor-split")  # without it, llama.cpp spreads over all that it sees
     return len(shares if isinstance(shares, list) else re.split("[,/]", str(shares))) if shares else available
+
+
+class StoredStudy(NamedTuple):
+    definition: Definition
+    stop: Stop | None
+    launches: list[Launch]

@@ -11,10 +11,10 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from tuner.core.records import Config
+from tuner.core.units import number_in
 from tuner.engines.flag_rules import default_of
-from tuner.records import Config
 from tuner.spec.domains import Domain, Range, extremes
-from tuner.spec.quantities import number_in
 
 OUTSIDE = object()
 # Finer steps than this make different configs that measure the same.

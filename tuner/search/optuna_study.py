@@ -12,11 +12,11 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import Trial, TrialState
 
-from tuner.files import digest
-from tuner.metrics import higher_is_better
-from tuner.records import Launch
+from tuner.core.files import digest
+from tuner.core.front import candidates, preferred
+from tuner.core.metrics import higher_is_better
+from tuner.core.records import Launch
 from tuner.search.definition import Definition
-from tuner.search.front import candidates, preferred
 from tuner.search.space import Parameters, Space
 
 # A missed SLO counts for less than 1. Samplers rank violators by their sum, so a crash ranks last.

@@ -8,12 +8,11 @@ from functools import cache, cached_property
 from optuna.samplers import BaseSampler
 from threadpoolctl import ThreadpoolController
 
-from tuner.records import MEMORY_KINDS, Launch, Stop
-from tuner.results.store import StoredStudy
-from tuner.search.definition import Definition
-from tuner.search.front import candidates, pareto_front, preferred
+from tuner.core.front import candidates, pareto_front, preferred
+from tuner.core.records import MEMORY_KINDS, Launch, Stop
+from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
-from tuner.search.informed.outlook import SMALL_SPACE, Outlook
+from tuner.search.informed.forecast import SMALL_SPACE, Forecast
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
 from tuner.search.space import Parameters, Space
@@ -51,24 +50,24 @@ class Proposer:
         is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
         # A config that the space no longer allows is not on the front, though its failure still teaches.
         telling = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
-        outlook = self._advisor.look(telling, rng.getrandbits(32)) if is_informed else None
+        forecast = self._advisor.look(telling, rng.getrandbits(32)) if is_informed else None
         if (anything := self._space.find(accepts, rng)) is None:
             return None
-        if seed := self._seed(outlook, accepts):
+        if seed := self._seed(forecast, accepts):
             return Proposal(seed, "it was on the front before")
         failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
         if not any(launch.curve for launch in telling):
             is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
-            if failed and not (outlook and outlook.memory.has_shapes and is_memory):
+            if failed and not (forecast and forecast.memory.has_shapes and is_memory):
                 why = (
                     "it is the most frugal config" if is_memory else "it is the least like those that failed"
                 )
                 return Proposal(rescue(self._space, failed, anything, accepts, rng), why)
-        if outlook is None:
+        if forecast is None:
             return self._by_optuna(launches, accepts, anything, rng)
         running = [launch.config for launch in launches if launch.state == "running"]
-        advice = self._advisor.advise(outlook, running, accepts, anything, rng)
-        if advice is None and not outlook.measured:
+        advice = self._advisor.advise(forecast, running, accepts, anything, rng)
+        if advice is None and not forecast.measured:
             return Proposal(anything, "nothing has started yet")
         if advice is None:
             why = (
@@ -76,13 +75,13 @@ class Proposer:
                 "never binds"
             )
             return Stop(reason="converged", message=why)
-        stop = self._convergence(advice, telling) if outlook.measured else None
+        stop = self._convergence(advice, telling) if forecast.measured else None
         return stop or Proposal(InformedSampler(self._space, advice), advice.reason)
 
-    def _seed(self, outlook: Outlook | None, accepts: Accepts) -> Parameters | None:
+    def _seed(self, forecast: Forecast | None, accepts: Accepts) -> Parameters | None:
         """The informed sampler knows the old front through its prior, and weighs it against all else."""
-        heritage = self._study.heritage
-        seeds = heritage.seeds[:_MOST_SEEDS] if heritage and outlook is None else []
+        predecessor = self._study.predecessor
+        seeds = predecessor.seeds[:_MOST_SEEDS] if predecessor and forecast is None else []
         return next(filter(accepts, map(self._space.parameters, seeds)), None)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:

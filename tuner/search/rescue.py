@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from tuner.core.records import MEMORY_KINDS, Config, Failure, Launch
 from tuner.engines.flag_rules import CHECKPOINT
-from tuner.records import MEMORY_KINDS, Config, Failure, Launch
 from tuner.search.space import Parameters, Space
 
 HOPELESS_AFTER = 3

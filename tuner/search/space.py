@@ -6,10 +6,10 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tuner.core.records import Config, Launch
 from tuner.engines import flag_rules
 from tuner.engines.kinds import VLLM
-from tuner.memory.certainty import AS_COMPUTED, surely_fails
-from tuner.records import Config, Launch
+from tuner.engines.vllm.certainty import AS_COMPUTED, surely_fails
 from tuner.search.consequences import with_consequences
 from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension

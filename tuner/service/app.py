@@ -10,12 +10,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tuner import reporting
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.json_schema import spec_schema
+from tuner.core.version import __version__
+from tuner.exports import report
 from tuner.service import reading, submitting
-from tuner.service.dispatcher import Dispatcher
 from tuner.service.web import answer_errors, refuse_unknown_options, require_token
-from tuner.spec.json_schema import spec_schema
-from tuner.version import __version__
 
 _PAGE = Path(__file__).with_name("page")
 _HEADERS = {
@@ -59,7 +59,7 @@ def make_app(dispatcher: Dispatcher, token: str) -> FastAPI:
         return HTMLResponse(template.render(api=app.openapi()))
 
     app.mount("/page", StaticFiles(directory=_PAGE / "assets"))
-    app.mount("/report", StaticFiles(directory=Path(reporting.__file__).with_name("templates")))
+    app.mount("/report", StaticFiles(directory=Path(report.__file__).with_name("templates")))
     return app
 
 

@@ -11,15 +11,15 @@ from typing import Annotated, Any, BinaryIO
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from tuner.results.formats import export_point
-from tuner.results.loading import load_result
-from tuner.service import allowed
-from tuner.service.dispatcher import Dispatcher
-from tuner.service.folders import JobFolder
-from tuner.service.jobs import Job, JobProgress, JobState
-from tuner.service.lookup import current_best
+from tuner.commands.jobs import allowed
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.jobs.folders import JobFolder
+from tuner.commands.jobs.lookup import current_best
+from tuner.commands.jobs.records import Job, JobProgress, JobState
+from tuner.core.version import __version__
+from tuner.exports.formats import export_point
+from tuner.exports.loading import load_result
 from tuner.service.web import Service
-from tuner.version import __version__
 
 router = APIRouter()
 _CHUNK = 2**18

@@ -12,16 +12,16 @@ from pathlib import Path
 import sqlalchemy as sql
 import uvicorn
 
+from tuner.commands.jobs.client import is_loopback
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.jobs.queue import Queue
+from tuner.commands.jobs.settings import Settings, concealed
+from tuner.commands.jobs.webhook import announce_endings
+from tuner.core.errors import BadInput
+from tuner.core.files import try_lock
 from tuner.engines.build import locate_program
-from tuner.errors import BadInput
-from tuner.files import try_lock
-from tuner.results.store import database_url
 from tuner.service.app import make_app
-from tuner.service.client import is_loopback
-from tuner.service.dispatcher import Dispatcher
-from tuner.service.queue import Queue
-from tuner.service.settings import Settings, concealed
-from tuner.service.webhook import announce_endings
+from tuner.storage.store import database_url
 
 _log = logging.getLogger("tuner.service")
 

@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Response
 
-from tuner.errors import BadInput
-from tuner.service.admission import admit_result, admit_spec, as_spec
-from tuner.service.dispatcher import Dispatcher
-from tuner.service.jobs import Job, RetuneOptions, Submission
+from tuner.commands.jobs.admission import admit_result, admit_spec, as_spec
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.jobs.records import Job, RetuneOptions, Submission
+from tuner.core.errors import BadInput
+from tuner.core.text import decoded
 from tuner.service.reading import as_it_stands
 from tuner.service.web import Service, body_up_to, documented_body, problems_in
-from tuner.spec.document import MAX_BYTES, decoded
+from tuner.spec.document import MAX_BYTES
 from tuner.spec.loading import load_spec, parse_assignments
 
 router = APIRouter()

@@ -11,9 +11,9 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from tuner.errors import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
-from tuner.service.dispatcher import Dispatcher
-from tuner.service.queue import KeyReused, QueueFull
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.jobs.queue import KeyReused, QueueFull
+from tuner.core.errors import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
 
 _STATUSES = {BadInput: 422, NoSuchPoint: 404, KeyReused: 409, QueueFull: 429, MachineFault: 503}
 _BEARER = HTTPBearer(auto_error=False, description="TUNER_TOKEN, or the one in service/token.")

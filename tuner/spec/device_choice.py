@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationError
 
-from tuner.spec import quantities
+from tuner.core import units
 from tuner.spec.section import Count, Section
 from tuner.spec.settings import Misplaced, env_name
 
@@ -12,7 +12,7 @@ _EXAMPLE = "{name: MLU370, memory_gib: 24, variable: MLU_VISIBLE_DEVICES, count:
 
 
 def _size(raw: Any) -> float:
-    if not 0 < (size := quantities.number(raw)) < 100_000:
+    if not 0 < (size := units.number(raw)) < 100_000:
         raise ValueError("expected the GiB of one device, such as 24.")
     return size
 
@@ -35,7 +35,7 @@ def read_devices(raw: Any) -> list[str | DescribedDevice]:
         if isinstance(item, dict | DescribedDevice):
             device: str | DescribedDevice = _described(item, place)
         elif isinstance(item, list | None) or not (device := str(item).strip()):
-            raise Misplaced(place, f"expected a name, such as H100, but found {quantities.describe(item)}.")
+            raise Misplaced(place, f"expected a name, such as H100, but found {units.describe(item)}.")
         if getattr(device, "name", device) in [getattr(other, "name", other) for other in devices]:
             raise Misplaced(place, f"'{getattr(device, 'name', device)}' is listed twice. Remove one.")
         devices.append(device)

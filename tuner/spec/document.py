@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from tuner.errors import BadInput
-from tuner.files import text_encoding
+from tuner.core.errors import BadInput
+from tuner.core.text import decoded
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
@@ -67,14 +67,6 @@ def parse_document(text: str, origin: str) -> Document:
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise BadInput(f"{origin}, line {line}: holds a control character. Save it as plain text.") from None
-
-
-def decoded(raw: bytes, origin: str) -> str:
-    try:
-        return raw.decode(text_encoding(raw)).rstrip("\x1a\0")
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise BadInput(f"{origin}, line {line}: is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadInput:

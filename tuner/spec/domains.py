@@ -4,18 +4,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from tuner.core.errors import suggestion
+from tuner.core.records import Record
+from tuner.core.units import number, truth_in
 from tuner.engines import flag_rules
-from tuner.errors import suggestion
-from tuner.records import Record
-from tuner.spec.quantities import number, truth_in
-from tuner.spec.settings import (
-    Misplaced,
-    checked_flag_value,
-    env_name,
-    env_value,
-    flag_name,
-    read_mapping,
-)
+from tuner.spec.settings import Misplaced, checked_flag_value, env_name, env_value, flag_name, read_mapping
 
 _RANGE_KEYS = ("low", "high", "step", "log")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuner.errors import BadInput, suggestion
+from tuner.core.errors import BadInput, suggestion
 from tuner.spec.document import Document, Location, parse_document, read_document
 from tuner.spec.schema import Spec
 from tuner.spec.settings import Misplaced, flag_name

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PrivateAttr, model_validator
 
-from tuner import secrets
+from tuner.core import secrets, units
+from tuner.core.errors import BadInput, suggestion
+from tuner.core.files import safe_name
+from tuner.core.metrics import METRICS, Preference
 from tuner.engines import flag_rules
 from tuner.engines.kinds import KINDS, LLAMA
-from tuner.errors import BadInput, suggestion
-from tuner.files import safe_name
-from tuner.metrics import METRICS, Preference
-from tuner.spec import quantities
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
@@ -25,7 +24,7 @@ from tuner.spec.workload import Workload
 def _texts(raw: Any) -> list[str]:
     items = raw if isinstance(raw, list) else [raw]
     if not items or any(isinstance(item, dict | list | None) or not str(item).strip() for item in items):
-        raise ValueError(f"expected a name or a list of names, but found {quantities.describe(raw)}.")
+        raise ValueError(f"expected a name or a list of names, but found {units.describe(raw)}.")
     if any("\0" in str(item) for item in items):
         raise ValueError("holds a NUL character.")
     return [str(item).strip() for item in items]
@@ -63,11 +62,11 @@ def _limits(raw: Any) -> dict[str, float]:
     def read(typed: str, value: Any) -> tuple[str, float]:
         name, text = _metric(typed), str(value).strip()
         if name.endswith("_ms") and re.search(r"[a-jl-z]$", text):
-            limit = quantities.seconds(text) * 1000
+            limit = units.seconds(text) * 1000
         elif name == "error_rate" and text.endswith("%"):
-            limit = quantities.number(text[:-1]) / 100
+            limit = units.number(text[:-1]) / 100
         else:
-            limit = quantities.number(value)
+            limit = units.number(value)
         if name == "error_rate" and not 0 <= limit < 1:
             raise ValueError("is a share of requests, from 0 up to 1. Write 0.01 or 1%.")
         if name != "error_rate" and limit <= 0:
@@ -78,7 +77,7 @@ def _limits(raw: Any) -> dict[str, float]:
 
 
 def _price(raw: Any) -> float:
-    if not (price := quantities.number(raw)) > 0:
+    if not (price := units.number(raw)) > 0:
         raise ValueError("expected what one device costs an hour, such as 2.5.")
     return price
 

@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
+from tuner.core import units
+from tuner.core.errors import suggestion
 from tuner.engines import flag_rules
-from tuner.errors import suggestion
-from tuner.spec import quantities
 from tuner.spec.settings import read_mapping
 
-Count = Annotated[int, BeforeValidator(quantities.count)]
-Seconds = Annotated[float, BeforeValidator(quantities.seconds)]
+Count = Annotated[int, BeforeValidator(units.count)]
+Seconds = Annotated[float, BeforeValidator(units.seconds)]
 
 
 class Section(BaseModel):

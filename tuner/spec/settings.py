@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tuner.core.secrets import is_secret_name
+from tuner.core.units import describe, number_in, truth_in
 from tuner.engines import flag_rules
-from tuner.secrets import is_secret_name
 from tuner.spec.document import Bare, Location
-from tuner.spec.quantities import describe, number_in, truth_in
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[\w+-]+)*", re.ASCII)
 _ENV_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
 
-from tuner.errors import suggestion
-from tuner.records import Load
-from tuner.spec import quantities
+from tuner.core import units
+from tuner.core.errors import suggestion
+from tuner.core.records import Load
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced
 
@@ -34,7 +34,7 @@ def _length(raw: Any) -> int | tuple[int, int]:
         raw = list(ends.groups())
     if isinstance(raw, dict) or (isinstance(raw, list | tuple) and len(raw) != 2):
         raise ValueError("expected a number of tokens, or a range such as 200-800.")
-    low, high = map(quantities.count, raw if isinstance(raw, list | tuple) else [raw, raw])
+    low, high = map(units.count, raw if isinstance(raw, list | tuple) else [raw, raw])
     if low > high:
         raise ValueError(f"the range is empty: {low} is above {high}. Swap them.")
     if high > _LONGEST_REQUEST:
@@ -55,13 +55,13 @@ def _levels(raw: Any, read: Callable[[Any], float], highest: float) -> list[floa
 def _users(raw: Any) -> list[float] | str:
     if isinstance(raw, str) and raw.lower() == "auto":
         return "auto"
-    if levels := _levels(raw, quantities.count, MAX_CONCURRENCY):
+    if levels := _levels(raw, units.count, MAX_CONCURRENCY):
         return levels
     raise ValueError(f"expected auto, or numbers of users from 1 to {MAX_CONCURRENCY}, as in [1, 8, 32].")
 
 
 def _rates(raw: Any) -> list[float]:
-    if levels := _levels(raw, quantities.number, 10_000):
+    if levels := _levels(raw, units.number, 10_000):
         return levels
     raise ValueError(
         "expected requests per second, as in 0.5 or [2, 4]. To find the most, use concurrency: auto."
@@ -69,7 +69,7 @@ def _rates(raw: Any) -> list[float]:
 
 
 def _prefix(raw: Any) -> int | None:
-    return quantities.count(raw) if quantities.number(raw) else None
+    return units.count(raw) if units.number(raw) else None
 
 
 Length = Annotated[int | tuple[int, int], BeforeValidator(_length)]

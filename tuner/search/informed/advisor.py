@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.records import Config, Launch
-from tuner.results.store import StoredStudy
-from tuner.search.definition import Definition
+from tuner.core.records import Config, Launch
+from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.experience import learn_from
+from tuner.search.informed.forecast import Forecast, Subject
 from tuner.search.informed.gain import Gain
-from tuner.search.informed.outlook import Outlook, Subject
 from tuner.search.informed.reasons import reason_for, repeats
 from tuner.search.informed.surrogate import Batch
 from tuner.search.space import Parameters, Space
@@ -49,19 +48,21 @@ class Advisor:
     def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
         self._subject = Subject.of(study, space)
-        self._seeds = study.heritage.seeds if study.heritage else []
+        self._seeds = study.predecessor.seeds if study.predecessor else []
         self._experience = learn_from(earlier, self._subject)
 
-    def look(self, launches: Sequence[Launch], seed: int) -> Outlook:
+    def look(self, launches: Sequence[Launch], seed: int) -> Forecast:
         """It also corrects the arithmetic by which the space skips configs."""
         learnt = self._experience
-        outlook = Outlook(self._subject, launches, np.random.default_rng(seed), learnt.lesson, learnt.falls)
-        self._space.correction = outlook.memory.correction
-        return outlook
+        forecast = Forecast(
+            self._subject, launches, np.random.default_rng(seed), learnt.lesson, learnt.failures
+        )
+        self._space.correction = forecast.memory.correction
+        return forecast
 
     def advise(
         self,
-        outlook: Outlook,
+        forecast: Forecast,
         running: Sequence[Config],
         accepts: Callable[[Parameters], bool],
         anything: Parameters,
@@ -69,14 +70,14 @@ class Advisor:
     ) -> Advice | None:
         """None where all that is left would fail, or repeat a launch in all but name."""
         rounds = _Rounds(self._space, rng, anything)
-        if not outlook.measured:
-            rate = self._rate_for_a_start(outlook)
+        if not forecast.measured:
+            rate = self._rate_for_a_start(forecast)
             options = rounds.climb([self._study.baseline, *self._seeds], rate)
             best = next((option for option in options if accepts(option.parameters)), None)
             return (
                 Advice(best.parameters, "by the memory arithmetic, it is likely to start") if best else None
             )
-        leaders, rate = self._rate_for_gain(outlook, running)
+        leaders, rate = self._rate_for_gain(forecast, running)
         options = rounds.climb([*(launch.config for launch in leaders), *self._seeds], rate)
 
         def first(ranked: Iterable[_Option]) -> _Option | None:
@@ -84,7 +85,7 @@ class Advisor:
             if not self._study.budget.stop_early:
                 return next(possible, None)
             return next(
-                (o for o in possible if not repeats(self._subject, outlook, o.config, o.capacity)), None
+                (o for o in possible if not repeats(self._subject, forecast, o.config, o.capacity)), None
             )
 
         best = first(options)
@@ -93,7 +94,7 @@ class Advisor:
             best = bolder or first(o for o in options if o.tries_something_new) or best
         if best is None:
             return None
-        why = reason_for(self._subject, outlook, leaders[0], best.config, best.capacity, best.likely_gain)
+        why = reason_for(self._subject, forecast, leaders[0], best.config, best.capacity, best.likely_gain)
         return Advice(
             best.parameters,
             why + ", with earlier studies as a prior" * bool(self._experience.studies),
@@ -106,9 +107,9 @@ class Advisor:
         ).sum(axis=1)
         return changes
 
-    def _rate_for_a_start(self, outlook: Outlook) -> "_Rate":
+    def _rate_for_a_start(self, forecast: Forecast) -> "_Rate":
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
-            batch, chance = outlook.batch(configs)
+            batch, chance = forecast.batch(configs)
             score = (
                 chance**6
                 * _PARSIMONY ** self._changes(batch)
@@ -122,19 +123,19 @@ class Advisor:
 
         return rate
 
-    def _rate_for_gain(self, outlook: Outlook, running: Sequence[Config]) -> tuple[list[Launch], "_Rate"]:
-        launched = outlook.curves([launch.config for launch in outlook.measured], outlook.known)
+    def _rate_for_gain(self, forecast: Forecast, running: Sequence[Config]) -> tuple[list[Launch], "_Rate"]:
+        launched = forecast.curves([launch.config for launch in forecast.measured], forecast.known)
         is_searched = not self._study.workload.levels
         shares = Gain(self._study.goal, launched, launched, load_is_searched=is_searched).shares
-        leaders = [outlook.measured[index] for index in np.argsort(-shares, kind="stable")[:_CLIMBERS]]
+        leaders = [forecast.measured[index] for index in np.argsort(-shares, kind="stable")[:_CLIMBERS]]
         if running:
-            pending = outlook.curves(running, outlook.batch(running)[0])
+            pending = forecast.curves(running, forecast.batch(running)[0])
             launched = {name: np.concatenate([values, pending[name]]) for name, values in launched.items()}
         gains: list[Gain] = []
 
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
-            batch, chance = outlook.batch(configs)
-            curves = outlook.curves(configs, batch)
+            batch, chance = forecast.batch(configs)
+            curves = forecast.curves(configs, batch)
             if not gains:  # the first round of candidates shows how far the front may reach
                 hoped = {name: values[chance > 0.5] for name, values in curves.items()}
                 gains.append(Gain(self._study.goal, launched, hoped, load_is_searched=is_searched))
@@ -143,7 +144,7 @@ class Advisor:
             doubt: Array = (
                 curves["throughput"].std(axis=2).mean(axis=1)
             )  # breaks ties where nothing is promised
-            cost = outlook.seconds(configs) * batch.devices**0.5
+            cost = forecast.seconds(configs) * batch.devices**0.5
             score = (
                 (gain + 1e-3 * doubt + 1e-9)
                 * chance**_CAUTION
@@ -151,7 +152,7 @@ class Advisor:
                 * _PARSIMONY ** self._changes(batch)
                 * (chance > _RULED_OUT)
             )
-            is_new = outlook.has_untried_choice(batch) & (chance > _LONG_SHOT)
+            is_new = forecast.has_untried_choice(batch) & (chance > _LONG_SHOT)
             figures = (score, gain * chance, draws[:, 0], batch.limits.requests, is_new)
             return (
                 _Option(*fields) for fields in zip(rows, configs, *(f.tolist() for f in figures), strict=True)

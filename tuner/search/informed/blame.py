@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.records import MEMORY_KINDS, Config, Failure
+from tuner.core.records import MEMORY_KINDS, Config, Failure
 from tuner.search.informed.encoding import Array, Axis, Encoded, encode
 from tuner.search.rescue import signature
 
@@ -29,28 +29,30 @@ _SIZE_NEUTRAL = (
 
 
 @dataclass(frozen=True)
-class Fall:
+class FailedConfig:
     config: Config
     failure: Failure
     trust: float = 1.0  # less for one of an earlier study
 
 
 class Blame:
-    def __init__(self, axes: Sequence[Axis], started: Sequence[Config], falls: Sequence[Fall]) -> None:
-        self._axes, self._falls = axes, falls[-_MOST_FAILURES:]
+    def __init__(
+        self, axes: Sequence[Axis], started: Sequence[Config], failures: Sequence[FailedConfig]
+    ) -> None:
+        self._axes, self._failures = axes, failures[-_MOST_FAILURES:]
         self._started = encode(axes, started)
-        self._fallen = encode(axes, [fall.config for fall in self._falls])
-        self._suspects = [self._suspects_of(index) for index in range(len(self._falls))]
+        self._failed = encode(axes, [failed.config for failed in self._failures])
+        self._suspects = [self._suspects_of(index) for index in range(len(self._failures))]
 
     def chance(self, candidates: Encoded) -> Array:
         """That each avoids every failure so far, and new ones from settings that have never started."""
         chance = np.ones(len(candidates.codes))
-        for index, (fall, suspects) in enumerate(zip(self._falls, self._suspects, strict=True)):
+        for index, (failed, suspects) in enumerate(zip(self._failures, self._suspects, strict=True)):
             shares = self._shares(index, candidates)
             guilt = np.maximum(
                 ((shares @ suspects) * shares).sum(axis=1), self._is_bounded(index, candidates)
             )
-            chance *= 1 - fall.trust * np.minimum(guilt, 1)
+            chance *= 1 - failed.trust * np.minimum(guilt, 1)
         for column, axis in enumerate(self._axes):
             is_new = ~np.isin(candidates.codes[:, column], self._started.codes[:, column])
             chance *= 1 - _UNTRIED_RISK * axis.lore.risk * is_new
@@ -58,7 +60,7 @@ class Blame:
 
     def _frees(self, index: int) -> Array:
         """For each setting, the direction that would have helped."""
-        kind = self._falls[index].failure.kind
+        kind = self._failures[index].failure.kind
         flips = [-1 if axis.lore.is_cache_size and kind == "kv_cache_too_small" else 1 for axis in self._axes]
         return np.array(
             [
@@ -69,13 +71,13 @@ class Blame:
 
     def _shares(self, index: int, others: Encoded) -> Array:
         """Whether each has the failed config's setting, or one that takes more memory still."""
-        is_worse = (others.sizes - self._fallen.sizes[index]) * self._frees(index) < 0
-        shares: Array = (others.codes == self._fallen.codes[index]) | is_worse
+        is_worse = (others.sizes - self._failed.sizes[index]) * self._frees(index) < 0
+        shares: Array = (others.codes == self._failed.codes[index]) | is_worse
         return shares.astype(float)
 
     def _is_bounded(self, index: int, candidates: Encoded) -> Array:
         failure, frees, shares = (
-            self._falls[index].failure,
+            self._failures[index].failure,
             self._frees(index),
             self._shares(index, candidates),
         )
@@ -91,37 +93,39 @@ class Blame:
 
     def _suspects_of(self, index: int) -> Array:
         """The chance that each setting (on the diagonal) or each pair of settings caused this failure."""
-        fall = self._falls[index]
-        is_memory = fall.failure.kind in MEMORY_KINDS
-        suspicion = np.array([_suspicion(axis, fall) for axis in self._axes])
-        pair = _PAIR * (_ACCOMPLICE if _names_one_value(self._axes, fall) else 1)
+        failed = self._failures[index]
+        is_memory = failed.failure.kind in MEMORY_KINDS
+        suspicion = np.array([_suspicion(axis, failed) for axis in self._axes])
+        pair = _PAIR * (_ACCOMPLICE if _names_one_value(self._axes, failed) else 1)
         weights = np.triu(pair * np.outer(suspicion, suspicion), 1) + np.diag(suspicion)
         cleared = self._shares(index, self._started)
         weights *= cleared.T @ cleared == 0
-        fallen = self._shares(index, self._fallen)
-        for other, shares in enumerate(fallen):
-            if other != index and signature(self._falls[other].failure) == signature(fall.failure):
+        failed_alike = self._shares(index, self._failed)
+        for other, shares in enumerate(failed_alike):
+            if other != index and signature(self._failures[other].failure) == signature(failed.failure):
                 weights *= np.where(np.outer(shares, shares), _ALSO_EXPLAINS, 1)
         suspects: Array = weights / (weights.sum() + (_NO_MEMORY_CULPRIT if is_memory else _NO_CULPRIT))
         return suspects
 
 
-def _suspicion(axis: Axis, fall: Fall) -> float:
-    value = axis.dimension.setting_in(fall.config)
-    if fall.failure.kind in MEMORY_KINDS:
+def _suspicion(axis: Axis, failed: FailedConfig) -> float:
+    value = axis.dimension.setting_in(failed.config)
+    if failed.failure.kind in MEMORY_KINDS:
         return (
             0.15
             if axis.lore.frees or axis.name in _SIZE_NEUTRAL
             else 0.1 * axis.lore.spread * (value is not None)
         )
-    return (_NAMED if _is_named(axis, fall) else 1) * axis.lore.risk * (0.4 if value is None else 1)
+    return (_NAMED if _is_named(axis, failed) else 1) * axis.lore.risk * (0.4 if value is None else 1)
 
 
-def _is_named(axis: Axis, fall: Fall) -> bool:
-    words = re.findall(r"[a-z][a-z0-9]{2,}", f"{axis.name} {axis.dimension.setting_in(fall.config)}".lower())
-    return any(word in fall.failure.cause.lower() for word in words if not _EMPTY_WORDS.fullmatch(word))
+def _is_named(axis: Axis, failed: FailedConfig) -> bool:
+    words = re.findall(
+        r"[a-z][a-z0-9]{2,}", f"{axis.name} {axis.dimension.setting_in(failed.config)}".lower()
+    )
+    return any(word in failed.failure.cause.lower() for word in words if not _EMPTY_WORDS.fullmatch(word))
 
 
-def _names_one_value(axes: Sequence[Axis], fall: Fall) -> bool:
-    named = [axis.dimension.setting_in(fall.config) for axis in axes if _is_named(axis, fall)]
-    return len(named) == 1 and str(named[0]).lower() in re.findall(r"\w+", fall.failure.cause.lower())
+def _names_one_value(axes: Sequence[Axis], failed: FailedConfig) -> bool:
+    named = [axis.dimension.setting_in(failed.config) for axis in axes if _is_named(axis, failed)]
+    return len(named) == 1 and str(named[0]).lower() in re.findall(r"\w+", failed.failure.cause.lower())

@@ -6,9 +6,9 @@ from statistics import fmean, median
 
 import numpy as np
 
+from tuner.core.records import Config, Launch, Point
 from tuner.engines.kinds import KINDS, LLAMA
-from tuner.memory.weights import count
-from tuner.records import Config, Launch, Point
+from tuner.engines.vllm.weights import count
 from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
 from tuner.spec.workload import bounds

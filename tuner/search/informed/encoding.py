@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.core.records import Config
+from tuner.core.units import number_in
 from tuner.engines.flag_rules import default_of
-from tuner.records import Config
 from tuner.search.dimension import Dimension
-from tuner.search.informed.lore import Lore, lore_of
+from tuner.search.informed.priors import Lore, lore_of
 from tuner.spec.domains import Range
-from tuner.spec.quantities import number_in
 
 Array = NDArray[Any]
 _BUMPS = np.linspace(0, 1, 5)

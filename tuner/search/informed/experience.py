@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tuner.files import digest
-from tuner.records import MEMORY_KINDS, Launch
-from tuner.results.store import StoredStudy
-from tuner.search.definition import Definition
-from tuner.search.informed.blame import Fall
-from tuner.search.informed.outlook import Outlook, Subject
+from tuner.core.files import digest
+from tuner.core.records import MEMORY_KINDS, Launch
+from tuner.search.definition import Definition, StoredStudy
+from tuner.search.informed.blame import FailedConfig
+from tuner.search.informed.forecast import Forecast, Subject
 from tuner.search.informed.surrogate import Lesson
 
 _MOST_STUDIES = 3
@@ -21,7 +20,7 @@ _LEAST_LIKENESS = 0.3
 @dataclass
 class Experience:
     lesson: Lesson | None = None
-    falls: list[Fall] = field(default_factory=list)
+    failures: list[FailedConfig] = field(default_factory=list)
     studies: int = 0
 
 
@@ -62,14 +61,14 @@ def learn_from(earlier: Sequence[StoredStudy], subject: Subject) -> Experience:
             study.device.identity,
         )
         pruned = [(each.config, each.failure) for each in launches if each.state == "pruned" and each.failure]
-        found.falls += [
-            Fall(config, failure, trust)
+        found.failures += [
+            FailedConfig(config, failure, trust)
             for config, failure in pruned
             if is_as_full or failure.kind not in MEMORY_KINDS
         ]
         if sum(bool(launch.curve) for launch in launches) > 1:
-            outlook = Outlook(subject.for_study(stored.definition), launches, np.random.default_rng(0))
-            lessons.append(outlook.surrogate.lesson())
+            forecast = Forecast(subject.for_study(stored.definition), launches, np.random.default_rng(0))
+            lessons.append(forecast.surrogate.lesson())
             weights.append(weight)
     if lessons:
         means, knowns = (np.average(part, axis=0, weights=weights) for part in zip(*lessons, strict=True))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tuner.metrics import higher_is_better
-from tuner.search.goal import Goal
+from tuner.core.goal import Goal
+from tuner.core.metrics import higher_is_better
 from tuner.search.informed.encoding import Array
 from tuner.search.informed.surrogate import TOO_MUCH_TROUBLE, TROUBLE
 

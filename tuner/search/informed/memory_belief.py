@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tuner.core.records import Config, Launch
 from tuner.engines.flag_rules import CHECKPOINT
-from tuner.memory import vllm
-from tuner.memory.certainty import Correction
-from tuner.memory.weights import count
+from tuner.engines.vllm import arithmetic
+from tuner.engines.vllm.certainty import Correction
+from tuner.engines.vllm.weights import count
 from tuner.models.shape import Shape
-from tuner.records import Config, Launch
 from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
 
@@ -58,7 +58,7 @@ class MemoryTerms:
         self._rows: dict[Any, list[float]] = {}
 
     def of(self, configs: Sequence[Config]) -> dict[str, Array]:
-        names = ("checkpoint", *vllm.Terms.__dataclass_fields__, "split", "drafts", "replicas")
+        names = ("checkpoint", *arithmetic.Terms.__dataclass_fields__, "split", "drafts", "replicas")
         table = np.array([self._row(config) for config in configs], dtype=float).reshape(-1, len(names))
         return dict(zip(names, table.T, strict=True))
 
@@ -70,7 +70,7 @@ class MemoryTerms:
             if not (checkpoint.shape or checkpoint.weights_gib):
                 half = study.device.memory_gib * study.devices_for(study.baseline) / 2
                 checkpoint = checkpoint.model_copy(update={"weights_gib": half})
-            terms = vllm.terms(
+            terms = arithmetic.terms(
                 checkpoint, checkpoint.shape or _TYPICAL, study.device, config, study.build.version
             )
             named = flags.get(CHECKPOINT)

@@ -2,34 +2,34 @@
 
 import numpy as np
 
+from tuner.core.records import Config, Launch
 from tuner.engines.kinds import KINDS
-from tuner.records import Config, Launch
 from tuner.search.informed.capacity import has_full_cache, has_queue
 from tuner.search.informed.encoding import encode
-from tuner.search.informed.outlook import Outlook, Subject
+from tuner.search.informed.forecast import Forecast, Subject
 
 _SAME_CAPACITY = 0.03
 _LIKELY_GAIN = 0.005
 
 
-def repeats(subject: Subject, outlook: Outlook, config: Config, capacity: float) -> bool:
+def repeats(subject: Subject, forecast: Forecast, config: Config, capacity: float) -> bool:
     """It differs from a launch only in limits, which by that server's gauges would make no difference."""
     others = [not axis.lore.is_limit for axis in subject.axes]
-    alike = (outlook.known.encoded.codes == encode(subject.axes, [config]).codes)[:, others].all(axis=1)
+    alike = (forecast.known.encoded.codes == encode(subject.axes, [config]).codes)[:, others].all(axis=1)
     for index in np.flatnonzero(alike):
-        curve = outlook.measured[index].curve
+        curve = forecast.measured[index].curve
         if all(point.most_running for point in curve):
             busiest = max(point.concurrency or 2 * (point.most_running or 0) for point in curve)
-            had = min(busiest, outlook.known.limits.requests[index])
+            had = min(busiest, forecast.known.limits.requests[index])
             if abs(min(busiest, capacity) / had - 1) <= _SAME_CAPACITY:
                 return True
     return False
 
 
 def reason_for(
-    subject: Subject, outlook: Outlook, leader: Launch, config: Config, capacity: float, likely_gain: float
+    subject: Subject, forecast: Forecast, leader: Launch, config: Config, capacity: float, likely_gain: float
 ) -> str:
-    index, limits = outlook.measured.index(leader), outlook.known.limits
+    index, limits = forecast.measured.index(leader), forecast.known.limits
     had, is_cache_bound = limits.requests[index], limits.cache[index] < limits.batch[index]
     if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
         return f"trial {leader.number}'s cache filled up, and this one holds more"

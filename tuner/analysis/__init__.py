@@ -1,0 +1,1 @@
+"""From launches to a verdict: the statistics, and the records that hold the answer."""

@@ -1,0 +1,122 @@
+"""Configs, points and trials in a few words."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.core.goal import DEFAULT_LIMITS
+from tuner.core.metrics import figure
+from tuner.core.records import Config, Failure, Point
+
+MEANINGS = {
+    "improved": "The gain held when both were launched again.",
+    "unconfirmed": "Confirmation is off, or has not finished.",
+    "keep_baseline": "No other config was shown to be better.",
+    "rescued": "This config works where the baseline does not.",
+}
+
+
+def title(result: Result) -> str:
+    device = result.device.get("name")
+    return f"{result.model} on {device}" if device else result.model
+
+
+def baseline_config(result: Result) -> Config:
+    baseline = next((trial for trial in result.trials if trial.purpose == "baseline"), None)
+    return Config(flags=baseline.flags, env=baseline.env) if baseline else Config()
+
+
+def differences(old: Config, new: Config) -> list[tuple[str, str, str]]:
+    """Each setting that differs, with its old and its new value."""
+    before, after = old.flags | old.env, new.flags | new.env
+    changed = (name for name in after | before if before.get(name) != after.get(name))
+    return [(name, plain(before.get(name)), plain(after.get(name))) for name in changed]
+
+
+def changes(result: Result, flags: Mapping[str, Any], env: Mapping[str, str]) -> str:
+    """How a config differs from the baseline."""
+    found = differences(baseline_config(result), Config(flags=dict(flags), env=dict(env)))
+    return " ".join(f"{name}={value}" for name, _, value in found) or "the baseline"
+
+
+def plain(value: Any) -> str:
+    if value is None:
+        return "(default)"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def quantity(metric: str, value: float) -> str:
+    if metric.endswith("_ms"):
+        return f"{metric.removesuffix('_ms').replace('_', ' ')} {figure(value)} ms"
+    if metric == "queue_growth":
+        return f"a queue that grows by {value:.2g} s a second"
+    if metric == "context":
+        return f"a context of {value:,.0f} tokens"
+    if metric == "error_rate":
+        return f"{value:.1%} errors"
+    return f"{figure(value)} {'tok/s' if metric == 'throughput' else 'requests/s'}"
+
+
+def figures(result: Result, point: OperatingPoint) -> str:
+    shown = dict.fromkeys([*result.objectives, *point.broken_limits])
+    listed = ", ".join(quantity(name, point.metrics[name]) for name in shown if name in point.metrics)
+    return f"{listed} at {point.load}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+
+
+def launch_name(number: int, confirms: int | None) -> str:
+    return f"trial {number}" if confirms is None else f"launch {number} (trial {confirms} again)"
+
+
+def ending(
+    state: str, points: Sequence[Point], failure: Failure | None, *, stopped_early: bool = False
+) -> str:
+    if failure is None:
+        ordered = sorted(points, key=lambda point: point.amount)
+        rates = " / ".join(figure(point.metrics["throughput"]) for point in ordered)
+        loads = " / ".join([*(f"{point.amount:g}" for point in ordered[:-1]), str(ordered[-1].load)])
+        errors = [f"; {point.caveats['errors']}"[:200] for point in ordered if "errors" in point.caveats]
+        remark = "; stopped early, out of reach of the front" * stopped_early + "".join(errors[-1:])
+        return f"{rates} tok/s at {loads}{remark}"
+    cause = failure.cause if len(failure.cause) <= 240 else failure.cause[:237] + "..."
+    return f"pruned, {failure.kind}: {cause}" if state == "pruned" else f"not counted: {cause}"
+
+
+def trials_used(result: Result) -> str:
+    done = sum(trial.state in ("complete", "pruned") for trial in result.trials)
+    return (
+        f"{done} of {result.trial_limit} trials"
+        if done <= (result.trial_limit or -1)
+        else f"{done} trial{'s' * (done != 1)}"
+    )
+
+
+def baseline_figures(result: Result) -> str:
+    if point := result.baseline:
+        missed = f", which misses {missed_limits(result, point)}" if point.broken_limits else ""
+        return figures(result, point) + missed
+    numbers = {trial.number for trial in result.trials if trial.purpose == "baseline"}
+    launches = [*result.trials, *result.confirmations]
+    failures = [t.failure for t in launches if numbers & {t.number, t.confirms} and t.state == "pruned"]
+    return ending("pruned", [], failures[-1]) if failures else "not measured"
+
+
+def missed_limits(result: Result, point: OperatingPoint) -> str:
+    limits = DEFAULT_LIMITS | result.slo
+    return " and ".join(
+        f"the limit of {quantity(name, limits[name])}" if name in limits else "the request rate"
+        for name in point.broken_limits
+    )
+
+
+def status_line(result: Result, *, can_resume: bool = True) -> str:
+    if result.running:
+        return f"Running: {trials_used(result)} done."
+    why = result.stop.message if result.stop else "its run was killed; the same command resumes it"
+    why = why if can_resume else why.removesuffix("; the same command resumes it")
+    return f"Stopped after {trials_used(result)}: {why.rstrip('.')}."

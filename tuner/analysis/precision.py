@@ -1,0 +1,68 @@
+"""Which launch's output the others are checked against."""
+
+from collections.abc import Sequence
+
+from tuner.core.records import Config, Failure, Launch
+from tuner.engines.flag_rules import CACHE_TYPES, CHECKPOINT, default_of, numerics, stated_context
+from tuner.engines.kinds import KINDS
+from tuner.load import output_check
+from tuner.search.definition import Definition
+from tuner.spec.domains import extremes
+
+
+def precision(config: Config) -> int:
+    """Only the order matters."""
+    flags = config.flags
+    return int(
+        (flags.get("dtype") in ("float32", "float"))
+        - 2 * any(name.startswith("spec") for name in flags)
+        - 4 * any(flags.get(name) not in (None, default_of(name)) for name in CACHE_TYPES)
+        - 8 * ("quantization" in flags or CHECKPOINT in flags)
+    )
+
+
+def has_real_weights(config: Config) -> bool:
+    return config.flags.get("load-format") != "dummy"
+
+
+def probe_tokens(study: Definition) -> int:
+    """The check's long prompts are the same for every config, so they must fit the shortest context."""
+    searched = extremes(study.search.flags.get(KINDS[study.build.kind].context_flag, []))
+    lengths = (study.checkpoint.context, stated_context(study.baseline.flags), *searched)
+    context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
+    return output_check.long_prompt_tokens(study.workload.longest_request, context)
+
+
+def reference_launch(launches: Sequence[Launch]) -> Launch | None:
+    """The baseline or, where that did not start, the most precise config that did."""
+    answered = [
+        launch
+        for launch in launches
+        if launch.state == "complete"
+        and launch.outcome
+        and launch.outcome.answers
+        and has_real_weights(launch.config)
+    ]
+    return max(
+        answered, key=lambda launch: (launch.purpose == "baseline", precision(launch.config)), default=None
+    )
+
+
+def is_judged_by(config: Config, reference: Launch) -> bool:
+    outranks = reference.purpose != "baseline" and precision(config) > precision(reference.config)
+    return numerics(config) != numerics(reference.config) and not outranks
+
+
+def bad_output(cause: str) -> Failure:
+    return Failure(kind="bad_output", cause=cause, advice="Avoid this dtype, quantization or backend here.")
+
+
+def exposed_by(reference: Launch, launches: Sequence[Launch]) -> list[tuple[Launch, Failure]]:
+    """Launches that finished before this reference did, and whose output it shows to be garbage."""
+    assert reference.outcome is not None
+    exposed = []
+    for launch in launches:
+        answers = launch.outcome.answers if launch.outcome and launch.state == "complete" else []
+        if answers and is_judged_by(launch.config, reference):
+            exposed.append((launch, output_check.garbage(answers, reference.outcome.answers)))
+    return [(launch, bad_output(cause)) for launch, cause in exposed if cause]

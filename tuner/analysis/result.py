@@ -1,0 +1,149 @@
+"""A study's answer: what result.json holds and the Python API returns."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner.core import errors
+from tuner.core.metrics import figure
+from tuner.core.records import (
+    Config,
+    Failure,
+    Load,
+    OutputSample,
+    Point,
+    Purpose,
+    Record,
+    State,
+    Stop,
+    Stress,
+)
+
+FORMAT = 1
+Verdict = Literal["improved", "unconfirmed", "keep_baseline", "rescued", "nothing_works"]
+
+
+class OperatingPoint(Load):
+    trial: int
+    flags: dict[str, Any]
+    env: dict[str, str]
+    devices: int
+    metrics: dict[str, float]
+    requests: int
+    # A confirmed point's metrics are means over `launches`, and each has a 95% interval.
+    confirmed: bool = False
+    launches: int = 1
+    intervals: dict[str, tuple[float, float]] = {}
+    broken_limits: list[str] = []
+
+    def with_interval(self, metric: str) -> str:
+        ends = " to ".join(map(figure, self.intervals.get(metric, ())))
+        return figure(self.metrics[metric]) + (f" ({ends})" if ends else "")
+
+
+class Gain(Record):
+    """`ratio` is above 1 where the best point is better, whichever way the metric runs."""
+
+    metric: str
+    ratio: float
+    interval: tuple[float, float] | None = None
+    launches: int = 1  # of each side
+
+    def __str__(self) -> str:
+        spread = (
+            f" ({self.interval[0]:.2f} to {self.interval[1]:.2f}, {self.launches} launches each)"
+            if self.interval
+            else ""
+        )
+        return f"{self.ratio:.2f}x on {self.metric}{spread}"
+
+
+class TrialSummary(Record):
+    number: int
+    purpose: Purpose
+    confirms: int | None = None
+    contest: str | None = None
+    reason: str = ""
+    state: State
+    flags: dict[str, Any]
+    env: dict[str, str]
+    lossy: bool = False
+    in_space: bool = True  # of today's spec
+    failure: Failure | None = None
+    points: list[Point] = []
+    stopped_early: bool = False
+    kv_cache_tokens: int | None = None
+    effective: dict[str, Any] = {}
+    preemptions: int | None = None
+    stress: Stress | None = None
+    phase: str = ""
+    log: str = ""
+    started_at: float | None = None
+    startup_s: float | None = None
+    load_s: float | None = None
+    seconds: float | None = None
+
+
+class Weights(Record):
+    """A checkpoint that the study served."""
+
+    source: str
+    revision: str
+    argument: str  # what the engine is given for it
+
+
+class Origin(Record):
+    """The result whose best config is this one's baseline."""
+
+    fingerprint: str | None
+    engine_version: str
+
+
+class Result(Record):
+    format: int = FORMAT
+    verdict: Verdict
+    name: str
+    model: str
+    revision: str | None = None
+    fingerprint: str | None = None
+    retuned_from: Origin | None = None
+    checkpoints: dict[str, Weights] = {}
+    device: dict[str, Any] = {}
+    engine: dict[str, Any] = {}
+    workload: dict[str, Any] = {}
+    prompts_digest: str | None = None
+    slo: dict[str, float] = {}
+    objectives: list[str] = []
+    prefer: str = ""
+    best: OperatingPoint | None = None
+    baseline: OperatingPoint | None = None
+    gain: Gain | None = None
+    best_lossless: OperatingPoint | None = None
+    nearest_miss: OperatingPoint | None = None
+    front: list[OperatingPoint] = []
+    serving: Config = Config()
+    stop: Stop | None = None
+    reproduce: str | None = None
+    warnings: list[str] = []
+    trials: list[TrialSummary] = []
+    confirmations: list[TrialSummary] = []
+    output_sample: OutputSample | None = None
+    spec: dict[str, Any] = {}
+    tuner_version: str = ""
+    # These describe this machine and this moment, so result.json leaves them out.
+    folder: str | None = Field(default=None, exclude=True)
+    out: str = Field(default=".", exclude=True)
+    running: bool = Field(default=False, exclude=True)
+    trial_limit: int | None = Field(default=None, exclude=True)
+
+    @property
+    def exit_status(self) -> int:
+        reason = self.stop.reason if self.stop else None
+        if reason == "interrupted":
+            return errors.INTERRUPTED
+        if reason == "faults":
+            return errors.NO_VERDICT
+        if self.best:
+            return errors.DONE
+        judged = reason == "hopeless" or any(trial.state in ("complete", "pruned") for trial in self.trials)
+        return errors.NOTHING_WORKS if judged else errors.NO_VERDICT

@@ -1,0 +1,75 @@
+"""What a retune found: what retune.json holds and the Python API returns."""
+
+from typing import Literal
+
+from pydantic import Field, computed_field
+
+from tuner.analysis.result import Gain, Result
+from tuner.core import errors
+from tuner.core.records import Failure, Record, State
+
+FORMAT = 1
+Verdict = Literal["unchanged", "faster", "regressed", "broken", "inconclusive"]
+# The config as it was committed, on the new engine; carried over to it; on the old one; under a new spec.
+SideName = Literal["verbatim", "new", "old", "new_spec"]
+
+
+class Change(Record):
+    what: str
+    old: str
+    new: str
+
+
+class CheckLaunch(Record):
+    side: SideName
+    state: State
+    capacity: float | None = None
+    failure: Failure | None = None
+    log: str = ""
+    seconds: float = 0.0
+
+
+class Search(Record):
+    message: str
+    exit_status: int
+    verdict: str = "nothing_works"
+    trials: int = 0
+    exported: bool = False
+    best_yaml_changed: bool = False
+    folder: str | None = None
+    changes: list[Change] = []  # from the committed config to the one that was exported
+    gain: Gain | None = None  # over the carried config
+    against_stored: Gain | None = None  # the best now over the committed one's figure, on the same workload
+
+
+class Retuning(Record):
+    format: int = FORMAT
+    verdict: Verdict
+    reason: str
+    name: str
+    model: str
+    device: str
+    changes: list[Change] = []
+    translations: list[str] = []
+    basis: Literal["alternating", "stored"]
+    threshold: float
+    loads: list[str]
+    comparison: Gain | None = None
+    launches: list[CheckLaunch] = []
+    notes: list[str] = []
+    search: Search | None = None
+    interrupted: bool = False
+    out_of_time: bool = False  # before the check had ended, or the search begun
+    result: Result | None = Field(default=None, exclude=True)  # the search's
+    folder: str | None = Field(default=None, exclude=True)  # of the summaries
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def exit_status(self) -> int:
+        if self.interrupted:
+            return errors.INTERRUPTED
+        if self.verdict in ("regressed", "broken"):
+            return errors.REGRESSION
+        if self.verdict == "inconclusive" or self.out_of_time:
+            return errors.NO_VERDICT
+        return self.search.exit_status if self.search else errors.DONE

@@ -1,0 +1,83 @@
+"""Scores a launch of the committed config with one number, the same way for stored and new launches."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from tuner.analysis import recall
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.core.front import Candidate
+from tuner.core.goal import Goal, broken_limits
+from tuner.core.metrics import is_rate
+from tuner.core.records import Config, Launch, Point
+
+_ANY_LAUNCH = Launch(number=0, purpose="search", config=Config(), started_at=0)
+# What is left of a score where nothing could be measured.
+_NOTHING = math.log(0.01)
+
+
+class Scorer:
+    def __init__(self, result: Result, best: OperatingPoint, *, is_comparable: bool = True) -> None:
+        """The stored figures are comparable while the workload can be sent again."""
+        self.goal = recall.goal_of(result)
+        self.metric = _metric(self.goal, best)
+        curves = _curves(result, best)
+        # Fewer users may meet the SLO at next to no cost, and then the capacity has not failed_alike.
+        may_yield = is_rate(self.metric) and any(name.endswith("_ms") for name in result.slo)
+        common = set.intersection(*({point.amount for point in curve} for curve in curves))
+        amounts = sorted(n for n in common if n == best.amount or (may_yield and n < best.amount))
+        amounts = amounts[-3:] if best.confirmed else amounts[-2:]
+        kept = [[point for point in curve if point.amount in amounts] for curve in curves]
+        self.loads = sorted((point.load for point in kept[0]), key=lambda load: load.amount)
+        self._usual = {
+            n: fmean(merits)
+            for n in amounts
+            if (merits := [m for c in kept for p in c if p.amount == n and (m := self._merit(p)) is not None])
+        }
+        self._floor = max(self._usual.values(), default=0.0) + _NOTHING
+        self.stored = [self.score(curve) for curve in kept] if is_comparable else []
+        self._usual = self._usual if is_comparable else {}
+        self.is_confirmed = best.confirmed
+        own = result.baseline if result.baseline and result.baseline.trial != best.trial else None
+        # The baseline's relaunches say more of the machine's noise.
+        peers = [p for curve in _curves(result, own) for p in curve if p.amount == own.amount] if own else []
+        self.peers = [merit for point in peers if (merit := self._merit(point)) is not None]
+
+    def score(self, curve: Sequence[Point]) -> float:
+        """A logarithm, higher for more capacity."""
+        return max(map(self._within_the_slo, curve), default=self._floor)
+
+    def shown(self, score: float) -> float:
+        return float(f"{math.exp(-score if self.metric.endswith('_ms') else score):.4g}")
+
+    def _within_the_slo(self, point: Point) -> float:
+        """Being over a limit by some share costs that share, unless as much was already lost in speed."""
+        if (merit := self._merit(point)) is None:
+            return self._floor
+        excess = math.log1p(max(broken_limits(point.metrics, self.goal.slo).values(), default=0))
+        return min(merit, max(merit, self._usual.get(point.amount, merit)) - excess)
+
+    def _merit(self, point: Point) -> float | None:
+        try:
+            return Candidate(_ANY_LAUNCH, point).merit(self.metric, self.goal)
+        except KeyError:  # no request finished, so it has no latency
+            return None
+
+
+def _metric(goal: Goal, best: OperatingPoint) -> str:
+    """What the config was chosen for, where launches can differ in it."""
+    metric = "throughput" if goal.gain_metric in ("context", "error_rate") else goal.gain_metric
+    if best.request_rate and is_rate(metric):
+        return goal.model_copy(update={"prefer": "latency"}).leading_metric
+    return metric
+
+
+def _curves(result: Result, point: OperatingPoint) -> list[list[Point]]:
+    """Of the launches that its figures come from."""
+    again = [
+        each for each in result.confirmations if each.confirms == point.trial and each.state == "complete"
+    ]
+    own = again if point.confirmed else [each for each in result.trials if each.number == point.trial]
+    curves = [each.points for each in own if any(p.amount == point.amount for p in each.points)]
+    summary = Point(**point.load.model_dump(), metrics=point.metrics, devices=point.devices)
+    return curves[-point.launches :] or [[summary]]

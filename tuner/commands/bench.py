@@ -1,0 +1,148 @@
+"""Measures a server that is already running."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import uvloop
+
+from tuner.core.errors import BadInput, MachineFault
+from tuner.core.goal import broken_limits
+from tuner.core.metrics import METRICS
+from tuner.core.records import Point
+from tuner.core.secrets import Redactor
+from tuner.core.units import seconds
+from tuner.engines.vllm.monitor import measure_with_signals
+from tuner.execution.workloads import own_prompts, prompt_plan
+from tuner.load.client import Client, Endpoint
+from tuner.load.curve import FINE, FixedLevels, LoadSearch
+from tuner.load.prompt_files import PromptSample
+from tuner.load.prompts import PromptPlan
+from tuner.load.tester import LoadTester, ServerRefuses
+from tuner.spec.loading import load_spec
+from tuner.spec.schema import Spec
+from tuner.spec.workload import complete_workload
+
+_MOST_PROCESSES = 16
+
+
+def base_url(typed: str) -> str:
+    """Accepts a host and port, or the URL of the API or of one of its routes."""
+    try:
+        parts = urlsplit(typed if "://" in typed else f"http://{typed}")
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise BadInput("expected a server's URL, such as http://localhost:8000.")
+    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
+    return parts._replace(path=path, query="", fragment="").geturl()
+
+
+def bench(
+    url: str,
+    workload: Mapping[str, Any] | str | None = None,
+    *,
+    model: str | None = None,
+    slo: Mapping[str, Any] | None = None,
+    api_key: str | None = None,
+    processes: int | None = None,
+    timeout: float | str = "10m",
+    on_level: Callable[[str], None] = lambda load: None,
+) -> list[dict[str, Any]]:
+    """A row of metrics per load level. `workload` and `slo` are as in a spec."""
+    try:
+        spec = load_spec({"model": "-", "workload": workload, "slo": slo, "objectives": ["throughput"]})
+    except BadInput as error:
+        raise BadInput(str(error).removeprefix("the spec: ")) from None
+    try:
+        endpoint = Endpoint(base_url(url), model or "", (api_key or "").strip() or None, seconds(timeout))
+    except ValueError as error:
+        raise BadInput(f"timeout: {error}") from None
+    own = own_prompts(spec.workload)
+    return uvloop.run(_Bench(endpoint, spec, processes, on_level).run(own))
+
+
+class _Bench:
+    def __init__(
+        self, endpoint: Endpoint, spec: Spec, processes: int | None, on_level: Callable[[str], None]
+    ):
+        self._client, self._spec, self._on_level = Client(endpoint), spec, on_level
+        cores = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)))
+        self._processes = (processes, processes) if processes else (1, cores)
+        self._served: list[str] = []
+        self._redact = Redactor({"api-key": endpoint.api_key or ""}, {})
+
+    async def run(self, own: PromptSample | None) -> list[dict[str, Any]]:
+        try:
+            context = await self._meet_the_server()
+            workload = complete_workload(self._spec.workload, context)
+            return await self._measure(prompt_plan(workload, own, None), context)
+        finally:
+            await self._client.close()
+
+    async def _meet_the_server(self) -> int | None:
+        """Settles the model's name, and returns its context length if the server states one."""
+        endpoint = self._client.endpoint
+        if (greeting := await self._client.get("/v1/models")) is None:
+            raise BadInput(
+                self._redact(f"nothing answers at {endpoint.url}. Is the server up, on that port?")
+            )
+        listed = await self._client.get_json("/v1/models", "data")
+        models = {m.get("id"): m for m in listed if isinstance(m, dict)} if isinstance(listed, list) else {}
+        self._served = [str(name) for name in models]
+        if not endpoint.model and not models:
+            raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
+        self._client.endpoint = replace(
+            endpoint,
+            model=endpoint.model or self._served[0],
+            is_llama=greeting.headers.get("server") == "llama.cpp",
+        )
+        context = models.get(self._client.endpoint.model, {}).get("max_model_len")
+        context = context or await self._client.get_json("/props", "default_generation_settings", "n_ctx")
+        return context if isinstance(context, int) else None
+
+    async def _measure(self, prompts: PromptPlan, context: int | None) -> list[dict[str, Any]]:
+        workload, slo = self._spec.workload, self._spec.slo
+        tester = LoadTester(
+            self._client, prompts, duration_s=workload.duration, seed=0, processes=self._processes
+        )
+        plan = FixedLevels(workload.levels) if workload.levels else LoadSearch(slo, precision=FINE)
+        points: list[Point] = []
+        try:
+            await tester.warm_up()
+            served = (
+                {"context": context}
+                if context and "context" in slo and not await tester.refusal_of(context)
+                else {}
+            )
+            while load := plan.next(points):
+                self._on_level(str(load))
+                point = await measure_with_signals(tester, self._client, load)
+                points.append(point.model_copy(update={"metrics": point.metrics | served}))
+        except ServerRefuses as refusal:
+            if not points:
+                raise self._explain(refusal) from None
+            lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
+            points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
+        found = plan.answer(points) if isinstance(plan, LoadSearch) else None
+        return [self._row(point, found) for point in sorted(points, key=lambda point: point.amount)]
+
+    def _explain(self, refusal: ServerRefuses) -> BadInput | MachineFault:
+        said = self._redact(str(refusal))
+        if refusal.status in (401, 403):
+            return BadInput(f"the server wants an API key: give --api-key, or set VLLM_API_KEY. ({said})")
+        if refusal.status == 404 and self._served:
+            return BadInput(f"the server serves {', '.join(self._served)}. Give that as --model. ({said})")
+        if refusal.is_rejection:
+            return BadInput(f"the server refuses these requests: {said}")
+        return MachineFault(f"the server failed: {said}")
+
+    def _row(self, point: Point, found: int | None) -> dict[str, Any]:
+        details = point.model_dump(exclude={"metrics", "devices", "beyond_knee"})
+        details["caveats"] = {code: self._redact(text) for code, text in point.caveats.items()}
+        judged = {"broken_limits": list(broken_limits(point.metrics, self._spec.slo))}
+        chosen = {"chosen": point.concurrency == found} if found else {}
+        return point.load.model_dump() | dict.fromkeys(METRICS) | point.metrics | details | judged | chosen

@@ -1,0 +1,1 @@
+"""Checks the devices, engines and cluster."""

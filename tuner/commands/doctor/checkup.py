@@ -1,0 +1,79 @@
+"""Looks one node over: its devices, its engines, and what would get in a run's way."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput
+from tuner.core.files import GIB, cache_folder, free_bytes
+from tuner.devices.vendors import VENDORS
+from tuner.engines.build import Build, find_build
+from tuner.execution.installing import is_installed
+from tuner.execution.nodes import Survey, survey_node
+from tuner.spec.schema import Engine
+
+# 3D controllers, other display controllers and accelerators. Servers' own VGA chips are none of these.
+_ACCELERATOR_CLASSES = ("0x0302", "0x0380", "0x1200")
+_LEAST_SHARED_GIB, _LEAST_CACHE_GIB = 1.0, 2.0
+
+
+@dataclass
+class Checkup:
+    survey: Survey
+    builds: list[Build]
+    problems: list[str]
+
+
+def check_node(
+    channel: Channel, engines: Sequence[Engine], referenced: dict[str, str], variables: Sequence[str]
+) -> Checkup:
+    survey = survey_node(channel, variables)
+    found = Checkup(survey, [], [*survey.problems, *_unseen_cards(survey), *_cramped_folders(channel)])
+    missing = []
+    for engine in engines:
+        try:
+            if engine.install and not is_installed(engine.install, channel.environ):
+                raise BadInput(f"{' '.join(engine.install)} is not installed yet; the first run does that")
+            found.builds.append(find_build(channel, engine, referenced))
+        except BadInput as error:
+            missing.append(str(error))
+    if not found.builds:
+        found.problems.append(missing[0])
+    has_accelerators = any(not device.kind.is_cpu for device in survey.devices)
+    for build in found.builds:
+        if build.is_for_cpu and has_accelerators:
+            found.problems.append(
+                f"{build.kind} {build.version} is built for the CPU, and uses no accelerator"
+            )
+        if not build.flags and all(engine.check_flags for engine in engines):
+            found.problems.append(f"`{' '.join(build.command)} --help` lists no flags. Does it start at all?")
+    return found
+
+
+def _unseen_cards(survey: Survey) -> Iterator[str]:
+    on_the_bus = set()
+    for card in Path("/sys/bus/pci/devices").glob("*"):
+        with contextlib.suppress(OSError):
+            maker, purpose = ((card / name).read_text().strip() for name in ("vendor", "class"))
+            if purpose.startswith(_ACCELERATOR_CLASSES) or (maker, purpose[:6]) == ("0x10de", "0x0300"):
+                on_the_bus.add(maker)
+    seen = {device.kind.vendor for device in survey.devices}
+    for vendor in VENDORS.values():
+        if vendor.pci_id in on_the_bus and vendor.name not in seen:
+            yield (
+                f"a card of {vendor.name} is on the PCI bus, and {vendor.tool} shows none. Install "
+                "its driver "
+                "and tool; a container must be given both, and the devices"
+            )
+
+
+def _cramped_folders(channel: Channel) -> Iterator[str]:
+    if os.path.isdir("/dev/shm") and (shared := free_bytes(Path("/dev/shm")) / GIB) < _LEAST_SHARED_GIB:
+        yield f"/dev/shm has {shared:.2f} GiB free, too little for vLLM. In Docker, add --shm-size 16g"
+    cache = cache_folder(channel.environ)
+    existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)) or free_bytes(cache) < _LEAST_CACHE_GIB * GIB:
+        yield f"{cache} is read-only or nearly full. Set TUNER_CACHE to another folder"

@@ -1,0 +1,113 @@
+"""Reports the devices, engines and cluster that a run would find, and what is wrong with them."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.commands.doctor.checkup import Checkup, check_node
+from tuner.commands.preparation.defining import referenced_values, users_config, width_allowed
+from tuner.commands.preparation.each_node import EachNode
+from tuner.commands.preparation.selection import select_kinds
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput
+from tuner.core.version import __version__
+from tuner.devices.device import Device
+from tuner.devices.vendors import support_of, vendor_of
+from tuner.engines.fitting import fit_to_build
+from tuner.engines.kinds import KINDS
+from tuner.execution.device_pools import pools_on, undeclared
+from tuner.execution.fetching import is_path
+from tuner.execution.nodes import Node
+from tuner.execution.opening import open_executor
+from tuner.search.definition import devices_needed
+from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.schema import Engine, Spec
+from tuner.study.progress import Clock, Progress
+
+
+class _Problems(Progress):
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def warning(self, text: str) -> None:
+        self.found.append(text)
+
+
+def doctor(spec: Spec | None, ray_address: str | None) -> dict[str, Any]:
+    """With a spec, it looks at that one's engine and devices, and checks its flags against the engine."""
+    engines = [spec.engine] if spec else [Engine.model_validate({"kind": kind}) for kind in KINDS]
+    referenced, problems = referenced_values(spec) if spec else {}, _Problems()
+    variables = [each.variable for each in (spec.device if spec else ()) if isinstance(each, DescribedDevice)]
+    if ray_address:
+        with open_executor(ray_address) as executor:
+            each_node = EachNode(executor, problems, Clock(time.monotonic(), None, threading.Event()))
+            checkups = each_node.run(executor.nodes(), check_node, engines, referenced, variables)
+    else:
+        checkups = {Node("", "", None): check_node(Channel(dict(os.environ)), engines, referenced, variables)}
+    for node, checkup in checkups.items():
+        node.survey = checkup.survey
+    for model in spec.model if spec and not ray_address else ():
+        if is_path(model) and not os.path.exists(model):
+            problems.warning(f"the model {model} does not exist.")
+    changes: list[str] = []
+    try:
+        changes += _changes_to(spec, checkups, referenced) if spec else ()
+    except BadInput as error:
+        problems.warning(str(error))
+    return {
+        "tuner": __version__,
+        "cluster": ray_address,
+        "nodes": [_node(node, checkup, spec) for node, checkup in checkups.items()],
+        "changes": list(dict.fromkeys(changes)),
+        "problems": problems.found,
+    }
+
+
+def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str, str]) -> Iterator[str]:
+    """What a run would translate. Raises what a run would refuse."""
+    pools = [(node, pool) for node in checkups for pool in pools_on(node, spec)]
+    for kind in select_kinds(spec, [pool.kind for _, pool in pools]):
+        capacities = {node: pool.capacity for node, pool in pools if pool.kind.identity == kind.identity}
+        for node in capacities:
+            for build in checkups[node].builds:
+                fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
+                width_allowed(spec, fitted.config, kind, max(capacities.values()))
+                yield from fitted.notes
+                idle = max(o.without_busy().capacity for _, o in pools if o.kind.identity == kind.identity)
+                if (needed := devices_needed(build.kind, kind, fitted.config, 1)) > idle:
+                    raise BadInput(
+                        f"the baseline needs {needed} x {kind}, and other processes leave {idle} idle."
+                    )
+
+
+def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
+    survey = checkup.survey
+    offered = (device for pool in (pools_on(node, spec) if spec else ()) for device in pool.devices)
+    devices = [*survey.devices, *(device for device in offered if device.kind.variable)]
+    other = [f"it has tuner {survey.tuner_version}, and a run needs the same on every node"]
+    return {
+        "hostname": survey.hostname,
+        "address": node.address or None,
+        "resources": node.resources
+        and {k: v for k, v in node.resources.items() if ":" not in k and "memory" not in k},
+        "devices": [_device(device, is_busy=device in survey.busy) for device in devices],
+        "engines": [
+            build.model_dump(exclude={"tools"}) | {"flags": len(build.flags)} for build in checkup.builds
+        ],
+        "problems": [*checkup.problems, *undeclared(node), *other * (survey.tuner_version != __version__)],
+    }
+
+
+def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
+    vendor = vendor_of(device.kind)
+    return {
+        **device.kind.model_dump(),
+        **device.model_dump(include={"index", "driver", "host_cores"}),
+        "used_gib": None if device.kind.variable else round(device.used_gib, 2),
+        "busy": is_busy,
+        "variable": next(iter(vendor.variables), None),
+        "resource": vendor.resource,
+        "notes": list(support_of(device.kind).notes),
+    }

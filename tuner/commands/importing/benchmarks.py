@@ -1,0 +1,88 @@
+"""The workload that a benchmark's command describes."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from tuner.commands.importing.launch import Launch
+from tuner.core.units import number_in
+from tuner.engines.catalog import Flag, known_flags
+from tuner.engines.kinds import VLLM
+
+_VALUES = (
+    *("num-prompts", "max-concurrency", "request-rate", "dataset-name", "dataset-path", "dataset", "backend"),
+    *("input-len", "output-len", "random-input-len", "random-output-len", "random-prefix-len", "batch-size"),
+    *("sharegpt-output-len", "demo", "endpoint", "output-json", "num-iters", "num-iters-warmup"),
+)
+_SWITCHES = ("perf", "ignore-eos", "strict-in-out-len", "keep-special-tokens", "save-result")
+BENCHMARK_FLAGS = {
+    **dict.fromkeys(_VALUES, Flag()),
+    **dict.fromkeys(_SWITCHES, Flag(values="none")),
+    "goodput": Flag(values="many"),
+}
+# More prompts than this, sent at once, are a batch and not users.
+_MOST_USERS = 256
+
+
+def as_benchmark(launch: Launch, *, is_client: bool) -> Launch:
+    """An offline benchmark starts its own engine, so its other flags are the baseline."""
+    flags = launch.flags
+    engine_flags = {
+        name: value
+        for name, value in flags.items()
+        if name not in BENCHMARK_FLAGS
+        and name.removeprefix("no-").partition(".")[0] in known_flags(VLLM)
+        and not (name == "tokenizer" and value == launch.model)
+    }
+    return replace(
+        launch,
+        flags={} if is_client else engine_flags,
+        workload=_workload(flags),
+        slo=_slo(flags),
+        is_client=is_client,
+    )
+
+
+def _workload(flags: dict[str, Any]) -> dict[str, Any]:
+    def figure(*names: str) -> Any:
+        return next((n for name in names if (n := number_in(str(flags.get(name)))) and n > 0), None)
+
+    prompts = flags.get("dataset-path") or flags.get("dataset")
+    length, prefix = figure("random-input-len", "input-len"), figure("random-prefix-len")
+    workload = (
+        {"prompts": prompts}
+        if prompts and flags.get("dataset-name") != "random"
+        else {
+            "input_tokens": length and length + (prefix or 0),
+            "prefix_tokens": length and prefix,
+        }
+    )
+    workload["output_tokens"] = figure("random-output-len", "output-len", "sharegpt-output-len")
+    workload["api"] = "chat" if "chat" in f"{flags.get('backend')} {flags.get('endpoint')}" else None
+    count = figure("batch-size", "num-prompts")
+    if users := figure("max-concurrency"):
+        workload["concurrency"] = users
+    elif rate := figure("request-rate"):
+        workload["request_rate"] = rate
+    elif count:
+        workload["concurrency" if count <= _MOST_USERS else "batch"] = count
+    return {key: value for key, value in workload.items() if value}
+
+
+def _slo(flags: dict[str, Any]) -> dict[str, Any]:
+    limits = re.findall(r"(ttft|tpot|e2e)l?:([\d.]+)", str(flags.get("goodput")))
+    return {f"{name}_p95_ms": number_in(limit) for name, limit in limits}
+
+
+def with_clients_attached(found: list[Launch]) -> list[Launch]:
+    """A client gives its workload to the server before it. A second client makes a second entry."""
+    launches: list[Launch] = []
+    for launch in found:
+        server = launches[-1] if launches and launch.is_client else None
+        if server is None:
+            launches.append(launch)
+        elif server.workload:
+            launches.append(replace(server, line=launch.line, workload=launch.workload, slo=launch.slo))
+        else:
+            server.workload, server.slo = launch.workload, launch.slo
+    return launches

@@ -1,0 +1,126 @@
+"""Writes a launch as a spec that loads. What can't go into one is left out, and a comment says so."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import yaml
+
+from tuner.commands.importing.launch import Launch
+from tuner.commands.importing.reading import launches_in
+from tuner.core import secrets
+from tuner.core.errors import BadInput
+from tuner.core.files import as_comments
+from tuner.engines import flag_rules
+from tuner.engines.catalog import known_flags, long_name, nearest
+from tuner.engines.kinds import KINDS, VLLM
+from tuner.spec.document import Bare
+from tuner.spec.loading import load_spec
+from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
+
+_NO_MODEL = "[the model's id or folder]"
+_PLACEHOLDER = re.compile(r"\[[^\]\"]* [^\]\"]*\]|<[\w ./-]+>|^\[[A-Za-z_-]+\]$|/path/to/")
+
+
+def import_spec(text: str, *, pick: int = 1) -> str:
+    """The YAML of a spec for the launch command in `text`, or for number `pick` of several."""
+    return spec_text(picked(launches_in(text), pick))
+
+
+def picked(launches: Sequence[Launch], number: int) -> Launch:
+    if not 1 <= number <= len(launches):
+        raise BadInput(
+            f"--pick {number}: expected 1 to {len(launches)}, the number of commands that were found."
+        )
+    return launches[number - 1]
+
+
+def spec_text(launch: Launch) -> str:
+    notes = list(launch.notes)
+    flags = _kept(launch.flags, _flag, notes, "--")
+    engine = {
+        "kind": launch.kind if launch.kind != VLLM else None,
+        "command": launch.command,
+        "flags": flags,
+        "env": _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, ""),
+    }
+    one_user = {"concurrency": 1} if flags.get(KINDS[launch.kind].batch_flag) == 1 else {}
+    has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
+    spec: dict[str, Any] = {
+        "model": launch.model or _NO_MODEL,
+        "engine": {key: value for key, value in engine.items() if value},
+        "workload": launch.workload | ({} if has_load else one_user),
+        "slo": launch.slo,
+    }
+    spec = secrets.conceal(spec, {}, secrets.references(spec))
+    try:
+        load_spec(spec)
+    except BadInput as error:
+        notes.append(f"The benchmark's workload is left out: {str(error).removeprefix('the spec: ')}")
+        spec |= {"workload": one_user, "slo": {}}
+    notes += _what_to_fill_in(spec, launch.kind)
+    text = yaml.dump(
+        {k: v for k, v in spec.items() if v},
+        Dumper=_Dumper,
+        sort_keys=False,
+        allow_unicode=True,
+        width=10_000,
+    )
+    load_spec(spec)
+    missing = " and ".join(
+        name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if not spec[key]
+    )
+    heading = [
+        f"Imported from line {launch.line}. {f'Add {missing}, then see' if missing else 'See'} `tuner plan`."
+    ]
+    return as_comments([secrets.without_passwords(note) for note in (*heading, *notes)]) + text
+
+
+def _kept(
+    settings: dict[str, Any], read: Callable[[str, Any], tuple[str, Any]], notes: list[str], dashes: str
+) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for typed, value in settings.items():
+        try:
+            if "$(" in str(value):
+                raise ValueError("its value comes from a command, and none is run here. Write it in.")
+            name, meant = read(typed, value)
+            if dashes:
+                read_flags(kept | {name: meant})
+            kept[name] = meant
+        except ValueError as error:
+            why = "its value is not usable." if secrets.is_secret_name(typed) else error
+            notes.append(f"{dashes}{typed} is left out: {why}")
+    return kept
+
+
+def _flag(typed: str, value: Any) -> tuple[str, Any]:
+    name = flag_name(typed)
+    return name, checked_flag_value(name, Bare(value) if isinstance(value, str) else value)
+
+
+def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
+    flags, catalog = spec["engine"].get("flags", {}), known_flags(kind)
+    texts = {"model": spec["model"], **flags, **spec["engine"].get("env", {})}
+    unfilled = [
+        name for name, value in texts.items() if isinstance(value, str) and _PLACEHOLDER.search(value)
+    ]
+    unfilled += ["model"] * ("$" in spec["model"])
+    notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []
+    if names := secrets.references(spec["engine"]):
+        notes.append(f"Export these before a run, since they are not written here: {', '.join(names)}.")
+    for name in flags:
+        head = (name[3:] if flag_rules.is_negation(name) else name).partition(".")[0]
+        if not long_name(head, catalog, abbreviates=False):
+            notes.append(f"--{head} is no flag known here. {nearest(head, catalog)}A run asks your engine.")
+    return notes
+
+
+class _Dumper(yaml.SafeDumper):
+    """Lists stay on one line."""
+
+
+_Dumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))

@@ -1,0 +1,1 @@
+"""The durable queue of jobs behind `tuner serve`, and its client."""

@@ -1,0 +1,175 @@
+"""From what was submitted to what may be run. A job is checked as it comes in, and again as it starts."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from tuner.analysis.result import Result
+from tuner.commands.importing.writing import import_spec
+from tuner.commands.jobs.policy import Policy, Problem
+from tuner.commands.jobs.records import RetuneOptions, Submission
+from tuner.commands.jobs.settings import OfferedEngine, Settings, concealed
+from tuner.commands.retune.specs import stored_spec, wanted_spec
+from tuner.core.errors import BadInput, suggestion
+from tuner.core.files import as_comments
+from tuner.core.text import decoded
+from tuner.devices.naming import is_called
+from tuner.devices.vendors import detect_all
+from tuner.engines.kinds import KINDS
+from tuner.exports.loading import result_in
+from tuner.spec.document import Document, Location, parse_document
+from tuner.spec.loading import load_spec, parse_assignments
+from tuner.spec.schema import Spec
+
+_MOST_PROBLEMS = 20
+_WITHOUT_ENGINE = {"engine.command": None}
+_OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
+
+
+def admit_spec(
+    raw: bytes,
+    overrides: Mapping[str, Any],
+    engine: str | None,
+    settings: Settings,
+    *,
+    is_local: bool = False,
+) -> Submission:
+    """Only what was understood is kept, since a comment may hold a secret."""
+    document = parse_document(decoded(raw, "the spec"), "the spec")
+    if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
+        raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
+    spec = load_spec(document, overrides)
+    _refuse(spec._document, Policy(settings).against_spec(spec))
+    _refuse(spec._document, _lacking(spec, settings) if is_local else ())
+    name = _engine_for(spec, engine, settings)
+    kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
+    return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
+
+
+def runnable_spec(submission: Submission, settings: Settings) -> Spec:
+    spec = load_spec(submission.content)
+    _refuse(spec._document, Policy(settings).against_spec(spec))
+    engine = settings.engines[_engine_for(spec, submission.engine, settings)]
+    described = {device.name: device.model_dump() for device in settings.devices}
+    devices = [described.get(d, d) if isinstance(d, str) else d.model_dump() for d in spec.device]
+    return load_spec(submission.content | {"device": devices}, engine.overrides)
+
+
+def admit_result(raw: bytes, options: RetuneOptions, engine: str | None, settings: Settings) -> Submission:
+    result = result_in(raw, "the result.json")
+    name, _ = vet_retune(result, options, engine, settings)
+    content = result.model_dump(mode="json")
+    return Submission(
+        kind="retune", name=result.name, models=[result.model], engine=name, content=content, retune=options
+    )
+
+
+def vet_retune(
+    result: Result, options: RetuneOptions, engine: str | None, settings: Settings
+) -> tuple[str, OfferedEngine | None]:
+    """The new engine's name, and the old engine if it is to be run. The result's own is never run."""
+    if result.best is None:
+        raise BadInput("the result.json holds no working config. Submit its spec instead.")
+    policy, own = Policy(settings), stored_spec(result)
+    if own._literals:
+        raise BadInput(
+            "the spec in result.json holds a secret itself. Write a reference such as ${HF_TOKEN}."
+        )
+    for spec in (
+        stored_spec(result, _WITHOUT_ENGINE),
+        wanted_spec(result, None, _WITHOUT_ENGINE | parse_assignments(options.assignments)),
+    ):
+        _refuse(spec._document, policy.against_spec(spec))
+    _refuse(Document("the result.json"), policy.against_result(result))
+    old = next((name for name, offered in settings.engines.items() if _made(result, own, offered)), None)
+    if old is None and not options.stored:
+        raise BadInput(
+            "the result.json: engine.command: names a command or an install that is not one of "
+            "this service's "
+            "engines. To compare with its stored figures instead, add --stored, or stored=true."
+        )
+    name = _engine_for(own, engine, settings)
+    return name, None if options.stored or old is None else settings.engines[old]
+
+
+def retune_overrides(options: RetuneOptions, engine: OfferedEngine) -> dict[str, Any]:
+    """The operator's come last, so that no assignment undoes them."""
+    own = parse_assignments(options.assignments)
+    return {key: value for key, value in own.items() if key not in engine.overrides} | engine.overrides
+
+
+def as_spec(text: str) -> str:
+    """`text` itself, unless it is a launch command. That one's program is left for the operator to name."""
+    if _OF_A_SPEC.search(text):
+        return text
+    try:
+        load_spec(parse_document(text, "the spec"))
+    except BadInput as problem:
+        try:
+            imported = import_spec(text)
+        except BadInput:
+            raise problem from None
+        data = yaml.safe_load(imported)
+        if data.get("engine", {}).pop("command", None) is None:
+            return imported
+        notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
+        rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
+        return as_comments([*notes, "Its program is left out: the service runs its own engine."]) + rest
+    return text
+
+
+def _lacking(spec: Spec, settings: Settings) -> Iterator[Problem]:
+    """What this machine lacks. Found only at the job's start, a slip would cost a night."""
+    paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
+    for place, path in (paths | {("workload", "prompts"): spec.workload.prompts}).items():
+        if path and os.path.isabs(path) and not os.path.exists(path):
+            yield place, "is not there on the service's machine."
+    known = {"auto", "cpu", *(device.name for device in settings.devices)}
+    if named := [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]:
+        found = detect_all(os.environ)
+        kinds = [device.kind for device in found.devices]
+        there = ", ".join(
+            dict.fromkeys(["cpu" if k.is_cpu else str(k) for k in kinds] + [d.name for d in settings.devices])
+        )
+        for name in () if found.problems else named:
+            if not any(is_called(kind, name) for kind in kinds):
+                yield ("device",), f"the service has no '{name}'. It has: {there}."
+
+
+def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
+    states_its_kind = "kind" in spec.engine.model_fields_set
+    fitting = [
+        n
+        for n, e in settings.engines.items()
+        if e.kind == spec.engine.kind or (asked and not states_its_kind)
+    ]
+    if asked and asked not in settings.engines:
+        raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")
+    if not fitting or (asked and asked not in fitting):
+        offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
+        raise spec._error(
+            ("engine", "kind"), f"needs {spec.engine.kind}. This service's engines are: {offered}."
+        )
+    return asked or fitting[0]
+
+
+def _made(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
+    """Whether that engine is the one that the result names, in its spec and as it was found."""
+    engine = concealed(offered)
+    program, *arguments = engine.command or KINDS[engine.kind].program
+    ran, *ran_with = result.engine["command"]
+    is_as_found = os.path.basename(ran) == os.path.basename(program) and ran_with in (
+        arguments,
+        [*arguments, "serve"],
+    )
+    is_as_asked = spec.engine.install == engine.install and spec.engine.command in (None, engine.command)
+    return is_as_found and is_as_asked and spec.engine.kind == engine.kind
+
+
+def _refuse(document: Document, problems: Iterable[Problem]) -> None:
+    lines = list(dict.fromkeys(str(document.error(*problem)) for problem in problems))
+    if lines:
+        raise BadInput("\n".join(lines[:_MOST_PROBLEMS]))

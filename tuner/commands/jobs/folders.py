@@ -1,0 +1,41 @@
+"""A job's folder, and which of its files may be fetched."""
+
+import os
+import re
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from tuner.commands.jobs.records import JobProgress
+
+# Not the database, which is never whole in mid-run, nor the file that says where that is.
+_SERVED = re.compile(r"job\.log|spec\.yaml|reports(/[^./][^/]*)+|trials(/[^./][^/]*)+\.log")
+
+
+class JobFolder:
+    def __init__(self, out: Path, job_id: str) -> None:
+        self.path = out.absolute() / "jobs" / job_id
+        self.log, self.lock = self.path / "job.log", self.path / "job.lock"
+        self.progress_file = self.path / "progress.json"
+
+    def progress(self) -> JobProgress:
+        try:
+            return JobProgress.model_validate_json(self.progress_file.read_bytes())
+        except (OSError, ValidationError):
+            return JobProgress()
+
+    def files(self) -> list[str]:
+        found = (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
+        return sorted(name for path in found if self.file(name := str(path.relative_to(self.path))))
+
+    def file(self, name: str) -> Path | None:
+        """None for whatever is not served, as is all that a link leads to."""
+        if not (name.isprintable() and _SERVED.fullmatch(name)):
+            return None
+        path = Path(os.path.realpath(self.path), name)
+        return path if os.path.isfile(path) and os.path.realpath(path) == str(path) else None
+
+    def called(self, name: str) -> list[str]:
+        """The files of its studies that go by this bare name, such as best.yaml."""
+        folders = (str(path.relative_to(self.path)) for path in self.path.glob("reports/*/*/"))
+        return sorted(path for folder in folders if "/" not in name and self.file(path := f"{folder}/{name}"))

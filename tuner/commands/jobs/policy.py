@@ -1,0 +1,182 @@
+"""Finds whatever in a submission lies outside the operator's allow-lists. No message repeats a value."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from tuner.analysis.result import Result
+from tuner.commands.jobs import allowed
+from tuner.commands.jobs.settings import Settings
+from tuner.core.secrets import REFERENCE, is_secret_name, references
+from tuner.engines.flag_rules import CHECKPOINT, is_tuning_variable
+from tuner.execution.fetching import is_path
+from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.document import Location
+from tuner.spec.domains import extremes
+from tuner.spec.schema import Spec
+
+Problem = tuple[Location, str]
+# No dot, since vLLM takes a dotted name for a class to import.
+_WORD = re.compile(r"[\w+,-]*|\d+(\.\d+)?([,/]\d+(\.\d+)?)*", re.ASCII)
+_VARIABLE_VALUE = re.compile(r"([\w+,:|-]|(?<=\d)\.(?=\d))*", re.ASCII)
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:\w[\w.-]*)?", re.ASCII)
+_LITERAL = "holds a secret itself. Write a reference such as ${HF_TOKEN}, which the operator must allow."
+
+
+class Policy:
+    def __init__(self, settings: Settings) -> None:
+        self._allow, self._devices, self._engines = settings.allow, settings.devices, settings.engines
+
+    def against_spec(self, spec: Spec) -> Iterator[Problem]:
+        for key in ("command", "install"):
+            if getattr(spec.engine, key):
+                yield (
+                    ("engine", key),
+                    "is the operator's to set. Remove it, or submit with "
+                    f"--engine{_listed(list(self._engines))}.",
+                )
+        for index, model in enumerate(spec.model):
+            yield from _at(("model", index), self._model(model))
+        for index, device in enumerate(spec.device):
+            if isinstance(device, DescribedDevice) and device not in self._devices:
+                yield ("device", index), "only the operator may describe a device. Give its name."
+        if spec.workload.prompts:
+            yield from _at(("workload", "prompts"), self._path(spec.workload.prompts))
+        yield from self._settings(("engine",), spec.engine.flags, spec.engine.env, spec._literals)
+        if search := spec.search:
+            for index, model in enumerate(search.model):
+                yield from _at(("search", "model", index), self._model(model))
+            flags, env = (
+                {name: extremes(d) for name, d in each.items()} for each in (search.flags, search.env)
+            )
+            yield from self._settings(("search",), flags, env, spec._literals)
+
+    def against_result(self, result: Result) -> Iterator[Problem]:
+        """Any config in it may be launched again. Its spec and its engine are checked apart."""
+        points = (result.best, result.baseline, result.best_lossless, result.nearest_miss, *result.front)
+        for each in filter(None, (*points, *result.trials, *result.confirmations, result.serving)):
+            flags = dict(each.flags)
+            if CHECKPOINT in flags:
+                yield from _at(("flags", CHECKPOINT), self._model(str(flags.pop(CHECKPOINT))))
+            # The service's own variables join every baseline.
+            own = {n for n, value in each.env.items() if is_tuning_variable(n) and os.environ.get(n) == value}
+            env = {name: value for name, value in each.env.items() if name not in own or is_secret_name(name)}
+            yield from self._settings((), flags, env, {})
+        for weights in result.checkpoints.values():
+            if weights.source == "huggingface":
+                yield from _at(("checkpoints", "revision"), self._flag("revision", weights.revision, {}))
+
+    def _settings(
+        self, section: Location, flags: Mapping[str, Any], env: Mapping[str, Any], literals: Mapping[str, str]
+    ) -> Iterator[Problem]:
+        for name, value in flags.items():
+            problems = (self._flag(path, leaf, literals) for path, leaf in _leaves(name, value))
+            yield from _at((*section, "flags", name), next(filter(None, problems), None))
+        for name, value in env.items():
+            problems = (self._variable(name, leaf, literals) for _, leaf in _leaves(name, value))
+            yield from _at((*section, "env", name), next(filter(None, problems), None))
+
+    def _flag(self, path: str, value: Any, literals: Mapping[str, str]) -> str | None:
+        name, dot, keys = path.partition(".")
+        path = name + dot + keys.replace("-", "_")
+        added = [each.lstrip("-") for each in self._allow.flags or ()]
+        is_added = _is_among(name, added) or _is_among(path, added)
+        is_usual = (
+            path in allowed.NAMING_FLAGS or path in allowed.SECRET_SETTINGS or _is_among(path, allowed.FLAGS)
+        )
+        if not (is_added or is_usual) or not re.fullmatch(r"[\w.+-]+", path, re.ASCII):
+            meant = [] if keys else get_close_matches(name, [*allowed.FLAGS, *added], n=1, cutoff=0.85)
+            what, hint = (
+                f"its key {keys} " * bool(keys),
+                "".join(f" Did you mean '{each}'?" for each in meant),
+            )
+            return f"{what}is not among the flags that this service allows.{hint}"
+        if is_secret_name(path) or references(value):
+            return self._secret(path, value, literals)
+        if not isinstance(value, str):
+            return None
+        if value.startswith("-") and not keys:  # in a list, it would be passed as a flag of its own
+            return "has a value that starts with a dash."
+        if is_added:
+            return self._paths_in(value)
+        if re.fullmatch(allowed.NAMING_FLAGS.get(path, _WORD), value):
+            return None
+        return "has a value that is not a plain word or number."
+
+    def _variable(self, name: str, value: Any, literals: Mapping[str, str]) -> str | None:
+        is_added = _is_among(name, self._allow.env or ())
+        is_usual = name in allowed.SECRET_SETTINGS or _is_among(name, allowed.VARIABLES)
+        if not (is_added or is_usual) or not re.fullmatch(r"\w+", name, re.ASCII):
+            return "is not among the variables that this service allows."
+        if is_secret_name(name) or references(value):
+            return self._secret(name, value, literals)
+        if is_added:
+            return self._paths_in(str(value))
+        return (
+            None
+            if _VARIABLE_VALUE.fullmatch(str(value))
+            else "has a value that is not plain words or numbers."
+        )
+
+    def _secret(self, setting: str, value: Any, literals: Mapping[str, str]) -> str | None:
+        if value is None:
+            return None
+        if literals.keys() & references(value):
+            return _LITERAL
+        if not is_secret_name(setting):  # an engine might print it in a form that is not redacted
+            return "holds a reference, which only a key, token or password may. Write the value in."
+        if not (reference := REFERENCE.fullmatch(str(value))):
+            return _LITERAL
+        if not _is_among(reference[1], self._allow.secrets or ()):
+            return f"refers to {reference[0]}, which is not among the secrets that this service allows."
+        return None if reference[1] in os.environ else f"refers to {reference[0]}, which the service lacks."
+
+    def _model(self, model: str) -> str | None:
+        if is_path(model) or ".." in model or not _HUB_ID.fullmatch(model):
+            return self._path(model)
+        is_allowed = _is_among(model.partition(":")[0], self._allow.models)
+        return (
+            None
+            if is_allowed
+            else f"is not among the models that this service allows{_listed(self._allow.models)}."
+        )
+
+    def _paths_in(self, text: str) -> str | None:
+        """A job runs in its own folder, so only these forms lead out of it."""
+        pieces = re.split(r"""[\s=,:;"']+""", text)
+        paths = (piece for piece in pieces if piece.startswith(("/", "~")) or ".." in piece)
+        return next(filter(None, map(self._path, paths)), None)
+
+    def _path(self, path: str) -> str | None:
+        roots = self._allow.paths or []
+        is_plain = os.path.isabs(path) and path.isprintable() and "${" not in path
+        if is_plain and any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
+            return None
+        return f"is a path outside the folders that this service allows{_listed(roots)}."
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}", item)
+    elif isinstance(value, list) and value:
+        for item in value:
+            yield from _leaves(path, item)
+    else:
+        yield path, value
+
+
+def _is_among(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _at(location: Location, problem: str | None) -> list[Problem]:
+    return [(location, problem)] if problem else []
+
+
+def _listed(names: list[str]) -> str:
+    return f" ({', '.join(names) or 'none'})"

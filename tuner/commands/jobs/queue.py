@@ -1,0 +1,149 @@
+"""The jobs, in SQLite or PostgreSQL. A change is on disk before it is reported."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sqlalchemy as sql
+
+from tuner.commands.jobs.records import ID_LENGTH, Job, JobState, Submission
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.files import digest
+from tuner.storage.store import database_errors, has_format, open_database
+
+FORMAT = 1
+_TABLES = sql.MetaData()
+_FORMAT = sql.Table("tuner_queue_format", _TABLES, sql.Column("version", sql.Integer, primary_key=True))
+_JOBS = sql.Table(
+    "tuner_jobs",
+    _TABLES,
+    sql.Column("number", sql.Integer, primary_key=True),
+    sql.Column("id", sql.String(32), nullable=False, unique=True),
+    sql.Column("state", sql.String(16), nullable=False, index=True),
+    sql.Column("key_digest", sql.String(64), unique=True),
+    sql.Column("is_unannounced", sql.Boolean, nullable=False, default=False, index=True),
+    sql.Column("record", sql.Text, nullable=False),
+    sql.Column("submission", sql.Text, nullable=False),
+)
+_SERVICE_LOCK = 0x74756E657271
+_PATIENCE_S = 5
+_PAGE = 100
+
+
+class QueueFull(TunerError):
+    pass
+
+
+class KeyReused(TunerError):
+    pass
+
+
+class Queue:
+    def __init__(self, url: sql.URL) -> None:
+        self.url, self.is_shared = url, url.get_backend_name() == "postgresql"
+        waiting = {"connect_timeout" if self.is_shared else "timeout": _PATIENCE_S}
+        self._engine = open_database(url, pool_pre_ping=True, connect_args=waiting)
+        self._writing = threading.Lock()  # one service owns a queue, so this orders all changes
+        self._claim: sql.Connection | None = None
+
+    def open(self) -> None:
+        with database_errors(self.url):
+            if self.is_shared:
+                self._claim = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                if not self._claim.scalar(sql.select(sql.func.pg_try_advisory_lock(_SERVICE_LOCK))):
+                    raise BadInput("another service is using this database. Give each its own.")
+        with self._transaction() as connection:
+            if not has_format(connection, _FORMAT, FORMAT, "queue"):
+                _TABLES.create_all(connection)
+                connection.execute(_FORMAT.insert().values(version=FORMAT))
+
+    def close(self) -> None:
+        if self._claim:
+            self._claim.invalidate()
+        self._engine.dispose()
+
+    def add(self, submission: Submission, key: str | None, limit: int) -> tuple[Job, bool]:
+        """The job, and whether it is new."""
+        key_digest = digest(key, 64) if key else None
+        with self._writing, self._transaction() as connection:
+            same_key = sql.select(_JOBS.c.record, _JOBS.c.submission).filter_by(key_digest=key_digest)
+            if key and (row := connection.execute(same_key).first()):
+                job = Job.model_validate_json(row.record)
+                if Submission.model_validate_json(row.submission) != submission:
+                    raise KeyReused(
+                        f"that idempotency key belongs to job {job.id}, which asked for something else."
+                    )
+                return job, False
+            waiting = connection.scalar(
+                sql.select(sql.func.count()).select_from(_JOBS).filter_by(state="queued")
+            )
+            if (waiting or 0) >= limit:
+                raise QueueFull(
+                    f"the queue is full, with {waiting} jobs waiting. Try again later, or cancel one."
+                )
+            about = submission.model_dump(include={"kind", "name", "models", "engine"})
+            job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
+            texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
+            connection.execute(
+                _JOBS.insert().values(id=job.id, state=job.state, key_digest=key_digest, **texts)
+            )
+            return job, True
+
+    def get(self, job_id: str) -> Job | None:
+        return next(self._where(_JOBS.c.id == job_id), None)
+
+    def submission(self, job_id: str) -> Submission:
+        with self._transaction() as connection:
+            text = connection.execute(sql.select(_JOBS.c.submission).filter_by(id=job_id)).scalar_one()
+        return Submission.model_validate_json(text)
+
+    def newest_first(self, *states: JobState) -> Iterator[Job]:
+        return self._where(_JOBS.c.state.in_(states) if states else sql.true())
+
+    def unannounced(self) -> list[Job]:
+        return list(self._where(_JOBS.c.is_unannounced.is_(True)))[::-1]
+
+    def change(self, job_id: str, changes: Callable[[Job], dict[str, Any]], *, announce: bool = False) -> Job:
+        """`changes` sees the job as it is stored. With `announce`, an ending is owed to the webhook."""
+        with self._writing, self._transaction() as connection:
+            text = connection.execute(sql.select(_JOBS.c.record).filter_by(id=job_id)).scalar_one()
+            before = Job.model_validate_json(text)
+            job = before.model_copy(update=changes(before))
+            owed = {"is_unannounced": True} if announce and job.ended_at and not before.ended_at else {}
+            values = {"state": job.state, "record": job.model_dump_json(), **owed}
+            connection.execute(_JOBS.update().filter_by(id=job_id).values(values))
+            return job
+
+    def mark_announced(self, job_id: str) -> None:
+        with self._writing, self._transaction() as connection:
+            connection.execute(_JOBS.update().filter_by(id=job_id).values(is_unannounced=False))
+
+    def storage_for(self, job_id: str, *, create: bool = False) -> str | None:
+        """Where its studies are. On PostgreSQL each job has a schema, so that like specs stay apart."""
+        if not self.is_shared:
+            return None
+        schema = f"job_{job_id}"
+        if create:
+            with self._transaction() as connection:
+                connection.execute(sql.schema.CreateSchema(schema, if_not_exists=True))
+        options = " ".join([*self.url.normalized_query.get("options", ()), f"-csearch_path={schema}"])
+        return self.url.update_query_dict({"options": options}).render_as_string(hide_password=False)
+
+    def _where(self, condition: sql.ColumnElement[bool]) -> Iterator[Job]:
+        query = sql.select(_JOBS.c.number, _JOBS.c.record).where(condition).order_by(_JOBS.c.number.desc())
+        page = query
+        while True:
+            with self._transaction() as connection:
+                rows = connection.execute(page.limit(_PAGE)).all()
+            yield from (Job.model_validate_json(row.record) for row in rows)
+            if len(rows) < _PAGE:
+                return
+            page = query.where(_JOBS.c.number < rows[-1].number)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sql.Connection]:
+        with database_errors(self.url), self._engine.begin() as connection:
+            yield connection

@@ -1,0 +1,124 @@
+"""The records of the service: what the queue stores, and the API answers."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner.core.records import Record, State
+
+JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+ID_LENGTH = 12
+ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
+
+
+class RetuneOptions(Record):
+    check: bool = False
+    stored: bool = False
+    threshold: float = 0.05
+    trials: int | None = None
+    time: float | None = None
+    assignments: list[str] = []  # as `--set` takes them
+
+
+class Submission(Record):
+    kind: Literal["tune", "retune"]
+    name: str
+    models: list[str]
+    engine: str
+    content: dict[str, Any]  # the spec, or the result.json
+    retune: RetuneOptions | None = None
+
+
+class StudySummary(Record):
+    model: str
+    device: dict[str, Any]
+    folder: str | None = Field(description="Where its files are, among the job's.")
+    verdict: str
+    running: bool
+    exit_status: int
+    trials: int = Field(description="Those that have finished.")
+    trial_limit: int | None
+    standing: str
+    best: str | None = Field(description="The best point's figures, in words.")
+    gain: str | None
+
+
+class LaunchLine(Record):
+    number: int
+    name: str
+    state: State
+    changes: str
+    reason: str
+    outcome: str
+    log: str
+
+
+class Dot(Record):
+    """An operating point, on the study's two axes."""
+
+    trial: int
+    load: str
+    x: float
+    y: float
+    role: Literal["best", "front", "baseline", "other"]
+
+
+class StudyProgress(StudySummary):
+    axes: tuple[str, str]
+    slo: dict[str, float]
+    changes: str | None = Field(description="How the best config differs from the baseline.")
+    points: list[Dot]
+    launches: list[LaunchLine]
+
+
+class JobProgress(Record):
+    format: int = 1
+    activity: str = ""
+    studies: list[StudyProgress] = []
+
+    @property
+    def summaries(self) -> list[StudySummary]:
+        return [
+            StudySummary(**{name: getattr(s, name) for name in StudySummary.model_fields})
+            for s in self.studies
+        ]
+
+
+class Job(Record):
+    id: str
+    kind: Literal["tune", "retune"]
+    name: str
+    models: list[str]
+    engine: str
+    state: JobState = "queued"
+    message: str = Field(default="", description="What it is doing or waiting for, or why it ended.")
+    exit_status: int | None = Field(default=None, description="As `tuner run` or `tuner retune` would exit.")
+    verdict: str | None = Field(
+        default=None, description="Of a retune's check, or of the study that did worst."
+    )
+    cancelling: bool = False
+    submitted_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    worked_s: float = 0.0
+    attempts: int = 0
+    setbacks: int = Field(
+        default=0, description="Attempts in a row that a fault ended with no trial finished."
+    )
+    not_before: float = 0.0
+    studies: list[StudySummary] = []
+
+    @property
+    def headline(self) -> str:
+        said = "" if self.state == "cancelled" else f": {self.message}" * bool(self.message)
+        return f"job {self.id} ({self.name}) {'has' if self.state == 'failed' else 'is'} {self.state}{said}"
+
+
+class Ending(Record):
+    """How one attempt at a job ended."""
+
+    # A fault, an interruption and the window's end leave it to be resumed.
+    why: Literal["finished", "fault", "interrupted", "window"]
+    exit_status: int
+    message: str
+    verdict: str | None = None

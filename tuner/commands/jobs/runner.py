@@ -1,0 +1,167 @@
+"""One attempt at a job, in a process of its own, since Ray allows one run per process.
+
+It reads an order from the socket that it is given, and writes an ending back. When the service
+closes that socket or dies, it stops as on Ctrl-C.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from tuner import api
+from tuner.analysis import phrases
+from tuner.analysis.result import Result
+from tuner.commands.jobs.admission import retune_overrides, runnable_spec, vet_retune
+from tuner.commands.jobs.attempt import GRACE_S
+from tuner.commands.jobs.folders import JobFolder
+from tuner.commands.jobs.order import Order
+from tuner.commands.jobs.records import Ending, RetuneOptions
+from tuner.commands.jobs.watching import FiledProgress
+from tuner.commands.retune.retune import Request, run_retune
+from tuner.commands.run import disk_errors, run_specs
+from tuner.core import errors
+from tuner.core.files import write_atomically
+from tuner.core.interrupts import interrupt_on_signals
+from tuner.exports.loading import load_result
+from tuner.search.definition import StoredStudy
+from tuner.storage.workspace import Workspace
+from tuner.study.progress import Clock
+from tuner.study.stored import stored_studies
+
+
+class _Runner:
+    def __init__(self, order: Order, interrupt: threading.Event) -> None:
+        self._order, self._interrupt = order, interrupt
+        self._folder = JobFolder(Path(order.out), order.id)
+        self._progress = FiledProgress(self._folder)
+
+    def run(self) -> Ending:
+        options = self._order.submission.retune
+        try:
+            with disk_errors():
+                return self._retune(options) if options else self._tune()
+        except errors.TunerError as error:
+            message = str(error).removesuffix(" Finished trials are kept, and the same command resumes.")
+            self._progress.preparing(f"error: {message}")
+            why = {
+                errors.MachineFault: "fault",
+                errors.Interrupted: "interrupted",
+                errors.OutOfTime: "window",
+            }
+            said = {"exit_status": error.exit_status, "message": message[:4000]}
+            return Ending.model_validate(said | {"why": why.get(type(error), "finished")})
+
+    def _tune(self) -> Ending:
+        order, out = self._order, self._folder.path
+        spec = runnable_spec(order.submission, order.settings)
+        write_atomically(out / "spec.yaml", yaml.safe_dump(order.submission.content, sort_keys=False))
+        left_s = spec.budget.time and spec.budget.time - order.worked_s
+        is_cut = Clock.start(left_s, self._interrupt, order.ends_at).ends_at is not None  # by the window
+        results = run_specs(
+            [spec],
+            out,
+            order.storage,
+            order.ray_address,
+            self._interrupt,
+            self._progress,
+            ends_at=order.ends_at,
+            spent_s=order.worked_s,
+            recalled=list(self._recalled()),
+        )
+        if not any(result.device for result in results):  # it was stopped before it had opened its studies
+            if self._interrupt.is_set() or is_cut:
+                return _ending(results, is_cut)
+            with contextlib.suppress(errors.BadInput):  # earlier attempts have used its time up
+                results = api.export(spec.name, out=out, storage=order.storage) or results
+        for result in results:
+            self._progress.show(result)
+        return _ending(results, is_cut)
+
+    def _retune(self, options: RetuneOptions) -> Ending:
+        order, path = self._order, self._folder.path / "submitted" / "result.json"
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, json.dumps(order.submission.content))
+        result = load_result(path)
+        engine, old = vet_retune(result, options, order.submission.engine, order.settings)
+        request = Request(
+            path=path,
+            overrides=retune_overrides(options, order.settings.engines[engine]),
+            trials=options.trials,
+            time=options.time,
+            check_only=options.check,
+            threshold=options.threshold,
+            old_engine=old.overrides if old else None,
+            stored=old is None,
+            ends_at=order.ends_at,
+            out=Path(),  # its own folder, so that summaries name no path of this machine
+            storage=order.storage,
+            ray_address=order.ray_address,
+        )
+        found, why = run_retune(request, self._interrupt, self._progress), "finished"
+        if found.interrupted or found.out_of_time:
+            why = "interrupted" if found.interrupted else "window"
+        elif found.search and found.search.exit_status == errors.NO_VERDICT:
+            is_late = found.result and found.result.stop and found.result.stop.reason == "time"
+            why = "finished" if is_late else "fault"
+        said = {"message": f"{found.verdict}. {found.reason}", "verdict": found.verdict}
+        return Ending.model_validate(said | {"why": why, "exit_status": found.exit_status})
+
+    def _recalled(self) -> Iterator[StoredStudy]:
+        for each in self._order.neighbours:
+            with contextlib.suppress(errors.TunerError, ValueError, OSError):
+                workspace = Workspace(JobFolder(Path(self._order.out), each.id).path, each.name, each.storage)
+                if workspace.exists:
+                    with workspace.reading() as store:
+                        found = stored_studies(store, each.name)
+                    # Under its own name, that of a like spec would be taken for this very study.
+                    for study in found:
+                        yield study._replace(definition=study.definition.model_copy(update={"name": each.id}))
+
+
+def _ending(results: list[Result], is_cut: bool) -> Ending:
+    reasons = {result.stop.reason for result in results if result.stop}
+    unfinished = {"interrupted": "interrupted", "faults": "fault"} | ({"time": "window"} if is_cut else {})
+    why = next((why for reason, why in unfinished.items() if reason in reasons), "finished")
+    worst = max(results, key=lambda result: result.exit_status)
+    message = (
+        f"{worst.verdict}. {phrases.status_line(worst, can_resume=False)}"
+        if worst.stop
+        else f"{worst.verdict}. Its time is used up."
+    )
+    message = f"{phrases.title(worst)}: {message}" if len(results) > 1 else message
+    return Ending.model_validate(
+        {"why": why, "exit_status": worst.exit_status, "verdict": worst.verdict, "message": message[:4000]}
+    )
+
+
+def _stop_with(service: socket.socket, interrupt: threading.Event) -> None:
+    with contextlib.suppress(OSError):
+        service.recv(1)
+    interrupt.set()
+    time.sleep(GRACE_S)
+    os._exit(errors.INTERRUPTED)  # it is stuck, and watchdogs end its engines
+
+
+def main(socket_number: int, lock_number: int) -> None:
+    interrupt = interrupt_on_signals()
+    for number in (socket_number, lock_number):
+        os.set_inheritable(number, False)
+    service = socket.socket(fileno=socket_number)
+    if not (line := service.makefile("rb").readline()).endswith(b"\n"):
+        return
+    threading.Thread(target=_stop_with, args=(service, interrupt), daemon=True).start()
+    ending = _Runner(Order.model_validate_json(line), interrupt).run()
+    with contextlib.suppress(OSError):
+        service.sendall(ending.model_dump_json().encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,145 @@
+"""What the operator configures."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ValidationError
+
+from tuner.core import secrets, units
+from tuner.core.errors import BadInput, suggestion
+from tuner.core.records import Record
+from tuner.core.time_of_day import Window
+from tuner.spec.device_choice import DescribedDevice, read_devices
+from tuner.spec.document import Document, read_document
+from tuner.spec.loading import first_problem, load_spec
+from tuner.spec.schema import Engine, Names
+from tuner.spec.section import Count, Section
+from tuner.spec.settings import Misplaced, read_mapping
+
+
+class OfferedEngine(Record):
+    kind: str = "vllm"
+    command: list[str] | None = None  # with neither, it is the kind's own program on PATH
+    install: list[str] | None = None
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        source = {"engine.install": self.install} if self.install else {"engine.command": self.command}
+        return {"engine.kind": self.kind, **source}
+
+
+def _engine(name: str, raw: Any) -> tuple[str, OfferedEngine]:
+    if isinstance(raw, OfferedEngine):
+        return name, raw
+    given = {"command": raw} if isinstance(raw, str | list) else raw or {}
+    for key in given:
+        if key not in OfferedEngine.model_fields:
+            raise Misplaced((key,), f"unknown key. {suggestion(key, OfferedEngine.model_fields)}")
+    try:
+        engine = Engine.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors(include_url=False)[0]
+        raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
+    return name, OfferedEngine(kind=engine.kind, command=engine.command, install=engine.install)
+
+
+def _engines(raw: Any) -> dict[str, OfferedEngine]:
+    if not raw:
+        raise ValueError("is empty. Name one, or leave it out for the vllm on PATH.")
+    return read_mapping(raw, _engine)
+
+
+def _described(raw: Any) -> list[str | DescribedDevice]:
+    devices = read_devices(raw) if raw else []
+    if any(isinstance(device, str) for device in devices):
+        raise ValueError("lists descriptions of devices that can't be detected. The others need no entry.")
+    return devices
+
+
+def _window(raw: Any) -> str:
+    Window.read(str(raw))
+    return str(raw)
+
+
+def _retries(raw: Any) -> int:
+    return units.count(raw) if units.number(raw) else 0
+
+
+def _or_none(raw: Any) -> Any:
+    return None if raw == [] else raw
+
+
+class Allow(Section):
+    """These add to the defaults. Names may hold `*`."""
+
+    flags: Annotated[Names | None, BeforeValidator(_or_none)] = None
+    env: Annotated[Names | None, BeforeValidator(_or_none)] = None
+    secrets: Annotated[Names | None, BeforeValidator(_or_none)] = None
+    paths: Annotated[Names | None, BeforeValidator(_or_none)] = None
+    models: list[str] = ["*"]  # hub ids; this one replaces its default
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"models": [given["models"]]} if isinstance(given.get("models"), str) else given
+
+
+class Settings(Section):
+    engines: Annotated[dict[str, OfferedEngine], BeforeValidator(_engines)] = {"vllm": OfferedEngine()}
+    devices: Annotated[list[DescribedDevice], BeforeValidator(_described)] = []
+    allow: Allow = Allow()
+    window: Annotated[str, BeforeValidator(_window)] | None = None
+    jobs_at_once: Count = 1
+    queue_limit: Count = 100
+    retries: Annotated[int, BeforeValidator(_retries)] = 6
+    webhook: str | None = None
+
+
+def load_settings(path: Path | None, window: str | None = None) -> Settings:
+    document = read_document(path) if path else Document("the settings")
+    data = {} if document.data is None else document.data
+    if window is not None and isinstance(data, dict):
+        data["window"] = window
+        document.overridden.add(("window",))
+    try:
+        settings = Settings.model_validate(data)
+    except ValidationError as error:
+        raise first_problem(error, document) from None
+    folder = path.parent if path else Path()
+    settings.engines = {name: _anchored(engine, folder) for name, engine in settings.engines.items()}
+    roots = [os.path.realpath(folder / os.path.expanduser(root)) for root in settings.allow.paths or ()]
+    if missing := [root for root in roots if not os.path.exists(root)]:
+        raise document.error(("allow", "paths"), f"there is no {missing[0]}.")
+    settings.allow = settings.allow.model_copy(update={"paths": roots or None})
+    settings.webhook = settings.webhook and _webhook(settings.webhook, document)
+    return settings
+
+
+def concealed(engine: OfferedEngine) -> Engine:
+    """As a result.json that was made with it names it."""
+    return load_spec({"model": "m"}, engine.overrides).engine
+
+
+def _anchored(engine: OfferedEngine, folder: Path) -> OfferedEngine:
+    """Jobs run in folders of their own."""
+
+    def words(typed: list[str] | None) -> list[str] | None:
+        places = ((word, folder / os.path.expanduser(word)) for word in typed or ())
+        return [
+            os.path.abspath(p) if re.search("[./]", w) and os.path.exists(p) else w for w, p in places
+        ] or None
+
+    return OfferedEngine(kind=engine.kind, command=words(engine.command), install=words(engine.install))
+
+
+def _webhook(typed: str, document: Document) -> str:
+    def refusal(message: str) -> BadInput:
+        return document.error(("webhook",), message)
+
+    if unset := [name for name in secrets.references(typed) if name not in os.environ]:
+        raise refusal(f"refers to ${{{unset[0]}}}, which is not set. Export it first.")
+    url: str = secrets.resolve(typed, os.environ)
+    if not re.fullmatch(r"https?://[^\s/]\S*", url):
+        raise refusal("expected a URL that starts with http:// or https://.")
+    return url

@@ -1,0 +1,1 @@
+"""What a spec would do, with nothing launched."""

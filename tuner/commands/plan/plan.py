@@ -1,0 +1,213 @@
+"""What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from tuner.commands.plan.duration import expected
+from tuner.commands.plan.targets import Target, targets
+from tuner.commands.preparation.defining import Inventory, define, users_config
+from tuner.commands.preparation.downloads import alternatives_of, wanted_for
+from tuner.core import secrets
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput, ModelUnavailable
+from tuner.core.records import Config
+from tuner.devices.device import Device
+from tuner.devices.vendors import support_of
+from tuner.engines.build import Build
+from tuner.engines.catalog import known_flags, long_name, nearest
+from tuner.engines.flag_rules import CHECKPOINT
+from tuner.engines.kinds import KINDS, LLAMA, VLLM
+from tuner.engines.llamacpp import memory
+from tuner.engines.memory import Estimate
+from tuner.engines.vllm import arithmetic
+from tuner.engines.vllm.pitfalls import pitfalls, refusals
+from tuner.engines.vllm.weights import has_real_size
+from tuner.execution.fetching import fetch
+from tuner.execution.nodes import Node, survey_node
+from tuner.models.checkpoint import Checkpoint
+from tuner.search.definition import Definition, devices_needed
+from tuner.search.space import Space
+from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.schema import Spec
+
+_UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+
+
+def plan(
+    spec: Spec | SpecSource,
+    *,
+    device: str | None = None,
+    device_memory: float | None = None,
+    device_count: int | None = None,
+) -> list[dict[str, Any]]:
+    """An entry per model and kind of device. The options stand in for devices that are not here."""
+    if device_memory is not None and not 0 < device_memory < 100_000:
+        raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
+    if device_count is not None and device_count < 1:
+        raise BadInput("--device-count: expected 1 or more.")
+    if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
+        device, device_count = several[2], device_count or int(several[1])
+    planner = _Planner(spec if isinstance(spec, Spec) else load_spec(spec))
+    chosen = targets(planner.spec, planner.config, planner.node, device, device_memory, device_count)
+    return [planner.study(model, target) for model in planner.spec.model for target in chosen]
+
+
+class _Planner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.node = spec, Node("", "", None)
+        self._channel = Channel(dict(os.environ))
+        self.node.survey = survey_node(self._channel)
+        names = secrets.references(spec.model_dump(mode="json"))
+        self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
+        self._warnings = [
+            f"${{{n}}} is not set. Export it before the run." for n in names if not self._referenced[n]
+        ]
+        self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
+        typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
+        self.config = Config(
+            flags=dict(self._canonical(*flag) for flag in typed.flags.items()), env=typed.env
+        )
+        for name in spec.search.flags if spec.search else ():
+            self._canonical(name, None)
+        self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
+
+    def study(self, model: str, target: Target) -> dict[str, Any]:
+        checkpoint, trouble = self._look_up(model)
+        needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
+        available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
+        study = self._define(model, checkpoint, target, max(needed, available))
+        found = _estimate(study, study.baseline)
+        for why in refusals(study):
+            found.refuse(why)
+        if needed > available:
+            found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
+        unknowns = _unknowns(study, target, trouble)
+        found.warnings += [
+            *pitfalls(study),
+            *_crowding(study, found),
+            *study.notes,
+            *unknowns,
+            *dict.fromkeys(self._warnings),
+        ]
+        return {
+            **_heading(study, available),
+            **_figures(found),
+            "alternatives": _alternatives(study),
+            **_search(study),
+        }
+
+    def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
+        spec = self.spec.model_copy(update={"max_devices": None})
+        pinned = re.search(r"vllm[\w-]*==([\d.]+)", " ".join(spec.engine.install or ()))
+        command = spec.engine.command or list(KINDS[spec.engine.kind].program)
+        found = Inventory(
+            device=Device(kind=target.kind, index=0, uid=""),
+            capacity=capacity,
+            host_cores=len(self.node.survey.cores),
+            build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
+            checkpoint=checkpoint,
+            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)},
+        )
+        return define(spec, found, folder="", model=model, config=self.config, referenced=self._referenced)
+
+    def _look_up(self, model: str) -> tuple[Checkpoint, str]:
+        """With what kept it from being read, if anything did."""
+        if model not in self._looked_up:
+            wanted, env = wanted_for(self.spec.engine.kind, model, self.config, self._referenced)
+            try:
+                found = fetch(self._channel, wanted.model_copy(update={"only_looking": True}), env)
+                self._looked_up[model] = found, ""
+            except ModelUnavailable as error:
+                self._looked_up[model] = _UNSEEN, str(error)
+                if model not in self.spec.model:
+                    self._warnings.append(f"One of the checkpoints to search can't be read: {error}")
+        return self._looked_up[model]
+
+    def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
+        kind, (head, dot, keys) = self.spec.engine.kind, typed.partition(".")
+        name = long_name(head, known_flags(kind), abbreviates=kind == VLLM)
+        if name is None and self.spec.engine.check_flags:
+            hint = nearest(head, known_flags(kind))
+            self._warnings.append(
+                f"--{head} is no flag known here. {hint}`tuner doctor SPEC` asks your engine."
+            )
+        if name and isinstance(value, bool) and known_flags(kind)[name].takes_on_off:
+            value = "on" if value else "off"
+        return (name or head) + dot + keys, value
+
+
+def _estimate(study: Definition, config: Config) -> Estimate:
+    if study.build.kind == LLAMA:
+        return memory.estimate(study.checkpoint_for(config), study.device, config, study.devices_for(config))
+    return arithmetic.estimate(study.checkpoint_for(config), study.device, config, study.build.version)
+
+
+def _figures(found: Estimate) -> dict[str, Any]:
+    return {
+        key: round(value, 2) if isinstance(value, float) else value for key, value in asdict(found).items()
+    }
+
+
+def _alternatives(study: Definition) -> list[dict[str, Any]]:
+    """The baseline on each of the other checkpoints."""
+    configs = {name: Space(study).config({CHECKPOINT: name}) for name in study.alternatives}
+    return [{"model": name, **_figures(_estimate(study, config))} for name, config in configs.items()]
+
+
+def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
+    checkpoint = study.checkpoint
+    if trouble:
+        yield f"There is no estimate of its memory: {trouble}"
+    elif checkpoint.shape is None:
+        yield "The model's shapes can't be read from its config, so the KV cache is not estimated."
+    elif not has_real_size(checkpoint):
+        yield "The weights are not all there, so their size is computed from the model's shapes."
+    if target.busy:
+        yield (
+            f"Other processes are using {target.busy} of the {target.count} devices, and a run leaves "
+            "those alone."
+        )
+    if not target.kind.memory_gib:
+        yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
+    elif not target.is_here and not target.kind.is_cpu:
+        yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
+
+
+def _crowding(study: Definition, found: Estimate) -> Iterator[str]:
+    users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
+    held = (
+        (found.kv_tokens or 0)
+        * study.baseline.flags.get("data-parallel-size", 1)
+        // study.workload.longest_request
+    )
+    if found.fits and 0 < held < users:
+        yield (
+            f"The KV cache holds {held} of the workload's longest requests at once, and it has {users} users."
+        )
+
+
+def _heading(study: Definition, available: int) -> dict[str, Any]:
+    return {
+        "name": study.name,
+        "model": study.model,
+        "engine": study.build.kind,
+        "device": {"vendor": study.device.vendor, "name": study.device.name, "count": available}
+        | {"memory_gib": study.device.memory_gib or None},
+        "notes": list(support_of(study.device).notes) if study.build.kind == VLLM else [],
+    }
+
+
+def _search(study: Definition) -> dict[str, Any]:
+    searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
+    own = study.baseline.model_dump()
+    trials, seconds = expected(study)
+    return {
+        "searched": searched,
+        "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
+        "workload": study.workload.model_dump(mode="json", exclude_none=True),
+        "trials": trials,
+        "duration_s": round(seconds),
+    }

@@ -1,0 +1,161 @@
+"""Before the first trial: finds the devices, the engine and the model on each node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.analysis.result import Result
+from tuner.commands.preparation.defining import Inventory, define, users_config, width_allowed
+from tuner.commands.preparation.downloads import Downloads, download_to
+from tuner.commands.preparation.each_node import EachNode
+from tuner.commands.preparation.selection import device_labels, model_labels, select_kinds
+from tuner.core.errors import MachineFault, ModelUnavailable
+from tuner.core.records import Config, Stop
+from tuner.core.version import __version__
+from tuner.devices.device import DeviceKind
+from tuner.engines.build import Build, find_build
+from tuner.engines.fitting import fit_to_build
+from tuner.engines.scripts import shell_command
+from tuner.execution.device_pools import DevicePool, pools_on, undeclared
+from tuner.execution.executor import Executor
+from tuner.execution.nodes import Node, survey_node
+from tuner.search.definition import Definition, devices_needed
+from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.schema import Spec
+from tuner.study.progress import Clock, Progress
+
+
+@dataclass
+class Site:
+    """A node that is ready for a study's trials."""
+
+    build: Build
+    pool: DevicePool
+    downloads: Downloads
+
+
+@dataclass(repr=False)
+class Plan:
+    spec: Spec
+    definition: Definition
+    sites: dict[Node, Site]
+    referenced: dict[str, str]
+
+
+class Preparation:
+    def __init__(self, executor: Executor, specs: Sequence[Spec], progress: Progress) -> None:
+        self._executor, self._specs, self._progress = executor, specs, progress
+        self._nodes: list[Node] = []
+
+    def plan(
+        self, spec: Spec, referenced: dict[str, str], clock: Clock, favoured: DeviceKind | None = None
+    ) -> list[Plan | Result]:
+        """A plan for each model and kind of device, or the result of one that can't start.
+
+        Where the spec allows the `favoured` kind, the others are left out.
+        """
+        each_node = EachNode(self._executor, self._progress, clock)
+        self._nodes = self._nodes or self._survey(each_node)
+        pools = [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
+
+        def pools_of(kind: DeviceKind) -> dict[Node, DevicePool]:
+            return {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
+
+        present = list({pool.kind.identity: pool.kind for _, pool in pools}.values())
+        kinds = select_kinds(spec, present)
+        nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
+        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, referenced)
+        if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
+            kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
+        if spec.engine.check_flags and not all(build.flags for build in builds.values()):
+            self._progress.warning("the engine's help does not list its flags, so they are passed unchecked.")
+        labels = dict(zip(kinds, device_labels(kinds), strict=True))
+        kinds = [kind for kind in kinds if favoured and kind.identity == favoured.identity] or kinds
+        plans: list[Plan | Result] = []
+        for model, model_label in zip(spec.model, model_labels(spec.model), strict=True):
+            for kind in kinds:
+                if ready := {node: (builds[node], o) for node, o in pools_of(kind).items() if node in builds}:
+                    folder = f"{model_label}--{labels[kind]}"
+                    plans.append(_plan_one(each_node, spec, model, folder, ready, dict(referenced)))
+                else:
+                    stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
+                    plans.append(_without_trials(spec, model, kind, stop))
+        return plans
+
+    def _survey(self, each_node: EachNode) -> list[Node]:
+        variables = [
+            d.variable for spec in self._specs for d in spec.device if isinstance(d, DescribedDevice)
+        ]
+        surveys = each_node.run(self._executor.nodes(), survey_node, variables)
+        for node, survey in surveys.items():
+            if survey.tuner_version != __version__:
+                message = f"{survey.hostname} has tuner {survey.tuner_version}, and this is {__version__}."
+                raise MachineFault(f"{message} Install the same version on every node.")
+            node.survey = survey
+            for problem in (*survey.problems, *undeclared(node)):
+                self._progress.warning(f"{survey.hostname}: {problem}.")
+        return list(surveys)
+
+
+def _plan_one(
+    each_node: EachNode,
+    spec: Spec,
+    model: str,
+    folder: str,
+    ready: dict[Node, tuple[Build, DevicePool]],
+    referenced: dict[str, str],
+) -> Plan | Result:
+    first, (build, pool) = next(iter(ready.items()))
+    config = users_config(spec, first.survey.tuning_env, referenced)
+    nodes = each_node.agreeing(
+        first, {node: each.identity for node, (each, _) in ready.items()}, "engine build"
+    )
+    # These refuse a mistake before a long download.
+    fitted = fit_to_build(spec, config, build).config
+    width_allowed(spec, fitted, pool.kind, max(ready[node][1].capacity for node in nodes))
+    try:
+        by_node = download_to(each_node, nodes, spec, model, fitted, referenced)
+    except ModelUnavailable as error:
+        each_node.progress.warning(f"{model} is left out: {error}")
+        stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
+        return _without_trials(spec, model, pool.kind, stop, shell_command(build, model, fitted))
+    sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
+    _leave_busy_devices(sites, spec, fitted, each_node.progress)
+    node, site = next(iter(sites.items()))
+    found = Inventory(
+        device=site.pool.devices[0],
+        capacity=max(each.pool.capacity for each in sites.values()),
+        host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
+        build=site.build,
+        checkpoint=site.downloads.checkpoint,
+        alternatives=site.downloads.alternatives,
+    )
+    definition = define(spec, found, folder=folder, model=model, config=config, referenced=referenced)
+    for note in definition.notes:
+        each_node.progress.warning(note)
+    return Plan(spec, definition, sites, referenced)
+
+
+def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:
+    """No trial is made so wide that it needs them. If the baseline does, it waits and tries."""
+    idle = {node: site.pool.without_busy() for node, site in sites.items()}
+    if all(o.capacity < devices_needed(spec.engine.kind, o.kind, baseline, 1) for o in idle.values()):
+        return
+    for node, site in sites.items():
+        site.pool = idle[node]
+        if busy := ", ".join(str(device.index) for device in site.pool.busy):
+            progress.warning(
+                f"{node.survey.hostname}: other processes use device {busy}, which is left alone."
+            )
+
+
+def _without_trials(
+    spec: Spec, model: str, kind: DeviceKind, stop: Stop, command: str | None = None
+) -> Result:
+    return Result(
+        verdict="nothing_works",
+        name=spec.name,
+        model=model,
+        device=kind.model_dump(),
+        stop=stop,
+        reproduce=command,
+    )

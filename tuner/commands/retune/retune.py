@@ -1,0 +1,228 @@
+"""A whole retune: the check, then the search, then the summaries."""
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.analysis import recall
+from tuner.analysis.phrases import differences
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.retuning import Change, Retuning, Search
+from tuner.commands.exported_study import ActiveStudy
+from tuner.commands.preparation.defining import referenced_values
+from tuner.commands.preparation.planning import Plan, Preparation
+from tuner.commands.retune import carrying
+from tuner.commands.retune.launching import Launcher
+from tuner.commands.retune.sides import Lineup
+from tuner.commands.retune.specs import stored_spec, wanted_spec
+from tuner.commands.run import check_before_starting, disk_errors
+from tuner.core import secrets
+from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime
+from tuner.core.records import Config
+from tuner.engines.flag_rules import identity, measured_part
+from tuner.execution.executor import Executor
+from tuner.execution.opening import open_executor
+from tuner.execution.workloads import own_prompts
+from tuner.exports.committed import CommittedYaml
+from tuner.exports.files import is_held_back
+from tuner.exports.loading import load_result, result_file
+from tuner.exports.report.index import write_index
+from tuner.exports.retune_summaries import remove_summaries, write_summaries
+from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.schema import Spec
+from tuner.storage.store import Store, database_errors
+from tuner.storage.workspace import Workspace
+from tuner.study.check import Check
+from tuner.study.loop import Scheduler
+from tuner.study.progress import Clock, Progress, StoppedEarly
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str | os.PathLike[str]
+    spec: Spec | SpecSource | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    trials: int | str | None = None  # of the search, as is the time
+    time: float | str | None = None
+    check_only: bool = False
+    threshold: float = 0.05
+    old_command: str | list[str] | None = None
+    old_engine: Mapping[str, Any] | None = None  # overrides that name it, whatever the result says
+    stored: bool = False
+    ends_at: float | None = None
+    out: Path | None = None
+    storage: str | None = None
+    ray_address: str | None = None
+
+
+def run_retune(request: Request, interrupt: threading.Event, progress: Progress) -> Retuning:
+    if not 0 < request.threshold < 1:
+        raise BadInput("the threshold is a share of the capacity, above 0 and below 1. Write 0.05 or 5%.")
+    if request.stored and request.old_command:
+        raise BadInput("--stored leaves the old engine alone, so it can't be combined with --old-command.")
+    result = load_result(request.path)
+    if result.best is None:
+        raise BadInput(f"{result_file(request.path)} holds no working config. Start afresh with `tuner run`.")
+    remove_summaries((request.out or Path(result.out)) / "reports" / result.name, result)
+    retune = _Retune(request, result, result.best, interrupt, progress)
+    opening = open_executor(request.ray_address, progress.preparing)
+    with disk_errors(), retune.workspace.writing() as store, opening as executor:
+        try:
+            return retune.carry_out(executor, store)
+        except StoppedEarly as early:
+            if early.stop.reason == "time":
+                raise OutOfTime(f"nothing was launched, since {early.stop.message}.") from None
+            raise Interrupted("it was interrupted before anything was launched.") from None
+
+
+class _Retune:
+    def __init__(
+        self,
+        request: Request,
+        result: Result,
+        best: OperatingPoint,
+        interrupt: threading.Event,
+        progress: Progress,
+    ) -> None:
+        self._request, self._result, self._best, self._progress = request, result, best, progress
+        self._clock = Clock.start(None, interrupt, request.ends_at)
+        self._spec = wanted_spec(result, request.spec, request.overrides)
+        check_before_starting([self._spec], local=not request.ray_address)
+        self._asked = load_spec(
+            {"model": "m"}, {"budget.trials": request.trials, "budget.time": request.time}
+        ).budget
+        self._own = own_prompts(self._spec.workload)
+        self._referenced = referenced_values(self._spec)
+        for name in set(secrets.references([best.flags, best.env])) - self._referenced.keys():
+            if name not in os.environ:
+                raise BadInput(
+                    f"the committed config refers to ${{{name}}}, which is not set. Export it first."
+                )
+            self._referenced[name] = os.environ[name]
+        self._yaml = CommittedYaml(result, best)
+        self.workspace = Workspace(request.out or Path(result.out), result.name, request.storage)
+
+    def carry_out(self, executor: Executor, store: Store) -> Retuning:
+        request, result, best = self._request, self._result, self._best
+        self._preparation = Preparation(executor, [self._spec], self._progress)
+        plan = self._prepare(self._spec)
+        now = plan.definition.model_copy(update={"prompts_digest": self._own and self._own.digest})
+        lineup = Lineup(result, best, replace(plan, definition=now), self._own)
+        carried = carrying.carry(lineup.committed, self._spec, now)
+        start, changes = self._start(lineup), carrying.changes_since(result, best, now)
+        for line in (*(f"{c.what}: {c.old} -> {c.new}" for c in changes), *carried.translations):
+            self._progress.preparing(line)
+        if edits := self._yaml.edits():
+            self._progress.warning(edits)
+            lineup.notes.append(edits)
+        lineup.add_new(carried)
+        if not request.stored:
+            lineup.add_old(self._prepare, request.old_command, request.old_engine)
+        if identity(start) != identity(carried.config) or any(
+            c.what.startswith(("workload.", "slo.")) for c in changes
+        ):
+            lineup.add_new_spec(start)
+        check = Check(lineup.scorer, lineup.sides, request.threshold, now.goal)
+
+        def so_far(**more: Any) -> Retuning:
+            verdict, reason = check.finding()
+            found = Retuning(
+                verdict=verdict,
+                reason=reason,
+                name=result.name,
+                model=now.model,
+                device=str(now.device),
+                changes=changes,
+                translations=carried.translations,
+                basis=check.basis,
+                threshold=request.threshold,
+                loads=[str(load) for load in lineup.scorer.loads],
+                comparison=check.comparison,
+                launches=check.launches,
+                notes=[*lineup.notes, *check.notes()],
+                interrupted=self._clock.interrupt.is_set(),
+                folder=str(self.workspace.reports(now.folder)),
+                **more,
+            )
+            write_summaries(self.workspace.reports(now.folder), found)
+            return found
+
+        launcher = Launcher(executor, lineup.node, self.workspace, self._clock, self._progress)
+        found = so_far()
+        while launcher.launch_next(check, lineup.sides):
+            found = so_far()
+        if stop := self._clock.stop():
+            return so_far(
+                out_of_time=stop.reason == "time" and not (request.check_only and not check.next_side())
+            )
+        if request.check_only:
+            return so_far()
+        self._progress.preparing(f"the committed config is {found.verdict}; searching again")
+        try:
+            with disk_errors(), database_errors(store.url):
+                return so_far(**self._search(found, lineup, start, executor, store))
+        except MachineFault as error:  # it must not take the check's verdict with it
+            return so_far(search=Search(message=str(error), exit_status=error.exit_status))
+
+    def _prepare(self, spec: Spec) -> Plan:
+        referenced = self._referenced if spec is self._spec else referenced_values(spec)
+        plan, *others = self._preparation.plan(spec, referenced, self._clock, recall.kind_of(self._result))
+        if others:
+            was = recall.kind_of(self._result)
+            raise BadInput(
+                f"there is no {was} here, but several other kinds of device. Choose one with --device."
+            )
+        if isinstance(plan, Result):
+            raise MachineFault(
+                f"there is nothing to measure: {plan.stop.message if plan.stop else plan.verdict}"
+            )
+        return plan
+
+    def _start(self, lineup: Lineup) -> Config:
+        specs = (stored_spec(self._result), self._spec)
+        before, after = (measured_part(Config(flags=s.engine.flags, env=s.engine.env)) for s in specs)
+        pins = [name for name in self._spec.engine.pin if name not in specs[0].engine.pin]
+        edited = carrying.with_edits(lineup.committed, before, after, pins)
+        return carrying.carry(edited, self._spec, lineup.plan.definition).config
+
+    def _search(
+        self, checked: Retuning, lineup: Lineup, start: Config, executor: Executor, store: Store
+    ) -> dict[str, Any]:
+        own, asked, home = self._spec.budget, self._asked, Path(self._result.folder or "")
+        trials = asked.trials or min(own.trials or carrying.USUAL_TRIALS, carrying.USUAL_TRIALS)
+        budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
+        successor, earlier = carrying.successor_of(
+            self._result, self._best, self._spec, lineup.plan.definition, start, budget
+        )
+        successor = carrying.with_history(successor, self._result, self._best, checked, self._spec)
+        active = ActiveStudy(
+            replace(lineup.plan, definition=successor),
+            self.workspace,
+            store,
+            Clock.start(budget.time, self._clock.interrupt, self._request.ends_at),
+            self._own,
+            folder=None if self._request.out else home,
+            recalled=[earlier],
+        )
+        self._progress.study_changed(active.result, active.clock.seconds_left)
+        Scheduler(executor, [active], self._progress).run()
+        found, exported = active.result, not is_held_back(active.result)
+        is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
+        write_index(self.workspace.out, [found])
+        moved = differences(lineup.committed, recall.config_of(found.best)) if exported and found.best else []
+        search = Search(
+            verdict=found.verdict,
+            trials=sum(trial.state in ("complete", "pruned") for trial in found.trials),
+            message=found.stop.message if found.stop else "",
+            exit_status=found.exit_status,
+            exported=exported,
+            best_yaml_changed=not is_same,
+            folder=found.folder,
+            changes=[Change(what=name, old=old, new=new) for name, old, new in moved],
+            gain=found.gain,
+            against_stored=carrying.against_stored(self._result, self._best, found),
+        )
+        return {"search": search, "result": found}

@@ -1,0 +1,75 @@
+"""The spec that a retune works with, and the one that may bring the old engine back."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.analysis import recall
+from tuner.analysis.result import Result
+from tuner.core.errors import BadInput
+from tuner.engines.flag_rules import CHECKPOINT
+from tuner.spec.document import Document
+from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.schema import Spec
+
+
+def engine_overrides(install: Any, command: Any) -> dict[str, Any]:
+    if install and command:
+        raise BadInput("--install and --command both name the new engine. Keep one of the two.")
+    if "" in (install, command, *(install if isinstance(install, list) else ())):
+        raise BadInput("the new engine's requirement or command is empty. Is a variable not set?")
+    return {key: value for key, value in (("engine.install", install), ("engine.command", command)) if value}
+
+
+def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> Spec:
+    if "model" not in result.spec:
+        raise BadInput("this result.json holds no spec, so it can't be retuned.")
+    spec = load_spec(
+        Document("the spec in result.json", result.spec | {"model": result.model, "name": result.name}),
+        overrides,
+    )
+    here = [Path(), *Path(result.folder or "", "result.json").absolute().parents]
+    spec.model = [moved(model, here) for model in spec.model]
+    spec.workload.prompts = spec.workload.prompts and moved(spec.workload.prompts, here)
+    return spec
+
+
+def moved(path: str, folders: list[Path]) -> str:
+    """A checkout lies elsewhere on another machine, so a lost path is looked for by its longest ending."""
+    if not os.path.isabs(path) or os.path.exists(path):
+        return path
+    parts = Path(path).parts
+    places = (folder.joinpath(*parts[start:]) for start in range(1, len(parts)) for folder in folders)
+    return next((os.path.abspath(place) for place in places if os.path.exists(place)), path)
+
+
+def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapping[str, Any]) -> Spec:
+    stored = stored_spec(result)
+    if isinstance(newer, Spec):
+        spec = load_spec(newer.model_dump(mode="json", exclude_defaults=True), overrides)
+        spec._literals |= newer._literals
+    else:
+        spec = load_spec(newer, overrides) if newer is not None else stored_spec(result, overrides)
+    if len(spec.model) > 1 and stored.model[0] not in spec.model:
+        raise spec._error(("model",), f"lists several models, and {result.model} is not among them.")
+    if spec.engine.kind != stored.engine.kind:
+        raise BadInput(
+            f"this result is of {stored.engine.kind}. To move to {spec.engine.kind}, use `tuner run`."
+        )
+    spec.name, spec.model = result.name, spec.model if len(spec.model) == 1 else stored.model
+    tried = (name for trial in result.trials for name in trial.flags if name != CHECKPOINT)
+    spec._outdated = {*stored.engine.flags, *(stored.search.flags if stored.search else ()), *tried}
+    return spec
+
+
+def old_spec(result: Result, wanted: Spec, revision: str | None, named: Mapping[str, Any] | None) -> Spec:
+    """It may give another build by now. `revision` pins the model, and `named` says where the engine is."""
+    build, stored = recall.build_of(result), stored_spec(result)
+    pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in stored.engine.install or ()]
+    engine = named or ({"engine.install": pinned} if pinned else {"engine.command": build.command})
+    spec = stored_spec(result, {**engine, "engine.check_flags": False})
+    spec.device, spec.max_devices = wanted.device, wanted.max_devices
+    spec.engine.flags |= {"revision": revision} if revision else {}
+    spec._literals |= wanted._literals
+    return spec

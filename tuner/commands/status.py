@@ -1,0 +1,87 @@
+"""Reads studies from storage, whether or not a run is writing to them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.analysis.recall import kind_of
+from tuner.analysis.result import Result
+from tuner.core.errors import BadInput
+from tuner.core.files import safe_name
+from tuner.devices.naming import is_called
+from tuner.exports.files import placed
+from tuner.exports.loading import load_result
+from tuner.spec.loading import load_spec
+from tuner.storage.workspace import Workspace
+from tuner.study.judging import judge
+from tuner.study.stored import stored_studies
+
+
+def is_result_file(name: str | None) -> bool:
+    """Whether it is meant as one. A spec may be written in JSON too."""
+    if name and os.path.isdir(name):
+        return os.path.isfile(os.path.join(name, "result.json"))
+    if os.path.basename(name or "") in ("result.json", "best.yaml"):
+        return True
+    if not (name and name.lower().endswith(".json")):
+        return False
+    try:
+        load_spec(name)
+    except BadInput:
+        return True
+    return False
+
+
+def results_named(name: str | None, out: Path, storage: str | None) -> list[Result]:
+    return [load_result(name)] if name and is_result_file(name) else read_studies(name, out, storage)
+
+
+def only_one(results: list[Result], model: str | None, device: str | None) -> Result:
+    of_the_model = [r for r in results if model in (None, r.model)] or [
+        r for r in results if model and model.lower() in r.model.lower()
+    ]
+    found = [r for r in of_the_model if device is None or is_called(kind_of(r), device)]
+    if len(found) == 1:
+        return found[0]
+    listed = "".join(f"\n  {r.name}: {r.model} on {kind_of(r)}" for r in found or results)
+    problem = "several studies fit" if found else "no study fits" if results else "no study has a trial yet"
+    raise BadInput(f"{problem}." + f" Choose by its name, --model or --device:{listed}" * bool(listed))
+
+
+def read_studies(name: str | None, out: Path, storage: str | None) -> list[Result]:
+    """The latest study of each model and device. `name` may also be a spec's file."""
+    known = sorted(path.name for path in (out / "trials").glob("*/") if path.is_dir())
+    if storage and (anywhere := Workspace(out, "", storage)).exists:
+        with anywhere.reading() as store:
+            known = store.names()
+    if name and name not in known:
+        name = load_spec(name).name if os.path.isfile(name) else safe_name(name)
+    if name and known and name not in known:
+        raise BadInput(f"there is no study named '{name}'. There are: {', '.join(known)}.")
+    workspaces = [Workspace(out, each, storage) for each in known if name in (None, each)]
+    found = [study for workspace in workspaces if workspace.exists for study in _latest(workspace)]
+    if not found and any(workspace.exists and _is_running(workspace) for workspace in workspaces):
+        return []
+    if not found:
+        raise BadInput(
+            f"there are no studies in {out.absolute()}. Give the run's --out, or start `tuner run`."
+        )
+    return found
+
+
+def _is_running(workspace: Workspace) -> bool:
+    with workspace.reading() as store:
+        return workspace.is_running(store)
+
+
+def _latest(workspace: Workspace) -> Iterator[Result]:
+    with workspace.reading() as store:
+        is_running = workspace.is_running(store)
+        latest = {study.definition.folder: study for study in stored_studies(store, workspace.name)}
+    for definition, stop, launches in latest.values():
+        if not is_running:
+            launches = [launch.abandoned() for launch in launches]
+        result = placed(
+            judge(definition, launches, stop), workspace.reports(definition.folder), workspace.out
+        )
+        yield result.model_copy(update={"running": is_running and stop is None})

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, units, configs, flags, and the record of a launch."""

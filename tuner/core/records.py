@@ -1,0 +1,209 @@
+"""The plain records that pass between the search, the workers and storage."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+FailureKind = Literal[
+    "out_of_memory",
+    "kv_cache_too_small",
+    "device_busy",
+    "host_out_of_memory",
+    "invalid_flags",
+    "unsupported",
+    "environment",
+    "model_unavailable",
+    "communication",
+    "engine_crash",
+    "timeout",
+    "bad_output",
+    "unknown",
+]
+MEMORY_KINDS: frozenset[FailureKind] = frozenset(
+    {"out_of_memory", "kv_cache_too_small", "device_busy", "host_out_of_memory"}
+)
+# A launch that failed in one of these ways may just have been unlucky.
+PASSING_KINDS: frozenset[FailureKind] = frozenset(
+    {"device_busy", "host_out_of_memory", "communication", "engine_crash", "timeout", "unknown"}
+)
+State = Literal["running", "complete", "pruned", "fail"]
+Purpose = Literal["baseline", "search", "retry", "confirmation"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, protected_namespaces=(), validate_by_name=True, serialize_by_alias=True
+    )
+
+
+class Config(Record):
+    """What one launch is given. A secret stands in it as `${NAME}`."""
+
+    flags: dict[str, Any] = {}
+    env: dict[str, str] = {}
+
+
+class Load(Record):
+    """Users who each wait for their answer, requests at a rate, or a batch of `concurrency` requests."""
+
+    concurrency: int | None = None
+    request_rate: float | None = None
+    is_batch: bool = False
+
+    @property
+    def amount(self) -> float:
+        return self.concurrency or self.request_rate or 0
+
+    @property
+    def load(self) -> "Load":
+        return Load(concurrency=self.concurrency, request_rate=self.request_rate, is_batch=self.is_batch)
+
+    def __str__(self) -> str:
+        if self.request_rate:
+            return f"{self.request_rate:g} requests/s"
+        return (
+            f"a batch of {self.concurrency}"
+            if self.is_batch
+            else f"{self.concurrency} user{'s' * (self.amount > 1)}"
+        )
+
+    @model_serializer(mode="wrap")
+    def _one_kind_of_load(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value or key not in Load.model_fields}
+
+
+class Point(Load):
+    """What one load level measured."""
+
+    metrics: dict[str, float]
+    devices: int = 1
+    requests: int = 0
+    seconds: float = 0.0
+    caveats: dict[str, str] = {}
+    beyond_knee: bool = False
+    client_lag_ms: float = 0.0
+    client_processes: int = 1
+    preemptions: int | None = None
+    prefix_hit_rate: float | None = None
+    # The highest readings of the engine's gauges, over all its replicas.
+    most_running: int | None = None
+    most_waiting: int | None = None
+    cache_usage: float | None = None
+
+
+class Answer(Record):
+    """A greedy answer to one of the output check's prompts, with the likeliest tokens at each step."""
+
+    probe: str
+    text: str
+    tokens: list[str] = []
+    likely: list[list[str]] = []
+
+
+class OutputSample(Record):
+    """What one config answered to the output check."""
+
+    prompt_tokens: int  # of the long prompts
+    answers: list[Answer]
+
+
+class Stress(Record):
+    """How a finalist bore many of its longest prompts at once."""
+
+    users: int
+    input_tokens: int
+    answered: int
+    failed: int
+    error: str | None = None  # one of those that failed
+    seconds: float
+
+
+class Failure(Record):
+    kind: FailureKind
+    cause: str
+    advice: str = ""
+    flags_can_help: bool = True
+    bounds: dict[str, dict[str, int | float]] = {}  # a flag's `min` or `max`, as the error states it
+    sizes: dict[str, float] = {}
+    # Not the config's doing: it is retried, and teaches the search nothing.
+    fault: bool = False
+
+
+class Outcome(Record):
+    """How a launch ended. Points measured before a failure are kept, but never reach the front."""
+
+    points: list[Point] = []
+    probes: list[Point] = []  # a confirmation's load search
+    failure: Failure | None = None
+    stopped_early: bool = False
+    answers: list[Answer] = []
+    stress: Stress | None = None
+    kv_cache_tokens: int | None = None
+    memory: dict[str, float] = {}  # `weights_gib` and `kv_gib` of a device, as the engine logs them
+    devices: list[int] = []
+    served_version: str | None = None
+    effective: dict[str, Any] = {}  # what the engine says that it runs with
+    revision: str | None = None  # of the checkpoint that was served
+    startup_s: float | None = None
+    load_s: float | None = None
+
+
+def fault(kind: FailureKind, cause: str) -> Outcome:
+    return Outcome(failure=Failure(kind=kind, cause=cause, fault=True))
+
+
+class Launch(Record):
+    """One row of a study's record."""
+
+    number: int
+    purpose: Purpose
+    config: Config
+    started_at: float
+    confirms: int | None = None  # the trial that a confirmation measures again
+    contest: str | None = None
+    reason: str = ""  # why its config was chosen
+    log: str = ""
+    node: str = ""
+    phase: str = ""
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+    # Failed in an environment that the user has since had a chance to repair.
+    set_aside: bool = False
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.outcome.failure if self.outcome else None
+
+    @property
+    def state(self) -> State:
+        if self.outcome is None:
+            return "running"
+        if self.outcome.failure is None:
+            return "complete"
+        return "fail" if self.set_aside or self.outcome.failure.fault else "pruned"
+
+    @property
+    def counts(self) -> bool:
+        """Whether it uses up its config and a trial of the budget."""
+        return self.is_trial and self.state != "fail"
+
+    @property
+    def is_trial(self) -> bool:
+        return self.purpose != "confirmation"
+
+    @property
+    def curve(self) -> list[Point]:
+        return self.outcome.points if self.outcome and self.state == "complete" else []
+
+    def abandoned(self) -> "Launch":
+        """How it stands once its run is known to be gone."""
+        lost = {"outcome": fault("unknown", "the tuner was killed during this trial"), "phase": ""}
+        return self if self.outcome else self.model_copy(update=lost)
+
+
+class Stop(Record):
+    """Why a study's latest run ended."""
+
+    reason: Literal["trials", "time", "exhausted", "converged", "hopeless", "faults", "interrupted"]
+    message: str
+    trial: int | None = None  # the one that shows why

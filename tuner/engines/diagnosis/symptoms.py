@@ -1,0 +1,279 @@
+"""Error messages that engines print, and what each means. The first match decides."""
+
+import re
+from dataclasses import dataclass
+
+from tuner.core.records import FailureKind
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: FailureKind
+    pattern: re.Pattern[str]
+    advice: str  # may name the pattern's groups in braces
+    flags_can_help: bool = True
+    fault: bool = False
+    # Healthy logs use these words too, so they count only in a line that is an error.
+    vague: bool = False
+
+
+def _symptom(kind: FailureKind, advice: str, *patterns: str, **traits: bool) -> Symptom:
+    return Symptom(kind, re.compile("|".join(patterns), re.IGNORECASE), advice, **traits)
+
+
+_MEMORY = (
+    _symptom(
+        "kv_cache_too_small",
+        "Give the KV cache more memory or more devices, or shorten max-model-len.",
+        r"to serve at least one request with the model",
+        r"no available memory for the cache blocks|cannot auto-fit max_model_len",
+        r"larger than the maximum number of tokens that can be stored in kv cache",
+    ),
+    _symptom(
+        "kv_cache_too_small",
+        "Raise ctx-size, or lower parallel.",
+        r"context size has been exceeded|failed to find (a memory slot|free space in the kv cache)",
+        vague=True,
+    ),
+    _symptom(
+        "device_busy",
+        "Lower gpu-memory-utilization, or free the device's memory.",
+        r"on startup is less than (desired \w+ memory utilization|the engine's budget)",
+        r"error in memory profiling|externally held weights on device",
+        r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
+    ),
+    _symptom(
+        "host_out_of_memory",
+        "Free host memory or enlarge /dev/shm (docker: --shm-size), or keep less on the host.",
+        r"shared memory segment.{0,200}no space left|unable to (write to file|allocate shared memory)",
+        r"(insufficient|not enough) (space in /dev/shm|shared memory)|too large swap space",
+        r"killed due to (memory pressure|the node running low on memory)",
+        r"\bOOMKilled\b(?!\W+false)|out of memory: kill(ed)? process|oom-kill",
+        r"defaultcpuallocator: (can't allocate|not enough) memory",
+        r"\bMemoryError\b|std::bad_alloc|cannot allocate memory",
+        r"ggml_aligned_malloc: insufficient memory|cpu_buffer_type_alloc_buffer: failed",
+    ),
+    _symptom(
+        "out_of_memory",
+        "Lower n-gpu-layers, ctx-size or ubatch-size, or keep a MoE model's experts on the host (n-cpu-moe).",
+        r"(ggml_\w+|alloc_tensor_range|llama_\w+):.{0,120}(out of memory|OutOfDeviceMemory)",
+        r"(failed|unable) to allocate (\w+ buffer|buffer for kv cache|compute (\w+ )?buffers)",
+    ),
+    _symptom(
+        "out_of_memory",
+        "Lower the memory given to the KV cache, max-num-seqs or max-num-batched-tokens; or add devices.",
+        r"out of memory|OutOfMemory|out_of_(device_)?memory|(CU|HIP)BLAS_STATUS_ALLOC_FAILED",
+        r"on kv cache allocation is less than requested memory",
+        r"\bEL0004\b|failed to cuda (c|m)alloc|not enough gpu memory",
+    ),
+)
+_MACHINE = (
+    _symptom(
+        "communication",
+        "Another process has the port. End it, or choose another port.",
+        r"address already in use|EADDRINUSE|couldn't bind http server socket",
+        fault=True,
+    ),
+    _symptom(
+        "environment",
+        "Free some disk space on the node.",
+        r"no space left on device|disk quota exceeded",
+        flags_can_help=False,
+        fault=True,
+    ),
+    _symptom(
+        "environment",
+        "The engine was built for {built}, and this chip is {chip}. Use the image for this chip (its "
+        "tag ends "
+        "in -310p for a 310P), or build vllm-ascend with this chip's SOC_VERSION.",
+        r"socversion (?P<built>\w+) of bin package does not match the current device \w+ (?P<chip>\w+)",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "environment",
+        "Use the engine's build for this chip: a vllm-ascend build fits one family.",
+        r"does not match the installed version's device type|unsupported soc.?version",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "environment",
+        "Source ascend-toolkit/set_env.sh and nnal/atb/set_env.sh under /usr/local/Ascend, and in a "
+        "container mount the driver.",
+        r"lib(atb|ascend\w*|hccl|dcmi)\.so[\w.]*: cannot open shared object",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "environment",
+        "Correct the variable that lists the visible devices.",
+        r"inconsistent gpu visibility env vars|must be configured in ascending order",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "environment",
+        "Repair the engine's installation: it must match this machine's driver and libraries, and a "
+        "container must be given the devices.",
+        r"error while loading shared libraries|version .(GLIBCX?X?|CXXABI)_[\d.]+' not found",
+        r"(lib(cuda|cudart|torch|c10|numa|nccl|gomp|amdhip64)|libstdc\+\+)[\w.]*: cannot open shared object",
+        r"no module named '(vllm|torch|transformers)(\._\w+)?'|no package metadata was found for vllm",
+        r"unsupported display driver|nvidia driver on your system is too old|found no nvidia driver",
+        r"driver version is insufficient|driver/library version mismatch|could not select device driver",
+        r"forward compatibility was attempted|error 802: system not yet initialized",
+        r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
+        r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
+        r"torch not compiled with cuda|(vllm|llama-server): (command )?not found|exec format error",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "environment",
+        "Install the compiler or header that is missing (Python.h is in python3-dev), or avoid compiling "
+        "with enforce-eager or another backend.",
+        r"fatal error: [\w./]+: no such file|InvalidCxxCompiler|failed to find c compiler",
+        r"could not find nvcc|nvcc fatal|/bin/ld: cannot find|unsupported (\.version|toolchain)",
+    ),
+)
+_FLAGS_AND_MODELS = (
+    _symptom(
+        "invalid_flags",
+        "Correct or remove the flag. `vllm serve --help=all` and `llama-server --help` list this version's.",
+        r"error: (unrecognized arguments|argument |ambiguous option|the following arguments)",
+        r"error: (invalid|unknown) argument:|error while handling (argument|environment variable)",
+    ),
+    _symptom(
+        "invalid_flags",
+        "Shorten max-model-len, or extend the model's context with rope scaling.",
+        r"user-specified max_model_len.{0,40}is greater than",
+    ),
+    _symptom(
+        "invalid_flags",
+        "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
+        r"(cannot be|is) larger than the number of available|less than or equal to the number of visible",
+        r"exceeds the total number of available|invalid device ordinal|local rank \d+ is out of bounds",
+    ),
+    _symptom(
+        "invalid_flags",
+        "Choose a tensor-parallel-size that divides the model's heads and sizes.",
+        r"must be divisible by tensor parallel size|AssertionError: \d+ is not divisible by",
+    ),
+    _symptom(
+        "invalid_flags",
+        "Correct the flag that it names.",
+        r"must be (<=|>=|greater than or equal to) max_num|n_seq_max must be|is smaller than max_model_len",
+        r"does not match the quantization method specified|cache quantization requires flash_attn",
+        r"unknown (quantization method|dtype|load_format|distributed executor backend|attention backend)",
+        r"number of experts in the model must be greater than 0|requires --tool-call-parser",
+    ),
+    _symptom(
+        "model_unavailable",
+        "The model needs `trust-remote-code: true`, which runs its authors' code.",
+        r"contains custom code which must be executed",
+    ),
+    _symptom(
+        "model_unavailable",
+        "Correct the path of the LoRA adapter.",
+        r"failed to (load|apply) lora adapter|(lora|adapter)\w*:.{0,200}failed to load|no adapter found for",
+    ),
+    _symptom(
+        "model_unavailable",
+        "This version of the engine does not know the model. Upgrade it (with vLLM, transformers too).",
+        r"transformers does not recognize this architecture|unknown (model architecture|pre-tokenizer type)",
+        r"model architectures? .{0,200}(are|is) not supported (for now|anymore|in-tree)",
+        r"cannot find model module|implementation of \S+ is not compatible with vllm",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "model_unavailable",
+        "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
+        r"invalid repository id|is not a local folder and is not a valid model|repo id must (be in|use)",
+        r"cannot find any model weights|does not appear to have a file named|could not detect config format",
+        r"(GatedRepo|RepositoryNotFound|RevisionNotFound|LocalEntryNotFound|Safetensor)Error",
+        r"trying to access a gated repo|couldn't connect to '\S+' to load|can't load the configuration of",
+        r"failed to open gguf file|invalid magic characters|data is not within the file bounds",
+        r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
+        r"error loading model: (missing tensor|check_tensor_dims|done_getting_tensors)",
+        r"weights were not initialized from checkpoint",
+        flags_can_help=False,
+    ),
+    _symptom(
+        "unsupported",
+        "A kernel of this build lacks this model's shape; memory is not the cause. Try another quantization "
+        "or checkpoint, or a newer build from the vendor.",
+        r"not adapted to the current size",
+    ),
+    _symptom(
+        "unsupported",
+        "Capture fewer graph sizes (cudagraph_capture_sizes), or use enforce-eager.",
+        r"insufficient available streams|stream resources are insufficient",
+    ),
+    _symptom(
+        "unsupported",
+        "The quantized weights don't split this way. Lower tensor-parallel-size, or enable-expert-parallel.",
+        r"is not divisible by (min_thread|weight quantization block|group_size)",
+        r"not aligned with the quantized weight shape",
+    ),
+    _symptom(
+        "unsupported",
+        "Choose another dtype, quantization or backend for this device and model.",
+        r"only supported on gpus with|is not valid for this configuration|no valid \w+ (\w+ )?backend found",
+        r"out of resource: shared memory|not implemented for (DT_|')|no kernel image is available",
+        r"type fp8e4nv not supported|is not supported for the current gpu|invalid device function",
+        r"quantization is currently not supported|is not supported with quantization",
+        r"failed to find a kernel that can implement",
+    ),
+)
+_CRASHES = (
+    _symptom(
+        "communication",
+        "Check the links between the devices, or try disable-custom-all-reduce or fewer devices.",
+        r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
+        r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
+        r"client socket has timed out|unable to find (interface|address) for",
+    ),
+    _symptom(
+        "environment",
+        "The engine was probably built for a processor with other instructions. Use a build for this one.",
+        r"(?<!an )illegal instruction|\bSIGILL\b",
+    ),
+    _symptom(
+        "engine_crash",
+        "This is a bug in the engine or its kernels; another backend or eager mode may avoid it.",
+        r"illegal memory access|device-side assert|GGML_ASSERT|(core|aicpu) (execution timed out|exception)",
+        r"segmentation fault|fatal python error|illegal instruction|memory access fault by gpu",
+        r"\b(cuda|hip|rocm) error:|misaligned address|CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)",
+        r"nans detected in logits|segfault encountered",
+    ),
+    _symptom(
+        "timeout",
+        "The engine stopped making progress. Look for a stuck device, or allow it more time.",
+        r"rpc call to \w+ timed out|timed out waiting for engines?|engine iteration timed out",
+    ),
+)
+_VAGUE = (
+    _symptom(
+        "environment",
+        "Install what is missing in the engine's environment, or avoid the feature that needs it.",
+        r"\b(ModuleNotFound|Import)Error\b|cannot open shared object file|undefined symbol",
+        r"command not found|no such file or directory: '(ninja|gcc|g\+\+|nvcc|cc)'",
+        vague=True,
+    ),
+    _symptom(
+        "invalid_flags",
+        "Correct the flag that it names.",
+        r"^(?=.*(max_num_|block_size|_parallel_size|max_model_len|memory_utilization|--[a-z]{2}))"
+        r".*(must be|cannot be|not divisible|requires)",
+        vague=True,
+    ),
+    _symptom(
+        "unsupported",
+        "Choose another dtype, quantization or backend for this device and model.",
+        r"only support(s|ed)?\b|not (yet |currently )?supported|not implemented for|\bNotImplementedError\b",
+        r"(does not|doesn't) support|\bunsupported\b(?! operand| format string)",
+        vague=True,
+    ),
+    _symptom(
+        "communication",
+        "One of the engine's processes lost another. Look for the first that failed.",
+        r"connection (closed|reset) by peer",
+        vague=True,
+    ),
+)
+SYMPTOMS = (*_MEMORY, *_MACHINE, *_FLAGS_AND_MODELS, *_CRASHES, *_VAGUE)

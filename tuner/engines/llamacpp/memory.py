@@ -1,0 +1,77 @@
+"""How llama.cpp's weights and context fill its devices."""
+
+from tuner.core.files import GIB
+from tuner.core.records import Config
+from tuner.devices.device import DeviceKind
+from tuner.engines.flag_rules import stated_context
+from tuner.engines.memory import Estimate
+from tuner.engines.vllm.weights import count
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.shape import Shape
+
+_BYTES = {
+    "f32": 4.0,
+    "q8_0": 34 / 32,
+    "q5_1": 24 / 32,
+    "q5_0": 22 / 32,
+    "q4_1": 20 / 32,
+    "q4_0": 18 / 32,
+    "iq4_nl": 18 / 32,
+}
+# The runtime and the compute buffers at the default batch size.
+_OVERHEAD_GIB = 0.6
+
+
+def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> Estimate:
+    flags, shape = config.flags, checkpoint.shape
+    tokens = count(flags, "ctx-size", checkpoint.context or 0)
+    found = Estimate(kv_tokens=tokens or None, context=stated_context(flags | {"ctx-size": tokens}))
+    if not checkpoint.weights_gib:
+        return found
+    layers_share, weights_share = (
+        (1.0, 1.0) if kind.is_cpu or not shape else _shares_on_devices(shape, config)
+    )
+    found.weights_gib = checkpoint.weights_gib * weights_share / devices
+    found.offloaded_gib = checkpoint.weights_gib * (1 - weights_share)
+    token_gib = _token_bytes(shape, config) * layers_share / devices / GIB if shape else 0
+    found.kv_gib = tokens * token_gib if shape else None
+    if not kind.memory_gib:
+        return found
+    room = kind.memory_gib - found.weights_gib - _OVERHEAD_GIB
+    if token_gib:
+        found.longest_context = int(min(max(checkpoint.context or 0, tokens), max(0, room) / token_gib))
+    found.fits = True if shape else None
+    if tokens * token_gib > room + _OVERHEAD_GIB / 2:
+        said = (
+            f"The weights take {found.weights_gib:.1f} GiB and {tokens:,} tokens {tokens * token_gib:.1f}, "
+            f"of {kind.memory_gib:.1f}."
+        )
+        if not kind.is_cpu and flags.get("n-gpu-layers", "auto") == "auto" and flags.get("fit") != "off":
+            found.warnings.append(
+                f"{said} llama.cpp will leave some layers on the host, or shorten the context."
+            )
+        else:
+            found.refuse(
+                f"{said} Lower n-gpu-layers or ctx-size, or keep experts on the host with n-cpu-moe."
+            )
+    return found
+
+
+def _shares_on_devices(shape: Shape, config: Config) -> tuple[float, float]:
+    """Of the layers, and of the weights."""
+    asked = config.flags.get("n-gpu-layers")
+    layers = min(1.0, asked / shape.layers) if type(asked) is int and asked >= 0 else 1.0
+    on_host = (
+        1.0 if config.flags.get("cpu-moe") else min(1.0, count(config.flags, "n-cpu-moe", 0) / shape.layers)
+    )
+    # The host takes the first layers, and the experts of the first.
+    experts = shape.expert_parameters / (shape.layer_parameters + 2 * shape.vocabulary * shape.hidden)
+    return layers * (config.flags.get("kv-offload") is not False), layers - experts * max(
+        0.0, on_host + layers - 1
+    )
+
+
+def _token_bytes(shape: Shape, config: Config) -> float:
+    keys, values = (_BYTES.get(str(config.flags.get(f"cache-type-{part}")), 2.0) for part in "kv")
+    layer = shape.latent * keys or shape.kv_heads * shape.head_size * (keys + values)
+    return (shape.full_layers + shape.window_layers) * layer

@@ -1,0 +1,213 @@
+"""How vLLM shares a device's memory between weights, working memory and the KV cache."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tuner.core.files import GIB
+from tuner.core.records import Config
+from tuner.devices.device import DeviceKind
+from tuner.devices.vendors import support_of
+from tuner.engines.flag_rules import extends_context, stated_context
+from tuner.engines.memory import Estimate
+from tuner.engines.vllm import weights
+from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs
+from tuner.engines.vllm.weights import amount, count
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.shape import Shape
+
+# docs/planning.md says where these come from.
+_LOGITS_COPIES = 3.85
+_EXPERTS_GIB_PER_TOKEN = 0.45 / 8192
+_RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
+_LARGE_DEVICE_GIB = 70
+
+
+def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str = "") -> Estimate:
+    return _Arithmetic(checkpoint, kind, config, version).estimate()
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The parts of the arithmetic, in GiB of one device, for a search that corrects each from logs."""
+
+    weights: float  # before any offload
+    offloaded: float
+    sampler: float
+    layer: float
+    budget: float
+    fixed_cache: float  # 0 where the cache takes what is left
+    fixed_tokens: int
+    token: float
+    request: float  # of the longest context
+    sequences: int
+    batched_tokens: int
+    has_graphs: bool
+
+
+def terms(checkpoint: Checkpoint, shape: Shape, kind: DeviceKind, config: Config, version: str = "") -> Terms:
+    return _Arithmetic(checkpoint, kind, config, version).terms(shape)
+
+
+def fixed_cache_gib(kind: DeviceKind, config: Config) -> float:
+    """The size that the config gives its cache outright, or 0."""
+    space = amount(config.env.get("VLLM_CPU_KVCACHE_SPACE")) if kind.is_cpu else 0
+    return space or amount(config.flags.get("kv-cache-memory-bytes")) / GIB
+
+
+@dataclass
+class _Arithmetic:
+    checkpoint: Checkpoint
+    kind: DeviceKind
+    config: Config
+    version: str
+
+    def estimate(self) -> Estimate:
+        found = Estimate(context=self._context)
+        if self.checkpoint.shape or self.checkpoint.weights_gib:
+            whole = weights.per_device_gib(self.checkpoint, self._flags)
+            found.offloaded_gib = (
+                0 if self.kind.is_cpu else min(whole, amount(self._flags.get("cpu-offload-gb")))
+            )
+            found.weights_gib = whole - found.offloaded_gib
+        if found.weights_gib is not None and self.kind.memory_gib:
+            self._judge_memory(found, found.weights_gib)
+        if blocks := count(self._flags, "num-gpu-blocks-override", 0):
+            self._judge_blocks(found, blocks)
+        return found
+
+    def _judge_memory(self, found: Estimate, weights_gib: float) -> None:
+        shape, fixed = self.checkpoint.shape, fixed_cache_gib(self.kind, self.config)
+        blocks = count(self._flags, "num-gpu-blocks-override", 0)
+        budget = self.kind.memory_gib * (1 if fixed else self._utilization)
+        if weights_gib > budget:
+            share = "a device has" if fixed else f"gpu-memory-utilization {self._utilization:g} allows"
+            found.kv_gib, found.kv_tokens, found.longest_context = 0, 0, 0
+            found.refuse(
+                f"The weights take {weights_gib:.1f} GiB of each device, more than the {budget:.1f} GiB "
+                f"that {share}. "
+                "Use more devices, a quantized checkpoint or cpu-offload-gb."
+            )
+        elif shape:
+            costs, overhead = cache_costs(shape, self._flags, self._batched_tokens), self._overhead_gib(shape)
+            left = budget - weights_gib - overhead
+            # The overhead is the uncertain part, so a config is refused only if half of it is too much.
+            hoped = left + overhead / 2
+            if blocks and not shape.state_bytes:
+                fixed = blocks * self._block_size * costs.token / GIB
+                hoped += self.kind.memory_gib - budget
+            share_of_it = support_of(self.kind).cache_share
+            found.fits, found.kv_gib = True, fixed or max(0.0, left * share_of_it)
+            if fixed > hoped:
+                found.refuse(
+                    f"The KV cache is given {fixed:.1f} GiB, and the weights leave about {max(0, left):.1f}."
+                )
+            self._judge_context(found, costs, fixed or max(0.0, hoped), is_overridden=bool(blocks))
+
+    def _judge_context(
+        self, found: Estimate, costs: CacheCosts, hoped_gib: float, *, is_overridden: bool
+    ) -> None:
+        assert found.kv_gib is not None
+        stated = stated_context(self._flags) or 0
+        limit = max(self.checkpoint.context or stated, stated * extends_context(self.config)) or 2**31
+        found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
+        length = self._context or found.longest_context
+        found.kv_tokens = costs.tokens_in(found.kv_gib * GIB, max(1, length))
+        needed = costs.of_request(max(1, length)) / GIB
+        if needed <= found.kv_gib or is_overridden:
+            return
+        said = (
+            f"One request of {length:,} tokens needs {needed:.2f} GiB of KV cache, and about "
+            f"{found.kv_gib:.2f} is left"
+        )
+        advice = (
+            f"Lower max-model-len to {found.longest_context:,}, or" if found.longest_context else "To start,"
+        )
+        if needed > hoped_gib:
+            found.refuse(f"{said}. {advice} give the cache more memory.")
+        else:
+            found.warnings.append(f"{said}. That is within the error of the estimate, so it may not start.")
+
+    def _judge_blocks(self, found: Estimate, blocks: int) -> None:
+        shape = self.checkpoint.shape
+        if shape and (shape.state_bytes or (shape.window_layers and shape.full_layers)):
+            found.kv_gib = found.kv_tokens = found.longest_context = None
+            found.warnings.append(
+                "A hybrid model's blocks are sized by the engine, so the cache is not estimated."
+            )
+            return
+        found.kv_tokens = tokens = blocks * self._block_size
+        found.longest_context = min(tokens, max(self.checkpoint.context or tokens, self._context or 0))
+        needed = min(self._context or 0, shape.window if shape and shape.window_layers else 2**31)
+        if tokens < needed:
+            found.refuse(
+                f"num-gpu-blocks-override: {blocks} blocks of {self._block_size} tokens hold {tokens:,}, so "
+                "they can't "
+                f"hold one request of {needed:,} tokens (max-model-len). Remove the override, or raise it to "
+                f"{-(-needed // self._block_size)}."
+            )
+
+    def terms(self, shape: Shape) -> Terms:
+        tensor, batched = count(self._flags, "tensor-parallel-size"), self._batched_tokens
+        sequences = min(batched, count(self._flags, "max-num-seqs", 1024 if self._is_large else 256))
+        layer = batched * (3 * shape.ffn / tensor + 6 * shape.hidden) * weights.value_bytes(self._flags)
+        costs, length = cache_costs(shape, self._flags, batched), self._context or 1
+        return Terms(
+            weights=weights.per_device_gib(self.checkpoint, self._flags),
+            offloaded=0 if self.kind.is_cpu else amount(self._flags.get("cpu-offload-gb")),
+            sampler=_LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
+            layer=layer / GIB,
+            budget=self.kind.memory_gib * self._utilization,
+            fixed_cache=fixed_cache_gib(self.kind, self.config),
+            fixed_tokens=count(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
+            token=(costs.token + costs.state / length) / GIB,
+            request=costs.of_request(length) / GIB,
+            sequences=sequences,
+            batched_tokens=batched,
+            has_graphs=not (self._flags.get("enforce-eager") or self.kind.is_cpu),
+        )
+
+    def _overhead_gib(self, shape: Shape) -> float:
+        """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
+        parts, is_split = self.terms(shape), count(self._flags, "tensor-parallel-size") > 1
+        experts = _EXPERTS_GIB_PER_TOKEN * parts.batched_tokens * bool(shape.expert_parameters)
+        runtime = _RUNTIME_GIB + _COLLECTIVES_GIB * is_split + _GRAPHS_GIB * parts.has_graphs
+        return max(parts.sampler, parts.layer) + experts + runtime
+
+    @property
+    def _flags(self) -> dict[str, Any]:
+        return self.config.flags
+
+    @cached_property
+    def _context(self) -> int | None:
+        """None where the engine is to take what fits."""
+        return stated_context(self._flags) if "max-model-len" in self._flags else self.checkpoint.context
+
+    @property
+    def _is_large(self) -> bool:
+        """vLLM raises its default batch limits on these."""
+        return (
+            self.kind.memory_gib >= _LARGE_DEVICE_GIB
+            and "A100" not in self.kind.name.upper()
+            and not self.kind.is_cpu
+        )
+
+    @property
+    def _batched_tokens(self) -> int:
+        whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
+        return count(
+            self._flags, "max-num-batched-tokens", whole_prompts or (8192 if self._is_large else 2048)
+        )
+
+    @property
+    def _block_size(self) -> int:
+        usual = support_of(self.kind).block_size
+        return usual if self.kind.vendor == "ascend" else count(self._flags, "block-size", usual)
+
+    @property
+    def _utilization(self) -> float:
+        minor = re.match(r"0\.(\d+)", self.version)
+        return amount(self._flags.get("gpu-memory-utilization")) or (
+            0.92 if minor and int(minor[1]) >= 31 else 0.9
+        )

@@ -1,0 +1,1 @@
+"""Where a launch runs, and what a worker does for it. It knows nothing of Optuna."""

@@ -1,0 +1,52 @@
+"""Folders for what an engine compiles: apart from the user's own, per build, and with one writer each."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.errors import MachineFault
+from tuner.core.files import cache_folder, digest, try_lock
+from tuner.engines.build import Build
+
+_SUBFOLDERS = {"VLLM_CACHE_ROOT": "vllm", "TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
+_BEING_WRITTEN = ".starting"
+
+
+@dataclass(frozen=True)
+class CompileCache:
+    folder: Path
+    lock: int
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {name: str(self.folder / subfolder) for name, subfolder in _SUBFOLDERS.items()}
+
+    def mark_whole(self) -> None:
+        """The start is over. An engine killed before that may leave half a file, which fails the next."""
+        (self.folder / _BEING_WRITTEN).unlink(missing_ok=True)
+
+
+@contextmanager
+def compile_cache(environ: Mapping[str, str], build: Build) -> Iterator[CompileCache]:
+    """The first that is free, so that launches in a row share one and parallel ones never do."""
+    root = cache_folder(environ) / "compiled" / digest(build.identity)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        locks = ((root / str(slot), try_lock(root / f"{slot}.lock")) for slot in itertools.count())
+        cache = next(CompileCache(folder, lock) for folder, lock in locks if lock is not None)
+    except OSError as error:
+        raise MachineFault(
+            f"can't write to {root}: {error.strerror}. Set TUNER_CACHE to another folder."
+        ) from None
+    try:
+        if (cache.folder / _BEING_WRITTEN).exists():
+            shutil.rmtree(cache.folder, ignore_errors=True)
+        cache.folder.mkdir(exist_ok=True)
+        (cache.folder / _BEING_WRITTEN).touch()
+        yield cache
+    finally:
+        os.close(cache.lock)

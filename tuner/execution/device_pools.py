@@ -1,0 +1,80 @@
+"""Which of a node's devices a spec may use, and what is reserved for them on a shared cluster."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tuner.devices.device import Device, DeviceKind
+from tuner.devices.vendors import listed_in, vendor_of
+from tuner.execution.described_devices import devices_on_node
+from tuner.execution.nodes import Node
+from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class DevicePool:
+    """A node's devices of one kind."""
+
+    devices: list[Device]
+    capacity: int
+    busy: list[Device]
+    declared: float | None  # of their resource, on a shared cluster
+    is_interchangeable: bool  # whichever of that resource Ray gives out will do
+
+    @property
+    def kind(self) -> DeviceKind:
+        return self.devices[0].kind
+
+    def without_busy(self) -> "DevicePool":
+        """They stay candidates, since they may come free."""
+        return replace(self, capacity=self.capacity - len(self.busy))
+
+    def reservation(self, devices: int, *, choose: bool) -> dict[str, float]:
+        """Ray can't be asked for a kind of card or a given one, so a launch that must choose takes all."""
+        if self.declared is None:
+            return {}
+        takes_all = choose or self.kind.is_cpu or not self.is_interchangeable
+        return {vendor_of(self.kind).resource: self.declared if takes_all else devices}
+
+
+def pools_on(node: Node, spec: Spec) -> list[DevicePool]:
+    kinds: dict[object, list[Device]] = {}
+    for device in (*node.survey.devices, *_described(node, spec)):
+        kinds.setdefault(device.kind.identity, []).append(device)
+    pools = (_pool(node, spec, devices) for devices in kinds.values())
+    return [pool for pool in pools if pool.devices]
+
+
+def undeclared(node: Node) -> Iterator[str]:
+    """Why devices that are there can't be used."""
+    for kind in {device.kind.identity: device.kind for device in node.survey.devices}.values():
+        resource = vendor_of(kind).resource
+        if node.resources is not None and not kind.is_cpu and not node.resources.get(resource):
+            option = "--num-gpus=N" if resource == "GPU" else f"""--resources='{{"{resource}": N}}'"""
+            yield f"it declares no {resource} to Ray, so its {kind} can't be used. Start it with {option}"
+
+
+def _pool(node: Node, spec: Spec, devices: list[Device]) -> DevicePool:
+    vendor = vendor_of(devices[0].kind)
+    restriction = next((spec.engine.env[name] for name in vendor.variables if name in spec.engine.env), "all")
+    declared = None if node.resources is None else node.resources.get(vendor.resource, 0)
+    listed = listed_in(restriction, devices)
+    allowed = [d for d in devices if d in listed and (declared is None or d.slot < declared)]
+    busy = [device for device in allowed if device in node.survey.busy]
+    return DevicePool(allowed, len(allowed), busy, declared, len(allowed) == declared and not busy)
+
+
+def _described(node: Node, spec: Spec) -> Iterator[Device]:
+    for described in spec.device:
+        if isinstance(described, DescribedDevice) and not _is_taken(node, described):
+            declared = None if node.resources is None else int(node.resources.get(described.resource, 0))
+            yield from devices_on_node(described, node.survey.restrictions, node.survey.cores, declared)
+
+
+def _is_taken(node: Node, described: DescribedDevice) -> bool:
+    """On a mixed cluster, another node's `GPU` stands for cards that the tuner does know."""
+    vendors = (vendor_of(device.kind) for device in node.survey.devices)
+    return node.resources is not None and any(
+        vendor.resource == described.resource and described.variable not in vendor.variables
+        for vendor in vendors
+    )

@@ -1,0 +1,53 @@
+"""Where tasks run: a launch, or a step of the preparation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tuner.core.errors import MachineFault, TunerError
+from tuner.execution.nodes import Node
+
+# It is called with a `Channel` and then its arguments, on the node.
+Work = Callable[..., Any]
+
+
+class WorkerLost(MachineFault):
+    """The worker died or stopped answering, so the task may succeed if it is run again."""
+
+
+class WorkerOutOfMemory(WorkerLost):
+    """The worker was killed because its node ran low on memory."""
+
+
+@dataclass(eq=False)
+class Task:
+    node: Node
+    handle: Any  # the executor's own
+    heard_at: float | None = None  # None while it waits for resources
+
+
+@dataclass
+class Update:
+    """What a task has said since the last one."""
+
+    phases: list[str] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
+    done: bool = False
+    value: Any = None
+    error: TunerError | None = None
+
+
+class Executor(Protocol):
+    is_shared: bool  # whether others use its nodes too, which may then leave at any time
+
+    def nodes(self) -> list[Node]:
+        """The live nodes, this machine's first."""
+
+    def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
+        """`reserved` are the resources that it takes of a shared cluster."""
+
+    def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
+        """Waits for news of the tasks. One whose worker is lost ends with `WorkerLost`."""
+
+    def cancel(self, tasks: Sequence[Task]) -> None:
+        """Returns once their engines have stopped."""

@@ -1,0 +1,67 @@
+"""Makes a checkpoint available on the node that this runs on."""
+
+import os
+import sys
+from pathlib import Path
+
+from tuner.core.channel import Channel
+from tuner.core.errors import ModelUnavailable
+from tuner.core.records import Record
+from tuner.core.secrets import Redactor
+from tuner.models import gguf
+from tuner.models.checkpoint import Checkpoint, describe
+from tuner.runtimes.native.process import run_to_end
+
+PHASE, RESULT, ERROR = "tuner-phase ", "tuner-result ", "tuner-error "
+_LOOKING_S = 20.0
+
+
+class Wanted(Record):
+    model: str
+    revision: str | None = None
+    download_dir: str | None = None
+    modelscope: bool = False
+    weights: bool = True
+    tokenizer: bool = True
+    gguf: bool = False  # one file of a folder, or of a repository as in REPOSITORY:Q8_0
+    only_looking: bool = False  # at its shape and size, with no weights downloaded
+
+
+def is_path(model: str) -> bool:
+    return model.startswith(("/", ".", "~")) or (model.endswith(".gguf") and ":" not in model)
+
+
+def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Checkpoint:
+    """A cached checkpoint is used as it is, without a word to the hub."""
+    path = Path(channel.cwd or ".", os.path.expanduser(wanted.model))
+    if is_path(wanted.model) or os.path.exists(path):
+        try:
+            path = path.parent if path.name == "config.json" and path.is_file() else path
+            if wanted.gguf and path.is_dir():
+                path /= gguf.choose((file.name for file in path.iterdir()), wanted.model, None)[0]
+            return describe(path, "folder")
+        except OSError as error:
+            raise ModelUnavailable(f"{wanted.model} can't be read: {error.strerror}.") from None
+
+    def on_line(line: str) -> None:
+        if line.startswith(PHASE):
+            channel.phase(line.removeprefix(PHASE))
+
+    env = {
+        **channel.environ,
+        **engine_env,
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    }
+    channel.phase(f"checking {wanted.model}")
+    argv = [sys.executable, "-m", "tuner.models.hubs", wanted.model_dump_json()]
+    _, lines = run_to_end(
+        argv, env, channel, on_line=on_line, timeout_s=_LOOKING_S if wanted.only_looking else None
+    )
+    for line in reversed(lines):
+        if line.startswith(RESULT):
+            return Checkpoint.model_validate_json(line.removeprefix(RESULT))
+    errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
+    silence = f"the hub did not answer about {wanted.model}." if wanted.only_looking else ""
+    said = errors[-1] if errors else silence or f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
+    raise ModelUnavailable(Redactor({}, env)(said))

@@ -1,0 +1,79 @@
+"""Runs tasks in threads of this process. A Ray worker runs its task in the same way."""
+
+import os
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tuner.core.channel import Channel
+from tuner.core.errors import Cancelled, MachineFault, TunerError
+from tuner.execution.executor import Task, Update, Work
+from tuner.execution.nodes import Node
+
+
+class TaskThread:
+    def __init__(
+        self,
+        channel: Channel,
+        work: Work,
+        arguments: Sequence[Any],
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.channel, self.finished = channel, threading.Event()
+        self._last, self._on_end = Update(done=True), on_end
+        threading.Thread(target=self._run, args=(work, arguments), daemon=True).start()
+
+    @property
+    def has_news(self) -> bool:
+        return self.finished.is_set() or not self.channel.messages.empty()
+
+    def update(self) -> Update:
+        update = self._last if self.finished.is_set() else Update()
+        for _ in range(self.channel.messages.qsize()):
+            kind, text = self.channel.messages.get()
+            (update.phases if kind == "phase" else update.log).append(text)
+        return update
+
+    def _run(self, work: Work, arguments: Sequence[Any]) -> None:
+        try:
+            self._last.value = work(self.channel, *arguments)
+        except Cancelled:
+            self._last.error = MachineFault("the task was cancelled")
+        except TunerError as error:
+            self._last.error = error
+        except OSError as error:
+            self._last.error = MachineFault(str(error))
+        except Exception:  # noqa: BLE001 - it is raised again on the driver
+            self._last.error = TunerError(f"a bug in a worker:\n{traceback.format_exc()}")
+        finally:
+            self.finished.set()
+            self._on_end()
+
+
+class InProcessExecutor:
+    """For tests and simulation. The load client shares the interpreter with the search, so it may lag."""
+
+    is_shared = False
+
+    def __init__(self) -> None:
+        self._environ, self._one_ended = dict(os.environ), threading.Event()
+
+    def nodes(self) -> list[Node]:
+        return [Node("", "", None)]
+
+    def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
+        return Task(
+            node, TaskThread(Channel(self._environ, os.getcwd()), work, arguments, self._one_ended.set)
+        )
+
+    def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
+        self._one_ended.wait(timeout_s)
+        self._one_ended.clear()
+        return [(task, task.handle.update()) for task in tasks if task.handle.has_news]
+
+    def cancel(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            task.handle.channel.cancelled.set()
+        for task in tasks:
+            task.handle.finished.wait()

@@ -1,0 +1,78 @@
+"""Keeps trials apart on a host, even those of different runs and users."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.core.files import safe_name, try_lock
+from tuner.devices import cpu
+from tuner.devices.device import Device
+from tuner.devices.vendors import is_idle, read_again
+
+
+@dataclass
+class Claim:
+    devices: list[Device] = field(default_factory=list)
+    locks: list[int] = field(default_factory=list)
+    busy: list[Device] = field(default_factory=list)  # free of trials, but used by someone else
+
+    def release(self) -> None:
+        while self.locks:
+            os.close(self.locks.pop())
+
+
+def lock_folder(environ: Mapping[str, str]) -> Path:
+    folder = Path(environ.get("TUNER_LOCK_DIR") or "/tmp/tuner-locks")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    return folder
+
+
+def try_claim(candidates: Sequence[Device], count: int, environ: Mapping[str, str]) -> Claim | None:
+    """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them."""
+    claim, folder = Claim(), lock_folder(environ)
+    # A trial on the CPU needs the cores to itself; trials on accelerators share them out.
+    for core in cpu.cores():
+        lock = try_lock(folder / f"core-{core}", shared=not candidates[0].kind.is_cpu)
+        if lock is None:
+            claim.release()
+            return None
+        claim.locks.append(lock)
+    if candidates[0].kind.is_cpu:
+        claim.devices = list(candidates)
+        return claim
+    with _free_of_trials(candidates, folder) as locks:
+        free = [device for device in candidates if device.uid in locks]
+        held_by_trials = len(candidates) - len(free)
+        # A vendor's tool can take seconds, so it is asked only once there is hope.
+        now = read_again(free, environ) if len(free) >= count or not held_by_trials else free
+        claim.devices = [device for device in now if now is free or is_idle(device)][:count]
+        claim.busy = [device for device in now if not is_idle(device)]
+        claim.locks += [os.dup(locks[device.uid]) for device in claim.devices]
+    if len(claim.devices) < count <= len(claim.devices) + held_by_trials:
+        claim.release()
+        return None
+    return claim
+
+
+def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    """Those that are in use, and not by a trial, which would end soon."""
+    in_use = [device for device in devices if not is_idle(device)]
+    with _free_of_trials(in_use, lock_folder(environ)) as locks:
+        return [device for device in in_use if device.uid in locks]
+
+
+@contextlib.contextmanager
+def _free_of_trials(devices: Sequence[Device], folder: Path) -> Iterator[dict[str, int]]:
+    locks: dict[str, int] = {}
+    try:
+        for device in devices:
+            if (lock := try_lock(folder / safe_name(device.uid))) is not None:
+                locks[device.uid] = lock
+        yield locks
+    finally:
+        for lock in locks.values():
+            os.close(lock)

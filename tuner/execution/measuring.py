@@ -1,0 +1,113 @@
+"""Carries out a launch's assignment on a server that is ready."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from tuner.core.goal import slo_violation
+from tuner.core.metrics import figure
+from tuner.core.records import Answer, Load, Point, Stress
+from tuner.engines.vllm.monitor import measure_with_signals
+from tuner.load import output_check
+from tuner.load.assignment import Assignment
+from tuner.load.client import Client
+from tuner.load.curve import FixedLevels, LoadSearch
+from tuner.load.early_stop import is_out_of_reach
+from tuner.load.tester import LoadTester
+
+# An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
+_FALLBACK_SHARES = (0.8, 0.9, 1.0)
+# How far above its highest level a load search is assumed to be able to climb.
+_HEADROOM = 8
+# More than these would only wait in the queue.
+_MOST_STRESS_USERS, _MOST_STRESS_TOKENS = 1024, 8_000_000
+
+
+class Findings(BaseModel):
+    """Filled in as the launch goes, so that a failure keeps what came before it."""
+
+    points: list[Point] = []
+    probes: list[Point] = []
+    answers: list[Answer] = []
+    stress: Stress | None = None
+    stopped_early: bool = False
+
+
+@dataclass
+class Measuring:
+    client: Client
+    tester: LoadTester
+    assignment: Assignment
+    findings: Findings
+    phase: Callable[[str], None]
+    _context: dict[str, float] = field(default_factory=dict)
+
+    async def check_context(self, context: int | None) -> str | None:
+        """Where the context is asked for, it counts only once it is served. Returns why it was not."""
+        if not (context and self.assignment.goal.needs_context):
+            return None
+        self.phase(f"sending a request of {context:,} tokens")
+        self._context = {"context": context}
+        return await self.tester.refusal_of(context)
+
+    async def check_output(self, long_tokens: int) -> str | None:
+        """What shows its output to be garbage, if anything does."""
+        if self.assignment.asks_probes:
+            self.phase("checking its output")
+            self.findings.answers = await output_check.ask(self.client, long_tokens)
+        return output_check.garbage(self.findings.answers, self.assignment.reference)
+
+    async def measure(self) -> None:
+        assignment, findings = self.assignment, self.findings
+        self.phase("warming up")
+        await self.tester.warm_up()
+        levels = assignment.levels
+        if search := assignment.search:
+            searched = findings.probes if assignment.confirms else findings.points
+            await self._follow(search, searched)
+            searched[:] = _marked_past_the_knee(searched, search)
+            levels = levels or (_around(search.answer(searched) or 1, search) if assignment.confirms else [])
+        if levels:
+            await self._follow(FixedLevels(levels), findings.points)
+
+    async def stress(self, batch_limit: int, context: int | None, limit_s: float) -> None:
+        if self.assignment.stresses and context:
+            busiest = max(map(_requests_in_flight, self.findings.points))
+            users = min(max(busiest, batch_limit), _MOST_STRESS_USERS, max(2, _MOST_STRESS_TOKENS // context))
+            self.phase(f"driving it with {users} prompts that fill its context")
+            self.findings.stress = await self.tester.stress(users, context, limit_s)
+
+    async def _follow(self, plan: LoadSearch | FixedLevels, points: list[Point]) -> None:
+        while load := plan.next(points):
+            if isinstance(plan, FixedLevels):
+                highest = plan.levels[-1].concurrency or 0
+            else:
+                highest = _HEADROOM * max((point.concurrency or 0 for point in points), default=0)
+            if is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
+                self.findings.stopped_early = True
+                return
+            last = (
+                f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})" if points else ""
+            )
+            self.phase(f"measuring {load}{last}")
+            point = await measure_with_signals(self.tester, self.client, load)
+            points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
+
+
+def _requests_in_flight(point: Point) -> int:
+    return point.concurrency or max(1, math.ceil(point.amount * point.metrics.get("e2e_mean_ms", 0) / 1000))
+
+
+def _around(users: int, search: LoadSearch) -> list[Load]:
+    shares = (1.0,) if search.seeks_knee else _FALLBACK_SHARES
+    return [Load(concurrency=n) for n in sorted({max(1, math.floor(users * share)) for share in shares})]
+
+
+def _marked_past_the_knee(points: list[Point], search: LoadSearch) -> list[Point]:
+    """Past the knee, load buys only latency, and whichever point is highest there is so by luck."""
+    knee = next((point for point in points if point.concurrency == search.answer(points)), None)
+    if not search.seeks_knee or knee is None or slo_violation(knee.metrics, search.slo):
+        return list(points)
+    return [point.model_copy(update={"beyond_knee": point.amount > knee.amount}) for point in points]

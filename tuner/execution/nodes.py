@@ -1,0 +1,47 @@
+"""What a node of the cluster holds."""
+
+import socket
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from tuner.core.channel import Channel
+from tuner.core.version import __version__
+from tuner.devices import cpu
+from tuner.devices.device import Device
+from tuner.devices.vendors import detect_all
+from tuner.engines.flag_rules import is_tuning_variable
+from tuner.execution.locks import used_by_others
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    hostname: str
+    devices: list[Device]
+    busy: list[Device]
+    problems: list[str]
+    cores: list[int]
+    restrictions: dict[str, str]  # the variables of described devices, where they are set
+    tuning_env: dict[str, str]
+    tuner_version: str
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    address: str
+    resources: dict[str, float] | None  # what it declares to a shared cluster
+    survey: Survey = field(init=False)
+
+
+def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
+    environ, found = channel.environ, detect_all(channel.environ)
+    return Survey(
+        hostname=socket.gethostname(),
+        devices=found.devices,
+        busy=used_by_others(found.devices, environ),
+        problems=found.problems,
+        cores=cpu.cores(),
+        restrictions={name: environ[name] for name in variables if name in environ},
+        tuning_env={name: value for name, value in environ.items() if is_tuning_variable(name)},
+        tuner_version=__version__,
+    )

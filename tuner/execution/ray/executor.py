@@ -1,0 +1,89 @@
+"""The driver's side of Ray: starts tasks on nodes, and follows them."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.execution.executor import Task, Update, Work, WorkerLost, WorkerOutOfMemory
+from tuner.execution.nodes import Node
+from tuner.execution.ray.worker import HEARTBEAT_S, Surroundings, stream_task
+
+# These say where models come from, so a shared cluster's workers get the driver's.
+_FORWARDED = ("HF_ENDPOINT", "HF_TOKEN", "VLLM_USE_MODELSCOPE", "MODELSCOPE_ENDPOINT", "MODELSCOPE_API_TOKEN")
+_SILENCE_S = 24 * HEARTBEAT_S
+_CANCEL_S = 10.0
+
+
+class RayExecutor:
+    def __init__(self, environ: Mapping[str, str], *, is_shared: bool) -> None:
+        """`environ` is the user's, as it was before Ray changed it."""
+        import ray
+
+        self._ray: Any = ray
+        given = {name: value for name, value in environ.items() if not is_shared or name in _FORWARDED}
+        self._surroundings, self.is_shared = Surroundings(os.getcwd(), given, is_shared), is_shared
+        # Ray would otherwise launch the engine again behind the search's back.
+        self._remote = ray.remote(max_retries=0)(stream_task)
+
+    def nodes(self) -> list[Node]:
+        here = self._ray.get_runtime_context().get_node_id()
+        found = [
+            Node(n["NodeID"], n["NodeManagerAddress"], n["Resources"] if self.is_shared else None)
+            for n in self._ray.nodes()
+            if n["Alive"]
+        ]
+        return sorted(found, key=lambda node: (node.id != here, node.id))
+
+    def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        others = dict(reserved)
+        options: dict[str, Any] = {
+            "num_cpus": others.pop("CPU", 0),
+            "num_gpus": others.pop("GPU", 0),
+            "resources": others,
+        }
+        placed = self._remote.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False), **options
+        )
+        return Task(node, placed.remote(work, arguments, self._surroundings))
+
+    def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
+        asked_at, updates = time.monotonic(), []
+        self._ray.wait([task.handle for task in tasks], timeout=timeout_s)
+        if time.monotonic() - asked_at > HEARTBEAT_S:
+            return []  # this process was suspended, so the silence is not the workers'
+        for task in tasks:
+            if self._ray.wait([task.handle], timeout=0)[0]:
+                task.heard_at = time.monotonic()
+                updates.append((task, self._read(task)))
+            elif task.heard_at is not None and time.monotonic() - task.heard_at > _SILENCE_S:
+                self._ray.cancel(task.handle, force=True)
+                updates.append(
+                    (task, Update(done=True, error=WorkerLost("the Ray worker stopped answering")))
+                )
+        return updates
+
+    def _read(self, task: Task) -> Update:
+        errors = self._ray.exceptions
+        try:
+            update: Update = self._ray.get(next(task.handle))
+        except errors.OutOfMemoryError:
+            cause = "Ray killed the worker because its node ran low on memory"
+            return Update(done=True, error=WorkerOutOfMemory(cause))
+        except (errors.RayError, StopIteration) as error:
+            lines = str(error).strip().splitlines() or [type(error).__name__]
+            said = lines[-1] if isinstance(error, errors.RaySystemError | errors.RayTaskError) else lines[0]
+            return Update(done=True, error=WorkerLost(f"the Ray worker was lost: {said[:300]}"))
+        return update
+
+    def cancel(self, tasks: Sequence[Task]) -> None:
+        """A watchdog ends the engine of a task that does not stop in time."""
+        for task in tasks:
+            self._ray.cancel(task.handle)
+        ends = [task.handle.completed() for task in tasks]
+        unfinished = self._ray.wait(ends, num_returns=len(ends), timeout=_CANCEL_S)[1] if ends else []
+        for task, end in zip(tasks, ends, strict=True):
+            if end in unfinished:
+                self._ray.cancel(task.handle, force=True)

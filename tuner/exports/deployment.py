@@ -1,0 +1,114 @@
+"""A result's best config as it is served: best.yaml, serve.sh, and a command to paste."""
+
+import json
+from typing import Any
+
+import yaml
+
+from tuner.analysis import recall
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.core.files import as_comments
+from tuner.core.records import Config
+from tuner.core.secrets import references
+from tuner.engines.flag_rules import CHECKPOINT, positive_form
+from tuner.engines.kinds import LLAMA, VLLM
+from tuner.engines.scripts import assignments, home_expanded, shell_groups, shell_path
+
+_HOW_TO_SERVE = {
+    VLLM: "Serve it with: vllm serve --config best.yaml",
+    LLAMA: "llama-server reads no such file. Serve these flags with: sh serve.sh",
+}
+
+
+class Deployment:
+    """A measured config, with the user's own serving settings back and the checkpoint pinned."""
+
+    def __init__(self, result: Result, measured: Config) -> None:
+        self.build = recall.build_of(result)
+        name = measured.flags.get(CHECKPOINT, result.model)
+        weights = result.checkpoints.get(name)
+        self.model = home_expanded(weights.argument) if weights else name
+        is_pinned = weights and weights.source == "huggingface" and self.build.kind == VLLM
+        pinned = {"revision": weights.revision} if weights and is_pinned else {}
+        self.config = Config(
+            flags=measured.flags | pinned | result.serving.flags, env=measured.env | result.serving.env
+        )
+
+    @property
+    def variables(self) -> list[str]:
+        tools = [f'PATH={shell_path(self.build.tools)}:"$PATH"'] if self.build.tools else []
+        return [*assignments(self.config), *tools]
+
+    @property
+    def command(self) -> str:
+        return " \\\n  ".join([*self.variables, *shell_groups(self.build, self.model, self.config)])
+
+
+def notes_on(result: Result, best: OperatingPoint) -> list[str]:
+    shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
+    figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
+    basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
+    return [
+        f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {recall.kind_of(result)}, "
+        f"{result.engine['kind']} {result.engine['version']}.",
+        f"Verdict: {result.verdict} (trial {best.trial} of study {result.fingerprint}).",
+        *([f"Gain over the baseline: {result.gain}."] if result.gain else []),
+        f"Measured at {best.load}, with {recall.workload_of(result)}.",
+        f"Over {best.requests} requests ({basis}):",
+        *figures,
+        "Throughput is output tokens per second and per device.",
+        *["It is lossy: it quantizes what the baseline does not, or is another checkpoint."]
+        * any(trial.lossy for trial in result.trials if trial.number == best.trial),
+        *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+
+
+def best_yaml(result: Result, best: OperatingPoint) -> str:
+    served = Deployment(result, recall.config_of(best))
+    config = served.config
+    # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
+    withheld = {name: value for name, value in config.flags.items() if references(value)}
+    flags = positive_form({name: value for name, value in config.flags.items() if name not in withheld})
+    notes = [*notes_on(result, best), "", _HOW_TO_SERVE[served.build.kind]]
+    if config.env:
+        notes += [
+            "It needs this environment, which serve.sh sets:",
+            *(f"  export {a}" for a in assignments(config)),
+        ]
+    if withheld:
+        added = shell_groups(served.build, "", Config(flags=withheld))[1:]
+        notes += [
+            "Add these flags, which hold secrets; serve.sh passes them:",
+            *(f"  {flag}" for flag in added),
+        ]
+    # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
+    entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
+    entries = {"model": served.model, **entries}
+    return as_comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+def serve_alike(one: bytes, other: bytes) -> bool:
+    """Whether two best.yaml files differ only in their figures and their layout."""
+
+    def settings(text: bytes) -> tuple[Any, list[bytes]]:
+        in_comments = (line for line in text.splitlines() if line.startswith((b"#   export ", b"#   --")))
+        return yaml.safe_load(text), sorted(in_comments)
+
+    try:
+        return settings(one) == settings(other)
+    except yaml.YAMLError:
+        return False
+
+
+def _entry(name: str, value: Any) -> Any:
+    if isinstance(value, dict) or ("." in name and not isinstance(value, str)):
+        return json.dumps(value)
+    return [v if isinstance(v, str) else json.dumps(v) for v in value] if isinstance(value, list) else value
+
+
+def serve_sh(result: Result, best: OperatingPoint) -> str:
+    served = Deployment(result, recall.config_of(best))
+    # The command comes first, and all variables are set at once: one may replace what a reference reads.
+    words = ["set --", *shell_groups(served.build, served.model, served.config), '"$@"']
+    statements = [" \\\n  ".join(each) for each in (words, ["export", *served.variables]) if len(each) > 1]
+    return "\n".join([f"#!/bin/sh\n{as_comments(notes_on(result, best))}set -e", *statements, 'exec "$@"\n'])

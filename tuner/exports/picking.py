@@ -1,0 +1,145 @@
+"""Chooses another of a result's measured points, and launches nothing."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.analysis import phrases, recall
+from tuner.analysis.contest import Side
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.significance import WORTHWHILE_GAIN
+from tuner.analysis.verdict import corrected_pool
+from tuner.core.errors import BadInput, NoSuchPoint
+from tuner.core.front import Candidate, pareto_front, preferred
+from tuner.core.goal import Goal, broken_limits
+from tuner.core.records import Launch
+from tuner.spec.loading import load_spec
+from tuner.study.judging import operating_point
+
+
+def offered(result: Result, goal: Goal) -> list[Candidate]:
+    """Every point that may be served, with the means of its confirmation where it had one."""
+    outside = {each.number for each in (*result.trials, *result.confirmations) if not each.in_space}
+    allowed = [launch for launch in recall.launches_of(result) if launch.number not in outside]
+    latest: dict[int | None, list[Launch]] = {}
+    for launch in (each for each in allowed if not each.is_trial):
+        earlier = latest.get(launch.confirms, [])
+        latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
+    sides = [Side(trial, None, latest[trial.number], goal) for trial in allowed if trial.number in latest]
+    return corrected_pool(allowed, sides, goal)
+
+
+def pick(
+    result: Result,
+    *,
+    prefer: str | None = None,
+    slo: Mapping[str, Any] | None = None,
+    trial: int | None = None,
+    load: float | None = None,
+) -> Result:
+    """The result with that point as its best. `slo` changes the limits that it names; None drops one."""
+    goal = _goal(result, prefer, slo or {})
+    if goal == recall.goal_of(result) and trial is None and load is None and result.best:
+        return result
+    pool = offered(result, goal)
+    front = pareto_front(pool, goal)
+    chosen = _choose(result, _narrowed(result, pool, trial, load), goal, front)
+
+    def shown(candidate: Candidate) -> OperatingPoint:
+        stored = (each for each in (result.best, result.baseline, *result.front) if _is(each, candidate))
+        point = next(stored, None) or operating_point(candidate, goal, candidate.point.devices, ())
+        return point.model_copy(update={"broken_limits": list(broken_limits(point.metrics, goal.slo))})
+
+    own = preferred([each for each in pool if each.launch.purpose == "baseline"], goal, front)
+    changes: dict[str, Any] = {
+        **goal.model_dump(),
+        "best": shown(chosen),
+        "baseline": own and shown(own),
+        "front": [shown(each) for each in (front if chosen in front else [*front, chosen])],
+        "nearest_miss": None,
+        "spec": result.spec | goal.model_dump(),
+    }
+    if not _is(result.best, chosen):
+        rescues = own is None or own.violation(goal) > 0
+        is_own = chosen.launch.purpose == "baseline"
+        verdict = "keep_baseline" if is_own else "rescued" if rescues else "unconfirmed"
+        beaten = [f"Trial {chosen.launch.number} at {chosen.point.load} is not on the front."]
+        chose = (
+            "This point was chosen by hand. The study's own verdict was "
+            f"{result.verdict}{_against(result, chosen, own, goal)}."
+        )
+        warnings = [chose, *result.warnings, *beaten * (chosen not in front)]
+        changes |= {"verdict": verdict, "gain": None, "best_lossless": None, "warnings": warnings}
+    return result.model_copy(update=changes)
+
+
+def _against(result: Result, chosen: Candidate, own: Candidate | None, goal: Goal) -> str:
+    said = f", with trial {result.best.trial} at {result.best.load}" if result.best else ""
+    if own is None or own.launch is chosen.launch or goal.gain_metric not in own.point.metrics:
+        return said
+    ratio = math.exp(chosen.merit(goal.gain_metric, goal) - own.merit(goal.gain_metric, goal))
+    return f"{said}; this one measured {ratio:.2f}x the baseline on {goal.gain_metric}"
+
+
+def _goal(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
+    lifted = {name for name, limit in slo.items() if limit is None or str(limit).lower() == "none"}
+    asked = {f"slo.{name}": 0.5 if name in lifted else limit for name, limit in slo.items()}
+    checked = load_spec({"model": "m"}, asked | {"prefer": prefer or result.prefer})
+    gone = {name.lower().replace("-", "_") for name in lifted}
+    limits = {name: limit for name, limit in (result.slo | checked.slo).items() if name not in gone}
+    return Goal(slo=limits, objectives=result.objectives, prefer=checked.prefer)
+
+
+def _narrowed(
+    result: Result, pool: list[Candidate], trial: int | None, load: float | None
+) -> list[Candidate]:
+    if trial is not None and not (pool := [each for each in pool if each.launch.number == trial]):
+        raise BadInput(f"trial {trial} {_why_not_offered(result, trial)}")
+    loads = sorted({each.point.amount for each in pool})
+    if load is not None and pool and load not in loads:
+        whose = "no trial was" if trial is None else f"trial {trial} was not"
+        raise BadInput(f"{whose} measured at {load:g}. Choose from: {', '.join(f'{n:g}' for n in loads)}.")
+    return [each for each in pool if load in (None, each.point.amount)]
+
+
+def _why_not_offered(result: Result, number: int) -> str:
+    trial = next((each for each in result.trials if each.number == number), None)
+    if trial is None:
+        measured = ", ".join(str(each.number) for each in result.trials if each.state == "complete") or "none"
+        again = next((each.confirms for each in result.confirmations if each.number == number), None)
+        what = "is not one of this study's" if again is None else f"is a relaunch of trial {again}"
+        return f"{what}. Those that were measured are: {measured}."
+    launches = (each for each in (trial, *result.confirmations) if each is trial or each.confirms == number)
+    if failure := next((each.failure for each in launches if each.state == "pruned"), trial.failure):
+        return f"can't be served: it failed with {failure.kind}: {failure.cause}"
+    return "has no figures for the objectives yet." if trial.in_space else "lies outside the search space."
+
+
+def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candidate]) -> Candidate:
+    leader = preferred(pool, goal, front)
+    if leader is None:
+        measured = any(trial.state == "complete" for trial in result.trials)
+        raise NoSuchPoint(
+            f"no trial measured {goal.leading_metric}." if measured else "no config has worked."
+        )
+    if broken := broken_limits(leader.point.metrics, goal.slo):
+        metrics = leader.point.metrics
+        misses = (phrases.quantity(n, metrics[n]) if n in metrics else f"no {n}" for n in broken)
+        raise NoSuchPoint(
+            f"no measured point meets the SLO. The nearest is trial {leader.launch.number} at "
+            f"{leader.point.load}, with {' and '.join(misses)}. Loosen it with --slo."
+        )
+    # A lead inside the noise does not unseat the config that the study settled on.
+    settled = [each for each in pool if result.best and each.launch.number == result.best.trial]
+    holder = preferred(settled, goal, front)
+    if holder is None or holder.violation(goal):
+        return leader
+    lead = leader.merit(goal.gain_metric, goal) - holder.merit(goal.gain_metric, goal)
+    return leader if lead > math.log1p(WORTHWHILE_GAIN) else holder
+
+
+def _is(point: OperatingPoint | None, candidate: Candidate) -> bool:
+    return point is not None and (point.trial, point.amount) == (
+        candidate.launch.number,
+        candidate.point.amount,
+    )

@@ -1,0 +1,99 @@
+"""One study's report.html."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tuner.analysis import effects, phrases, recall
+from tuner.analysis.result import Result, TrialSummary
+from tuner.core.front import Candidate, pareto_front, preferred
+from tuner.core.records import Failure
+from tuner.exports.deployment import Deployment
+from tuner.exports.picking import offered
+from tuner.exports.report.charts import chart_data, label
+from tuner.exports.report.templating import HEADLINES, render
+from tuner.search.rescue import signature
+
+
+@dataclass
+class _Cause:
+    failure: Failure
+    launches: list[TrialSummary]
+
+
+def report_html(result: Result) -> str:
+    from plotly.offline import get_plotlyjs
+
+    goal, best = recall.goal_of(result), result.best
+    pool = offered(result, goal)
+    bests = _bests(result, pool)
+    # A trial that was stopped early never reached its best load.
+    scored = [
+        each
+        for each in bests.values()
+        if not each.violation(goal) and not (each.launch.outcome and each.launch.outcome.stopped_early)
+    ]
+    scores = [each.merit(goal.gain_metric, goal) for each in scored]
+    return render(
+        "report.html",
+        result=result,
+        headline=headline(result),
+        label=label,
+        metrics=list(dict.fromkeys([*result.objectives, *result.slo])),
+        differences=phrases.differences(phrases.baseline_config(result), recall.config_of(best))
+        if best
+        else [],
+        command=Deployment(result, recall.config_of(best)).command if best else None,
+        workload=recall.workload_of(result),
+        device=recall.kind_of(result),
+        bests=bests,
+        endings={trial.number: _ending(result, trial, bests.get(trial.number)) for trial in result.trials},
+        effects=effects.effects([each.launch.config for each in scored], scores),
+        scored=len(scored),
+        fewest=effects.FEWEST_TRIALS,
+        gain_metric=goal.gain_metric,
+        causes=_causes(result),
+        data=chart_data(result, pool, bests) if pool else None,
+        plotly=get_plotlyjs() if pool else "",
+    )
+
+
+def headline(result: Result) -> str:
+    if result.nearest_miss:
+        return "No config meets the SLO" + " yet" * result.running
+    if not result.best and (result.running or result.stop is None):
+        return "No config has worked yet"
+    if not result.best and not any(trial.state == "pruned" for trial in result.trials):
+        return "Nothing was measured"
+    if result.verdict == "keep_baseline" and result.retuned_from:
+        return "Keep the config that you have"
+    return HEADLINES[result.verdict]
+
+
+def _bests(result: Result, pool: list[Candidate]) -> dict[int, Candidate]:
+    goal, by_trial = recall.goal_of(result), defaultdict(list)
+    for candidate in sorted(pool, key=lambda each: each.launch.number):
+        by_trial[candidate.launch.number].append(candidate)
+    front = pareto_front(pool, goal)
+    return {number: best for number, own in by_trial.items() if (best := preferred(own, goal, front))}
+
+
+def _ending(result: Result, trial: TrialSummary, found: Candidate | None) -> str:
+    if found is None:
+        died = any(each.confirms == trial.number and each.state == "pruned" for each in result.confirmations)
+        return "died when relaunched" if died else trial.state if trial.in_space else "outside the space"
+    if found.violation(recall.goal_of(result)):
+        return "misses the SLO"
+    if any(point.trial == trial.number for point in result.front):
+        return "best" if result.best and result.best.trial == trial.number else "on the front"
+    return "stopped early" if trial.stopped_early else "complete"
+
+
+def _causes(result: Result) -> list[_Cause]:
+    """The commonest first, and the machine's faults last."""
+    causes: dict[object, _Cause] = {}
+    for launch in (*result.trials, *result.confirmations):
+        if failure := launch.failure:
+            causes.setdefault((signature(failure), failure.fault), _Cause(failure, [])).launches.append(
+                launch
+            )
+    return sorted(causes.values(), key=lambda cause: (cause.failure.fault, -len(cause.launches)))

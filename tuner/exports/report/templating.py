@@ -1,0 +1,43 @@
+"""Fills the templates. Whatever they are given stays text."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tuner.analysis import phrases
+from tuner.core.metrics import figure
+from tuner.core.version import __version__
+
+_FOLDER = Path(__file__).with_name("templates")
+HEADLINES = {
+    "improved": "A better config was found",
+    "unconfirmed": "A better config, not yet confirmed",
+    "keep_baseline": "Keep the baseline",
+    "rescued": "A config that works was found",
+    "nothing_works": "No config works",
+}
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = figure
+    environment.globals |= {"phrases": phrases, "tuner_version": __version__, "asset": _asset}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)

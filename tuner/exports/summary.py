@@ -1,0 +1,132 @@
+"""Results on standard output."""
+
+import json
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tuner.analysis import phrases
+from tuner.analysis.result import OperatingPoint, Result
+from tuner.core.metrics import figure
+from tuner.core.secrets import references
+from tuner.exports.files import FILES
+
+_STILL_PREPARING = "The run is still preparing: it has no trials yet."
+
+
+def print_results(
+    results: Sequence[Result], *, as_json: bool, with_trials: bool = False, can_resume: bool = True
+) -> None:
+    if as_json:
+        extra = [{"running": result.running, "folder": result.folder} for result in results]
+        print(
+            json.dumps([r.model_dump(mode="json") | e for r, e in zip(results, extra, strict=True)], indent=1)
+        )
+        return
+    for result in results:
+        print("\n".join(["", *_describe(result, with_trials, can_resume)]))
+    if not results:
+        print(_STILL_PREPARING)
+
+
+def print_files(results: Sequence[Result]) -> None:
+    for result in results:
+        for path in (Path(result.folder or "", name) for name in FILES):
+            if path.exists():
+                print(path)
+        if result.best is None:
+            print(f"{phrases.title(result)}: no config works yet, so there is no best.yaml.", file=sys.stderr)
+    if not results:
+        print(_STILL_PREPARING, file=sys.stderr)
+
+
+def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[str]:
+    yield f"{result.name}: {phrases.title(result)}"
+    yield phrases.status_line(result, can_resume=can_resume)
+    if can_resume and not result.running:
+        if result.stop and result.stop.reason == "trials":
+            yield "A larger --trials continues it."
+        if result.stop and result.stop.message.startswith("more launches"):
+            yield "--set budget.stop_early=false continues it."
+        if result.stop and result.stop.reason == "time":
+            yield "The same command continues it; a larger --time, or a later --until, gives it longer."
+    if with_trials and result.trials:
+        yield from _trials(result)
+    if result.best:
+        yield from _front(result)
+        yield from _answer(result, result.best)
+    else:
+        yield from _no_answer(result)
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+    if result.folder and Path(result.folder).exists():
+        yield f"Files: {result.folder}"
+    if result.folder and not result.running and (report := Path(result.folder, "report.html")).exists():
+        yield f"Report: {report}"
+    if result.best and result.folder:
+        if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
+            yield f"Secrets are not stored, so export these first: {', '.join(needed)}"
+        yield f"Serve it with:\n  sh {shlex.quote(str(Path(result.folder, 'serve.sh')))}"
+
+
+def _trials(result: Result) -> Iterator[str]:
+    yield ""
+    for trial in sorted([*result.trials, *result.confirmations], key=lambda each: each.number):
+        name = phrases.launch_name(trial.number, trial.confirms)
+        yield f"  {name}: {phrases.changes(result, trial.flags, trial.env)}"
+        if trial.purpose == "search" and trial.reason:
+            yield f"    chosen because {trial.reason}"
+        if trial.state == "running":
+            yield f"    running: {trial.phase or 'waiting for devices'}"
+        else:
+            early = trial.stopped_early
+            yield f"    {phrases.ending(trial.state, trial.points, trial.failure, stopped_early=early)}"
+
+
+def _front(result: Result) -> Iterator[str]:
+    metrics = list(dict.fromkeys([*result.objectives, *result.slo]))
+    rows = [["", "trial", "load", *metrics, "confirmed"]]
+    for point in result.front:
+        measured = [figure(point.metrics[name]) for name in metrics]
+        mark, confirmed = "*" * (point == result.best), "yes" if point.confirmed else "no"
+        rows.append([mark, str(point.trial), str(point.load), *measured, confirmed])
+    yield "\nThe front (throughput in output tokens per second and per device):"
+    yield from (f" {line}" for line in phrases.table(rows))
+    for trial, point in sorted({point.trial: point for point in result.front}.items()):
+        yield f"  trial {trial}: {phrases.changes(result, point.flags, point.env)}"
+
+
+def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
+    yield f"\nBest:     {phrases.figures(result, best)} (trial {best.trial})"
+    if best.confirmed:
+        spreads = ", ".join(f"{name} {best.with_interval(name)}" for name in result.objectives)
+        yield f"          95% intervals over {best.launches} launches: {spreads}"
+    if result.verdict != "keep_baseline":
+        yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
+        yield f"Baseline: {phrases.baseline_figures(result)}"
+    if result.gain:
+        yield f"Gain:     {result.gain}"
+    if lossless := result.best_lossless:
+        yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
+    yield f"Verdict:  {result.verdict}. {phrases.MEANINGS[result.verdict]}"
+
+
+def _no_answer(result: Result) -> Iterator[str]:
+    if miss := result.nearest_miss:
+        yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
+        yield f"It misses {phrases.missed_limits(result, miss)}."
+        yield "So there is no best.yaml. With a looser SLO, the same command chooses from these trials."
+    pruned = [trial for trial in result.trials if trial.state == "pruned" and trial.failure]
+    if pruned and not miss:
+        yield "\nNo config has worked."
+        counts = Counter(trial.failure.kind for trial in pruned if trial.failure)
+        for kind, count in counts.items():
+            trial = next(t for t in pruned if t.failure and t.failure.kind == kind)
+            assert trial.failure is not None
+            if not (result.stop and result.stop.trial == trial.number):
+                yield f"  {count} x {kind}: {trial.failure.cause}"
+            yield from filter(None, [trial.failure.advice and f"  {trial.failure.advice}"])
+            yield f"  Log: {Path(result.out, trial.log)}"
+    if result.reproduce:
+        yield f"To reproduce it:\n  {result.reproduce}"

@@ -1,1 +1,0 @@
-"""Arithmetic on what a config needs of a device's memory. It steers, and is never exported as measured."""

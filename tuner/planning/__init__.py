@@ -1,1 +1,0 @@
-"""What can be said before anything is launched: of a spec, and of the machines."""

@@ -1,1 +1,0 @@
-"""Storage and exports."""

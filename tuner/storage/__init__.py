@@ -1,0 +1,1 @@
+"""The database of studies, and where their logs are kept."""

@@ -1,0 +1,165 @@
+"""From a study's launches to its result."""
+
+import math
+from collections.abc import Sequence
+
+from tuner.analysis.precision import probe_tokens, reference_launch
+from tuner.analysis.result import OperatingPoint, Origin, Result, TrialSummary, Weights
+from tuner.analysis.significance import interval
+from tuner.analysis.verdict import conclude
+from tuner.core.front import Candidate, pareto_front, preferred
+from tuner.core.goal import Goal, broken_limits
+from tuner.core.records import Config, Launch, Outcome, OutputSample, Stop
+from tuner.core.secrets import map_strings
+from tuner.core.version import __version__
+from tuner.engines.flag_rules import CHECKPOINT
+from tuner.engines.scripts import home_relative, shell_command
+from tuner.search.definition import Definition
+from tuner.search.space import Space
+from tuner.study.warnings import warnings_about
+
+
+def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None) -> Result:
+    goal, space = definition.goal, Space(definition)
+    allowed = space.allowed(launches)
+    now = conclude(definition, allowed, stop)
+
+    in_space, predecessor = {launch.number for launch in allowed}, definition.predecessor
+
+    def point_of(candidate: Candidate) -> OperatingPoint:
+        devices = definition.devices_for(candidate.launch.config)
+        return operating_point(candidate, goal, devices, [c for c in (now.best, now.baseline) if c])
+
+    def shown(candidate: Candidate | None) -> OperatingPoint | None:
+        return point_of(candidate) if candidate else None
+
+    def summary(launch: Launch) -> TrialSummary:
+        return _summary(launch, lossy=definition.is_lossy(launch.config), in_space=launch.number in in_space)
+
+    lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
+    is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
+    return Result(
+        verdict=now.verdict,
+        name=definition.name,
+        model=definition.model,
+        revision=definition.checkpoint.revision,
+        fingerprint=definition.fingerprint,
+        device={**definition.device.model_dump(), "driver": definition.driver},
+        retuned_from=Origin(**predecessor.model_dump(include=set(Origin.model_fields)))
+        if predecessor
+        else None,
+        checkpoints=_checkpoints(definition),
+        engine=map_strings(definition.build.model_dump(), lambda _, text: home_relative(text)),
+        workload=definition.workload.model_dump(mode="json", exclude_none=True),
+        prompts_digest=definition.prompts_digest,
+        **goal.model_dump(),
+        best=shown(now.best),
+        baseline=shown(now.baseline),
+        gain=now.gain,
+        best_lossless=shown(preferred(pareto_front(lossless, goal), goal, now.front)) if is_lossy else None,
+        nearest_miss=None if now.best else shown(preferred([c for c in now.pool if c.violation(goal)], goal)),
+        front=[point_of(candidate) for candidate in now.front],
+        serving=definition.serving,
+        stop=stop,
+        reproduce=_reproduction(definition, launches, stop),
+        warnings=warnings_about(definition, launches, allowed, now),
+        trials=[summary(launch) for launch in launches if launch.is_trial],
+        confirmations=[summary(launch) for launch in launches if not launch.is_trial],
+        output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,
+        spec=definition.spec,
+        tuner_version=__version__,
+        trial_limit=_trial_limit(definition, space, launches),
+    )
+
+
+def _checkpoints(definition: Definition) -> dict[str, Weights]:
+    return {
+        name: Weights(
+            source=checkpoint.source,
+            revision=checkpoint.revision,
+            argument=home_relative(definition.model_argument(Config(flags={CHECKPOINT: name}))),
+        )
+        for name, checkpoint in {definition.model: definition.checkpoint, **definition.alternatives}.items()
+    }
+
+
+def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launch]) -> OutputSample | None:
+    """A config that computes as the reference does is not asked, and the reference's answers are its own."""
+    asked = (each.outcome.answers for each in (best, reference_launch(allowed)) if each and each.outcome)
+    answers = next(filter(None, asked), None)
+    return OutputSample(prompt_tokens=probe_tokens(definition), answers=answers) if answers else None
+
+
+def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:
+    """How many trials there will be at most."""
+    outside = sum(launch.counts and not space.contains(launch.config) for launch in launches)
+    baseline_is_extra = len(space.parameters(space.baseline)) < len(space.dimensions)
+    most = min(definition.budget.trial_limit or math.inf, space.size + baseline_is_extra + outside)
+    return None if most == math.inf else int(most)
+
+
+def operating_point(
+    candidate: Candidate, goal: Goal, devices: int, others: Sequence[Candidate]
+) -> OperatingPoint:
+    """`others` help to gauge the noise."""
+    config, point = candidate.launch.config, candidate.point
+    peers = [c for c in others if c.samples and c.launch is not candidate.launch]
+
+    def values(of: Candidate, name: str) -> list[float]:
+        return [sample.metrics[name] for sample in of.samples]
+
+    intervals = {
+        name: interval(values(candidate, name), [values(p, name) for p in peers if name in p.point.metrics])
+        for name in point.metrics
+        if candidate.samples and name != "context"
+    }
+    return OperatingPoint(
+        trial=candidate.launch.number,
+        flags=config.flags,
+        env=config.env,
+        **point.load.model_dump(),
+        devices=devices,
+        metrics=point.metrics,
+        requests=point.requests,
+        confirmed=bool(candidate.samples),
+        launches=len(candidate.samples) or 1,
+        intervals={
+            name: (float(f"{low:.4g}"), float(f"{high:.4g}")) for name, (low, high) in intervals.items()
+        },
+        broken_limits=list(broken_limits(point.metrics, goal.slo)),
+    )
+
+
+def _summary(launch: Launch, *, lossy: bool, in_space: bool) -> TrialSummary:
+    outcome = launch.outcome or Outcome()
+    preemptions = [p.preemptions for p in (*outcome.probes, *outcome.points) if p.preemptions is not None]
+    return TrialSummary(
+        **launch.model_dump(include={"number", "purpose", "confirms", "contest", "reason", "phase", "log"}),
+        **launch.config.model_dump(),
+        **outcome.model_dump(
+            include={
+                "points",
+                "stopped_early",
+                "stress",
+                "kv_cache_tokens",
+                "effective",
+                "startup_s",
+                "load_s",
+            }
+        ),
+        lossy=lossy,
+        in_space=in_space,
+        started_at=round(launch.started_at, 1),
+        state=launch.state,
+        failure=launch.failure,
+        preemptions=sum(preemptions) if preemptions else None,
+        seconds=round(launch.ended_at - launch.started_at, 2) if launch.ended_at else None,
+    )
+
+
+def _reproduction(definition: Definition, launches: Sequence[Launch], stop: Stop | None) -> str | None:
+    pruned = [launch for launch in launches if launch.state == "pruned"]
+    if not pruned or any(launch.state == "complete" for launch in launches):
+        return None
+    culprit = launches[stop.trial] if stop and stop.trial is not None else pruned[0]
+    return shell_command(definition.build, definition.model_argument(culprit.config), culprit.config)

@@ -1,0 +1,105 @@
+"""What a reader should know before acting on a result."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+
+from tuner.analysis.precision import reference_launch
+from tuner.analysis.verdict import Conclusion, measured_gain
+from tuner.core.front import candidates, pareto_front, preferred
+from tuner.core.metrics import figure, thin_percentiles
+from tuner.core.records import Launch
+from tuner.engines.flag_rules import numerics
+from tuner.engines.monitor import rewritten
+from tuner.search.definition import Definition
+from tuner.search.space import Space
+
+_DRAWS = 40
+
+
+def warnings_about(
+    definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch], now: Conclusion
+) -> list[str]:
+    found = (
+        *definition.notes,
+        *_about_rewritten_flags(launches),
+        *_about_the_figures(definition, now),
+        *_about_the_finalists(now),
+        *_about_the_output(definition, allowed, now),
+        *_about_the_space(definition, launches, allowed),
+    )
+    return list(dict.fromkeys(found))
+
+
+def _about_rewritten_flags(launches: Sequence[Launch]) -> Iterator[str]:
+    trials: dict[str, list[str]] = {}
+    for launch in launches:
+        for name, asked, used in rewritten(
+            launch.config.flags, launch.outcome.effective if launch.outcome else {}
+        ):
+            change = f"{name} {json.dumps(used)} in place of the {json.dumps(asked)} that it was given"
+            trials.setdefault(change, []).extend([str(launch.number)] * launch.is_trial)
+    for change, numbers in trials.items():
+        yield f"The engine ran with {change} (trial {', '.join(numbers)})."
+
+
+def _about_the_figures(definition: Definition, now: Conclusion) -> Iterator[str]:
+    goal = definition.goal
+    answer = now.best or preferred(now.pool, goal)
+    for candidate in filter(None, (answer, now.baseline)):
+        where, point = f"Trial {candidate.launch.number} at {candidate.point.load}", candidate.point
+        yield from (f"{where}: {text}" for code, text in point.caveats.items() if code != "few_requests")
+        thin = tuple(f"_{name}_ms" for name in thin_percentiles(point.requests))
+        if used := [name for name in dict.fromkeys([*goal.objectives, *goal.slo]) if name.endswith(thin)]:
+            yield f"{where}: {point.requests} requests are too few for {', '.join(used)}. Measure longer."
+
+
+def _about_the_finalists(now: Conclusion) -> Iterator[str]:
+    for contest in now.contests:
+        for side in (contest.baseline, *contest.finalists):
+            name = "The baseline" if side is contest.baseline else f"Trial {side.trial.number}"
+            stress = next((r.outcome.stress for r in side.measured if r.outcome and r.outcome.stress), None)
+            if side.death and side.death.failure and side.death is not side.trial and side.found:
+                failure = side.death.failure
+                yield f"{name} was dropped: launched again, it failed with {failure.kind}: {failure.cause}"
+            elif side.is_out and not side.death and side is not contest.baseline:
+                yield f"{name} was dropped: launched again, it missed the SLO."
+            elif side is contest.winner and stress and stress.answered < stress.users:
+                timed_out = f"answered only {stress.answered} in the {figure(stress.seconds)} s given"
+                what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
+                load = f"{stress.users} prompt{'s' * (stress.users != 1)} of {stress.input_tokens:,} tokens"
+                yield f"{name} stayed up under {load}, but {what}."
+            elif now.verdict == "keep_baseline" and side is not contest.baseline:
+                gain = measured_gain(contest, side)
+                if gain:
+                    more = "" if contest.is_decided else " Time ran out; the same command measures on."
+                    yield f"{name}, launched again, measured {gain}: no gain beyond the noise.{more}"
+
+
+def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Conclusion) -> Iterator[str]:
+    if now.best is None or numerics(now.best.launch.config) == numerics(definition.baseline):
+        return
+    reference = reference_launch(allowed)
+    if reference is None or numerics(reference.config) == numerics(now.best.launch.config):
+        why = "no more precise config answered the check" if definition.output_check else "the check is off"
+        yield f"The best config changes numerics, and its output was not checked: {why}. Read some of it."
+
+
+def _about_the_space(
+    definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]
+) -> Iterator[str]:
+    goal, metric = definition.goal, definition.goal.leading_metric
+    best = preferred(pareto_front(candidates([each for each in launches if each.is_trial], goal), goal), goal)
+    if best and not any(launch is best.launch for launch in allowed):
+        yield (
+            f"Trial {best.launch.number} measured {metric} {figure(best.point.metrics[metric])}, but it "
+            "lies outside the current search space, so it is not offered. Widen the space to bring it back."
+        )
+    space, rng = Space(definition), random.Random(0)
+    if any(
+        space.is_too_large(space.config(space.draw(rng))) for _ in range(_DRAWS if space.dimensions else 0)
+    ):
+        yield (
+            "Some configs of the space are not launched: by `tuner plan`'s arithmetic they surely "
+            "can't start."
+        )

@@ -1,1 +1,0 @@
-"""Ray, placement, and one trial from launch to stop."""

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tuner.core.files import digest
 from tuner.core.goal import Goal
-from tuner.core.records import Answer, Config, Record, Stop
+from tuner.core.records import Answer, Config, Launch, Record, Stop
 from tuner.devices.device import DeviceKind
 from tuner.engines import flag_rules
 from tuner.engines.build import Build

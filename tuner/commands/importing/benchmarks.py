@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from tuner.commands.importing.launch import Launch
+from tuner.commands.importing.launch import FoundLaunch
 from tuner.core.units import number_in
 from tuner.engines.catalog import Flag, known_flags
 from tuner.engines.kinds import VLLM
@@ -24,7 +24,7 @@ BENCHMARK_FLAGS = {
 _MOST_USERS = 256
 
 
-def as_benchmark(launch: Launch, *, is_client: bool) -> Launch:
+def as_benchmark(launch: FoundLaunch, *, is_client: bool) -> FoundLaunch:
     """An offline benchmark starts its own engine, so its other flags are the baseline."""
     flags = launch.flags
     engine_flags = {
@@ -74,9 +74,9 @@ def _slo(flags: dict[str, Any]) -> dict[str, Any]:
     return {f"{name}_p95_ms": number_in(limit) for name, limit in limits}
 
 
-def with_clients_attached(found: list[Launch]) -> list[Launch]:
+def with_clients_attached(found: list[FoundLaunch]) -> list[FoundLaunch]:
     """A client gives its workload to the server before it. A second client makes a second entry."""
-    launches: list[Launch] = []
+    launches: list[FoundLaunch] = []
     for launch in found:
         server = launches[-1] if launches and launch.is_client else None
         if server is None:

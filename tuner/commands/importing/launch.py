@@ -7,7 +7,7 @@ from tuner.engines.kinds import VLLM
 
 
 @dataclass
-class Launch:
+class FoundLaunch:
     line: int
     kind: str = VLLM
     command: list[str] | None = None  # None for the engine's usual program

@@ -12,7 +12,7 @@ from typing import Any
 
 from tuner.commands.importing.benchmarks import with_clients_attached
 from tuner.commands.importing.containers import ConfigMaps, config_maps, containers_in
-from tuner.commands.importing.launch import Launch
+from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.services import as_shell
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
@@ -30,7 +30,7 @@ _OF_CONTAINERS = re.compile(r"^[ -]*(image|services|containers):", re.MULTILINE)
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff\x00\x1a]|\x1b\\[[\\d;]*m")
 
 
-def launches_in_file(file: str | os.PathLike[str]) -> list[Launch]:
+def launches_in_file(file: str | os.PathLike[str]) -> list[FoundLaunch]:
     is_stdin = file == "-"
     origin = "standard input" if is_stdin else str(file)
     try:
@@ -42,7 +42,7 @@ def launches_in_file(file: str | os.PathLike[str]) -> list[Launch]:
     return launches_in(_decoded(raw, origin), origin, Path() if is_stdin else Path(file).parent)
 
 
-def launches_in(text: str, origin: str = "the text", folder: Path | None = None) -> list[Launch]:
+def launches_in(text: str, origin: str = "the text", folder: Path | None = None) -> list[FoundLaunch]:
     """A file that `--config` names is read only where a `folder` is given to look in."""
     if len(text) > MAX_BYTES:
         raise BadInput(
@@ -50,7 +50,7 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
         )
     text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
     text = html.unescape(text) if "&quot;" in text or "&#39;" in text else text
-    found: list[Launch] = []
+    found: list[FoundLaunch] = []
     rest = text = text + "\n"
     documents, broken = _yaml_blocks(text, origin)
     maps = config_maps(document.data for _, document in documents)
@@ -93,7 +93,7 @@ def _yaml_blocks(text: str, origin: str) -> tuple[list[tuple[re.Match[str], Docu
     return documents, broken
 
 
-def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[Launch]:
+def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[FoundLaunch]:
     first_line = min(document.lines.values(), default=1)
     for container, place in containers_in(document.data, maps):
         yield from launches_in_container(container, document.lines.get(place, first_line))
@@ -101,7 +101,7 @@ def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[Launch]:
     known = [name for name in flags if name.removeprefix("no-").partition(".")[0] in known_flags(VLLM)]
     if len(known) > max(1, len(flags) / 2) and not flags.keys() & {"engine", "workload", "services"}:
         model = flags.pop("model", None)
-        yield Launch(first_line, model=model and str(model), flags=flags)
+        yield FoundLaunch(first_line, model=model and str(model), flags=flags)
 
 
 def _config_flags(data: Any) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def _config_flags(data: Any) -> dict[str, Any]:
     return {head.lstrip("-").replace("_", "-") + dot + keys: value for (head, dot, keys), value in spelt}
 
 
-def _merge_config_file(launch: Launch, folder: Path | None) -> None:
+def _merge_config_file(launch: FoundLaunch, folder: Path | None) -> None:
     if launch.kind != VLLM or (name := launch.flags.get("config")) is None:
         return
     own = {flag: value for flag, value in launch.flags.items() if flag != "config"}

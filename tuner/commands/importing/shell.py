@@ -8,7 +8,7 @@ from dataclasses import replace
 from tuner.commands.importing.arguments import Arguments, read_arguments
 from tuner.commands.importing.benchmarks import BENCHMARK_FLAGS, as_benchmark
 from tuner.commands.importing.containers import Container, read_docker_run
-from tuner.commands.importing.launch import Launch
+from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.words import expand, read_word, words_from
 from tuner.engines.catalog import known_flags
 from tuner.engines.kinds import LLAMA, VLLM
@@ -41,13 +41,13 @@ _MOST_NESTING = 3
 _RESTATED = 3
 
 
-def launches_in_shell(text: str, env: Mapping[str, str] = {}, depth: int = 0) -> list[Launch]:
+def launches_in_shell(text: str, env: Mapping[str, str] = {}, depth: int = 0) -> list[FoundLaunch]:
     """`# vllm serve` was commented out, unless there is no other command: then # is root's prompt."""
     live = list(_Script(text, env, depth, reads_comments=False).launches())
     return live or list(_Script(text, env, depth, reads_comments=True).launches())
 
 
-def launches_in_container(container: Container, line: int, depth: int = 0) -> list[Launch]:
+def launches_in_container(container: Container, line: int, depth: int = 0) -> list[FoundLaunch]:
     words = container.words
     shell = next(
         (
@@ -80,7 +80,7 @@ class _Script:
         self._prefix_end, self._is_exporting = 0, False
         self._line, self._counted_to = 1, 0
 
-    def launches(self) -> Iterator[Launch]:
+    def launches(self) -> Iterator[FoundLaunch]:
         at = 0
         while start := _START.search(self._text, at):
             self._line += self._text.count("\n", self._counted_to, start.start())
@@ -116,7 +116,7 @@ class _Script:
         self._prefix_end = end
         return end
 
-    def _command_in_variable(self, name: str) -> Iterator[Launch]:
+    def _command_in_variable(self, name: str) -> Iterator[FoundLaunch]:
         value = (self._variables | self._prefix)[name]
         if self._depth < _MOST_NESTING and re.search(r"(serve|server) +\S", value):
             exported = {name: self._variables[name] for name in self._just_exported & self._variables.keys()}
@@ -124,7 +124,7 @@ class _Script:
                 replace(found, line=self._line) for found in launches_in_shell(value, exported, _MOST_NESTING)
             )
 
-    def _command(self, start: re.Match[str]) -> tuple[list[Launch], int]:
+    def _command(self, start: re.Match[str]) -> tuple[list[FoundLaunch], int]:
         words = words_from(self._text, start.end(), self._prefix | self._variables)
         if start["docker"]:
             container, end = read_docker_run(words, start.end(), self._variables | self._prefix)
@@ -135,7 +135,9 @@ class _Script:
         arguments = read_arguments(words, start.end(), catalog, is_vllm=kind == VLLM)
         if not _is_a_command(arguments, is_benchmark):
             return [], start.end()
-        launch = Launch(self._line, kind, None, _model(arguments), arguments.flags, notes=arguments.notes)
+        launch = FoundLaunch(
+            self._line, kind, None, _model(arguments), arguments.flags, notes=arguments.notes
+        )
         if is_benchmark:
             launch = as_benchmark(launch, is_client=bool(start["client"]))
         else:

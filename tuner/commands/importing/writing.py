@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from tuner.commands.importing.launch import Launch
+from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.reading import launches_in
 from tuner.core import secrets
 from tuner.core.errors import BadInput
@@ -27,7 +27,7 @@ def import_spec(text: str, *, pick: int = 1) -> str:
     return spec_text(picked(launches_in(text), pick))
 
 
-def picked(launches: Sequence[Launch], number: int) -> Launch:
+def picked(launches: Sequence[FoundLaunch], number: int) -> FoundLaunch:
     if not 1 <= number <= len(launches):
         raise BadInput(
             f"--pick {number}: expected 1 to {len(launches)}, the number of commands that were found."
@@ -35,7 +35,7 @@ def picked(launches: Sequence[Launch], number: int) -> Launch:
     return launches[number - 1]
 
 
-def spec_text(launch: Launch) -> str:
+def spec_text(launch: FoundLaunch) -> str:
     notes = list(launch.notes)
     flags = _kept(launch.flags, _flag, notes, "--")
     engine = {

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from benchmarks.clients import example_engine, tuner_bench, vllm_bench
 from tests.support.lab import free_port, wait_until
-from tuner.engines.command_line import QUIET_ENVIRONMENT
+from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 ROUNDS, SECONDS = 3, 20

@@ -10,9 +10,10 @@ from pathlib import Path
 from tests.support.lab import TUNER
 from tuner import load_spec
 from tuner.core.channel import Channel
-from tuner.engines.build import find_build
-from tuner.engines.command_line import QUIET_ENVIRONMENT
-from tuner.execution.fetching import Wanted, fetch
+from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.execution.builds import find_build
+from tuner.execution.fetching import fetch
+from tuner.models.wanted import Wanted
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import yaml
 from tests.support.studies import CHECKPOINT, definition, drive, fails, point, works
 from tuner import BadInput, load_spec
 from tuner.core.records import Outcome
-from tuner.engines.catalog import Flag
+from tuner.engines.catalog import Option
 from tuner.exports.files import write_exports
 from tuner.search.space import Space
 from tuner.study.judging import judge
@@ -91,7 +91,7 @@ def test_the_context_is_an_objective_or_a_limit(store, keys, best):
     ("catalog", "flags"),
     [
         ({}, {"ctx-size": 10000, "kv-unified": True}),
-        ({"parallel": Flag(), "ctx-size": Flag()}, {"ctx-size": 32768}),
+        ({"parallel": Option(), "ctx-size": Option()}, {"ctx-size": 32768}),
     ],
 )
 def test_more_slots_never_shorten_a_request(catalog, flags):

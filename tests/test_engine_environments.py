@@ -8,8 +8,8 @@ import pytest
 
 from tuner import BadInput
 from tuner.core.channel import Channel
-from tuner.engines.build import find_build
-from tuner.spec.schema import Engine
+from tuner.execution.builds import find_build
+from tuner.spec.schema import EngineSection
 
 
 def make_wheel(folder, name, version, requires=()):
@@ -33,7 +33,7 @@ def find(tmp_path):
 
     def build(path=None, **engine):
         channel = Channel(environ | ({"PATH": path} if path else {}))
-        found = find_build(channel, Engine(**engine), {})
+        found = find_build(channel, EngineSection(**engine), {})
         phases = [channel.messages.get()[1] for _ in range(channel.messages.qsize())]
         return found, any(phase.startswith("installing") for phase in phases)
 

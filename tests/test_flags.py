@@ -10,12 +10,13 @@ from tests.support.lab import STAND_IN
 from tests.support.studies import CHECKPOINT, definition, drive, works
 from tuner import BadInput, load_spec
 from tuner.core.channel import Channel
-from tuner.engines.build import Build, find_build
-from tuner.engines.catalog import Flag, known_flags, parse_help
-from tuner.engines.command_line import argument_groups
+from tuner.engines.build import Build
+from tuner.engines.catalog import Option
+from tuner.engines.launching import argument_groups
 from tuner.engines.monitor import Observation, rewritten
-from tuner.engines.translation import REMOVED
+from tuner.engines.registry import ENGINES, FLAGS, VLLM
 from tuner.execution import builds
+from tuner.execution.builds import find_build
 from tuner.execution.compile_cache import compile_cache
 from tuner.study.judging import judge
 from tuner.study.study import Study
@@ -41,26 +42,30 @@ LLAMA_HELP = """----- common params -----
 --draft, --draft-max N                  the argument has been removed. use another
 -np,   --parallel N                     slots
 """
-OLD = parse_help(OLD_HELP.splitlines(), "vllm")
-NEW = {n: f for n, f in known_flags("vllm").items() if n not in (*REMOVED, "rope-scaling", "rope-theta")}
-OLD_LLAMA = parse_help(LLAMA_HELP.splitlines(), "llama.cpp")
+OLD = ENGINES["vllm"].command_line.parse_help(OLD_HELP.splitlines())
+NEW = {
+    n: f
+    for n, f in ENGINES["vllm"].command_line.known_flags.items()
+    if n not in ("rope-scaling", "rope-theta") and not FLAGS[n].removed
+}
+OLD_LLAMA = ENGINES["llama.cpp"].command_line.parse_help(LLAMA_HELP.splitlines())
 
 
 def test_help_gives_names_aliases_and_values():
     assert len(OLD) == 8
-    assert OLD["tensor-parallel-size"] == Flag(aliases=["tp"])
+    assert OLD["tensor-parallel-size"] == Option(aliases=["tp"])
     assert [OLD[name].values for name in ("disable-log-requests", "served-model-name", "vendor-knob")] == [
         "none",
         "many",
         "one",
     ]
     assert list(OLD_LLAMA) == ["flash-attn", "mmap", "n-gpu-layers", "kv-offload", "parallel"]
-    assert OLD_LLAMA["kv-offload"] == Flag(aliases=["kvo"], values="none", has_negative=True)
+    assert OLD_LLAMA["kv-offload"] == Option(aliases=["kvo"], values="none", has_negative=True)
 
 
 @given(st.lists(st.text(" -,abN[]{}.|")), st.sampled_from(["vllm", "llama.cpp"]))
 def test_any_help_names_only_flags_that_are_in_it(lines, kind):
-    assert all(name in " ".join(lines) for name in parse_help(lines, kind))
+    assert all(name in " ".join(lines) for name in ENGINES[kind].command_line.parse_help(lines))
 
 
 def test_an_old_baseline_is_carried_to_a_new_build_and_each_change_is_told():
@@ -93,12 +98,12 @@ def test_a_new_baseline_is_carried_to_an_old_build_whose_flags_bound_the_default
     ("catalog", "flags", "words"),
     [
         (
-            known_flags("llama.cpp"),
+            ENGINES["llama.cpp"].command_line.known_flags,
             {"flash-attn": True, "c": 4096, "seed": -1},
             "--flash-attn on --ctx-size 4096 --seed -1",
         ),
         (
-            known_flags("llama.cpp"),
+            ENGINES["llama.cpp"].command_line.known_flags,
             {"draft-p-min": 1, "no-host": True, "ts": [3, 1]},
             "--draft-p-min 1 --no-host --tensor-split 3,1",
         ),
@@ -134,7 +139,7 @@ def test_a_build_is_asked_once_and_a_run_refuses_before_any_launch(lab):
 def test_a_wrapper_that_ignores_help_is_not_waited_for(lab, monkeypatch):
     monkeypatch.setattr(builds, "_IDLE_S", 0.3)
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-    assert builds.installed_flags(Channel(lab.env), "vllm", sleeper, lab.env, "") == {}
+    assert builds.installed_flags(Channel(lab.env), VLLM, sleeper, lab.env, "") == {}
 
 
 def test_compile_caches_have_one_writer_and_a_cut_start_is_wiped(lab):
@@ -151,12 +156,13 @@ def test_compile_caches_have_one_writer_and_a_cut_start_is_wiped(lab):
 
 def test_only_a_setting_that_the_engine_really_changed_is_reported():
     seen = Observation()
-    seen.read_line(
-        "INFO Initializing an engine with config: dtype=torch.float16, quantization=None, enforce_eager=True"
+    VLLM.monitor.read_line(
+        "INFO Initializing an engine with config: dtype=torch.float16, quantization=None, enforce_eager=True",
+        seen,
     )
     asked = {"dtype": "half", "enforce-eager": False, "kv-cache-dtype": "auto", "max-model-len": 500}
     effective = seen.settings | {"kv-cache-dtype": "fp8", "context": 512}
-    assert list(rewritten(asked, effective)) == [("enforce-eager", False, True)]
+    assert list(rewritten(asked, 500, effective)) == [("enforce-eager", False, True)]
 
 
 def test_a_rewritten_flag_is_a_warning_of_the_result(store):

@@ -12,8 +12,9 @@ import pytest
 from tests.support.lab import make_model
 from tuner.core.channel import Channel
 from tuner.core.errors import ModelUnavailable
-from tuner.execution.fetching import Wanted, fetch
+from tuner.execution.fetching import fetch
 from tuner.models.checkpoint import describe
+from tuner.models.wanted import Wanted
 
 COMMIT = "c" * 40
 FILES = {

@@ -21,7 +21,7 @@ from tuner.commands.jobs.records import RetuneOptions
 from tuner.commands.jobs.settings import OfferedEngine, Settings, load_settings
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined
-from tuner.engines.catalog import known_flags
+from tuner.engines.registry import ENGINES
 from tuner.spec.loading import shipped_specs
 
 pytestmark = pytest.mark.xdist_group("refusals")
@@ -167,7 +167,7 @@ def test_the_defaults_allow_each_default_space_so_that_its_result_can_be_retuned
 
 def test_no_allowed_flag_abbreviates_one_that_is_not():
     names = {name.partition(".")[0] for name in (*allowed.FLAGS, *allowed.NAMING_FLAGS)}
-    vllm = known_flags("vllm").keys()
+    vllm = ENGINES["vllm"].command_line.known_flags.keys()
     assert not [(name, long) for name in names - vllm for long in vllm - names if long.startswith(name)]
 
 

@@ -24,12 +24,12 @@ import tuner
 from tests.support.lab import make_model
 from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
-from tuner.engines.catalog import Flag
-from tuner.results.store import Store, database_url
-from tuner.results.trial_table import trials_csv
-from tuner.retuning.carrying import heir_of
-from tuner.search.study import Study
-from tuner.service.jobs import Submission
+from tuner.commands.jobs.records import Submission
+from tuner.commands.retune.carrying import successor_of
+from tuner.engines.catalog import Option
+from tuner.exports.trial_table import trials_csv
+from tuner.storage.store import Store, database_url
+from tuner.study.study import Study
 
 STORED = Path(__file__).with_name("stored")
 RELEASED = STORED / "released"
@@ -84,12 +84,12 @@ def kind(**changes):
 CPU = {"vendor": "cpu", "name": "AMD EPYC", "cores": 8}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 NEW = {
-    name: Flag() for name in ("attention-backend", "hf-overrides", "kv-cache-memory-bytes", "max-num-seqs")
+    name: Option() for name in ("attention-backend", "hf-overrides", "kv-cache-memory-bytes", "max-num-seqs")
 }
 LLAMA = {
-    "ctx-size": Flag(aliases=["c"]),
-    "flash-attn": Flag(takes_on_off=True),
-    "spec-draft-n-max": Flag(),
+    "ctx-size": Option(aliases=["c"]),
+    "flash-attn": Option(takes_on_off=True),
+    "spec-draft-n-max": Option(),
 }
 STUDIES = {
     "bare": ("b61ae342a4f6", {}),
@@ -118,7 +118,7 @@ STUDIES = {
     "backend variable": ("ad8dfaba0759", vllm(env={"VLLM_ATTENTION_BACKEND": "FLASHINFER"}, catalog=NEW)),
     "backend flag, old": (
         "96b2ae7dee1e",
-        vllm({"attention-backend": "FLASHINFER"}, catalog={"dtype": Flag()}),
+        vllm({"attention-backend": "FLASHINFER"}, catalog={"dtype": Option()}),
     ),
     "rope": ("3a26c43b0aa2", vllm({"rope-scaling": YARN, "rope-theta": 1e6}, catalog=NEW)),
     "rope, model's theta": (
@@ -178,8 +178,8 @@ def test_a_retune_of_the_same_result_is_the_same_study(tmp_path):
     """Its fingerprint holds a digest of the whole result, so even a new key of Result can change it."""
     [(stored, _, _)] = studies_in(restore("released/retune", tmp_path))
     result, spec = tuner.load_result(RELEASED / "run"), tuner.load_spec(RELEASED / "chat.yaml")
-    heir, _ = heir_of(result, result.best, spec, stored, stored.baseline, stored.budget)
-    assert (stored.fingerprint, heir.fingerprint) == ("d796e00724af", "d796e00724af")
+    successor, _ = successor_of(result, result.best, spec, stored, stored.baseline, stored.budget)
+    assert (stored.fingerprint, successor.fingerprint) == ("d796e00724af", "d796e00724af")
 
 
 CONTESTS = {
@@ -222,7 +222,7 @@ def test_a_database_gives_the_result_that_it_gave(tmp_path, name):
 def test_a_study_is_written_under_the_names_that_it_was_read_by(tmp_path, store, name):
     old = restore(name, tmp_path)
     [(study, stop, launches)] = studies_in(old)
-    study_id, *_ = store.open_study(study)
+    study_id, *_ = store.open_study(study.name, study.fingerprint, study)
     store.save_stop(study_id, stop)
     for launch in launches:
         store.save_launch(study_id, launch)
@@ -350,7 +350,7 @@ def root_command():
     try:
         from tuner.cli.main import app
     except ImportError:
-        from tuner.__main__ import app
+        from tuner.cli.main import app
     return typer.main.get_command(app)
 
 

@@ -16,7 +16,7 @@ from tests.support.studies import CHECKPOINT, definition, drive, fails, point, w
 from tuner.core.goal import Goal
 from tuner.core.records import Config, Outcome
 from tuner.devices.naming import imagined
-from tuner.engines.flag_rules import identity
+from tuner.engines.registry import FLAGS
 from tuner.models.checkpoint import from_config
 from tuner.search.definition import StoredStudy
 from tuner.search.informed.advisor import Advisor
@@ -176,7 +176,7 @@ def test_at_a_fixed_rate_it_finds_the_fewest_devices_that_keep_up():
 @pytest.mark.parametrize("sampler", ["tpe", "nsga2", "random"])
 def test_optunas_samplers_stay_selectable(sampler):
     done = drive(study({"x": {"low": 1, "high": 9}} | FILLER, trials=14, sampler=sampler), lambda _: speed(1))
-    assert len({identity(launch.config) for launch in done.launches}) == 14
+    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == 14
     assert done.launches[-1].reason == f"Optuna's {sampler} sampler chose it"
 
 

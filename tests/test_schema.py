@@ -8,7 +8,7 @@ from jsonschema import Draft7Validator
 
 from tuner.commands.json_schema import spec_schema
 from tuner.spec.loading import shipped_specs
-from tuner.spec.schema import Budget, Engine, Search, Spec
+from tuner.spec.schema import Budget, EngineSection, Search, Spec
 from tuner.spec.workload import Workload
 
 CHECKOUT = Path(__file__).parents[1]
@@ -19,7 +19,7 @@ VALIDATOR = Draft7Validator(SCHEMA)
 def test_the_schema_has_every_key_and_the_committed_copy_is_current():
     Draft7Validator.check_schema(SCHEMA)
     assert SCHEMA["properties"].keys() == Spec.model_fields.keys()
-    for section in (Engine, Search, Workload, Budget):
+    for section in (EngineSection, Search, Workload, Budget):
         [form] = (f for f in SCHEMA["properties"][section.__name__.lower()]["anyOf"] if "properties" in f)
         assert form["properties"].keys() == section.model_fields.keys()
     assert json.loads((CHECKOUT / "docs" / "spec.schema.json").read_text()) == SCHEMA, "run `tuner schema`"

@@ -11,7 +11,7 @@ from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, wor
 from tuner import BadInput
 from tuner.core.records import fault
 from tuner.devices.device import DeviceKind
-from tuner.engines.flag_rules import identity
+from tuner.engines.registry import FLAGS
 from tuner.search.space import Space
 from tuner.study.stored import stored_studies
 from tuner.study.study import Study
@@ -41,7 +41,7 @@ def test_a_small_space_is_tried_once_through_and_ends(store):
     assert done.stop.reason == "exhausted"
     assert (done.launches[0].purpose, done.launches[0].config.flags) == ("baseline", {})
     # One of the twelve is the baseline, and eight devices are more than there are.
-    assert len({identity(launch.config) for launch in done.launches}) == len(done.launches) == 12
+    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == len(done.launches) == 12
 
 
 def test_a_combination_that_vllm_refuses_is_not_launched(store):
@@ -68,7 +68,7 @@ def test_optunas_tpe_learns_where_it_is_fast(store):
     search = {"flags": {"x": {"low": 1, "high": 1000}}}
     done = drive(study(store, search=search, sampler="tpe"), lambda flags: works(flags.get("x", 1)))
     assert statistics.median(launch.config.flags["x"] for launch in done.launches[15:]) > 750
-    assert len({identity(launch.config) for launch in done.launches}) == 30
+    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == 30
 
 
 def test_a_fault_is_retried_without_using_the_budget(store):
@@ -135,7 +135,7 @@ def test_nothing_runs_beside_the_baseline_but_later_trials_may(store):
     baseline = parallel.propose()
     assert parallel.propose() is None
     parallel.finish(baseline, works())
-    assert len({identity(parallel.propose().config) for _ in range(4)}) == 4
+    assert len({FLAGS.identity(parallel.propose().config) for _ in range(4)}) == 4
 
 
 def test_a_trial_left_running_by_a_crash_is_closed_and_launched_again(store):
@@ -255,6 +255,10 @@ def test_drawn_values_are_in_range_and_read_back(low, steps, step, stepped, seed
 
 
 def test_a_refused_flag_that_no_config_can_drop_ends_it_at_once(store):
-    refusal = fails("invalid_flags", "vllm: error: unrecognized arguments: --max-model-length 1")
+    refusal = fails(
+        "invalid_flags",
+        "vllm: error: unrecognized arguments: --max-model-length 1",
+        unknown_flags=["max-model-length"],
+    )
     done = drive(study(store, engine={"flags": {"max-model-length": 1}}), lambda flags: refusal)
     assert (len(done.launches), done.stop.reason) == (1, "hopeless")

@@ -1,10 +1,12 @@
 """Finds the vLLM flags that serve a model best. The names in `__all__` are the whole public API."""
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tuner.core.errors import BadInput, MachineFault, TunerError
 from tuner.core.version import __version__
+from tuner.spec import engine_rules
 
 if TYPE_CHECKING:
     from tuner.analysis.result import Result
@@ -59,6 +61,8 @@ _HOMES = {
     "run": "tuner.api",
     "status": "tuner.api",
 }
+
+engine_rules.get = cache(lambda: import_module("tuner.engines.spec_rules"))
 
 
 def __getattr__(name: str) -> Any:

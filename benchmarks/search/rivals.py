@@ -15,7 +15,7 @@ from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape
 from benchmarks.search.scoring import Tally
 from tuner.core.front import candidates, preferred
 from tuner.core.records import Config, Launch, Outcome
-from tuner.engines.flag_rules import identity
+from tuner.engines.registry import FLAGS
 from tuner.search.space import Space
 
 # Each with the state that it is told a crash in.
@@ -36,10 +36,10 @@ def run_rival(name: str, tally: Tally, seed: int) -> None:
     rng, seen = random.Random(seed), dict[str, Outcome]()
 
     def launch(config: Config) -> Outcome:
-        if identity(config) not in seen:
-            seen[identity(config)] = tally.landscape.launch(config, rng)
-            tally.add(config, seen[identity(config)])
-        return seen[identity(config)]
+        if FLAGS.identity(config) not in seen:
+            seen[FLAGS.identity(config)] = tally.landscape.launch(config, rng)
+            tally.add(config, seen[FLAGS.identity(config)])
+        return seen[FLAGS.identity(config)]
 
     for _ in _grid(tally, launch) if name == "grid" else _optuna(name, tally, launch, seed):
         if (tally.has_arrived and name != "grid") or len(seen) >= MOST_LAUNCHES:
@@ -107,7 +107,7 @@ def _in_order(space: Space, landscape: Landscape) -> dict[str, list[Any]]:
     return {
         d.key: sorted(
             d.landmarks(),
-            key=lambda value, name=d.name: landscape.default_of(name) if value is None else value,
+            key=lambda value, name=d.name: landscape.FLAGS[name].default if value is None else value,
         )
         for d in space.dimensions
         if d.size > 2 and all(type(value) in (int, float, type(None)) for value in d.landmarks())

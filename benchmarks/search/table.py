@@ -16,13 +16,14 @@ from tuner.core.goal import slo_violation
 from tuner.core.records import Config, Outcome
 from tuner.devices import cpu
 from tuner.devices.device import DeviceKind
-from tuner.engines.build import find_build
-from tuner.engines.flag_rules import identity
-from tuner.execution.fetching import Wanted, fetch
+from tuner.engines.registry import FLAGS
+from tuner.execution.builds import find_build
+from tuner.execution.fetching import fetch
 from tuner.execution.launch import LaunchRequest, run_launch
 from tuner.execution.workloads import prompt_plan
 from tuner.load.assignment import Assignment
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.wanted import Wanted
 from tuner.search.definition import Definition
 
 TABLE, CONDITIONS = RESULTS / "table.jsonl", RESULTS / "table-conditions.json"
@@ -70,13 +71,13 @@ class Recorded(Landscape):
 
     @cached_property
     def outcomes(self) -> dict[str, Outcome]:
-        return {identity(Config(**row["config"])): Outcome(**row["outcome"]) for row in read(TABLE)}
+        return {FLAGS.identity(Config(**row["config"])): Outcome(**row["outcome"]) for row in read(TABLE)}
 
     def launch(self, config: Config, rng: random.Random) -> Outcome:
-        return self.outcomes[identity(config)]
+        return self.outcomes[FLAGS.identity(config)]
 
     def truth(self, config: Config) -> list[Pair]:
-        outcome = self.outcomes[identity(config)]
+        outcome = self.outcomes[FLAGS.identity(config)]
         usable = [p.metrics for p in outcome.points if not (outcome.failure or slo_violation(p.metrics, {}))]
         return [(metrics["throughput"], metrics["e2e_p95_ms"]) for metrics in usable]
 
@@ -92,7 +93,7 @@ def record() -> None:
     study, configs = Recorded().study, Recorded().configs()
     random.Random(0).shuffle(configs)  # so that a machine's drift favours no setting
     for config in configs:
-        if identity(config) in Recorded().outcomes:
+        if FLAGS.identity(config) in Recorded().outcomes:
             continue
         request = LaunchRequest(
             config=config,

@@ -10,8 +10,9 @@ from tests.support.gguf_files import convert
 from tests.support.programs import Postgres, browser, installed
 from tuner import load_spec
 from tuner.core.channel import Channel
-from tuner.engines.build import find_build
-from tuner.execution.fetching import Wanted, fetch
+from tuner.execution.builds import find_build
+from tuner.execution.fetching import fetch
+from tuner.models.wanted import Wanted
 
 
 def pytest_collection_modifyitems(items):

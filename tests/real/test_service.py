@@ -12,7 +12,7 @@ from tests.support.lab import free_port, is_alive, wait_until
 from tests.support.programs import Postgres
 from tests.support.service import TOKEN, Service
 from tests.support.soak import FAULTS, Soak, small_disk
-from tuner.engines.command_line import QUIET_ENVIRONMENT
+from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 

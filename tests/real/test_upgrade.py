@@ -10,7 +10,7 @@ import tuner
 from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.lab import free_port, wait_until
 from tuner.analysis.recall import build_of
-from tuner.engines.command_line import QUIET_ENVIRONMENT
+from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.real, pytest.mark.long]

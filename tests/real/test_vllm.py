@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 import tuner
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
 from tests.support.programs import installed
-from tuner.engines.catalog import known_flags
+from tuner.engines.registry import ENGINES
 
 pytestmark = pytest.mark.real
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -85,7 +85,7 @@ def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorde
     wanted = {"block-size": 32, "dtype": "float32", "context": 512, "enable-prefix-caching": False}
     assert baseline["effective"].items() >= wanted.items()
     assert not [warning for warning in result["warnings"] if "The engine ran with" in warning]
-    assert vllm.flags.items() <= known_flags("vllm").items()
+    assert vllm.flags.items() <= ENGINES["vllm"].command_line.known_flags.items()
 
 
 def test_diagnose_agrees_with_the_trials(traced):

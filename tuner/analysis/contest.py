@@ -16,7 +16,7 @@ from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.goal import Goal
 from tuner.core.metrics import higher_is_better
 from tuner.core.records import PASSING_KINDS, Launch, Point
-from tuner.engines.flag_rules import changed_settings
+from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
 
 _MOST_CONTESTS = 3
@@ -118,7 +118,9 @@ class Contest:
             for side in ahead
         )
         tied = [side for side, gap in gaps if gap.mean <= gap.margin(0.05)]
-        return min(tied, key=lambda side: (changed_settings(side.trial.config, self._own), side is not top))
+        return min(
+            tied, key=lambda side: (FLAGS.count_changes(side.trial.config, self._own), side is not top)
+        )
 
     def gain(self, side: Side, metric: str | None = None) -> Estimate | None:
         """Over the rounds in which both took part."""

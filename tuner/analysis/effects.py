@@ -12,7 +12,7 @@ from scipy.special import fdtrc
 from tuner.analysis.phrases import plain
 from tuner.analysis.significance import LEAST_NOISE, Estimate
 from tuner.core.records import Config
-from tuner.engines.flag_rules import default_of
+from tuner.engines.registry import FLAGS
 
 FEWEST_TRIALS = 8
 _FEWEST_SPARE, _MOST_GROUPS, _RISK = 3, 4, 0.05
@@ -67,7 +67,7 @@ def _varied(configs: Sequence[Config]) -> dict[str, list[str]]:
     alike: dict[tuple[int, ...], dict[str, list[str]]] = {}
     for name in dict.fromkeys(name for each in settings for name in each):
         labels = _labels(
-            [None if each.get(name) == default_of(name) else each.get(name) for each in settings]
+            [None if each.get(name) == FLAGS[name].default else each.get(name) for each in settings]
         )
         if len(set(labels)) > 1:
             alike.setdefault(tuple(labels.index(label) for label in labels), {})[name] = labels

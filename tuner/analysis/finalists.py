@@ -7,7 +7,7 @@ from tuner.analysis.significance import WORTHWHILE_GAIN
 from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.goal import Goal
 from tuner.core.records import Config
-from tuner.engines.flag_rules import changed_settings
+from tuner.engines.registry import FLAGS
 
 # A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
 _CONTENDS = math.log(1.1)
@@ -55,6 +55,6 @@ def choose_finalists(
         return close and rival.launch is not leader.launch and rival.merit(metric, goal) > bar
 
     def simplest_then_best(rival: Candidate) -> tuple[int, float]:
-        return changed_settings(rival.launch.config, own), -rival.merit(metric, goal)
+        return FLAGS.count_changes(rival.launch.config, own), -rival.merit(metric, goal)
 
     return [leader, *sorted(filter(contends, bests), key=simplest_then_best)[:1]], metric

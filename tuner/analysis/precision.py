@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tuner.core.records import Config, Failure, Launch
-from tuner.engines.flag_rules import CACHE_TYPES, CHECKPOINT, default_of, numerics, stated_context
-from tuner.engines.kinds import KINDS
+from tuner.engines.registry import ENGINES, FLAGS
+from tuner.engines.situation import Situation
 from tuner.load import output_check
-from tuner.search.definition import Definition
+from tuner.load.output_check import bad_output
 from tuner.spec.domains import extremes
 
 
@@ -16,8 +16,8 @@ def precision(config: Config) -> int:
     return int(
         (flags.get("dtype") in ("float32", "float"))
         - 2 * any(name.startswith("spec") for name in flags)
-        - 4 * any(flags.get(name) not in (None, default_of(name)) for name in CACHE_TYPES)
-        - 8 * ("quantization" in flags or CHECKPOINT in flags)
+        - 4 * any(FLAGS[n].quantizes == "cache" and value != FLAGS[n].default for n, value in flags.items())
+        - 8 * any(FLAGS[name].quantizes == "weights" for name in flags)
     )
 
 
@@ -25,10 +25,11 @@ def has_real_weights(config: Config) -> bool:
     return config.flags.get("load-format") != "dummy"
 
 
-def probe_tokens(study: Definition) -> int:
+def probe_tokens(study: Situation) -> int:
     """The check's long prompts are the same for every config, so they must fit the shortest context."""
-    searched = extremes(study.search.flags.get(KINDS[study.build.kind].context_flag, []))
-    lengths = (study.checkpoint.context, stated_context(study.baseline.flags), *searched)
+    engine = ENGINES[study.build.kind]
+    searched = extremes(study.search.flags.get(engine.flags.named_for("context"), []))
+    lengths = (study.checkpoint.context, engine.space.context(study.baseline.flags), *searched)
     context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
     return output_check.long_prompt_tokens(study.workload.longest_request, context)
 
@@ -50,11 +51,7 @@ def reference_launch(launches: Sequence[Launch]) -> Launch | None:
 
 def is_judged_by(config: Config, reference: Launch) -> bool:
     outranks = reference.purpose != "baseline" and precision(config) > precision(reference.config)
-    return numerics(config) != numerics(reference.config) and not outranks
-
-
-def bad_output(cause: str) -> Failure:
-    return Failure(kind="bad_output", cause=cause, advice="Avoid this dtype, quantization or backend here.")
+    return FLAGS.numerics(config) != FLAGS.numerics(reference.config) and not outranks
 
 
 def exposed_by(reference: Launch, launches: Sequence[Launch]) -> list[tuple[Launch, Failure]]:

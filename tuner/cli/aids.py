@@ -37,7 +37,7 @@ def diagnose(
     log: Annotated[str, typer.Argument(help="An engine's log, gzipped or not. - is standard input.")],
     as_json: AsJson = False,
 ) -> None:
-    """Find the root cause in a log of vLLM or llama.cpp."""
+    """Find the root cause in an engine's log."""
     from tuner.cli.reports import diagnosis_lines
     from tuner.commands.diagnose import diagnose as read
 

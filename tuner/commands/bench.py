@@ -14,7 +14,9 @@ from tuner.core.metrics import METRICS
 from tuner.core.records import Point
 from tuner.core.secrets import Redactor
 from tuner.core.units import seconds
-from tuner.engines.vllm.monitor import measure_with_signals
+from tuner.engines.monitor import Observation
+from tuner.engines.registry import ENGINES, VLLM
+from tuner.execution.gauges import measure_with_gauges
 from tuner.execution.workloads import own_prompts, prompt_plan
 from tuner.load.client import Client, Endpoint
 from tuner.load.curve import FINE, FixedLevels, LoadSearch
@@ -95,19 +97,27 @@ class _Bench:
         self._served = [str(name) for name in models]
         if not endpoint.model and not models:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
+        self._monitor = ENGINES.get(greeting.headers.get("server", ""), VLLM).monitor
         self._client.endpoint = replace(
             endpoint,
             model=endpoint.model or self._served[0],
-            is_llama=greeting.headers.get("server") == "llama.cpp",
+            keeps_connections=self._monitor.keeps_connections,
         )
         context = models.get(self._client.endpoint.model, {}).get("max_model_len")
-        context = context or await self._client.get_json("/props", "default_generation_settings", "n_ctx")
-        return context if isinstance(context, int) else None
+        observed = Observation()
+        for engine in () if context else ENGINES.values():  # a proxy may hide which one it is
+            await engine.monitor.describe(self._client, observed)
+        return context if isinstance(context, int) else observed.context
 
     async def _measure(self, prompts: PromptPlan, context: int | None) -> list[dict[str, Any]]:
         workload, slo = self._spec.workload, self._spec.slo
         tester = LoadTester(
-            self._client, prompts, duration_s=workload.duration, seed=0, processes=self._processes
+            self._client,
+            prompts,
+            duration_s=workload.duration,
+            seed=0,
+            processes=self._processes,
+            drain=self._monitor.drain,
         )
         plan = FixedLevels(workload.levels) if workload.levels else LoadSearch(slo, precision=FINE)
         points: list[Point] = []
@@ -120,7 +130,7 @@ class _Bench:
             )
             while load := plan.next(points):
                 self._on_level(str(load))
-                point = await measure_with_signals(tester, self._client, load)
+                point = await measure_with_gauges(tester, self._client, self._monitor, load)
                 points.append(point.model_copy(update={"metrics": point.metrics | served}))
         except ServerRefuses as refusal:
             if not points:

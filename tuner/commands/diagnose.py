@@ -16,6 +16,7 @@ from tuner.core.secrets import Redactor
 from tuner.core.text import text_encoding
 from tuner.engines.diagnosis.lines import Line, lines_in
 from tuner.engines.diagnosis.root_cause import Diagnosis
+from tuner.engines.registry import ENGINES
 
 _LONGEST_LINE = 1 << 20
 _READY = re.compile(
@@ -44,7 +45,7 @@ def diagnose(log: str | os.PathLike[str]) -> dict[str, Any]:
     if not reading.has_text:
         raise BadInput(f"{log}: is empty. An engine logs to standard error too, so capture it with 2>&1.")
     if failure := reading.failure():
-        answer = failure.model_dump(exclude={"fault"})
+        answer = failure.model_dump(exclude={"fault", "observed"})
         known = {"flags_can_help": None} if failure.kind == "unknown" else {}
         cause = Redactor({}, os.environ)(failure.cause)
         return answer | known | {"cause": cause, "advice": failure.advice or _UNKNOWN_ADVICE}
@@ -53,7 +54,15 @@ def diagnose(log: str | os.PathLike[str]) -> dict[str, Any]:
         "if not, it is still starting, or hung."
     )
     advice = "" if reading.is_serving else cut_short
-    return {"kind": "none", "cause": "", "advice": advice, "flags_can_help": None, "bounds": {}, "sizes": {}}
+    return {
+        "kind": "none",
+        "cause": "",
+        "advice": advice,
+        "flags_can_help": None,
+        "bounds": {},
+        "sizes": {},
+        "unknown_flags": [],
+    }
 
 
 def _raw_lines(log: str | os.PathLike[str]) -> Iterator[str]:
@@ -109,7 +118,7 @@ class _Reading:
         if diagnosis.found_an_error or has_died or self._trouble:
             return diagnosis.failure("unknown", "the log names no cause", quote_log=True)
         if not self._is_a_log:
-            cause = "this holds no error, and is no log of vLLM or llama.cpp"
+            cause = f"this holds no error, and is no log of {' or '.join(ENGINES)}"
             return Failure(kind="unknown", cause=cause, advice="Give the engine's whole output, with 2>&1.")
         return None
 

@@ -3,8 +3,7 @@
 from typing import Any, get_args
 
 from tuner.core.metrics import METRICS, Preference
-from tuner.engines.catalog import known_flags
-from tuner.engines.kinds import KINDS
+from tuner.engines.registry import ENGINES
 from tuner.spec.schema import Spec
 from tuner.spec.workload import PRESETS
 
@@ -38,7 +37,7 @@ def _mapping(value: Schema) -> Schema:
 def _engine() -> Schema:
     return _section(
         {
-            "kind": _key("Default: vllm, or what the command names.", {"enum": list(KINDS)}),
+            "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),
             "command": _one_or_more("The program to run. The model and flags are appended."),
             "install": _one_or_more("Requirements for a cached environment, in place of a command."),
             "flags": _key("The baseline: what you run today.", {"$ref": "#/definitions/flags"}),
@@ -115,6 +114,9 @@ def spec_schema() -> Schema:
         "price": _key("What one device costs an hour, or that by name.", _AMOUNT, _mapping(_AMOUNT)),
     }
     # Only offered: a vendor's build has flags of its own.
-    flags = {"type": "object", "properties": {name: {} for kind in KINDS for name in known_flags(kind)}}
+    flags = {
+        "type": "object",
+        "properties": {name: {} for e in ENGINES.values() for name in e.command_line.known_flags},
+    }
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A spec of tuner"}
     return heading | _section(keys, "model") | {"definitions": {"flags": flags}}

@@ -14,7 +14,7 @@ from tuner.commands.preparation.planning import Plan, Preparation
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.time_of_day import clock_text
 from tuner.core.units import duration_text
-from tuner.engines.build import locate_program
+from tuner.execution.builds import locate_program
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_prompts
 from tuner.exports.report.index import write_index

@@ -1,5 +1,6 @@
 """The plain records that pass between the search, the workers and storage."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -26,6 +27,8 @@ MEMORY_KINDS: frozenset[FailureKind] = frozenset(
 PASSING_KINDS: frozenset[FailureKind] = frozenset(
     {"device_busy", "host_out_of_memory", "communication", "engine_crash", "timeout", "unknown"}
 )
+MAX_CONCURRENCY = 4096
+
 State = Literal["running", "complete", "pruned", "fail"]
 Purpose = Literal["baseline", "search", "retry", "confirmation"]
 
@@ -125,8 +128,15 @@ class Failure(Record):
     flags_can_help: bool = True
     bounds: dict[str, dict[str, int | float]] = {}  # a flag's `min` or `max`, as the error states it
     sizes: dict[str, float] = {}
+    unknown_flags: list[str] = []  # that the engine refused
+    observed: str = ""  # what happened, where `cause` goes on to quote a line that may have no bearing
     # Not the config's doing: it is retried, and teaches the search nothing.
     fault: bool = False
+
+    @property
+    def signature(self) -> tuple[str, str]:
+        """Equal for one cause, which is worded with other figures and ids from launch to launch."""
+        return self.kind, re.sub(r"\w*\d\w*", "#", self.observed or self.cause)[:120]
 
 
 class Outcome(Record):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.core.records import Record
-from tuner.models.shape import Shape
+from tuner.core.shape import Shape
 
 Environ = Mapping[str, str]
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tuner.core.shape import Shape
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
-from tuner.models.shape import Shape
 
 # As in `HCU[0] : vram Total Used Memory (MiB): 2`. Older versions say DCU.
 _MEMORY = re.compile(r"(?:[DH]CU\[(\d+)\][^\n]*?)?vram Total (Used )?Memory \(MiB\)\W+(\d+)", re.IGNORECASE)

@@ -1,84 +1,76 @@
-"""The command line and environment that serve a config."""
+"""How an engine is called. The defaults suit a program that follows Python's argparse."""
 
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from tuner.engines import flag_rules
-from tuner.engines.kinds import KINDS, LLAMA
+from tuner.engines.catalog import Catalog, Option, read_entry
 
-HOST = "127.0.0.1"
-# Left alone, vLLM reports its usage, looks for an outside route and asks the hub again.
-QUIET_ENVIRONMENT = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_HOST_IP": HOST,
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "PYTHONUNBUFFERED": "1",
-}
+# Runs a helper command, and gives whether it succeeded and its last lines.
+Run = Callable[[list[str]], tuple[bool, list[str]]]
+_VERSION = re.compile(r"(?:vllm\W+)?(?:version\W+)?v?(\d+\.\d+[\w.+-]*)", re.IGNORECASE)
 
 
-def command_groups(kind: str, command: list[str], model: str, flags: dict[str, Any]) -> list[list[str]]:
-    """The program with its model, then each flag."""
-    # vLLM's older entry point accepts a positional model, and then ignores it.
-    takes_option = kind == LLAMA or any(word.endswith(".api_server") for word in command)
-    others = {name: value for name, value in flags.items() if name != flag_rules.CHECKPOINT}
-    return [[*command, *["--model"] * takes_option, model], *argument_groups(kind, others)]
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    value: Any  # None leaves it out
+    is_variable: bool = False
+    note: str = ""  # what the user is to be told
 
 
-def argument_groups(kind: str, flags: dict[str, Any]) -> list[list[str]]:
-    """Each flag as its command-line words."""
-    groups = []
-    for name, value in flag_rules.positive_form(flags).items():
-        values = value if isinstance(value, list) and "." not in name else [value]
-        words = [each if isinstance(each, str) else json.dumps(each) for each in values]
-        if value is True and "." not in name:
-            groups.append([f"--{name}"])
-        elif words and kind == LLAMA:
-            groups.append([f"--{name}", ",".join(words)])
-        elif len(words) == 1 and words[0].startswith("-"):
-            groups.append([f"--{name}={words[0]}"])  # or it would be taken for another flag
-        elif words:
-            groups.append([f"--{name}", *words])
-    return groups
+class CommandLine:
+    program: tuple[str, ...]
+    if_missing = "Name it: engine: {command: [/path/to/PROGRAM]}."
+    is_installable = False  # from Python packages, by engine.install
+    loads_gguf = False
+    key_variable = ""  # which holds its API key
+    model_variable = ""
+    has_positional_model = False
+    list_separator: str | None = None  # without one, each value of a list is a word
+    abbreviates = False  # whether the start of a flag's name will do
+    help_options: tuple[str, ...] = ("--help",)  # the first that lists the flags counts
+    known_flags_file: Path | None = None
+    # Patterns that tell it by a spec's command, in a shell script, and by a container's image or arguments.
+    # In a script, {SPACE} stands for white space that may run over lines.
+    in_command = in_script = in_image = in_arguments = "(?!)"
 
+    @cached_property
+    def known_flags(self) -> Catalog:
+        """Those of several versions together, for when there is no engine to ask."""
+        heads = self.known_flags_file.read_text().splitlines() if self.known_flags_file else []
+        return self._catalog(head for head in heads if head.startswith("-"))
 
-def trial_environment(inherited: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
-    """Variables that change what is measured come from the config alone, so that all are recorded."""
-    kept = {
-        name: value
-        for name, value in inherited.items()
-        if not (name.startswith("RAY_") or flag_rules.is_tuning_variable(name))
-        and not flag_rules.is_serving_variable(name)
-    }
-    return {**kept, **chosen, **QUIET_ENVIRONMENT}
+    def parse_help(self, lines: Iterable[str]) -> dict[str, Option]:
+        return self._catalog(self.options_in(re.sub(r"\x1b\[[\d;]*m", "", line).rstrip()) for line in lines)
 
+    def options_in(self, line: str) -> str | None:
+        """Those of a line of its help that starts an entry, without their description."""
+        return re.split(r" {2,}", line.strip())[0] if re.match(r" {1,4}--?[A-Za-z]", line) else None
 
-def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:
-    return _first(kind, flags.get(KINDS[kind].name_flag)) or model
+    def read_options(self, head: str) -> tuple[str, Option] | None:
+        return read_entry(head)
 
+    def model_words(self, command: list[str], model: str) -> list[str]:
+        return [model] if self.has_positional_model else ["--model", model]
 
-def api_key(kind: str, flags: Mapping[str, Any], env: Mapping[str, str]) -> str | None:
-    return _first(kind, flags.get("api-key") or env.get(KINDS[kind].key_variable))
+    def packages(self, command: list[str], tools: Path | None, run: Run) -> dict[str, str]:
+        """What decides its speed besides its version. `tools` is the bin folder of an engine.install."""
+        return {}
 
+    def version_in(self, succeeded: bool, lines: list[str]) -> str | None:
+        """From what --version printed."""
+        matches = [match[1] for line in lines if (match := _VERSION.fullmatch(line.strip()))]
+        return matches[-1] if succeeded and matches else None
 
-def other_models(flags: Mapping[str, Any]) -> list[str]:
-    """Repositories that flags name. Trials run offline, so these are fetched beforehand too."""
-    speculation = flags.get("speculative-config")
-    names = [
-        flags.get("tokenizer"),
-        flags.get("spec-model"),
-        flags.get("speculative-config.model"),
-        speculation.get("model") if isinstance(speculation, dict) else None,
-    ]
-    return [name for name in names if isinstance(name, str) and name.count("/") == 1 and "${" not in name]
+    def replacement(
+        self, name: str, value: Any, catalog: Catalog, rope_theta: float | None
+    ) -> Setting | None:
+        """For a flag that the build lacks, and whose successor takes another form of value."""
+        return None
 
-
-def _first(kind: str, value: Any) -> str | None:
-    values = (
-        value if isinstance(value, list) else str(value).split(",") if value and kind == LLAMA else [value]
-    )
-    return str(values[0]) if values and values[0] is not None else None
+    def _catalog(self, heads: Iterable[str | None]) -> dict[str, Option]:
+        return dict(entry for head in heads if head and (entry := self.read_options(head)))

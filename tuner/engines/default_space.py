@@ -1,70 +1,69 @@
-"""The space that a study gets where its spec gives none."""
+"""The space that a study gets where its spec gives none, from its engine's flag records."""
 
 from collections.abc import Collection
 from typing import Any
 
-from tuner.engines import flag_rules
-from tuner.engines.kinds import KINDS, LLAMA
-from tuner.engines.llamacpp import space as llama_space
-from tuner.engines.situation import Choices, Situation
-from tuner.engines.translation import REMOVED, Translator
-from tuner.engines.vllm import space as vllm_space
-from tuner.search.definition import SearchSpace
+from tuner.engines.registry import ENGINES
+from tuner.engines.situation import SearchSpace, Situation
+from tuner.engines.space import Choices
+from tuner.engines.translation import Translator
 
 _MOST_LENGTHS = 6
 
 
-def default_space(situation: Situation, pinned: Collection[str]) -> SearchSpace:
-    baseline, build = situation.baseline, situation.build
-    offer = (llama_space if build.kind == LLAMA else vllm_space).offer(situation)
-    lengths = {KINDS[build.kind].context_flag: _lengths(situation)} if situation.goal.needs_context else {}
-    flags = _around(
-        baseline.flags, _in_this_build(offer.flags | lengths, situation), flag_rules.PERFORMANCE_FLAGS, pinned
+def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
+    engine, own = ENGINES[study.build.kind], study.baseline.flags | study.baseline.env
+    choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
+    choices = {name: values for name, values in choices.items() if values}
+    guesses = engine.space.first_guesses(study, choices)
+    if (
+        study.goal.needs_context
+        and (name := engine.flags.named_for("context"))
+        and (lengths := _lengths(study))
+    ):
+        choices[name] = lengths
+        guesses.append({name: lengths[-1]})
+    choices, space = _in_this_build(choices, study), {}
+    for name in dict.fromkeys([*choices, *own]):
+        # The baseline's own value is a choice too, and its other tunable settings may be dropped.
+        flag = engine.flags[name]
+        may_drop = flag.is_tunable and (study.device.is_cpu or "_CPU_" not in name)
+        values = _distinct([own.get(name), *choices.get(name, []), *[None] * may_drop], flag.default)
+        if name not in pinned and len(values) > 1:
+            space[name] = values
+    possible = (
+        {f"env.{n}" if n.isupper() else n: value for n, value in guess.items() if value in space.get(n, [])}
+        for guess in guesses
     )
-    droppable = tuple(
-        n for n in flag_rules.PERFORMANCE_VARIABLES if situation.kind.is_cpu or "_CPU_" not in n
+    return SearchSpace(
+        flags={name: values for name, values in space.items() if not name.isupper()},
+        env={name: values for name, values in space.items() if name.isupper()},
+        first_guesses=list(filter(None, possible)),
     )
-    env = _around(baseline.env, offer.env, droppable, pinned)
-    offered = flags | {f"env.{name}": choices for name, choices in env.items()}
-    wished = [*offer.guesses, *({name: choices[-1]} for name, choices in lengths.items() if choices)]
-    guesses = [
-        {key: value for key, value in guess.items() if value in offered.get(key, [])} for guess in wished
-    ]
-    return SearchSpace(flags=dict(flags), env=dict(env), first_guesses=[guess for guess in guesses if guess])
 
 
-def _in_this_build(offered: Choices, situation: Situation) -> Choices:
-    catalog = situation.build.flags
-    translator = Translator(situation.build.kind, catalog)
+def _in_this_build(choices: Choices, study: Situation) -> Choices:
+    engine, catalog = ENGINES[study.build.kind], study.build.flags
+    translator = Translator(engine, catalog)
     return {
-        name: [translator.flag(name, choice).value for choice in choices]
-        for name, choices in offered.items()
-        if (name in catalog if catalog else name not in REMOVED)
+        name: values if name.isupper() else [translator.flag(name, value).value for value in values]
+        for name, values in choices.items()
+        if name.isupper() or (name in catalog if catalog else not engine.flags[name].removed)
     }
 
 
-def _around(
-    own: dict[str, Any], offered: Choices, droppable: tuple[str, ...], pinned: Collection[str]
-) -> Choices:
-    """Adds the baseline's own value to each choice, and lets its other performance settings be dropped."""
-    space = {}
-    for name in dict.fromkeys([*offered, *(name for name in own if name in droppable)]):
-        default = flag_rules.default_of(name)
-        choices: list[Any] = []
-        for choice in [own.get(name), *offered.get(name, []), *[None] * (name in droppable)]:
-            if (None if choice == default else choice) not in choices:
-                choices.append(None if choice == default else choice)
-        if name not in pinned and len(choices) > 1:
-            space[name] = choices
-    return space
+def _distinct(values: list[Any], default: Any) -> list[Any]:
+    """None stands for the default."""
+    spelt = [None if value == default else value for value in values]
+    return [value for index, value in enumerate(spelt) if value not in spelt[:index]]
 
 
-def _lengths(situation: Situation) -> list[int]:
+def _lengths(study: Situation) -> list[int]:
     """Halving from the most that the model holds, down to what the workload and the SLO need."""
-    stated = flag_rules.stated_context(situation.baseline.flags) or 0
-    longest = max(situation.checkpoint.context or 4 * stated, stated)
-    shortest = max(situation.workload.longest_request, situation.goal.slo.get("context", 0))
+    stated = ENGINES[study.build.kind].space.context(study.baseline.flags) or 0
+    longest = max(study.checkpoint.context or 4 * stated, stated)
+    shortest = max(study.workload.longest_request, study.goal.slo.get("context", 0))
     halves = [longest >> step for step in range(_MOST_LENGTHS) if longest >> step >= shortest]
-    floor = [int(shortest)] if "context" in situation.goal.slo and shortest <= longest else []
-    is_only_a_limit = "context" not in situation.goal.objectives
+    floor = [int(shortest)] if "context" in study.goal.slo and shortest <= longest else []
+    is_only_a_limit = "context" not in study.goal.objectives
     return floor if is_only_a_limit else sorted({*halves, *floor})

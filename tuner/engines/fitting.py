@@ -6,7 +6,9 @@ from typing import Any
 from tuner.core.errors import BadInput
 from tuner.core.records import Config
 from tuner.engines.build import Build
-from tuner.engines.translation import Setting, Translator, UnknownFlag
+from tuner.engines.command_line import Setting
+from tuner.engines.registry import ENGINES
+from tuner.engines.translation import Translator, UnknownFlag
 from tuner.spec.domains import Domain, Range
 from tuner.spec.schema import Search, Spec
 
@@ -21,7 +23,7 @@ class Fitted:
 
 def fit_to_build(spec: Spec, config: Config, build: Build, rope_theta: float | None = None) -> Fitted:
     """Raises BadInput for a flag that the build lacks and that has no known successor."""
-    fitting = _Fitting(spec, build, Translator(build.kind, build.flags, rope_theta))
+    fitting = _Fitting(spec, build, Translator(ENGINES[build.kind], build.flags, rope_theta))
     fitted = Fitted(
         config=fitting.baseline(config),
         search=spec.search and fitting.search(spec.search),

@@ -1,6 +1,11 @@
-"""What the arithmetic says of one config."""
+"""What a config needs of a device's memory. It only steers, and is never exported as measured."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tuner.core.records import Config
+from tuner.engines.situation import Situation
 
 
 @dataclass
@@ -15,7 +20,56 @@ class Estimate:
     context: int | None = None  # that the config asks for
     longest_context: int | None = None
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on what the engine does on this kind of device
 
     def refuse(self, why: str) -> None:
         self.fits = False
         self.warnings.append(why)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The parts of the arithmetic, in GiB of one device, for a search that corrects each from logs."""
+
+    weights: float  # before any offload
+    offloaded: float
+    sampler: float
+    layer: float
+    budget: float
+    fixed_cache: float  # 0 where the cache takes what is left
+    fixed_tokens: int
+    token: float
+    request: float  # of the longest context
+    sequences: int
+    batched_tokens: int
+    has_graphs: bool
+    split: bool  # over devices that talk to each other
+    drafts: bool
+
+
+class Correction(NamedTuple):
+    """What launches logged, as a share of what the arithmetic gives."""
+
+    weights: float = 1.0
+    cache: float = 1.0
+
+
+AS_COMPUTED = Correction()
+
+
+class Memory:
+    """An engine's memory arithmetic. By default there is none, and the search learns from failures alone."""
+
+    def estimate(self, study: Situation, config: Config) -> Estimate:
+        """With whatever else is known to keep the config from starting, or to do nothing."""
+        return Estimate()
+
+    def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
+        return False
+
+    def terms(self, study: Situation, config: Config) -> Terms | None:
+        return None
+
+    def relevant_settings(self, config: Config) -> Hashable:
+        """Equal for two configs whose terms are."""
+        return None

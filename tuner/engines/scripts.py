@@ -6,7 +6,7 @@ import shlex
 from tuner.core.records import Config
 from tuner.core.secrets import REFERENCE
 from tuner.engines.build import Build
-from tuner.engines.command_line import command_groups
+from tuner.engines.launching import command_groups
 
 
 def home_relative(text: str) -> str:

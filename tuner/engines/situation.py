@@ -1,34 +1,40 @@
-"""What a default space is made from, and what each engine's part of it gives."""
+"""What an engine is told of a study."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import Field
+
+from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
-from tuner.core.records import Config
+from tuner.core.records import Config, Record
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
 from tuner.models.checkpoint import Checkpoint
+from tuner.spec.domains import Domain
 from tuner.spec.workload import Workload
 
-Choices = dict[str, list[Any]]
+
+class SearchSpace(Record):
+    flags: dict[str, Domain] = {}
+    env: dict[str, Domain] = {}
+    # Tried first, each on top of the best config so far.
+    first_guesses: list[dict[str, Any]] = []
+    can_share_cache: bool = True  # between slots, where an engine otherwise splits its context over them
 
 
-@dataclass(frozen=True)
-class Situation:
-    baseline: Config
-    build: Build
+class Situation(Record):
     checkpoint: Checkpoint
-    lightest_gib: float  # of all the checkpoints that are searched
-    kind: DeviceKind
+    alternatives: dict[str, Checkpoint] = {}  # the other checkpoints that are searched
+    device: DeviceKind
     max_devices: int
-    host_cores: int
+    build: Build
     workload: Workload
+    baseline: Config
     goal: Goal
-    allow_lossy: bool
+    search: SearchSpace = SearchSpace()
+    # Only the default space needs these, so they are not stored.
+    host_cores: int = Field(default=1, exclude=True)
+    allow_lossy: bool = Field(default=False, exclude=True)
 
-
-@dataclass
-class Offering:
-    flags: Choices
-    env: Choices = field(default_factory=dict)
-    guesses: list[dict[str, Any]] = field(default_factory=list)
+    def checkpoint_for(self, config: Config) -> Checkpoint:
+        return self.alternatives.get(config.flags.get(CHECKPOINT, ""), self.checkpoint)

@@ -6,29 +6,13 @@ from pathlib import Path
 
 from tuner.core.channel import Channel
 from tuner.core.errors import ModelUnavailable
-from tuner.core.records import Record
 from tuner.core.secrets import Redactor
 from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
+from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted, is_path
 from tuner.runtimes.native.process import run_to_end
 
-PHASE, RESULT, ERROR = "tuner-phase ", "tuner-result ", "tuner-error "
 _LOOKING_S = 20.0
-
-
-class Wanted(Record):
-    model: str
-    revision: str | None = None
-    download_dir: str | None = None
-    modelscope: bool = False
-    weights: bool = True
-    tokenizer: bool = True
-    gguf: bool = False  # one file of a folder, or of a repository as in REPOSITORY:Q8_0
-    only_looking: bool = False  # at its shape and size, with no weights downloaded
-
-
-def is_path(model: str) -> bool:
-    return model.startswith(("/", ".", "~")) or (model.endswith(".gguf") and ":" not in model)
 
 
 def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Checkpoint:

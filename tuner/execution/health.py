@@ -11,7 +11,7 @@ import psutil
 from tuner.core.records import Failure, FailureKind
 from tuner.core.units import duration_text
 from tuner.engines.diagnosis.root_cause import Diagnosis
-from tuner.runtimes.native.process import GuardedProcess
+from tuner.runtimes.runtime import Process
 
 # Time for the traceback to be printed, once the engine is known to be lost.
 LAST_WORDS_S = 0.7
@@ -25,7 +25,8 @@ _BUSY_STALL_FACTOR = 5
 class Health:
     """Watches one launch. `failed()` is cheap enough to call ten times a second."""
 
-    def __init__(self, startup_timeout_s: float, stall_timeout_s: float) -> None:
+    def __init__(self, startup_timeout_s: float, stall_timeout_s: float, vital_processes: str) -> None:
+        self._vital_titles = re.compile(vital_processes)
         self._startup_timeout_s = startup_timeout_s
         self._stall_timeout_s = stall_timeout_s
         self._diagnosis = Diagnosis()
@@ -48,7 +49,7 @@ class Health:
     def on_token(self, at: float) -> None:
         self._progress_at = max(self._progress_at, at)
 
-    def on_ready(self, process: GuardedProcess) -> None:
+    def on_ready(self, process: Process) -> None:
         """Errors that it survived while starting must not be blamed for a later death."""
         self._follow(process)
         self._serving, self._diagnosis = True, Diagnosis()
@@ -58,14 +59,14 @@ class Health:
         """The server is up, but its answers are errors."""
         self._observed = self._observed or (kind, observed)
 
-    def failed(self, process: GuardedProcess) -> bool:
+    def failed(self, process: Process) -> bool:
         if self._observed is None:
             if time.monotonic() - self._sampled_at >= _SAMPLE_S:
                 self._sample(process)
             self._observed = self._death(process) or self._hang()
         return self._observed is not None
 
-    def failure(self, process: GuardedProcess) -> Failure:
+    def failure(self, process: Process) -> Failure:
         """Call it once the engine has stopped, so that the whole log has been read."""
         assert self._observed is not None
         if process.start_error:
@@ -83,7 +84,7 @@ class Health:
             return Failure(kind=kind, cause=observed)
         return found
 
-    def _death(self, process: GuardedProcess) -> tuple[FailureKind, str] | None:
+    def _death(self, process: Process) -> tuple[FailureKind, str] | None:
         now, code = time.monotonic(), process.exit_code or 0
         unexplained: FailureKind = "engine_crash" if self._serving else "unknown"
         self._lost = self._lost or next(((n, now) for p, n in self._vital.items() if not _alive(p)), None)
@@ -116,16 +117,16 @@ class Health:
             return "timeout", f"the engine was not ready after {waited} (startup_timeout)"
         return None
 
-    def _follow(self, process: GuardedProcess) -> None:
+    def _follow(self, process: Process) -> None:
         self._tree = process.tree()
         for member in self._tree:
             with contextlib.suppress(psutil.Error):
                 name, parent = member.name(), member.parent()
                 # A helper forked by a worker bears its title, and may exit at any time.
-                if re.match(r"VLLM::(EngineCor|Worker)", name) and parent and parent.name()[:10] != name[:10]:
+                if self._vital_titles.match(name) and parent and parent.name()[:10] != name[:10]:
                     self._vital[member] = name
 
-    def _sample(self, process: GuardedProcess) -> None:
+    def _sample(self, process: Process) -> None:
         now = time.monotonic()
         if not self._serving:
             self._follow(process)

@@ -1,26 +1,24 @@
-"""One trial, from launch to stop. It runs on a worker, and knows nothing of Ray or Optuna."""
+"""One launch, from start to stop. It runs on a worker, and knows nothing of Ray or Optuna."""
 
 import asyncio
 import os
 import shlex
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import uvloop
 
-from tuner.analysis.precision import bad_output
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.records import Config, Failure, FailureKind, Outcome, fault
 from tuner.devices.device import Device
 from tuner.devices.vendors import confinement
-from tuner.engines import command_line
+from tuner.engines import launching
 from tuner.engines.build import Build
-from tuner.engines.flag_rules import stated_context
-from tuner.engines.kinds import KINDS, LLAMA
 from tuner.engines.monitor import Observation
+from tuner.engines.registry import ENGINES
 from tuner.execution.claiming import (
     claim_devices,
     client_processes,
@@ -34,10 +32,12 @@ from tuner.execution.locks import Claim
 from tuner.execution.measuring import Findings, Measuring
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client, Endpoint
+from tuner.load.output_check import bad_output
 from tuner.load.prompts import PromptPlan
 from tuner.load.tester import LoadTester, ServerRefuses
 from tuner.models.checkpoint import Checkpoint
-from tuner.runtimes.native.process import GuardedProcess
+from tuner.runtimes.native.process import NativeRuntime
+from tuner.runtimes.runtime import Process, Runtime
 
 _WATCH_S = 0.1
 
@@ -60,6 +60,7 @@ class LaunchRequest:
     startup_timeout_s: float
     stall_timeout_s: float
     seed: int
+    runtime: Runtime = field(default_factory=NativeRuntime)
 
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
@@ -70,26 +71,28 @@ def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
             cause = f"other processes are using device {busy}" if busy else "Ray gave it other devices"
             return fault("device_busy", cause)
         with compile_cache(channel.environ, request.build) as cache:
-            return _Trial(channel, request, claim, cache).run()
+            return _Launch(channel, request, claim, cache).run()
     finally:
         claim.release()
 
 
 def _free_port() -> int:
     with socket.socket() as probe:
-        probe.bind((command_line.HOST, 0))
+        probe.bind((launching.HOST, 0))
         return int(probe.getsockname()[1])
 
 
-class _Trial:
+class _Launch:
     def __init__(self, channel: Channel, request: LaunchRequest, claim: Claim, cache: CompileCache) -> None:
         self._channel, self._request, self._claim, self._cache = channel, request, claim, cache
-        self._kind = request.build.kind
+        self._kind, self._engine = request.build.kind, ENGINES[request.build.kind]
         self._port = _free_port()
         self._flags: dict[str, Any] = secrets.resolve(self._local_flags(), request.referenced)
         self._env = self._environment()
         self._redact = secrets.Redactor(request.referenced, self._env)
-        self._health = Health(request.startup_timeout_s, request.stall_timeout_s)
+        self._health = Health(
+            request.startup_timeout_s, request.stall_timeout_s, self._engine.monitor.vital_processes
+        )
         self._findings = Findings()
         self._rejection: Failure | None = None  # of an engine that ran well
         self._observed = Observation()
@@ -127,24 +130,26 @@ class _Trial:
             request.config.flags, lambda _, text: request.other_models.get(text, text)
         )
         return {
-            KINDS[self._kind].name_flag: request.model,
+            **{flag.name: request.model for flag in self._engine.flags if flag.role == "served_name"},
             **flags,
-            "host": command_line.HOST,
+            "host": launching.HOST,
             "port": self._port,
         }
 
     def _environment(self) -> dict[str, str]:
         chosen = secrets.resolve(self._request.config.env, self._request.referenced)
-        env = command_line.trial_environment(self._channel.environ, chosen)
+        env = launching.trial_environment(self._channel.environ, chosen)
         if self._request.build.tools:
             env["PATH"] = os.pathsep.join([self._request.build.tools, env.get("PATH", os.defpath)])
         return env | self._cache.env | confinement(self._claim.devices)
 
-    def _launch(self) -> GuardedProcess:
+    def _launch(self) -> Process:
         request = self._request
 
         def words(command: list[str], flags: dict[str, Any]) -> list[str]:
-            groups = command_line.command_groups(self._kind, command, request.checkpoint.path, flags)
+            groups = launching.command_groups(
+                self._kind, command, request.runtime.path_inside(request.checkpoint.path), flags
+            )
             return [word for group in groups for word in group]
 
         variables = [f"{name}={shlex.quote(value)}" for name, value in request.config.env.items()]
@@ -152,22 +157,22 @@ class _Trial:
         self._channel.log(" ".join(["$", *variables, shown]))
         argv = words(secrets.resolve(request.build.command, request.referenced), self._flags)
         locks = [*self._claim.locks, self._cache.lock]
-        return GuardedProcess(argv, self._env, self._on_line, cwd=self._channel.cwd, locks=locks)
+        return request.runtime.start(argv, self._env, self._on_line, cwd=self._channel.cwd, locks=locks)
 
     def _on_line(self, line: str) -> None:
         line = self._redact(line)
         self._health.on_line(line)
-        self._observed.read_line(line)
+        self._engine.monitor.read_line(line, self._observed)
         self._channel.log(line)
 
-    async def _watch(self, process: GuardedProcess) -> bool:
+    async def _watch(self, process: Process) -> bool:
         """Measures for as long as the engine is well, and says whether it failed."""
         client = Client(
             Endpoint(
-                f"http://{command_line.HOST}:{self._port}",
-                command_line.served_name(self._kind, self._flags, self._request.model),
-                command_line.api_key(self._kind, self._flags, self._env),
-                is_llama=self._kind == LLAMA,
+                f"http://{launching.HOST}:{self._port}",
+                launching.served_name(self._kind, self._flags, self._request.model),
+                launching.api_key(self._kind, self._flags, self._env),
+                keeps_connections=self._engine.monitor.keeps_connections,
             )
         )
         work = asyncio.ensure_future(self._measure(client, process))
@@ -185,13 +190,13 @@ class _Trial:
             await asyncio.gather(work, return_exceptions=True)
             await client.close()
 
-    async def _measure(self, client: Client, process: GuardedProcess) -> None:
+    async def _measure(self, client: Client, process: Process) -> None:
         while not await client.is_ready():
             await asyncio.sleep(_WATCH_S)
         self._ready_at = time.monotonic()
         self._health.on_ready(process)
         self._cache.mark_whole()
-        await self._observed.ask(self._kind, client)
+        await self._engine.monitor.describe(client, self._observed)
         try:
             await self._carry_out(client)
         except ServerRefuses as refusal:
@@ -209,9 +214,14 @@ class _Trial:
             seed=request.seed,
             devices=request.device_count,
             processes=(1, client_processes(self._claim.devices)),
+            drain=self._engine.monitor.drain,
         )
-        measuring = Measuring(client, tester, request.assignment, self._findings, self._channel.phase)
-        context = self._observed.context or stated_context(self._flags) or request.checkpoint.context
+        measuring = Measuring(
+            client, self._engine.monitor, tester, request.assignment, self._findings, self._channel.phase
+        )
+        context = (
+            self._observed.context or self._engine.space.context(self._flags) or request.checkpoint.context
+        )
         # Garbage is not worth measuring. Answers that are only kept can wait until after the load.
         if request.assignment.reference and (garbage := await measuring.check_output(request.probe_tokens)):
             if not await client.is_alive():
@@ -224,12 +234,12 @@ class _Trial:
             await measuring.measure()
             if not request.assignment.reference:
                 await measuring.check_output(request.probe_tokens)
-            batch_limit = self._flags.get(KINDS[self._kind].batch_flag)
+            batch_limit = self._flags.get(self._engine.flags.named_for("batch"))
             await measuring.stress(
                 batch_limit if isinstance(batch_limit, int) else 0, context, request.stress_limit_s
             )
 
-    def _failure(self, process: GuardedProcess, failed: bool) -> Failure | None:
+    def _failure(self, process: Process, failed: bool) -> Failure | None:
         is_freed = memory_is_freed(self._channel, self._claim.devices, self._request.stall_timeout_s)
         if not failed:
             return self._rejection

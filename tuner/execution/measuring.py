@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import figure
 from tuner.core.records import Answer, Load, Point, Stress
-from tuner.engines.vllm.monitor import measure_with_signals
+from tuner.engines.monitor import Monitor
+from tuner.execution.gauges import measure_with_gauges
 from tuner.load import output_check
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client
@@ -38,6 +39,7 @@ class Findings(BaseModel):
 @dataclass
 class Measuring:
     client: Client
+    monitor: Monitor
     tester: LoadTester
     assignment: Assignment
     findings: Findings
@@ -92,7 +94,7 @@ class Measuring:
                 f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})" if points else ""
             )
             self.phase(f"measuring {load}{last}")
-            point = await measure_with_signals(self.tester, self.client, load)
+            point = await measure_with_gauges(self.tester, self.client, self.monitor, load)
             points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
 
 

@@ -8,11 +8,11 @@ import yaml
 from tuner.analysis import recall
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
+from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, references
 from tuner.devices.vendors import confinement_variables, vendor_of
-from tuner.engines.command_line import command_groups
-from tuner.engines.flag_rules import CHECKPOINT
-from tuner.engines.kinds import KINDS, LLAMA
+from tuner.engines.launching import command_groups
+from tuner.engines.registry import ENGINES
 from tuner.exports.deployment import Deployment, notes_on
 
 _USUAL_PORT = 8000
@@ -22,22 +22,24 @@ _NAMES_A_FILE = re.compile(r"(template|tokenizer|file|model|plugin|mmproj)$")
 class _Container:
     def __init__(self, result: Result, best: OperatingPoint, image: str | None) -> None:
         served, self.kind = Deployment(result, recall.config_of(best)), recall.kind_of(result)
-        engine, own = served.build.kind, served.config.flags
-        self.name = "llama" if engine == LLAMA else "vllm"
+        engine, own = ENGINES[served.build.kind], served.config.flags
+        self.name = engine.exports.container
         self.access = vendor_of(self.kind).access(self.kind)
         self.port = own["port"] if isinstance(own.get("port"), int) else _USUAL_PORT
         self.host = str(own.get("host", ""))
         # It listens everywhere inside, and the runtime gives it its devices.
         flags = {name: v for name, v in own.items() if name != "uds"} | {"host": "0.0.0.0", "port": self.port}
-        self.program = list(KINDS[engine].program)
-        self.arguments = [word for group in command_groups(engine, [], served.model, flags) for word in group]
+        self.program = list(engine.command_line.program)
+        self.arguments = [
+            word for group in command_groups(engine.name, [], served.model, flags) for word in group
+        ]
         self.env = {n: v for n, v in served.config.env.items() if n not in confinement_variables(self.kind)}
         named = (v for n, v in flags.items() if n != CHECKPOINT and _NAMES_A_FILE.search(n))
         self.paths = [p for p in dict.fromkeys(map(str, (served.model, *named))) if p.startswith("/")]
         self.uses_the_hub = not served.model.startswith("/")
         # A local version is a vendor's fork or a build from source, which no published image holds.
         release = re.fullmatch(r"(\d+(?:\.\d+)+)(\+(cpu|cu\d+|rocm\d+))?", served.build.version)
-        is_published = release and self.access.image and engine != LLAMA
+        is_published = release and self.access.image and engine.exports.has_published_images
         self.image = image or (f"{self.access.image}:v{release[1]}" if release and is_published else None)
 
 

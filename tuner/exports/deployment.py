@@ -8,16 +8,11 @@ import yaml
 from tuner.analysis import recall
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
 from tuner.core.secrets import references
-from tuner.engines.flag_rules import CHECKPOINT, positive_form
-from tuner.engines.kinds import LLAMA, VLLM
+from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.scripts import assignments, home_expanded, shell_groups, shell_path
-
-_HOW_TO_SERVE = {
-    VLLM: "Serve it with: vllm serve --config best.yaml",
-    LLAMA: "llama-server reads no such file. Serve these flags with: sh serve.sh",
-}
 
 
 class Deployment:
@@ -28,8 +23,8 @@ class Deployment:
         name = measured.flags.get(CHECKPOINT, result.model)
         weights = result.checkpoints.get(name)
         self.model = home_expanded(weights.argument) if weights else name
-        is_pinned = weights and weights.source == "huggingface" and self.build.kind == VLLM
-        pinned = {"revision": weights.revision} if weights and is_pinned else {}
+        flag = ENGINES[self.build.kind].flags.named_for("revision")
+        pinned = {flag: weights.revision} if flag and weights and weights.source == "huggingface" else {}
         self.config = Config(
             flags=measured.flags | pinned | result.serving.flags, env=measured.env | result.serving.env
         )
@@ -68,8 +63,8 @@ def best_yaml(result: Result, best: OperatingPoint) -> str:
     config = served.config
     # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
     withheld = {name: value for name, value in config.flags.items() if references(value)}
-    flags = positive_form({name: value for name, value in config.flags.items() if name not in withheld})
-    notes = [*notes_on(result, best), "", _HOW_TO_SERVE[served.build.kind]]
+    flags = FLAGS.positive_form({name: value for name, value in config.flags.items() if name not in withheld})
+    notes = [*notes_on(result, best), "", ENGINES[served.build.kind].exports.how_to_serve]
     if config.env:
         notes += [
             "It needs this environment, which serve.sh sets:",

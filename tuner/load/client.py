@@ -1,6 +1,5 @@
 """Talks to an OpenAI-compatible server."""
 
-import asyncio
 import json
 import time
 from dataclasses import dataclass, field
@@ -30,7 +29,7 @@ class Endpoint:
     model: str
     api_key: str | None = field(default=None, repr=False)
     silence_s: float | None = None  # a request fails after this long without a byte
-    is_llama: bool = False
+    keeps_connections: bool = True
 
 
 class Client:
@@ -78,21 +77,11 @@ class Client:
         """A server that has no /health says so with a 404, which a dead one can't."""
         return (response := await self.get("/health")) is not None and not response.is_server_error
 
-    async def let_cut_requests_end(self) -> None:
-        """llama.cpp is slow to notice them, and until it does they hold their slots and their cache."""
-        deadline = time.monotonic() + _SHORT_TIMEOUT_S
-        while self.endpoint.is_llama and time.monotonic() < deadline:
-            slots = await self.get_json("/slots")
-            if not isinstance(slots, list) or not any(slot.get("is_processing") for slot in slots):
-                return
-            await asyncio.sleep(0.1)
-
     async def complete(self, request: Request, scheduled_at: float | None = None) -> Reply:
         """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
         path = "/v1/chat/completions" if "messages" in request.input else "/v1/completions"
         body = {"model": self.endpoint.model, "max_tokens": request.output_tokens, **_FORCED_STREAM}
-        # llama.cpp offers to keep a connection, and then drops it after a stream.
-        closing = {"Connection": "close"} if self.endpoint.is_llama else {}
+        closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
         prepared = self._http.build_request(
             "POST", path, content=json.dumps(body | request.input), headers=closing
         )

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import higher_is_better
-from tuner.core.records import Load, Point
-from tuner.spec.workload import MAX_CONCURRENCY
+from tuner.core.records import MAX_CONCURRENCY, Load, Point
 
 FINE, COARSE = 1.05, 1.3
 # Doubling the load for less than this is past the knee.

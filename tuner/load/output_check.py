@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.core.records import Answer
+from tuner.core.records import Answer, Failure
 from tuner.load.client import Client
 
 _ANSWER_TOKENS, _ALTERNATIVES = 16, 5
@@ -63,7 +63,7 @@ async def _answer(client: Client, name: str, prompt: str) -> Answer | None:
 
 
 def _steps(detail: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    if steps := detail.get("content"):  # llama.cpp answers in the form of the chat API
+    if steps := detail.get("content"):  # some engines answer in the form of the chat API
         likely = [[each["token"] for each in step.get("top_logprobs") or ()] for step in steps]
         return [step["token"] for step in steps], likely
     return detail.get("tokens") or [], [list(each or ()) for each in detail.get("top_logprobs") or ()]
@@ -96,3 +96,7 @@ def _agrees(answer: Answer | None, expected: Answer) -> bool:
         if ours != theirs:
             return ours in their_likely or theirs in our_likely
     return True
+
+
+def bad_output(cause: str) -> Failure:
+    return Failure(kind="bad_output", cause=cause, advice="Avoid this dtype, quantization or backend here.")

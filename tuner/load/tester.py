@@ -7,7 +7,7 @@ import math
 import resource
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from tuner.core.records import Load, Point, Stress
@@ -48,8 +48,9 @@ class LoadTester:
         seed: int,
         devices: int = 1,
         processes: tuple[int, int] = (1, 1),  # to start with, and at most
+        drain: Callable[[Client], Awaitable[None]] | None = None,  # after a level has cut its last requests
     ) -> None:
-        self._client, self._prompts = client, prompts
+        self._client, self._prompts, self._drain = client, prompts, drain
         self._duration_s, self._seed, self._devices = duration_s, seed, devices
         self._senders, self._most_senders = processes
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -153,7 +154,8 @@ class LoadTester:
         finally:
             gc.unfreeze()
             await asyncio.gather(*(sender.stop() for sender in senders))
-        await self._client.let_cut_requests_end()
+        if self._drain:
+            await self._drain(self._client)
 
     async def _reports(self, senders: Sequence[Sender | SenderProcess]) -> list[Report]:
         await asyncio.sleep(_REPORT_S)

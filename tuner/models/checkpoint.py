@@ -9,8 +9,9 @@ from typing import Any, Literal
 from tuner.core.errors import ModelUnavailable
 from tuner.core.files import GIB, free_bytes
 from tuner.core.records import Record
+from tuner.core.shape import Shape
 from tuner.models import gguf
-from tuner.models.shape import Shape, shape_of, text_config, whole
+from tuner.models.shape import shape_of, text_config, whole
 
 Source = Literal["folder", "huggingface", "modelscope"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from tuner.core.errors import ModelUnavailable
 
-USUAL_QUANTIZATION = "Q4_K_M"  # llama.cpp's own choice
+USUAL_QUANTIZATION = "Q4_K_M"  # what a repository's name alone usually means
 _SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -43,7 +43,7 @@ def choose(names: Iterable[str], model: str, quantization: str | None) -> list[s
     if meant:
         return min(meant, key=lambda shards: len(shards[0]))
     if not checkpoints:
-        raise ModelUnavailable(f"{model} holds no GGUF file, which is all that llama.cpp loads.")
+        raise ModelUnavailable(f"{model} holds no GGUF file, which is all that this engine loads.")
     listed = ", ".join(Path(stem).name for stem in checkpoints)
     raise ModelUnavailable(f"{model} holds {listed}. Name one: by its path, or on a hub as REPOSITORY:Q8_0.")
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tuner.core.errors import ModelUnavailable
 from tuner.core.files import GIB, write_atomically
-from tuner.execution.fetching import ERROR, PHASE, RESULT, Wanted
 from tuner.models import gguf
 from tuner.models.checkpoint import (
     Checkpoint,
@@ -22,6 +21,7 @@ from tuner.models.checkpoint import (
     small_files,
     weight_files,
 )
+from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted
 
 
 def _from_hugging_face(wanted: Wanted) -> Checkpoint:
@@ -136,7 +136,7 @@ def _weights(names: list[str], wanted: Wanted) -> list[str]:
     if wanted.weights and not wanted.only_looking and (not found or found[0].endswith(".gguf")):
         raise ModelUnavailable(
             f"{wanted.model} holds no safetensors or PyTorch weights. For a GGUF repository, set "
-            "engine.kind: llama.cpp, or download one file and give its path as the model."
+            f"engine.kind: {wanted.gguf_engine}, or download one file and give its path as the model."
         )
     return found
 

@@ -1,9 +1,9 @@
-"""The sizes that decide a model's memory, from its config.json."""
+"""Reads a model's shape from its config.json."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core.records import Record
+from tuner.core.shape import Shape
 
 # Families whose layers are all described by the keys that are read here.
 _KNOWN_FAMILIES = (
@@ -21,29 +21,6 @@ _GEMMA3 = {
     },
 }
 _FULL, _WINDOW, _STATE, _NONE = "full", "window", "state", "none"
-
-
-class Shape(Record):
-    layers: int
-    hidden: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    latent: int = 0  # what MLA keeps of a token in a layer, in place of keys and values
-    ffn: int
-    vocabulary: int
-    full_layers: int
-    window_layers: int = 0
-    window: int = 0
-    state_bytes: int = 0  # that the linear-attention or Mamba layers keep of each sequence
-    tied_embeddings: bool = False
-    layer_parameters: int  # in all layers, the experts' included
-    expert_parameters: int = 0
-    vision_parameters: int = 0
-    stored_bytes: int = 2  # of a value that is not quantized
-    quantization: str | None = None
-    quantized_bits: float | None = None  # of a weight, with its share of the scales
-    is_known_family: bool = False
 
 
 def text_config(config: Mapping[str, Any]) -> dict[str, Any]:

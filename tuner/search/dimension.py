@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from tuner.core.records import Config
 from tuner.core.units import number_in
-from tuner.engines.flag_rules import default_of
+from tuner.engines.registry import FLAGS
 from tuner.spec.domains import Domain, Range, extremes
 
 OUTSIDE = object()
@@ -99,7 +99,7 @@ class Dimension:
 
     def parameter_of(self, config: Config) -> Any:
         """The parameter that gives this config's setting, or OUTSIDE."""
-        setting, default = self.setting_in(config), default_of(self.name)
+        setting, default = self.setting_in(config), FLAGS[self.name].default
         spellings = [setting, None, default] if setting in (None, default) else [setting]
         domain = self.domain
         if not isinstance(domain, Range):
@@ -115,7 +115,7 @@ class Dimension:
     def position(self, config: Config) -> float | None:
         """Where the config's setting lies among numeric values, from 0 to 1; None if it has no order."""
         setting = self.setting_in(config)
-        number = _number(default_of(self.name) if setting is None else setting)
+        number = _number(FLAGS[self.name].default if setting is None else setting)
         numbers = sorted(n for n in map(_number, self.landmarks()) if n is not None)
         if number is None or not numbers or numbers[0] == numbers[-1]:
             return None

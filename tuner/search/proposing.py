@@ -58,7 +58,7 @@ class Proposer:
         failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
         if not any(launch.curve for launch in telling):
             is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
-            if failed and not (forecast and forecast.memory.has_shapes and is_memory):
+            if failed and not (forecast and self._study.checkpoint.shape and is_memory):
                 why = (
                     "it is the most frugal config" if is_memory else "it is the least like those that failed"
                 )
@@ -71,8 +71,8 @@ class Proposer:
             return Proposal(anything, "nothing has started yet")
         if advice is None:
             why = (
-                "each config that is left is likely to fail, or repeats a trial but for a limit that "
-                "never binds"
+                "the configs that are left would probably fail to start, or differ from a measured one "
+                "only in a batch or cache limit that this load never reaches"
             )
             return Stop(reason="converged", message=why)
         stop = self._convergence(advice, telling) if forecast.measured else None

@@ -1,36 +1,15 @@
 """While nothing has started: what to try next, and when to give up."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import MEMORY_KINDS, Config, Failure, Launch
-from tuner.engines.flag_rules import CHECKPOINT
+from tuner.engines.registry import FLAGS
 from tuner.search.space import Parameters, Space
 
 HOPELESS_AFTER = 3
-# Which way each setting frees memory.
-_THRIFT = {
-    "tensor-parallel-size": 2,
-    "pipeline-parallel-size": 2,
-    "enforce-eager": 1,
-    "cpu-offload-gb": 0.5,
-    "max-model-len": -2,
-    "max-num-seqs": -1,
-    "max-num-batched-tokens": -1,
-    "n-gpu-layers": -2,
-    "n-cpu-moe": 2,
-    "ctx-size": -2,
-    "parallel": -1,
-    "ubatch-size": -1,
-}
-_CACHE_SIZES = (
-    "gpu-memory-utilization",
-    "kv-cache-memory-bytes",
-    "num-gpu-blocks-override",
-    "VLLM_CPU_KVCACHE_SPACE",
-)
 
 
 def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: bool) -> Launch | None:
@@ -48,10 +27,10 @@ def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: 
 
 def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> Launch | None:
     pruned = [(launch, launch.failure) for launch in launches if launch.state == "pruned" and launch.failure]
-    causes = Counter(signature(failure) for _, failure in pruned)
+    causes = Counter(failure.signature for _, failure in pruned)
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
     for launch, failure in pruned:
-        survives = failure.kind not in MEMORY_KINDS and causes[signature(failure)] >= enough
+        survives = failure.kind not in MEMORY_KINDS and causes[failure.signature] >= enough
         is_final = not failure.flags_can_help or failure.kind == "model_unavailable"
         if survives or is_final or _refuses_a_fixed_flag(failure, space):
             return launch
@@ -59,13 +38,9 @@ def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> La
 
 
 def _refuses_a_fixed_flag(failure: Failure, space: Space) -> bool:
-    refused = re.findall(r" --(?:no-)?([\w.-]+)", failure.cause.partition("unrecognized arguments:")[2])
-    return any(name in space.baseline.flags and name not in space.distributions for name in refused)
-
-
-def signature(failure: Failure) -> tuple[str, str]:
-    """One cause is worded with other figures, ids and argument lists from launch to launch."""
-    return failure.kind, re.sub(r"\w*\d\w*", "#", failure.cause.partition("; its last line")[0])[:120]
+    return any(
+        name in space.baseline.flags and name not in space.distributions for name in failure.unknown_flags
+    )
 
 
 def rescue(
@@ -77,10 +52,9 @@ def rescue(
 ) -> Parameters:
     """The config least like those that failed and, after a memory failure, the most frugal."""
     kind = failed[-1].failure.kind if failed[-1].failure else "unknown"
-    weights = _THRIFT | dict.fromkeys(_CACHE_SIZES, 1 if kind == "kv_cache_too_small" else -1)
 
     def thrift(config: Config) -> float:
-        positions = ((weights.get(d.name, 0), d.position(config)) for d in space.dimensions)
+        positions = ((FLAGS[d.name].relief_from(kind), d.position(config)) for d in space.dimensions)
         # Left to the engine, batch limits and the cache are large.
         return sum(weight * (0.9 if position is None else position) for weight, position in positions)
 

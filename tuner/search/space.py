@@ -6,11 +6,10 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Launch
-from tuner.engines import flag_rules
-from tuner.engines.kinds import VLLM
-from tuner.engines.vllm.certainty import AS_COMPUTED, surely_fails
-from tuner.search.consequences import with_consequences
+from tuner.engines.memory import AS_COMPUTED
+from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension
 
@@ -40,8 +39,11 @@ class Space:
             if dimension.key in parameters:
                 settings: dict[str, Any] = env if dimension.is_variable else flags
                 settings[dimension.name] = dimension.value(parameters[dimension.key])
+        study, flags = self._definition, {name: value for name, value in flags.items() if value is not None}
+        if CHECKPOINT in flags:
+            flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
         return Config(
-            flags=with_consequences({n: v for n, v in flags.items() if v is not None}, self._definition),
+            flags=flags | study.engine.space.implied_flags(study, flags),
             env={name: value for name, value in env.items() if value is not None},
         )
 
@@ -53,7 +55,7 @@ class Space:
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
         rebuilt = self.config(self.parameters(config))
-        return flag_rules.identity(rebuilt) == flag_rules.identity(config) and self._fits(config)
+        return FLAGS.identity(rebuilt) == FLAGS.identity(config) and self._fits(config)
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         return [launch for launch in launches if self.contains(launch.config)]
@@ -61,15 +63,12 @@ class Space:
     def is_launchable(self, config: Config) -> bool:
         return (
             self.has_room_for(config)
-            and not flag_rules.surely_refused(config)
+            and not (FLAGS.conflict(config) or self._definition.engine.space.is_refused(config))
             and not self.is_too_large(config)
         )
 
     def is_too_large(self, config: Config) -> bool:
-        study = self._definition
-        return study.build.kind == VLLM and surely_fails(
-            study.checkpoint_for(config), study.device, config, self.correction
-        )
+        return self._definition.engine.memory.surely_fails(self._definition, config, self.correction)
 
     def has_room_for(self, config: Config) -> bool:
         return self._definition.devices_for(config) <= self.widest
@@ -101,7 +100,7 @@ class Space:
             if here is not None and there is not None:
                 total += abs(here - there)
             else:
-                default = flag_rules.default_of(dimension.name)
+                default = FLAGS[dimension.name].default
                 settings = [dimension.setting_in(config) for config in (one, other)]
                 total += settings[0] != settings[1] and not all(s in (None, default) for s in settings)
         return total / max(1, len(self.dimensions))

@@ -19,7 +19,7 @@ from tuner.commands.jobs.settings import Settings, concealed
 from tuner.commands.jobs.webhook import announce_endings
 from tuner.core.errors import BadInput
 from tuner.core.files import try_lock
-from tuner.engines.build import locate_program
+from tuner.execution.builds import locate_program
 from tuner.service.app import make_app
 from tuner.storage.store import database_url
 

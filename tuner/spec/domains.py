@@ -5,10 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.core.errors import suggestion
+from tuner.core.flags import is_negation
 from tuner.core.records import Record
 from tuner.core.units import number, truth_in
-from tuner.engines import flag_rules
-from tuner.spec.settings import Misplaced, checked_flag_value, env_name, env_value, flag_name, read_mapping
+from tuner.spec.settings import (
+    Misplaced,
+    checked_flag_value,
+    env_name,
+    env_value,
+    flag_name,
+    flag_table,
+    read_mapping,
+)
 
 _RANGE_KEYS = ("low", "high", "step", "log")
 
@@ -37,13 +45,13 @@ def extremes(domain: Domain) -> list[Any]:
 def read_flag_domains(raw: Any) -> dict[str, Domain]:
     def read(typed: str, value: Any) -> tuple[str, Domain]:
         name = flag_name(typed)
-        if flag_rules.is_serving_flag(name):
+        if flag_table().is_serving(name):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.flags.")
         domain = _domain(value, lambda choice: checked_flag_value(name, choice))
-        if flag_rules.is_negation(name) and isinstance(domain, list):
+        if is_negation(name) and isinstance(domain, list):
             return name.removeprefix("no-"), [not c if isinstance(c, bool) else c for c in domain]
         if isinstance(domain, Range):
-            if flag_rules.takes_whole_number(name) and not domain.whole:
+            if flag_table()[name].value_type in ("count", "integer", "length") and not domain.whole:
                 raise ValueError("takes whole numbers, so write its range without decimals.")
             for bound in extremes(domain):
                 checked_flag_value(name, bound)
@@ -54,7 +62,7 @@ def read_flag_domains(raw: Any) -> dict[str, Domain]:
 
 def read_env_domains(raw: Any) -> dict[str, Domain]:
     def read(typed: str, value: Any) -> tuple[str, Domain]:
-        if flag_rules.is_serving_variable(typed):
+        if flag_table().is_serving(typed):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.env.")
         return env_name(typed), _domain(value, lambda choice: env_value(typed, choice))
 

@@ -7,17 +7,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PrivateAttr, model_validator
 
+from tuner import engine_rules
 from tuner.core import secrets, units
 from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
 from tuner.core.metrics import METRICS, Preference
-from tuner.engines import flag_rules
-from tuner.engines.kinds import KINDS, LLAMA
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, Location
-from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
+from tuner.spec.domains import Domain, read_env_domains, read_flag_domains
 from tuner.spec.section import Count, Seconds, Section
-from tuner.spec.settings import Misplaced, flag_name, read_env, read_flags, read_mapping
+from tuner.spec.settings import Misplaced, flag_name, flag_table, read_env, read_flags, read_mapping
 from tuner.spec.workload import Workload
 
 
@@ -91,8 +90,8 @@ def _prices(raw: Any) -> float | dict[str, float]:
 Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
 
 
-class Engine(Section):
-    kind: Literal["vllm", "llama.cpp"] = "vllm"
+class EngineSection(Section):
+    kind: str = "vllm"
     command: Annotated[list[str], BeforeValidator(_command)] | None = None
     install: Names | None = None
     flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
@@ -104,19 +103,14 @@ class Engine(Section):
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        is_llama = re.search(
-            r"llama[-_.]?(server|cpp)(\W*$|['\"],| )", str(given.get("kind") or given.get("command")), re.I
-        )
-        return given | {"kind": LLAMA} if is_llama else given
+        kind = engine_rules.get().kind_named_by(str(given.get("kind") or given.get("command")))
+        return given | {"kind": kind} if kind else given
 
     @model_validator(mode="after")
-    def _one_source(self) -> "Engine":
+    def _one_source(self) -> "EngineSection":
         if self.command and self.install:
             raise Misplaced(("install",), "can't be combined with 'command'. Keep one of the two.")
-        if self.install and self.kind == LLAMA:
-            raise Misplaced(
-                ("install",), "builds only vLLM. Name llama-server in 'command', or put it on PATH."
-            )
+        engine_rules.get().check_engine(self)
         return self
 
 
@@ -146,7 +140,7 @@ class Spec(Section):
     model: Names
     device: Annotated[list[str | DescribedDevice], BeforeValidator(read_devices)] = ["auto"]
     max_devices: Count | None = None
-    engine: Engine = Engine()
+    engine: EngineSection = EngineSection.model_construct()
     search: Search | None = None
     allow_lossy: bool = False
     workload: Workload = Workload()
@@ -178,7 +172,7 @@ class Spec(Section):
                 ("search", "model"), "lists checkpoints of one model. Give each model its own spec."
             )
         self._check_pins()
-        self._check_context()
+        engine_rules.get().check_context(self)
         self._check_token_metrics()
         self._conceal_secrets()
         return self
@@ -188,26 +182,9 @@ class Spec(Section):
         for index, name in enumerate(self.engine.pin):
             if name in searched:
                 raise Misplaced(("engine", "pin", index), f"'{name}' is also searched. Remove it from one.")
-            known = [*self.engine.flags, *self.engine.env, *flag_rules.PERFORMANCE_FLAGS]
+            known = [*self.engine.flags, *self.engine.env, *(f.name for f in flag_table() if f.is_tunable)]
             if name not in known and not name.isupper():
                 raise Misplaced(("engine", "pin", index), f"'{name}' pins nothing. {suggestion(name, known)}")
-
-    def _check_context(self) -> None:
-        needed = self.workload.longest_request
-        flag = KINDS[self.engine.kind].context_flag
-        searched = self.search.flags.get(flag, []) if self.search else []
-        for length in [flag_rules.stated_context(self.engine.flags), *extremes(searched)]:
-            if isinstance(length, int) and 0 < length < needed:
-                limit = (
-                    f"the {length:,} that {flag} leaves a slot"
-                    if flag == "ctx-size"
-                    else f"a {flag} of {length:,}"
-                )
-                raise Misplaced(
-                    ("workload", "input_tokens" if self.workload.input_tokens else "output_tokens"),
-                    f"a request takes {needed:,} tokens, more than {limit}. "
-                    f"Shorten the workload, or raise {flag} to {needed} or more.",
-                )
 
     def _check_token_metrics(self) -> None:
         for section, names in (("slo", list(self.slo)), ("objectives", self.objectives)):

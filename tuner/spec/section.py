@@ -6,8 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from tuner.core import units
 from tuner.core.errors import suggestion
-from tuner.engines import flag_rules
-from tuner.spec.settings import read_mapping
+from tuner.spec.settings import flag_table, read_mapping
 
 Count = Annotated[int, BeforeValidator(units.count)]
 Seconds = Annotated[float, BeforeValidator(units.seconds)]
@@ -47,14 +46,18 @@ class Section(BaseModel):
         if key not in cls.model_fields:
             package = cls.__module__.rpartition(".")[0]
             others = (other for other in Section.__subclasses__() if other.__module__.startswith(package))
-            homes = [other.__name__.lower() for other in others if key in other.model_fields]
+            homes = [
+                other.__name__.lower().removesuffix("section")
+                for other in others
+                if key in other.model_fields
+            ]
             if homes:
                 return (
                     "It belongs at the top level."
                     if homes[0] in ("spec", "settings")
                     else f"It belongs under '{homes[0]}'."
                 )
-            flag = typed.lstrip("-").replace("_", "-")
-            if flag in flag_rules.PERFORMANCE_FLAGS or flag_rules.takes_number(flag):
+            flag = flag_table()[typed.lstrip("-").replace("_", "-")]
+            if (flag.is_tunable or flag.is_numeric) and not flag.name.isupper():
                 return f"A flag belongs under '{'search' if cls.__name__ == 'Search' else 'engine'}.flags'."
         return suggestion(typed, cls.model_fields)

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tuner import engine_rules
+from tuner.core.flag_table import FlagTable
+from tuner.core.flags import is_negation
 from tuner.core.secrets import is_secret_name
 from tuner.core.units import describe, number_in, truth_in
-from tuner.engines import flag_rules
 from tuner.spec.document import Bare, Location
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[\w+-]+)*", re.ASCII)
@@ -22,15 +24,19 @@ class Misplaced(ValueError):
         self.location = location
 
 
+def flag_table() -> FlagTable:
+    return engine_rules.get().FLAGS
+
+
 def flag_name(typed: str) -> str:
     """The long name, with dashes and no leading `--`. What follows a dot is a JSON key, and is kept."""
     head, dot, keys = typed.strip().lstrip("-").partition(".")
-    head = flag_rules.SHORT_NAMES.get(head, head).replace("_", "-")
+    head = flag_table().long_name(head).replace("_", "-")
     if re.fullmatch(r"[A-Z][A-Z0-9-]{3,}", head):
         raise ValueError("looks like an environment variable. Move it under 'env'.")
     if not _FLAG_NAME.fullmatch(name := head.lower() + dot + keys):
         raise ValueError("is not a flag name. Write each flag as 'max-num-seqs: 64'.")
-    if reason := flag_rules.REFUSED.get(name):
+    if reason := flag_table()[name].refused:
         raise ValueError(reason)
     return name
 
@@ -45,7 +51,7 @@ def flag_value(name: str, value: Any) -> Any:
     """What was meant: a boolean, number, word, list or JSON mapping. None leaves the flag out."""
     if isinstance(value, list):
         return [flag_value(name, item) for item in value]
-    if isinstance(value, str) and value.lstrip().startswith("{") and not flag_rules.takes_text(name):
+    if isinstance(value, str) and value.lstrip().startswith("{") and flag_table()[name].value_type != "text":
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
@@ -69,27 +75,27 @@ def _nested(key: str, value: Any) -> Any:
 
 
 def _scalar(name: str, text: str) -> Any:
-    truth = truth_in(text)
+    truth, flag = truth_in(text), flag_table()[name]
     spelt_out = text.strip().lower() in ("true", "false")
-    if flag_rules.takes_text(name) or (is_secret_name(name) and not spelt_out):
+    if flag.value_type == "text" or (is_secret_name(name) and not spelt_out):
         return str(text)
-    if flag_rules.is_switch(name) and text.strip() in ("0", "1"):
+    if flag.value_type == "switch" and text.strip() in ("0", "1"):
         return text.strip() == "1"
     if truth is not None:
-        is_word = flag_rules.takes_word(name) or not (isinstance(text, Bare) or flag_rules.is_switch(name))
+        is_word = flag.value_type == "word" or not (isinstance(text, Bare) or flag.value_type == "switch")
         return text.strip().lower() if is_word and not spelt_out else truth
     parsed = number_in(text)
     # "0,100" in a list of ids is no thousands separator.
-    if parsed is None or ("," in text and not flag_rules.takes_number(name)):
+    if parsed is None or ("," in text and not flag.is_numeric):
         return str(text)
     return parsed
 
 
 def checked_flag_value(name: str, value: Any) -> Any:
-    meant = flag_value(name, value)
-    if isinstance(meant, float) and meant.is_integer() and flag_rules.takes_number(name):
+    meant, flag = flag_value(name, value), flag_table()[name]
+    if isinstance(meant, float) and meant.is_integer() and flag.is_numeric:
         meant = int(meant)
-    if meant is not None and (problem := flag_rules.value_problem(name, meant)):
+    if meant is not None and (problem := flag.problem_with(meant)):
         raise ValueError(f"{problem}, but found {describe(meant)}.")
     return meant
 
@@ -128,10 +134,10 @@ def read_mapping(raw: Any, read: Callable[[str, Any], tuple[str, Any]]) -> dict[
 def read_flags(raw: Any) -> dict[str, Any]:
     def read(typed: str, value: Any) -> tuple[str, Any]:
         name = flag_name(typed)
-        if value is None and flag_rules.is_switch(name):
+        if value is None and flag_table()[name].value_type == "switch":
             raise ValueError(f"has no value. Write '{name}: true' to turn it on.")
         value = checked_flag_value(name, value)
-        if flag_rules.is_negation(name) and isinstance(value, bool):
+        if is_negation(name) and isinstance(value, bool):
             return name.removeprefix("no-"), not value
         return name, value
 

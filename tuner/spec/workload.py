@@ -9,11 +9,10 @@ from pydantic import BeforeValidator, model_validator
 
 from tuner.core import units
 from tuner.core.errors import suggestion
-from tuner.core.records import Load
+from tuner.core.records import MAX_CONCURRENCY, Load
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced
 
-MAX_CONCURRENCY = 4096
 _LONGEST_REQUEST = 16 * 2**20
 LOADS = ("concurrency", "request_rate", "batch")
 PRESETS: dict[str, dict[str, Any]] = {

@@ -8,7 +8,7 @@ from tuner.analysis.precision import has_real_weights, is_judged_by, reference_l
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.goal import slo_violation
 from tuner.core.records import Launch, Load
-from tuner.engines.flag_rules import numerics
+from tuner.engines.registry import FLAGS
 from tuner.load.assignment import Assignment
 from tuner.load.curve import COARSE, FINE, LoadSearch
 from tuner.search.definition import Definition
@@ -32,7 +32,7 @@ def for_trial(definition: Definition, launch: Launch, allowed: Sequence[Launch])
     # A new engine may garble every config, so only a baseline that matched the old answers takes over.
     if checks and definition.predecessor and not (reference and reference.purpose == "baseline"):
         expected = definition.predecessor.answers or expected
-    differs = reference is None or numerics(launch.config) != numerics(reference.config)
+    differs = reference is None or FLAGS.numerics(launch.config) != FLAGS.numerics(reference.config)
     return Assignment(
         levels=definition.workload.levels,
         search=None if definition.workload.levels else search,

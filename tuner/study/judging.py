@@ -7,12 +7,12 @@ from tuner.analysis.precision import probe_tokens, reference_launch
 from tuner.analysis.result import OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.analysis.significance import interval
 from tuner.analysis.verdict import conclude
+from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.records import Config, Launch, Outcome, OutputSample, Stop
 from tuner.core.secrets import map_strings
 from tuner.core.version import __version__
-from tuner.engines.flag_rules import CHECKPOINT
 from tuner.engines.scripts import home_relative, shell_command
 from tuner.search.definition import Definition
 from tuner.search.space import Space

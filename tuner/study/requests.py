@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tuner.commands.preparation.planning import Plan
 from tuner.core.errors import MachineFault
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Failure, Outcome, fault
 from tuner.devices.device import Device
-from tuner.engines.flag_rules import CHECKPOINT
 from tuner.execution.executor import Update, WorkerOutOfMemory
 from tuner.execution.launch import LaunchRequest
 from tuner.execution.nodes import Node

@@ -11,8 +11,9 @@ from tuner.analysis.contest import Side, contests
 from tuner.analysis.pacing import RESERVED_LAUNCHES, confirmation_seconds, trial_seconds
 from tuner.analysis.precision import exposed_by, reference_launch
 from tuner.analysis.significance import MOST_LAUNCHES
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Launch, Outcome, Purpose, Stop, fault
-from tuner.engines.flag_rules import CHECKPOINT, identity
+from tuner.engines.registry import FLAGS
 from tuner.load.assignment import Assignment
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.optuna_study import OptunaStudy
@@ -119,11 +120,11 @@ class Study:
             return None
         limit, number = self.definition.budget.trial_limit, len(self._trials)
         rng = random.Random(f"{self.definition.seed}/{number}")
-        tried = {identity(launch.config) for launch in self.launches if launch.counts}
+        tried = {FLAGS.identity(launch.config) for launch in self.launches if launch.counts}
 
         def accepts(parameters: Parameters) -> bool:
             config = self._space.config(parameters)
-            return self._space.is_launchable(config) and identity(config) not in tried
+            return self._space.is_launchable(config) and FLAGS.identity(config) not in tried
 
         spent = limit is not None and self.used >= limit
         owed = None if spent else self._owed(tried)
@@ -165,8 +166,8 @@ class Study:
         if finished is reference_launch(self._trials):
             self._prune_garbage(finished)
         if finished.state == "fail" and finished.failure:
-            self._faults[identity(launch.config)] += 1
-            if self._faults[identity(launch.config)] >= MAX_ATTEMPTS:
+            self._faults[FLAGS.identity(launch.config)] += 1
+            if self._faults[FLAGS.identity(launch.config)] >= MAX_ATTEMPTS:
                 message = f"one config was lost {MAX_ATTEMPTS} times, through no fault of its own"
                 self.end(Stop(reason="faults", message=f"{message}: {finished.failure.cause}"))
         return finished
@@ -206,11 +207,11 @@ class Study:
 
     def _owed(self, tried: set[str]) -> tuple[Purpose, Config] | None:
         """The baseline, and then any launch that was lost to a fault."""
-        if identity(self._space.baseline) not in tried:
+        if FLAGS.identity(self._space.baseline) not in tried:
             return "baseline", self._space.baseline
         lost = (launch.config for launch in self._trials if not launch.counts and not launch.set_aside)
         possible = (c for c in lost if self._space.contains(c) and self._space.has_room_for(c))
-        config = next((c for c in possible if identity(c) not in tried), None)
+        config = next((c for c in possible if FLAGS.identity(c) not in tried), None)
         return ("retry", config) if config else None
 
     def _search(self, proposal: Proposal) -> Launch:

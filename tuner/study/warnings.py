@@ -9,8 +9,8 @@ from tuner.analysis.verdict import Conclusion, measured_gain
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.metrics import figure, thin_percentiles
 from tuner.core.records import Launch
-from tuner.engines.flag_rules import numerics
 from tuner.engines.monitor import rewritten
+from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 
@@ -22,7 +22,7 @@ def warnings_about(
 ) -> list[str]:
     found = (
         *definition.notes,
-        *_about_rewritten_flags(launches),
+        *_about_rewritten_flags(definition, launches),
         *_about_the_figures(definition, now),
         *_about_the_finalists(now),
         *_about_the_output(definition, allowed, now),
@@ -31,12 +31,11 @@ def warnings_about(
     return list(dict.fromkeys(found))
 
 
-def _about_rewritten_flags(launches: Sequence[Launch]) -> Iterator[str]:
+def _about_rewritten_flags(definition: Definition, launches: Sequence[Launch]) -> Iterator[str]:
     trials: dict[str, list[str]] = {}
     for launch in launches:
-        for name, asked, used in rewritten(
-            launch.config.flags, launch.outcome.effective if launch.outcome else {}
-        ):
+        flags, effective = launch.config.flags, launch.outcome.effective if launch.outcome else {}
+        for name, asked, used in rewritten(flags, definition.engine.space.context(flags), effective):
             change = f"{name} {json.dumps(used)} in place of the {json.dumps(asked)} that it was given"
             trials.setdefault(change, []).extend([str(launch.number)] * launch.is_trial)
     for change, numbers in trials.items():
@@ -77,10 +76,10 @@ def _about_the_finalists(now: Conclusion) -> Iterator[str]:
 
 
 def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Conclusion) -> Iterator[str]:
-    if now.best is None or numerics(now.best.launch.config) == numerics(definition.baseline):
+    if now.best is None or FLAGS.numerics(now.best.launch.config) == FLAGS.numerics(definition.baseline):
         return
     reference = reference_launch(allowed)
-    if reference is None or numerics(reference.config) == numerics(now.best.launch.config):
+    if reference is None or FLAGS.numerics(reference.config) == FLAGS.numerics(now.best.launch.config):
         why = "no more precise config answered the check" if definition.output_check else "the check is off"
         yield f"The best config changes numerics, and its output was not checked: {why}. Read some of it."
 

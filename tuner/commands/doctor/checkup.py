@@ -10,10 +10,11 @@ from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.files import GIB, cache_folder, free_bytes
 from tuner.devices.vendors import VENDORS
-from tuner.engines.build import Build, find_build
+from tuner.engines.build import Build
+from tuner.execution.builds import find_build
 from tuner.execution.installing import is_installed
 from tuner.execution.nodes import Survey, survey_node
-from tuner.spec.schema import Engine
+from tuner.spec.schema import EngineSection
 
 # 3D controllers, other display controllers and accelerators. Servers' own VGA chips are none of these.
 _ACCELERATOR_CLASSES = ("0x0302", "0x0380", "0x1200")
@@ -28,7 +29,7 @@ class Checkup:
 
 
 def check_node(
-    channel: Channel, engines: Sequence[Engine], referenced: dict[str, str], variables: Sequence[str]
+    channel: Channel, engines: Sequence[EngineSection], referenced: dict[str, str], variables: Sequence[str]
 ) -> Checkup:
     survey = survey_node(channel, variables)
     found = Checkup(survey, [], [*survey.problems, *_unseen_cards(survey), *_cramped_folders(channel)])

@@ -16,14 +16,14 @@ from tuner.core.version import __version__
 from tuner.devices.device import Device
 from tuner.devices.vendors import support_of, vendor_of
 from tuner.engines.fitting import fit_to_build
-from tuner.engines.kinds import KINDS
+from tuner.engines.registry import ENGINES
 from tuner.execution.device_pools import pools_on, undeclared
-from tuner.execution.fetching import is_path
 from tuner.execution.nodes import Node
 from tuner.execution.opening import open_executor
+from tuner.models.wanted import is_path
 from tuner.search.definition import devices_needed
 from tuner.spec.device_choice import DescribedDevice
-from tuner.spec.schema import Engine, Spec
+from tuner.spec.schema import EngineSection, Spec
 from tuner.study.progress import Clock, Progress
 
 
@@ -37,7 +37,7 @@ class _Problems(Progress):
 
 def doctor(spec: Spec | None, ray_address: str | None) -> dict[str, Any]:
     """With a spec, it looks at that one's engine and devices, and checks its flags against the engine."""
-    engines = [spec.engine] if spec else [Engine.model_validate({"kind": kind}) for kind in KINDS]
+    engines = [spec.engine] if spec else [EngineSection.model_validate({"kind": kind}) for kind in ENGINES]
     referenced, problems = referenced_values(spec) if spec else {}, _Problems()
     variables = [each.variable for each in (spec.device if spec else ()) if isinstance(each, DescribedDevice)]
     if ray_address:

@@ -6,18 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.commands.importing.words import Word
-from tuner.engines.catalog import Catalog, Flag, long_name
-from tuner.engines.flag_rules import is_negation, is_switch
+from tuner.core.flags import is_negation
+from tuner.engines.catalog import Catalog, Option, long_name
+from tuner.engines.engine import Engine
+from tuner.engines.registry import FLAGS
 
 # More bare words than this after the last flag are a sentence.
 _MOST_TRAILING_VALUES = 3
-_ADDED_UP = ("override-tensor", "override-kv", "lora", "lora-scaled", "control-vector", "api-key", "alias")
-_SHORT_NEGATIONS = {
-    "nkvo": "no-kv-offload",
-    "nocb": "no-cont-batching",
-    "nr": "no-repack",
-    "ndio": "no-direct-io",
-}
 
 
 @dataclass
@@ -43,12 +38,16 @@ class _Words:
         return self._ahead.pop(0)
 
 
-def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, *, is_vllm: bool) -> Arguments:
+def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: Engine) -> Arguments:
     found, rest = Arguments(start), _Words(words)
     while word := rest.peek():
         if word.is_flag:
-            _read_flag(rest, found, catalog, is_vllm)
-        elif is_vllm and found.positional is None and _may_be_the_model(word, found):
+            _read_flag(rest, found, catalog, engine)
+        elif (
+            engine.command_line.has_positional_model
+            and found.positional is None
+            and _may_be_the_model(word, found)
+        ):
             found.positional, found.end = word.text, rest.take().end
         elif word.text.startswith("$"):
             found.notes.append(f"{word.text} is not set in the text, so the flags that it holds are missing.")
@@ -68,12 +67,12 @@ def _may_be_the_model(word: Word, found: Arguments) -> bool:
     return not found.flags or re.search(r"[/\[<]|^\$", word.text) is not None
 
 
-def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, is_vllm: bool) -> None:
+def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, engine: Engine) -> None:
     word = rest.take()
     typed, equals, attached = word.text.partition("=")
     if level := re.fullmatch(r"-O(\d)", typed):
         typed, equals, attached = "--optimization-level", "=", level[1]
-    name, flag = _identify(typed if equals else typed.rstrip(".,:"), catalog, is_vllm)
+    name, flag = _identify(typed if equals else typed.rstrip(".,:"), catalog, engine)
     taken = [] if equals else [rest.take() for _ in range(_values_ahead(rest, name, flag))]
     values = [attached] if equals else [each.text for each in taken]
     found.end = [word, *taken][-1].end
@@ -85,37 +84,38 @@ def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, is_vllm: bool) 
         found.notes.append(f"--{name} is left out: it has no value.")
     else:
         bare = "on" if flag and flag.takes_on_off else True
-        _set(found, name, values if len(values) > 1 else values[0] if values else bare, is_vllm)
+        _set(found, name, values if len(values) > 1 else values[0] if values else bare, engine)
 
 
-def _set(found: Arguments, name: str, value: Any, is_vllm: bool) -> None:
+def _set(found: Arguments, name: str, value: Any, engine: Engine) -> None:
     opposite = name.removeprefix("no-") if is_negation(name) else f"no-{name}"
     earlier = found.flags.pop(name, None)
     if is_negation(opposite) or is_negation(name):
         found.flags.pop(opposite, None)
-    if earlier not in (None, value) and not is_vllm and name in _ADDED_UP:
-        value = f"{earlier},{value}"
+    separator = engine.command_line.list_separator
+    if earlier not in (None, value) and separator and engine.flags[name].accumulates:
+        value = f"{earlier}{separator}{value}"
     elif earlier not in (None, value):
         found.notes.append(f"--{name} is given more than once, and the last is kept.")
     found.flags[name] = value
 
 
-def _identify(typed: str, catalog: Catalog, is_vllm: bool) -> tuple[str, Flag | None]:
+def _identify(typed: str, catalog: Catalog, engine: Engine) -> tuple[str, Option | None]:
     head, dot, keys = typed.lstrip("-").partition(".")
     head = head.replace("_", "-")
-    if typed.startswith("-O") and is_vllm:
+    if typed.startswith("-O") and "optimization-level" in catalog:
         head = "compilation-config" if dot else "optimization-level"
-    head = _SHORT_NEGATIONS.get(head, head)
+    head = engine.flags.long_name(head)
     if is_negation(head):
-        return "no-" + (long_name(head[3:], catalog, abbreviates=False) or head[3:]), Flag(values="none")
-    if (name := long_name(head, catalog, abbreviates=is_vllm)) is None:
+        return "no-" + (long_name(head[3:], catalog, abbreviates=False) or head[3:]), Option(values="none")
+    if (name := long_name(head, catalog, abbreviates=engine.command_line.abbreviates)) is None:
         return head + dot + keys, None
     # An older build may know only the long alias that was typed.
-    keeps_alias = not is_vllm and typed.startswith("--") and name != "n-gpu-layers"
-    return (head if keeps_alias else name) + dot + keys, Flag() if dot else catalog[name]
+    keeps_alias = typed.startswith("--") and not engine.command_line.abbreviates
+    return (head if keeps_alias else name) + dot + keys, Option() if dot else catalog[name]
 
 
-def _values_ahead(rest: _Words, name: str, flag: Flag | None) -> int:
+def _values_ahead(rest: _Words, name: str, flag: Option | None) -> int:
     def is_value(word: Word | None) -> bool:
         if word is None or (word.is_flag and not word.is_quoted):
             return False
@@ -128,7 +128,7 @@ def _values_ahead(rest: _Words, name: str, flag: Flag | None) -> int:
         return 0
     if flag and flag.takes_on_off:
         return int(first.text in ("on", "off", "auto", "0", "1", "true", "false"))
-    if flag.values == "none" if flag else is_switch(name):
+    if flag.values == "none" if flag else FLAGS[name].value_type == "switch":
         return int(first.text.lower() in ("true", "false"))
     if flag is None or flag.values != "many":
         return 1

@@ -6,8 +6,8 @@ from typing import Any
 
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.core.units import number_in
-from tuner.engines.catalog import Flag, known_flags
-from tuner.engines.kinds import VLLM
+from tuner.engines.catalog import Option
+from tuner.engines.registry import VLLM
 
 _VALUES = (
     *("num-prompts", "max-concurrency", "request-rate", "dataset-name", "dataset-path", "dataset", "backend"),
@@ -16,9 +16,9 @@ _VALUES = (
 )
 _SWITCHES = ("perf", "ignore-eos", "strict-in-out-len", "keep-special-tokens", "save-result")
 BENCHMARK_FLAGS = {
-    **dict.fromkeys(_VALUES, Flag()),
-    **dict.fromkeys(_SWITCHES, Flag(values="none")),
-    "goodput": Flag(values="many"),
+    **dict.fromkeys(_VALUES, Option()),
+    **dict.fromkeys(_SWITCHES, Option(values="none")),
+    "goodput": Option(values="many"),
 }
 # More prompts than this, sent at once, are a batch and not users.
 _MOST_USERS = 256
@@ -31,7 +31,7 @@ def as_benchmark(launch: FoundLaunch, *, is_client: bool) -> FoundLaunch:
         name: value
         for name, value in flags.items()
         if name not in BENCHMARK_FLAGS
-        and name.removeprefix("no-").partition(".")[0] in known_flags(VLLM)
+        and name.removeprefix("no-").partition(".")[0] in VLLM.command_line.known_flags
         and not (name == "tokenizer" and value == launch.model)
     }
     return replace(

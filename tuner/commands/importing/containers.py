@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.commands.importing.words import Word, expand, words_from
+from tuner.engines.registry import ENGINES
 
 # All of docker run's other options take a value.
 _DOCKER_SWITCH = re.compile(
@@ -24,22 +25,18 @@ class Container:
 
     @property
     def usual_program(self) -> str | None:
-        """What its image's entry point is, by the image's name or the flags."""
+        """What its image's entry point is, by the image's name or else the flags."""
         first = self.words[0] if self.words else "-"
-        if not (first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)) or first.endswith(
-            ("sh", ".py")
+        if first.endswith(("sh", ".py")) or not (
+            first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)
         ):
             return None
-        if re.search(r"llama[.-]?cpp", self.image, re.IGNORECASE):
-            return (
-                "llama-server"
-                if self.words or "LLAMA_ARG_MODEL" not in self.env
-                else "llama-server --model ''"
-            )
-        is_vllm = "vllm" in self.image.lower() or any(
-            re.match(r"--(max.model.len|tensor.parallel)", w) for w in self.words
-        )
-        return "vllm serve" if is_vllm else None
+        known = [engine.command_line for engine in reversed(ENGINES.values())]
+        by_image = (each for each in known if re.search(each.in_image, self.image, re.IGNORECASE))
+        by_flags = (each for each in known if any(re.match(each.in_arguments, word) for word in self.words))
+        if not (found := next(by_image, None) or next(by_flags, None)):
+            return None
+        return " ".join(found.program) + " --model ''" * (found.model_variable in self.env and not self.words)
 
     def notes(self, model: str | None) -> list[str]:
         notes = [f"It runs in the image {self.image}, so run the tuner inside that."] if self.image else []

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.engines.kinds import VLLM
+from tuner.engines.registry import ENGINES, VLLM
 
 
 @dataclass
 class FoundLaunch:
     line: int
-    kind: str = VLLM
+    kind: str = VLLM.name
     command: list[str] | None = None  # None for the engine's usual program
     model: str | None = None
     flags: dict[str, Any] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class FoundLaunch:
 
     @property
     def summary(self) -> str:
-        shown = ("tensor-parallel-size", "max-model-len", "ctx-size", "quantization")
+        shown = ("tensor-parallel-size", ENGINES[self.kind].flags.named_for("context"), "quantization")
         details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
         if "input_tokens" in self.workload:
             details.append(f"{self.workload['input_tokens']} tokens in")

@@ -17,8 +17,7 @@ from tuner.commands.importing.services import as_shell
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
 from tuner.core.text import text_encoding
-from tuner.engines.catalog import known_flags
-from tuner.engines.kinds import VLLM
+from tuner.engines.registry import ENGINES, VLLM
 from tuner.spec.document import MAX_BYTES, Document, parse_document, read_document
 
 # Top-level keys, and all that is indented under them. A line of prose ends it.
@@ -98,7 +97,9 @@ def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[FoundLaunch]:
     for container, place in containers_in(document.data, maps):
         yield from launches_in_container(container, document.lines.get(place, first_line))
     flags = _config_flags(document.data)
-    known = [name for name in flags if name.removeprefix("no-").partition(".")[0] in known_flags(VLLM)]
+    known = [
+        name for name in flags if name.removeprefix("no-").partition(".")[0] in VLLM.command_line.known_flags
+    ]
     if len(known) > max(1, len(flags) / 2) and not flags.keys() & {"engine", "workload", "services"}:
         model = flags.pop("model", None)
         yield FoundLaunch(first_line, model=model and str(model), flags=flags)
@@ -111,7 +112,7 @@ def _config_flags(data: Any) -> dict[str, Any]:
 
 
 def _merge_config_file(launch: FoundLaunch, folder: Path | None) -> None:
-    if launch.kind != VLLM or (name := launch.flags.get("config")) is None:
+    if launch.kind != VLLM.name or (name := launch.flags.get("config")) is None:
         return
     own = {flag: value for flag, value in launch.flags.items() if flag != "config"}
     path = folder and folder / os.path.expanduser(str(name))
@@ -129,12 +130,10 @@ def _why_nothing(text: str) -> str:
         return "holds no launch command. If it is a spec already, run it with `tuner run`."
     if re.search(r"^\t+[ -]*image:", text, re.MULTILINE):
         return "is not valid YAML. Indent with spaces, not tabs."
+    programs = ", ".join(f"`{' '.join(engine.command_line.program)}`" for engine in ENGINES.values())
     is_log = re.search(r"Traceback|\b(ERROR|INFO) \d\d-\d\d", text)
     return "holds no launch command" + (
         ". It looks like a log, which `tuner diagnose` reads."
         if is_log
-        else (
-            ": no `vllm serve`, api_server, llama-server, docker run, Compose or Kubernetes YAML, or "
-            "vLLM config."
-        )
+        else f": no {programs}, api_server, docker run, Compose or Kubernetes YAML, or vLLM config."
     )

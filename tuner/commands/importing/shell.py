@@ -10,11 +10,13 @@ from tuner.commands.importing.benchmarks import BENCHMARK_FLAGS, as_benchmark
 from tuner.commands.importing.containers import Container, read_docker_run
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.words import expand, read_word, words_from
-from tuner.engines.catalog import known_flags
-from tuner.engines.kinds import LLAMA, VLLM
+from tuner.engines.engine import Engine
+from tuner.engines.registry import ENGINES, VLLM
 
 _PATH = r"(?:[\w.~${}/+-]{0,300}/)?"
 _SPACE = r"(?:[^\S\n]|\\\s)\s*"
+_SERVERS = {name: e.command_line.in_script.replace("{SPACE}", _SPACE) for name, e in ENGINES.items()}
+_ANY_SERVER = "|".join(_SERVERS.values())
 _START = re.compile(
     rf"""(?<![\w./~$-])(?:
       (?P<export>export[ ]+)?(?P<variable>[A-Za-z_]\w{{0,100}})=
@@ -23,10 +25,7 @@ _START = re.compile(
     | (?P<client>{_PATH}vllm[ ]+bench[ ]+serve|(?:{_PATH}|vllm_utils\.)benchmark_serving(?:\.py)?)
     | (?P<offline>{_PATH}vllm[ ]+bench[ ]+(?:latency|throughput)|vllm_utils\.benchmark_test
         |{_PATH}benchmark_(?:latency|throughput)\.py)
-    | (?P<vllm>{_PATH}vllm"?{_SPACE}serve
-        |{_PATH}python[\d.]*(?:[ ]+-u)?{_SPACE}-m{_SPACE}
-         vllm\.entrypoints\.(?:openai\.api_server|cli\.main[ ]+serve))
-    | (?P<llama>{_PATH}llama-server(?:\.exe)?"?)
+    | (?P<server>{_PATH}(?:{_ANY_SERVER}))
     )(?:(?<==)|(?![\w/.-]))""",
     re.VERBOSE | re.ASCII,
 )
@@ -130,21 +129,22 @@ class _Script:
             container, end = read_docker_run(words, start.end(), self._variables | self._prefix)
             self._prefix = {}
             return launches_in_container(container, self._line, self._depth), end
-        kind, is_benchmark = LLAMA if start["llama"] else VLLM, bool(start["client"] or start["offline"])
-        catalog = {**known_flags(kind), **BENCHMARK_FLAGS} if is_benchmark else known_flags(kind)
-        arguments = read_arguments(words, start.end(), catalog, is_vllm=kind == VLLM)
+        kinds = (name for name, pattern in _SERVERS.items() if re.search(f"(?:{pattern})$", start[0]))
+        engine, is_benchmark = ENGINES[next(kinds, VLLM.name)], not start["server"]
+        catalog = {**engine.command_line.known_flags, **(BENCHMARK_FLAGS if is_benchmark else {})}
+        arguments = read_arguments(words, start.end(), catalog, engine)
         if not _is_a_command(arguments, is_benchmark):
             return [], start.end()
         launch = FoundLaunch(
-            self._line, kind, None, _model(arguments), arguments.flags, notes=arguments.notes
+            self._line, engine.name, None, _model(arguments), arguments.flags, notes=arguments.notes
         )
         if is_benchmark:
             launch = as_benchmark(launch, is_client=bool(start["client"]))
         else:
-            launch.command = _program(expand(start[0], self._variables))
+            launch.command = _program(expand(start[0], self._variables), engine)
         if not launch.is_client:
             launch.env = self._environment(launch.notes)
-        launch.model = launch.model or launch.env.pop("LLAMA_ARG_MODEL", None)
+        launch.model = launch.model or launch.env.pop(engine.command_line.model_variable, None)
         self._prefix = {}
         return [launch], arguments.end
 
@@ -179,8 +179,6 @@ def _model(arguments: Arguments) -> str | None:
     return arguments.positional or (str(from_hub or named) if from_hub or named else None)
 
 
-def _program(typed: str) -> list[str] | None:
+def _program(typed: str, engine: Engine) -> list[str] | None:
     words = typed.replace('"', "").replace("\\", " ").split()
-    return (
-        None if words in (["vllm", "serve"], ["llama-server"]) else [word for word in words if word != "-u"]
-    )
+    return None if tuple(words) == engine.command_line.program else [word for word in words if word != "-u"]

@@ -11,9 +11,9 @@ from tuner.commands.importing.reading import launches_in
 from tuner.core import secrets
 from tuner.core.errors import BadInput
 from tuner.core.files import as_comments
-from tuner.engines import flag_rules
-from tuner.engines.catalog import known_flags, long_name, nearest
-from tuner.engines.kinds import KINDS, VLLM
+from tuner.core.flags import is_negation
+from tuner.engines.catalog import long_name, nearest
+from tuner.engines.registry import ENGINES, FLAGS, VLLM
 from tuner.spec.document import Bare
 from tuner.spec.loading import load_spec
 from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
@@ -39,12 +39,12 @@ def spec_text(launch: FoundLaunch) -> str:
     notes = list(launch.notes)
     flags = _kept(launch.flags, _flag, notes, "--")
     engine = {
-        "kind": launch.kind if launch.kind != VLLM else None,
+        "kind": launch.kind if launch.kind != VLLM.name else None,
         "command": launch.command,
         "flags": flags,
         "env": _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, ""),
     }
-    one_user = {"concurrency": 1} if flags.get(KINDS[launch.kind].batch_flag) == 1 else {}
+    one_user = {"concurrency": 1} if flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 else {}
     has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {
         "model": launch.model or _NO_MODEL,
@@ -100,7 +100,7 @@ def _flag(typed: str, value: Any) -> tuple[str, Any]:
 
 
 def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
-    flags, catalog = spec["engine"].get("flags", {}), known_flags(kind)
+    flags, catalog = spec["engine"].get("flags", {}), ENGINES[kind].command_line.known_flags
     texts = {"model": spec["model"], **flags, **spec["engine"].get("env", {})}
     unfilled = [
         name for name, value in texts.items() if isinstance(value, str) and _PLACEHOLDER.search(value)
@@ -110,9 +110,10 @@ def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
     if names := secrets.references(spec["engine"]):
         notes.append(f"Export these before a run, since they are not written here: {', '.join(names)}.")
     for name in flags:
-        head = (name[3:] if flag_rules.is_negation(name) else name).partition(".")[0]
+        head = (name[3:] if is_negation(name) else name).partition(".")[0]
         if not long_name(head, catalog, abbreviates=False):
-            notes.append(f"--{head} is no flag known here. {nearest(head, catalog)}A run asks your engine.")
+            hint = nearest(head, catalog, FLAGS)
+            notes.append(f"--{head} is no flag known here. {hint}A run asks your engine.")
     return notes
 
 

@@ -18,7 +18,7 @@ from tuner.core.files import as_comments
 from tuner.core.text import decoded
 from tuner.devices.naming import is_called
 from tuner.devices.vendors import detect_all
-from tuner.engines.kinds import KINDS
+from tuner.engines.registry import ENGINES
 from tuner.exports.loading import result_in
 from tuner.spec.document import Document, Location, parse_document
 from tuner.spec.loading import load_spec, parse_assignments
@@ -159,7 +159,7 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
 def _made(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
     """Whether that engine is the one that the result names, in its spec and as it was found."""
     engine = concealed(offered)
-    program, *arguments = engine.command or KINDS[engine.kind].program
+    program, *arguments = engine.command or ENGINES[engine.kind].command_line.program
     ran, *ran_with = result.engine["command"]
     is_as_found = os.path.basename(ran) == os.path.basename(program) and ran_with in (
         arguments,

@@ -1,123 +1,44 @@
 """What a submission may set by default: what changes speed and memory, but loads no code or file."""
 
-from tuner.engines.flag_rules import PERFORMANCE_FLAGS, PERFORMANCE_VARIABLES
+from tuner.engines import registry
+from tuner.engines.registry import ENGINES
 
+_ALLOWED = [
+    flag for flag in registry.FLAGS if flag.is_tunable or flag.is_submittable or flag.submittable_keys
+]
 
-def _within(flag: str, keys: str) -> list[str]:
-    return [flag, *(f"{flag}.{key}" for key in keys.split())]
-
-
-# A flag that takes JSON is allowed key by key, since some keys name a class or a folder.
-FLAGS = (
-    *PERFORMANCE_FLAGS,
-    "all2all-backend",
-    "api-server-count",
-    "calculate-kv-scales",
-    "cuda-graph-sizes",
-    "cudagraph-capture-sizes",
-    "decode-context-parallel-size",
-    "device",
-    "disable-async-output-proc",
-    "disable-cascade-attn",
-    "disable-hybrid-kv-cache-manager",
-    "disable-log-requests",
-    "disable-log-stats",
-    "disable-sliding-window",
-    "disable-uvicorn-access-log",
-    "dtype",
-    "enable-auto-tool-choice",
-    "enable-dbo",
-    "enable-eplb",
-    "enable-flashinfer-autotune",
-    "enable-prefix-caching",
-    "enable-prompt-tokens-details",
-    "enable-reasoning",
-    "expert-placement-strategy",
-    "language-model-only",
-    "linear-backend",
-    "load-format",
-    "long-prefill-token-threshold",
-    "mamba-cache-dtype",
-    "mamba-cache-mode",
-    "mamba-ssm-cache-dtype",
-    "max-cudagraph-capture-size",
-    "max-logprobs",
-    "max-long-partial-prefills",
-    "max-model-len",
-    "max-num-partial-prefills",
-    "mm-encoder-tp-mode",
-    "mm-processor-cache-gb",
-    "moe-backend",
-    "performance-mode",
-    "port",
-    "preemption-mode",
-    "quantization",
-    "reasoning-parser",
-    "rope-theta",
-    "scheduler-delay-factor",
-    "scheduling-policy",
-    "seed",
-    "spec-method",
-    "spec-tokens",
-    "stream-interval",
-    "tokenizer-mode",
-    "tool-call-parser",
-    "uvicorn-log-level",
-    # llama.cpp
-    "cache-prompt",
-    "cache-ram",
-    "cache-reuse",
-    "cont-batching",
-    "context-shift",
-    "ctx-size",
-    "fit",
-    "jinja",
-    "kv-unified",
-    "main-gpu",
-    "metrics",
-    "op-offload",
-    "repack",
-    "split-mode",
-    "swa-full",
-    "tensor-split",
-    "threads-http",
-    "warmup",
-    *_within(
-        "compilation-config",
-        "mode level cudagraph_mode cudagraph_capture_sizes max_cudagraph_capture_size "
-        "compile_sizes custom_ops "
-        "full_cuda_graph use_cudagraph use_inductor_graph_partition pass_config.*",
-    ),
-    *_within("speculative-config", "method num_speculative_tokens prompt_lookup_max prompt_lookup_min"),
-    *_within("hf-overrides", "max_position_embeddings rope_theta rope_scaling.* rope_parameters.*"),
-    *_within("rope-scaling", "*"),
-    *_within("limit-mm-per-prompt", "*"),
+FLAGS = tuple(
+    flag.name + key
+    for flag in _ALLOWED
+    if not flag.name.isupper()
+    for key in ("", *(f".{key}" for key in flag.submittable_keys.split()))
 )
 # These take more than a word, as this pattern allows.
 NAMING_FLAGS = {
-    "served-model-name": r"\w[^\x00-\x1f{}]*",
-    "alias": r"\w[^\x00-\x1f{}]*",
+    **{flag.name: r"\w[^\x00-\x1f{}]*" for flag in registry.FLAGS if flag.role == "served_name"},
     "host": r"[\w.:][\w.:-]*",
     "revision": r"\w+([./-]\w+)*",
 }
 VARIABLES = (
-    *PERFORMANCE_VARIABLES,
-    "*_VISIBLE_DEVICES",
-    "PYTORCH_*ALLOC_CONF",
-    "HCCL_OP_EXPANSION_MODE",
-    "NCCL_IB_DISABLE",
-    "NCCL_P2P_DISABLE",
-    "TASK_QUEUE_ENABLE",
-    "TORCHGCU_INDUCTOR_ENABLE",
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN",
-    "VLLM_HCU_USE_*",
-    "VLLM_LOGGING_LEVEL",
-    "VLLM_ROCM_USE_*",
-    "VLLM_USE_DEEP_GEMM",
-    "VLLM_USE_FLASHINFER_*",
-    "VLLM_USE_MODELSCOPE",
-    "VLLM_USE_V1",
-    "VLLM_WORKER_MULTIPROC_METHOD",
+    *(flag.name for flag in _ALLOWED if flag.name.isupper()),
+    *(
+        "*_VISIBLE_DEVICES",
+        "PYTORCH_*ALLOC_CONF",
+        "NCCL_IB_DISABLE",
+        "NCCL_P2P_DISABLE",
+        "VLLM_USE_FLASHINFER_*",
+    ),
+    # Other vendors' builds.
+    *(
+        "HCCL_OP_EXPANSION_MODE",
+        "TASK_QUEUE_ENABLE",
+        "TORCHGCU_INDUCTOR_ENABLE",
+        "VLLM_HCU_USE_*",
+        "VLLM_ROCM_USE_*",
+    ),
 )
 # These take a reference to a secret, and nothing else.
-SECRET_SETTINGS = ("api-key", "hf-token", "HF_TOKEN", "MODELSCOPE_API_TOKEN", "VLLM_API_KEY", "LLAMA_API_KEY")
+SECRET_SETTINGS = (
+    *("api-key", "hf-token", "HF_TOKEN", "MODELSCOPE_API_TOKEN"),
+    *(engine.command_line.key_variable for engine in ENGINES.values()),
+)

@@ -11,9 +11,10 @@ from typing import Any
 from tuner.analysis.result import Result
 from tuner.commands.jobs import allowed
 from tuner.commands.jobs.settings import Settings
+from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, is_secret_name, references
-from tuner.engines.flag_rules import CHECKPOINT, is_tuning_variable
-from tuner.execution.fetching import is_path
+from tuner.engines.registry import FLAGS
+from tuner.models.wanted import is_path
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.document import Location
 from tuner.spec.domains import extremes
@@ -63,7 +64,11 @@ class Policy:
             if CHECKPOINT in flags:
                 yield from _at(("flags", CHECKPOINT), self._model(str(flags.pop(CHECKPOINT))))
             # The service's own variables join every baseline.
-            own = {n for n, value in each.env.items() if is_tuning_variable(n) and os.environ.get(n) == value}
+            own = {
+                n
+                for n, value in each.env.items()
+                if FLAGS.is_tuning_variable(n) and os.environ.get(n) == value
+            }
             env = {name: value for name, value in each.env.items() if name not in own or is_secret_name(name)}
             yield from self._settings((), flags, env, {})
         for weights in result.checkpoints.values():

@@ -14,7 +14,7 @@ from tuner.core.time_of_day import Window
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, read_document
 from tuner.spec.loading import first_problem, load_spec
-from tuner.spec.schema import Engine, Names
+from tuner.spec.schema import EngineSection, Names
 from tuner.spec.section import Count, Section
 from tuner.spec.settings import Misplaced, read_mapping
 
@@ -38,7 +38,7 @@ def _engine(name: str, raw: Any) -> tuple[str, OfferedEngine]:
         if key not in OfferedEngine.model_fields:
             raise Misplaced((key,), f"unknown key. {suggestion(key, OfferedEngine.model_fields)}")
     try:
-        engine = Engine.model_validate(given)
+        engine = EngineSection.model_validate(given)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
         raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
@@ -116,7 +116,7 @@ def load_settings(path: Path | None, window: str | None = None) -> Settings:
     return settings
 
 
-def concealed(engine: OfferedEngine) -> Engine:
+def concealed(engine: OfferedEngine) -> EngineSection:
     """As a result.json that was made with it names it."""
     return load_spec({"model": "m"}, engine.overrides).engine
 

@@ -3,20 +3,21 @@
 import math
 
 from tuner.analysis.pacing import RESERVED_LAUNCHES
-from tuner.engines.kinds import LLAMA
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 
-_VLLM_START_S, _COMPILE_S, _LLAMA_START_S, _S_PER_GIB = 50.0, 120.0, 2.0, 2.0
+_COMPILE_S, _S_PER_GIB = 120.0, 2.0
 _SEARCHED_LEVELS, _LEVEL_S = 6, 45.0
 
 
 def expected(study: Definition) -> tuple[int, float]:
     """Its trials, and the seconds that they and the confirmation take."""
     space, workload = Space(study), study.workload
-    start_s = _LLAMA_START_S if study.build.kind == LLAMA else _VLLM_START_S
-    is_compiled = study.build.kind != LLAMA and not study.baseline.flags.get("enforce-eager")
-    start_s += _COMPILE_S * is_compiled + _S_PER_GIB * study.checkpoint.weights_gib
+    eager = study.engine.flags.named_for("eager")
+    is_compiled = bool(eager) and not study.baseline.flags.get(eager)
+    start_s = (
+        study.engine.space.startup_s + _COMPILE_S * is_compiled + _S_PER_GIB * study.checkpoint.weights_gib
+    )
     launch_s = start_s + (len(workload.levels) or _SEARCHED_LEVELS) * (workload.duration or _LEVEL_S)
     side_by_side = max(1, study.max_devices // study.devices_for(study.baseline))
     confirming_s = RESERVED_LAUNCHES * launch_s * (study.confirm and bool(space.dimensions))

@@ -13,17 +13,13 @@ from tuner.commands.preparation.downloads import alternatives_of, wanted_for
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, ModelUnavailable
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
 from tuner.devices.device import Device
-from tuner.devices.vendors import support_of
 from tuner.engines.build import Build
-from tuner.engines.catalog import known_flags, long_name, nearest
-from tuner.engines.flag_rules import CHECKPOINT
-from tuner.engines.kinds import KINDS, LLAMA, VLLM
-from tuner.engines.llamacpp import memory
+from tuner.engines.catalog import long_name, nearest
 from tuner.engines.memory import Estimate
-from tuner.engines.vllm import arithmetic
-from tuner.engines.vllm.pitfalls import pitfalls, refusals
+from tuner.engines.registry import ENGINES
 from tuner.engines.vllm.weights import has_real_size
 from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node, survey_node
@@ -79,14 +75,11 @@ class _Planner:
         needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
         available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
         study = self._define(model, checkpoint, target, max(needed, available))
-        found = _estimate(study, study.baseline)
-        for why in refusals(study):
-            found.refuse(why)
+        found = study.engine.memory.estimate(study, study.baseline)
         if needed > available:
             found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
         unknowns = _unknowns(study, target, trouble)
         found.warnings += [
-            *pitfalls(study),
             *_crowding(study, found),
             *study.notes,
             *unknowns,
@@ -102,7 +95,7 @@ class _Planner:
     def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
         spec = self.spec.model_copy(update={"max_devices": None})
         pinned = re.search(r"vllm[\w-]*==([\d.]+)", " ".join(spec.engine.install or ()))
-        command = spec.engine.command or list(KINDS[spec.engine.kind].program)
+        command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
             capacity=capacity,
@@ -127,22 +120,17 @@ class _Planner:
         return self._looked_up[model]
 
     def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
-        kind, (head, dot, keys) = self.spec.engine.kind, typed.partition(".")
-        name = long_name(head, known_flags(kind), abbreviates=kind == VLLM)
-        if name is None and self.spec.engine.check_flags:
-            hint = nearest(head, known_flags(kind))
+        engine, (head, dot, keys) = ENGINES[self.spec.engine.kind], typed.partition(".")
+        known = engine.command_line.known_flags
+        name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
+        if name is None and known and self.spec.engine.check_flags:
+            hint = nearest(head, known, engine.flags)
             self._warnings.append(
                 f"--{head} is no flag known here. {hint}`tuner doctor SPEC` asks your engine."
             )
-        if name and isinstance(value, bool) and known_flags(kind)[name].takes_on_off:
+        if name and isinstance(value, bool) and known[name].takes_on_off:
             value = "on" if value else "off"
         return (name or head) + dot + keys, value
-
-
-def _estimate(study: Definition, config: Config) -> Estimate:
-    if study.build.kind == LLAMA:
-        return memory.estimate(study.checkpoint_for(config), study.device, config, study.devices_for(config))
-    return arithmetic.estimate(study.checkpoint_for(config), study.device, config, study.build.version)
 
 
 def _figures(found: Estimate) -> dict[str, Any]:
@@ -154,7 +142,10 @@ def _figures(found: Estimate) -> dict[str, Any]:
 def _alternatives(study: Definition) -> list[dict[str, Any]]:
     """The baseline on each of the other checkpoints."""
     configs = {name: Space(study).config({CHECKPOINT: name}) for name in study.alternatives}
-    return [{"model": name, **_figures(_estimate(study, config))} for name, config in configs.items()]
+    return [
+        {"model": name, **_figures(study.engine.memory.estimate(study, config))}
+        for name, config in configs.items()
+    ]
 
 
 def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
@@ -196,7 +187,6 @@ def _heading(study: Definition, available: int) -> dict[str, Any]:
         "engine": study.build.kind,
         "device": {"vendor": study.device.vendor, "name": study.device.name, "count": available}
         | {"memory_gib": study.device.memory_gib or None},
-        "notes": list(support_of(study.device).notes) if study.build.kind == VLLM else [],
     }
 
 

@@ -7,7 +7,7 @@ from tuner.core.records import Config
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined, is_called
 from tuner.devices.vendors import VENDORS, vendor_of
-from tuner.engines.flag_rules import device_count
+from tuner.engines.registry import FLAGS
 from tuner.execution.described_devices import kind_of
 from tuner.execution.device_pools import pools_on
 from tuner.execution.nodes import Node
@@ -65,5 +65,5 @@ def _signs_of_a_vendor(baseline: Config) -> Iterator[str]:
         is_named = flags.get("device") in {vendor.name, *vendor.aliases} - {"cpu"}
         if is_named or any(baseline.env.get(name) for name in vendor.variables[:1]):
             yield vendor.name
-    if device_count(baseline) > 1 or flags.get("n-gpu-layers") or flags.get("cpu-offload-gb"):
+    if FLAGS.device_count(baseline) > 1 or flags.get("n-gpu-layers") or flags.get("cpu-offload-gb"):
         yield "GPU"

@@ -7,17 +7,17 @@ from typing import Any
 
 from tuner.core import secrets
 from tuner.core.files import digest
+from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
 from tuner.core.records import Config
 from tuner.devices.device import Device, DeviceKind
-from tuner.engines import flag_rules
 from tuner.engines.build import Build
 from tuner.engines.default_space import default_space
 from tuner.engines.fitting import Fitted, fit_to_build
-from tuner.engines.kinds import KINDS
-from tuner.engines.situation import Situation
+from tuner.engines.registry import ENGINES, FLAGS
+from tuner.engines.situation import SearchSpace
 from tuner.models.checkpoint import Checkpoint
-from tuner.search.definition import Definition, SearchSpace, devices_needed
+from tuner.search.definition import Definition, devices_needed
 from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload, complete_workload
@@ -58,51 +58,32 @@ class Inventory:
 def define(
     spec: Spec, found: Inventory, *, folder: str, model: str, config: Config, referenced: Mapping[str, str]
 ) -> Definition:
-    kind, checkpoint = found.device.kind, found.checkpoint
-    fitted = fit_to_build(spec, config, found.build, checkpoint.rope_theta)
-    baseline = flag_rules.measured_part(fitted.config)
-    situation = Situation(
-        baseline=baseline,
-        build=found.build,
-        checkpoint=checkpoint,
-        lightest_gib=min(each.weights_gib for each in (checkpoint, *found.alternatives.values())),
-        kind=kind,
-        max_devices=width_allowed(spec, baseline, kind, found.capacity),
-        host_cores=found.host_cores,
-        workload=_workload(spec, model, baseline, found.device, checkpoint),
-        goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
-        allow_lossy=spec.allow_lossy,
-    )
-    search = _space(situation, fitted, list(found.alternatives))
-    return Definition(
-        name=spec.name,
+    kind, fitted = found.device.kind, fit_to_build(spec, config, found.build, found.checkpoint.rope_theta)
+    baseline = FLAGS.measured_part(fitted.config, kind.variable)
+    study = Definition(
+        **spec.model_dump(include={"name", "allow_lossy", "sampler", "confirm", "output_check", "seed"}),
         folder=folder,
         model=model,
-        checkpoint=checkpoint,
+        checkpoint=found.checkpoint,
         alternatives=found.alternatives,
         device=kind,
         driver=found.device.driver,
-        max_devices=situation.max_devices,
+        max_devices=width_allowed(spec, baseline, kind, found.capacity),
+        host_cores=found.host_cores,
         build=found.build,
-        workload=situation.workload,
+        workload=_workload(spec, model, baseline, found.device, found.checkpoint),
         baseline=baseline,
         serving=Config(
             flags=_without(fitted.config.flags, baseline.flags), env=_without(fitted.config.env, baseline.env)
         ),
         references_digest=_references_digest(baseline, referenced, spec._literals),
-        search=search,
-        goal=situation.goal,
+        goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
-        sampler=spec.sampler,
-        confirm=spec.confirm,
-        output_check=spec.output_check,
-        seed=spec.seed,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
-        notes=[
-            *fitted.notes,
-            *_widths_left_out(search, situation),
-            *_context_out_of_reach(search, situation),
-        ],
+    )
+    study = study.model_copy(update={"search": _space(study, fitted)})
+    return study.model_copy(
+        update={"notes": [*fitted.notes, *_widths_left_out(study), *_context_out_of_reach(study)]}
     )
 
 
@@ -111,38 +92,39 @@ def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int)
     allowed = min(spec.max_devices or capacity, capacity)
     if (needed := devices_needed(spec.engine.kind, kind, baseline, allowed)) > allowed:
         limit = "max_devices allows" if allowed < capacity else "the largest node has"
-        widening = (name for name in flag_rules.PARALLEL_FLAGS if baseline.flags.get(name, 1) > 1)
+        widening = (
+            name for name, value in baseline.flags.items() if FLAGS[name].multiplies_devices and value > 1
+        )
         place = ("engine", "flags", next(widening, "tensor-split"))
         raise spec._error(place, f"needs {needed} x {kind}, and {limit} {allowed}.")
     return allowed
 
 
-def _space(situation: Situation, fitted: Fitted, alternatives: list[str]) -> SearchSpace:
-    own, catalog = fitted.search or Search(defaults=True), situation.build.flags
-    usual = default_space(situation, [*fitted.pins, *own.flags, *own.env]) if own.defaults else SearchSpace()
-    checkpoints: dict[str, Domain] = {flag_rules.CHECKPOINT: [None, *alternatives]} if alternatives else {}
+def _space(study: Definition, fitted: Fitted) -> SearchSpace:
+    own, catalog = fitted.search or Search(defaults=True), study.build.flags
+    alternatives = list(study.alternatives)
+    usual = default_space(study, [*fitted.pins, *own.flags, *own.env]) if own.defaults else SearchSpace()
+    checkpoints: dict[str, Domain] = {CHECKPOINT: [None, *alternatives]} if alternatives else {}
     return SearchSpace(
         flags=checkpoints | usual.flags | own.flags,
         env=usual.env | own.env,
-        first_guesses=[*({flag_rules.CHECKPOINT: name} for name in alternatives), *usual.first_guesses],
-        can_share_cache=not catalog or "kv-unified" in catalog,
+        first_guesses=[*({CHECKPOINT: name} for name in alternatives), *usual.first_guesses],
+        can_share_cache=not catalog or study.engine.space.shared_cache_flag in catalog,
     )
 
 
-def _widths_left_out(search: SearchSpace, situation: Situation) -> Iterator[str]:
-    for name in () if situation.kind.is_cpu else flag_rules.PARALLEL_FLAGS:
-        widest = max((n for n in extremes(search.flags.get(name, [])) if isinstance(n, int)), default=0)
-        if widest > situation.max_devices:
-            yield (
-                f"--{name} is searched only up to {situation.max_devices}: a trial can have no more devices."
-            )
+def _widths_left_out(study: Definition) -> Iterator[str]:
+    for name, domain in study.search.flags.items():
+        widest = max((n for n in extremes(domain) if isinstance(n, int)), default=0)
+        if FLAGS[name].multiplies_devices and widest > study.max_devices and not study.device.is_cpu:
+            yield (f"--{name} is searched only up to {study.max_devices}: a trial can have no more devices.")
 
 
-def _context_out_of_reach(search: SearchSpace, situation: Situation) -> Iterator[str]:
-    flag, goal = KINDS[situation.build.kind].context_flag, situation.goal
+def _context_out_of_reach(study: Definition) -> Iterator[str]:
+    flag, goal, search = study.engine.flags.named_for("context"), study.goal, study.search
     searched = extremes(search.flags.get(flag, []))
-    own = flag_rules.stated_context(situation.baseline.flags)
-    lengths = [n if isinstance(n, int) and n > 0 else situation.checkpoint.context for n in (own, *searched)]
+    own = study.engine.space.context(study.baseline.flags)
+    lengths = [n if isinstance(n, int) and n > 0 else study.checkpoint.context for n in (own, *searched)]
     if all(lengths) and (longest := max(filter(None, lengths))) < goal.slo.get("context", 0):
         yield f"No config can meet the SLO on context: the longest in the space is {longest:,} tokens."
     elif "context" in goal.objectives and search.flags and not searched:
@@ -150,8 +132,11 @@ def _context_out_of_reach(search: SearchSpace, situation: Situation) -> Iterator
 
 
 def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoint: Checkpoint) -> Workload:
-    extended = flag_rules.extends_context(baseline)
-    limits = [None if extended else checkpoint.context, flag_rules.stated_context(baseline.flags)]
+    extended = FLAGS.extends_context(baseline)
+    limits = [
+        None if extended else checkpoint.context,
+        ENGINES[spec.engine.kind].space.context(baseline.flags),
+    ]
     context = min((limit for limit in limits if limit and limit > 0), default=None)
     workload = complete_workload(spec.workload, context, on_cpu=device.kind.is_cpu)
     needed = workload.longest_request

@@ -6,11 +6,12 @@ from tuner.commands.preparation.each_node import EachNode
 from tuner.core import secrets
 from tuner.core.errors import ModelUnavailable
 from tuner.core.records import Config
-from tuner.engines.command_line import other_models
-from tuner.engines.kinds import LLAMA
-from tuner.execution.fetching import Wanted, fetch, is_path
+from tuner.engines.launching import other_models
+from tuner.engines.registry import ENGINES
+from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.wanted import Wanted, is_path
 from tuner.spec.domains import extremes
 from tuner.spec.schema import Spec
 
@@ -94,6 +95,7 @@ def wanted_for(
         modelscope=env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"),
         weights=flags.get("load-format") != "dummy",
         tokenizer="tokenizer" not in flags,
-        gguf=engine == LLAMA,
+        gguf=ENGINES[engine].command_line.loads_gguf,
+        gguf_engine=next(each.name for each in ENGINES.values() if each.command_line.loads_gguf),
     )
     return wanted, env

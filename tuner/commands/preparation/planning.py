@@ -12,9 +12,10 @@ from tuner.core.errors import MachineFault, ModelUnavailable
 from tuner.core.records import Config, Stop
 from tuner.core.version import __version__
 from tuner.devices.device import DeviceKind
-from tuner.engines.build import Build, find_build
+from tuner.engines.build import Build
 from tuner.engines.fitting import fit_to_build
 from tuner.engines.scripts import shell_command
+from tuner.execution.builds import find_build
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
 from tuner.execution.nodes import Node, survey_node

@@ -11,11 +11,12 @@ from tuner.analysis.result import Gain, OperatingPoint, Result
 from tuner.analysis.retuning import Change, Retuning
 from tuner.commands.retune.specs import stored_spec
 from tuner.core.files import digest
+from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import higher_is_better
 from tuner.core.records import Config
-from tuner.engines.command_line import argument_groups
 from tuner.engines.fitting import fit_to_build
-from tuner.engines.flag_rules import CHECKPOINT, identity
+from tuner.engines.launching import argument_groups
+from tuner.engines.registry import FLAGS
 from tuner.engines.scripts import home_expanded
 from tuner.search.definition import Definition, Predecessor, StoredStudy
 from tuner.spec.schema import Budget, Spec
@@ -96,11 +97,12 @@ def successor_of(
 ) -> tuple[Definition, StoredStudy]:
     """The study that searches on from `start`, and the old one as its prior."""
     front = {
-        identity(config): config
+        FLAGS.identity(config): config
         for config in (carry(recall.config_of(p), spec, now).config for p in result.front)
     }
     predecessor = Predecessor(
-        digest=digest([json.loads(result.model_dump_json()), now.driver]),
+        # Only what its file holds, so that a key added in a later release leaves the study the same.
+        digest=digest([json.loads(result.model_dump_json(exclude_unset=True)), now.driver]),
         fingerprint=result.fingerprint,
         engine_version=result.engine["version"],
         own=now.baseline,

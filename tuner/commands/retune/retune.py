@@ -22,7 +22,7 @@ from tuner.commands.run import check_before_starting, disk_errors
 from tuner.core import secrets
 from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime
 from tuner.core.records import Config
-from tuner.engines.flag_rules import identity, measured_part
+from tuner.engines.registry import FLAGS
 from tuner.execution.executor import Executor
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_prompts
@@ -121,7 +121,7 @@ class _Retune:
         lineup.add_new(carried)
         if not request.stored:
             lineup.add_old(self._prepare, request.old_command, request.old_engine)
-        if identity(start) != identity(carried.config) or any(
+        if FLAGS.identity(start) != FLAGS.identity(carried.config) or any(
             c.what.startswith(("workload.", "slo.")) for c in changes
         ):
             lineup.add_new_spec(start)
@@ -183,7 +183,7 @@ class _Retune:
 
     def _start(self, lineup: Lineup) -> Config:
         specs = (stored_spec(self._result), self._spec)
-        before, after = (measured_part(Config(flags=s.engine.flags, env=s.engine.env)) for s in specs)
+        before, after = (FLAGS.measured_part(Config(flags=s.engine.flags, env=s.engine.env)) for s in specs)
         pins = [name for name in self._spec.engine.pin if name not in specs[0].engine.pin]
         edited = carrying.with_edits(lineup.committed, before, after, pins)
         return carrying.carry(edited, self._spec, lineup.plan.definition).config

@@ -14,8 +14,8 @@ from tuner.commands.retune.carrying import Carried, has_same_weights
 from tuner.commands.retune.launching import Side
 from tuner.commands.retune.specs import old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Load
-from tuner.engines.flag_rules import CHECKPOINT
 from tuner.execution.nodes import Node
 from tuner.execution.workloads import own_prompts, prompt_plan
 from tuner.load.assignment import Assignment

@@ -8,7 +8,7 @@ from typing import Any
 from tuner.analysis import recall
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
-from tuner.engines.flag_rules import CHECKPOINT
+from tuner.core.flags import CHECKPOINT
 from tuner.spec.document import Document
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec

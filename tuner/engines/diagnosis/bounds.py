@@ -3,12 +3,10 @@
 import math
 import re
 
-_LONGEST = re.compile(
-    r"(?:estimated maximum model length is |stored in KV cache \(|derived max_model_len \(\w+=)(\d+)", re.I
-)
+from tuner.engines.registry import FLAGS
+
 _FREE = re.compile(r"\(([\d.]+)/([\d.]+) GiB\) on startup")
 _WARM_UP = re.compile(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests")
-_DEVICES = re.compile(r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)")
 _LEAST_BATCH = re.compile(
     r"block_size \((\d+)\) must be <= max_num_batched_tokens"
     r"|max_num_batched_tokens \(\d+\) (?:is smaller than max_model_len|must be .{0,30}max_num_seqs) \((\d+)\)"
@@ -26,18 +24,15 @@ _SIZES = {
 def bounds_in(text: str) -> dict[str, dict[str, float]]:
     """The `min` or `max` of a flag, with all else as it was."""
     bounds: dict[str, dict[str, float]] = {}
-    if found := _LONGEST.search(text):
-        bounds["max-model-len"] = {"max": int(found[1])}
+    for flag in FLAGS:
+        if flag.max_in_error and (found := re.search(flag.max_in_error, text, re.IGNORECASE)):
+            bounds[flag.name] = {"max": int(found[1])}
     if (found := _FREE.search(text)) and (total := _number(found[2])):
         bounds["gpu-memory-utilization"] = {"max": math.floor(100 * _number(found[1]) / total) / 100}
     if found := _WARM_UP.search(text):
         bounds["max-num-seqs"] = {"max": int(found[1]) - 1}
-    if found := _DEVICES.search(text):
-        bounds["tensor-parallel-size"] = {"max": int(found[1])}
     if found := _LEAST_BATCH.search(text):
         bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2])}
-    if found := re.search(r"n_seq_max must be <= (\d+)", text):
-        bounds["parallel"] = {"max": int(found[1])}
     for name, limit in re.findall(r"(?:lower|reduce) (\w+) to at most (\d+)", text, re.IGNORECASE):
         bounds[name.replace("_", "-")] = {"max": int(limit)}
     return bounds

@@ -3,11 +3,13 @@
 import functools
 import re
 import time
+from typing import Any
 
 from tuner.core.records import MEMORY_KINDS, Failure, FailureKind
 from tuner.engines.diagnosis.bounds import bounds_in, sizes_in
 from tuner.engines.diagnosis.lines import Line, lines_in
-from tuner.engines.diagnosis.symptoms import SYMPTOMS
+from tuner.engines.diagnosis.symptoms import COMMON_SYMPTOMS
+from tuner.engines.registry import ENGINES
 
 _EXCEPTION = re.compile(r"([\w.]+\.)?\w*(Error|Exception|OutOfResources|Unsupported)(:|$)")
 _FATAL_TEXT = re.compile(r"\b[Ee]rror\]?: |error while |failed with error|what\(\): |Fatal Python error")
@@ -70,16 +72,23 @@ class Diagnosis:
         """The root cause. Where the log names none, it is of `kind`, and `observed` is what was seen."""
         if self.found is None or not (self.found_an_error or quote_log):
             last_line = f"; its last line was: {self._last_line}" if quote_log and self._last_line else ""
-            return Failure(kind=kind, cause=observed + last_line)
+            return Failure(kind=kind, cause=observed + last_line, observed=observed if last_line else "")
         return self.found.model_copy(update={"kind": kind}) if self.found.kind == "unknown" else self.found
 
 
 @functools.lru_cache(maxsize=2048)
 def _classify(text: str, is_logged_as_error: bool) -> tuple[int, Failure | None, bool]:
-    stated = {"cause": text[:_LONGEST_CAUSE], "bounds": bounds_in(text), "sizes": sizes_in(text)}
+    stated: dict[str, Any] = {
+        "cause": text[:_LONGEST_CAUSE],
+        "bounds": bounds_in(text),
+        "sizes": sizes_in(text),
+    }
+    stated["unknown_flags"] = re.findall(
+        r" --(?:no-)?([\w.-]+)", text.partition("unrecognized arguments:")[2]
+    )
     is_detail = _VALIDATION_DETAIL.match(text) is not None
     is_error = is_detail or _EXCEPTION.match(text) or _FATAL_TEXT.search(text)
-    for symptom in SYMPTOMS:
+    for symptom in (*(s for engine in ENGINES.values() for s in engine.monitor.symptoms), *COMMON_SYMPTOMS):
         if match := symptom.pattern.search(text):
             traits = {"kind": symptom.kind, "flags_can_help": symptom.flags_can_help, "fault": symptom.fault}
             failure = Failure(**stated, **traits, advice=symptom.advice.format(**match.groupdict()))

@@ -1,4 +1,4 @@
-"""Error messages that engines print, and what each means. The first match decides."""
+"""What errors mean. The first match decides, and an engine's own go first."""
 
 import re
 from dataclasses import dataclass
@@ -17,32 +17,26 @@ class Symptom:
     vague: bool = False
 
 
-def _symptom(kind: FailureKind, advice: str, *patterns: str, **traits: bool) -> Symptom:
+def symptom(kind: FailureKind, advice: str, *patterns: str, **traits: bool) -> Symptom:
     return Symptom(kind, re.compile("|".join(patterns), re.IGNORECASE), advice, **traits)
 
 
 _MEMORY = (
-    _symptom(
+    symptom(
         "kv_cache_too_small",
         "Give the KV cache more memory or more devices, or shorten max-model-len.",
         r"to serve at least one request with the model",
         r"no available memory for the cache blocks|cannot auto-fit max_model_len",
         r"larger than the maximum number of tokens that can be stored in kv cache",
     ),
-    _symptom(
-        "kv_cache_too_small",
-        "Raise ctx-size, or lower parallel.",
-        r"context size has been exceeded|failed to find (a memory slot|free space in the kv cache)",
-        vague=True,
-    ),
-    _symptom(
+    symptom(
         "device_busy",
         "Lower gpu-memory-utilization, or free the device's memory.",
         r"on startup is less than (desired \w+ memory utilization|the engine's budget)",
         r"error in memory profiling|externally held weights on device",
         r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
     ),
-    _symptom(
+    symptom(
         "host_out_of_memory",
         "Free host memory or enlarge /dev/shm (docker: --shm-size), or keep less on the host.",
         r"shared memory segment.{0,200}no space left|unable to (write to file|allocate shared memory)",
@@ -51,15 +45,8 @@ _MEMORY = (
         r"\bOOMKilled\b(?!\W+false)|out of memory: kill(ed)? process|oom-kill",
         r"defaultcpuallocator: (can't allocate|not enough) memory",
         r"\bMemoryError\b|std::bad_alloc|cannot allocate memory",
-        r"ggml_aligned_malloc: insufficient memory|cpu_buffer_type_alloc_buffer: failed",
     ),
-    _symptom(
-        "out_of_memory",
-        "Lower n-gpu-layers, ctx-size or ubatch-size, or keep a MoE model's experts on the host (n-cpu-moe).",
-        r"(ggml_\w+|alloc_tensor_range|llama_\w+):.{0,120}(out of memory|OutOfDeviceMemory)",
-        r"(failed|unable) to allocate (\w+ buffer|buffer for kv cache|compute (\w+ )?buffers)",
-    ),
-    _symptom(
+    symptom(
         "out_of_memory",
         "Lower the memory given to the KV cache, max-num-seqs or max-num-batched-tokens; or add devices.",
         r"out of memory|OutOfMemory|out_of_(device_)?memory|(CU|HIP)BLAS_STATUS_ALLOC_FAILED",
@@ -68,20 +55,20 @@ _MEMORY = (
     ),
 )
 _MACHINE = (
-    _symptom(
+    symptom(
         "communication",
         "Another process has the port. End it, or choose another port.",
         r"address already in use|EADDRINUSE|couldn't bind http server socket",
         fault=True,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Free some disk space on the node.",
         r"no space left on device|disk quota exceeded",
         flags_can_help=False,
         fault=True,
     ),
-    _symptom(
+    symptom(
         "environment",
         "The engine was built for {built}, and this chip is {chip}. Use the image for this chip (its "
         "tag ends "
@@ -89,26 +76,26 @@ _MACHINE = (
         r"socversion (?P<built>\w+) of bin package does not match the current device \w+ (?P<chip>\w+)",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Use the engine's build for this chip: a vllm-ascend build fits one family.",
         r"does not match the installed version's device type|unsupported soc.?version",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Source ascend-toolkit/set_env.sh and nnal/atb/set_env.sh under /usr/local/Ascend, and in a "
         "container mount the driver.",
         r"lib(atb|ascend\w*|hccl|dcmi)\.so[\w.]*: cannot open shared object",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Correct the variable that lists the visible devices.",
         r"inconsistent gpu visibility env vars|must be configured in ascending order",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Repair the engine's installation: it must match this machine's driver and libraries, and a "
         "container must be given the devices.",
@@ -120,10 +107,10 @@ _MACHINE = (
         r"forward compatibility was attempted|error 802: system not yet initialized",
         r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
         r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
-        r"torch not compiled with cuda|(vllm|llama-server): (command )?not found|exec format error",
+        r"torch not compiled with cuda|(vllm|\w+-server): (command )?not found|exec format error",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "environment",
         "Install the compiler or header that is missing (Python.h is in python3-dev), or avoid compiling "
         "with enforce-eager or another backend.",
@@ -132,29 +119,28 @@ _MACHINE = (
     ),
 )
 _FLAGS_AND_MODELS = (
-    _symptom(
+    symptom(
         "invalid_flags",
-        "Correct or remove the flag. `vllm serve --help=all` and `llama-server --help` list this version's.",
+        "Correct or remove the flag. `vllm serve --help=all` lists this version's.",
         r"error: (unrecognized arguments|argument |ambiguous option|the following arguments)",
-        r"error: (invalid|unknown) argument:|error while handling (argument|environment variable)",
     ),
-    _symptom(
+    symptom(
         "invalid_flags",
         "Shorten max-model-len, or extend the model's context with rope scaling.",
         r"user-specified max_model_len.{0,40}is greater than",
     ),
-    _symptom(
+    symptom(
         "invalid_flags",
         "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
         r"(cannot be|is) larger than the number of available|less than or equal to the number of visible",
         r"exceeds the total number of available|invalid device ordinal|local rank \d+ is out of bounds",
     ),
-    _symptom(
+    symptom(
         "invalid_flags",
         "Choose a tensor-parallel-size that divides the model's heads and sizes.",
         r"must be divisible by tensor parallel size|AssertionError: \d+ is not divisible by",
     ),
-    _symptom(
+    symptom(
         "invalid_flags",
         "Correct the flag that it names.",
         r"must be (<=|>=|greater than or equal to) max_num|n_seq_max must be|is smaller than max_model_len",
@@ -162,17 +148,17 @@ _FLAGS_AND_MODELS = (
         r"unknown (quantization method|dtype|load_format|distributed executor backend|attention backend)",
         r"number of experts in the model must be greater than 0|requires --tool-call-parser",
     ),
-    _symptom(
+    symptom(
         "model_unavailable",
         "The model needs `trust-remote-code: true`, which runs its authors' code.",
         r"contains custom code which must be executed",
     ),
-    _symptom(
+    symptom(
         "model_unavailable",
         "Correct the path of the LoRA adapter.",
         r"failed to (load|apply) lora adapter|(lora|adapter)\w*:.{0,200}failed to load|no adapter found for",
     ),
-    _symptom(
+    symptom(
         "model_unavailable",
         "This version of the engine does not know the model. Upgrade it (with vLLM, transformers too).",
         r"transformers does not recognize this architecture|unknown (model architecture|pre-tokenizer type)",
@@ -180,37 +166,34 @@ _FLAGS_AND_MODELS = (
         r"cannot find model module|implementation of \S+ is not compatible with vllm",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "model_unavailable",
         "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
         r"invalid repository id|is not a local folder and is not a valid model|repo id must (be in|use)",
         r"cannot find any model weights|does not appear to have a file named|could not detect config format",
         r"(GatedRepo|RepositoryNotFound|RevisionNotFound|LocalEntryNotFound|Safetensor)Error",
         r"trying to access a gated repo|couldn't connect to '\S+' to load|can't load the configuration of",
-        r"failed to open gguf file|invalid magic characters|data is not within the file bounds",
-        r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
-        r"error loading model: (missing tensor|check_tensor_dims|done_getting_tensors)",
         r"weights were not initialized from checkpoint",
         flags_can_help=False,
     ),
-    _symptom(
+    symptom(
         "unsupported",
         "A kernel of this build lacks this model's shape; memory is not the cause. Try another quantization "
         "or checkpoint, or a newer build from the vendor.",
         r"not adapted to the current size",
     ),
-    _symptom(
+    symptom(
         "unsupported",
         "Capture fewer graph sizes (cudagraph_capture_sizes), or use enforce-eager.",
         r"insufficient available streams|stream resources are insufficient",
     ),
-    _symptom(
+    symptom(
         "unsupported",
         "The quantized weights don't split this way. Lower tensor-parallel-size, or enable-expert-parallel.",
         r"is not divisible by (min_thread|weight quantization block|group_size)",
         r"not aligned with the quantized weight shape",
     ),
-    _symptom(
+    symptom(
         "unsupported",
         "Choose another dtype, quantization or backend for this device and model.",
         r"only supported on gpus with|is not valid for this configuration|no valid \w+ (\w+ )?backend found",
@@ -221,19 +204,19 @@ _FLAGS_AND_MODELS = (
     ),
 )
 _CRASHES = (
-    _symptom(
+    symptom(
         "communication",
         "Check the links between the devices, or try disable-custom-all-reduce or fewer devices.",
         r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
         r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
         r"client socket has timed out|unable to find (interface|address) for",
     ),
-    _symptom(
+    symptom(
         "environment",
         "The engine was probably built for a processor with other instructions. Use a build for this one.",
         r"(?<!an )illegal instruction|\bSIGILL\b",
     ),
-    _symptom(
+    symptom(
         "engine_crash",
         "This is a bug in the engine or its kernels; another backend or eager mode may avoid it.",
         r"illegal memory access|device-side assert|GGML_ASSERT|(core|aicpu) (execution timed out|exception)",
@@ -241,39 +224,39 @@ _CRASHES = (
         r"\b(cuda|hip|rocm) error:|misaligned address|CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)",
         r"nans detected in logits|segfault encountered",
     ),
-    _symptom(
+    symptom(
         "timeout",
         "The engine stopped making progress. Look for a stuck device, or allow it more time.",
         r"rpc call to \w+ timed out|timed out waiting for engines?|engine iteration timed out",
     ),
 )
 _VAGUE = (
-    _symptom(
+    symptom(
         "environment",
         "Install what is missing in the engine's environment, or avoid the feature that needs it.",
         r"\b(ModuleNotFound|Import)Error\b|cannot open shared object file|undefined symbol",
         r"command not found|no such file or directory: '(ninja|gcc|g\+\+|nvcc|cc)'",
         vague=True,
     ),
-    _symptom(
+    symptom(
         "invalid_flags",
         "Correct the flag that it names.",
         r"^(?=.*(max_num_|block_size|_parallel_size|max_model_len|memory_utilization|--[a-z]{2}))"
         r".*(must be|cannot be|not divisible|requires)",
         vague=True,
     ),
-    _symptom(
+    symptom(
         "unsupported",
         "Choose another dtype, quantization or backend for this device and model.",
         r"only support(s|ed)?\b|not (yet |currently )?supported|not implemented for|\bNotImplementedError\b",
         r"(does not|doesn't) support|\bunsupported\b(?! operand| format string)",
         vague=True,
     ),
-    _symptom(
+    symptom(
         "communication",
         "One of the engine's processes lost another. Look for the first that failed.",
         r"connection (closed|reset) by peer",
         vague=True,
     ),
 )
-SYMPTOMS = (*_MEMORY, *_MACHINE, *_FLAGS_AND_MODELS, *_CRASHES, *_VAGUE)
+COMMON_SYMPTOMS = (*_MEMORY, *_MACHINE, *_FLAGS_AND_MODELS, *_CRASHES, *_VAGUE)

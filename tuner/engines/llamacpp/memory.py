@@ -1,13 +1,14 @@
 """How llama.cpp's weights and context fill its devices."""
 
 from tuner.core.files import GIB
+from tuner.core.flags import count_in
 from tuner.core.records import Config
+from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
-from tuner.engines.flag_rules import stated_context
-from tuner.engines.memory import Estimate
-from tuner.engines.vllm.weights import count
+from tuner.engines.llamacpp.space import LlamaSpace
+from tuner.engines.memory import Estimate, Memory
+from tuner.engines.situation import Situation
 from tuner.models.checkpoint import Checkpoint
-from tuner.models.shape import Shape
 
 _BYTES = {
     "f32": 4.0,
@@ -22,10 +23,19 @@ _BYTES = {
 _OVERHEAD_GIB = 0.6
 
 
-def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> Estimate:
+class LlamaMemory(Memory):
+    def estimate(self, study: Situation, config: Config) -> Estimate:
+        devices = 1 if study.device.is_cpu else LlamaSpace().devices(config, study.max_devices)
+        found = _estimate(study.checkpoint_for(config), study.device, config, devices)
+        if study.device.is_cpu and config.flags.get("n-gpu-layers"):
+            found.warnings.append("n-gpu-layers does nothing on a CPU.")
+        return found
+
+
+def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> Estimate:
     flags, shape = config.flags, checkpoint.shape
-    tokens = count(flags, "ctx-size", checkpoint.context or 0)
-    found = Estimate(kv_tokens=tokens or None, context=stated_context(flags | {"ctx-size": tokens}))
+    tokens = count_in(flags, "ctx-size", checkpoint.context or 0)
+    found = Estimate(kv_tokens=tokens or None, context=LlamaSpace().context(flags | {"ctx-size": tokens}))
     if not checkpoint.weights_gib:
         return found
     layers_share, weights_share = (
@@ -62,7 +72,9 @@ def _shares_on_devices(shape: Shape, config: Config) -> tuple[float, float]:
     asked = config.flags.get("n-gpu-layers")
     layers = min(1.0, asked / shape.layers) if type(asked) is int and asked >= 0 else 1.0
     on_host = (
-        1.0 if config.flags.get("cpu-moe") else min(1.0, count(config.flags, "n-cpu-moe", 0) / shape.layers)
+        1.0
+        if config.flags.get("cpu-moe")
+        else min(1.0, count_in(config.flags, "n-cpu-moe", 0) / shape.layers)
     )
     # The host takes the first layers, and the experts of the first.
     experts = shape.expert_parameters / (shape.layer_parameters + 2 * shape.vocabulary * shape.hidden)

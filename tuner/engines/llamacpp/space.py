@@ -1,51 +1,65 @@
-"""The flags that are worth searching on llama.cpp."""
+"""What holds for llama.cpp's configs beyond single flags."""
 
-import math
+import re
+from collections.abc import Mapping
 from typing import Any
 
-from tuner.engines.situation import Choices, Offering, Situation
-
-_ALL_LAYERS = 999
-# Shares of the devices' memory for weights. The cache and the compute buffers need the rest.
-_WEIGHTS_SHARES = (0.65, 0.78, 0.88)
-_SLOTS = (1, 4, 8, 16, 32)
-
-
-def offer(situation: Situation) -> Offering:
-    users = max((load.concurrency or _SLOTS[-1] for load in situation.workload.levels), default=_SLOTS[-1])
-    slots = sorted({min(count, users) for count in _SLOTS})
-    cores = situation.host_cores
-    flags: Choices = {
-        "batch-size": [512, 4096],
-        "ubatch-size": [128, 256, 1024, 2048],
-        "parallel": slots,
-        "threads": sorted({max(1, cores // 2), max(1, cores - 1), cores}),
-        "flash-attn": ["on", "off"],
-    }
-    guesses: list[dict[str, Any]] = [{"parallel": min(users, 16)}]
-    if not situation.kind.is_cpu:
-        placement, guess = _placement(situation)
-        flags |= placement
-        guesses.insert(0, guess)
-    guesses.append({"threads": cores} if situation.kind.is_cpu else {"ubatch-size": 1024})
-    if situation.allow_lossy:
-        flags |= {"cache-type-k": ["q8_0"], "cache-type-v": ["q8_0"]}
-        guesses.append({"cache-type-k": "q8_0", "cache-type-v": "q8_0", "flash-attn": "on"})
-    return Offering(flags, guesses=guesses)
+from tuner.core.flags import UNQUANTIZED, count_in
+from tuner.core.records import Config
+from tuner.engines.llamacpp.choices import ALL_LAYERS, splits
+from tuner.engines.situation import Situation
+from tuner.engines.space import Choices, SpaceRules
 
 
-def _placement(situation: Situation) -> tuple[Choices, dict[str, Any]]:
-    """How much of the model the devices get, and the likeliest choice."""
-    checkpoint, memory = situation.checkpoint, situation.kind.memory_gib * situation.max_devices
-    layers = checkpoint.shape.layers if checkpoint.shape else 0
-    if not layers or checkpoint.weights_gib <= _WEIGHTS_SHARES[0] * memory:
-        return {"n-gpu-layers": [_ALL_LAYERS]}, {"n-gpu-layers": _ALL_LAYERS}
-    counts = [
-        min(layers, math.floor(layers * share * memory / checkpoint.weights_gib)) for share in _WEIGHTS_SHARES
-    ]
-    choices: Choices = {"n-gpu-layers": [*sorted(set(counts) - {layers}), _ALL_LAYERS]}
-    if not checkpoint.experts:
-        return choices, {"n-gpu-layers": counts[1] if counts[1] < layers else _ALL_LAYERS}
-    # A token touches few experts, so they are the cheapest part to leave on the host.
-    choices["n-cpu-moe"] = sorted({layers - count for count in counts} - {0})
-    return choices, {"n-gpu-layers": _ALL_LAYERS, "n-cpu-moe": layers - counts[1] or None}
+class LlamaSpace(SpaceRules):
+    shared_cache_flag = "kv-unified"
+
+    def context(self, flags: Mapping[str, Any]) -> int | None:
+        """It splits its context over its slots, unless they share it."""
+        length, slots = (
+            count_in(flags, "ctx-size", 0),
+            1 if flags.get("kv-unified") else count_in(flags, "parallel"),
+        )
+        return length // slots if length else None
+
+    def devices(self, config: Config, available: int) -> int:
+        if config.flags.get("split-mode") == "none":
+            return 1
+        shares = config.flags.get("tensor-split")  # without it, it spreads over all that it sees
+        return (
+            len(shares if isinstance(shares, list) else re.split("[,/]", str(shares)))
+            if shares
+            else available
+        )
+
+    def is_refused(self, config: Config) -> bool:
+        return config.flags.get("cache-type-v") not in UNQUANTIZED and config.flags.get("flash-attn") == "off"
+
+    def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
+        slots = {"parallel": min(max(choices["parallel"]), 16)}
+        lossy = [{"cache-type-k": "q8_0", "cache-type-v": "q8_0", "flash-attn": "on"}] * study.allow_lossy
+        if study.device.is_cpu:
+            return [slots, {"threads": study.host_cores}, *lossy]
+        on_device, on_host = (splits(study) or [(0, 0)] * 2)[1]
+        placement: dict[str, Any] = {"n-gpu-layers": on_device if on_host else ALL_LAYERS}
+        if study.checkpoint.experts and splits(study):
+            placement = {"n-gpu-layers": ALL_LAYERS, "n-cpu-moe": on_host or None}
+        return [placement, slots, {"ubatch-size": 1024}, *lossy]
+
+    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """More slots must not shorten a request."""
+        slots, baseline, search = count_in(flags, "parallel"), study.baseline.flags, study.search
+        if slots == 1 or slots == baseline.get("parallel"):
+            return {}
+        may_share = (
+            search.can_share_cache
+            and flags.get("kv-unified") is not False
+            and "kv-unified" not in search.flags
+        )
+        sharing = {"kv-unified": True} if may_share else {}
+        context = self.context(baseline | {"ctx-size": baseline.get("ctx-size") or study.checkpoint.context})
+        if "ctx-size" in search.flags or not context:
+            return sharing
+        return sharing | {
+            "ctx-size": max(context, slots * (study.workload.longest_request if may_share else context))
+        }

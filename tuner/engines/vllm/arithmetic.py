@@ -6,48 +6,50 @@ from functools import cached_property
 from typing import Any
 
 from tuner.core.files import GIB
+from tuner.core.flags import count_in
 from tuner.core.records import Config
+from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
-from tuner.engines.flag_rules import extends_context, stated_context
-from tuner.engines.memory import Estimate
+from tuner.engines.memory import Estimate, Terms
+from tuner.engines.situation import Situation
 from tuner.engines.vllm import weights
+from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs
-from tuner.engines.vllm.weights import amount, count
+from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
-from tuner.models.shape import Shape
 
 # docs/planning.md says where these come from.
 _LOGITS_COPIES = 3.85
 _EXPERTS_GIB_PER_TOKEN = 0.45 / 8192
 _RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
 _LARGE_DEVICE_GIB = 70
+# Stands in where the model's shapes are unknown, with a wide doubt.
+_TYPICAL = Shape(
+    layers=40,
+    hidden=4096,
+    heads=32,
+    kv_heads=8,
+    head_size=128,
+    ffn=14336,
+    vocabulary=150_000,
+    full_layers=40,
+    layer_parameters=1,
+)
 
 
 def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str = "") -> Estimate:
     return _Arithmetic(checkpoint, kind, config, version).estimate()
 
 
-@dataclass(frozen=True)
-class Terms:
-    """The parts of the arithmetic, in GiB of one device, for a search that corrects each from logs."""
-
-    weights: float  # before any offload
-    offloaded: float
-    sampler: float
-    layer: float
-    budget: float
-    fixed_cache: float  # 0 where the cache takes what is left
-    fixed_tokens: int
-    token: float
-    request: float  # of the longest context
-    sequences: int
-    batched_tokens: int
-    has_graphs: bool
-
-
-def terms(checkpoint: Checkpoint, shape: Shape, kind: DeviceKind, config: Config, version: str = "") -> Terms:
-    return _Arithmetic(checkpoint, kind, config, version).terms(shape)
+def terms(study: Situation, config: Config) -> Terms:
+    checkpoint = study.checkpoint_for(config)
+    if not (checkpoint.shape or checkpoint.weights_gib):
+        devices = 1 if study.device.is_cpu else VLLM_FLAGS.device_count(study.baseline)
+        checkpoint = checkpoint.model_copy(update={"weights_gib": study.device.memory_gib * devices / 2})
+    return _Arithmetic(checkpoint, study.device, config, study.build.version).terms(
+        checkpoint.shape or _TYPICAL
+    )
 
 
 def fixed_cache_gib(kind: DeviceKind, config: Config) -> float:
@@ -73,13 +75,13 @@ class _Arithmetic:
             found.weights_gib = whole - found.offloaded_gib
         if found.weights_gib is not None and self.kind.memory_gib:
             self._judge_memory(found, found.weights_gib)
-        if blocks := count(self._flags, "num-gpu-blocks-override", 0):
+        if blocks := count_in(self._flags, "num-gpu-blocks-override", 0):
             self._judge_blocks(found, blocks)
         return found
 
     def _judge_memory(self, found: Estimate, weights_gib: float) -> None:
         shape, fixed = self.checkpoint.shape, fixed_cache_gib(self.kind, self.config)
-        blocks = count(self._flags, "num-gpu-blocks-override", 0)
+        blocks = count_in(self._flags, "num-gpu-blocks-override", 0)
         budget = self.kind.memory_gib * (1 if fixed else self._utilization)
         if weights_gib > budget:
             share = "a device has" if fixed else f"gpu-memory-utilization {self._utilization:g} allows"
@@ -110,7 +112,9 @@ class _Arithmetic:
     ) -> None:
         assert found.kv_gib is not None
         stated = stated_context(self._flags) or 0
-        limit = max(self.checkpoint.context or stated, stated * extends_context(self.config)) or 2**31
+        limit = (
+            max(self.checkpoint.context or stated, stated * VLLM_FLAGS.extends_context(self.config)) or 2**31
+        )
         found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
         length = self._context or found.longest_context
         found.kv_tokens = costs.tokens_in(found.kv_gib * GIB, max(1, length))
@@ -149,8 +153,8 @@ class _Arithmetic:
             )
 
     def terms(self, shape: Shape) -> Terms:
-        tensor, batched = count(self._flags, "tensor-parallel-size"), self._batched_tokens
-        sequences = min(batched, count(self._flags, "max-num-seqs", 1024 if self._is_large else 256))
+        tensor, batched = count_in(self._flags, "tensor-parallel-size"), self._batched_tokens
+        sequences = min(batched, count_in(self._flags, "max-num-seqs", 1024 if self._is_large else 256))
         layer = batched * (3 * shape.ffn / tensor + 6 * shape.hidden) * weights.value_bytes(self._flags)
         costs, length = cache_costs(shape, self._flags, batched), self._context or 1
         return Terms(
@@ -160,19 +164,21 @@ class _Arithmetic:
             layer=layer / GIB,
             budget=self.kind.memory_gib * self._utilization,
             fixed_cache=fixed_cache_gib(self.kind, self.config),
-            fixed_tokens=count(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
+            fixed_tokens=count_in(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
             token=(costs.token + costs.state / length) / GIB,
             request=costs.of_request(length) / GIB,
             sequences=sequences,
             batched_tokens=batched,
             has_graphs=not (self._flags.get("enforce-eager") or self.kind.is_cpu),
+            split=tensor > 1,
+            drafts=any(name.startswith("spec") for name in self._flags),
         )
 
     def _overhead_gib(self, shape: Shape) -> float:
         """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
-        parts, is_split = self.terms(shape), count(self._flags, "tensor-parallel-size") > 1
+        parts = self.terms(shape)
         experts = _EXPERTS_GIB_PER_TOKEN * parts.batched_tokens * bool(shape.expert_parameters)
-        runtime = _RUNTIME_GIB + _COLLECTIVES_GIB * is_split + _GRAPHS_GIB * parts.has_graphs
+        runtime = _RUNTIME_GIB + _COLLECTIVES_GIB * parts.split + _GRAPHS_GIB * parts.has_graphs
         return max(parts.sampler, parts.layer) + experts + runtime
 
     @property
@@ -196,14 +202,14 @@ class _Arithmetic:
     @property
     def _batched_tokens(self) -> int:
         whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
-        return count(
+        return count_in(
             self._flags, "max-num-batched-tokens", whole_prompts or (8192 if self._is_large else 2048)
         )
 
     @property
     def _block_size(self) -> int:
         usual = support_of(self.kind).block_size
-        return usual if self.kind.vendor == "ascend" else count(self._flags, "block-size", usual)
+        return usual if self.kind.vendor == "ascend" else count_in(self._flags, "block-size", usual)
 
     @property
     def _utilization(self) -> float:

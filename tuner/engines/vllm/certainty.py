@@ -2,16 +2,17 @@
 
 import math
 import re
-from typing import NamedTuple
 
 from tuner.core.files import GIB
+from tuner.core.flags import count_in
 from tuner.core.records import Config
 from tuner.devices.device import DeviceKind
-from tuner.engines.flag_rules import extends_context, stated_context
+from tuner.engines.memory import AS_COMPUTED, Correction
 from tuner.engines.vllm import weights
 from tuner.engines.vllm.arithmetic import fixed_cache_gib
+from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import cache_costs
-from tuner.engines.vllm.weights import amount, count
+from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
 
 # These move memory in ways that the arithmetic does not follow.
@@ -23,26 +24,18 @@ _UNFOLLOWED = re.compile(
 _LEAST_LOADED = 0.95
 
 
-class Correction(NamedTuple):
-    """What launches logged, as a share of what the arithmetic gives."""
-
-    weights: float = 1.0
-    cache: float = 1.0
-
-
-AS_COMPUTED = Correction()
-
-
 def surely_fails(
     checkpoint: Checkpoint, kind: DeviceKind, config: Config, logged: Correction = AS_COMPUTED
 ) -> bool:
     """It would fail on vLLM even if it needed no working memory at all."""
     flags, shape = config.flags, checkpoint.shape
-    if (stated_context(flags) or 0) > (checkpoint.context or math.inf) and not extends_context(config):
+    if (stated_context(flags) or 0) > (checkpoint.context or math.inf) and not VLLM_FLAGS.extends_context(
+        config
+    ):
         return True
     if not (shape and shape.is_known_family) or any(map(_UNFOLLOWED.search, flags)):
         return False
-    if shape.heads % count(flags, "tensor-parallel-size"):
+    if shape.heads % count_in(flags, "tensor-parallel-size"):
         return True
     if kind.is_cpu or not kind.memory_gib or not weights.has_real_size(checkpoint):
         return False

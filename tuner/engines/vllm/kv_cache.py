@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.engines.vllm.weights import count, value_bytes
-from tuner.models.shape import Shape
+from tuner.core.flags import count_in
+from tuner.core.shape import Shape
+from tuner.engines.vllm.weights import value_bytes
 
 # vLLM keeps two copies of a sequence's state, and takes the larger group of layers if it is this near.
 _STATE_COPIES = 2
@@ -44,10 +45,10 @@ class CacheCosts:
 
 
 def cache_costs(shape: Shape, flags: Mapping[str, Any], batched_tokens: int) -> CacheCosts:
-    tensor, stages = count(flags, "tensor-parallel-size"), count(flags, "pipeline-parallel-size")
+    tensor, stages = count_in(flags, "tensor-parallel-size"), count_in(flags, "pipeline-parallel-size")
     # A latent is not split, and heads are repeated once there are more devices than heads.
     values = shape.latent or 2 * max(1, shape.kv_heads // tensor) * shape.head_size
-    layer = values * _cache_bytes(flags) / stages / count(flags, "decode-context-parallel-size")
+    layer = values * _cache_bytes(flags) / stages / count_in(flags, "decode-context-parallel-size")
     full, windowed = _padded(shape.full_layers, shape.window_layers)
     if flags.get("disable-hybrid-kv-cache-manager") or flags.get("disable-sliding-window"):
         full, windowed = shape.full_layers + shape.window_layers, 0

@@ -1,84 +1,96 @@
-"""What a running vLLM says about itself, in its log and at /metrics."""
+"""What a running vLLM says of itself, in its log and at /metrics."""
 
-import asyncio
+import math
 import re
+from collections import defaultdict
+from typing import Any
 
-from tuner.core.records import Load, Point
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
 from tuner.core.units import number_in
+from tuner.engines.monitor import CONTEXT, Gauges, Monitor, Observation
 from tuner.load.client import Client
-from tuner.load.tester import LoadTester
 
-_FIGURE = re.compile(
-    r"^vllm:(?:gpu_|kv_)?(num_preemptions|prefix_cache_queries|prefix_cache_hits|num_requests_running"
-    r"|num_requests_waiting|cache_usage_perc)(?:_total)?(?:\{.*\})? ([\d.e+-]+)$",
-    re.MULTILINE,
+_IN_CONFIG_LINE = re.compile(
+    r"\b(dtype|quantization|enforce_eager|kv_cache_dtype|enable_prefix_caching|enable_chunked_prefill"
+    r"|disable_custom_all_reduce|(?:tensor|pipeline|data)_parallel_size)=(?:torch\.)?([\w.]+)"
 )
-_GAUGES = {
-    "num_requests_running": "most_running",
-    "num_requests_waiting": "most_waiting",
-    "cache_usage_perc": "cache_usage",
+
+_BATCH_IN_LOG = re.compile(r"Chunked prefill is enabled with (max_num_batched_tokens)=(\d+)")
+
+_IN_METRICS = {
+    "block_size": "block-size",
+    "cache_dtype": "kv-cache-dtype",
+    "enable_prefix_caching": "enable-prefix-caching",
+    "gpu_memory_utilization": "gpu-memory-utilization",
 }
-# Each reading costs the server some milliseconds, so they get rarer.
-_FIRST_READING_S, _RAREST_READING_S = 0.5, 5.0
+
+_WORDS = {"True": True, "False": False, "None": None}
+
 _MEMORY_IN_LOG = {
     "weights_gib": re.compile(r"(?:Model loading|Loading model weights) took ([\d.]+) Gi?B"),
     "kv_gib": re.compile(r"Available KV cache memory: ([\d.]+) GiB"),
 }
+
 _CACHE_IN_LOG = re.compile(r"KV cache size: ([\d,]+) tokens")
 
+_GAUGES = {
+    "num_requests_running": "running",
+    "num_requests_waiting": "waiting",
+    "cache_usage_perc": "cache_usage",
+    "num_preemptions": "preemptions",
+    "prefix_cache_queries": "prefix_queries",
+    "prefix_cache_hits": "prefix_hits",
+}
 
-def cache_tokens_in_line(line: str) -> int | None:
-    found = _CACHE_IN_LOG.search(line)
-    return int(found[1].replace(",", "")) if found else None
+
+class VllmMonitor(Monitor):
+    vital_processes = r"VLLM::(EngineCor|Worker)"
+
+    def read_line(self, line: str, observed: Observation) -> None:
+        if found := _CACHE_IN_LOG.search(line):
+            observed.kv_cache_tokens = int(found[1].replace(",", ""))
+        for name, pattern in _MEMORY_IN_LOG.items():
+            if (found := pattern.search(line)) and (gib := number_in(found[1])) is not None:
+                observed.memory[name] = gib
+        settings = (_IN_CONFIG_LINE if "with config: " in line else _BATCH_IN_LOG).findall(line)
+        # The first of a name is the engine's own; a draft model's follows it.
+        observed.settings |= {name.replace("_", "-"): _value(text) for name, text in reversed(settings)}
+
+    async def describe(self, client: Client, observed: Observation) -> None:
+        labels = next((sample.labels for sample in await _samples(client, "cache_config_info")), {})
+        said = {flag: _value(labels[label]) for label, flag in _IN_METRICS.items() if label in labels}
+        said[CONTEXT] = await client.get_json("/v1/models", "data", 0, "max_model_len")
+        observed.settings |= {name: value for name, value in said.items() if value is not None}
+        observed.version = str(await client.get_json("/version", "version") or "") or None
+        blocks, size = (_value(labels.get(label, "")) for label in ("num_gpu_blocks", "block_size"))
+        if not observed.kv_cache_tokens and isinstance(blocks, int) and isinstance(size, int):
+            observed.kv_cache_tokens = blocks * size or None
+
+    async def gauges(self, client: Client) -> Gauges:
+        readings = defaultdict(list)  # one per data-parallel engine
+        for sample in await _samples(client, *_GAUGES):
+            if (name := _GAUGES.get(_short_name(sample.name))) and math.isfinite(sample.value):
+                readings[name].append(sample.value)
+        return Gauges(**{n: (max if n == "cache_usage" else sum)(each) for n, each in readings.items()})
 
 
-def cache_labels(metrics: str) -> dict[str, str]:
-    info = re.search(r"^vllm:cache_config_info\{(.*)\}", metrics, re.MULTILINE)
-    return dict(re.findall(r'(\w+)="([^"]*)"', info[1])) if info else {}
-
-
-async def read_metrics(client: Client) -> str:
+async def _samples(client: Client, *names: str) -> list[Sample]:
     response = await client.get("/metrics")
-    return response.text if response and response.is_success else ""
-
-
-def memory_in_line(line: str) -> dict[str, float]:
-    found = {name: pattern.search(line) for name, pattern in _MEMORY_IN_LOG.items()}
-    return {name: gib for name, match in found.items() if match and (gib := number_in(match[1])) is not None}
-
-
-async def _figures(client: Client) -> dict[str, float]:
-    totals: dict[str, float] = {}
-    for name, text in _FIGURE.findall(await read_metrics(client)):  # one line per data-parallel engine
-        value, earlier = number_in(text) or 0, totals.get(name, 0)
-        totals[name] = max(earlier, value) if name == "cache_usage_perc" else earlier + value
-    return totals
-
-
-async def _watch_gauges(client: Client, peaks: dict[str, float]) -> None:
-    pause_s = _FIRST_READING_S
-    while True:
-        await asyncio.sleep(pause_s)
-        pause_s = min(1.5 * pause_s, _RAREST_READING_S)
-        for name, value in (await _figures(client)).items():
-            if field := _GAUGES.get(name):
-                peaks[field] = max(
-                    peaks.get(field, 0), round(value, 4) if field == "cache_usage" else int(value)
-                )
-
-
-async def measure_with_signals(tester: LoadTester, client: Client, load: Load) -> Point:
-    before, signals = await _figures(client), dict[str, float]()
-    watching = [asyncio.ensure_future(_watch_gauges(client, signals))] if before.keys() & _GAUGES else []
+    # Parsing its histograms too would stall the streams that are being timed.
+    lines = response.text.splitlines() if response and response.is_success else []
+    wanted = "\n".join(line for line in lines if line.startswith("vllm:") and any(n in line for n in names))
     try:
-        point = await tester.measure(load)
-    finally:
-        for task in watching:
-            task.cancel()
-        await asyncio.gather(*watching, return_exceptions=True)
-    change = {name: value - before.get(name, 0) for name, value in (await _figures(client)).items()}
-    if "num_preemptions" in change:
-        signals["preemptions"] = int(change["num_preemptions"])
-    if queries := change.get("prefix_cache_queries"):
-        signals["prefix_hit_rate"] = round(change.get("prefix_cache_hits", 0) / queries, 4)
-    return point.model_copy(update=signals)
+        return [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
+    except ValueError:
+        return []
+
+
+def _short_name(name: str) -> str:
+    return re.sub(r"^vllm:(gpu_|kv_)?|_total$", "", name)
+
+
+def _value(text: str) -> Any:
+    number = number_in(text)
+    return _WORDS.get(text, text) if number is None else number

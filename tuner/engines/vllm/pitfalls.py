@@ -1,40 +1,38 @@
 """Settings that do nothing, or that this model or device is known to refuse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from tuner.core.flags import count_in
+from tuner.core.records import Config
+from tuner.core.shape import Shape
+from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
-from tuner.engines import flag_rules
-from tuner.engines.kinds import VLLM
-from tuner.engines.vllm.weights import count, has_real_size, lacks_its_quantization
-from tuner.search.definition import Definition
+from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.weights import has_real_size, lacks_its_quantization
+from tuner.models.checkpoint import Checkpoint
 
 
-def refusals(study: Definition) -> Iterator[str]:
-    """Why the baseline won't start, memory aside."""
-    flags, checkpoint = study.baseline.flags, study.checkpoint
-    if study.build.kind != VLLM:
-        return
-    heads, tensor = checkpoint.attention_heads, count(flags, "tensor-parallel-size")
+def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:
+    """Why the config won't start, memory aside."""
+    flags = config.flags
+    heads, tensor = checkpoint.attention_heads, count_in(flags, "tensor-parallel-size")
     if heads and heads % tensor:
         yield f"The model's {heads} attention heads can't be split over a tensor-parallel-size of {tensor}."
-    length = flag_rules.stated_context(flags) or 0
-    if length > (checkpoint.context or length) and not flag_rules.extends_context(study.baseline):
+    length = stated_context(flags) or 0
+    if length > (checkpoint.context or length) and not VLLM_FLAGS.extends_context(config):
         yield f"max-model-len is {length:,}, and the model holds {checkpoint.context:,} without rope scaling."
     if lacks_its_quantization(checkpoint, flags) and has_real_size(checkpoint):
         yield (
             f"quantization: {flags['quantization']} needs a checkpoint that is quantized so, and this "
             "one is not."
         )
-    if flag_rules.surely_refused(study.baseline):
-        yield "max-num-batched-tokens must be at least max-num-seqs."
+    if conflict := VLLM_FLAGS.conflict(config):
+        yield conflict
 
 
-def pitfalls(study: Definition) -> Iterator[str]:
-    flags, env, kind = study.baseline.flags, study.baseline.env, study.device
-    if study.build.kind != VLLM:
-        if kind.is_cpu and flags.get("n-gpu-layers"):
-            yield "n-gpu-layers does nothing on a CPU."
-        return
+def pitfalls(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> Iterator[str]:
+    flags, env = config.flags, config.env
     for name in (name for name in env if name.startswith("VLLM_CPU_") and not kind.is_cpu):
         more = " It does not put the KV cache in host memory." * (name == "VLLM_CPU_KVCACHE_SPACE")
         yield (
@@ -42,16 +40,15 @@ def pitfalls(study: Definition) -> Iterator[str]:
         )
     if kind.is_cpu and "VLLM_CPU_KVCACHE_SPACE" in env and "kv-cache-memory-bytes" in flags:
         yield "VLLM_CPU_KVCACHE_SPACE silently overrides kv-cache-memory-bytes."
-    if lacks_its_quantization(study.checkpoint, flags) and not has_real_size(study.checkpoint):
+    if lacks_its_quantization(checkpoint, flags) and not has_real_size(checkpoint):
         yield (
             f"The estimate takes the weights to be {flags['quantization']}, but config.json does not say "
             "so, and vLLM needs it to."
         )
-    yield from _on_this_device(study)
+    yield from _on_this_device(kind, flags, checkpoint.shape)
 
 
-def _on_this_device(study: Definition) -> Iterator[str]:
-    flags, kind, shape = study.baseline.flags, study.device, study.checkpoint.shape
+def _on_this_device(kind: DeviceKind, flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
     support, method = support_of(kind), flags.get("quantization") or (shape and shape.quantization)
     if method in support.refused_quantizations:
         yield f"vLLM is not known to run {method} weights on {kind.name}."

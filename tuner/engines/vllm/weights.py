@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.files import GIB
+from tuner.core.flags import count_in
+from tuner.core.shape import Shape
 from tuner.models.checkpoint import Checkpoint
-from tuner.models.shape import Shape
 
 # For weights that are quantized as they load, or whose config does not say how they are.
 _BITS_BY_FLAG = {
@@ -21,11 +22,6 @@ _BITS_BY_FLAG = {
 # A checkpoint smaller than this share of its shapes is a placeholder, or has only begun to download.
 _PLAUSIBLE_SHARE = 0.1
 _QUANTIZED_SHARE = 0.7
-
-
-def count(flags: Mapping[str, Any], name: str, default: int = 1) -> int:
-    value = flags.get(name)
-    return value if type(value) is int and value > 0 else default
 
 
 def amount(value: Any) -> float:
@@ -58,7 +54,7 @@ def lacks_its_quantization(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> 
 
 def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     """On the fullest device, before any offload. The size on disk corrects what the shapes give."""
-    tensor, stages = count(flags, "tensor-parallel-size"), count(flags, "pipeline-parallel-size")
+    tensor, stages = count_in(flags, "tensor-parallel-size"), count_in(flags, "pipeline-parallel-size")
     if (shape := checkpoint.shape) is None:
         return checkpoint.weights_gib / tensor / stages
     is_measured = has_real_size(checkpoint)
@@ -76,7 +72,7 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
         or 8 * value_bytes(flags)
     )
     # Data-parallel ranks each hold the whole model but for its experts, which they share out.
-    experts = shape.expert_parameters * (1 - 1 / count(flags, "data-parallel-size"))
+    experts = shape.expert_parameters * (1 - 1 / count_in(flags, "data-parallel-size"))
     layers = (shape.layer_parameters - experts) * -(-shape.layers // stages) / shape.layers
     embeddings = shape.vocabulary * shape.hidden * (1 if shape.tied_embeddings or stages > 1 else 2)
     unquantized = (embeddings + shape.vision_parameters) * value_bytes(flags)

@@ -11,7 +11,6 @@ from tuner.exports.deployment import Deployment
 from tuner.exports.picking import offered
 from tuner.exports.report.charts import chart_data, label
 from tuner.exports.report.templating import HEADLINES, render
-from tuner.search.rescue import signature
 
 
 @dataclass
@@ -93,7 +92,5 @@ def _causes(result: Result) -> list[_Cause]:
     causes: dict[object, _Cause] = {}
     for launch in (*result.trials, *result.confirmations):
         if failure := launch.failure:
-            causes.setdefault((signature(failure), failure.fault), _Cause(failure, [])).launches.append(
-                launch
-            )
+            causes.setdefault((failure.signature, failure.fault), _Cause(failure, [])).launches.append(launch)
     return sorted(causes.values(), key=lambda cause: (cause.failure.fault, -len(cause.launches)))

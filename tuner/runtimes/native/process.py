@@ -101,6 +101,13 @@ class GuardedProcess:
         self._socket.close()
 
 
+class NativeRuntime:
+    start = staticmethod(GuardedProcess)
+
+    def path_inside(self, path: str) -> str:
+        return path
+
+
 def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], None]) -> None:
     assert starter.stdout is not None
     # Text mode also ends a line at a carriage return, so a progress bar counts as output.

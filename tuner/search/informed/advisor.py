@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuner.core.records import Config, Launch
+from tuner.engines.memory import AS_COMPUTED
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.experience import learn_from
@@ -57,7 +58,7 @@ class Advisor:
         forecast = Forecast(
             self._subject, launches, np.random.default_rng(seed), learnt.lesson, learnt.failures
         )
-        self._space.correction = forecast.memory.correction
+        self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
         return forecast
 
     def advise(

@@ -8,7 +8,6 @@ import numpy as np
 
 from tuner.core.records import MEMORY_KINDS, Config, Failure
 from tuner.search.informed.encoding import Array, Axis, Encoded, encode
-from tuner.search.rescue import signature
 
 _MOST_FAILURES = 60
 _NAMED, _PAIR, _ALSO_EXPLAINS = 15.0, 0.3, 6.0
@@ -17,15 +16,6 @@ _NO_CULPRIT, _NO_MEMORY_CULPRIT = 0.01, 1.0
 _ACCOMPLICE = 0.02  # an error that names one value and no other setting rarely has one
 _UNTRIED_RISK = 0.05
 _EMPTY_WORDS = re.compile(r"parallel|size|enable|disable|config|max|num|vllm|use|true|false|none|mode")
-_SIZE_NEUTRAL = (
-    "model",
-    "dtype",
-    "quantization",
-    "kv-cache-dtype",
-    "cache-type-k",
-    "cache-type-v",
-    "speculative-config",
-)
 
 
 @dataclass(frozen=True)
@@ -55,19 +45,12 @@ class Blame:
             chance *= 1 - failed.trust * np.minimum(guilt, 1)
         for column, axis in enumerate(self._axes):
             is_new = ~np.isin(candidates.codes[:, column], self._started.codes[:, column])
-            chance *= 1 - _UNTRIED_RISK * axis.lore.risk * is_new
+            chance *= 1 - _UNTRIED_RISK * axis.prior.risk * is_new
         return chance
 
     def _frees(self, index: int) -> Array:
         """For each setting, the direction that would have helped."""
-        kind = self._failures[index].failure.kind
-        flips = [-1 if axis.lore.is_cache_size and kind == "kv_cache_too_small" else 1 for axis in self._axes]
-        return np.array(
-            [
-                axis.lore.frees * flip * (kind in MEMORY_KINDS)
-                for axis, flip in zip(self._axes, flips, strict=True)
-            ]
-        )
+        return np.sign([axis.flag.relief_from(self._failures[index].failure.kind) for axis in self._axes])
 
     def _shares(self, index: int, others: Encoded) -> Array:
         """Whether each has the failed config's setting, or one that takes more memory still."""
@@ -81,7 +64,7 @@ class Blame:
             self._frees(index),
             self._shares(index, candidates),
         )
-        matters = (frees != 0) | np.isin([axis.name for axis in self._axes], _SIZE_NEUTRAL)
+        matters = (frees != 0) | [axis.flag.changes_memory for axis in self._axes]
         ruled_out: Array = np.asarray(shares[:, matters].all(axis=1) & bool(frees.any()))
         for column, axis in enumerate(self._axes):
             limits, sizes = failure.bounds.get(axis.name, {}), candidates.sizes[:, column]
@@ -102,7 +85,7 @@ class Blame:
         weights *= cleared.T @ cleared == 0
         failed_alike = self._shares(index, self._failed)
         for other, shares in enumerate(failed_alike):
-            if other != index and signature(self._failures[other].failure) == signature(failed.failure):
+            if other != index and self._failures[other].failure.signature == failed.failure.signature:
                 weights *= np.where(np.outer(shares, shares), _ALSO_EXPLAINS, 1)
         suspects: Array = weights / (weights.sum() + (_NO_MEMORY_CULPRIT if is_memory else _NO_CULPRIT))
         return suspects
@@ -113,10 +96,10 @@ def _suspicion(axis: Axis, failed: FailedConfig) -> float:
     if failed.failure.kind in MEMORY_KINDS:
         return (
             0.15
-            if axis.lore.frees or axis.name in _SIZE_NEUTRAL
-            else 0.1 * axis.lore.spread * (value is not None)
+            if axis.flag.frees or axis.flag.changes_memory
+            else 0.1 * axis.prior.spread * (value is not None)
         )
-    return (_NAMED if _is_named(axis, failed) else 1) * axis.lore.risk * (0.4 if value is None else 1)
+    return (_NAMED if _is_named(axis, failed) else 1) * axis.prior.risk * (0.4 if value is None else 1)
 
 
 def _is_named(axis: Axis, failed: FailedConfig) -> bool:

@@ -6,15 +6,13 @@ from statistics import fmean, median
 
 import numpy as np
 
+from tuner.core.flags import count_in
 from tuner.core.records import Config, Launch, Point
-from tuner.engines.kinds import KINDS, LLAMA
-from tuner.engines.vllm.weights import count
 from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
 from tuner.spec.workload import bounds
 
 _FULL = 0.9
-_LLAMA_SLOTS = 4
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,15 @@ def has_queue(point: Point) -> bool:
 
 
 class Capacity:
-    def __init__(self, study: Definition, usual_batch: int, launches: Sequence[Launch]) -> None:
-        self._flag = KINDS[study.build.kind].batch_flag
-        self._usual_batch = float(_LLAMA_SLOTS if study.build.kind == LLAMA else usual_batch)
+    def __init__(self, study: Definition, usual_batch: float, launches: Sequence[Launch]) -> None:
+        self._flag = study.engine.flags.named_for("batch")
+        self._replicas = study.engine.flags.named_for("replicas")
+        self._usual_batch = usual_batch
         workload, held = study.workload, []
         for launch in launches:
             tokens = launch.outcome.kv_cache_tokens if launch.outcome else None
             for point in (point for point in launch.curve if point.most_running):
-                running = (point.most_running or 0) / count(launch.config.flags, "data-parallel-size")
+                running = (point.most_running or 0) / count_in(launch.config.flags, self._replicas)
                 if tokens and point.cache_usage and running >= 4:
                     held.append(point.cache_usage * tokens / running)
                 if self._flag not in launch.config.flags:
@@ -63,7 +62,9 @@ class Capacity:
 
     def limits(self, configs: Sequence[Config], cache_tokens: Array) -> Limits:
         return Limits(
-            batch=np.array([count(config.flags, self._flag, 0) or self._usual_batch for config in configs]),
+            batch=np.array(
+                [count_in(config.flags, self._flag, 0) or self._usual_batch for config in configs]
+            ),
             cache=cache_tokens / self._request_tokens,
-            replicas=np.array([count(config.flags, "data-parallel-size") for config in configs]),
+            replicas=np.array([count_in(config.flags, self._replicas) for config in configs]),
         )

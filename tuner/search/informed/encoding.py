@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from tuner.core.records import Config
 from tuner.core.units import number_in
-from tuner.engines.flag_rules import default_of
+from tuner.engines.registry import FLAGS
 from tuner.search.dimension import Dimension
-from tuner.search.informed.priors import Lore, lore_of
 from tuner.spec.domains import Range
 
 Array = NDArray[Any]
@@ -38,8 +37,8 @@ class Axis:
     def __init__(self, dimension: Dimension, usual: Any, hunches: Sequence[Any]) -> None:
         """`usual` is what leaving it out is likely to mean."""
         self.dimension, self.name = dimension, dimension.name
-        self.lore: Lore = lore_of(dimension.name)
-        self._usual = default_of(self.name) if usual is None else usual
+        self.flag, self.prior = FLAGS[self.name], FLAGS[self.name].prior
+        self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
         self._hunches = [self._key(dimension.value(parameter)) for parameter in hunches]
         self._choices = [] if isinstance(dimension.domain, Range) else [self._key(value) for value in values]
@@ -50,11 +49,11 @@ class Axis:
         self.width = len(self._choices) + 2 + len(_BUMPS) * self.is_ordered
 
     def encode(self, config: Config) -> tuple[int, float, Array, float, float]:
-        value = None if config.flags.get(self.lore.idle_under) else self.dimension.setting_in(config)
+        value = None if config.flags.get(self.prior.idle_under) else self.dimension.setting_in(config)
         if (key := self._key(value)) not in self._known:
             features, amount = self._features(key, value)
-            hunch = _HUNCH * (key in self._hunches and not self.lore.is_limit)
-            effects = (amount * effect + hunch for effect in (self.lore.alone, self.lore.crowded))
+            hunch = _HUNCH * (key in self._hunches and not self.flag.is_limit)
+            effects = (amount * effect + hunch for effect in (self.prior.alone, self.prior.crowded))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
 
@@ -62,14 +61,14 @@ class Axis:
         size, features, choices = self._size(value), np.zeros(self.width), len(self._choices)
         place = self._choices.index(key) if key in self._choices else choices
         if not self.is_ordered or math.isnan(size):
-            features[place] = self.lore.spread / math.sqrt(2)
+            features[place] = self.prior.spread / math.sqrt(2)
             return features, 0 if value is None or self.is_ordered else -1 if value is False else 1
         span = self._doublings(self._high)
         # For a flag that is not known, the spread is of its whole range.
         per_doubling = (
-            self.lore.spread if self.lore.alone or self.lore.crowded else 1.5 * self.lore.spread / span
+            self.prior.spread if self.prior.alone or self.prior.crowded else 1.5 * self.prior.spread / span
         )
-        features[place] = 0.3 * self.lore.spread * (key in self._choices or value is None)
+        features[place] = 0.3 * self.prior.spread * (key in self._choices or value is None)
         features[choices + 1] = per_doubling * (self._doublings(size) - span / 2)
         position = self._doublings(size) / span
         features[choices + 2 :] = 0.25 * per_doubling * span * np.exp(-(((position - _BUMPS) / 0.3) ** 2))
@@ -87,7 +86,7 @@ class Axis:
     def _key(self, value: Any) -> Any:
         if isinstance(value, dict | list):
             return json.dumps(value, sort_keys=True)
-        return None if value == default_of(self.name) else value
+        return None if value == self.flag.default else value
 
 
 def encode(axes: Sequence[Axis], configs: Sequence[Config]) -> Encoded:

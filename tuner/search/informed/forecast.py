@@ -8,10 +8,7 @@ import numpy as np
 
 from tuner.core.front import candidates, pareto_front
 from tuner.core.goal import slo_violation
-from tuner.core.records import MEMORY_KINDS, Config, Launch
-from tuner.engines.flag_rules import stated_context
-from tuner.engines.kinds import LLAMA
-from tuner.engines.llamacpp import memory
+from tuner.core.records import MAX_CONCURRENCY, MEMORY_KINDS, Config, Launch
 from tuner.search.definition import Definition
 from tuner.search.informed.blame import Blame, FailedConfig
 from tuner.search.informed.capacity import Capacity
@@ -35,27 +32,18 @@ class Subject:
     study: Definition
     axes: list[Axis]
     terms: MemoryTerms
-    usual_batch: int
+    usual_batch: float
     is_small: bool
 
     @classmethod
     def of(cls, study: Definition, space: Space) -> "Subject":
-        terms = MemoryTerms(study)
-        usual = {name: float(values[0]) for name, values in terms.of([Config()]).items()}
-        defaults = {
-            "max-num-seqs": usual["sequences"],
-            "max-num-batched-tokens": usual["batched_tokens"],
-            "gpu-memory-utilization": usual["budget"] / (study.device.memory_gib or 1),
-            "max-model-len": study.checkpoint.context,
-            "num-scheduler-steps": 1,
-            "n-cpu-moe": 0,
-            "ubatch-size": 512,
-        }
-        guesses = study.search.first_guesses
+        usual, guesses = study.engine.space.usual_values(study), study.search.first_guesses
         axes = [
-            Axis(d, defaults.get(d.name), [g[d.key] for g in guesses if d.key in g]) for d in space.dimensions
+            Axis(d, usual.get(d.name), [g[d.key] for g in guesses if d.key in g]) for d in space.dimensions
         ]
-        return cls(study, axes, terms, int(usual["sequences"]), space.size <= SMALL_SPACE)
+        batch = study.engine.flags[study.engine.flags.named_for("batch")]
+        usual_batch = usual.get(batch.name) or batch.usual or MAX_CONCURRENCY
+        return cls(study, axes, MemoryTerms(study), float(usual_batch), space.size <= SMALL_SPACE)
 
     def for_study(self, other: Definition) -> "Subject":
         return replace(self, study=other, terms=MemoryTerms(other))
@@ -75,7 +63,7 @@ class Forecast:
         started = [launch for launch in ended if launch.curve]
         failures = [FailedConfig(launch.config, launch.failure) for launch in ended if launch.failure]
         self._lacked_memory = any(failed.failure.kind in MEMORY_KINDS for failed in failures)
-        self.memory = MemoryBelief(subject.terms, ended, rng)
+        self.memory = MemoryBelief(subject.terms, ended, rng) if subject.terms.is_known else None
         self.measured = self._most_telling(started)
         self._blame = Blame(
             subject.axes, [launch.config for launch in started], [*earlier_failures, *failures]
@@ -104,7 +92,10 @@ class Forecast:
     def curves(self, configs: Sequence[Config], batch: Batch) -> dict[str, Array]:
         curves = self.surrogate.predict(batch, self.loads)
         if self._study.goal.needs_context:
-            lengths = [stated_context(c.flags) or self._study.checkpoint_for(c).context or 1 for c in configs]
+            lengths = [
+                self._study.engine.space.context(c.flags) or self._study.checkpoint_for(c).context or 1
+                for c in configs
+            ]
             curves["context"] = (
                 np.zeros_like(curves["throughput"]) + np.log(lengths, dtype=np.float32)[:, None, None]
             )
@@ -114,16 +105,15 @@ class Forecast:
         """Effects have long tails, so no choice that may matter, nor any width, is dismissed unseen."""
         untried = ~np.isin(batch.devices, self._started_widths)
         for column, axis in enumerate(self._subject.axes):
-            if not axis.is_ordered and axis.lore.spread >= _MAY_MATTER:
+            if not axis.is_ordered and axis.prior.spread >= _MAY_MATTER:
                 untried |= ~np.isin(batch.encoded.codes[:, column], self._started_codes[:, column])
         return untried
 
     def seconds(self, configs: Sequence[Config]) -> Array:
         """How long a launch of each is likely to take."""
+        switch = self._study.engine.flags.named_for("eager")
         outcomes = [
-            (bool(each.config.flags.get("enforce-eager")), each.outcome)
-            for each in self.measured
-            if each.outcome
+            (bool(each.config.flags.get(switch)), each.outcome) for each in self.measured if each.outcome
         ]
         eager, compiled = (
             [o.startup_s or 1 for is_eager, o in outcomes if is_eager == kind] for kind in (True, False)
@@ -133,15 +123,12 @@ class Forecast:
             False: fmean(compiled) if compiled else fmean(eager) * _COMPILING,
         }
         load_s = fmean(outcome.load_s or 1 for _, outcome in outcomes)
-        return np.array([starts[bool(config.flags.get("enforce-eager"))] + load_s for config in configs])
+        return np.array([starts[bool(config.flags.get(switch))] + load_s for config in configs])
 
     def _memory(self, configs: Sequence[Config]) -> tuple[Array, Array]:
         study = self._study
-        if study.build.kind == LLAMA:
-            found = (
-                memory.estimate(study.checkpoint_for(c), study.device, c, study.devices_for(c))
-                for c in configs
-            )
+        if self.memory is None:
+            found = (study.engine.memory.estimate(study, config) for config in configs)
             chance = np.array([_AGAINST_THE_ARITHMETIC if each.fits is False else 1.0 for each in found])
             return chance, np.full(len(configs), np.inf)
         chance, tokens = self.memory.judge(configs)

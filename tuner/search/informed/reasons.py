@@ -3,7 +3,6 @@
 import numpy as np
 
 from tuner.core.records import Config, Launch
-from tuner.engines.kinds import KINDS
 from tuner.search.informed.capacity import has_full_cache, has_queue
 from tuner.search.informed.encoding import encode
 from tuner.search.informed.forecast import Forecast, Subject
@@ -14,7 +13,7 @@ _LIKELY_GAIN = 0.005
 
 def repeats(subject: Subject, forecast: Forecast, config: Config, capacity: float) -> bool:
     """It differs from a launch only in limits, which by that server's gauges would make no difference."""
-    others = [not axis.lore.is_limit for axis in subject.axes]
+    others = [not axis.flag.is_limit for axis in subject.axes]
     alike = (forecast.known.encoded.codes == encode(subject.axes, [config]).codes)[:, others].all(axis=1)
     for index in np.flatnonzero(alike):
         curve = forecast.measured[index].curve
@@ -34,10 +33,11 @@ def reason_for(
     if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
         return f"trial {leader.number}'s cache filled up, and this one holds more"
     if capacity > 1.1 * had and any(map(has_queue, leader.curve)):
-        return f"requests queued behind {KINDS[subject.study.build.kind].batch_flag} in trial {leader.number}"
+        limit = subject.study.engine.flags.named_for("batch")
+        return f"requests queued behind {limit} in trial {leader.number}"
     theirs, ours = encode(subject.axes, [leader.config, config]).codes
     changed = [axis for axis, is_changed in zip(subject.axes, theirs != ours, strict=True) if is_changed]
-    names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.lore.spread)[:2])
+    names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.prior.spread)[:2])
     names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)
     if likely_gain > _LIKELY_GAIN:
         return f"changing {names} of trial {leader.number} is expected to extend the front"

@@ -1,0 +1,114 @@
+"""A set of flag records, and what they say of a whole config."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.core.flags import UNQUANTIZED, Flag, Role
+from tuner.core.records import Config
+
+
+class FlagTable:
+    def __init__(self, *flags: Flag, serving: str = "(?!)", tuning: str = "(?!)") -> None:
+        """The two patterns match families of names.
+
+        `serving` settings say where to listen or what to log: trials override them, and exports restore them.
+        `tuning` variables change what is measured, so those of the user's shell join the baseline.
+        """
+        self._flags = {flag.name: flag for flag in flags}
+        self._serving, self._tuning = serving, tuning
+
+    def __iter__(self) -> Iterator[Flag]:
+        return iter(self._flags.values())
+
+    def __getitem__(self, name: str) -> Flag:
+        """Of a name that has no record, only the name tells. A JSON key has its flag's prior."""
+        return self._flags.get(name) or _unlisted(name, self)
+
+    def add(self, other: "FlagTable") -> "FlagTable":
+        if clashes := [flag.name for flag in other if self._flags.get(flag.name, flag) != flag]:
+            raise ValueError(f"two records are named {clashes[0]}")
+        self._flags |= other._flags
+        self._serving, self._tuning = f"{self._serving}|{other._serving}", f"{self._tuning}|{other._tuning}"
+        return self
+
+    def long_name(self, typed: str) -> str:
+        return next((flag.name for flag in self if typed in flag.short), typed)
+
+    def named_for(self, role: Role) -> str:
+        """Empty where there is no such flag."""
+        return next((flag.name for flag in self if flag.role == role), "")
+
+    def is_serving(self, name: str) -> bool:
+        return re.fullmatch(self._serving, name) is not None
+
+    def is_tuning_variable(self, name: str) -> bool:
+        return not self.is_serving(name) and re.fullmatch(self._tuning, name) is not None
+
+    def measured_part(self, config: Config, *also_serving: str | None) -> Config:
+        flags, env = (
+            {name: v for name, v in part.items() if not self.is_serving(name) and name not in also_serving}
+            for part in (config.flags, config.env)
+        )
+        return Config(flags=flags, env=env)
+
+    def identity(self, config: Config) -> str:
+        """Equal for two configs that the engine can't tell apart."""
+        flags = {
+            name: int(value) if isinstance(value, float) and value.is_integer() else value
+            for name, value in config.flags.items()
+            if value != self[name].default
+        }
+        return json.dumps([flags, config.env], sort_keys=True)
+
+    def count_changes(self, config: Config, baseline: Config) -> int:
+        new, old = (flags | env for flags, env in (json.loads(self.identity(c)) for c in (config, baseline)))
+        return sum(new.get(name) != old.get(name) for name in new | old)
+
+    def device_count(self, config: Config) -> int:
+        return math.prod(int(value) for name, value in config.flags.items() if self[name].multiplies_devices)
+
+    def conflict(self, config: Config) -> str | None:
+        """Why every version rejects these flags or cuts one down, so that a launch would be wasted."""
+        for name, value in config.flags.items():
+            least = config.flags.get(other) if (other := self[name].at_least) else None
+            if isinstance(value, int) and isinstance(least, int) and value < least:
+                return f"{name} must be at least {other}."
+        return None
+
+    def is_lossy(self, config: Config, baseline: Config) -> bool:
+        """Whether it quantizes something that the baseline does not."""
+        return any(
+            self[name].quantizes and value not in (*UNQUANTIZED, baseline.flags.get(name))
+            for name, value in config.flags.items()
+        )
+
+    def extends_context(self, config: Config) -> bool:
+        """Whether it may reach past the context that the model states."""
+        return any(self[name].extends_context for name in (*config.flags, *config.env))
+
+    def numerics(self, config: Config) -> dict[str, Any]:
+        """The settings that can change what the model says."""
+        settings = (config.flags | config.env).items()
+        return {n: value for n, value in settings if self[n].can_change_output and value != self[n].default}
+
+    def positive_form(self, flags: dict[str, Any]) -> dict[str, Any]:
+        """The flags with no false in them, since some versions drop a false in a config file silently."""
+        positive = {}
+        for name, value in flags.items():
+            if value is not False or "." in name:
+                positive[name] = value
+            elif self[name].default is not False:  # else it may have no --no- form
+                positive[f"no-{name}"] = True
+        return positive
+
+
+@functools.lru_cache(maxsize=4096)
+def _unlisted(name: str, table: FlagTable) -> Flag:
+    if "." not in name:
+        return Flag(name)
+    head = table[name.partition(".")[0]]
+    return Flag(name, prior=head.prior, extends_context=head.extends_context)

@@ -1,0 +1,29 @@
+"""All that the tuner asks of an engine. It must serve OpenAI's streaming completions, and take flags."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tuner.core.flag_table import FlagTable
+from tuner.engines.command_line import CommandLine
+from tuner.engines.memory import Memory
+from tuner.engines.monitor import Monitor
+from tuner.engines.space import SpaceRules
+
+
+@dataclass(frozen=True)
+class Exports:
+    how_to_serve: str = "The engine reads no such file. Serve these flags with: sh serve.sh"  # in best.yaml
+    container: str = "engine"
+    has_published_images: bool = False  # the ones that the vendors' records name
+
+
+class Engine(Protocol):
+    """Each part but the first three has a default that does nothing, for an engine to subclass."""
+
+    name: str  # a spec's engine.kind
+    flags: FlagTable
+    command_line: CommandLine
+    space: SpaceRules = SpaceRules()
+    memory: Memory = Memory()
+    monitor: Monitor = Monitor()
+    exports: Exports = Exports()

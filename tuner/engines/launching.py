@@ -1,0 +1,85 @@
+"""The command line and environment that serve a config."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.core.flags import CHECKPOINT
+from tuner.engines.registry import ENGINES, FLAGS
+
+HOST = "127.0.0.1"
+# Left alone, vLLM reports its usage, looks for an outside route and asks the hub again.
+QUIET_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": HOST,
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def command_groups(kind: str, command: list[str], model: str, flags: dict[str, Any]) -> list[list[str]]:
+    """The program with its model, then each flag."""
+    others = {name: value for name, value in flags.items() if name != CHECKPOINT}
+    return [
+        [*command, *ENGINES[kind].command_line.model_words(command, model)],
+        *argument_groups(kind, others),
+    ]
+
+
+def argument_groups(kind: str, flags: dict[str, Any]) -> list[list[str]]:
+    """Each flag as its command-line words."""
+    groups, separator = [], ENGINES[kind].command_line.list_separator
+    for name, value in FLAGS.positive_form(flags).items():
+        values = value if isinstance(value, list) and "." not in name else [value]
+        words = [each if isinstance(each, str) else json.dumps(each) for each in values]
+        if value is True and "." not in name:
+            groups.append([f"--{name}"])
+        elif words and separator:
+            groups.append([f"--{name}", separator.join(words)])
+        elif len(words) == 1 and words[0].startswith("-"):
+            groups.append([f"--{name}={words[0]}"])  # or it would be taken for another flag
+        elif words:
+            groups.append([f"--{name}", *words])
+    return groups
+
+
+def trial_environment(inherited: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """Variables that change what is measured come from the config alone, so that all are recorded."""
+    kept = {
+        name: value
+        for name, value in inherited.items()
+        if not (name.startswith("RAY_") or FLAGS.is_tuning_variable(name) or FLAGS.is_serving(name))
+    }
+    return {**kept, **chosen, **QUIET_ENVIRONMENT}
+
+
+def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:
+    return _first(kind, flags.get(ENGINES[kind].flags.named_for("served_name"))) or model
+
+
+def api_key(kind: str, flags: Mapping[str, Any], env: Mapping[str, str]) -> str | None:
+    return _first(kind, flags.get("api-key") or env.get(ENGINES[kind].command_line.key_variable))
+
+
+def other_models(flags: Mapping[str, Any]) -> list[str]:
+    """Repositories that flags name. Trials run offline, so these are fetched beforehand too."""
+    speculation = flags.get("speculative-config")
+    names = [
+        flags.get("tokenizer"),
+        flags.get("spec-model"),
+        flags.get("speculative-config.model"),
+        speculation.get("model") if isinstance(speculation, dict) else None,
+    ]
+    return [name for name in names if isinstance(name, str) and name.count("/") == 1 and "${" not in name]
+
+
+def _first(kind: str, value: Any) -> str | None:
+    separator = ENGINES[kind].command_line.list_separator
+    values = (
+        value if isinstance(value, list) else str(value).split(separator) if value and separator else [value]
+    )
+    return str(values[0]) if values and values[0] is not None else None

@@ -1,0 +1,42 @@
+"""What an engine says of its configs as a whole. The defaults suit an engine on one device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.core.records import Config
+from tuner.engines.situation import Situation
+
+Choices = dict[str, list[Any]]  # by flag or variable
+
+
+class SpaceRules:
+    startup_s = 2.0  # typical, without loading the weights or compiling
+    shared_cache_flag = ""  # see `SearchSpace.can_share_cache`
+
+    def context(self, flags: Mapping[str, Any]) -> int | None:
+        """The longest request that the flags allow, if they say."""
+        return None
+
+    def devices(self, config: Config, available: int) -> int:
+        """How many accelerators the config takes."""
+        return 1
+
+    def is_refused(self, config: Config) -> bool:
+        """Whether every version rejects it, for a reason that no single flag's record gives."""
+        return False
+
+    def refine(self, study: Situation, choices: Choices) -> Choices:
+        """The default space, from the choices that the flags' records give."""
+        return choices
+
+    def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
+        """Settings that are likely to gain together, likeliest first."""
+        return []
+
+    def usual_values(self, study: Situation) -> dict[str, Any]:
+        """What leaving flags out is likely to mean, where that depends on the model or the device."""
+        return {}
+
+    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """What else must change, now that the search has made these of the baseline's flags."""
+        return {}

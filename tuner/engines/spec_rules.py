@@ -1,0 +1,36 @@
+"""The checks of a spec that depend on its engine."""
+
+import re
+
+from tuner.engines.registry import ENGINES, FLAGS
+from tuner.spec.domains import extremes
+from tuner.spec.schema import EngineSection, Spec
+from tuner.spec.settings import Misplaced
+
+__all__ = ["FLAGS", "check_context", "check_engine", "kind_named_by"]
+
+
+def kind_named_by(text: str) -> str | None:
+    return next((e.name for e in ENGINES.values() if re.search(e.command_line.in_command, text, re.I)), None)
+
+
+def check_engine(section: EngineSection) -> None:
+    if section.kind not in ENGINES:
+        raise Misplaced(("kind",), f"expected {' or '.join(map(repr, ENGINES))}.")
+    command_line = ENGINES[section.kind].command_line
+    if section.install and not command_line.is_installable:
+        advice = f"Name {command_line.program[0]} in 'command', or put it on PATH."
+        raise Misplaced(("install",), f"builds only vLLM. {advice}")
+
+
+def check_context(spec: Spec) -> None:
+    engine, needed = ENGINES[spec.engine.kind], spec.workload.longest_request
+    flag = engine.flags.named_for("context")
+    searched = spec.search.flags.get(flag, []) if spec.search else []
+    for length in [engine.space.context(spec.engine.flags), *extremes(searched)]:
+        if isinstance(length, int) and 0 < length < needed:
+            raise Misplaced(
+                ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens"),
+                f"a request takes {needed:,} tokens, and {flag} leaves it {length:,}. "
+                f"Shorten the workload, or raise {flag} to {needed} or more.",
+            )

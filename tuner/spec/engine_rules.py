@@ -1,0 +1,21 @@
+"""What a spec must know of the engines. They lie in the layer above, so the package's root supplies it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from tuner.core.flag_table import FlagTable
+    from tuner.spec.schema import EngineSection, Spec
+
+
+class EngineRules(Protocol):
+    FLAGS: "FlagTable"
+
+    def kind_named_by(self, text: str) -> str | None: ...
+
+    def check_engine(self, section: "EngineSection") -> None: ...
+
+    def check_context(self, spec: "Spec") -> None: ...
+
+
+get: Callable[[], EngineRules]

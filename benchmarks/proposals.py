@@ -16,9 +16,9 @@ def main() -> None:
     study, seconds = Study(endless, NoStore()), []
     while len(seconds) < max(TARGETS_S) + 10:
         started = time.perf_counter()
-        launch = study.propose()
+        launch = study.ask()
         seconds.append(time.perf_counter() - started)
-        study.finish(launch, land.launch(launch.config, rng))
+        study.tell(launch, land.launch(launch.config, rng))
     for trials, target in TARGETS_S.items():
         print(
             f"at {trials} trials: {max(seconds[trials : trials + 10]):.2f} s, the slowest of 10 (target "

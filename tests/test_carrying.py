@@ -84,9 +84,9 @@ def test_the_search_goes_on_from_the_old_front_and_offers_none_of_its_figures(st
         result, result.best, stored_spec(result), now, config_of(result.best), budget
     )
     study = drive(Study(successor, store, [earlier]), lambda flags: works(50))
-    backends = [launch.config.flags.get("backend") for launch in study.launches]
+    backends = [launch.config.flags.get("backend") for launch in study.journal.launches]
     assert (backends[0], "g" in backends, "c" in backends) == ("b", True, False)
-    found = judge(successor, study.launches, study.stop)
+    found = judge(successor, study.journal.launches, study.journal.stop)
     assert ({point.metrics["throughput"] for point in found.front}, found.trials[0].lossy) == ({50}, True)
 
 

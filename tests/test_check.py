@@ -32,14 +32,14 @@ def sides_of(check):
 )
 def test_a_steady_machine_gives_the_true_ratio(sides, speed, verdict):
     check = checked(RESULT, at(speed), sides)
-    assert (check.finding()[0], check.comparison.ratio) == (verdict, pytest.approx(speed, abs=1e-3))
+    assert (check.verdict()[0], check.gain.ratio) == (verdict, pytest.approx(speed, abs=1e-3))
     assert sides_of(check)[:4:2] == ["new", "new"] if "old" in sides else set(sides_of(check)) == {"new"}
-    assert ("the stored figures" in check.finding()[1]) == ("old" not in sides)
+    assert ("the stored figures" in check.verdict()[1]) == ("old" not in sides)
 
 
 def test_the_threshold_can_be_moved():
-    assert checked(RESULT, at(0.9), threshold=0.15).finding()[0] == "unchanged"
-    assert checked(RESULT, at(0.96), threshold=0.02).finding()[0] == "regressed"
+    assert checked(RESULT, at(0.9), threshold=0.15).verdict()[0] == "unchanged"
+    assert checked(RESULT, at(0.96), threshold=0.02).verdict()[0] == "regressed"
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_latency_over_the_slo_costs_only_the_load_that_must_go(excess, verdict
 
     check = checked(RESULT, engine)
     assert RESULT.best.metrics["e2e_p95_ms"] == pytest.approx(EDGE)
-    assert check.finding()[0] == verdict
+    assert check.verdict()[0] == verdict
     assert "outside the SLO" in check.notes()[-1]
 
 
@@ -70,7 +70,7 @@ def test_failed_requests_are_a_regression():
             ]
         )
 
-    assert checked(RESULT, engine).finding()[0] == "regressed"
+    assert checked(RESULT, engine).verdict()[0] == "regressed"
 
 
 @pytest.mark.parametrize(
@@ -86,12 +86,12 @@ def test_failed_requests_are_a_regression():
 )
 def test_failures_on_the_new_engine(new, verdict, launches):
     check = checked(RESULT, scripted(new=list(new)))
-    assert (check.finding()[0], sides_of(check).count("new")) == (verdict, launches)
+    assert (check.verdict()[0], sides_of(check).count("new")) == (verdict, launches)
 
 
 def test_an_old_engine_that_fails_gives_way_to_the_stored_figures():
     check = checked(RESULT, scripted(old=[OOM]))
-    assert (check.finding()[0], check.basis, sides_of(check)) == (
+    assert (check.verdict()[0], check.basis, sides_of(check)) == (
         "unchanged",
         "stored",
         ["new", "old", "new"],
@@ -101,7 +101,7 @@ def test_an_old_engine_that_fails_gives_way_to_the_stored_figures():
 
 def test_a_slower_machine_is_not_blamed_on_the_engine():
     check = checked(RESULT, lambda side, loads: curve(TUNED * 0.7, loads))
-    assert check.finding()[0] == "unchanged"
+    assert check.verdict()[0] == "unchanged"
     assert "itself measures 0.70x" in check.notes()[0]
 
 
@@ -110,14 +110,14 @@ def test_a_slower_machine_is_not_blamed_on_the_engine():
 )
 def test_a_config_that_needs_translating_is_tried_as_it_was_committed(verbatim, verdict):
     check = checked(RESULT, scripted(verbatim=verbatim), ("verbatim", "new"))
-    assert (check.finding()[0], sides_of(check)) == (verdict, ["verbatim", "new", "new"])
-    assert ("translated, it is unchanged" in check.finding()[1]) == (verdict == "broken")
+    assert (check.verdict()[0], sides_of(check)) == (verdict, ["verbatim", "new", "new"])
+    assert ("translated, it is unchanged" in check.verdict()[1]) == (verdict == "broken")
 
 
 @pytest.mark.parametrize(("speed", "verdict"), [(0.95, "unchanged"), (0.5, "broken")])
 def test_a_new_spec_must_still_be_met(speed, verdict):
     check = checked(RESULT, scripted(new_spec=[curve(TUNED * speed, [32])]), ("new", "new_spec"))
-    assert (check.finding()[0], sides_of(check)[-1]) == (verdict, "new_spec")
+    assert (check.verdict()[0], sides_of(check)[-1]) == (verdict, "new_spec")
 
 
 def test_at_a_fixed_rate_latency_is_what_counts():
@@ -126,7 +126,7 @@ def test_at_a_fixed_rate_latency_is_what_counts():
 
     result = result_of(definition(workload={"request_rate": 2}), [({}, outcome(100))])
     check = checked(result, lambda side, loads: outcome(100 if side == "old" else 125))
-    assert (check.finding()[0], check.comparison.metric, check.comparison.ratio) == (
+    assert (check.verdict()[0], check.gain.metric, check.gain.ratio) == (
         "regressed",
         "e2e_p95_ms",
         0.8,
@@ -139,7 +139,7 @@ def test_noise_is_seldom_a_regression_and_a_slowdown_seldom_missed(sides):
         [simulate(seed, slowdown, noise, sides=sides) for seed in range(60)]
         for slowdown, noise in ((0, 0.05), (0.2, 0.05), (0, 0.25))
     )
-    verdicts = [Counter(check.finding()[0] for check in checks) for checks in (same, slower, wild)]
+    verdicts = [Counter(check.verdict()[0] for check in checks) for checks in (same, slower, wild)]
     assert (
         verdicts[0]["regressed"] <= 3,
         verdicts[1]["regressed"] >= 52,

@@ -19,7 +19,7 @@ LONG = CHECKPOINT.model_copy(update={"context": 32768})
 
 def finished(store, study, engine):
     driven = drive(Study(study, store), engine)
-    return judge(study, driven.launches, driven.stop)
+    return judge(study, driven.journal.launches, driven.journal.stop)
 
 
 def test_another_checkpoint_is_exported_with_its_own_revision_and_marked_lossy(store, tmp_path):

@@ -11,6 +11,7 @@ from tests.support.contests import simulate
 from tests.support.studies import definition, drive, fails, point, works
 from tuner.analysis.significance import difference, interval
 from tuner.core.records import Answer, Outcome, Point, fault
+from tuner.study.experiment import Allowance
 from tuner.study.judging import judge
 from tuner.study.study import Study
 
@@ -21,7 +22,7 @@ def study(store, choices=(1, 2), **keys):
 
 
 def result_of(done):
-    return judge(done.definition, done.launches, done.stop)
+    return judge(done.definition, done.journal.launches, done.journal.stop)
 
 
 def scripted(**throughputs):
@@ -64,7 +65,7 @@ def test_the_difference_is_students_t(seed, launches):
 def test_a_clear_gain_takes_two_launches_a_side_and_their_figures_are_exported(store):
     done = drive(study(store), scripted(x0=[90, 100, 102], x1=[400, 300, 310], x2=[50]))
     result = result_of(done)
-    assert [launch.config.flags.get("x") for launch in done.launches[3:]] == [None, 1, None, 1]
+    assert [launch.config.flags.get("x") for launch in done.journal.launches[3:]] == [None, 1, None, 1]
     assert (result.verdict, result.best.metrics["throughput"], result.baseline.metrics["throughput"]) == (
         "improved",
         305,
@@ -142,30 +143,30 @@ def test_at_a_fixed_rate_fewer_devices_rank_first_and_then_latency(store):
 
 def test_confirmation_survives_a_crash_and_a_fault_and_is_not_done_twice(store):
     engine = scripted(x0=[100, fault("unknown", "lost"), 100], x1=[300], x2=[50])
-    assert drive(study(store), engine, launches=5).propose().purpose == "confirmation"
+    assert drive(study(store), engine, launches=5).ask().purpose == "confirmation"
     resumed = drive(study(store), engine)
     assert result_of(resumed).verdict == "improved"
-    assert len(drive(study(store), engine).launches) == len(resumed.launches) == 9
+    assert len(drive(study(store), engine).journal.launches) == len(resumed.journal.launches) == 9
 
 
 def test_the_search_leaves_the_time_that_confirmation_needs(store):
     timed, left = study(store, range(1, 99), budget={"time": 1000}), 1000.0
-    while launch := timed.propose(left, timed.reserve_s):
-        finished = timed.finish(launch, works(300 if launch.config.flags else 100))
-        timed.note(finished, ended_at=finished.started_at + 100)
+    while launch := timed.ask(Allowance(left, 600)):
+        finished = timed.tell(launch, works(300 if launch.config.flags else 100))
+        timed.journal.note(finished, ended_at=finished.started_at + 100)
         left -= 100
     result = result_of(timed)
-    assert (result.verdict, len(result.trials), timed.stop.reason) == ("improved", 3, "time")
+    assert (result.verdict, len(result.trials), timed.journal.stop.reason) == ("improved", 3, "time")
 
 
 def test_an_slos_edge_is_searched_in_every_confirmation_and_compared_by_capacity(store):
     done, asked = study(store, (1,), workload={}, slo={"e2e_p95_ms": 200}), []
-    while launch := done.propose():
+    while launch := done.ask():
         asked.append(done.assignment(launch))
         users = 20 if launch.config.flags else 10
         curve = [point(users * 10, 199, users), point(users * 11, 230, users + 1)]
         fallback = [point(users * 9, 180, users - 1), point(users * 10, 205, users)]
-        done.finish(
+        done.tell(
             launch, Outcome(points=curve) if launch.is_trial else Outcome(probes=curve, points=fallback)
         )
     assert [(each.search.start, each.search.precision) for each in asked[:4]] == [
@@ -174,7 +175,7 @@ def test_an_slos_edge_is_searched_in_every_confirmation_and_compared_by_capacity
         (10, 1.05),
         (20, 1.05),
     ]
-    assert [each.stresses for each in asked[2:]] == [False, True, False, False]
+    assert [each.stress_s > 0 for each in asked[2:]] == [False, True, False, False]
     result = result_of(done)
     # At 20 users it missed the limit on average, so that is not what is exported.
     assert (result.gain.ratio, result.best.concurrency, result.best.broken_limits) == (2, 19, [])
@@ -191,7 +192,7 @@ def test_without_a_baseline_the_most_precise_config_exposes_earlier_garbage(stor
     done = drive(
         Study(definition(search={"flags": {"kv-cache-dtype": ["fp8", None], "x": [1]}}), store), engine
     )
-    assert done.launches[1].failure.kind == "bad_output"
+    assert done.journal.launches[1].failure.kind == "bad_output"
 
 
 def test_a_config_that_died_stays_off_the_front_when_the_search_goes_on(store):

@@ -170,4 +170,7 @@ def test_a_rewritten_flag_is_a_warning_of_the_result(store):
     driven = drive(
         Study(study, store), lambda _: works().model_copy(update={"effective": {"block-size": 128}})
     )
-    assert "ran with block-size 128 in place of the 16" in judge(study, driven.launches, None).warnings[0]
+    assert (
+        "ran with block-size 128 in place of the 16"
+        in judge(study, driven.journal.launches, None).warnings[0]
+    )

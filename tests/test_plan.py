@@ -202,7 +202,9 @@ def test_what_is_skipped_is_never_what_plan_calls_possible(model, memory, flags)
 def test_a_run_skips_what_surely_cannot_start_but_never_the_baseline(store):
     search = {"flags": {"tp": [1, 2, 4], "max-model-len": [4096, 8192]}}
     study = definition(kind=GPU, checkpoint=checkpoint(shapes.QWEN25_72B, 135.4), search=search)
-    launches = drive(Study(study, store), lambda flags: works() if flags else fails("out_of_memory")).launches
+    launches = drive(
+        Study(study, store), lambda flags: works() if flags else fails("out_of_memory")
+    ).journal.launches
     assert sorted(launch.config.flags.get("tensor-parallel-size", 1) for launch in launches) == [
         1,
         2,

@@ -29,6 +29,7 @@ from tuner.commands.retune.carrying import successor_of
 from tuner.engines.catalog import Option
 from tuner.exports.trial_table import trials_csv
 from tuner.storage.store import Store, database_url
+from tuner.study.stored import stored_studies
 from tuner.study.study import Study
 
 STORED = Path(__file__).with_name("stored")
@@ -58,7 +59,7 @@ def column(database, query):
 
 def studies_in(database):
     with closing(Store(database_url(f"sqlite:///{database}"))) as opened:
-        return opened.studies("chat")
+        return stored_studies(opened, "chat")
 
 
 def restore(name, out):
@@ -193,7 +194,7 @@ CONTESTS = {
 def test_a_confirmation_keeps_its_contest_id(store, contest, keys):
     study = Study(definition(confirm=True, search={"flags": {"x": [2]}}, **keys), store)
     drive(study, lambda flags: works(100 * flags.get("x", 1), 100 / flags.get("x", 1)), launches=3)
-    assert study.launches[-1].model_dump()["contest"] == contest
+    assert study.journal.launches[-1].model_dump()["contest"] == contest
 
 
 # Stored files

@@ -20,7 +20,7 @@ from tuner.engines.registry import FLAGS
 from tuner.models.checkpoint import from_config
 from tuner.search.definition import StoredStudy
 from tuner.search.informed.advisor import Advisor
-from tuner.search.informed.gain import Gain
+from tuner.search.informed.gain import ExpectedGain
 from tuner.search.informed.regression import Regression
 from tuner.search.space import Space
 from tuner.study.study import Study
@@ -39,7 +39,7 @@ def speed(factor):
 
 
 def tried(done, name):
-    return [launch.config.flags.get(name) for launch in done.launches]
+    return [launch.config.flags.get(name) for launch in done.journal.launches]
 
 
 def simulated(scene, estimate_error=0.0, earlier=(), seed=0):
@@ -52,9 +52,9 @@ def simulated(scene, estimate_error=0.0, earlier=(), seed=0):
 @pytest.mark.parametrize("estimate_error", [0.0, 0.3, None])
 def test_it_rescues_reaches_the_front_and_stops_saying_why_it_chose_each(estimate_error):
     done, run = simulated("h100-32b-no-start", estimate_error)
-    assert (run["first_working"] <= 4, done.stop.reason) == (True, "converged")
+    assert (run["first_working"] <= 4, done.journal.stop.reason) == (True, "converged")
     assert run["launches"] <= run["stopped_after"] <= 30
-    assert len({launch.reason for launch in done.launches} - {""}) >= 5
+    assert len({launch.reason for launch in done.journal.launches} - {""}) >= 5
 
 
 def test_logs_correct_the_arithmetic():
@@ -62,7 +62,7 @@ def test_logs_correct_the_arithmetic():
     done = drive(
         Study(land.study, NoStore()), lambda flags: land.launch(Config(flags=flags), rng), launches=6
     )
-    outlook = Advisor(land.study, Space(land.study), ()).look(done.launches, 0)
+    outlook = Advisor(land.study, Space(land.study), ()).look(done.journal.launches, 0)
     configs = [Config(flags={"tensor-parallel-size": n, "gpu-memory-utilization": 0.85}) for n in (1, 2, 4)]
     chances, tokens = outlook.memory.judge(configs)
     assert (chances[0] < 0.1, chances[1] > 0.9) == (True, True)
@@ -90,8 +90,8 @@ def test_an_errors_own_bound_is_kept():
         return fails("invalid_flags", bounds={"x": {"max": 40}}) if too_many else speed(1 + flags.get("x", 0))
 
     done = drive(study({"x": {"low": 1, "high": 100}} | FILLER), engine)
-    assert sum(launch.state == "pruned" for launch in done.launches) == 1
-    assert max(launch.config.flags.get("x", 0) for launch in done.launches if launch.curve) >= 35
+    assert sum(launch.state == "pruned" for launch in done.journal.launches) == 1
+    assert max(launch.config.flags.get("x", 0) for launch in done.journal.launches if launch.curve) >= 35
 
 
 @pytest.mark.parametrize("cause", ["backend BROKEN is not valid", "the kernel gave up"])
@@ -117,22 +117,22 @@ def gauged(flags):
 def test_a_queue_says_which_limit_to_raise_and_limits_that_never_bind_are_one_config():
     space = {"max-num-seqs": [4, 8, 64, 128, 256, 512], "gpu-memory-utilization": [0.8, 0.85, 0.9]}
     done = drive(study(space, engine={"flags": {"max-num-seqs": 8}}, workload={"concurrency": 64}), gauged)
-    assert done.launches[1].reason == "requests queued behind max-num-seqs in trial 0"
+    assert done.journal.launches[1].reason == "requests queued behind max-num-seqs in trial 0"
     assert sum(limit >= 64 for limit in tried(done, "max-num-seqs")) == 1
-    assert (done.stop.reason, "never binds" in done.stop.message) == ("converged", True)
+    assert (done.journal.stop.reason, "never reaches" in done.journal.stop.message) == ("converged", True)
 
 
 def test_it_goes_on_when_told_not_to_stop():
     space = {"max-num-seqs": [64, 128, 256]}
     done = drive(study(space, engine={"flags": {"max-num-seqs": 64}}, stop_early=False), gauged)
-    assert (len(done.launches), done.stop.reason) == (3, "exhausted")
+    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "exhausted")
 
 
 def test_parallel_proposals_try_different_things():
     parallel = drive(
         study({"backend": [None, *"pqrstuvw"], "swap-space": [None, 1, 2, 3]}), lambda _: speed(1), 1
     )
-    launches = [parallel.propose() for _ in range(4)]
+    launches = [parallel.ask() for _ in range(4)]
     assert len({launch.config.flags.get("backend") for launch in launches}) == 4
 
 
@@ -145,13 +145,13 @@ def test_an_earlier_study_steers_and_is_no_measurement():
         return speed(1.5 if flags.get("backend") == "u" else 1)
 
     first = drive(study(space, stop_early=False), engine)
-    earlier = [StoredStudy(first.definition, first.stop, first.launches)]
+    earlier = [StoredStudy(first.definition, first.journal.stop, first.journal.launches)]
     second = drive(study(space, trials=3, earlier=earlier, version="2.0"), engine)
-    assert (len(second.launches), tried(second, "backend")[1]) == (3, "u")
+    assert (len(second.journal.launches), tried(second, "backend")[1]) == (3, "u")
     assert "x" not in tried(second, "mode")
-    assert "earlier studies" in second.launches[1].reason
+    assert "earlier studies" in second.journal.launches[1].reason
     unlike = study(space, trials=2, earlier=earlier, kind=imagined("cpu", 16), model="other/model")
-    assert "earlier studies" not in drive(unlike, engine).launches[1].reason
+    assert "earlier studies" not in drive(unlike, engine).journal.launches[1].reason
 
 
 def test_it_closes_in_on_an_slo_that_nothing_has_met():
@@ -176,8 +176,8 @@ def test_at_a_fixed_rate_it_finds_the_fewest_devices_that_keep_up():
 @pytest.mark.parametrize("sampler", ["tpe", "nsga2", "random"])
 def test_optunas_samplers_stay_selectable(sampler):
     done = drive(study({"x": {"low": 1, "high": 9}} | FILLER, trials=14, sampler=sampler), lambda _: speed(1))
-    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == 14
-    assert done.launches[-1].reason == f"Optuna's {sampler} sampler chose it"
+    assert len({FLAGS.identity(launch.config) for launch in done.journal.launches}) == 14
+    assert done.journal.launches[-1].reason == f"Optuna's {sampler} sampler chose it"
 
 
 def test_default_spaces_fit_the_model_the_version_and_the_workload():
@@ -221,7 +221,7 @@ def test_only_a_curve_beyond_the_front_has_a_gain(pairs, factor):
         return {"throughput": throughput + np.log(scale), "e2e_p95_ms": latency - np.log(scale)}
 
     goal = Goal(slo={}, objectives=["throughput", "e2e_p95_ms"], prefer="throughput")
-    gain = Gain(goal, curves(1), curves(factor), load_is_searched=False)
+    gain = ExpectedGain(goal, curves(1), curves(factor), load_is_searched=False)
     assert gain.of(curves(1 / factor)).item() == 0 < gain.of(curves(factor)).item()
 
 
@@ -260,7 +260,10 @@ def test_a_converged_study_stays_so_and_a_narrowed_one_searches_what_is_left(sto
         )
 
     first = resumed([1, 2, 100])
-    assert (first.stop.reason, len(resumed([1, 2, 100]).launches)) == ("converged", len(first.launches))
+    assert (first.journal.stop.reason, len(resumed([1, 2, 100]).journal.launches)) == (
+        "converged",
+        len(first.journal.launches),
+    )
     assert 9 in tried(resumed([1, 2, 3, 9]), "x")
 
 

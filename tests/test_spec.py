@@ -121,7 +121,7 @@ def test_a_file_is_read_however_it_was_saved(load, encode):
         ("search:\n  flags:\n    block-size: {low: 8.0, high: 64}", 4, "whole numbers"),
         ("search:\n  flags:\n    port: [1, 2]", 4, "can't be searched"),
         ("engine: {flags: {max-model-len: 1k}}\nworkload:\n  input_tokens: 1K", 4, "raise max-model-len"),
-        ("search: {flags: {max-model-len: [512, 8k]}}\nworkload: {input_tokens: 600}", 3, "of 512"),
+        ("search: {flags: {max-model-len: [512, 8k]}}\nworkload: {input_tokens: 600}", 3, "leaves it 512"),
         ("workload: caht", 2, "Did you mean 'chat'"),
         ("workload:\n  concurrency: 4\n  request_rate: 2", 4, "Keep one"),
         ("workload: {input_tokens: 800-200}", 2, "empty"),

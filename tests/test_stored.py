@@ -37,7 +37,7 @@ def test_a_format_1_result_opens_whole_and_can_be_exported_and_checked():
     assert yaml.safe_load(tuner.export_point(result)) == best
     assert "A better config was found" in report_html(result)
     assert stored_spec(result).slo == result.slo
-    assert checked(result, lambda side, loads: curve(1, loads), ["new"]).finding()[0] == "regressed"
+    assert checked(result, lambda side, loads: curve(1, loads), ["new"]).verdict()[0] == "regressed"
 
 
 def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
@@ -51,7 +51,7 @@ def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
     longer = definition.model_copy(update={"budget": definition.budget.model_copy(update={"trials": 9})})
     study = drive(Study(longer, store), lambda flags: works(), launches=1)
     store.close()
-    assert (study.launches[:-1], study.launches[-1].purpose) == (launches, "search")
+    assert (study.journal.launches[:-1], study.journal.launches[-1].purpose) == (launches, "search")
 
 
 def edited(**changes):

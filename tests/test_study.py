@@ -38,16 +38,20 @@ def optuna_trials(store):
 def test_a_small_space_is_tried_once_through_and_ends(store):
     search = {"flags": {"enforce-eager": [False, True], "a": [1, None, {"b": 2}], "tp": [1, 2, 8]}}
     done = drive(study(store, search=search), lambda flags: works())
-    assert done.stop.reason == "exhausted"
-    assert (done.launches[0].purpose, done.launches[0].config.flags) == ("baseline", {})
+    assert done.journal.stop.reason == "exhausted"
+    assert (done.journal.launches[0].purpose, done.journal.launches[0].config.flags) == ("baseline", {})
     # One of the twelve is the baseline, and eight devices are more than there are.
-    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == len(done.launches) == 12
+    assert (
+        len({FLAGS.identity(launch.config) for launch in done.journal.launches})
+        == len(done.journal.launches)
+        == 12
+    )
 
 
 def test_a_combination_that_vllm_refuses_is_not_launched(store):
     search = {"flags": {"max-num-seqs": [64, 1024], "max-num-batched-tokens": [512]}}
     done = drive(study(store, search=search), lambda flags: works())
-    assert [launch.config.flags.get("max-num-seqs") for launch in done.launches] == [None, 64]
+    assert [launch.config.flags.get("max-num-seqs") for launch in done.journal.launches] == [None, 64]
 
 
 def test_optuna_is_told_each_kind_of_ending(store):
@@ -67,20 +71,20 @@ def test_optuna_is_told_each_kind_of_ending(store):
 def test_optunas_tpe_learns_where_it_is_fast(store):
     search = {"flags": {"x": {"low": 1, "high": 1000}}}
     done = drive(study(store, search=search, sampler="tpe"), lambda flags: works(flags.get("x", 1)))
-    assert statistics.median(launch.config.flags["x"] for launch in done.launches[15:]) > 750
-    assert len({FLAGS.identity(launch.config) for launch in done.launches}) == 30
+    assert statistics.median(launch.config.flags["x"] for launch in done.journal.launches[15:]) > 750
+    assert len({FLAGS.identity(launch.config) for launch in done.journal.launches}) == 30
 
 
 def test_a_fault_is_retried_without_using_the_budget(store):
     outcomes = iter([works(), fault("unknown", "lost"), works(), works()])
     done = drive(study(store, trials=3), lambda flags: next(outcomes))
-    assert [launch.purpose for launch in done.launches] == ["baseline", "search", "retry", "search"]
-    assert done.launches[1].config == done.launches[2].config
+    assert [launch.purpose for launch in done.journal.launches] == ["baseline", "search", "retry", "search"]
+    assert done.journal.launches[1].config == done.journal.launches[2].config
 
 
 def test_retries_are_bounded(store):
     done = drive(study(store), lambda flags: fault("communication", "port taken"))
-    assert (len(done.launches), done.stop.reason) == (3, "faults")
+    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "faults")
 
 
 def test_after_a_memory_failure_the_most_frugal_config_is_next(store):
@@ -91,24 +95,24 @@ def test_after_a_memory_failure_the_most_frugal_config_is_next(store):
         "enforce-eager": True,
         "tensor-parallel-size": 4,
     }
-    assert done.launches[1].config.flags == frugal
+    assert done.journal.launches[1].config.flags == frugal
 
 
 def test_a_cache_too_small_is_given_more_memory(store):
     done = drive(study(store), lambda flags: fails("kv_cache_too_small"), launches=2)
-    assert done.launches[1].config.flags["gpu-memory-utilization"] == 0.98
+    assert done.journal.launches[1].config.flags["gpu-memory-utilization"] == 0.98
 
 
 def test_memory_failures_never_end_the_search(store):
-    assert drive(study(store, trials=8), lambda flags: fails("out_of_memory")).stop.reason == "trials"
+    assert drive(study(store, trials=8), lambda flags: fails("out_of_memory")).journal.stop.reason == "trials"
 
 
 def test_one_cause_in_three_quite_different_configs_ends_it(store):
     done = drive(
         study(store), lambda flags: fails("unsupported", f"no kernel for {flags.get('max-num-seqs', 7)}")
     )
-    assert (len(done.launches), done.stop.reason) == (3, "hopeless")
-    space, configs = Space(done.definition), [launch.config for launch in done.launches]
+    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "hopeless")
+    space, configs = Space(done.definition), [launch.config for launch in done.journal.launches]
     assert min(space.distance(configs[n], configs[n - 1]) for n in range(3)) >= 0.5
 
 
@@ -116,14 +120,14 @@ def test_the_same_cause_does_not_end_it_once_something_has_started(store):
     done = drive(
         study(store, trials=6), lambda flags: fails("environment", flags_can_help=False) if flags else works()
     )
-    assert done.stop.reason == "trials"
+    assert done.journal.stop.reason == "trials"
 
 
 def test_a_repaired_environment_gets_another_chance(store):
     first = drive(study(store), lambda flags: fails("environment", flags_can_help=False))
-    assert (len(first.launches), first.stop.reason) == (1, "hopeless")
+    assert (len(first.journal.launches), first.journal.stop.reason) == (1, "hopeless")
     second = drive(study(store, trials=2), lambda flags: works())
-    assert [(launch.purpose, launch.state) for launch in second.launches] == [
+    assert [(launch.purpose, launch.state) for launch in second.journal.launches] == [
         ("baseline", "fail"),
         ("baseline", "complete"),
         ("search", "complete"),
@@ -132,16 +136,16 @@ def test_a_repaired_environment_gets_another_chance(store):
 
 def test_nothing_runs_beside_the_baseline_but_later_trials_may(store):
     parallel = study(store)
-    baseline = parallel.propose()
-    assert parallel.propose() is None
-    parallel.finish(baseline, works())
-    assert len({FLAGS.identity(parallel.propose().config) for _ in range(4)}) == 4
+    baseline = parallel.ask()
+    assert parallel.ask() is None
+    parallel.tell(baseline, works())
+    assert len({FLAGS.identity(parallel.ask().config) for _ in range(4)}) == 4
 
 
 def test_a_trial_left_running_by_a_crash_is_closed_and_launched_again(store):
-    lost = drive(study(store), lambda flags: works(), launches=2).propose()
+    lost = drive(study(store), lambda flags: works(), launches=2).ask()
     resumed = drive(study(store, trials=3), lambda flags: works())
-    assert resumed.launches[3].config == lost.config
+    assert resumed.journal.launches[3].config == lost.config
     assert [trial.state.name for trial in optuna_trials(store)] == [
         "COMPLETE",
         "COMPLETE",
@@ -155,13 +159,16 @@ def test_a_new_space_or_slo_rebuilds_optuna_from_the_same_launches(store):
     again = study(store, trials=9, search={"flags": {"a": [2, 3]}}, slo={"e2e_p95_ms": 100})
     assert all(trial.constraints["slo"] > 0 for trial in optuna_trials(store))
     drive(again, lambda flags: works())
-    assert sorted(launch.config.flags.get("a", 0) for launch in again.launches) == [0, 1, 2, 3]
+    assert sorted(launch.config.flags.get("a", 0) for launch in again.journal.launches) == [0, 1, 2, 3]
 
 
 def test_an_engine_upgraded_under_a_study_is_not_mixed_in(store):
     versions = iter(["1.0", "2.0"])
     done = drive(study(store), lambda flags: works().model_copy(update={"served_version": next(versions)}))
-    assert ([launch.state for launch in done.launches], done.stop.reason) == (["complete", "fail"], "faults")
+    assert ([launch.state for launch in done.journal.launches], done.journal.stop.reason) == (
+        ["complete", "fail"],
+        "faults",
+    )
 
 
 @pytest.mark.parametrize(
@@ -227,7 +234,11 @@ def test_a_default_space_keeps_what_the_user_needs():
 def test_a_cpu_without_bfloat16_tries_float32_first(store):
     kind = DeviceKind(vendor="cpu", name="old", memory_gib=16, cores=2, native_bfloat16=False)
     done = drive(Study(definition(kind=kind), store), lambda flags: works(500 if flags else 100), launches=3)
-    assert [launch.config.flags.get("dtype") for launch in done.launches] == [None, "float32", "float32"]
+    assert [launch.config.flags.get("dtype") for launch in done.journal.launches] == [
+        None,
+        "float32",
+        "float32",
+    ]
 
 
 def test_a_workload_must_fit_the_model_and_a_default_one_does():
@@ -261,4 +272,4 @@ def test_a_refused_flag_that_no_config_can_drop_ends_it_at_once(store):
         unknown_flags=["max-model-length"],
     )
     done = drive(study(store, engine={"flags": {"max-model-length": 1}}), lambda flags: refusal)
-    assert (len(done.launches), done.stop.reason) == (1, "hopeless")
+    assert (len(done.journal.launches), done.journal.stop.reason) == (1, "hopeless")

@@ -43,9 +43,9 @@ def launch(lab):
             device_count=1,
             prompts=PromptPlan((8, 8), (4, 4)),
             duration_s=0.2,
-            assignment=Assignment(goal, [Load(concurrency=users) for users in levels], **(assignment or {})),
-            probe_tokens=100,
-            stress_limit_s=10,
+            assignment=Assignment(
+                goal, [Load(concurrency=users) for users in levels], probe_tokens=100, **(assignment or {})
+            ),
             startup_timeout_s=60,
             stall_timeout_s=30,
             seed=0,
@@ -121,11 +121,28 @@ def test_the_death_of_a_worker_is_noticed_while_the_server_lives(launch, lab):
     trial = launch({"behave": "stall", "children": "some", "compile-s": 1})
     wait_until(lambda: lab.notes("held"))
     os.kill(lab.notes()[0]["children"][0], signal.SIGKILL)
-    assert trial.result().failure.cause == "its process VLLM::Worker died"
+    failure = trial.result().failure
+    assert (failure.cause, failure.fault) == ("its process VLLM::Worker died", True)
 
 
 def test_failed_requests_count_against_a_level(launch):
     assert launch({"behave": "flaky"}, duration_s=1).result().points[1].metrics["error_rate"] > 0.15
+
+
+@pytest.mark.parametrize("number", [1, 5])
+def test_one_failed_request_is_retried_and_named(launch, number):
+    outcome = launch({"fail-request": number}, duration_s=0.5).result()
+    assert (outcome.failure, [each.metrics["error_rate"] for each in outcome.points]) == (None, [0, 0])
+    assert "HTTP 500" in outcome.points[0].caveats["stray_error"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_kill_from_outside_is_a_fault(launch, lab, number):
+    trial = launch({"behave": "stall"})
+    wait_until(lambda: lab.notes("held"))
+    os.kill(lab.notes()[0]["pid"], number)
+    failure = trial.result().failure
+    assert (failure.fault, failure.cause) == (True, f"the engine was killed by {number.name}")
 
 
 def test_cancelling_ends_even_an_engine_that_ignores_sigterm(launch, lab):
@@ -147,10 +164,13 @@ def test_the_engine_does_not_outlive_a_killed_watchdog(launch, lab):
 
 def test_two_trials_never_share_the_cores(launch, lab):
     (lab.folder / "hold").touch()
-    first = launch({"behave": "hold"})
+    first = launch({"behave": "hold"}, holder="launch 3 of 'chat'")
     wait_until(lambda: lab.notes("held"))
     second = launch({})
-    assert second.channel.messages.get(timeout=10) == ("phase", "waiting for another trial's devices")
+    assert second.channel.messages.get(timeout=10) == (
+        "phase",
+        "waiting for devices that are held by launch 3 of 'chat'",
+    )
     time.sleep(0.5)
     assert len(lab.notes()) == 1
     (lab.folder / "hold").unlink()
@@ -192,10 +212,10 @@ def test_drift_passes_the_output_check_and_garbage_is_pruned_before_any_load(lau
 
 def test_the_stress_fills_the_context_at_the_batch_limit(launch):
     flags = {"max-model-len": 500, "max-num-seqs": 6}
-    stress = launch(flags, assignment={"stresses": True}).result().stress
+    stress = launch(flags, assignment={"stress_s": 10}).result().stress
     assert (stress.users, stress.input_tokens, stress.answered) == (6, 483, 6)
     assert (
-        launch(flags | {"oom-beyond": 400}, assignment={"stresses": True}).result().failure.kind
+        launch(flags | {"oom-beyond": 400}, assignment={"stress_s": 10}).result().failure.kind
         == "out_of_memory"
     )
 

@@ -25,7 +25,7 @@ NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
 def perform(scene: str, seed: int) -> dict[str, Any]:
     before = Study(landscape(scene).definition(seed=seed), NoStore())
     drive(before, Tally(landscape(scene), true_front(scene)), seed)
-    exported = judge(before.definition, before.launches, before.stop).model_dump_json()
+    exported = judge(before.definition, before.journal.launches, before.journal.stop).model_dump_json()
     result, row = Result.model_validate_json(exported), {"scene": scene, "seed": seed}
     for change in CHANGES:
         changed = f"{scene}+{change}"
@@ -38,9 +38,9 @@ def perform(scene: str, seed: int) -> dict[str, Any]:
             ("warm", Study(successor, NoStore(), [earlier])),
         ):
             tally, rng = Tally(landscape(changed), true_front(changed)), random.Random(f"{changed}/{seed}")
-            while not tally.has_arrived and (launch := study.propose()):
+            while not tally.has_arrived and (launch := study.ask()):
                 outcome = tally.landscape.launch(launch.config, rng)
-                study.finish(launch, outcome)
+                study.tell(launch, outcome)
                 tally.add(launch.config, outcome)
             row[f"{change}/{start}"] = tally.summary()["launches"]
     return row

@@ -87,7 +87,7 @@ def perform(run: Run) -> dict[str, Any]:
 def drive(study: Study, tally: Tally, seed: int) -> None:
     """Until the study stops by itself, or its budget ends."""
     rng = random.Random(seed)
-    while launch := study.propose():
+    while launch := study.ask():
         outcome = tally.landscape.launch(launch.config, rng)
-        study.finish(launch, outcome)
+        study.tell(launch, outcome)
         tally.add(launch.config, outcome)

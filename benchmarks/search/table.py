@@ -107,8 +107,6 @@ def record() -> None:
             prompts=prompt_plan(study.workload, None, checkpoint.vocabulary),
             duration_s=study.workload.duration,
             assignment=Assignment(study.goal, study.workload.levels),
-            probe_tokens=0,
-            stress_limit_s=0,
             startup_timeout_s=600,
             stall_timeout_s=120,
             seed=0,

@@ -7,7 +7,8 @@ from tests.support.studies import definition, point
 from tuner.analysis.contest import contests
 from tuner.analysis.scoring import Scorer
 from tuner.core.records import Config, Launch, Outcome
-from tuner.study.check import Check
+from tuner.load.assignment import Assignment
+from tuner.study.check import Check, Setup
 from tuner.study.judging import judge
 
 LOADS, TUNED = [24, 28, 32], 1.4
@@ -51,9 +52,9 @@ def committed(rng=None, noise=0.0, *, on_the_edge=True):
 def checked(result, engine, sides=("old", "new"), threshold=0.05):
     """`engine` turns a side and its loads into an outcome."""
     scorer = Scorer(result, result.best)
-    check = Check(scorer, sides, threshold, scorer.goal)
-    while side := check.next_side():
-        check.record(side, engine(side, [load.concurrency for load in scorer.loads]))
+    check = Check(scorer, dict.fromkeys(sides, Setup(Config(), Assignment(scorer.goal))), threshold)
+    while launch := check.ask():
+        check.tell(launch, engine(check.side_of[launch.number], [load.concurrency for load in scorer.loads]))
     return check
 
 

@@ -103,7 +103,9 @@ class Server:
             die("oom")
         if prompt_tokens(request) > int(self.flags.get("refuse-beyond", 10**9)):
             return reply(400, {"error": "The prompt is too long"})
-        if self.behaviour == "flaky" and self.requests % 4 == 0:
+        if (self.behaviour == "flaky" and self.requests % 4 == 0) or str(self.requests) == self.flags.get(
+            "fail-request"
+        ):
             return reply(500, {"error": "Try again"})
         if self.requests > 3:
             await self.misbehave()

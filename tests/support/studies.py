@@ -41,7 +41,7 @@ def fails(kind, cause="it broke", **traits):
 
 def drive(study, engine, launches=10**6):
     """`engine` turns a config's flags into an outcome."""
-    while launches and (launch := study.propose()):
-        study.finish(launch, engine(launch.config.flags))
+    while launches and (launch := study.ask()):
+        study.tell(launch, engine(launch.config.flags))
         launches -= 1
     return study

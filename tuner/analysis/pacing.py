@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from tuner.core.records import Launch
-from tuner.search.definition import Definition
+from tuner.engines.situation import Situation
 
 # Two rounds are the fewest, and a third decides most of the rest.
 RESERVED_LAUNCHES = 6
@@ -14,7 +14,7 @@ def trial_seconds(launches: Sequence[Launch]) -> float:
     return _mean_length([launch for launch in launches if launch.is_trial])
 
 
-def confirmation_seconds(definition: Definition, launches: Sequence[Launch]) -> float:
+def confirmation_seconds(definition: Situation, launches: Sequence[Launch]) -> float:
     """Until one has run: a start, and a trial's load or, of fixed levels, half of it."""
     if measured := _mean_length([launch for launch in launches if not launch.is_trial]):
         return measured

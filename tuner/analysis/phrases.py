@@ -84,7 +84,11 @@ def ending(
         remark = "; stopped early, out of reach of the front" * stopped_early + "".join(errors[-1:])
         return f"{rates} tok/s at {loads}{remark}"
     cause = failure.cause if len(failure.cause) <= 240 else failure.cause[:237] + "..."
-    return f"pruned, {failure.kind}: {cause}" if state == "pruned" else f"not counted: {cause}"
+    return (
+        f"pruned, {failure.kind}: {cause}"
+        if state == "pruned"
+        else f"not counted, since the config was not the cause: {cause}"
+    )
 
 
 def trials_used(result: Result) -> str:

@@ -73,3 +73,11 @@ class Retuning(Record):
         if self.verdict == "inconclusive" or self.out_of_time:
             return errors.NO_VERDICT
         return self.search.exit_status if self.search else errors.DONE
+
+
+SIDES: dict[SideName, str] = {
+    "verbatim": "as committed, on the new engine",
+    "new": "on the new engine",
+    "old": "on the old engine",
+    "new_spec": "under the new spec",
+}

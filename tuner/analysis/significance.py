@@ -41,9 +41,14 @@ def pooled_noise(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
     return max(LEAST_NOISE, math.sqrt(squares / freedom)), freedom
 
 
-def difference(new: Sequence[float], old: Sequence[float]) -> Estimate:
-    noise, freedom = pooled_noise([new, old])
-    return Estimate(fmean(new) - fmean(old), noise * math.sqrt(1 / len(new) + 1 / len(old)), freedom)
+def difference(new: Sequence[float], old: Sequence[float], peers: Sequence[float] = ()) -> Estimate | None:
+    """`peers` help to gauge the noise. None where there are too few launches."""
+    if len(new) < FEWEST_LAUNCHES or not old:
+        return None
+    noise, freedom = pooled_noise([group for group in (new, old, peers) if group])
+    # A single launch is from a search, so it was likely a lucky one, and counts for half.
+    weight = len(old) if len(old) > 1 else 0.5
+    return Estimate(fmean(new) - fmean(old), noise * math.sqrt(1 / len(new) + 1 / weight), freedom)
 
 
 def interval(values: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> tuple[float, float]:

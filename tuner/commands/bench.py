@@ -138,7 +138,9 @@ class _Bench:
             lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
             points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
         found = plan.answer(points) if isinstance(plan, LoadSearch) else None
-        return [self._row(point, found) for point in sorted(points, key=lambda point: point.amount)]
+        return [
+            self._row(p.pooled_with(points), found) for p in sorted(points, key=lambda point: point.amount)
+        ]
 
     def _explain(self, refusal: ServerRefuses) -> BadInput | MachineFault:
         said = self._redact(str(refusal))

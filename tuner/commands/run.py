@@ -8,21 +8,25 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tuner.analysis.result import Result
-from tuner.commands.exported_study import ActiveStudy
+from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
-from tuner.commands.preparation.planning import Plan, Preparation
+from tuner.commands.preparation.planning import Preparation
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.time_of_day import clock_text
 from tuner.core.units import duration_text
+from tuner.engines.build import UNKNOWN_VERSION
 from tuner.execution.builds import locate_program
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_prompts
 from tuner.exports.report.index import write_index
+from tuner.load.prompt_files import PromptSample
 from tuner.search.definition import StoredStudy
 from tuner.spec.schema import Spec
 from tuner.storage.workspace import Workspace
-from tuner.study.loop import Scheduler
+from tuner.study.loop import run_experiments
+from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress, StoppedEarly
+from tuner.study.stored import as_stored
 
 
 def run_specs(
@@ -54,23 +58,32 @@ def run_specs(
             }
             executor = stack.enter_context(open_executor(ray_address, progress.preparing))
             preparation = Preparation(executor, specs, progress)
-            plans = [p for s in specs for p in _plan(preparation, s, referenced[s.name], clocks[s.name])]
+            plans = [
+                p
+                for s in specs
+                for p in _plan(preparation, s, referenced[s.name], own[s.name], clocks[s.name])
+            ]
 
-            def activate(plan: Plan) -> ActiveStudy:
+            def opened(plan: Plan) -> ExportedStudy:
                 name = plan.spec.name
-                active = ActiveStudy(
-                    plan, workspaces[name], stores[name], clocks[name], own[name], recalled=recalled
+                return ExportedStudy(
+                    plan, workspaces[name], stores[name], clocks[name], progress, recalled=recalled
                 )
-                if active.notice:
-                    progress.warning(active.notice)
-                progress.study_changed(active.result, active.clock.seconds_left)
-                return active
 
-            studies = [activate(plan) if isinstance(plan, Plan) else plan for plan in plans]
-            Scheduler(
-                executor, [study for study in studies if isinstance(study, ActiveStudy)], progress
-            ).run()
-        results = [study.result if isinstance(study, ActiveStudy) else study for study in studies]
+            studies = {index: opened(plan) for index, plan in enumerate(plans) if isinstance(plan, Plan)}
+            run_experiments(executor, list(studies.values()))
+            # An engine that gives no version shows an upgrade only once it serves.
+            upgraded = {
+                index: opened(plan)
+                for index, plan in enumerate(plans)
+                if isinstance(plan, Plan)
+                and plan.definition.build.version.startswith(UNKNOWN_VERSION)
+                and as_stored(plan.definition, stores[plan.spec.name]) != studies[index].plan.definition
+            }
+            run_experiments(executor, list(upgraded.values()))
+        results = [
+            p if isinstance(p, Result) else (studies | upgraded)[i].result for i, p in enumerate(plans)
+        ]
         write_index(out, results)
     return results
 
@@ -97,9 +110,9 @@ def check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
 
 
 def _plan(
-    preparation: Preparation, spec: Spec, referenced: dict[str, str], clock: Clock
+    preparation: Preparation, spec: Spec, referenced: dict[str, str], own: PromptSample | None, clock: Clock
 ) -> list[Plan | Result]:
     try:
-        return preparation.plan(spec, referenced, clock)
+        return preparation.plan(spec, referenced, own, clock)
     except StoppedEarly as early:
         return [Result(verdict="nothing_works", name=spec.name, model=m, stop=early.stop) for m in spec.model]

@@ -45,10 +45,10 @@ class Channel:
             self.check()
         return True
 
-    def acquire(self, attempt: Callable[[], Held | None], waiting_phase: str) -> Held:
+    def acquire(self, attempt: Callable[[], Held | None], waiting_phase: Callable[[], str]) -> Held:
         """Repeats `attempt` until it gives something."""
         if (held := attempt()) is None:
-            self.phase(waiting_phase)
+            self.phase(waiting_phase())
         while held is None:
             self.cancelled.wait(0.05)
             self.check()

@@ -1,6 +1,8 @@
 """The plain records that pass between the search, the workers and storage."""
 
+import math
 import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -24,11 +26,12 @@ MEMORY_KINDS: frozenset[FailureKind] = frozenset(
     {"out_of_memory", "kv_cache_too_small", "device_busy", "host_out_of_memory"}
 )
 # A launch that failed in one of these ways may just have been unlucky.
-PASSING_KINDS: frozenset[FailureKind] = frozenset(
+TRANSIENT_KINDS: frozenset[FailureKind] = frozenset(
     {"device_busy", "host_out_of_memory", "communication", "engine_crash", "timeout", "unknown"}
 )
 MAX_CONCURRENCY = 4096
 
+_BY_CHANCE = 2.5  # standard deviations
 State = Literal["running", "complete", "pruned", "fail"]
 Purpose = Literal["baseline", "search", "retry", "confirmation"]
 
@@ -92,6 +95,28 @@ class Point(Load):
     most_running: int | None = None
     most_waiting: int | None = None
     cache_usage: float | None = None
+
+    def pooled_with(self, points: Sequence["Point"]) -> "Point":
+        """With the error rate of `points`, which include it, where its own requests are too few to show less.
+
+        Errors that only a heavier load brings are not held against a lighter one.
+        """
+        rate = self.metrics.get("error_rate", 0)
+        pool = sorted((p for p in points if not p.metrics.get("queue_growth")), key=lambda p: p.amount)
+        while (failing := [p for p in pool if p.metrics.get("error_rate")]) and (
+            sent := sum(p.requests for p in pool)
+        ):
+            pooled = sum(p.metrics["error_rate"] * p.requests for p in failing) / sent
+            expected = pooled * self.requests
+            if pooled <= rate:
+                break
+            if expected - rate * self.requests <= _BY_CHANCE * math.sqrt(expected):
+                seen = f"At {failing[-1].load}, {failing[-1].caveats.get('errors', 'some did')}"
+                caveats = self.caveats | {"errors": f"{pooled:.1%} of {sent} requests failed in all. {seen}"}
+                metrics = self.metrics | {"error_rate": float(f"{pooled:.6g}")}
+                return self.model_copy(update={"metrics": metrics, "caveats": caveats})
+            pool.pop()
+        return self
 
 
 class Answer(Record):
@@ -203,7 +228,9 @@ class Launch(Record):
 
     @property
     def curve(self) -> list[Point]:
-        return self.outcome.points if self.outcome and self.state == "complete" else []
+        points = self.outcome.points if self.outcome and self.state == "complete" else []
+        has_errors = any(point.metrics.get("error_rate") for point in points)
+        return [point.pooled_with(points) for point in points] if has_errors else points
 
     def abandoned(self) -> "Launch":
         """How it stands once its run is known to be gone."""

@@ -9,7 +9,7 @@ from tuner.engines.situation import Situation
 
 
 @dataclass
-class Estimate:
+class MemoryEstimate:
     """Sizes are of one device. None is what can't be told."""
 
     fits: bool | None = None
@@ -60,9 +60,9 @@ AS_COMPUTED = Correction()
 class Memory:
     """An engine's memory arithmetic. By default there is none, and the search learns from failures alone."""
 
-    def estimate(self, study: Situation, config: Config) -> Estimate:
+    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
         """With whatever else is known to keep the config from starting, or to do nothing."""
-        return Estimate()
+        return MemoryEstimate()
 
     def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
         return False

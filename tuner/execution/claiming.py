@@ -9,7 +9,7 @@ from tuner.core.channel import Channel
 from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import read_again, vendor_of
-from tuner.execution.locks import Claim, try_claim
+from tuner.execution.locks import Claim, holders_of, try_claim
 
 # A device's memory can stay taken for a while after its last process has gone.
 _OTHERS_RELEASE_S, _OWN_RELEASE_S = 15.0, 60.0
@@ -25,7 +25,8 @@ def claim_devices(channel: Channel, candidates: Sequence[Device], count: int, pa
     deadline = None
     while allowed:
         claim = channel.acquire(
-            lambda: try_claim(allowed, count, channel.environ), "waiting for another trial's devices"
+            lambda: try_claim(allowed, count, channel.environ),
+            lambda: f"waiting for devices that are held by {holders_of(allowed, channel.environ)}",
         )
         if len(claim.devices) == count or time.monotonic() > (deadline or float("inf")):
             return claim

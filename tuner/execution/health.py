@@ -16,6 +16,7 @@ from tuner.runtimes.runtime import Process
 # Time for the traceback to be printed, once the engine is known to be lost.
 LAST_WORDS_S = 0.7
 _SAMPLE_S = 0.5
+_SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _BUSY_SHARE_OF_A_CORE = 0.05
 _BUSY_BYTES = 1_000_000
 # A hung collective spins at full speed, so under load even a busy engine must yield a token.
@@ -81,7 +82,7 @@ class Health:
         found = self._diagnosis.failure(kind, observed, quote_log=self._exited_by_itself)
         # What a hung or killed engine prints as it is stopped explains nothing.
         if (kind == "timeout" or self._killed) and found.kind in (kind, "communication"):
-            return Failure(kind=kind, cause=observed)
+            return Failure(kind=kind, cause=observed, fault=self._killed)
         return found
 
     def _death(self, process: Process) -> tuple[FailureKind, str] | None:
@@ -90,15 +91,16 @@ class Health:
         self._lost = self._lost or next(((n, now) for p, n in self._vital.items() if not _alive(p)), None)
         said_why = self._diagnosis.gave_up_at is not None
         if process.ended.is_set() and code < 0:
-            self._killed = code == -signal.SIGKILL
+            self._killed = -code in _SENT_FROM_OUTSIDE
             return "engine_crash", f"the engine was killed by {_signal_name(-code)}"
         if self._lost and (process.ended.is_set() or now - self._lost[1] > LAST_WORDS_S):
             self._killed = not self._diagnosis.names_a_cause
             return "engine_crash" if self._killed else unexplained, f"its process {self._lost[0]} died"
         if process.ended.is_set():
             self._exited_by_itself = True
-            self._killed = code == 128 + signal.SIGKILL
-            return unexplained, f"the engine exited with status {code}"
+            # A server that is told to stop exits with 0, and a shell reports a signal as 128 more.
+            self._killed = code - 128 in _SENT_FROM_OUTSIDE or (code == 0 and self._serving and not said_why)
+            return "engine_crash" if self._killed else unexplained, f"the engine exited with status {code}"
         if said_why and now - (self._diagnosis.gave_up_at or now) > LAST_WORDS_S:
             return unexplained, "the engine reported a fatal error"
         return None

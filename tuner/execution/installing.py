@@ -33,7 +33,9 @@ def ensure_environment(requirements: list[str], referenced: dict[str, str], chan
     if _is_usable(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = channel.acquire(lambda: try_lock(folder.with_suffix(".lock")), "waiting for another install")
+    lock = channel.acquire(
+        lambda: try_lock(folder.with_suffix(".lock")), lambda: "waiting for another install"
+    )
     try:
         if not _is_usable(folder):
             channel.phase(f"installing {' '.join(requirements)}")

@@ -55,11 +55,10 @@ class LaunchRequest:
     prompts: PromptPlan
     duration_s: float | None
     assignment: Assignment
-    probe_tokens: int  # the length of the output check's long prompts
-    stress_limit_s: float
     startup_timeout_s: float
     stall_timeout_s: float
     seed: int
+    holder: str = "another launch"  # as whoever waits for its devices is told
     runtime: Runtime = field(default_factory=NativeRuntime)
 
 
@@ -70,6 +69,7 @@ def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
             busy = ", ".join(str(device.index) for device in claim.busy)
             cause = f"other processes are using device {busy}" if busy else "Ray gave it other devices"
             return fault("device_busy", cause)
+        claim.sign(request.holder)
         with compile_cache(channel.environ, request.build) as cache:
             return _Launch(channel, request, claim, cache).run()
     finally:
@@ -223,7 +223,7 @@ class _Launch:
             self._observed.context or self._engine.space.context(self._flags) or request.checkpoint.context
         )
         # Garbage is not worth measuring. Answers that are only kept can wait until after the load.
-        if request.assignment.reference and (garbage := await measuring.check_output(request.probe_tokens)):
+        if request.assignment.reference and (garbage := await measuring.check_output()):
             if not await client.is_alive():
                 raise ServerRefuses("it stopped answering during the output check")
             self._rejection = bad_output(self._redact(garbage))
@@ -233,11 +233,9 @@ class _Launch:
         else:
             await measuring.measure()
             if not request.assignment.reference:
-                await measuring.check_output(request.probe_tokens)
+                await measuring.check_output()
             batch_limit = self._flags.get(self._engine.flags.named_for("batch"))
-            await measuring.stress(
-                batch_limit if isinstance(batch_limit, int) else 0, context, request.stress_limit_s
-            )
+            await measuring.stress(batch_limit if isinstance(batch_limit, int) else 0, context)
 
     def _failure(self, process: Process, failed: bool) -> Failure | None:
         is_freed = memory_is_freed(self._channel, self._claim.devices, self._request.stall_timeout_s)

@@ -18,6 +18,13 @@ class Claim:
     locks: list[int] = field(default_factory=list)
     busy: list[Device] = field(default_factory=list)  # free of trials, but used by someone else
 
+    def sign(self, holder: str) -> None:
+        for lock in self.locks:
+            with contextlib.suppress(OSError):  # another user made the file
+                os.ftruncate(lock, 0)
+                os.pwrite(lock, holder.encode(errors="replace"), 0)
+                os.fchmod(lock, 0o666)
+
     def release(self) -> None:
         while self.locks:
             os.close(self.locks.pop())
@@ -56,6 +63,20 @@ def try_claim(candidates: Sequence[Device], count: int, environ: Mapping[str, st
         claim.release()
         return None
     return claim
+
+
+def holders_of(candidates: Sequence[Device], environ: Mapping[str, str]) -> str:
+    """Who has the devices, or the cores that go with them."""
+    is_cpu, folder, names = candidates[0].kind.is_cpu, lock_folder(environ), []
+    cores = [(folder / f"core-{core}", not is_cpu) for core in cpu.cores()]
+    for path, shared in cores + [
+        (folder / safe_name(device.uid), False) for device in candidates if not is_cpu
+    ]:
+        if (lock := try_lock(path, shared=shared)) is None:
+            names.append("".join(filter(str.isprintable, path.read_text(errors="replace")[:300])))
+        else:
+            os.close(lock)
+    return "; ".join(dict.fromkeys(filter(None, names))) or "another launch"
 
 
 def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:

@@ -54,11 +54,11 @@ class Measuring:
         self._context = {"context": context}
         return await self.tester.refusal_of(context)
 
-    async def check_output(self, long_tokens: int) -> str | None:
+    async def check_output(self) -> str | None:
         """What shows its output to be garbage, if anything does."""
         if self.assignment.asks_probes:
             self.phase("checking its output")
-            self.findings.answers = await output_check.ask(self.client, long_tokens)
+            self.findings.answers = await output_check.ask(self.client, self.assignment.probe_tokens)
         return output_check.garbage(self.findings.answers, self.assignment.reference)
 
     async def measure(self) -> None:
@@ -74,12 +74,12 @@ class Measuring:
         if levels:
             await self._follow(FixedLevels(levels), findings.points)
 
-    async def stress(self, batch_limit: int, context: int | None, limit_s: float) -> None:
-        if self.assignment.stresses and context:
+    async def stress(self, batch_limit: int, context: int | None) -> None:
+        if self.assignment.stress_s and context:
             busiest = max(map(_requests_in_flight, self.findings.points))
             users = min(max(busiest, batch_limit), _MOST_STRESS_USERS, max(2, _MOST_STRESS_TOKENS // context))
             self.phase(f"driving it with {users} prompts that fill its context")
-            self.findings.stress = await self.tester.stress(users, context, limit_s)
+            self.findings.stress = await self.tester.stress(users, context, self.assignment.stress_s)
 
     async def _follow(self, plan: LoadSearch | FixedLevels, points: list[Point]) -> None:
         while load := plan.next(points):

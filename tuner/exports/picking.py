@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.analysis import phrases, recall
-from tuner.analysis.contest import Side
+from tuner.analysis.contenders import Contender
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.significance import WORTHWHILE_GAIN
 from tuner.analysis.verdict import corrected_pool
@@ -25,7 +25,9 @@ def offered(result: Result, goal: Goal) -> list[Candidate]:
     for launch in (each for each in allowed if not each.is_trial):
         earlier = latest.get(launch.confirms, [])
         latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
-    sides = [Side(trial, None, latest[trial.number], goal) for trial in allowed if trial.number in latest]
+    sides = [
+        Contender(latest[trial.number], trial, None, goal) for trial in allowed if trial.number in latest
+    ]
     return corrected_pool(allowed, sides, goal)
 
 

@@ -9,8 +9,7 @@ from xml.etree import ElementTree
 
 from tuner.analysis.recall import kind_of
 from tuner.analysis.result import Result
-from tuner.analysis.retuning import CheckLaunch, Retuning, Search
-from tuner.commands.retune.launching import SIDES
+from tuner.analysis.retuning import SIDES, CheckLaunch, Retuning, Search
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
 

@@ -15,7 +15,10 @@ class Assignment:
     # The front so far. A launch that plainly can't reach it stops early.
     rivals: list[Point] = field(default_factory=list)
     asks_probes: bool = False
+    probe_tokens: int = 0  # the length of the output check's long prompts
     reference: list[Answer] = field(default_factory=list)
     # A confirmation's search only finds the loads, which are then measured afresh.
     confirms: bool = False
-    stresses: bool = False
+    stress_s: float = 0  # the longest that it is then driven with prompts that fill its context
+    # All trials get the same lengths and arrivals. So do all repeats, but other ones.
+    is_repeat: bool = False

@@ -20,14 +20,13 @@ def client_lag_ms(window: Window) -> float:
     return 1000 * fmean(window.lags or [0.0])
 
 
-def caveats(window: Window, traffic: Traffic, metrics: Mapping[str, float]) -> dict[str, str]:
-    return dict(
-        [
-            *_about_falling_behind(window, metrics),
-            *_about_the_sample(window, traffic),
-            *_about_replies(window, traffic),
-        ]
-    )
+def caveats(
+    window: Window, traffic: Traffic, metrics: Mapping[str, float], stray_error: str | None
+) -> dict[str, str]:
+    found = dict(_about_falling_behind(window, metrics)) | dict(_about_the_sample(window, traffic))
+    if stray_error:
+        found["stray_error"] = f"One earlier request failed, and that step was repeated: {stray_error}"
+    return found | dict(_about_replies(window, traffic))
 
 
 def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:

@@ -22,7 +22,7 @@ from tuner.load.window import Window
 _REPORT_S = 0.05
 # A client that lags while it uses less than this was kept off its core; more processes won't help.
 _NEEDS_MORE_CORES = 0.6
-_WARM_UP_TOKENS = 4
+_WARM_UP_TOKENS, _WARM_UP_ATTEMPTS = 4, 3
 _STRESS_OUTPUT_TOKENS = 16
 
 
@@ -53,6 +53,7 @@ class LoadTester:
         self._client, self._prompts, self._drain = client, prompts, drain
         self._duration_s, self._seed, self._devices = duration_s, seed, devices
         self._senders, self._most_senders = processes
+        self._stray_error: str | None = None  # a launch may have one
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # each stream is a socket, and 1,024 is a usual limit
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -76,6 +77,10 @@ class LoadTester:
             async with self._running(traffic) as senders:
                 while not window.take(await self._reports(senders)):
                     pass
+            errors = [reply.error for reply in window.replies if reply.error]
+            if len(errors) == 1 and not self._stray_error:
+                self._stray_error = errors[0]
+                continue
             point = self._point(load, traffic, window)
             overworked = caveats.CLIENT_BOUND in point.caveats and window.client_cpu_share > _NEEDS_MORE_CORES
             if not overworked or self._senders >= self._most_senders:
@@ -107,20 +112,31 @@ class LoadTester:
 
     async def refusal_of(self, context: int) -> str | None:
         """What went wrong with one request that fills the context, if anything did."""
-        stress = await self.stress(1, context, math.inf)
-        return None if stress.answered else f"a request of {context:,} tokens failed: {stress.error}"
+        for _ in range(2):
+            if (stress := await self.stress(1, context, math.inf)).answered:
+                return None
+        return f"a request of {context:,} tokens failed: {stress.error}"
 
     async def _one_request(self) -> Reply:
         request = next(requests(self._prompts, self._seed, secrets.token_hex(8)))
-        return await self._client.complete(
+        return await self._retried(
             replace(request, output_tokens=min(request.output_tokens, _WARM_UP_TOKENS))
         )
+
+    async def _retried(self, request: Request) -> Reply:
+        """A refusal would only be repeated."""
+        for _ in range(_WARM_UP_ATTEMPTS):
+            reply = await self._client.complete(request)
+            if not reply.error or 400 <= (reply.status or 0) < 500:
+                break
+            self._stray_error = reply.error
+        return reply
 
     async def _calibrate_text(self) -> None:
         """Two requests show what a word and the template cost, with no tokenizer on this side."""
         words = max(2, min(len(WORDS), self._prompts.input_tokens[0] // 2))
         inputs = (as_input(" ".join(WORDS[:count]), self._prompts.chat) for count in (1, words))
-        one, many = [(await self._client.complete(Request(each, 1))).prompt_tokens for each in inputs]
+        one, many = [(await self._retried(Request(each, 1))).prompt_tokens for each in inputs]
         self._prompts = replace(self._prompts, as_text=True)
         if one and many and many > one:
             per_word = (many - one) / (words - 1)
@@ -184,5 +200,5 @@ class LoadTester:
             seconds=round(window.seconds, 2),
             client_lag_ms=round(caveats.client_lag_ms(window), 2),
             client_processes=traffic.senders,
-            caveats=caveats.caveats(window, traffic, metrics),
+            caveats=caveats.caveats(window, traffic, metrics, self._stray_error),
         )

@@ -43,6 +43,8 @@ class Definition(Situation):
     seed: int
     spec: dict[str, Any]
     notes: list[str] = []  # how the spec was fitted to the engine and the devices
+    # What the server itself reports, once that has changed while `build` has not, as behind a wrapper.
+    served_version: str | None = None
     predecessor: Predecessor | None = Field(default=None, alias="heritage")  # its name on disk
 
     @property
@@ -65,12 +67,14 @@ class Definition(Situation):
             "prompts": self.prompts_digest,
             "prompt_field": None,
         }
+        # These labels are hashed, so rewording one would orphan every stored study.
         flags, env = json.loads(FLAGS.identity(self.baseline))
         return {
             "the model": self.model,
             "the model's revision": self.checkpoint.revision,
             "the device": self.device.identity,
             "the engine's build": self.build.identity,
+            **({"the engine's version": self.served_version} if self.served_version else {}),
             "the value of a reference": self.references_digest,
             **({"the result that it retunes": self.predecessor.digest} if self.predecessor else {}),
             **{f"workload.{key}": value for key, value in workload.items() if value is not None},

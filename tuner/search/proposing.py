@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.records import MEMORY_KINDS, Launch, Stop
 from tuner.search.definition import Definition, StoredStudy
-from tuner.search.informed.advisor import FEWEST_LAUNCHES, WORTHWHILE, Advice, Advisor
+from tuner.search.informed.advisor import FEWEST_TRIALS_TO_CONVERGE, WORTHWHILE, Advice, Advisor
 from tuner.search.informed.forecast import SMALL_SPACE, Forecast
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
@@ -85,7 +85,10 @@ class Proposer:
         return next(filter(accepts, map(self._space.parameters, seeds)), None)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
-        is_early = sum(each.counts for each in launches) < FEWEST_LAUNCHES or self._space.size <= SMALL_SPACE
+        is_early = (
+            sum(each.counts for each in launches) < FEWEST_TRIALS_TO_CONVERGE
+            or self._space.size <= SMALL_SPACE
+        )
         if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
             return None
         has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PrivateAttr, model_validator
 
-from tuner import engine_rules
 from tuner.core import secrets, units
 from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
 from tuner.core.metrics import METRICS, Preference
+from tuner.spec import engine_rules
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, read_env_domains, read_flag_domains

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tuner import engine_rules
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import is_negation
 from tuner.core.secrets import is_secret_name
 from tuner.core.units import describe, number_in, truth_in
+from tuner.spec import engine_rules
 from tuner.spec.document import Bare, Location
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[\w+-]+)*", re.ASCII)

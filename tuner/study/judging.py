@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tuner.analysis.precision import probe_tokens, reference_launch
 from tuner.analysis.result import OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.analysis.significance import interval
-from tuner.analysis.verdict import conclude
+from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
@@ -19,10 +19,12 @@ from tuner.search.space import Space
 from tuner.study.warnings import warnings_about
 
 
-def judge(definition: Definition, launches: Sequence[Launch], stop: Stop | None) -> Result:
+def judge(
+    definition: Definition, launches: Sequence[Launch], stop: Stop | None, now: Conclusion | None = None
+) -> Result:
     goal, space = definition.goal, Space(definition)
     allowed = space.allowed(launches)
-    now = conclude(definition, allowed, stop)
+    now = now or conclude(definition, allowed, stop)
 
     in_space, predecessor = {launch.number for launch in allowed}, definition.predecessor
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.core.errors import TunerError
+from tuner.core.records import Config, Launch
 from tuner.search.definition import Definition, StoredStudy
 from tuner.storage.store import Store
 from tuner.storage.workspace import Workspace
@@ -34,3 +36,32 @@ def earlier_studies(out: Path, store: Store) -> list[StoredStudy]:
         ):
             found += stored_studies(other, name)
     return found
+
+
+def first_served_version(launches: Sequence[Launch]) -> str | None:
+    return next((e.outcome.served_version for e in launches if e.outcome and e.outcome.served_version), None)
+
+
+def as_stored(study: Definition, store: Store) -> Definition:
+    """`study`, with what its earlier runs have settled about its fingerprint."""
+    stored = {each.definition.fingerprint: each for each in stored_studies(store, study.name)}
+    # Release 0.1.0 counted a described device's variable as part of the baseline.
+    own = {name: value for name, value in study.serving.env.items() if name == study.device.variable}
+    older = study.model_copy(
+        update={"baseline": Config(flags=study.baseline.flags, env=study.baseline.env | own)}
+    )
+    study = older if older.fingerprint in stored and study.fingerprint not in stored else study
+    if study.fingerprint not in stored:
+        return study
+    reported = {
+        launch.started_at: launch.outcome.served_version
+        for each in stored.values()
+        if each.definition.model_copy(update={"served_version": None}).fingerprint == study.fingerprint
+        for launch in each.launches
+        if launch.outcome and launch.outcome.served_version
+    }
+    if reported and (latest := reported[max(reported)]) != first_served_version(
+        stored[study.fingerprint].launches
+    ):
+        return study.model_copy(update={"served_version": latest})
+    return study

@@ -4,9 +4,11 @@ import json
 import random
 from collections.abc import Iterator, Sequence
 
+from tuner.analysis.comparison import as_ratio
 from tuner.analysis.precision import reference_launch
-from tuner.analysis.verdict import Conclusion, measured_gain
+from tuner.analysis.verdict import Conclusion
 from tuner.core.front import candidates, pareto_front, preferred
+from tuner.core.goal import Goal
 from tuner.core.metrics import figure, thin_percentiles
 from tuner.core.records import Launch
 from tuner.engines.monitor import rewritten
@@ -24,6 +26,8 @@ def warnings_about(
         *definition.notes,
         *_about_rewritten_flags(definition, launches),
         *_about_the_figures(definition, now),
+        *_about_the_baseline(now, definition.goal),
+        *_about_the_relaunches(now),
         *_about_the_finalists(now),
         *_about_the_output(definition, allowed, now),
         *_about_the_space(definition, launches, allowed),
@@ -53,26 +57,53 @@ def _about_the_figures(definition: Definition, now: Conclusion) -> Iterator[str]
             yield f"{where}: {point.requests} requests are too few for {', '.join(used)}. Measure longer."
 
 
-def _about_the_finalists(now: Conclusion) -> Iterator[str]:
+def _about_the_baseline(now: Conclusion, goal: Goal) -> Iterator[str]:
+    for contest in now.contests:
+        own = contest.baseline
+        if contest.drift:
+            yield (
+                f"Launched again, the baseline measured {as_ratio(contest.drift):.2f}x its first trial on "
+                f"{contest.metric}. The machine's speed changed during the study, so trials that were not "
+                "launched again compare poorly. Look for other work on it, or for thermal throttling."
+            )
+        missed = [
+            str(launch.number)
+            for launch in own.measured
+            if not pareto_front(candidates([launch], goal), goal)
+        ]
+        if own.misses_slo and own.has_met_slo:
+            which = f"in launch {', '.join(missed)}" if missed else "on average"
+            yield f"The baseline has met the SLO, but launched again it missed it {which}. It has no margin."
+
+
+def _about_the_relaunches(now: Conclusion) -> Iterator[str]:
     for contest in now.contests:
         for side in (contest.baseline, *contest.finalists):
             name = "The baseline" if side is contest.baseline else f"Trial {side.trial.number}"
-            stress = next((r.outcome.stress for r in side.measured if r.outcome and r.outcome.stress), None)
-            if side.death and side.death.failure and side.death is not side.trial and side.found:
-                failure = side.death.failure
-                yield f"{name} was dropped: launched again, it failed with {failure.kind}: {failure.cause}"
-            elif side.is_out and not side.death and side is not contest.baseline:
-                yield f"{name} was dropped: launched again, it missed the SLO."
-            elif side is contest.winner and stress and stress.answered < stress.users:
-                timed_out = f"answered only {stress.answered} in the {figure(stress.seconds)} s given"
-                what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
-                load = f"{stress.users} prompt{'s' * (stress.users != 1)} of {stress.input_tokens:,} tokens"
-                yield f"{name} stayed up under {load}, but {what}."
-            elif now.verdict == "keep_baseline" and side is not contest.baseline:
-                gain = measured_gain(contest, side)
-                if gain:
-                    more = "" if contest.is_decided else " Time ran out; the same command measures on."
-                    yield f"{name}, launched again, measured {gain}: no gain beyond the noise.{more}"
+            for launch in (side.trial, *side.launches) if side.found or side.measured else ():
+                if failure := launch.failure:
+                    what = (
+                        "was dropped: launched again, it failed"
+                        if failure is side.fatal
+                        else f"failed in launch {launch.number}"
+                    )
+                    yield f"{name} {what} with {failure.kind}: {failure.cause}"
+
+
+def _about_the_finalists(now: Conclusion) -> Iterator[str]:
+    for contest, side in ((each, side) for each in now.contests for side in each.finalists):
+        name = f"Trial {side.trial.number}"
+        stress = next((r.outcome.stress for r in side.measured if r.outcome and r.outcome.stress), None)
+        if side.misses_slo:
+            yield f"{name} was dropped: launched again, it missed the SLO."
+        elif side is contest.winner and stress and stress.answered < stress.users:
+            timed_out = f"answered only {stress.answered} in the {figure(stress.seconds)} s given"
+            what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
+            load = f"{stress.users} prompt{'s' * (stress.users != 1)} of {stress.input_tokens:,} tokens"
+            yield f"{name} stayed up under {load}, but {what}."
+        elif now.verdict == "keep_baseline" and not side.fatal and (gain := contest.gain(side)):
+            more = "" if contest.is_decided else " Time ran out; run the same command to finish."
+            yield f"{name}, launched again, measured {gain}: no gain beyond the noise.{more}"
 
 
 def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Conclusion) -> Iterator[str]:

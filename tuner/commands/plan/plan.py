@@ -18,7 +18,7 @@ from tuner.core.records import Config
 from tuner.devices.device import Device
 from tuner.engines.build import Build
 from tuner.engines.catalog import long_name, nearest
-from tuner.engines.memory import Estimate
+from tuner.engines.memory import MemoryEstimate
 from tuner.engines.registry import ENGINES
 from tuner.engines.vllm.weights import has_real_size
 from tuner.execution.fetching import fetch
@@ -133,7 +133,7 @@ class _Planner:
         return (name or head) + dot + keys, value
 
 
-def _figures(found: Estimate) -> dict[str, Any]:
+def _figures(found: MemoryEstimate) -> dict[str, Any]:
     return {
         key: round(value, 2) if isinstance(value, float) else value for key, value in asdict(found).items()
     }
@@ -167,7 +167,7 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
         yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
 
 
-def _crowding(study: Definition, found: Estimate) -> Iterator[str]:
+def _crowding(study: Definition, found: MemoryEstimate) -> Iterator[str]:
     users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
     held = (
         (found.kv_tokens or 0)

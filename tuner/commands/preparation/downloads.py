@@ -1,7 +1,5 @@
 """Brings a study's checkpoints onto its nodes."""
 
-from dataclasses import dataclass, field
-
 from tuner.commands.preparation.each_node import EachNode
 from tuner.core import secrets
 from tuner.core.errors import ModelUnavailable
@@ -14,17 +12,7 @@ from tuner.models.checkpoint import Checkpoint
 from tuner.models.wanted import Wanted, is_path
 from tuner.spec.domains import extremes
 from tuner.spec.schema import Spec
-
-
-@dataclass
-class Downloads:
-    """What one node holds."""
-
-    checkpoint: Checkpoint
-    alternatives: dict[str, Checkpoint] = field(default_factory=dict)
-    other_models: dict[str, str] = field(
-        default_factory=dict
-    )  # repositories that flags name, and their paths
+from tuner.study.plan import Downloads
 
 
 def download_to(

@@ -1,10 +1,10 @@
 """Runs a step of the preparation on several nodes at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tuner.core.errors import TunerError
-from tuner.execution.executor import Executor
+from tuner.analysis.comparison import MAX_ATTEMPTS
+from tuner.execution.executor import Executor, Update, Work, WorkerLost
 from tuner.execution.nodes import Node
 from tuner.study.progress import Clock, Progress, StoppedEarly
 
@@ -14,35 +14,31 @@ class EachNode:
         self._executor, self.progress, self._clock = executor, progress, clock
 
     def run(
-        self,
-        nodes: Sequence[Node],
-        work: Callable[..., Any],
-        *arguments: Any,
-        need_one: bool = True,
+        self, nodes: Sequence[Node], work: Work, *arguments: Any, need_one: bool = True
     ) -> dict[Node, Any]:
         """Runs `work` on all nodes at once. One where it fails is left out, unless it fails on all."""
-        tasks = [self._executor.start(node, work, *arguments) for node in nodes]
-        values: dict[Node, Any] = {}
-        errors: dict[Node, TunerError] = {}
+        tasks = {self._executor.start(node, work, *arguments): 1 for node in nodes}  # with their attempt
+        ended: dict[Node, Update] = {}
         try:
             while tasks:
                 if stop := self._clock.stop():
                     raise StoppedEarly(stop)
-                for task, update in list(self._executor.poll(tasks, 0.2)):
+                for task, update in self._executor.poll(list(tasks), 0.2):
                     for phase in update.phases:
                         self.progress.preparing(phase)
-                    if update.error:
-                        errors[task.node] = update.error
-                    elif update.done:
-                        values[task.node] = update.value
-                    tasks = [other for other in tasks if other is not task or not update.done]
+                    if update.done:
+                        ended[task.node], attempt = update, tasks.pop(task)
+                        if isinstance(update.error, WorkerLost) and attempt < MAX_ATTEMPTS:
+                            self.progress.warning(f"{update.error}. Trying again.")
+                            tasks[self._executor.start(task.node, work, *arguments)] = attempt + 1
         finally:
-            self._executor.cancel(tasks)
-        if need_one and not values:
+            self._executor.cancel(list(tasks))
+        errors = {node: error for node in nodes if (error := ended[node].error)}
+        if need_one and len(errors) == len(nodes):
             raise errors[nodes[0]]
         for node, error in errors.items():
             self.progress.warning(f"the node at {node.address} is left out: {error}")
-        return {node: values[node] for node in nodes if node in values}
+        return {node: ended[node].value for node in nodes if node not in errors}
 
     def agreeing(self, first: Node, facts: dict[Node, Any], what: str) -> list[Node]:
         for node in facts:

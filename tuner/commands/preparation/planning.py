@@ -1,11 +1,10 @@
 """Before the first trial: finds the devices, the engine and the model on each node."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tuner.analysis.result import Result
 from tuner.commands.preparation.defining import Inventory, define, users_config, width_allowed
-from tuner.commands.preparation.downloads import Downloads, download_to
+from tuner.commands.preparation.downloads import download_to
 from tuner.commands.preparation.each_node import EachNode
 from tuner.commands.preparation.selection import device_labels, model_labels, select_kinds
 from tuner.core.errors import MachineFault, ModelUnavailable
@@ -19,27 +18,12 @@ from tuner.execution.builds import find_build
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
 from tuner.execution.nodes import Node, survey_node
-from tuner.search.definition import Definition, devices_needed
+from tuner.load.prompt_files import PromptSample
+from tuner.search.definition import devices_needed
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
+from tuner.study.plan import Plan, Site
 from tuner.study.progress import Clock, Progress
-
-
-@dataclass
-class Site:
-    """A node that is ready for a study's trials."""
-
-    build: Build
-    pool: DevicePool
-    downloads: Downloads
-
-
-@dataclass(repr=False)
-class Plan:
-    spec: Spec
-    definition: Definition
-    sites: dict[Node, Site]
-    referenced: dict[str, str]
 
 
 class Preparation:
@@ -48,7 +32,12 @@ class Preparation:
         self._nodes: list[Node] = []
 
     def plan(
-        self, spec: Spec, referenced: dict[str, str], clock: Clock, favoured: DeviceKind | None = None
+        self,
+        spec: Spec,
+        referenced: dict[str, str],
+        own: PromptSample | None,
+        clock: Clock,
+        favoured: DeviceKind | None = None,
     ) -> list[Plan | Result]:
         """A plan for each model and kind of device, or the result of one that can't start.
 
@@ -76,7 +65,7 @@ class Preparation:
             for kind in kinds:
                 if ready := {node: (builds[node], o) for node, o in pools_of(kind).items() if node in builds}:
                     folder = f"{model_label}--{labels[kind]}"
-                    plans.append(_plan_one(each_node, spec, model, folder, ready, dict(referenced)))
+                    plans.append(_plan_one(each_node, spec, model, folder, ready, dict(referenced), own))
                 else:
                     stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
                     plans.append(_without_trials(spec, model, kind, stop))
@@ -104,6 +93,7 @@ def _plan_one(
     folder: str,
     ready: dict[Node, tuple[Build, DevicePool]],
     referenced: dict[str, str],
+    own: PromptSample | None,
 ) -> Plan | Result:
     first, (build, pool) = next(iter(ready.items()))
     config = users_config(spec, first.survey.tuning_env, referenced)
@@ -133,7 +123,9 @@ def _plan_one(
     definition = define(spec, found, folder=folder, model=model, config=config, referenced=referenced)
     for note in definition.notes:
         each_node.progress.warning(note)
-    return Plan(spec, definition, sites, referenced)
+    return Plan(
+        spec, definition.model_copy(update={"prompts_digest": own and own.digest}), sites, referenced, own
+    )
 
 
 def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:

@@ -11,12 +11,11 @@ from tuner.analysis import recall
 from tuner.analysis.phrases import differences
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import Change, Retuning, Search
-from tuner.commands.exported_study import ActiveStudy
+from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
-from tuner.commands.preparation.planning import Plan, Preparation
+from tuner.commands.preparation.planning import Preparation
 from tuner.commands.retune import carrying
-from tuner.commands.retune.launching import Launcher
-from tuner.commands.retune.sides import Lineup
+from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import stored_spec, wanted_spec
 from tuner.commands.run import check_before_starting, disk_errors
 from tuner.core import secrets
@@ -36,7 +35,8 @@ from tuner.spec.schema import Spec
 from tuner.storage.store import Store, database_errors
 from tuner.storage.workspace import Workspace
 from tuner.study.check import Check
-from tuner.study.loop import Scheduler
+from tuner.study.loop import run_experiments
+from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress, StoppedEarly
 
 
@@ -109,26 +109,25 @@ class _Retune:
         request, result, best = self._request, self._result, self._best
         self._preparation = Preparation(executor, [self._spec], self._progress)
         plan = self._prepare(self._spec)
-        now = plan.definition.model_copy(update={"prompts_digest": self._own and self._own.digest})
-        lineup = Lineup(result, best, replace(plan, definition=now), self._own)
-        carried = carrying.carry(lineup.committed, self._spec, now)
-        start, changes = self._start(lineup), carrying.changes_since(result, best, now)
+        now, sides = plan.definition, Sides(result, best, plan)
+        carried = carrying.carry(sides.committed, self._spec, now)
+        start, changes = self._start(sides), carrying.changes_since(result, best, now)
         for line in (*(f"{c.what}: {c.old} -> {c.new}" for c in changes), *carried.translations):
             self._progress.preparing(line)
         if edits := self._yaml.edits():
             self._progress.warning(edits)
-            lineup.notes.append(edits)
-        lineup.add_new(carried)
+            sides.notes.append(edits)
+        sides.add_new(carried)
         if not request.stored:
-            lineup.add_old(self._prepare, request.old_command, request.old_engine)
+            sides.add_old(self._prepare, request.old_command, request.old_engine)
         if FLAGS.identity(start) != FLAGS.identity(carried.config) or any(
             c.what.startswith(("workload.", "slo.")) for c in changes
         ):
-            lineup.add_new_spec(start)
-        check = Check(lineup.scorer, lineup.sides, request.threshold, now.goal)
+            sides.add_new_spec(start)
+        check = Check(sides.scorer, sides.setups, request.threshold)
 
         def so_far(**more: Any) -> Retuning:
-            verdict, reason = check.finding()
+            verdict, reason = check.verdict()
             found = Retuning(
                 verdict=verdict,
                 reason=reason,
@@ -139,10 +138,10 @@ class _Retune:
                 translations=carried.translations,
                 basis=check.basis,
                 threshold=request.threshold,
-                loads=[str(load) for load in lineup.scorer.loads],
-                comparison=check.comparison,
+                loads=[str(load) for load in sides.scorer.loads],
+                comparison=check.gain,
                 launches=check.launches,
-                notes=[*lineup.notes, *check.notes()],
+                notes=[*sides.notes, *check.notes()],
                 interrupted=self._clock.interrupt.is_set(),
                 folder=str(self.workspace.reports(now.folder)),
                 **more,
@@ -150,10 +149,11 @@ class _Retune:
             write_summaries(self.workspace.reports(now.folder), found)
             return found
 
-        launcher = Launcher(executor, lineup.node, self.workspace, self._clock, self._progress)
+        so_far()
+        run_experiments(
+            executor, [ScheduledCheck(check, sides, self.workspace, self._clock, self._progress, so_far)]
+        )
         found = so_far()
-        while launcher.launch_next(check, lineup.sides):
-            found = so_far()
         if stop := self._clock.stop():
             return so_far(
                 out_of_time=stop.reason == "time" and not (request.check_only and not check.next_side())
@@ -163,13 +163,15 @@ class _Retune:
         self._progress.preparing(f"the committed config is {found.verdict}; searching again")
         try:
             with disk_errors(), database_errors(store.url):
-                return so_far(**self._search(found, lineup, start, executor, store))
+                return so_far(**self._search(found, sides, start, executor, store))
         except MachineFault as error:  # it must not take the check's verdict with it
             return so_far(search=Search(message=str(error), exit_status=error.exit_status))
 
     def _prepare(self, spec: Spec) -> Plan:
         referenced = self._referenced if spec is self._spec else referenced_values(spec)
-        plan, *others = self._preparation.plan(spec, referenced, self._clock, recall.kind_of(self._result))
+        plan, *others = self._preparation.plan(
+            spec, referenced, self._own, self._clock, recall.kind_of(self._result)
+        )
         if others:
             was = recall.kind_of(self._result)
             raise BadInput(
@@ -181,38 +183,37 @@ class _Retune:
             )
         return plan
 
-    def _start(self, lineup: Lineup) -> Config:
+    def _start(self, sides: Sides) -> Config:
         specs = (stored_spec(self._result), self._spec)
         before, after = (FLAGS.measured_part(Config(flags=s.engine.flags, env=s.engine.env)) for s in specs)
         pins = [name for name in self._spec.engine.pin if name not in specs[0].engine.pin]
-        edited = carrying.with_edits(lineup.committed, before, after, pins)
-        return carrying.carry(edited, self._spec, lineup.plan.definition).config
+        edited = carrying.with_edits(sides.committed, before, after, pins)
+        return carrying.carry(edited, self._spec, sides.plan.definition).config
 
     def _search(
-        self, checked: Retuning, lineup: Lineup, start: Config, executor: Executor, store: Store
+        self, checked: Retuning, sides: Sides, start: Config, executor: Executor, store: Store
     ) -> dict[str, Any]:
         own, asked, home = self._spec.budget, self._asked, Path(self._result.folder or "")
         trials = asked.trials or min(own.trials or carrying.USUAL_TRIALS, carrying.USUAL_TRIALS)
         budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
         successor, earlier = carrying.successor_of(
-            self._result, self._best, self._spec, lineup.plan.definition, start, budget
+            self._result, self._best, self._spec, sides.plan.definition, start, budget
         )
         successor = carrying.with_history(successor, self._result, self._best, checked, self._spec)
-        active = ActiveStudy(
-            replace(lineup.plan, definition=successor),
+        study = ExportedStudy(
+            replace(sides.plan, definition=successor),
             self.workspace,
             store,
             Clock.start(budget.time, self._clock.interrupt, self._request.ends_at),
-            self._own,
+            self._progress,
             folder=None if self._request.out else home,
             recalled=[earlier],
         )
-        self._progress.study_changed(active.result, active.clock.seconds_left)
-        Scheduler(executor, [active], self._progress).run()
-        found, exported = active.result, not is_held_back(active.result)
+        run_experiments(executor, [study])
+        found, exported = study.result, not is_held_back(study.result)
         is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
-        moved = differences(lineup.committed, recall.config_of(found.best)) if exported and found.best else []
+        moved = differences(sides.committed, recall.config_of(found.best)) if exported and found.best else []
         search = Search(
             verdict=found.verdict,
             trials=sum(trial.state in ("complete", "pruned") for trial in found.trials),

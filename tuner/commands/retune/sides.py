@@ -3,36 +3,40 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from tuner.analysis import recall
+from tuner.analysis import phrases, recall
 from tuner.analysis.result import OperatingPoint, Result
-from tuner.analysis.retuning import SideName
+from tuner.analysis.retuning import SIDES, SideName
 from tuner.analysis.scoring import Scorer
-from tuner.commands.preparation.planning import Plan
 from tuner.commands.retune.carrying import Carried, has_same_weights
-from tuner.commands.retune.launching import Side
 from tuner.commands.retune.specs import old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Config, Load
+from tuner.core.records import Config, Launch, Load
 from tuner.execution.nodes import Node
-from tuner.execution.workloads import own_prompts, prompt_plan
+from tuner.execution.workloads import own_prompts
 from tuner.load.assignment import Assignment
 from tuner.load.prompt_files import PromptSample
 from tuner.spec.schema import Spec
+from tuner.storage.workspace import Workspace
+from tuner.study.check import Check, Setup
+from tuner.study.plan import Plan
+from tuner.study.progress import Clock, Progress
+from tuner.study.scheduled import Scheduled
 
 
 @dataclass
-class Lineup:
-    """`plan` is today's, and `own` holds its prompts."""
+class Sides:
+    """`plan` is today's."""
 
     result: Result
     best: OperatingPoint
     plan: Plan
-    own: PromptSample | None
     notes: list[str] = field(default_factory=list)
-    sides: dict[SideName, Side] = field(default_factory=dict)
+    setups: dict[SideName, Setup] = field(default_factory=dict)
+    plans: dict[SideName, Plan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.committed, now = recall.config_of(self.best), self.plan.definition
@@ -47,22 +51,20 @@ class Lineup:
         is_comparable = (self._sample and self._sample.digest) == self.result.prompts_digest
         if not is_comparable:
             self.notes.append("The prompts that were measured are gone, so the stored figures don't compare.")
-            self._workload, self._sample = now.workload, self.own
+            self._workload, self._sample = now.workload, self.plan.own
         self.scorer = Scorer(self.result, self.best, is_comparable=is_comparable)
         self.node: Node = max(self.plan.sites, key=lambda node: self.plan.sites[node].pool.capacity)
 
     def add_new(self, carried: Carried) -> None:
-        side, now = self._side(self.plan, carried.config), self.plan.definition
+        now, sample, check = self.plan.definition, self.result.output_sample, dict[str, Any]()
         if carried.has_other_flags:
-            self.sides["verbatim"] = replace(side, config=self.committed, assignment=Assignment(now.goal))
-        sample = self.result.output_sample
+            self._add("verbatim", self.plan, self.committed, levels=[])
         if sample and now.output_check and has_same_weights(self.result, self.best, now):
-            checked = replace(side.assignment, asks_probes=True, reference=sample.answers)
-            side = replace(side, assignment=checked, probe_tokens=sample.prompt_tokens)
+            check = {"asks_probes": True, "reference": sample.answers, "probe_tokens": sample.prompt_tokens}
         elif now.output_check:
             why = "other weights may answer otherwise" if sample else "the result holds no answers"
             self.notes.append(f"Its output was not checked, since {why}.")
-        self.sides["new"] = side
+        self._add("new", self.plan, carried.config, **check)
 
     def add_new_spec(self, config: Config) -> None:
         """Its lightest load shows whether it can meet the SLO at all."""
@@ -70,8 +72,8 @@ class Lineup:
         levels = now.workload.levels or sorted(
             {Load(concurrency=1), self.best.load}, key=lambda load: load.amount
         )
-        prompts = prompt_plan(now.workload, self.own, now.checkpoint.vocabulary)
-        self.sides["new_spec"] = Side(self.plan, config, Assignment(now.goal, levels), prompts)
+        self.setups["new_spec"] = Setup(config, Assignment(now.goal, levels, is_repeat=True))
+        self.plans["new_spec"] = self._on_the_node(self.plan)
 
     def add_old(
         self, prepare: Callable[[Spec], Plan], command: Any, engine: Mapping[str, Any] | None
@@ -101,24 +103,63 @@ class Lineup:
                 raise BadInput(f"--old-command: {str(error).rstrip('.')}.") from None
             self.notes.append(f"The old engine can't be run: {str(error).splitlines()[0].rstrip('.')}.")
             return
-        self.sides["old"] = self._side(
-            replace(plan, referenced=self.plan.referenced | plan.referenced), self.committed
-        )
+        self._add("old", replace(plan, referenced=self.plan.referenced | plan.referenced), self.committed)
 
-    def _side(self, plan: Plan, config: Config) -> Side:
-        then = {"workload": self._workload, "seed": self.result.spec.get("seed", 0)}
-        return Side(
-            replace(plan, definition=plan.definition.model_copy(update=then)),
-            config,
-            Assignment(self.scorer.goal, self.scorer.loads),
-            prompt_plan(self._workload, self._sample, plan.definition.checkpoint.vocabulary),
-            is_repeat=self.best.confirmed,
+    def _add(self, name: SideName, plan: Plan, config: Config, **changes: Any) -> None:
+        """Under the result's own workload."""
+        then = plan.definition.model_copy(
+            update={"workload": self._workload, "seed": self.result.spec.get("seed", 0)}
         )
+        assignment = Assignment(self.scorer.goal, self.scorer.loads, is_repeat=self.best.confirmed)
+        self.setups[name] = Setup(config, replace(assignment, **changes))
+        self.plans[name] = self._on_the_node(replace(plan, definition=then, own=self._sample))
+
+    def _on_the_node(self, plan: Plan) -> Plan:
+        return replace(plan, sites={self.node: plan.sites[self.node]})
 
     def _old_prompts(self) -> PromptSample | None:
-        if self.own and self.own.digest == self.result.prompts_digest:
-            return self.own
+        if self.plan.own and self.plan.own.digest == self.result.prompts_digest:
+            return self.plan.own
         try:
             return own_prompts(stored_spec(self.result).workload)
         except BadInput:
             return None
+
+
+class ScheduledCheck(Scheduled):
+    def __init__(
+        self,
+        check: Check,
+        sides: Sides,
+        workspace: Workspace,
+        clock: Clock,
+        progress: Progress,
+        on_change: Callable[[], object],
+    ) -> None:
+        # Each check launch is of the committed config, whatever the spec's baseline is.
+        study = sides.plan.definition.model_copy(update={"baseline": sides.committed})
+        super().__init__(check, replace(sides.plans["new"], definition=study), workspace, clock, progress)
+        self._check, self._plans, self._on_change = check, sides.plans, on_change
+
+    def plan_for(self, launch: Launch) -> Plan:
+        return self._plans[self._check.side_of[launch.number]]
+
+    def new_log(self, launch: Launch) -> Path:
+        folder, prefix = (
+            self.plan_for(launch).definition.log_folder,
+            f"check-{self._check.side_of[launch.number]}-",
+        )
+        return self.workspace.new_log(folder, launch.number + 1, prefix)
+
+    def on_launch(self, launch: Launch) -> None:
+        said = launch.phase or "it starts"
+        if failure := launch.failure:
+            said = f"{'not counted' if failure.fault else failure.kind}: {failure.cause}"
+        elif launch.curve:
+            said = phrases.ending(launch.state, launch.curve, None)
+        self.progress.preparing(
+            f"check {launch.number + 1}, {SIDES[self._check.side_of[launch.number]]}: {said}"
+        )
+
+    def on_change(self) -> None:
+        self._on_change()

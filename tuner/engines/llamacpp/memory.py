@@ -6,7 +6,7 @@ from tuner.core.records import Config
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.engines.llamacpp.space import LlamaSpace
-from tuner.engines.memory import Estimate, Memory
+from tuner.engines.memory import Memory, MemoryEstimate
 from tuner.engines.situation import Situation
 from tuner.models.checkpoint import Checkpoint
 
@@ -24,7 +24,7 @@ _OVERHEAD_GIB = 0.6
 
 
 class LlamaMemory(Memory):
-    def estimate(self, study: Situation, config: Config) -> Estimate:
+    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
         devices = 1 if study.device.is_cpu else LlamaSpace().devices(config, study.max_devices)
         found = _estimate(study.checkpoint_for(config), study.device, config, devices)
         if study.device.is_cpu and config.flags.get("n-gpu-layers"):
@@ -32,10 +32,12 @@ class LlamaMemory(Memory):
         return found
 
 
-def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> Estimate:
+def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> MemoryEstimate:
     flags, shape = config.flags, checkpoint.shape
     tokens = count_in(flags, "ctx-size", checkpoint.context or 0)
-    found = Estimate(kv_tokens=tokens or None, context=LlamaSpace().context(flags | {"ctx-size": tokens}))
+    found = MemoryEstimate(
+        kv_tokens=tokens or None, context=LlamaSpace().context(flags | {"ctx-size": tokens})
+    )
     if not checkpoint.weights_gib:
         return found
     layers_share, weights_share = (

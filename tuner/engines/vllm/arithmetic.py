@@ -11,7 +11,7 @@ from tuner.core.records import Config
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
-from tuner.engines.memory import Estimate, Terms
+from tuner.engines.memory import MemoryEstimate, Terms
 from tuner.engines.situation import Situation
 from tuner.engines.vllm import weights
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
@@ -38,7 +38,7 @@ _TYPICAL = Shape(
 )
 
 
-def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str = "") -> Estimate:
+def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str = "") -> MemoryEstimate:
     return _Arithmetic(checkpoint, kind, config, version).estimate()
 
 
@@ -65,8 +65,8 @@ class _Arithmetic:
     config: Config
     version: str
 
-    def estimate(self) -> Estimate:
-        found = Estimate(context=self._context)
+    def estimate(self) -> MemoryEstimate:
+        found = MemoryEstimate(context=self._context)
         if self.checkpoint.shape or self.checkpoint.weights_gib:
             whole = weights.per_device_gib(self.checkpoint, self._flags)
             found.offloaded_gib = (
@@ -79,7 +79,7 @@ class _Arithmetic:
             self._judge_blocks(found, blocks)
         return found
 
-    def _judge_memory(self, found: Estimate, weights_gib: float) -> None:
+    def _judge_memory(self, found: MemoryEstimate, weights_gib: float) -> None:
         shape, fixed = self.checkpoint.shape, fixed_cache_gib(self.kind, self.config)
         blocks = count_in(self._flags, "num-gpu-blocks-override", 0)
         budget = self.kind.memory_gib * (1 if fixed else self._utilization)
@@ -108,7 +108,7 @@ class _Arithmetic:
             self._judge_context(found, costs, fixed or max(0.0, hoped), is_overridden=bool(blocks))
 
     def _judge_context(
-        self, found: Estimate, costs: CacheCosts, hoped_gib: float, *, is_overridden: bool
+        self, found: MemoryEstimate, costs: CacheCosts, hoped_gib: float, *, is_overridden: bool
     ) -> None:
         assert found.kv_gib is not None
         stated = stated_context(self._flags) or 0
@@ -133,7 +133,7 @@ class _Arithmetic:
         else:
             found.warnings.append(f"{said}. That is within the error of the estimate, so it may not start.")
 
-    def _judge_blocks(self, found: Estimate, blocks: int) -> None:
+    def _judge_blocks(self, found: MemoryEstimate, blocks: int) -> None:
         shape = self.checkpoint.shape
         if shape and (shape.state_bytes or (shape.window_layers and shape.full_layers)):
             found.kv_gib = found.kv_tokens = found.longest_context = None

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from tuner.core.records import Config
 from tuner.devices.vendors import support_of
-from tuner.engines.memory import Correction, Estimate, Memory, Terms
+from tuner.engines.memory import Correction, Memory, MemoryEstimate, Terms
 from tuner.engines.situation import Situation
 from tuner.engines.vllm import arithmetic, certainty
 from tuner.engines.vllm.pitfalls import pitfalls, refusals
@@ -19,7 +19,7 @@ _bears_on_memory = functools.cache(_MEMORY_FLAG.search)
 
 
 class VllmMemory(Memory):
-    def estimate(self, study: Situation, config: Config) -> Estimate:
+    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
         checkpoint = study.checkpoint_for(config)
         found = arithmetic.estimate(checkpoint, study.device, config, study.build.version)
         for why in refusals(checkpoint, config):

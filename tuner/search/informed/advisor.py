@@ -12,7 +12,7 @@ from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.experience import learn_from
 from tuner.search.informed.forecast import Forecast, Subject
-from tuner.search.informed.gain import Gain
+from tuner.search.informed.gain import ExpectedGain
 from tuner.search.informed.reasons import reason_for, repeats
 from tuner.search.informed.surrogate import Batch
 from tuner.search.space import Parameters, Space
@@ -24,7 +24,7 @@ _RULED_OUT, _LONG_SHOT = 0.08, 0.25
 _PARSIMONY = 0.98  # for each setting changed, so that none is changed for nothing
 # A launch is not worth its time for less than this share of the hypervolume.
 WORTHWHILE = 0.008
-FEWEST_LAUNCHES = 10
+FEWEST_TRIALS_TO_CONVERGE = 10
 
 
 @dataclass(frozen=True)
@@ -127,19 +127,19 @@ class Advisor:
     def _rate_for_gain(self, forecast: Forecast, running: Sequence[Config]) -> tuple[list[Launch], "_Rate"]:
         launched = forecast.curves([launch.config for launch in forecast.measured], forecast.known)
         is_searched = not self._study.workload.levels
-        shares = Gain(self._study.goal, launched, launched, load_is_searched=is_searched).shares
+        shares = ExpectedGain(self._study.goal, launched, launched, load_is_searched=is_searched).shares
         leaders = [forecast.measured[index] for index in np.argsort(-shares, kind="stable")[:_CLIMBERS]]
         if running:
             pending = forecast.curves(running, forecast.batch(running)[0])
             launched = {name: np.concatenate([values, pending[name]]) for name, values in launched.items()}
-        gains: list[Gain] = []
+        gains: list[ExpectedGain] = []
 
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
             batch, chance = forecast.batch(configs)
             curves = forecast.curves(configs, batch)
             if not gains:  # the first round of candidates shows how far the front may reach
                 hoped = {name: values[chance > 0.5] for name, values in curves.items()}
-                gains.append(Gain(self._study.goal, launched, hoped, load_is_searched=is_searched))
+                gains.append(ExpectedGain(self._study.goal, launched, hoped, load_is_searched=is_searched))
             draws = gains[0].of(curves)
             gain = draws[:, 1:].mean(axis=1)
             doubt: Array = (

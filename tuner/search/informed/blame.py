@@ -15,6 +15,7 @@ _NAMED, _PAIR, _ALSO_EXPLAINS = 15.0, 0.3, 6.0
 _NO_CULPRIT, _NO_MEMORY_CULPRIT = 0.01, 1.0
 _ACCOMPLICE = 0.02  # an error that names one value and no other setting rarely has one
 _UNTRIED_RISK = 0.05
+_LEAST_UNTRIED_CHANCE = 0.5  # however many values are new, since only a failure rules anything out
 _EMPTY_WORDS = re.compile(r"parallel|size|enable|disable|config|max|num|vllm|use|true|false|none|mode")
 
 
@@ -43,10 +44,11 @@ class Blame:
                 ((shares @ suspects) * shares).sum(axis=1), self._is_bounded(index, candidates)
             )
             chance *= 1 - failed.trust * np.minimum(guilt, 1)
+        untried = np.ones_like(chance)
         for column, axis in enumerate(self._axes):
             is_new = ~np.isin(candidates.codes[:, column], self._started.codes[:, column])
-            chance *= 1 - _UNTRIED_RISK * axis.prior.risk * is_new
-        return chance
+            untried *= 1 - _UNTRIED_RISK * axis.prior.risk * is_new
+        return chance * np.maximum(untried, _LEAST_UNTRIED_CHANCE)
 
     def _frees(self, index: int) -> Array:
         """For each setting, the direction that would have helped."""

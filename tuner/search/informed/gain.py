@@ -16,7 +16,7 @@ _MARGIN = 0.1
 _PREFERRED_WEIGHT = 0.25
 
 
-class Gain:
+class ExpectedGain:
     """Hypervolume is the mean, over directions, of a power of how far the front reaches in each."""
 
     def __init__(self, goal: Goal, launched: Curves, hoped: Curves, *, load_is_searched: bool) -> None:

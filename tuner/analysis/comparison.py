@@ -1,0 +1,64 @@
+"""Launches of several configs in turns. A confirmation and a retune's check are both such a comparison."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tuner.analysis.result import Gain
+from tuner.analysis.significance import Estimate
+from tuner.core.records import TRANSIENT_KINDS, Failure, Launch
+
+MAX_ATTEMPTS = 3
+# Where load comes in fixed steps, a config just over a limit must not lose a whole step to noise.
+EDGE_TOLERANCE = 0.1
+AnySide = TypeVar("AnySide", bound="Side")
+
+
+@dataclass
+class Side:
+    """One config's launches."""
+
+    launches: list[Launch]
+
+    @property
+    def measured(self) -> list[Launch]:
+        return [launch for launch in self.launches if launch.state == "complete"]
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [launch.failure for launch in self.launches if launch.failure and launch.state == "pruned"]
+
+    @property
+    def fatal(self) -> Failure | None:
+        """The failure that rules it out. One that may have been bad luck counts the second time."""
+        return next(
+            (f for count, f in enumerate(self.failures) if count or f.kind not in TRANSIENT_KINDS), None
+        )
+
+    @property
+    def machine_fault(self) -> Failure | None:
+        """The last, once there have been too many to go on."""
+        faults = [launch.failure for launch in self.launches if launch.state == "fail"]
+        return faults[-1] if len(faults) >= MAX_ATTEMPTS else None
+
+
+def whose_turn(sides: Sequence[AnySide]) -> AnySide:
+    return min(sides, key=lambda side: len(side.measured))
+
+
+def rounds_of(sides: Sequence[Side]) -> int:
+    return min((len(side.measured) for side in sides), default=0)
+
+
+def is_mid_round(sides: Sequence[Side]) -> bool:
+    return any(len(side.measured) > rounds_of(sides) for side in sides)
+
+
+def as_gain(estimate: Estimate, metric: str, launches: int) -> Gain:
+    low, ratio, high = (as_ratio(estimate.mean + sign * estimate.margin()) for sign in (-1, 0, 1))
+    return Gain(metric=metric, ratio=ratio, interval=(low, high), launches=launches)
+
+
+def as_ratio(logarithm: float) -> float:
+    return round(math.exp(min(logarithm, 50)), 4)

@@ -1,0 +1,120 @@
+"""The configs of a confirmation, each with what its relaunches measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from tuner.analysis.comparison import EDGE_TOLERANCE, MAX_ATTEMPTS, Side
+from tuner.analysis.significance import FEWEST_LAUNCHES
+from tuner.core.front import Candidate, preferred
+from tuner.core.goal import Goal
+from tuner.core.metrics import higher_is_better
+from tuner.core.records import Failure, Launch, Point
+
+# What overturns the baseline's earlier figures takes more rounds, since two launches can both be slow.
+ROUNDS_TO_OVERTURN = 3
+
+
+@dataclass
+class Contender(Side):
+    trial: Launch  # from the search
+    found: Candidate | None  # its preferred point there
+    goal: Goal
+
+    @cached_property
+    def confirmed(self) -> list[Candidate]:
+        """The mean over relaunches, at each load that all of them measured."""
+        curves = [{point.amount: point for point in launch.curve} for launch in self.measured]
+        if len(curves) < FEWEST_LAUNCHES:
+            return []
+        samples = [tuple(c[load] for c in curves) for load in curves[0] if all(load in c for c in curves)]
+        every = [p for each in (self.trial, *self.measured) if each.outcome for p in each.outcome.points]
+        means = (Candidate(self.trial, _mean(points).pooled_with(every), points) for points in samples)
+        return [candidate for candidate in means if candidate.is_usable(self.goal)]
+
+    @cached_property
+    def best(self) -> Candidate | None:
+        return preferred(self.confirmed, self.goal)
+
+    @property
+    def misses_slo(self) -> bool:
+        return len(self.measured) >= FEWEST_LAUNCHES and (
+            self.best is None or self.best.violation(self.goal) > 0
+        )
+
+    @property
+    def is_out(self) -> bool:
+        return self.fatal is not None or self.misses_slo
+
+    def scores(self, metric: str) -> list[float]:
+        """Each launch's own best point. Where the load is searched for, that makes the edge's noise count."""
+        probes = [launch.outcome.probes if launch.outcome else [] for launch in self.measured]
+        curves = probes if all(probes) else [launch.curve for launch in self.measured]
+        goal = self.goal if all(probes) else self._goal_at_fixed_loads
+        return [best.merit(metric, goal) for curve in curves if (best := self._preferred(curve, goal))]
+
+    @property
+    def _goal_at_fixed_loads(self) -> Goal:
+        return self.goal
+
+    def _preferred(self, points: Sequence[Point], goal: Goal) -> Candidate | None:
+        return preferred([c for point in points if (c := Candidate(self.trial, point)).is_usable(goal)], goal)
+
+
+@dataclass
+class Baseline(Contender):
+    """It is what runs today, so once it has worked, a bad launch does not rule it out."""
+
+    history: list[Launch]  # each of its launches in the study that was measured
+
+    @cached_property
+    def at_its_best(self) -> Candidate | None:
+        return self._preferred([point for launch in self.history for point in launch.curve], self.goal)
+
+    @property
+    def has_met_slo(self) -> bool:
+        return self.at_its_best is not None and not self.at_its_best.violation(self.goal)
+
+    @property
+    def latest(self) -> Candidate | None:
+        return self.best or self.found or self.at_its_best
+
+    @property
+    def fatal(self) -> Failure | None:
+        return None if self.history else Side([self.trial, *self.launches]).fatal
+
+    @property
+    def keeps_failing(self) -> bool:
+        return len(self.failures) >= MAX_ATTEMPTS
+
+    @cached_property
+    def always_misses_slo(self) -> bool:
+        """In each relaunch, and by more than noise."""
+        loose = self._goal_at_fixed_loads
+        nearest = (self._preferred(launch.curve, loose) for launch in self.measured)
+        return self.misses_slo and all(each is None or each.violation(loose) for each in nearest)
+
+    @property
+    def is_out(self) -> bool:
+        if not self.has_met_slo:
+            return super().is_out
+        return self.always_misses_slo and len(self.measured) >= ROUNDS_TO_OVERTURN
+
+    @property
+    def _goal_at_fixed_loads(self) -> Goal:
+        slo = {
+            n: v * (1 + EDGE_TOLERANCE * (-1 if higher_is_better(n) else 1)) for n, v in self.goal.slo.items()
+        }
+        return self.goal.model_copy(update={"slo": slo})
+
+
+def _mean(points: Sequence[Point]) -> Point:
+    names = [name for name in points[0].metrics if all(name in point.metrics for point in points)]
+    return points[0].model_copy(
+        update={
+            "metrics": {name: float(f"{fmean(p.metrics[name] for p in points):.8g}") for name in names},
+            "requests": sum(point.requests for point in points),
+            "caveats": {code: text for point in points for code, text in point.caveats.items()},
+        }
+    )

@@ -1,0 +1,97 @@
+"""The confirmation as an experiment: it launches whichever side of the current contest is due."""
+
+import math
+from dataclasses import replace
+
+from tuner.analysis.comparison import EDGE_TOLERANCE
+from tuner.analysis.contenders import Baseline, Contender
+from tuner.analysis.contest import contests
+from tuner.analysis.pacing import confirmation_seconds, trial_seconds
+from tuner.analysis.significance import MOST_LAUNCHES
+from tuner.analysis.verdict import Conclusion, conclude
+from tuner.core.goal import slo_violation
+from tuner.core.records import Launch, Load, Stop
+from tuner.load.assignment import Assignment
+from tuner.load.curve import FINE, LoadSearch
+from tuner.search.definition import Definition
+from tuner.search.space import Space
+from tuner.study.experiment import UNLIMITED, Allowance, Experiment
+from tuner.study.journal import NODES_LOST, Journal
+
+# A point that uses this much of a limit may break it next time.
+_TIGHT = 0.75
+
+_SHORTEST_STRESS_S = 30.0
+
+
+class Confirmation(Experiment[Conclusion]):
+    def __init__(self, study: Definition, space: Space, journal: Journal) -> None:
+        self._study, self._space, self.journal = study, space, journal
+        self._seconds_left = math.inf
+
+    def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
+        launches, self._seconds_left = self.journal.launches, allowance.seconds
+        needed_s = confirmation_seconds(self._study, launches)
+        hurried = allowance.seconds < 3 * MOST_LAUNCHES * needed_s
+        held = contests(self._study, self._space.allowed(launches), hurried=hurried)
+        side = held[-1].next_side() if held and self._study.confirm else None
+        if side is None or not (held[-1].finalists or _may_meet_slo(held[-1].baseline)):
+            return None
+        if not self._space.has_room_for(side.trial.config):
+            self.journal.end(NODES_LOST)
+        elif allowance.seconds < needed_s:
+            self.journal.end(Stop(reason="time", message="the time budget has no room for another launch"))
+        else:
+            return self.journal.add(
+                "confirmation", side.trial.config, confirms=side.trial.number, contest=held[-1].id
+            )
+        return None
+
+    def assignment(self, launch: Launch) -> Assignment:
+        launches = self.journal.launches
+        contest = contests(self._study, self._space.allowed(launches))[-1]
+        side = next(s for s in (contest.baseline, *contest.finalists) if s.trial.number == launch.confirms)
+        stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
+        return _assignment(self._study, side, stress_s)
+
+    def verdict(self) -> Conclusion:
+        return conclude(self._study, self._space.allowed(self.journal.launches), self.journal.stop)
+
+
+def _may_meet_slo(own: Baseline) -> bool:
+    """One launch can be twice as slow as the next, or crash by bad luck."""
+    return own.found is None or own.found.violation(own.goal) <= 1
+
+
+def _assignment(study: Definition, side: Contender, stress_s: float) -> Assignment:
+    goal, found = study.goal, side.found
+    is_first, is_baseline = not side.measured, isinstance(side, Baseline)
+    levels = [point.load for point in side.measured[0].curve] if side.measured else _levels(study, side)
+    start = max((load.concurrency or 1 for load in levels), default=None)
+    search = LoadSearch(goal.slo, start, FINE, with_single_user=False)
+    # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
+    searches = not search.seeks_knee or (is_first and not (is_baseline and found))
+    fixed = Assignment(
+        levels=levels,
+        goal=goal,
+        confirms=True,
+        stress_s=stress_s if is_first and not is_baseline else 0,
+        is_repeat=True,
+    )
+    if study.workload.levels or not searches or (goal.prefer != "throughput" and levels):
+        return fixed
+    return replace(fixed, search=search, levels=[] if is_first else levels)
+
+
+def _levels(study: Definition, side: Contender) -> list[Load]:
+    """Its preferred load, and a neighbour that noise could make the preferred one."""
+    if side.found is None:
+        return study.workload.levels
+    point, slo = side.found.point, study.goal.slo
+    curve = sorted(side.trial.curve, key=lambda each: each.amount)
+    index = curve.index(point)
+    ceilings = {name: limit * _TIGHT for name, limit in slo.items() if name.endswith("_ms")}
+    lower = curve[:index][-1:] if slo_violation(point.metrics, ceilings) else []
+    higher = [p for p in curve[index + 1 :][:1] if 0 < slo_violation(p.metrics, slo) <= EDGE_TOLERANCE]
+    neighbours = study.goal.prefer == "throughput"
+    return [each.load for each in ([*lower, point, *higher] if neighbours else [point])]

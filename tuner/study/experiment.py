@@ -1,0 +1,37 @@
+"""What the loop drives: the search, the confirmation and a retune's check."""
+
+import math
+from typing import NamedTuple, Protocol, TypeVar
+
+from tuner.core.records import Launch, Outcome
+from tuner.load.assignment import Assignment
+from tuner.study.journal import Journal
+
+Verdict_co = TypeVar("Verdict_co", covariant=True)
+
+
+class Allowance(NamedTuple):
+    """What is left for further launches."""
+
+    seconds: float = math.inf
+    reserved_s: float = 0.0  # of those, for the confirmations of all the run's studies
+    devices: float = math.inf  # on the largest node
+
+
+UNLIMITED = Allowance()
+
+
+class Experiment(Protocol[Verdict_co]):
+    journal: Journal
+
+    def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
+        """The next launch. None: it waits for those that are running, or it has ended."""
+
+    def assignment(self, launch: Launch) -> Assignment:
+        """What that launch is to measure, by what is known as it starts."""
+
+    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
+        return self.journal.finish(launch, outcome)
+
+    def verdict(self) -> Verdict_co:
+        """By the launches so far."""

@@ -1,0 +1,88 @@
+"""An experiment's launches, and why it stopped."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from tuner.analysis.comparison import MAX_ATTEMPTS
+from tuner.core.flags import CHECKPOINT
+from tuner.core.records import Config, Failure, Launch, Outcome, Purpose, Stop, fault
+from tuner.engines.registry import FLAGS
+from tuner.search.definition import Definition
+from tuner.storage.store import Store
+
+NODES_LOST = Stop(reason="faults", message="the nodes that it needs have left the cluster")
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+        self.stop: Stop | None = None
+        self.faults: Counter[str] = Counter()  # in this run, by config
+
+    @property
+    def trials(self) -> list[Launch]:
+        return [launch for launch in self.launches if launch.is_trial]
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(launch.state == "running" for launch in self.launches)
+
+    def add(self, purpose: Purpose, config: Config, **more: Any) -> Launch:
+        launch = Launch(
+            number=len(self.launches), purpose=purpose, config=config, started_at=time.time(), **more
+        )
+        self.launches.append(self._saved(launch))
+        return launch
+
+    def note(self, launch: Launch, **changes: object) -> Launch:
+        self.launches[launch.number] = self._saved(self.launches[launch.number].model_copy(update=changes))
+        return self.launches[launch.number]
+
+    def finish(self, launch: Launch, outcome: Outcome) -> Launch:
+        """Every launch ends here."""
+        if (failure := outcome.failure) and failure.fault:
+            self.faults[FLAGS.identity(launch.config)] += 1
+            if failure.kind == "engine_crash" and self.has_lost(launch.config):
+                cause = (
+                    f"{failure.cause}. That happened {MAX_ATTEMPTS} times, so the config is the likely cause"
+                )
+                outcome = outcome.model_copy(update={"failure": Failure(kind=failure.kind, cause=cause)})
+        return self.note(launch, outcome=outcome, ended_at=time.time(), phase="")
+
+    def has_lost(self, config: Config) -> bool:
+        return self.faults[FLAGS.identity(config)] >= MAX_ATTEMPTS
+
+    def end(self, stop: Stop) -> None:
+        self.stop = self.stop or stop
+
+    def _saved(self, launch: Launch) -> Launch:
+        return launch
+
+
+class StoredJournal(Journal):
+    """It goes on from what the database holds, and each change is there before anything acts on it."""
+
+    def __init__(self, study: Definition, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self._id, last_stop, self.launches = store.open_study(study.name, study.fingerprint, study)
+        for launch in self.launches:
+            # The fingerprint covers the spec's own checkpoint, but not those that are searched.
+            searched = study.alternatives.get(launch.config.flags.get(CHECKPOINT, ""))
+            if launch.outcome is None:
+                self.note(launch, outcome=launch.abandoned().outcome, phase="")
+            elif launch.state == "pruned" and last_stop and last_stop.reason == "hopeless":
+                self.note(launch, set_aside=True)
+            elif searched and launch.outcome.revision not in (None, searched.revision):
+                stale = fault("model_unavailable", "its checkpoint has changed since").failure
+                self.note(launch, outcome=launch.outcome.model_copy(update={"failure": stale}))
+        store.save_stop(self._id, None)
+
+    def end(self, stop: Stop) -> None:
+        super().end(stop)
+        self._store.save_stop(self._id, self.stop)
+
+    def _saved(self, launch: Launch) -> Launch:
+        self._store.save_launch(self._id, launch)
+        return launch

@@ -1,0 +1,102 @@
+"""The launches that are running: their devices, their workers and their logs."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.core.errors import MachineFault
+from tuner.core.records import Failure, Launch, Outcome, fault
+from tuner.execution.executor import Executor, Task, Update, WorkerOutOfMemory
+from tuner.execution.launch import run_launch
+from tuner.execution.placement import Placement, Slot
+from tuner.study.plan import Plan
+from tuner.study.scheduled import Scheduled
+
+_POLL_S = 0.2
+_LONGEST_LOG = 64 * 2**20
+
+
+@dataclass
+class _Running:
+    owner: Scheduled
+    launch: Launch
+    slot: Slot
+    log: Path
+
+
+class Launcher:
+    def __init__(self, executor: Executor, scheduled: Sequence[Scheduled]) -> None:
+        self._executor, self._scheduled, self._placement = executor, scheduled, Placement()
+        self.running: dict[Task, _Running] = {}
+
+    def has_room_for(self, plan: Plan) -> bool:
+        return any(
+            self._placement.free(node, plan.definition.device, n) for node, n in plan.capacities.items()
+        )
+
+    def start(self, owner: Scheduled, launch: Launch) -> bool:
+        """False if too few devices are free. A comparison stays on the node and devices where it began."""
+        plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.contest else []
+        compared = [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
+        count, hosts = plan.definition.devices_for(launch.config), {each.node for each in compared}
+        same = {
+            node: n for node, n in plan.capacities.items() if node.survey.hostname in hosts and n >= count
+        }
+        if (slot := self._placement.take(same or plan.capacities, plan.definition.device, count)) is None:
+            return False
+        (log := owner.new_log(launch)).touch()
+        where = {"node": slot.node.survey.hostname, "log": str(log.relative_to(owner.workspace.out))}
+        launch = owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
+        used = {index for each in compared if each.outcome for index in each.outcome.devices}
+        request = plan.request(slot.node, launch, owner.experiment.assignment(launch), used)
+        reserved = plan.sites[slot.node].pool.reservation(count, choose=not launch.is_trial)
+        task = self._executor.start(slot.node, run_launch, request, reserved=reserved)
+        self.running[task], owner.waiting = _Running(owner, launch, slot, log), None
+        owner.on_launch(launch)
+        return True
+
+    def poll(self) -> Iterator[tuple[Scheduled, Launch, Outcome]]:
+        """Waits a moment, and gives the launches that have ended."""
+        updates = self._executor.poll(list(self.running), _POLL_S) if self.running else []
+        if self._executor.is_shared:  # first, so that a lost node is not held against a config
+            alive = {node.id for node in self._executor.nodes()}
+            for each in self._scheduled:
+                each.keep_nodes(alive)
+        for task, update in updates:
+            running = self.running[task]
+            _append_to_log(running.log, update.log)
+            for phase in update.phases:
+                running.owner.on_launch(running.owner.journal.note(running.launch, phase=phase))
+            if update.done:
+                yield running.owner, self._release(task), _outcome_of(update)
+
+    def cancel(self, owner: Scheduled | None = None) -> list[Launch]:
+        tasks = [task for task, running in self.running.items() if owner in (None, running.owner)]
+        self._executor.cancel(tasks)
+        return [self._release(task) for task in tasks]
+
+    def _release(self, task: Task) -> Launch:
+        running = self.running.pop(task)
+        self._placement.release(running.slot)
+        running.owner.device_seconds += (time.time() - running.launch.started_at) * running.slot.devices
+        return running.launch
+
+
+def _outcome_of(update: Update) -> Outcome:
+    if isinstance(update.error, WorkerOutOfMemory):
+        return Outcome(failure=Failure(kind="host_out_of_memory", cause=str(update.error)))
+    if isinstance(update.error, MachineFault):
+        return fault("unknown", str(update.error))
+    if update.error:
+        raise update.error
+    outcome: Outcome = update.value
+    return outcome
+
+
+def _append_to_log(log: Path, lines: list[str]) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        if lines and file.tell() < _LONGEST_LOG:
+            file.write("\n".join(lines) + "\n")
+            if file.tell() >= _LONGEST_LOG:
+                file.write("[The rest of this log is left out. It was still read for a failure's cause.]\n")

@@ -1,0 +1,85 @@
+"""A study that is ready to launch: its nodes, and what a worker is sent."""
+
+import os
+import socket
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tuner.core.flags import CHECKPOINT
+from tuner.core.records import Launch
+from tuner.engines.build import Build
+from tuner.execution.device_pools import DevicePool
+from tuner.execution.launch import LaunchRequest
+from tuner.execution.nodes import Node
+from tuner.execution.workloads import prompt_plan
+from tuner.load.assignment import Assignment
+from tuner.load.prompt_files import PromptSample
+from tuner.load.prompts import PromptPlan
+from tuner.models.checkpoint import Checkpoint
+from tuner.search.definition import Definition
+from tuner.spec.schema import Spec
+
+# Compiling takes up to half an hour, and a slow network disk reads 100 MB a second.
+_STARTUP_S, _STARTUP_S_PER_GIB = 1800.0, 10.0
+
+
+@dataclass
+class Downloads:
+    checkpoint: Checkpoint
+    alternatives: dict[str, Checkpoint] = field(default_factory=dict)
+    other_models: dict[str, str] = field(default_factory=dict)  # the paths of repositories that flags name
+
+
+@dataclass
+class Site:
+    """What one node has for the study."""
+
+    build: Build
+    pool: DevicePool
+    downloads: Downloads
+
+
+@dataclass(repr=False)
+class Plan:
+    spec: Spec
+    definition: Definition
+    sites: dict[Node, Site]
+    referenced: dict[str, str]
+    own: PromptSample | None
+
+    @property
+    def capacities(self) -> dict[Node, int]:
+        return {node: site.pool.capacity for node, site in self.sites.items()}
+
+    @cached_property
+    def prompts(self) -> PromptPlan:
+        return prompt_plan(self.definition.workload, self.own, self.definition.checkpoint.vocabulary)
+
+    def request(
+        self, node: Node, launch: Launch, assignment: Assignment, used: Collection[int]
+    ) -> LaunchRequest:
+        """It gets the devices `used` by the launches that it is compared with, and more if it is wider."""
+        site, engine, study = self.sites[node], self.spec.engine, self.definition
+        downloads, count = site.downloads, study.devices_for(launch.config)
+        checkpoint = downloads.alternatives.get(launch.config.flags.get(CHECKPOINT, ""), downloads.checkpoint)
+        same = [device for device in site.pool.devices if device.index in used]
+        others = [device for device in site.pool.devices if device not in same]
+        return LaunchRequest(
+            config=launch.config,
+            referenced=self.referenced,
+            model=study.model,
+            checkpoint=checkpoint,
+            other_models=downloads.other_models,
+            build=site.build,
+            candidates=same[:count] if len(same) >= count else same + others,
+            device_count=count,
+            prompts=self.prompts,
+            duration_s=study.workload.duration,
+            assignment=assignment,
+            startup_timeout_s=engine.startup_timeout
+            or _STARTUP_S + _STARTUP_S_PER_GIB * checkpoint.weights_gib,
+            stall_timeout_s=engine.stall_timeout,
+            seed=study.seed + assignment.is_repeat,
+            holder=f"launch {launch.number} of '{study.name}' (pid {os.getpid()} on {socket.gethostname()})",
+        )

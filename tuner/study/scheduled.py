@@ -1,0 +1,79 @@
+"""An experiment with all that the loop needs to run it."""
+
+import math
+from collections.abc import Collection
+from pathlib import Path
+
+from tuner.core.records import Launch, Outcome, Stop, fault
+from tuner.storage.workspace import Workspace
+from tuner.study.experiment import Allowance, Experiment
+from tuner.study.journal import NODES_LOST
+from tuner.study.plan import Plan
+from tuner.study.progress import Clock, Progress
+
+
+class Scheduled:
+    """A command subclasses it, to write its files and show its progress."""
+
+    def __init__(
+        self,
+        experiment: Experiment[object],
+        plan: Plan,
+        workspace: Workspace,
+        clock: Clock,
+        progress: Progress,
+    ) -> None:
+        self.experiment, self.journal = experiment, experiment.journal
+        self.plan, self.workspace, self.clock, self.progress = plan, workspace, clock, progress
+        self.waiting: Launch | None = None  # asked for, but its devices are not yet free
+        self.device_seconds = 0.0
+
+    def plan_for(self, launch: Launch) -> Plan:
+        return self.plan
+
+    def new_log(self, launch: Launch) -> Path:
+        return self.workspace.new_log(self.plan.definition.log_folder, launch.number)
+
+    def on_launch(self, launch: Launch) -> None:
+        """It has started, entered a new phase, or ended."""
+
+    def on_change(self) -> None:
+        """The verdict may be another now."""
+
+    def ask(self, reserved_s: float) -> Launch | None:
+        if self.waiting is None:
+            left = math.inf if self.clock.seconds_left is None else self.clock.seconds_left
+            self.waiting = self.experiment.ask(
+                Allowance(left, reserved_s, max(self.plan.capacities.values()))
+            )
+            if self.journal.stop:
+                self.on_change()
+        return self.waiting
+
+    def tell(self, launch: Launch, outcome: Outcome) -> None:
+        self.on_launch(self.experiment.tell(launch, outcome))
+        if self.journal.stop:
+            self._drop_waiting("the study stopped before its devices were free")
+        self.on_change()
+
+    def end(self, stop: Stop) -> None:
+        self.journal.end(stop)
+        self._drop_waiting("the study stopped before its devices were free")
+        self.on_change()
+
+    def keep_nodes(self, alive: Collection[str]) -> None:
+        lost, study = [node for node in self.plan.sites if node.id not in alive], self.plan.definition
+        for node in lost:
+            del self.plan.sites[node]
+            self.journal.faults.clear()  # they were the node's
+            self.progress.warning(f"{node.survey.hostname} has left the cluster.")
+        widest = max(self.plan.capacities.values(), default=0)
+        if lost and study.devices_for(study.baseline) > widest:
+            self.end(NODES_LOST)
+        elif lost and self.waiting and study.devices_for(self.waiting.config) > widest:
+            self._drop_waiting("no node that is left can hold it")
+
+    def _drop_waiting(self, why: str) -> None:
+        if self.waiting:
+            self.experiment.tell(self.waiting, fault("unknown", why))
+            self.waiting = None

@@ -1,0 +1,156 @@
+"""The search as an experiment: the baseline, then trials until the budget or the space runs out."""
+
+import math
+import random
+from collections.abc import Sequence
+
+from optuna.storages import BaseStorage
+
+from tuner.analysis.pacing import trial_seconds
+from tuner.analysis.precision import (
+    exposed_by,
+    has_real_weights,
+    is_judged_by,
+    probe_tokens,
+    reference_launch,
+)
+from tuner.core.front import candidates, pareto_front, preferred
+from tuner.core.records import Config, Launch, Outcome, Purpose, Stop
+from tuner.engines.registry import FLAGS
+from tuner.load.assignment import Assignment
+from tuner.load.curve import COARSE, FINE, LoadSearch
+from tuner.search.definition import Definition, StoredStudy
+from tuner.search.optuna_study import OptunaStudy
+from tuner.search.proposing import Proposal, Proposer
+from tuner.search.rescue import hopeless_failure
+from tuner.search.space import Parameters, Space
+from tuner.study.experiment import UNLIMITED, Allowance, Experiment
+from tuner.study.journal import Journal
+
+# These come before any time for confirmation, or there would be nothing to confirm.
+_FEWEST_TRIALS = 3
+_REASONS = {"baseline": "it is what runs today", "retry": "the machine, not the config, failed its launch"}
+
+
+class Search(Experiment[Stop | None]):
+    def __init__(
+        self,
+        study: Definition,
+        space: Space,
+        journal: Journal,
+        storage: BaseStorage,
+        earlier: Sequence[StoredStudy],
+    ) -> None:
+        self._study, self._space, self.journal = study, space, journal
+        self._proposer = Proposer(study, space, earlier)
+        self._optuna = OptunaStudy(storage, study, space, journal.trials)
+        self._end: Stop | None = None
+        self._has_nothing_new = False  # to propose, until a running launch ends
+
+    def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
+        launches, is_waiting = self.journal.launches, self.journal.is_waiting
+        # Until something works, each launch decides the next.
+        if self._end or self._has_nothing_new or (is_waiting and not any(each.curve for each in launches)):
+            return None
+        tried = {FLAGS.identity(launch.config) for launch in launches if launch.counts}
+        used = sum(launch.counts for launch in launches)
+        is_spent = used >= (self._study.budget.trial_limit or math.inf)
+        owed = None if is_spent else self._owed(tried)
+        proposal = None if is_spent or owed else self._propose(tried)
+        # With nothing to save time for, a last trial may as well start: it might end in time.
+        is_late = allowance.reserved_s and allowance.seconds - allowance.reserved_s <= trial_seconds(launches)
+        if culprit := hopeless_failure(launches, self._space, out_of_tries=not (owed or proposal)):
+            self.journal.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))
+        elif is_late and used >= _FEWEST_TRIALS and (owed or isinstance(proposal, Proposal)):
+            self._end = Stop(reason="time", message="the rest of the time budget went to confirmation")
+        elif owed:
+            return self._begin(*owed, _REASONS[owed[0]])
+        elif isinstance(proposal, Proposal):
+            return self._begin_proposed(proposal)
+        elif is_waiting:
+            self._has_nothing_new = True
+        elif is_spent:
+            self._end = Stop(reason="trials", message="the budget of trials is used up")
+        else:
+            self._end = proposal or Stop(
+                reason="exhausted", message="every config in the space has been tried"
+            )
+        return None
+
+    def assignment(self, launch: Launch) -> Assignment:
+        return _assignment(self._study, launch, self._space.allowed(self.journal.trials))
+
+    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
+        """The journal is written first, since Optuna can be rebuilt from it."""
+        self._has_nothing_new = False
+        finished = self.journal.finish(launch, outcome)
+        self._optuna.tell(finished)
+        if finished is reference_launch(self.journal.trials):
+            for earlier, failure in exposed_by(finished, self.journal.trials):
+                assert earlier.outcome is not None
+                self.journal.note(earlier, outcome=earlier.outcome.model_copy(update={"failure": failure}))
+        return finished
+
+    def verdict(self) -> Stop | None:
+        """Why it ended, once it has."""
+        return self._end
+
+    def _owed(self, tried: set[str]) -> tuple[Purpose, Config] | None:
+        """The baseline, and then any launch that was lost to a fault."""
+        if FLAGS.identity(self._space.baseline) not in tried:
+            return "baseline", self._space.baseline
+        lost = (launch.config for launch in self.journal.trials if not launch.counts and not launch.set_aside)
+        possible = (c for c in lost if self._space.contains(c) and self._space.has_room_for(c))
+        config = next((c for c in possible if FLAGS.identity(c) not in tried), None)
+        return ("retry", config) if config else None
+
+    def _propose(self, tried: set[str]) -> Proposal | Stop | None:
+        def accepts(parameters: Parameters) -> bool:
+            config = self._space.config(parameters)
+            return self._space.is_launchable(config) and FLAGS.identity(config) not in tried
+
+        trials = self.journal.trials
+        return self._proposer.propose(trials, accepts, random.Random(f"{self._study.seed}/{len(trials)}"))
+
+    def _begin_proposed(self, proposal: Proposal) -> Launch:
+        if isinstance(proposal.source, dict):
+            return self._begin("search", self._space.config(proposal.source), proposal.reason)
+        parameters = self._optuna.ask(len(self.journal.launches), proposal.source)
+        return self.journal.add("search", self._space.config(parameters), reason=proposal.reason)
+
+    def _begin(self, purpose: Purpose, config: Config, reason: str) -> Launch:
+        self._optuna.ask_for(len(self.journal.launches), self._space.parameters(config))
+        return self.journal.add(purpose, config, reason=reason)
+
+
+def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> Assignment:
+    goal, is_baseline = study.goal, launch.purpose == "baseline"
+    front = pareto_front(candidates(trials, goal), goal)
+    busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
+    search = LoadSearch(
+        goal.slo, busiest.point.concurrency if busiest else None, FINE if is_baseline else COARSE
+    )
+    reference = reference_launch(trials)
+    checks = study.output_check and has_real_weights(study.baseline)
+    is_judged = checks and reference is not None and is_judged_by(launch.config, reference)
+    expected = reference.outcome.answers if is_judged and reference and reference.outcome else []
+    # A new engine may garble every config, so only a baseline that matched the old answers takes over.
+    if checks and study.predecessor and not (reference and reference.purpose == "baseline"):
+        expected = study.predecessor.answers or expected
+    differs = reference is None or FLAGS.numerics(launch.config) != FLAGS.numerics(reference.config)
+    return Assignment(
+        levels=study.workload.levels,
+        search=None if study.workload.levels else search,
+        goal=goal,
+        rivals=[] if is_baseline else [candidate.point for candidate in front],
+        asks_probes=checks and (differs or bool(expected)),
+        reference=expected,
+        probe_tokens=probe_tokens(study),
+    )
+
+
+def _why_hopeless(culprit: Launch) -> str:
+    failure = culprit.failure
+    assert failure is not None
+    why = "nothing in the search space avoids this" if failure.flags_can_help else "no flag can mend this"
+    return f"{why}: {failure.kind}: {failure.cause}"

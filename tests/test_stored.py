@@ -73,7 +73,7 @@ def edited(**changes):
         (TEXT.replace("\n", "\n<<<<<<< HEAD\n", 1).encode(), "merge conflict"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"model: acme/chat\n", "is not JSON"),
-        (TEXT.replace("chat", "ch\xe4t").encode("latin-1"), "not UTF-8"),
+        (TEXT.replace("chat", "ch\xe4t").encode("latin-1"), "Save it as UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

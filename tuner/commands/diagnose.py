@@ -1,7 +1,6 @@
 """Diagnoses a log with no process to ask whether the engine failed."""
 
 import gzip
-import io
 import os
 import re
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 from tuner.core.errors import BadInput
 from tuner.core.records import Failure
 from tuner.core.secrets import Redactor
-from tuner.core.text import text_encoding
+from tuner.core.text import text_stream
 from tuner.engines.diagnosis.lines import Line, lines_in
 from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.engines.registry import ENGINES
@@ -47,8 +46,9 @@ def diagnose(log: str | os.PathLike[str]) -> dict[str, Any]:
     if failure := reading.failure():
         answer = failure.model_dump(exclude={"fault", "observed"})
         known = {"flags_can_help": None} if failure.kind == "unknown" else {}
-        cause = Redactor({}, os.environ)(failure.cause)
-        return answer | known | {"cause": cause, "advice": failure.advice or _UNKNOWN_ADVICE}
+        redact = Redactor({}, os.environ)
+        said = {"cause": redact(failure.cause), "advice": redact(failure.advice) or _UNKNOWN_ADVICE}
+        return answer | known | said
     cut_short = (
         "The log ends before the server is ready. If it is gone, look for an OOM kill in `dmesg`; "
         "if not, it is still starting, or hung."
@@ -72,7 +72,7 @@ def _raw_lines(log: str | os.PathLike[str]) -> Iterator[str]:
         )
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = gzip.GzipFile(fileobj=file)
-        text = stack.enter_context(io.TextIOWrapper(file, text_encoding(file.peek(4)[:4]), "replace"))
+        text = stack.enter_context(text_stream(file, "replace"))
         while line := text.readline(_LONGEST_LINE):
             yield line
 

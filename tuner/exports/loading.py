@@ -11,7 +11,7 @@ from tuner.analysis import recall
 from tuner.analysis.result import FORMAT, Result
 from tuner.core.errors import BadInput
 from tuner.core.files import safe_name
-from tuner.core.text import text_encoding
+from tuner.core.text import decoded
 
 _LARGEST = 256 * 2**20
 _RESTORE = "Restore it from version control, or write it again with `tuner export`."
@@ -74,9 +74,7 @@ def _out_of(file: Path) -> Path:
 def _parsed(raw: bytes, file: str) -> Any:
     if len(raw) > _LARGEST:
         raise BadInput(f"{file} is too large to be a result.json.")
-    text = raw.decode(text_encoding(raw[:4]), errors="replace")
-    if "\ufffd" in text[:-1] and "\ufffd".encode(text_encoding(raw[:4]))[-2:] not in raw:
-        raise BadInput(f"{file} is not UTF-8 text. {_RESTORE}")
+    text = decoded(raw, file)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

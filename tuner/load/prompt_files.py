@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tuner.core.errors import BadInput
-from tuner.core.text import text_encoding
+from tuner.core.text import ACCEPTED, text_stream
 from tuner.core.units import count
 from tuner.load.prompts import Message, OwnPrompt
 
@@ -62,14 +62,12 @@ class PromptSample:
 def read_prompts(path: Path, field: str | None = None) -> PromptSample:
     """JSONL, a JSON array (as ShareGPT is) or CSV. Every record is checked, and empty ones are skipped."""
     try:
-        with path.open("rb") as raw:
-            encoding = text_encoding(raw.read(4))
-        with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
+        with path.open("rb") as raw, text_stream(raw, "surrogateescape", newline="") as file:
             sample = _sample(_prompt(record, field, line) for line, record in _records(file, path, field))
     except OSError as error:
         raise BadInput(f"{path}: can't be read: {error.strerror}.") from None
     except UnicodeError:
-        raise BadInput(f"{path}: is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
+        raise BadInput(f"{path}: is not {ACCEPTED} text. Save it as UTF-8.") from None
     except _Malformed as error:
         raise BadInput(f"{path}, {error}") from None
     if not sample.prompts:
@@ -222,7 +220,7 @@ def _check_text(text: str, line: int) -> None:
     try:
         text.encode()
     except UnicodeError:
-        raise _Malformed(line, "is not valid UTF-8. Save the file as UTF-8.") from None
+        raise _Malformed(line, f"is not {ACCEPTED} text. Save the file as UTF-8.") from None
 
 
 def _conversation(turns: list[Any], line: int, *, first_exchange: bool) -> tuple[list[Message], str]:

@@ -1,6 +1,5 @@
 """Tells what kind of text was pasted, and finds the launches in it."""
 
-import contextlib
 import html
 import os
 import re
@@ -16,7 +15,7 @@ from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.services import as_shell
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
-from tuner.core.text import text_encoding
+from tuner.core.text import decoded
 from tuner.engines.registry import ENGINES, VLLM
 from tuner.spec.document import MAX_BYTES, Document, parse_document, read_document
 
@@ -38,7 +37,8 @@ def launches_in_file(file: str | os.PathLike[str]) -> list[FoundLaunch]:
     except OSError as error:
         hint = " To paste a command, give - and then paste it." * (" " in origin)
         raise BadInput(f"{origin[:200]}: can't be read: {error.strerror}.{hint}") from None
-    return launches_in(_decoded(raw, origin), origin, Path() if is_stdin else Path(file).parent)
+    text = decoded(raw, origin) if len(raw) <= MAX_BYTES else " " * len(raw)  # refused by its length
+    return launches_in(text, origin, Path() if is_stdin else Path(file).parent)
 
 
 def launches_in(text: str, origin: str = "the text", folder: Path | None = None) -> list[FoundLaunch]:
@@ -67,15 +67,6 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
     for launch in found:
         _merge_config_file(launch, folder)
     return found
-
-
-def _decoded(raw: bytes, origin: str) -> str:
-    if len(raw) > MAX_BYTES:
-        return " " * len(raw)  # refused by its length
-    for encoding in (text_encoding(raw), "gb18030"):
-        with contextlib.suppress(UnicodeDecodeError):
-            return raw.decode(encoding)
-    return raw.decode(errors="replace")
 
 
 def _yaml_blocks(text: str, origin: str) -> tuple[list[tuple[re.Match[str], Document]], BadInput | None]:

@@ -112,13 +112,16 @@ class _Launch:
         finally:
             process.stop(quickly=failed and not self._channel.cancelled.is_set())
         found = self._findings.model_dump() | {"effective": self._observed.settings}
+        if failure := self._failure(process, failed):
+            said = {"cause": self._redact(failure.cause), "advice": self._redact(failure.advice)}
+            failure = failure.model_copy(update=said)
         return Outcome(
             **secrets.map_strings(found, lambda _, text: self._redact(text)),
-            failure=self._failure(process, failed),
+            failure=failure,
             kv_cache_tokens=self._observed.kv_cache_tokens,
             memory=self._observed.memory,
             devices=[device.index for device in self._claim.devices],
-            served_version=self._observed.version,
+            served_version=self._observed.version and self._redact(self._observed.version),
             revision=self._request.checkpoint.revision,
             startup_s=round((self._ready_at or ended_at) - launched_at, 2),
             load_s=round(ended_at - self._ready_at, 2) if self._ready_at else None,
@@ -160,10 +163,9 @@ class _Launch:
         return request.runtime.start(argv, self._env, self._on_line, cwd=self._channel.cwd, locks=locks)
 
     def _on_line(self, line: str) -> None:
-        line = self._redact(line)
         self._health.on_line(line)
         self._engine.monitor.read_line(line, self._observed)
-        self._channel.log(line)
+        self._channel.log(self._redact(line))
 
     async def _watch(self, process: Process) -> bool:
         """Measures for as long as the engine is well, and says whether it failed."""
@@ -203,7 +205,7 @@ class _Launch:
             # If it is dying, its exit and its log say more than the broken request does.
             await asyncio.sleep(LAST_WORDS_S)
             kind: FailureKind = "invalid_flags" if refusal.is_rejection else "engine_crash"
-            self._health.on_refusal(kind, self._redact(str(refusal)))
+            self._health.on_refusal(kind, str(refusal))
 
     async def _carry_out(self, client: Client) -> None:
         request = self._request
@@ -226,10 +228,10 @@ class _Launch:
         if request.assignment.reference and (garbage := await measuring.check_output(request.probe_tokens)):
             if not await client.is_alive():
                 raise ServerRefuses("it stopped answering during the output check")
-            self._rejection = bad_output(self._redact(garbage))
+            self._rejection = bad_output(garbage)
         elif refusal := await measuring.check_context(context):
             advice = "Give the KV cache more memory, or shorten the context."
-            self._rejection = Failure(kind="kv_cache_too_small", cause=self._redact(refusal), advice=advice)
+            self._rejection = Failure(kind="kv_cache_too_small", cause=refusal, advice=advice)
         else:
             await measuring.measure()
             if not request.assignment.reference:

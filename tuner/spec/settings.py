@@ -57,7 +57,7 @@ def flag_value(name: str, value: Any) -> Any:
         except (ValueError, RecursionError):
             raise ValueError("is not valid JSON. Quote its keys, or write it as a YAML mapping.") from None
     if isinstance(value, dict):
-        return _nested(name, value)
+        return _nested(name, name, value)
     if not isinstance(value, str):
         return str(value) if value is not None and is_secret_name(name) else value
     if "\0" in value:
@@ -65,19 +65,19 @@ def flag_value(name: str, value: Any) -> Any:
     return _scalar(name, value)
 
 
-def _nested(key: str, value: Any) -> Any:
+def _nested(path: str, key: str, value: Any) -> Any:
     """Inside JSON, quotes are the only way to say that "8" is text, so they are respected."""
     if isinstance(value, dict):
-        return {str(name): _nested(str(name), item) for name, item in value.items()}
+        return {str(name): _nested(f"{path}.{name}", str(name), item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_nested(key, item) for item in value]
-    return _scalar(key.replace("_", "-"), value) if isinstance(value, Bare) else value
+        return [_nested(path, key, item) for item in value]
+    return _scalar(key.replace("_", "-"), value, path) if isinstance(value, Bare) else value
 
 
-def _scalar(name: str, text: str) -> Any:
+def _scalar(name: str, text: str, path: str = "") -> Any:
     truth, flag = truth_in(text), flag_table()[name]
     spelt_out = text.strip().lower() in ("true", "false")
-    if flag.value_type == "text" or (is_secret_name(name) and not spelt_out):
+    if flag.value_type == "text" or (is_secret_name(path or name) and not spelt_out):
         return str(text)
     if flag.value_type == "switch" and text.strip() in ("0", "1"):
         return text.strip() == "1"

@@ -1,0 +1,80 @@
+"""What counts as a secret, and where it is blanked out."""
+
+import sys
+
+import pytest
+
+from tests.support.studies import definition
+from tuner import load_spec
+from tuner.core.secrets import Redactor
+
+SECRET = "s3cr3t-Value-0123456789"
+
+
+def flags_of(tmp_path, text):
+    (tmp_path / "s.yaml").write_text(f"model: m\nengine:\n  flags:\n    {text}\n")
+    return load_spec(tmp_path / "s.yaml").engine.flags
+
+
+def test_a_models_tokens_and_keys_are_no_secrets(tmp_path):
+    text = "{eos_token: </s>, image_token: 7, text_config: {pad_token: '[PAD]', rope_key: default}}"
+    assert flags_of(tmp_path, f"hf-overrides: {text}")["hf-overrides"] == {
+        "eos_token": "</s>",
+        "image_token": 7,
+        "text_config": {"pad_token": "[PAD]", "rope_key": "default"},
+    }
+    assert flags_of(tmp_path, "hf-overrides.video_token: <v>") == {"hf-overrides.video_token": "<v>"}
+
+
+@pytest.mark.parametrize(
+    ("flag", "key", "value"),
+    [
+        *(("hf-overrides", key, "hunter2") for key in ("token", "hf_token", "use_auth_token", "api_key")),
+        ("hf-overrides", "vendor_token", "hf_abc"),
+        ("hf-overrides", "vendor_key", "0123456789abcdef0123456789abcdef"),
+        ("kv-transfer-config", "store_key", "hunter2"),
+        ("kv-transfer-config", "image_token", "123"),
+    ],
+)
+def test_a_nested_secret_stays_concealed(tmp_path, flag, key, value):
+    assert flags_of(tmp_path, f"{flag}: {{a: {{{key}: {value}}}}}") == {
+        flag: {"a": {key: f"${{{key.upper()}}}"}}
+    }
+
+
+def test_a_study_stored_with_a_concealed_eos_token_resumes_by_that_reference(monkeypatch):
+    def fingerprint(token):
+        return definition(engine={"flags": {"hf-overrides": {"eos_token": token}}}).fingerprint
+
+    monkeypatch.setenv("EOS_TOKEN", "</s>")
+    assert fingerprint("${EOS_TOKEN}") == "011600903109"
+    assert len({fingerprint(token) for token in ("${EOS_TOKEN}", "</s>", "<|end|>")}) == 3
+
+
+@pytest.mark.parametrize("kept", range(2, len(SECRET) + 1))
+def test_a_secret_that_was_cut_short_is_blanked_out(kept):
+    start = "error " * 60
+    assert Redactor({"API_KEY": SECRET}, {})(start + SECRET[:kept]) == start + "[redacted]"
+    assert Redactor({}, {})(f"{start}redis://me:{SECRET[:kept]}") == f"{start}redis://me:[redacted]"
+    assert Redactor({}, {})(f"{start}http://host:8000") == f"{start}http://host:8000"
+
+
+def test_a_short_key_costs_no_figure_of_the_log(lab):
+    lab.tuner("run", lab.spec(flags={"api-key": "345"}, budget={"trials": 1}))
+    [trial] = lab.result()["trials"]
+    assert trial["kv_cache_tokens"] == 12_345
+    assert "KV cache size: 12,[redacted] tokens" in (lab.folder / trial["log"]).read_text()
+
+
+def test_a_cause_keeps_its_bound_and_loses_its_secrets(lab):
+    error = f"ValueError: key {SECRET}, the estimated maximum model length is 1234. ".ljust(990, ".") + SECRET
+    (lab.folder / "engine.py").write_text(
+        f"import sys\nif '--port' in sys.argv: sys.exit({error!r})\nprint('1.0')"
+    )
+    engine = {"command": [sys.executable, "engine.py"], "env": {"MY_TOKEN": SECRET}, "check_flags": False}
+    lab.tuner("run", lab.spec(flags={"api-key": "123"}, engine=engine, budget={"trials": 1}), expect=3)
+    failure = lab.result()["trials"][0]["failure"]
+    assert failure["bounds"] == {"max-model-len": {"max": 1234}}
+    assert failure["cause"].endswith("...[redacted]")
+    written = [path for name in ("reports", "trials") for path in (lab.folder / name).rglob("*")]
+    assert not [path for path in written if path.is_file() and SECRET[:6].encode() in path.read_bytes()]

@@ -16,7 +16,7 @@ from tuner.commands.status import is_result_file, read_studies, results_named
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import write_atomically
 from tuner.core.time_of_day import Until, moment_of
-from tuner.exports.files import write_exports
+from tuner.exports.files import copy_notice, write_exports
 from tuner.exports.report.index import Prices, write_index
 from tuner.exports.report.page import report_html
 from tuner.spec.loading import SpecSource, load_spec
@@ -63,7 +63,8 @@ def export(name: str | None = None, *, out: Folder = ".", storage: str | None = 
     results = read_studies(name, Path(out), storage)
     with _writing():
         for result in results:
-            write_exports(Path(result.folder or ""), result)
+            if copy := write_exports(Path(result.folder or ""), result):
+                result.notices.append(copy_notice(copy))
         write_index(Path(out), results)
     return results
 

@@ -135,6 +135,7 @@ class Result(Record):
     out: str = Field(default=".", exclude=True)
     running: bool = Field(default=False, exclude=True)
     trial_limit: int | None = Field(default=None, exclude=True)
+    notices: list[str] = Field(default=[], exclude=True)  # where the results that it replaced are kept
 
     @property
     def exit_status(self) -> int:

@@ -1,7 +1,7 @@
 """A study while a run drives it: its record, its nodes and its files."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tuner.analysis.pacing import trial_seconds
@@ -13,7 +13,7 @@ from tuner.core.records import Launch
 from tuner.execution.launch import LaunchRequest
 from tuner.execution.nodes import Node
 from tuner.execution.workloads import prompt_plan
-from tuner.exports.files import placed, write_exports
+from tuner.exports.files import copy_notice, placed, write_exports
 from tuner.load.prompt_files import PromptSample
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.sampler import INFORMED
@@ -36,6 +36,7 @@ class ActiveStudy:
         store: Store,
         clock: Clock,
         own: PromptSample | None,
+        warn: Callable[[str], None],
         *,
         folder: Path | None = None,
         recalled: Sequence[StoredStudy] = (),
@@ -52,6 +53,8 @@ class ActiveStudy:
         self._prompts = prompt_plan(self.definition.workload, own, self.definition.checkpoint.vocabulary)
         self.waiting: Launch | None = None  # proposed, but its devices are not yet free
         self.device_seconds = 0.0
+        self._warn = warn
+        self._notices: list[str] = []
         self.result = self.export()
 
     @property
@@ -64,8 +67,14 @@ class ActiveStudy:
         result = result.model_copy(update={"running": self.study.stop is None})
         self.result = placed(result, self._folder, self.workspace.out)
         # An earlier study's files stay in place until this one has something to say.
-        if any(launch.state in ("complete", "pruned") for launch in self.study.launches) or self.study.stop:
-            write_exports(Path(self.result.folder or ""), self.result, with_report=not result.running)
+        has_news = self.study.stop or any(
+            each.state in ("complete", "pruned") for each in self.study.launches
+        )
+        folder = Path(self.result.folder or "")
+        if has_news and (copy := write_exports(folder, self.result, with_report=not result.running)):
+            self._notices.append(copy_notice(copy))
+            self._warn(self._notices[-1])
+        self.result = self.result.model_copy(update={"notices": list(self._notices)})
         return self.result
 
     def request(self, launch: Launch, node: Node) -> LaunchRequest:
@@ -111,5 +120,5 @@ def _supersession(definition: Definition, store: Store) -> str | None:
     changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
     return (
         f"this is not the study that ran last, since these differ: {changed}. That one's trials are kept, "
-        f"its files move to the subfolder {earlier[-1].definition.fingerprint}, and changing back resumes it."
+        "its files are copied to a subfolder, and changing back resumes it."
     )

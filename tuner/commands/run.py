@@ -59,7 +59,13 @@ def run_specs(
             def activate(plan: Plan) -> ActiveStudy:
                 name = plan.spec.name
                 active = ActiveStudy(
-                    plan, workspaces[name], stores[name], clocks[name], own[name], recalled=recalled
+                    plan,
+                    workspaces[name],
+                    stores[name],
+                    clocks[name],
+                    own[name],
+                    progress.warning,
+                    recalled=recalled,
                 )
                 if active.notice:
                     progress.warning(active.notice)

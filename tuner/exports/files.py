@@ -1,12 +1,14 @@
-"""Writes a study's files, and keeps those of the study before it."""
+"""Writes a study's files, and keeps a copy of a result that they would replace."""
 
 import contextlib
-import json
+import itertools
 import os
 from pathlib import Path
 
 from tuner.analysis.result import Result
+from tuner.core.errors import BadInput
 from tuner.core.files import locked, safe_name, write_atomically
+from tuner.core.text import decoded
 from tuner.exports.deployment import best_yaml, serve_alike, serve_sh
 from tuner.exports.report.page import report_html
 from tuner.exports.trial_table import trials_csv
@@ -25,10 +27,11 @@ def placed(result: Result, folder: Path, out: Path) -> Result:
     return result.model_copy(update={"folder": str(folder), "out": str(out)})
 
 
-def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> None:
+def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> Path | None:
+    """Returns where it put a copy of the result that was there, if it made one."""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        keep_superseded(folder, result)
+        copy = keep_superseded(folder, result)
         # First, since it says whose files these are.
         write_atomically(folder / "result.json", result.model_dump_json(indent=1) + "\n")
         write_atomically(folder / "trials.csv", trials_csv(result))
@@ -42,27 +45,59 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
             _remove(folder, "best.yaml", "serve.sh")
         if with_report:
             write_atomically(folder / "report.html", report_html(result))
-        if result.retuned_from and (draft := folder / str(result.fingerprint)).is_dir():
+        draft = folder / str(result.fingerprint)
+        if result.retuned_from and draft.is_dir() and _carries_on(result, _result_in(draft)):
             _remove(draft, *FILES)
             with contextlib.suppress(OSError):  # something else was put there
                 draft.rmdir()
+    return copy
 
 
-def keep_superseded(folder: Path, result: Result, *, always: bool = False) -> None:
+def keep_superseded(folder: Path, result: Result) -> Path | None:
     """They are copied, so that whoever serves from best.yaml never finds it gone."""
+    earlier = _result_in(folder)
+    if _carries_on(result, earlier) or not (files := _contents(folder)).keys() & {"result.json", "best.yaml"}:
+        return None
+    name = safe_name(str(earlier.fingerprint)) if earlier else "unknown"
+    places = (folder / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    copy = next(place for place in places if _contents(place).items() <= files.items())
+    copy.mkdir(exist_ok=True)
+    for file, content in files.items():
+        write_atomically(copy / file, content, executable=os.access(folder / file, os.X_OK))
+    _remove(folder, "report.html")
+    return copy
+
+
+def copy_notice(copy: Path) -> str:
+    return f"The result that was in {copy.parent} is replaced. A copy of it is in {copy}"
+
+
+def _carries_on(result: Result, earlier: Result | None) -> bool:
+    """Whether it has the earlier one's launches, and still weighs a confirmed best by the same goal."""
+    if earlier is None or earlier.fingerprint != result.fingerprint:
+        return False
+    now = {(t.number, t.started_at): t for t in (*result.trials, *result.confirmations)}
+    ended = [t for t in (*earlier.trials, *earlier.confirmations) if t.state != "running"]
+    if any((trial.number, trial.started_at) not in now for trial in ended):
+        return False
+    if not (earlier.best and earlier.best.confirmed) or earlier.best == result.best:
+        return True
+    is_same_goal = all(
+        getattr(earlier, key) == getattr(result, key) for key in ("slo", "objectives", "prefer")
+    )
+    is_candidate = any(t.number == earlier.best.trial and t.in_space for t in result.trials)
+    return is_same_goal and is_candidate and result.best is not None
+
+
+def _result_in(folder: Path) -> Result | None:
     try:
-        earlier = safe_name(str(json.loads((folder / "result.json").read_bytes())["fingerprint"]))
-    except FileNotFoundError:
-        return
-    except (ValueError, LookupError, TypeError):
-        earlier = "unknown"
-    if always or earlier != result.fingerprint:
-        (folder / earlier).mkdir(exist_ok=True)
-        for path in filter(Path.exists, (folder / name for name in FILES)):
-            write_atomically(
-                folder / earlier / path.name, path.read_bytes(), executable=os.access(path, os.X_OK)
-            )
-        _remove(folder, "report.html")
+        return Result.model_validate_json(decoded((folder / "result.json").read_bytes(), "result.json"))
+    except (FileNotFoundError, BadInput, ValueError):
+        return None
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
 
 
 def _remove(folder: Path, *names: str) -> None:

@@ -36,6 +36,8 @@ def print_files(results: Sequence[Result]) -> None:
         for path in (Path(result.folder or "", name) for name in FILES):
             if path.exists():
                 print(path)
+        for notice in result.notices:
+            print(notice, file=sys.stderr)
         if result.best is None:
             print(f"{phrases.title(result)}: no config works yet, so there is no best.yaml.", file=sys.stderr)
     if not results:
@@ -60,6 +62,7 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
     else:
         yield from _no_answer(result)
     yield from (f"Warning: {warning}" for warning in result.warnings)
+    yield from result.notices
     if result.folder and Path(result.folder).exists():
         yield f"Files: {result.folder}"
     if result.folder and not result.running and (report := Path(result.folder, "report.html")).exists():

@@ -15,7 +15,7 @@ from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
-from tuner.exports.files import FILES, keep_superseded
+from tuner.exports.files import FILES, copy_notice, keep_superseded
 from tuner.exports.loading import result_in
 
 _POLL_S = 1.0
@@ -92,7 +92,7 @@ class ServiceClient:
             time.sleep(_POLL_S)
 
     def fetch(self, job: Job, out: Path) -> list[Path]:
-        """Lays its exports and logs out as a run would. Those of an earlier study move aside."""
+        """Lays its exports and logs out as a run would. An earlier result is kept in a copy."""
         names = self._json(self._patiently("GET", _route(job.id, "")))
         wanted = [
             n for n in names if n.startswith(("reports/", "trials/")) and ".." not in PurePosixPath(n).parts
@@ -104,8 +104,8 @@ class ServiceClient:
                 content, path = self._patiently("GET", _route(job.id, name)).content, out / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if path.name == "result.json":
-                    is_another = path.exists() and path.read_bytes() != content
-                    keep_superseded(path.parent, result_in(content, name), always=is_another)
+                    if copy := keep_superseded(path.parent, result_in(content, name)):
+                        self._say(copy_notice(copy))
                     for stale in (
                         each for each in FILES if f"{name.rpartition('/')[0]}/{each}" not in wanted
                     ):

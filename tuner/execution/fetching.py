@@ -15,15 +15,19 @@ from tuner.runtimes.native.process import run_to_end
 _LOOKING_S = 20.0
 
 
+def local_checkpoint(path: Path, *, is_gguf: bool) -> Checkpoint:
+    path = path.parent if path.name == "config.json" and path.is_file() else path
+    if is_gguf and path.is_dir():
+        path /= gguf.choose((file.name for file in path.iterdir()), str(path), None)[0]
+    return describe(path, "folder")
+
+
 def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Checkpoint:
     """A cached checkpoint is used as it is, without a word to the hub."""
     path = Path(channel.cwd or ".", os.path.expanduser(wanted.model))
     if is_path(wanted.model) or os.path.exists(path):
         try:
-            path = path.parent if path.name == "config.json" and path.is_file() else path
-            if wanted.gguf and path.is_dir():
-                path /= gguf.choose((file.name for file in path.iterdir()), wanted.model, None)[0]
-            return describe(path, "folder")
+            return local_checkpoint(path, is_gguf=wanted.gguf)
         except OSError as error:
             raise ModelUnavailable(f"{wanted.model} can't be read: {error.strerror}.") from None
 

@@ -17,7 +17,7 @@ from tuner.commands.preparation.planning import Plan, Preparation
 from tuner.commands.retune import carrying
 from tuner.commands.retune.launching import Launcher
 from tuner.commands.retune.sides import Lineup
-from tuner.commands.retune.specs import stored_spec, wanted_spec
+from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
 from tuner.commands.run import check_before_starting, disk_errors
 from tuner.core import secrets
 from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime
@@ -91,6 +91,7 @@ class _Retune:
         self._clock = Clock.start(None, interrupt, request.ends_at)
         self._spec = wanted_spec(result, request.spec, request.overrides)
         check_before_starting([self._spec], local=not request.ray_address)
+        require_paths(self._spec, local=not request.ray_address)
         self._asked = load_spec(
             {"model": "m"}, {"budget.trials": request.trials, "budget.time": request.time}
         ).budget
@@ -204,6 +205,7 @@ class _Retune:
             store,
             Clock.start(budget.time, self._clock.interrupt, self._request.ends_at),
             self._own,
+            self._progress.warning,
             folder=None if self._request.out else home,
             recalled=[earlier],
         )
@@ -213,6 +215,7 @@ class _Retune:
         is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
         moved = differences(lineup.committed, recall.config_of(found.best)) if exported and found.best else []
+        lineup.notes += found.notices
         search = Search(
             verdict=found.verdict,
             trials=sum(trial.state in ("complete", "pruned") for trial in found.trials),

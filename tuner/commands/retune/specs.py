@@ -1,14 +1,18 @@
 """The spec that a retune works with, and the one that may bring the old engine back."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tuner.analysis import recall
 from tuner.analysis.result import Result
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
+from tuner.engines.registry import ENGINES
+from tuner.execution.fetching import local_checkpoint
+from tuner.load.prompt_files import read_prompts
 from tuner.spec.document import Document
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
@@ -30,18 +34,39 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         overrides,
     )
     here = [Path(), *Path(result.folder or "", "result.json").absolute().parents]
-    spec.model = [moved(model, here) for model in spec.model]
-    spec.workload.prompts = spec.workload.prompts and moved(spec.workload.prompts, here)
+
+    def has_the_weights(place: Path) -> bool:
+        is_gguf = ENGINES[spec.engine.kind].command_line.loads_gguf
+        return local_checkpoint(place, is_gguf=is_gguf).revision == result.revision
+
+    def has_the_prompts(place: Path) -> bool:
+        return read_prompts(place, spec.workload.prompt_field).digest == result.prompts_digest
+
+    spec.model = [_moved(model, here, has_the_weights) for model in spec.model]
+    spec.workload.prompts = spec.workload.prompts and _moved(spec.workload.prompts, here, has_the_prompts)
     return spec
 
 
-def moved(path: str, folders: list[Path]) -> str:
-    """A checkout lies elsewhere on another machine, so a lost path is looked for by its longest ending."""
+def _moved(path: str, folders: list[Path], is_same: Callable[[Path], bool]) -> str:
+    """A checkout may have moved, so a lost path is looked for by its endings. Only its content proves it."""
     if not os.path.isabs(path) or os.path.exists(path):
         return path
     parts = Path(path).parts
-    places = (folder.joinpath(*parts[start:]) for start in range(1, len(parts)) for folder in folders)
-    return next((os.path.abspath(place) for place in places if os.path.exists(place)), path)
+    for place in (folder.joinpath(*parts[start:]) for start in range(1, len(parts)) for folder in folders):
+        with contextlib.suppress(OSError, TunerError):
+            if place.exists() and is_same(place):
+                return os.path.abspath(place)
+    return path
+
+
+def require_paths(spec: Spec, *, local: bool) -> None:
+    """A cluster's nodes may hold a model that this machine lacks."""
+    for key, path in (("workload.prompts", spec.workload.prompts), ("model", local and spec.model[0])):
+        if path and os.path.isabs(path) and not os.path.exists(path):
+            raise BadInput(
+                f"{path} is gone, and no copy with the same content was found near result.json. "
+                f"Name the one to use with --set {key}=PATH."
+            )
 
 
 def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapping[str, Any]) -> Spec:

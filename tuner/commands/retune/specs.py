@@ -33,7 +33,6 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         Document("the spec in result.json", result.spec | {"model": result.model, "name": result.name}),
         overrides,
     )
-    here = [Path(), *Path(result.folder or "", "result.json").absolute().parents]
 
     def has_the_weights(place: Path) -> bool:
         is_gguf = ENGINES[spec.engine.kind].command_line.loads_gguf
@@ -42,19 +41,22 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
     def has_the_prompts(place: Path) -> bool:
         return read_prompts(place, spec.workload.prompt_field).digest == result.prompts_digest
 
-    spec.model = [_moved(model, here, has_the_weights) for model in spec.model]
-    spec.workload.prompts = spec.workload.prompts and _moved(spec.workload.prompts, here, has_the_prompts)
+    spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
+    spec.workload.prompts = spec.workload.prompts and _moved(
+        spec.workload.prompts, result.folder, has_the_prompts
+    )
     return spec
 
 
-def _moved(path: str, folders: list[Path], is_same: Callable[[Path], bool]) -> str:
+def _moved(path: str, home: str | None, is_same: Callable[[Path], bool]) -> str:
     """A checkout may have moved, so a lost path is looked for by its endings. Only its content proves it."""
     if not os.path.isabs(path) or os.path.exists(path):
         return path
-    parts = Path(path).parts
+    parts, folders = Path(path).parts, [Path(), *Path(home or "", "result.json").absolute().parents]
     for place in (folder.joinpath(*parts[start:]) for start in range(1, len(parts)) for folder in folders):
         with contextlib.suppress(OSError, TunerError):
-            if place.exists() and is_same(place):
+            # A result without a home is one that the service is vetting, before it may open any file.
+            if place.exists() and (home is None or is_same(place)):
                 return os.path.abspath(place)
     return path
 

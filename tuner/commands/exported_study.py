@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner.analysis.result import Result
 from tuner.core.files import digest
 from tuner.core.records import Launch
-from tuner.exports.files import placed, write_exports
+from tuner.exports.files import copy_notice, placed, write_exports
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.sampler import INFORMED
 from tuner.storage.store import Store
@@ -43,6 +43,7 @@ class ExportedStudy(Scheduled):
             folder or workspace.reports(definition.folder),
         )
         super().__init__(self._study, replace(plan, definition=definition), workspace, clock, progress)
+        self._notices: list[str] = []
         self.on_change()
 
     def on_launch(self, launch: Launch) -> None:
@@ -50,14 +51,16 @@ class ExportedStudy(Scheduled):
 
     def on_change(self) -> None:
         """Files are written as each trial ends, so that even a killed run leaves its best so far."""
-        result = self._study.verdict().model_copy(update={"running": self.journal.stop is None})
-        self.result: Result = placed(result, self._folder, self.workspace.out)
+        stop, launches = self.journal.stop, self.journal.launches
+        result = placed(
+            self._study.verdict().model_copy(update={"running": not stop}), self._folder, self.workspace.out
+        )
         # An earlier study's files stay in place until this one has something to say.
-        if (
-            any(launch.state in ("complete", "pruned") for launch in self.journal.launches)
-            or self.journal.stop
-        ):
-            write_exports(Path(self.result.folder or ""), self.result, with_report=not result.running)
+        has_news = stop or any(launch.state in ("complete", "pruned") for launch in launches)
+        if has_news and (copy := write_exports(Path(result.folder or ""), result, with_report=bool(stop))):
+            self._notices.append(copy_notice(copy))
+            self.progress.warning(self._notices[-1])
+        self.result: Result = result.model_copy(update={"notices": list(self._notices)})
         self.progress.study_changed(self.result, self.clock.seconds_left)
 
 
@@ -74,5 +77,5 @@ def _supersession(definition: Definition, store: Store) -> str | None:
     changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
     return (
         f"this is not the study that ran last, since these differ: {changed}. That one's trials are kept, "
-        f"its files move to the subfolder {earlier[-1].definition.fingerprint}, and changing back resumes it."
+        "its files are copied to a subfolder, and changing back resumes it."
     )

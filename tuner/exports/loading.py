@@ -11,7 +11,7 @@ from tuner.analysis import recall
 from tuner.analysis.result import FORMAT, Result
 from tuner.core.errors import BadInput
 from tuner.core.files import safe_name
-from tuner.core.text import text_encoding
+from tuner.core.text import decoded
 
 _LARGEST = 256 * 2**20
 _RESTORE = "Restore it from version control, or write it again with `tuner export`."
@@ -74,9 +74,7 @@ def _out_of(file: Path) -> Path:
 def _parsed(raw: bytes, file: str) -> Any:
     if len(raw) > _LARGEST:
         raise BadInput(f"{file} is too large to be a result.json.")
-    text = raw.decode(text_encoding(raw[:4]), errors="replace")
-    if "\ufffd" in text[:-1] and "\ufffd".encode(text_encoding(raw[:4]))[-2:] not in raw:
-        raise BadInput(f"{file} is not UTF-8 text. {_RESTORE}")
+    text = decoded(raw, file)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -103,7 +101,11 @@ def _gap(result: Result) -> str | None:
         return "it has no objectives, or no engine command"
     if result.name != safe_name(result.name):
         return "its name is not one that a folder can have"
-    numbers = {trial.number for trial in result.trials if trial.points}
+    numbers = {
+        each.number if each.confirms is None else each.confirms
+        for each in (*result.trials, *result.confirmations)
+        if each.points
+    }
     for point in filter(None, (result.best, result.baseline, result.nearest_miss, *result.front)):
         if not point.amount > 0:
             return f"a point of trial {point.trial} lacks its load"

@@ -69,7 +69,7 @@ def edited(**changes):
         (edited(verdict="fine"), "damaged at verdict"),
         (edited(engine={}), "damaged at engine.command"),
         (edited(name="../elsewhere"), "not one that a folder can have"),
-        (edited(trials=[]), "whose measurements it lacks"),
+        (edited(trials=[], confirmations=[]), "whose measurements it lacks"),
         (TEXT.replace("\n", "\n<<<<<<< HEAD\n", 1).encode(), "merge conflict"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"model: acme/chat\n", "is not JSON"),

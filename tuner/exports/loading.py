@@ -74,7 +74,7 @@ def _out_of(file: Path) -> Path:
 def _parsed(raw: bytes, file: str) -> Any:
     if len(raw) > _LARGEST:
         raise BadInput(f"{file} is too large to be a result.json.")
-    text = decoded(raw, file)
+    text = decoded(raw, file, json.detect_encoding(raw))
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -128,6 +128,36 @@ def test_a_bad_submission_is_refused(service, body, params, words):
     assert words in refusal(service, body, **params)
 
 
+def test_mistakes_come_with_their_lines_and_submit_names_the_file(service):
+    text = "model: acme/chat\nengine: {flags: {worker-cls: a}}\nworkload: {prompts: /etc/passwd}\n"
+    problems = service.post(text).json()["problems"]
+    keys = {each["line"]: each["message"].partition(": ")[0] for each in problems}
+    assert keys == {2: "engine.flags.worker-cls", 3: "workload.prompts"}
+    (service.lab.folder / "mine.yaml").write_text(text)
+    said = service.lab.tuner("submit", "mine.yaml", expect=2).stderr
+    assert all(f"mine.yaml, line {line}: {key}: " in said for line, key in keys.items())
+
+
+def test_a_missing_engine_is_named_at_the_start_without_advice_for_a_spec(lab):
+    lab.env["PATH"] = "/nowhere"
+    service = Service(lab, engines={"vllm": None})
+    service.stop()
+    assert "will fail: there is no `vllm` on PATH. See `engines` in --config." in service.log
+
+
+def test_pages_and_answers_carry_the_security_headers(service):
+    for route in ("/", "/page/main.js", "/api/jobs", "/api/jobs/0"):
+        headers = service.http.get(route).headers
+        assert (headers["cache-control"], headers["x-content-type-options"]) == ("no-store", "nosniff")
+        assert "default-src 'self'" in headers["content-security-policy"]
+
+
+def test_the_operators_engine_is_found_beside_the_settings(tmp_path):
+    (tmp_path / "vllm").touch()
+    (tmp_path / "service.yaml").write_text("engines: {own: ./vllm serve}")
+    assert load_settings(tmp_path / "service.yaml").engines["own"].command == [f"{tmp_path}/vllm", "serve"]
+
+
 def test_what_the_operator_allows_is_accepted(service):
     engine = {
         "flags": {

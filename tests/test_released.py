@@ -349,9 +349,9 @@ print(*(name for name in tuner.__all__ if not callable(getattr(tuner, name))))
 
 def root_command():
     try:
-        from tuner.cli.main import app
+        from tuner.cli.app import app
     except ImportError:
-        from tuner.cli.main import app
+        from tuner.cli.app import app
     return typer.main.get_command(app)
 
 

@@ -200,6 +200,22 @@ def test_a_job_waits_for_the_window_is_paused_at_its_end_and_resumes_in_the_next
     )
 
 
+@pytest.mark.parametrize(("kind", "work"), [("retune", "its check"), ("tune", "one launch")])
+def test_a_job_that_a_whole_window_is_too_short_for_ends(lab, kind, work):
+    service = Service(lab, window=closed_window())
+    text = service.spec(flags={"behave": "hold"})
+    if kind == "retune":
+        lab.tuner("run", lab.spec(flags={"behave": "hold"}))
+        text = (lab.reports() / "result.json").read_text()
+    hold(lab)
+    job_id = service.post(text, "/api/retunes" if kind == "retune" else "/api/jobs").json()["id"]
+    service.stop()
+    service.start(window=window(0, 35))
+    job = service.ended(job_id)
+    assert (job["state"], job["exit_status"], job["attempts"]) == ("failed", 5, 1)
+    assert f"was too short for {work}" in job["message"]
+
+
 def test_one_key_is_one_job_and_a_full_queue_says_so(lab):
     service = Service(lab, window=closed_window(), queue_limit=2)
     with ThreadPoolExecutor(8) as pool:

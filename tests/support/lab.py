@@ -16,7 +16,7 @@ import psutil
 import yaml
 
 STAND_IN = [sys.executable, "-S", str(Path(__file__).with_name("stand_in.py")), "serve"]
-TUNER = [str(Path(sys.executable).with_name("tuner"))]
+TUNER = [sys.executable, "-m", "tuner"]
 
 
 def wait_until(condition, timeout_s=90, every_s=0.05):

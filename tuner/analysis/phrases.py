@@ -121,6 +121,9 @@ def missed_limits(result: Result, point: OperatingPoint) -> str:
 def status_line(result: Result, *, can_resume: bool = True) -> str:
     if result.running:
         return f"Running: {trials_used(result)} done."
-    why = result.stop.message if result.stop else "its run was killed; the same command resumes it"
-    why = why if can_resume else why.removesuffix("; the same command resumes it")
+    if result.stop and result.stop.reason != "interrupted":
+        why = result.stop.message
+    else:
+        why = "it was interrupted" if result.stop else "its run was killed"
+        why += "; the same command resumes it" * can_resume
     return f"Stopped after {trials_used(result)}: {why.rstrip('.')}."

@@ -2,27 +2,27 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tuner.core.errors import BadInput
+from tuner.api import BadInput
 
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any spec key, as in prefer=latency.")
-]
-RayAddress = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", envvar="TUNER_RAY_ADDRESS", help="Join this Ray cluster.")
-]
-Until = Annotated[
-    str | None,
-    typer.Option(metavar="07:00", help="End by then, with the devices free and the files written."),
-]
-Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.", show_default=False)]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Holds trials/ and reports/.")]
+PORT = 8765
+
+
+def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    """An option that takes a value, which its help calls `metavar`."""
+    return typer.Option(*names, metavar=metavar, help=text, **more)
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
+Assignments = Annotated[list[str] | None, option("KEY=VALUE", "Any spec key, as in prefer=latency.", "--set")]
+RayAddress = Annotated[str | None, option("HOST:PORT", "Join this Ray cluster.", envvar="TUNER_RAY_ADDRESS")]
+Until = Annotated[str | None, option("07:00", "End by then, with the devices free and the files written.")]
+Out = Annotated[Path, option("DIR", "Holds trials/ and reports/.")]
 Storage = Annotated[
-    str | None,
-    typer.Option(metavar="URL", envvar="TUNER_STORAGE", help="A PostgreSQL database, in place of SQLite."),
+    str | None, option("URL", "A PostgreSQL database, in place of SQLite.", envvar="TUNER_STORAGE")
 ]
 
 

@@ -58,7 +58,7 @@ def bench(
     try:
         spec = load_spec({"model": "-", "workload": workload, "slo": slo, "objectives": ["throughput"]})
     except BadInput as error:
-        raise BadInput(str(error).removeprefix("the spec: ")) from None
+        raise BadInput(error.cause) from None
     try:
         endpoint = Endpoint(base_url(url), model or "", (api_key or "").strip() or None, seconds(timeout))
     except ValueError as error:

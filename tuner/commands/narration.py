@@ -3,6 +3,8 @@
 import contextlib
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 from tuner.analysis import phrases
@@ -15,8 +17,10 @@ from tuner.study.progress import Progress
 StudyKey = tuple[str, str | None]
 
 
-class PlainProgress(Progress):
-    def __init__(self) -> None:
+class PrintedProgress(Progress):
+    def __init__(self, write_above_view: Callable[[str], None] | None = None) -> None:
+        """Beside a live view of `under_way`, only what lasts is written as a line."""
+        self._write_above_view = write_above_view
         self._started = time.monotonic()
         self._studies: dict[StudyKey, tuple[Result, float | None]] = {}  # with when each should end
         self._running: dict[tuple[StudyKey, int], Launch] = {}
@@ -37,13 +41,11 @@ class PlainProgress(Progress):
             engine = f"{result.engine['kind']} {result.engine['version']}"
             self._say(f"{phrases.title(result)}, {engine}: {resumed}")
         elif result.running:
-            self._say_in_passing(self._label(result) + self._progress_line(_key(result)))
+            self._say(self._progress_line(_key(result)), lasts=False)
 
     def trial_changed(self, result: Result, launch: Launch) -> None:
-        key, label = (
-            (_key(result), launch.number),
-            f"{self._label(result)}{phrases.launch_name(launch.number, launch.confirms)}",
-        )
+        key = (_key(result), launch.number)
+        label = self._label(result) + phrases.launch_name(launch.number, launch.confirms)
         if launch.outcome:
             self._running.pop(key, None)
             early = launch.outcome.stopped_early
@@ -51,7 +53,7 @@ class PlainProgress(Progress):
             self._say(f"{label}: {ending}")
             return
         if key in self._running:
-            self._say_in_passing(f"{label}: {launch.phase}")
+            self._say(f"{label}: {launch.phase}", lasts=False)
         else:
             changes = phrases.changes(result, launch.config.flags, launch.config.env)
             self._say(f"{label}: {'the baseline' if launch.purpose == 'baseline' else changes}")
@@ -59,36 +61,43 @@ class PlainProgress(Progress):
                 self._say(f"{label}: chosen because {launch.reason}")
         self._running[key] = launch
 
+    def under_way(self) -> dict[str, list[str]]:
+        """A line per running study, and under it one per launch. Another thread may ask."""
+        running = self._running.copy()
+        view = {
+            self._progress_line(key): [_phase(launch) for (of, _), launch in running.items() if of == key]
+            for key, (result, _) in self._studies.copy().items()
+            if result.running
+        }
+        return view or {f"preparing ({duration_text(time.monotonic() - self._started)})": []}
+
     def _label(self, result: Result) -> str:
-        spec = f"{result.name}, " if any(name != result.name for name, _ in self._studies) else ""
+        spec = f"{result.name}, " if any(name != result.name for name, _ in list(self._studies)) else ""
         return f"{spec}{phrases.title(result)}: " if len(self._studies) > 1 else ""
 
     def _progress_line(self, key: StudyKey) -> str:
         result, ends_at = self._studies[key]
         best = f"trial {result.best.trial}, {phrases.figures(result, result.best)}" if result.best else "none"
-        left = (
-            ""
-            if ends_at is None or ends_at <= time.monotonic()
-            else f"; about {duration_text(ends_at - time.monotonic())} left"
-        )
-        return f"{phrases.trials_used(result)} done; best so far: {best}{left}"
+        left_s = 0 if ends_at is None else ends_at - time.monotonic()
+        left = f"; about {duration_text(left_s)} left" if left_s > 0 else ""
+        return f"{self._label(result)}{phrases.trials_used(result)} done; best so far: {best}{left}"
 
-    def _say(self, text: str) -> None:
-        if text != self._last_line:
-            self._last_line = text
-            # A closed terminal or pipe must not end the night's run.
-            with contextlib.suppress(OSError):
-                self._write(f"[{duration_text(time.monotonic() - self._started):>6}] {text}")
-
-    def _say_in_passing(self, text: str) -> None:
-        self._say(text)
-
-    def _write(self, line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
+    def _say(self, text: str, *, lasts: bool = True) -> None:
+        if text == self._last_line or (self._write_above_view and not lasts):
+            return
+        self._last_line = text
+        write = self._write_above_view or partial(print, file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a job's full disk is reported where its record is written
+            write(f"[{duration_text(time.monotonic() - self._started):>6}] {text}")
 
 
 def _key(result: Result) -> StudyKey:
     return result.name, result.fingerprint
+
+
+def _phase(launch: Launch) -> str:
+    elapsed = duration_text(time.time() - launch.started_at)
+    return f"{phrases.launch_name(launch.number, launch.confirms)}: {launch.phase} ({elapsed})"
 
 
 def _seconds_left(result: Result, budget_left_s: float | None, side_by_side: int) -> float | None:

@@ -3,15 +3,15 @@
 import importlib.util
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from tuner.analysis.result import Result
 from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.planning import Preparation
-from tuner.core.errors import BadInput, MachineFault
+from tuner.core.errors import BadInput, disk_errors
 from tuner.core.time_of_day import clock_text
 from tuner.core.units import duration_text
 from tuner.engines.build import UNKNOWN_VERSION
@@ -86,14 +86,6 @@ def run_specs(
         ]
         write_index(out, results)
     return results
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise MachineFault(f"{error}. Finished trials are kept, and the same command resumes.") from None
 
 
 def check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:

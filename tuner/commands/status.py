@@ -1,4 +1,4 @@
-"""Reads studies from storage, whether or not a run is writing to them."""
+"""Reads studies from storage, whether or not a run is writing to them, and writes their files again."""
 
 import os
 from collections.abc import Iterator
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tuner.analysis.recall import kind_of
 from tuner.analysis.result import Result
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import safe_name
 from tuner.devices.naming import is_called
-from tuner.exports.files import placed
+from tuner.exports.files import copy_notice, placed, write_exports
 from tuner.exports.loading import load_result
+from tuner.exports.report.index import write_index
 from tuner.spec.loading import load_spec
 from tuner.storage.workspace import Workspace
 from tuner.study.judging import judge
@@ -36,7 +37,11 @@ def results_named(name: str | None, out: Path, storage: str | None) -> list[Resu
     return [load_result(name)] if name and is_result_file(name) else read_studies(name, out, storage)
 
 
-def only_one(results: list[Result], model: str | None, device: str | None) -> Result:
+def one_result(
+    name: str | None, out: Path, storage: str | None, model: str | None, device: str | None
+) -> Result:
+    """The result.json at `name`, or the only study that fits."""
+    results = results_named(name, out, storage)
     of_the_model = [r for r in results if model in (None, r.model)] or [
         r for r in results if model and model.lower() in r.model.lower()
     ]
@@ -48,6 +53,7 @@ def only_one(results: list[Result], model: str | None, device: str | None) -> Re
     raise BadInput(f"{problem}." + f" Choose by its name, --model or --device:{listed}" * bool(listed))
 
 
+@disk_errors(advice="")
 def read_studies(name: str | None, out: Path, storage: str | None) -> list[Result]:
     """The latest study of each model and device. `name` may also be a spec's file."""
     known = sorted(path.name for path in (out / "trials").glob("*/") if path.is_dir())
@@ -63,10 +69,18 @@ def read_studies(name: str | None, out: Path, storage: str | None) -> list[Resul
     if not found and any(workspace.exists and _is_running(workspace) for workspace in workspaces):
         return []
     if not found:
-        raise BadInput(
-            f"there are no studies in {out.absolute()}. Give the run's --out, or start `tuner run`."
-        )
+        raise BadInput(f"there are no studies in {out.absolute()}. Give a run's --out, or start `tuner run`.")
     return found
+
+
+def export_again(name: str | None, out: Path, storage: str | None) -> list[Result]:
+    results = read_studies(name, out, storage)
+    with disk_errors(out / "reports", "To print a config instead, add --format yaml."):
+        for result in results:
+            if copy := write_exports(Path(result.folder or ""), result):
+                result.notices.append(copy_notice(copy))
+        write_index(out, results)
+    return results
 
 
 def _is_running(workspace: Workspace) -> bool:
@@ -81,7 +95,6 @@ def _latest(workspace: Workspace) -> Iterator[Result]:
     for definition, stop, launches in latest.values():
         if not is_running:
             launches = [launch.abandoned() for launch in launches]
-        result = placed(
-            judge(definition, launches, stop), workspace.reports(definition.folder), workspace.out
-        )
+        folder = workspace.reports(definition.folder)
+        result = placed(judge(definition, launches, stop), folder, workspace.out)
         yield result.model_copy(update={"running": is_running and stop is None})

@@ -1,7 +1,10 @@
 """Errors that are reported as a message, and the exit status of each outcome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple
 
 DONE = 0
 BUG = 1
@@ -13,15 +16,46 @@ INTERRUPTED = 130
 
 
 class TunerError(Exception):
-    """A problem that its message explains in full."""
+    """A problem that its message explains in full. Advice is kept apart where it does not always apply."""
 
     exit_status = BUG
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}" if advice else cause)
+        self.cause, self.advice = cause, advice
 
 
 class BadInput(TunerError):
     """A spec, option or file that the user must correct."""
 
     exit_status = BAD_INPUT
+
+
+class Mistake(NamedTuple):
+    """What is wrong at one place of a document."""
+
+    origin: str
+    line: int | None
+    cause: str
+    key: str = ""
+
+    @property
+    def message(self) -> str:
+        return f"{self.key}: {self.cause}" if self.key else self.cause
+
+    def __str__(self) -> str:
+        return f"{self.origin}{f', line {self.line}' if self.line else ''}: {self.message}"
+
+
+class BadDocument(BadInput):
+    """Mistakes in a spec or another file. Its `cause` leaves out where they are."""
+
+    def __init__(self, *mistakes: Mistake) -> None:
+        super().__init__("\n".join(mistake.message for mistake in mistakes))
+        self.args = self.mistakes = mistakes  # pickle rebuilds it from `args`
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.mistakes))
 
 
 class MachineFault(TunerError):
@@ -56,6 +90,19 @@ class Interrupted(TunerError):
 
 class Cancelled(Exception):
     """Unwinds work that was told to stop."""
+
+
+@contextmanager
+def disk_errors(
+    folder: Path | None = None,
+    advice: str = "Finished trials are kept, and the same command resumes.",
+    kind: type[TunerError] = MachineFault,
+) -> Iterator[None]:
+    """Reports an OSError, as a failure to write to `folder` if one is given."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"can't write to {folder}: {error.strerror}." if folder else f"{error}.", advice) from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -80,10 +80,10 @@ def try_lock(path: Path, *, shared: bool = False) -> int | None:
     try:
         # NFS grants an exclusive lock only on a file open for writing.
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    except PermissionError:
-        if not path.exists():
+    except OSError as error:
+        if not (path.exists() and (shared or isinstance(error, PermissionError))):
             raise
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # another user made it
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # another user's, or on a read-only disk
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:

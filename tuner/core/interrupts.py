@@ -15,11 +15,12 @@ _ECHO_S = 1.0
 def interrupt_on_signals() -> threading.Event:
     """The first signal asks for a clean stop. A second exits at once, and watchdogs end the engines."""
     interrupt = threading.Event()
-    first: list[float] = []
+    arrivals: list[float] = []
 
     def handle(number: int, frame: FrameType | None) -> None:
-        first.append(time.monotonic())
-        if first[-1] - first[0] > _ECHO_S:
+        arrivals.append(time.monotonic())
+        # A hang-up is nobody's impatience, and both the kernel and the shell may send one.
+        if number != signal.SIGHUP and arrivals[-1] - arrivals[0] > _ECHO_S:
             os._exit(INTERRUPTED)
         interrupt.set()
 

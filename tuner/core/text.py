@@ -7,7 +7,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadDocument, Mistake
 
 ACCEPTED = "UTF-8, UTF-16 or GB18030"
 # In order of precedence. The library's own ranking takes short or coloured UTF-8 for one of the others.
@@ -22,7 +22,7 @@ def decoded(raw: bytes, origin: str) -> str:
         return raw.decode(_encoding(raw)).removeprefix("\ufeff").rstrip("\x1a\0")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
-        raise BadInput(f"{origin}, line {line}: is not {ACCEPTED} text. Save it as UTF-8.") from None
+        raise BadDocument(Mistake(origin, line, f"is not {ACCEPTED} text. Save it as UTF-8.")) from None
 
 
 def text_stream(file: Any, errors: str, newline: str | None = None) -> io.TextIOWrapper:

@@ -39,7 +39,7 @@ def locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
     if found := shutil.which(program, path=search_path):
         return [os.path.abspath(found), *(arguments or subcommand * (Path(program).name == usual))]
     if program == usual:
-        raise BadInput(f"there is no `{usual}` on PATH. {command_line.if_missing}")
+        raise BadInput(f"there is no `{usual}` on PATH.", command_line.if_missing)
     problem = "is not executable" if os.path.exists(program) else "was not found"
     raise BadInput(f"engine.command: {program} {problem}.")
 

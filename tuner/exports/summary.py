@@ -3,27 +3,31 @@
 import json
 import shlex
 import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuner.analysis import phrases
-from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.result import OperatingPoint, Result, TrialSummary
+from tuner.analysis.retuning import Retuning
 from tuner.core.metrics import figure
 from tuner.core.secrets import references
+from tuner.exports import retune_summaries
 from tuner.exports.files import FILES
 
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
+_TO_CONTINUE = {
+    "trials": "A larger --trials continues it.",
+    "time": "The same command continues it; a larger --time, or a later --until, gives it longer.",
+    "converged": "With --set budget.stop_early=false, it also tries configs that are unlikely to be better.",
+}
 
 
 def print_results(
     results: Sequence[Result], *, as_json: bool, with_trials: bool = False, can_resume: bool = True
 ) -> None:
     if as_json:
-        extra = [{"running": result.running, "folder": result.folder} for result in results]
-        print(
-            json.dumps([r.model_dump(mode="json") | e for r, e in zip(results, extra, strict=True)], indent=1)
-        )
+        records = [r.model_dump(mode="json") | {"running": r.running, "folder": r.folder} for r in results]
+        print(json.dumps(records, indent=1))
         return
     for result in results:
         print("\n".join(["", *_describe(result, with_trials, can_resume)]))
@@ -44,16 +48,18 @@ def print_files(results: Sequence[Result]) -> None:
         print(_STILL_PREPARING, file=sys.stderr)
 
 
+def print_retuning(found: Retuning, *, as_json: bool) -> None:
+    print(found.model_dump_json(indent=1) if as_json else f"\n{retune_summaries.plain_text(found)}")
+    print(f"Summaries: {Path(found.folder or '', 'retune')}.md, .xml and .json", file=sys.stderr)
+
+
 def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
     yield phrases.status_line(result, can_resume=can_resume)
-    if can_resume and not result.running:
-        if result.stop and result.stop.reason == "trials":
-            yield "A larger --trials continues it."
-        if result.stop and result.stop.message.startswith("more launches"):
-            yield "--set budget.stop_early=false continues it."
-        if result.stop and result.stop.reason == "time":
-            yield "The same command continues it; a larger --time, or a later --until, gives it longer."
+    if can_resume and result.stop:
+        is_overruled = result.spec.get("budget", {}).get("stop_early") is False
+        if result.stop.reason in _TO_CONTINUE and not (result.stop.reason == "converged" and is_overruled):
+            yield _TO_CONTINUE[result.stop.reason]
     if with_trials and result.trials:
         yield from _trials(result)
     if result.best:
@@ -112,6 +118,12 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"Gain:     {result.gain}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
+    if pruned := _pruned_by_kind(result):
+        kinds = (
+            f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})"
+            for kind, trials in pruned.items()
+        )
+        yield f"Pruned:   {', '.join(kinds)}; `tuner status` gives each cause"
     yield f"Verdict:  {result.verdict}. {phrases.MEANINGS[result.verdict]}"
 
 
@@ -120,16 +132,23 @@ def _no_answer(result: Result) -> Iterator[str]:
         yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
         yield f"It misses {phrases.missed_limits(result, miss)}."
         yield "So there is no best.yaml. With a looser SLO, the same command chooses from these trials."
-    pruned = [trial for trial in result.trials if trial.state == "pruned" and trial.failure]
-    if pruned and not miss:
+    elif pruned := _pruned_by_kind(result):
         yield "\nNo config has worked."
-        counts = Counter(trial.failure.kind for trial in pruned if trial.failure)
-        for kind, count in counts.items():
-            trial = next(t for t in pruned if t.failure and t.failure.kind == kind)
-            assert trial.failure is not None
-            if not (result.stop and result.stop.trial == trial.number):
-                yield f"  {count} x {kind}: {trial.failure.cause}"
-            yield from filter(None, [trial.failure.advice and f"  {trial.failure.advice}"])
-            yield f"  Log: {Path(result.out, trial.log)}"
+        for kind, trials in pruned.items():
+            first = next(iter(trials.values()))
+            assert first.failure is not None
+            if not (result.stop and result.stop.trial == first.number):
+                yield f"  {len(trials)} x {kind}: {first.failure.cause}"
+            if first.failure.advice:
+                yield f"  {first.failure.advice}"
+            yield f"  Log: {Path(result.out, first.log)}"
     if result.reproduce:
         yield f"To reproduce it:\n  {result.reproduce}"
+
+
+def _pruned_by_kind(result: Result) -> dict[str, dict[int, TrialSummary]]:
+    found: dict[str, dict[int, TrialSummary]] = {}
+    for trial in result.trials:
+        if trial.state == "pruned" and trial.failure:
+            found.setdefault(trial.failure.kind, {})[trial.number] = trial
+    return found

@@ -7,37 +7,32 @@ import jinja2
 from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn import Config, Server
 
-from tuner.commands.jobs.dispatcher import Dispatcher
-from tuner.commands.json_schema import spec_schema
-from tuner.core.version import __version__
-from tuner.exports import report
-from tuner.service import reading, submitting
+from tuner.api import __version__
+from tuner.api.jobs import JobService
+from tuner.api.results import REPORT_ASSETS
+from tuner.api.specs import spec_schema
+from tuner.service.routes import router
 from tuner.service.web import answer_errors, refuse_unknown_options, require_token
 
 _PAGE = Path(__file__).with_name("page")
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-}
+_SOURCES = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'"
+_HEADERS = [
+    ("Content-Security-Policy", _SOURCES),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Referrer-Policy", "no-referrer"),
+    ("Cache-Control", "no-store"),
+]
 
 
-def make_app(dispatcher: Dispatcher, token: str) -> FastAPI:
+def make_server(service: JobService, token: str) -> Server:
     # FastAPI's own documentation pages load their scripts from outside.
     app = FastAPI(title="tuner", version=__version__, docs_url=None, redoc_url=None)
-    app.state.dispatcher, app.state.token = dispatcher, token
-    for router in (submitting.router, reading.router):
-        app.include_router(
-            router, prefix="/api", dependencies=[Depends(require_token), Depends(refuse_unknown_options)]
-        )
+    app.state.service, app.state.token = service, token
+    guards = [Depends(require_token), Depends(refuse_unknown_options)]
+    app.include_router(router, prefix="/api", dependencies=guards)
     answer_errors(app)
-    app.add_middleware(_WithHeaders)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -59,18 +54,9 @@ def make_app(dispatcher: Dispatcher, token: str) -> FastAPI:
         return HTMLResponse(template.render(api=app.openapi()))
 
     app.mount("/page", StaticFiles(directory=_PAGE / "assets"))
-    app.mount("/report", StaticFiles(directory=Path(report.__file__).with_name("templates")))
-    return app
-
-
-class _WithHeaders:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def add(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        await self._app(scope, receive, add)
+    app.mount("/report", StaticFiles(directory=REPORT_ASSETS))
+    # An access log would hold whatever a query holds.
+    options = Config(
+        app, headers=_HEADERS, log_level="warning", access_log=False, timeout_graceful_shutdown=3
+    )
+    return Server(options)

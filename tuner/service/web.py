@@ -1,7 +1,6 @@
 """What all routes share: the token, bodies within a limit, and errors in one shape."""
 
 import hmac
-import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -11,20 +10,20 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from tuner.commands.jobs.dispatcher import Dispatcher
-from tuner.commands.jobs.queue import KeyReused, QueueFull
-from tuner.core.errors import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
+from tuner.api import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
+from tuner.api.jobs import JobService, Refused, problems_in
 
-_STATUSES = {BadInput: 422, NoSuchPoint: 404, KeyReused: 409, QueueFull: 429, MachineFault: 503}
+_STATUSES = {NoSuchPoint: 404, BadInput: 422, MachineFault: 503}
+_REFUSALS = {"not_found": 404, "conflict": 409, "removed": 410, "queue_full": 429}
 _BEARER = HTTPBearer(auto_error=False, description="TUNER_TOKEN, or the one in service/token.")
 
 
-async def _dispatcher(request: Request) -> Dispatcher:
-    dispatcher: Dispatcher = request.app.state.dispatcher
-    return dispatcher
+async def _service(request: Request) -> JobService:
+    service: JobService = request.app.state.service
+    return service
 
 
-Service = Annotated[Dispatcher, Depends(_dispatcher)]
+Service = Annotated[JobService, Depends(_service)]
 
 
 async def require_token(
@@ -39,9 +38,8 @@ async def refuse_unknown_options(request: Request) -> None:
     """A misspelt `engine` would cost a night on the wrong one."""
     known = [field.alias for field in request.scope["route"].dependant.query_params]
     if unknown := next((name for name in request.query_params if name not in known), None):
-        raise BadInput(
-            f"there is no parameter '{unknown[:40]}'. {suggestion(unknown, known) if known else ''}"
-        )
+        hint = suggestion(unknown, known) if known else ""
+        raise BadInput(f"there is no parameter '{unknown[:40]}'.", hint)
 
 
 def body_up_to(limit: int) -> Callable[[Request], Any]:
@@ -67,16 +65,13 @@ def documented_body(*media_types: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {each: {"schema": {}} for each in media_types}}}
 
 
-def problems_in(error: Exception) -> list[dict[str, Any]]:
-    found = (re.fullmatch(r"(?:the spec(?:, line (\d+))?: )?(.*)", line) for line in str(error).splitlines())
-    return [{"line": int(each[1]) if each[1] else None, "message": each[2]} for each in found if each]
-
-
 def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(TunerError)
     async def explained(_: Request, error: TunerError) -> JSONResponse:
-        status = _STATUSES.get(type(error), 500)
-        content = {"detail": str(error)} | ({"problems": problems_in(error)} if status == 422 else {})
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+        status = _REFUSALS[error.kind] if isinstance(error, Refused) else status
+        problems = {"problems": problems_in(error)} if isinstance(error, BadInput) else {}
+        content = {"detail": str(error)} | problems
         return JSONResponse(content, status, {"Retry-After": "30"} if status in (429, 503) else None)
 
     @app.exception_handler(RequestValidationError)

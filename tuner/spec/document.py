@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadDocument, BadInput, Mistake
 from tuner.core.text import decoded
 
 MAX_BYTES = 1_000_000
@@ -34,15 +34,14 @@ class Document:
     lines: dict[Location, int] = field(default_factory=dict)
     overridden: set[Location] = field(default_factory=set)
 
-    def error(self, location: Location, message: str) -> BadInput:
+    def error(self, location: Location, message: str) -> BadDocument:
         """An error that names the line of `location`, or of the nearest thing around it."""
-        name = ".".join(part for part in location if isinstance(part, str))
+        key = ".".join(part for part in location if isinstance(part, str))
         around = [location[:length] for length in range(len(location), 0, -1)]
         line = next((self.lines[place] for place in around if place in self.lines), None)
-        where = f"{self.origin}, line {line}" if line else self.origin
         if self.overridden.intersection(around):
-            where = "on the command line"
-        return BadInput(f"{where}: {name}: {message}" if name else f"{where}: {message}")
+            return BadDocument(Mistake("on the command line", None, message, key))
+        return BadDocument(Mistake(self.origin, line, message, key))
 
 
 def read_document(path: Path) -> Document:
@@ -66,10 +65,12 @@ def parse_document(text: str, origin: str) -> Document:
         raise _syntax_error(error, text, origin) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        raise BadInput(f"{origin}, line {line}: holds a control character. Save it as plain text.") from None
+        raise BadDocument(
+            Mistake(origin, line, "holds a control character. Save it as plain text.")
+        ) from None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadInput:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadDocument:
     lines = text.splitlines() or [""]
     unclosed = re.search("flow|quoted|simple key", error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark
@@ -85,7 +86,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadInp
     else:
         hint = "Check the indentation, and that each key has a colon and a space after it."
     # The line itself is not shown: it may hold a secret.
-    return BadInput(f"{origin}, line {index + 1}: not valid YAML ({error.problem}). {hint}")
+    return BadDocument(Mistake(origin, index + 1, f"not valid YAML ({error.problem}). {hint}"))
 
 
 class _Builder:
@@ -162,8 +163,8 @@ class _Builder:
         if self._values > MAX_VALUES:
             raise self._error(event, f"with its aliases expanded, the spec has over {MAX_VALUES:,} values.")
 
-    def _error(self, event: yaml.Event, message: str) -> BadInput:
-        return BadInput(f"{self._document.origin}, line {_line(event)}: {message}")
+    def _error(self, event: yaml.Event, message: str) -> BadDocument:
+        return BadDocument(Mistake(self._document.origin, _line(event), message))
 
 
 def _scalar(event: yaml.ScalarEvent) -> str | None:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from tuner.core.errors import BadInput, suggestion
 from tuner.spec.document import Document, Location, parse_document, read_document
-from tuner.spec.schema import Spec
+from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced, flag_name
 from tuner.spec.workload import LOADS
 
@@ -118,23 +118,24 @@ def first_problem(error: ValidationError, document: Document) -> BadInput:
 
 def _anchor_paths(spec: Spec, folder: Path) -> None:
     """Makes paths absolute, so that they mean the same on a worker and in an export."""
-
-    def anchored(text: str) -> str:
-        places = (base / os.path.expanduser(text) for base in (folder, Path()))
-        return next((os.path.abspath(place) for place in places if os.path.exists(place)), text)
-
-    spec.model = [anchored(model) for model in spec.model]
+    spec.model = [_anchored(model, folder) for model in spec.model]
     if spec.search:
-        spec.search.model = [anchored(model) for model in spec.search.model]
+        spec.search.model = [_anchored(model, folder) for model in spec.search.model]
     if spec.workload.prompts:
-        spec.workload.prompts = anchored(spec.workload.prompts)
-    engine = spec.engine
+        spec.workload.prompts = _anchored(spec.workload.prompts, folder)
+    anchor_engine(spec.engine, folder)
+
+
+def anchor_engine(engine: EngineSection, folder: Path) -> None:
     if engine.command:
-        engine.command = [anchored(word) if "/" in word or "." in word else word for word in engine.command]
+        engine.command = [_anchored(w, folder) if "/" in w or "." in w else w for w in engine.command]
     if engine.install:
-        engine.install = [
-            anchored(item) if "/" in item or ".whl" in item else item for item in engine.install
-        ]
+        engine.install = [_anchored(w, folder) if "/" in w or ".whl" in w else w for w in engine.install]
     for name, value in engine.flags.items():
         if isinstance(value, str) and value.startswith(("./", "../", "~/")):
-            engine.flags[name] = anchored(value)
+            engine.flags[name] = _anchored(value, folder)
+
+
+def _anchored(text: str, folder: Path) -> str:
+    places = (base / os.path.expanduser(text) for base in (folder, Path()))
+    return next((os.path.abspath(place) for place in places if os.path.exists(place)), text)

@@ -1,11 +1,12 @@
 """The record of studies and their launches, in the same database as Optuna's tables."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import sqlalchemy as sql
 from optuna.exceptions import StorageInternalError
@@ -37,6 +38,12 @@ _LAUNCHES = sql.Table(
     sql.Column("record", sql.Text, nullable=False),
 )
 _SET_UP_LOCK = 0x74756E6572
+_RESTORE = "Restore it from a backup, or move it away to start afresh. Exported files still work without it."
+_Stored = TypeVar("_Stored", bound=Record)
+
+
+class _Damaged(sql.exc.SQLAlchemyError):
+    """Damage that the database itself does not notice."""
 
 
 def database_url(typed: str) -> sql.URL:
@@ -61,34 +68,48 @@ def database_errors(url: sql.URL) -> Iterator[None]:
         cause = getattr(error, "orig", None) or error.__cause__ or error
         said = without_passwords(" ".join(str(cause).split()))[:400]
         where = url.database if url.get_backend_name() == "sqlite" else url.set(query={})
+        if type(cause) in (_Damaged, sqlite3.DatabaseError):  # the latter's subclasses are other faults
+            raise MachineFault(f"the database {where} is damaged: {said}.", _RESTORE) from None
         raise MachineFault(f"the database {where} failed: {said}") from None
 
 
-def open_database(url: sql.URL, **options: Any) -> sql.Engine:
+def read_record(kind: type[_Stored], text: str) -> _Stored:
     try:
-        return sql.create_engine(url, **options)
-    except ImportError:
-        raise BadInput("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
+        return kind.model_validate_json(text)
+    except ValueError:
+        raise _Damaged("one of its records can't be read") from None
+
+
+class Database:
+    def __init__(self, url: sql.URL, *, connect_s: int, lock_s: int) -> None:
+        self.url, self.is_shared = url, url.get_backend_name() == "postgresql"
+        waiting = {"connect_timeout": connect_s} if self.is_shared else {"timeout": lock_s}
+        # A connection may sit idle through an hour-long trial.
+        self._options = {"pool_pre_ping": True, "connect_args": waiting}
+        try:
+            self.engine = sql.create_engine(url, **self._options)
+        except ImportError:
+            raise BadInput("PostgreSQL needs its driver: pip install 'psycopg[binary]'") from None
 
 
 def has_format(connection: sql.Connection, table: sql.Table, newest: int, what: str) -> bool:
     """False where it is still to be set up. One that is newer than `newest` is refused."""
     if not sql.inspect(connection).has_table(table.name):
         return False
+    # SQLite reads the missing end of a page as zeros, and so would lose rows in silence.
+    if connection.dialect.name == "sqlite":
+        page_size = connection.exec_driver_sql("PRAGMA page_size").scalar_one()
+        if os.path.getsize(connection.engine.url.database or "") % page_size:
+            raise _Damaged("its end is missing, as after a copy that was cut short")
     version = connection.scalar(sql.select(sql.func.max(table.c.version)))
     if version is not None and version > newest:
         raise BadInput(f"the {what} has format {version}, and this tuner reads up to {newest}. Upgrade it.")
     return version is not None
 
 
-class Store:
+class Store(Database):
     def __init__(self, url: sql.URL) -> None:
-        self.url = url
-        self.is_shared = url.get_backend_name() == "postgresql"
-        waiting = {"connect_timeout": 10} if self.is_shared else {"timeout": 60}
-        # A connection may sit idle through an hour-long trial.
-        self._options = {"pool_pre_ping": True, "connect_args": waiting}
-        self.engine = open_database(url, **self._options)
+        super().__init__(url, connect_s=10, lock_s=60)
 
     @cached_property
     def optuna(self) -> RDBStorage:
@@ -147,11 +168,11 @@ class Store:
 
     def _launches(self, connection: sql.Connection, study_id: int) -> list[Launch]:
         query = sql.select(_LAUNCHES.c.record).filter_by(study_id=study_id).order_by(_LAUNCHES.c.number)
-        return [Launch.model_validate_json(record) for record in connection.scalars(query)]
+        return [read_record(Launch, record) for record in connection.scalars(query)]
 
     def _is_set_up(self, connection: sql.Connection) -> bool:
         return has_format(connection, _FORMAT, FORMAT, "database")
 
 
 def _stop(text: str | None) -> Stop | None:
-    return Stop.model_validate_json(text) if text else None
+    return read_record(Stop, text) if text else None

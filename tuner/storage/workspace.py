@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sql
 
-from tuner.core.errors import BadInput, MachineFault
+from tuner.core.errors import BadInput, MachineFault, disk_errors
 from tuner.core.files import digest, free_bytes, try_lock, write_atomically
 from tuner.storage.store import Store, database_errors, database_url
 
@@ -29,9 +29,8 @@ class Workspace:
         default = sql.URL.create("sqlite", database=str(self._sqlite.absolute()))
         self.url = database_url(self._chosen) if self._chosen else default
         # The lock is the whole database's, and `options` may choose a schema of it.
-        self._advisory_key = int(
-            digest(["tuner run", name, *self.url.normalized_query.get("options", ())], 15), 16
-        )
+        schema = self.url.normalized_query.get("options", ())
+        self._advisory_key = int(digest(["tuner run", name, *schema], 15), 16)
 
     @property
     def exists(self) -> bool:
@@ -81,18 +80,11 @@ class Workspace:
         return lock is None
 
     def _lock_folder(self) -> int:
-        try:
+        with disk_errors(self.out, "Choose another with --out.", BadInput):
             for folder in (self.trials, self.out / "reports"):
                 folder.mkdir(parents=True, exist_ok=True)
-            deadline = time.monotonic() + _LOCK_PATIENCE_S
-            while (lock := try_lock(self._lock_file)) is None:
-                if time.monotonic() > deadline:
-                    raise self._refusal(f"in {self.out}")
-                time.sleep(0.05)
-        except OSError as error:
-            raise BadInput(
-                f"can't write to {self.out}: {error.strerror}. Choose another with --out."
-            ) from None
+            if (lock := _patiently(lambda: try_lock(self._lock_file))) is None:
+                raise self._refusal(f"in {self.out}")
         if free_bytes(self.trials) < NEEDED_BYTES:
             os.close(lock)
             raise MachineFault(f"the disk under {self.out} is full. Make room, or choose another with --out.")
@@ -102,15 +94,18 @@ class Workspace:
         connection = store.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         stack.callback(connection.invalidate)  # back in the pool, it would keep the lock
         attempt = sql.func.pg_try_advisory_lock_shared if shared else sql.func.pg_try_advisory_lock
-        deadline = time.monotonic() + (0 if shared else _LOCK_PATIENCE_S)
-        while not (taken := connection.scalar(sql.select(attempt(self._advisory_key)))):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.05)
-        return bool(taken)
+        query = sql.select(attempt(self._advisory_key))
+        return bool(
+            connection.scalar(query) if shared else _patiently(lambda: connection.scalar(query) or None)
+        )
 
     def _refusal(self, where: str) -> BadInput:
-        return BadInput(
-            f"'{self.name}' is already running {where}. Follow it with `tuner status`, "
-            "or give this run another name or --out."
-        )
+        advice = "Follow it with `tuner status`, or give this run another name or --out."
+        return BadInput(f"'{self.name}' is already running {where}.", advice)
+
+
+def _patiently(take_lock: Callable[[], int | None]) -> int | None:
+    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    while (lock := take_lock()) is None and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return lock

@@ -41,7 +41,7 @@ class Clock:
 
     def stop(self) -> Stop | None:
         if self.interrupt.is_set():
-            return Stop(reason="interrupted", message="it was interrupted; the same command resumes it")
+            return Stop(reason="interrupted", message="it was interrupted")
         if self.ends_at is not None and self.seconds_left == 0:
             return Stop(reason="time", message=f"it had to end by {clock_text(self.ends_at)}")
         if self.budget_s is not None and self.seconds_left == 0:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tuner.core.errors import TunerError
 from tuner.core.records import Config, Launch
 from tuner.search.definition import Definition, StoredStudy
-from tuner.storage.store import Store
+from tuner.storage.store import Store, read_record
 from tuner.storage.workspace import Workspace
 
 _MOST_NEIGHBOURS = 20
@@ -17,7 +17,7 @@ _MOST_NEIGHBOURS = 20
 def stored_studies(store: Store, name: str) -> list[StoredStudy]:
     """Oldest first."""
     return [
-        StoredStudy(Definition.model_validate_json(text), stop, launches)
+        StoredStudy(read_record(Definition, text), stop, launches)
         for text, stop, launches in store.studies(name)
     ]
 

@@ -56,7 +56,7 @@ def spec_text(launch: FoundLaunch) -> str:
     try:
         load_spec(spec)
     except BadInput as error:
-        notes.append(f"The benchmark's workload is left out: {str(error).removeprefix('the spec: ')}")
+        notes.append(f"The benchmark's workload is left out: {error.cause}")
         spec |= {"workload": one_user, "slo": {}}
     notes += _what_to_fill_in(spec, launch.kind)
     text = yaml.dump(

@@ -11,9 +11,9 @@ from tuner.analysis.result import Result
 from tuner.commands.importing.writing import import_spec
 from tuner.commands.jobs.policy import Policy, Problem
 from tuner.commands.jobs.records import RetuneOptions, Submission
-from tuner.commands.jobs.settings import OfferedEngine, Settings, concealed
+from tuner.commands.jobs.settings import OfferedEngine, Settings
 from tuner.commands.retune.specs import stored_spec, wanted_spec
-from tuner.core.errors import BadInput, suggestion
+from tuner.core.errors import BadDocument, BadInput, suggestion
 from tuner.core.files import as_comments
 from tuner.core.text import decoded
 from tuner.devices.naming import is_called
@@ -24,6 +24,7 @@ from tuner.spec.document import Document, Location, parse_document
 from tuner.spec.loading import load_spec, parse_assignments
 from tuner.spec.schema import Spec
 
+SUBMITTED = "the spec"  # the origin of mistakes in a request's body
 _MOST_PROBLEMS = 20
 _WITHOUT_ENGINE = {"engine.command": None}
 _OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
@@ -38,7 +39,7 @@ def admit_spec(
     is_local: bool = False,
 ) -> Submission:
     """Only what was understood is kept, since a comment may hold a secret."""
-    document = parse_document(decoded(raw, "the spec"), "the spec")
+    document = parse_document(decoded(raw, SUBMITTED), SUBMITTED)
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     spec = load_spec(document, overrides)
@@ -58,7 +59,10 @@ def runnable_spec(submission: Submission, settings: Settings) -> Spec:
     return load_spec(submission.content | {"device": devices}, engine.overrides)
 
 
-def admit_result(raw: bytes, options: RetuneOptions, engine: str | None, settings: Settings) -> Submission:
+def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings: Settings) -> Submission:
+    """`asked` holds the fields of `RetuneOptions`, with the budget as it was typed."""
+    budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
+    options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
     result = result_in(raw, "the result.json")
     name, _ = vet_retune(result, options, engine, settings)
     content = result.model_dump(mode="json")
@@ -75,20 +79,15 @@ def vet_retune(
         raise BadInput("the result.json holds no working config. Submit its spec instead.")
     policy, own = Policy(settings), stored_spec(result)
     if own._literals:
-        raise BadInput(
-            "the spec in result.json holds a secret itself. Write a reference such as ${HF_TOKEN}."
-        )
-    for spec in (
-        stored_spec(result, _WITHOUT_ENGINE),
-        wanted_spec(result, None, _WITHOUT_ENGINE | parse_assignments(options.assignments)),
-    ):
+        raise BadInput("the result.json holds a secret itself. Write a reference such as ${HF_TOKEN}.")
+    overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
+    for spec in (stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)):
         _refuse(spec._document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
     old = next((name for name, offered in settings.engines.items() if _made(result, own, offered)), None)
     if old is None and not options.stored:
         raise BadInput(
-            "the result.json: engine.command: names a command or an install that is not one of "
-            "this service's "
+            "the result.json was measured on a command or an install that is not one of this service's "
             "engines. To compare with its stored figures instead, add --stored, or stored=true."
         )
     name = _engine_for(own, engine, settings)
@@ -106,7 +105,7 @@ def as_spec(text: str) -> str:
     if _OF_A_SPEC.search(text):
         return text
     try:
-        load_spec(parse_document(text, "the spec"))
+        load_spec(parse_document(text, SUBMITTED))
     except BadInput as problem:
         try:
             imported = import_spec(text)
@@ -121,6 +120,14 @@ def as_spec(text: str) -> str:
     return text
 
 
+def problems_in(error: BadInput) -> list[dict[str, Any]]:
+    """Each with its line of what was submitted, if it has one."""
+    if not isinstance(error, BadDocument):
+        return [{"line": None, "message": line} for line in str(error).splitlines()]
+    parts = ((m.line, m.message) if m.origin == SUBMITTED else (None, str(m)) for m in error.mistakes)
+    return [{"line": line, "message": message} for line, message in parts]
+
+
 def _lacking(spec: Spec, settings: Settings) -> Iterator[Problem]:
     """What this machine lacks. Found only at the job's start, a slip would cost a night."""
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
@@ -131,45 +138,35 @@ def _lacking(spec: Spec, settings: Settings) -> Iterator[Problem]:
     if named := [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]:
         found = detect_all(os.environ)
         kinds = [device.kind for device in found.devices]
-        there = ", ".join(
-            dict.fromkeys(["cpu" if k.is_cpu else str(k) for k in kinds] + [d.name for d in settings.devices])
-        )
+        names = ["cpu" if kind.is_cpu else str(kind) for kind in kinds] + [d.name for d in settings.devices]
         for name in () if found.problems else named:
             if not any(is_called(kind, name) for kind in kinds):
-                yield ("device",), f"the service has no '{name}'. It has: {there}."
+                yield ("device",), f"the service has no '{name}'. It has: {', '.join(dict.fromkeys(names))}."
 
 
 def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
-    states_its_kind = "kind" in spec.engine.model_fields_set
-    fitting = [
-        n
-        for n, e in settings.engines.items()
-        if e.kind == spec.engine.kind or (asked and not states_its_kind)
-    ]
+    takes_any = asked and "kind" not in spec.engine.model_fields_set
+    fitting = [name for name, each in settings.engines.items() if takes_any or each.kind == spec.engine.kind]
     if asked and asked not in settings.engines:
         raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")
     if not fitting or (asked and asked not in fitting):
         offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
-        raise spec._error(
-            ("engine", "kind"), f"needs {spec.engine.kind}. This service's engines are: {offered}."
-        )
+        raise spec._error(("engine", "kind"), f"needs {spec.engine.kind}. This service has: {offered}.")
     return asked or fitting[0]
 
 
 def _made(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
     """Whether that engine is the one that the result names, in its spec and as it was found."""
-    engine = concealed(offered)
+    engine = offered.as_in_a_spec
     program, *arguments = engine.command or ENGINES[engine.kind].command_line.program
     ran, *ran_with = result.engine["command"]
-    is_as_found = os.path.basename(ran) == os.path.basename(program) and ran_with in (
-        arguments,
-        [*arguments, "serve"],
-    )
+    has_its_arguments = ran_with in (arguments, [*arguments, "serve"])
+    is_as_found = os.path.basename(ran) == os.path.basename(program) and has_its_arguments
     is_as_asked = spec.engine.install == engine.install and spec.engine.command in (None, engine.command)
     return is_as_found and is_as_asked and spec.engine.kind == engine.kind
 
 
 def _refuse(document: Document, problems: Iterable[Problem]) -> None:
-    lines = list(dict.fromkeys(str(document.error(*problem)) for problem in problems))
-    if lines:
-        raise BadInput("\n".join(lines[:_MOST_PROBLEMS]))
+    mistakes = dict.fromkeys(each for problem in problems for each in document.error(*problem).mistakes)
+    if mistakes:
+        raise BadDocument(*list(mistakes)[:_MOST_PROBLEMS])

@@ -9,21 +9,45 @@ import threading
 import time
 
 from tuner.commands.jobs.folders import JobFolder
-from tuner.commands.jobs.order import Order
-from tuner.commands.jobs.records import Ending
+from tuner.commands.jobs.records import Ending, Submission
+from tuner.commands.jobs.settings import Settings
 from tuner.core import errors
+from tuner.core.records import Record
 
 GRACE_S = 40.0  # from being told to stop until it is killed
 _SERVICE_ONLY = ("TUNER_TOKEN", "TUNER_STORAGE")
 
 
+class EarlierJob(Record):
+    """Its studies steer the search."""
+
+    id: str
+    name: str
+    storage: str | None
+
+
+class Order(Record):
+    """What a job's process is told. It goes over a socket, since it may hold a database's password."""
+
+    id: str
+    out: str
+    submission: Submission
+    settings: Settings
+    storage: str | None
+    ray_address: str | None
+    ends_at: float | None
+    has_whole_window: bool
+    worked_s: float
+    earlier_jobs: list[EarlierJob]
+
+
 class Attempt:
     def __init__(self, order: Order, folder: JobFolder, lock: int, wake: threading.Event) -> None:
         """The process keeps a copy of `lock`, so that a restarted service waits until it is gone."""
-        self.ends_at, self.folder = order.ends_at, folder
+        self.order, self.folder = order, folder
         self.ending: Ending | None = None
-        self.trials_before = sum(study.trials for study in folder.progress().studies)
-        self._worked_before, self._started, self._ended = order.worked_s, time.monotonic(), 0.0
+        self._launches_before = folder.progress().finished_launches
+        self._started, self._ended = time.monotonic(), 0.0
         self._told_at: float | None = None
         self._socket, theirs = socket.socketpair()
         try:
@@ -46,11 +70,19 @@ class Attempt:
 
     @property
     def worked_s(self) -> float:
-        return round(self._worked_before + (self._ended or time.monotonic()) - self._started, 1)
+        return round(self.order.worked_s + (self._ended or time.monotonic()) - self._started, 1)
 
     @property
     def was_told_to_stop(self) -> bool:
         return self._told_at is not None
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.order.ends_at is not None and time.time() > self.order.ends_at
+
+    @property
+    def has_progressed(self) -> bool:
+        return self.folder.progress().finished_launches > self._launches_before
 
     def stop(self) -> None:
         """Asks at first. Called again after the grace, it kills."""
@@ -75,9 +107,7 @@ class Attempt:
         if said.endswith(b"\n"):
             self.ending = Ending.model_validate_json(said)
         elif code == errors.BUG:
-            self.ending = Ending(
-                why="fault", exit_status=errors.BUG, message="its process crashed; see job.log"
-            )
+            self.ending = Ending(why="fault", exit_status=code, message="its process crashed; see job.log")
         else:
             self.ending = Ending(why="fault", exit_status=errors.NO_VERDICT, message="its process was killed")
         wake.set()

@@ -1,23 +1,32 @@
 """Talks to a service: submits, follows and fetches."""
 
+import json
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
 
+from tuner.analysis.result import Result
+from tuner.analysis.retuning import Retuning
 from tuner.commands.jobs.records import ENDED, ID_LENGTH, Job
-from tuner.core.errors import BadInput, MachineFault
+from tuner.commands.status import is_result_file
+from tuner.core.errors import BadDocument, BadInput, Interrupted, MachineFault, Mistake, disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
+from tuner.exports.committed import CommittedYaml
 from tuner.exports.files import FILES, copy_notice, keep_superseded
-from tuner.exports.loading import result_in
+from tuner.exports.loading import load_result, result_file, result_in
+from tuner.exports.report.index import write_index
+from tuner.spec.document import read_document
+from tuner.spec.loading import find_spec
 
+Query = dict[str, Any]
 _POLL_S = 1.0
 _TRIES = 4
 
@@ -37,50 +46,71 @@ class ServiceClient:
         try:
             if not re.match("https?://[^/]", url):
                 raise ValueError
-            headers = {"Authorization": f"Bearer {token}"}
-            self._http = httpx.Client(
-                base_url=url, headers=headers, timeout=30, trust_env=not is_loopback(url)
-            )
+            headers, uses_proxy = {"Authorization": f"Bearer {token}"}, not is_loopback(url)
+            self._http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=uses_proxy)
         except UnicodeError:
             raise BadInput("TUNER_TOKEN is not ASCII, so it is no service's token.") from None
         except (ValueError, httpx.InvalidURL):
             raise BadInput("--url: expected a URL such as http://127.0.0.1:8765.") from None
 
     def submit(
-        self, route: str, body: bytes, options: Mapping[str, Any], key: str | None
+        self, source: str, assignments: list[str], key: str | None, **options: Any
     ) -> tuple[Job, bool]:
-        """The job, and whether it is new. It always has a key, so that it is safe to send again."""
+        """The job, and whether it is new. `options` are those of /api/retunes."""
         if key is not None and not (key.strip() == key and key and key.isascii() and key.isprintable()):
             raise BadInput("--key: expected printable ASCII, such as a commit's hash. Is a variable not set?")
-        request = {
-            "content": body,
-            "params": {name: value for name, value in options.items() if value},
-            "headers": {"Idempotency-Key": key or uuid.uuid4().hex},
-        }
-        answer = self._patiently("POST", route, tries=_TRIES, **request)
+        route, body, query = _submission(source, assignments, options)
+        # It always has a key, so that it is safe to send again.
+        headers = {"Idempotency-Key": key or uuid.uuid4().hex}
+        params = {name: value for name, value in query.items() if value}
+        answer = self._patiently(
+            "POST", route, tries=_TRIES, origin=source, content=body, params=params, headers=headers
+        )
         return Job(**self._json(answer)), answer.status_code == 201
 
     def jobs(self) -> list[Job]:
         return [Job(**each) for each in self._json(self._send("GET", "/api/jobs"))]
 
-    def job(self, job_id: str, method: str = "GET") -> Job:
-        if 0 < len(job_id) < ID_LENGTH and (
-            ids := [job.id for job in self.jobs() if job.id.startswith(job_id)]
-        ):
+    def job(self, job_id: str, *, cancel: bool = False) -> Job:
+        is_short = 0 < len(job_id) < ID_LENGTH
+        if is_short and (ids := [job.id for job in self.jobs() if job.id.startswith(job_id)]):
             if len(ids) > 1:
                 raise BadInput(f"several jobs start with {job_id}: {', '.join(ids)}.")
             [job_id] = ids
-        return Job(**self._json(self._send(method, _route(job_id))))
+        return Job(**self._json(self._send("DELETE" if cancel else "GET", _route(job_id))))
 
-    def follow(self, job_id: str) -> Job:
+    def wait_for(
+        self, job: Job, out: Path, source: str | None = None
+    ) -> tuple[Job, list[Result], list[Retuning]]:
+        """Follows it to its end, and fetches its files. `source` is what was submitted."""
+        again = f"`tuner jobs {job.id} --wait`"
+        if (local := out / "trials" / job.name / "run.lock").exists():
+            raise BadInput(f"its files would replace the study in {local.parent}. Use {again} with --out.")
+        retuned = load_result(source) if source and job.kind == "retune" else None
+        committed = CommittedYaml(retuned, retuned.best) if retuned and retuned.best else None
+        try:
+            job = self._follow(job.id)
+            # What was cut short must not replace what an earlier job finished.
+            out = out / "cancelled" / job.id if job.state == "cancelled" else out
+            with disk_errors(out, "The service keeps the files."):
+                files = self._fetch(job, out)
+                paths = (out / f"{study.folder}/result.json" for study in job.studies)
+                if results := [load_result(path) for path in paths if path in files]:
+                    if committed:
+                        committed.stands_for(Path(results[0].folder or "", "best.yaml"))
+                    write_index(out, results)
+        except KeyboardInterrupt:
+            raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None
+        summaries = (path for path in files if path.name == "retune.json")
+        return job, results, [Retuning(**json.loads(p.read_bytes()), folder=str(p.parent)) for p in summaries]
+
+    def _follow(self, job_id: str) -> Job:
         """Shows its log until it ends. It waits for a service that has gone away, since jobs outlast that."""
-        offset, shown = 0, ""
+        log_route, offset, shown = _route(job_id, "job.log"), 0, ""
         while True:
             job = Job(**self._json(self._patiently("GET", _route(job_id))))
             if job.started_at:
-                log = self._patiently(
-                    "GET", _route(job_id, "job.log"), params={"offset": offset}, may_lack=True
-                )
+                log = self._patiently("GET", log_route, params={"offset": offset}, may_lack=True)
                 lines = log.content[: log.content.rfind(b"\n") + 1] if log.is_success else b""
                 offset += len(lines)
                 for line in lines.decode(errors="replace").splitlines():
@@ -91,36 +121,23 @@ class ServiceClient:
                 self._say(shown := job.message)
             time.sleep(_POLL_S)
 
-    def fetch(self, job: Job, out: Path) -> list[Path]:
+    def _fetch(self, job: Job, out: Path) -> list[Path]:
         """Lays its exports and logs out as a run would. An earlier result is kept in a copy."""
         names = self._json(self._patiently("GET", _route(job.id, "")))
-        wanted = [
-            n for n in names if n.startswith(("reports/", "trials/")) and ".." not in PurePosixPath(n).parts
-        ]
-        written = []
-        try:
-            # result.json first, since it says whose files a folder holds.
-            for name in sorted(wanted, key=lambda name: not name.endswith("/result.json")):
-                content, path = self._patiently("GET", _route(job.id, name)).content, out / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if path.name == "result.json":
-                    if copy := keep_superseded(path.parent, result_in(content, name)):
-                        self._say(copy_notice(copy))
-                    for stale in (
-                        each for each in FILES if f"{name.rpartition('/')[0]}/{each}" not in wanted
-                    ):
-                        (path.parent / stale).unlink(missing_ok=True)
-                write_atomically(path, content, executable=path.suffix == ".sh")
-                written.append(path)
-        except OSError as error:
-            raise MachineFault(
-                f"can't write to {out}: {error.strerror}. The service keeps the files."
-            ) from None
-        return written
+        wanted = [n for n in names if n.startswith(("reports/", "trials/")) and ".." not in Path(n).parts]
+        # result.json first, since it says whose files a folder holds.
+        for name in sorted(wanted, key=lambda name: not name.endswith("/result.json")):
+            content, path = self._patiently("GET", _route(job.id, name)).content, out / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.name == "result.json":
+                if copy := keep_superseded(path.parent, result_in(content, name)):
+                    self._say(copy_notice(copy))
+                for stale in (each for each in FILES if f"{name.rpartition('/')[0]}/{each}" not in wanted):
+                    (path.parent / stale).unlink(missing_ok=True)
+            write_atomically(path, content, executable=path.suffix == ".sh")
+        return [out / name for name in wanted]
 
-    def _patiently(
-        self, method: str, route: str, *, tries: int | None = None, **request: Any
-    ) -> httpx.Response:
+    def _patiently(self, method: str, route: str, *, tries: int = 0, **request: Any) -> httpx.Response:
         failures = 0
         while True:
             try:
@@ -132,19 +149,23 @@ class ServiceClient:
                     self._say(f"{error} Trying again.")
                 time.sleep(_POLL_S)
 
-    def _send(self, method: str, route: str, *, may_lack: bool = False, **request: Any) -> httpx.Response:
+    def _send(
+        self, method: str, route: str, *, may_lack: bool = False, origin: str = "", **request: Any
+    ) -> httpx.Response:
         try:
             answer = self._http.request(method, route, **request)
         except httpx.HTTPError as error:
-            raise Unavailable(
-                f"no service answers at {self._url} ({str(error) or type(error).__name__})."
-            ) from None
+            why = str(error) or type(error).__name__
+            raise Unavailable(f"no service answers at {self._url} ({why}).") from None
         if answer.is_success or (may_lack and answer.status_code == 404):
             return answer
         try:
-            said = str(answer.json()["detail"])
+            said, problems = str(answer.json()["detail"]), answer.json().get("problems", [])
+            mistakes = [Mistake(origin, each["line"], each["message"]) for each in problems]
         except (ValueError, LookupError, TypeError):
-            said = f"{self._url} answered with status {answer.status_code}."
+            said, mistakes = f"{self._url} answered with status {answer.status_code}.", []
+        if any(mistake.line for mistake in mistakes):
+            raise BadDocument(*mistakes)  # under the name that the user knows the file by
         if answer.status_code in (502, 503, 504):
             raise Unavailable(said)
         raise MachineFault(said) if answer.status_code == 429 or answer.is_server_error else BadInput(said)
@@ -154,6 +175,24 @@ class ServiceClient:
             return answer.json()
         except ValueError:
             raise BadInput(f"{self._url} is not a tuner service.") from None
+
+
+def _submission(source: str, assignments: list[str], options: Query) -> tuple[str, bytes, Query]:
+    """Its route, body and query."""
+    if Path(source).name == "best.yaml":
+        raise BadInput(f"{source} is an export. Submit a spec, or to retune it, the result.json beside it.")
+    if is_result_file(source):
+        load_result(source)  # a damaged one is refused here, by its own name
+        return "/api/retunes", result_file(source).read_bytes(), options | {"set": assignments}
+    if any(options.get(name) for name in ("check", "stored", "threshold")):
+        raise BadInput("--check, --stored and --threshold are for a result.json, and this is a spec.")
+    path, engine = find_spec(source), options.get("engine")
+    data = read_document(path).data
+    name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem
+    budget = [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
+    named = f"name={json.dumps(name, ensure_ascii=False)}"
+    changes = [named, *["engine.command="] * bool(engine), *budget, *assignments]
+    return "/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}
 
 
 def _route(job_id: str, file: str | None = None) -> str:

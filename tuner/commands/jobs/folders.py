@@ -3,10 +3,11 @@
 import os
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from tuner.commands.jobs.records import JobProgress
+from tuner.commands.jobs.records import JobProgress, Refused
 
 # Not the database, which is never whole in mid-run, nor the file that says where that is.
 _SERVED = re.compile(r"job\.log|spec\.yaml|reports(/[^./][^/]*)+|trials(/[^./][^/]*)+\.log")
@@ -35,7 +36,15 @@ class JobFolder:
         path = Path(os.path.realpath(self.path), name)
         return path if os.path.isfile(path) and os.path.realpath(path) == str(path) else None
 
-    def called(self, name: str) -> list[str]:
-        """The files of its studies that go by this bare name, such as best.yaml."""
-        folders = (str(path.relative_to(self.path)) for path in self.path.glob("reports/*/*/"))
-        return sorted(path for folder in folders if "/" not in name and self.file(path := f"{folder}/{name}"))
+    def open(self, name: str) -> BinaryIO | None:
+        """In a job of one study, a bare name such as best.yaml will do."""
+        folders = (path.relative_to(self.path) for path in self.path.glob("reports/*/*/"))
+        is_bare = "/" not in name and not self.file(name)
+        names = sorted(f"{folder}/{name}" for folder in folders) if is_bare else [name]
+        found = {each: path for each in names if (path := self.file(each))}
+        if len(found) > 1:
+            raise Refused("conflict", f"the job has several studies. Choose from: {', '.join(found)}.")
+        try:
+            return found.popitem()[1].open("rb") if found else None
+        except FileNotFoundError:
+            return None

@@ -9,10 +9,10 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from tuner.commands.jobs.records import ID_LENGTH, Job, JobState, Submission
-from tuner.core.errors import BadInput, TunerError
+from tuner.commands.jobs.records import ID_LENGTH, Job, JobState, Refused, Submission
+from tuner.core.errors import BadInput
 from tuner.core.files import digest
-from tuner.storage.store import database_errors, has_format, open_database
+from tuner.storage.store import Database, database_errors, has_format, read_record
 
 FORMAT = 1
 _TABLES = sql.MetaData()
@@ -33,26 +33,16 @@ _PATIENCE_S = 5
 _PAGE = 100
 
 
-class QueueFull(TunerError):
-    pass
-
-
-class KeyReused(TunerError):
-    pass
-
-
-class Queue:
+class Queue(Database):
     def __init__(self, url: sql.URL) -> None:
-        self.url, self.is_shared = url, url.get_backend_name() == "postgresql"
-        waiting = {"connect_timeout" if self.is_shared else "timeout": _PATIENCE_S}
-        self._engine = open_database(url, pool_pre_ping=True, connect_args=waiting)
+        super().__init__(url, connect_s=_PATIENCE_S, lock_s=_PATIENCE_S)
         self._writing = threading.Lock()  # one service owns a queue, so this orders all changes
         self._claim: sql.Connection | None = None
 
     def open(self) -> None:
         with database_errors(self.url):
             if self.is_shared:
-                self._claim = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                self._claim = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
                 if not self._claim.scalar(sql.select(sql.func.pg_try_advisory_lock(_SERVICE_LOCK))):
                     raise BadInput("another service is using this database. Give each its own.")
         with self._transaction() as connection:
@@ -63,33 +53,25 @@ class Queue:
     def close(self) -> None:
         if self._claim:
             self._claim.invalidate()
-        self._engine.dispose()
+        self.engine.dispose()
 
     def add(self, submission: Submission, key: str | None, limit: int) -> tuple[Job, bool]:
         """The job, and whether it is new."""
-        key_digest = digest(key, 64) if key else None
+        hashed = digest(key, 64) if key else None
         with self._writing, self._transaction() as connection:
-            same_key = sql.select(_JOBS.c.record, _JOBS.c.submission).filter_by(key_digest=key_digest)
+            same_key = sql.select(_JOBS.c.record, _JOBS.c.submission).filter_by(key_digest=hashed)
             if key and (row := connection.execute(same_key).first()):
-                job = Job.model_validate_json(row.record)
-                if Submission.model_validate_json(row.submission) != submission:
-                    raise KeyReused(
-                        f"that idempotency key belongs to job {job.id}, which asked for something else."
-                    )
+                job = read_record(Job, row.record)
+                if read_record(Submission, row.submission) != submission:
+                    raise Refused("conflict", f"that idempotency key belongs to another job, {job.id}.")
                 return job, False
-            waiting = connection.scalar(
-                sql.select(sql.func.count()).select_from(_JOBS).filter_by(state="queued")
-            )
-            if (waiting or 0) >= limit:
-                raise QueueFull(
-                    f"the queue is full, with {waiting} jobs waiting. Try again later, or cancel one."
-                )
+            queued = sql.select(sql.func.count()).select_from(_JOBS).filter_by(state="queued")
+            if (count := connection.scalar(queued) or 0) >= limit:
+                raise Refused("queue_full", f"the queue is full ({count} jobs). Try later, or cancel one.")
             about = submission.model_dump(include={"kind", "name", "models", "engine"})
             job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
             texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
-            connection.execute(
-                _JOBS.insert().values(id=job.id, state=job.state, key_digest=key_digest, **texts)
-            )
+            connection.execute(_JOBS.insert().values(id=job.id, state="queued", key_digest=hashed, **texts))
             return job, True
 
     def get(self, job_id: str) -> Job | None:
@@ -98,7 +80,7 @@ class Queue:
     def submission(self, job_id: str) -> Submission:
         with self._transaction() as connection:
             text = connection.execute(sql.select(_JOBS.c.submission).filter_by(id=job_id)).scalar_one()
-        return Submission.model_validate_json(text)
+            return read_record(Submission, text)
 
     def newest_first(self, *states: JobState) -> Iterator[Job]:
         return self._where(_JOBS.c.state.in_(states) if states else sql.true())
@@ -110,7 +92,7 @@ class Queue:
         """`changes` sees the job as it is stored. With `announce`, an ending is owed to the webhook."""
         with self._writing, self._transaction() as connection:
             text = connection.execute(sql.select(_JOBS.c.record).filter_by(id=job_id)).scalar_one()
-            before = Job.model_validate_json(text)
+            before = read_record(Job, text)
             job = before.model_copy(update=changes(before))
             owed = {"is_unannounced": True} if announce and job.ended_at and not before.ended_at else {}
             values = {"state": job.state, "record": job.model_dump_json(), **owed}
@@ -138,12 +120,13 @@ class Queue:
         while True:
             with self._transaction() as connection:
                 rows = connection.execute(page.limit(_PAGE)).all()
-            yield from (Job.model_validate_json(row.record) for row in rows)
+                jobs = [read_record(Job, row.record) for row in rows]
+            yield from jobs
             if len(rows) < _PAGE:
                 return
             page = query.where(_JOBS.c.number < rows[-1].number)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sql.Connection]:
-        with database_errors(self.url), self._engine.begin() as connection:
+        with database_errors(self.url), self.engine.begin() as connection:
             yield connection

@@ -4,11 +4,22 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from tuner.core.errors import TunerError
 from tuner.core.records import Record, State
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+# A fault, an interruption and the window's end leave a job to be resumed.
+EndedBy = Literal["finished", "fault", "interrupted", "window"]
 ID_LENGTH = 12
 ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
+
+
+class Refused(TunerError):
+    """A sound request that the service can't meet as things are."""
+
+    def __init__(self, kind: Literal["not_found", "removed", "conflict", "queue_full"], cause: str) -> None:
+        super().__init__(cause)
+        self.kind = kind
 
 
 class RetuneOptions(Record):
@@ -38,7 +49,7 @@ class StudySummary(Record):
     exit_status: int
     trials: int = Field(description="Those that have finished.")
     trial_limit: int | None
-    standing: str
+    standing: str = Field(description="Whether it is running or why it stopped, in a sentence.")
     best: str | None = Field(description="The best point's figures, in words.")
     gain: str | None
 
@@ -78,10 +89,11 @@ class JobProgress(Record):
 
     @property
     def summaries(self) -> list[StudySummary]:
-        return [
-            StudySummary(**{name: getattr(s, name) for name in StudySummary.model_fields})
-            for s in self.studies
-        ]
+        return [StudySummary(**dict(study)) for study in self.studies]
+
+    @property
+    def finished_launches(self) -> int:
+        return sum(each.state in ("complete", "pruned") for study in self.studies for each in study.launches)
 
 
 class Job(Record):
@@ -93,18 +105,14 @@ class Job(Record):
     state: JobState = "queued"
     message: str = Field(default="", description="What it is doing or waiting for, or why it ended.")
     exit_status: int | None = Field(default=None, description="As `tuner run` or `tuner retune` would exit.")
-    verdict: str | None = Field(
-        default=None, description="Of a retune's check, or of the study that did worst."
-    )
+    verdict: str | None = Field(default=None, description="Of a retune's check, or of the worst study.")
     cancelling: bool = False
     submitted_at: float
     started_at: float | None = None
     ended_at: float | None = None
     worked_s: float = 0.0
     attempts: int = 0
-    setbacks: int = Field(
-        default=0, description="Attempts in a row that a fault ended with no trial finished."
-    )
+    setbacks: int = Field(default=0, description="Retries after a fault, since a launch last finished.")
     not_before: float = 0.0
     studies: list[StudySummary] = []
 
@@ -117,8 +125,7 @@ class Job(Record):
 class Ending(Record):
     """How one attempt at a job ended."""
 
-    # A fault, an interruption and the window's end leave it to be resumed.
-    why: Literal["finished", "fault", "interrupted", "window"]
+    why: EndedBy
     exit_status: int
     message: str
     verdict: str | None = None

@@ -16,18 +16,18 @@ from pathlib import Path
 
 import yaml
 
-from tuner import api
 from tuner.analysis import phrases
 from tuner.analysis.result import Result
 from tuner.commands.jobs.admission import retune_overrides, runnable_spec, vet_retune
-from tuner.commands.jobs.attempt import GRACE_S
+from tuner.commands.jobs.attempt import GRACE_S, Order
 from tuner.commands.jobs.folders import JobFolder
-from tuner.commands.jobs.order import Order
-from tuner.commands.jobs.records import Ending, RetuneOptions
-from tuner.commands.jobs.watching import FiledProgress
+from tuner.commands.jobs.progress_file import ProgressFile
+from tuner.commands.jobs.records import EndedBy, Ending, RetuneOptions
 from tuner.commands.retune.retune import Request, run_retune
-from tuner.commands.run import disk_errors, run_specs
+from tuner.commands.run import run_specs
+from tuner.commands.status import export_again
 from tuner.core import errors
+from tuner.core.errors import disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.interrupts import interrupt_on_signals
 from tuner.exports.loading import load_result
@@ -36,12 +36,19 @@ from tuner.storage.workspace import Workspace
 from tuner.study.progress import Clock
 from tuner.study.stored import stored_studies
 
+_LONGEST_MESSAGE = 4000
+_ENDED_BY: dict[type[errors.TunerError], EndedBy] = {
+    errors.MachineFault: "fault",
+    errors.Interrupted: "interrupted",
+    errors.OutOfTime: "window",
+}
+
 
 class _Runner:
     def __init__(self, order: Order, interrupt: threading.Event) -> None:
         self._order, self._interrupt = order, interrupt
         self._folder = JobFolder(Path(order.out), order.id)
-        self._progress = FiledProgress(self._folder)
+        self._progress = ProgressFile(self._folder)
 
     def run(self) -> Ending:
         options = self._order.submission.retune
@@ -49,15 +56,10 @@ class _Runner:
             with disk_errors():
                 return self._retune(options) if options else self._tune()
         except errors.TunerError as error:
-            message = str(error).removesuffix(" Finished trials are kept, and the same command resumes.")
+            why = _ENDED_BY.get(type(error), "finished")
+            message = error.cause if why == "fault" else str(error)  # the service does the resuming
             self._progress.preparing(f"error: {message}")
-            why = {
-                errors.MachineFault: "fault",
-                errors.Interrupted: "interrupted",
-                errors.OutOfTime: "window",
-            }
-            said = {"exit_status": error.exit_status, "message": message[:4000]}
-            return Ending.model_validate(said | {"why": why.get(type(error), "finished")})
+            return Ending(why=why, exit_status=error.exit_status, message=message[:_LONGEST_MESSAGE])
 
     def _tune(self) -> Ending:
         order, out = self._order, self._folder.path
@@ -80,7 +82,7 @@ class _Runner:
             if self._interrupt.is_set() or is_cut:
                 return _ending(results, is_cut)
             with contextlib.suppress(errors.BadInput):  # earlier attempts have used its time up
-                results = api.export(spec.name, out=out, storage=order.storage) or results
+                results = export_again(spec.name, out, order.storage) or results
         for result in results:
             self._progress.show(result)
         return _ending(results, is_cut)
@@ -105,17 +107,18 @@ class _Runner:
             storage=order.storage,
             ray_address=order.ray_address,
         )
-        found, why = run_retune(request, self._interrupt, self._progress), "finished"
+        found = run_retune(request, self._interrupt, self._progress)
+        why: EndedBy = "finished"
         if found.interrupted or found.out_of_time:
             why = "interrupted" if found.interrupted else "window"
         elif found.search and found.search.exit_status == errors.NO_VERDICT:
             is_late = found.result and found.result.stop and found.result.stop.reason == "time"
             why = "finished" if is_late else "fault"
-        said = {"message": f"{found.verdict}. {found.reason}", "verdict": found.verdict}
-        return Ending.model_validate(said | {"why": why, "exit_status": found.exit_status})
+        message = f"{found.verdict}. {found.reason}"
+        return Ending(why=why, exit_status=found.exit_status, message=message, verdict=found.verdict)
 
     def _recalled(self) -> Iterator[StoredStudy]:
-        for each in self._order.neighbours:
+        for each in self._order.earlier_jobs:
             with contextlib.suppress(errors.TunerError, ValueError, OSError):
                 workspace = Workspace(JobFolder(Path(self._order.out), each.id).path, each.name, each.storage)
                 if workspace.exists:
@@ -128,18 +131,14 @@ class _Runner:
 
 def _ending(results: list[Result], is_cut: bool) -> Ending:
     reasons = {result.stop.reason for result in results if result.stop}
-    unfinished = {"interrupted": "interrupted", "faults": "fault"} | ({"time": "window"} if is_cut else {})
+    unfinished: dict[str, EndedBy] = {"interrupted": "interrupted", "faults": "fault"}
+    unfinished |= {"time": "window"} if is_cut else {}
     why = next((why for reason, why in unfinished.items() if reason in reasons), "finished")
     worst = max(results, key=lambda result: result.exit_status)
-    message = (
-        f"{worst.verdict}. {phrases.status_line(worst, can_resume=False)}"
-        if worst.stop
-        else f"{worst.verdict}. Its time is used up."
-    )
-    message = f"{phrases.title(worst)}: {message}" if len(results) > 1 else message
-    return Ending.model_validate(
-        {"why": why, "exit_status": worst.exit_status, "verdict": worst.verdict, "message": message[:4000]}
-    )
+    status = phrases.status_line(worst, can_resume=False) if worst.stop else "Its time is used up."
+    title = f"{phrases.title(worst)}: " if len(results) > 1 else ""
+    message = f"{title}{worst.verdict}. {status}"[:_LONGEST_MESSAGE]
+    return Ending(why=why, exit_status=worst.exit_status, message=message, verdict=worst.verdict)
 
 
 def _stop_with(service: socket.socket, interrupt: threading.Event) -> None:

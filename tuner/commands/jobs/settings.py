@@ -2,18 +2,19 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, ValidationError, ValidationInfo
 
 from tuner.core import secrets, units
-from tuner.core.errors import BadInput, suggestion
+from tuner.core.errors import suggestion
 from tuner.core.records import Record
 from tuner.core.time_of_day import Window
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, read_document
-from tuner.spec.loading import first_problem, load_spec
+from tuner.spec.loading import anchor_engine, first_problem, load_spec
 from tuner.spec.schema import EngineSection, Names
 from tuner.spec.section import Count, Section
 from tuner.spec.settings import Misplaced, read_mapping
@@ -29,8 +30,13 @@ class OfferedEngine(Record):
         source = {"engine.install": self.install} if self.install else {"engine.command": self.command}
         return {"engine.kind": self.kind, **source}
 
+    @property
+    def as_in_a_spec(self) -> EngineSection:
+        """With its secrets concealed, as a result.json that was made with it names it."""
+        return load_spec({"model": "m"}, self.overrides).engine
 
-def _engine(name: str, raw: Any) -> tuple[str, OfferedEngine]:
+
+def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:
     if isinstance(raw, OfferedEngine):
         return name, raw
     given = {"command": raw} if isinstance(raw, str | list) else raw or {}
@@ -42,13 +48,14 @@ def _engine(name: str, raw: Any) -> tuple[str, OfferedEngine]:
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
         raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
+    anchor_engine(engine, folder)  # jobs run in folders of their own
     return name, OfferedEngine(kind=engine.kind, command=engine.command, install=engine.install)
 
 
-def _engines(raw: Any) -> dict[str, OfferedEngine]:
+def _engines(raw: Any, info: ValidationInfo) -> dict[str, OfferedEngine]:
     if not raw:
         raise ValueError("is empty. Name one, or leave it out for the vllm on PATH.")
-    return read_mapping(raw, _engine)
+    return read_mapping(raw, partial(_engine, info.context or Path()))
 
 
 def _described(raw: Any) -> list[str | DescribedDevice]:
@@ -67,17 +74,16 @@ def _retries(raw: Any) -> int:
     return units.count(raw) if units.number(raw) else 0
 
 
-def _or_none(raw: Any) -> Any:
-    return None if raw == [] else raw
+_AnyNames = Annotated[Names | None, BeforeValidator(lambda raw: None if raw == [] else raw)]
 
 
 class Allow(Section):
     """These add to the defaults. Names may hold `*`."""
 
-    flags: Annotated[Names | None, BeforeValidator(_or_none)] = None
-    env: Annotated[Names | None, BeforeValidator(_or_none)] = None
-    secrets: Annotated[Names | None, BeforeValidator(_or_none)] = None
-    paths: Annotated[Names | None, BeforeValidator(_or_none)] = None
+    flags: _AnyNames = None
+    env: _AnyNames = None
+    secrets: _AnyNames = None
+    paths: _AnyNames = None
     models: list[str] = ["*"]  # hub ids; this one replaces its default
 
     @classmethod
@@ -102,12 +108,11 @@ def load_settings(path: Path | None, window: str | None = None) -> Settings:
     if window is not None and isinstance(data, dict):
         data["window"] = window
         document.overridden.add(("window",))
+    folder = path.parent if path else Path()
     try:
-        settings = Settings.model_validate(data)
+        settings = Settings.model_validate(data, context=folder)
     except ValidationError as error:
         raise first_problem(error, document) from None
-    folder = path.parent if path else Path()
-    settings.engines = {name: _anchored(engine, folder) for name, engine in settings.engines.items()}
     roots = [os.path.realpath(folder / os.path.expanduser(root)) for root in settings.allow.paths or ()]
     if missing := [root for root in roots if not os.path.exists(root)]:
         raise document.error(("allow", "paths"), f"there is no {missing[0]}.")
@@ -116,30 +121,10 @@ def load_settings(path: Path | None, window: str | None = None) -> Settings:
     return settings
 
 
-def concealed(engine: OfferedEngine) -> EngineSection:
-    """As a result.json that was made with it names it."""
-    return load_spec({"model": "m"}, engine.overrides).engine
-
-
-def _anchored(engine: OfferedEngine, folder: Path) -> OfferedEngine:
-    """Jobs run in folders of their own."""
-
-    def words(typed: list[str] | None) -> list[str] | None:
-        places = ((word, folder / os.path.expanduser(word)) for word in typed or ())
-        return [
-            os.path.abspath(p) if re.search("[./]", w) and os.path.exists(p) else w for w, p in places
-        ] or None
-
-    return OfferedEngine(kind=engine.kind, command=words(engine.command), install=words(engine.install))
-
-
 def _webhook(typed: str, document: Document) -> str:
-    def refusal(message: str) -> BadInput:
-        return document.error(("webhook",), message)
-
     if unset := [name for name in secrets.references(typed) if name not in os.environ]:
-        raise refusal(f"refers to ${{{unset[0]}}}, which is not set. Export it first.")
+        raise document.error(("webhook",), f"refers to ${{{unset[0]}}}, which is not set. Export it first.")
     url: str = secrets.resolve(typed, os.environ)
     if not re.fullmatch(r"https?://[^\s/]\S*", url):
-        raise refusal("expected a URL that starts with http:// or https://.")
+        raise document.error(("webhook",), "expected a URL that starts with http:// or https://.")
     return url

@@ -17,9 +17,9 @@ from tuner.commands.preparation.planning import Preparation
 from tuner.commands.retune import carrying
 from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
-from tuner.commands.run import check_before_starting, disk_errors
+from tuner.commands.run import check_before_starting
 from tuner.core import secrets
-from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime
+from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime, disk_errors
 from tuner.core.records import Config
 from tuner.engines.registry import FLAGS
 from tuner.execution.executor import Executor

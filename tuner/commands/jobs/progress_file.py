@@ -8,20 +8,18 @@ from tuner.analysis import phrases
 from tuner.analysis.result import Result
 from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.records import Dot, JobProgress, LaunchLine, StudyProgress
-from tuner.commands.narration import PlainProgress
+from tuner.commands.narration import PrintedProgress
 from tuner.core.files import write_atomically
 from tuner.core.records import Launch
 
 
-class FiledProgress(PlainProgress):
+class ProgressFile(PrintedProgress):
     def __init__(self, folder: JobFolder) -> None:
         super().__init__()
         self._folder, self._activity = folder, ""
-        # An earlier attempt's stand until this one has opened them.
+        # An earlier attempt's studies are shown until this one has opened them.
         resuming = {"running": True, "standing": "Resuming."}
-        self._shown = {
-            _place(study): study.model_copy(update=resuming) for study in folder.progress().studies
-        }
+        self._shown = {_study_key(s): s.model_copy(update=resuming) for s in folder.progress().studies}
         self._underway: dict[str, dict[int, LaunchLine]] = {}
 
     def preparing(self, text: str) -> None:
@@ -34,10 +32,8 @@ class FiledProgress(PlainProgress):
 
     def trial_changed(self, result: Result, launch: Launch) -> None:
         super().trial_changed(result, launch)
-        name, underway = (
-            phrases.launch_name(launch.number, launch.confirms),
-            self._underway.setdefault(_place(result), {}),
-        )
+        name = phrases.launch_name(launch.number, launch.confirms)
+        underway = self._underway.setdefault(_study_key(result), {})
         if launch.outcome:
             underway.pop(launch.number, None)
             self._activity = f"{name} has ended"
@@ -53,7 +49,7 @@ class FiledProgress(PlainProgress):
         self._save(f"{name}: {launch.phase}")
 
     def show(self, result: Result) -> None:
-        self._shown[_place(result)] = _study(result, self._folder)
+        self._shown[_study_key(result)] = _study(result, self._folder)
         self._save(self._activity)
 
     def _save(self, activity: str) -> None:
@@ -61,13 +57,12 @@ class FiledProgress(PlainProgress):
         for place, study in self._shown.items():
             lines = {line.number: line for line in study.launches} | self._underway.get(place, {})
             studies.append(study.model_copy(update={"launches": [lines[number] for number in sorted(lines)]}))
+        text = JobProgress(activity=activity, studies=studies).model_dump_json()
         with contextlib.suppress(OSError):  # the record is what matters, and it reports a full disk itself
-            write_atomically(
-                self._folder.progress_file, JobProgress(activity=activity, studies=studies).model_dump_json()
-            )
+            write_atomically(self._folder.progress_file, text)
 
 
-def _place(study: Result | StudyProgress) -> str:
+def _study_key(study: Result | StudyProgress) -> str:
     return f"{study.model} {study.device.get('name')} {study.device.get('memory_gib')}"
 
 

@@ -14,9 +14,8 @@ _FLAGS_HELP = {True: "other flags may avoid it", False: "no flag can mend it", N
 def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     device = study["device"]
     size = f" of {device['memory_gib']:g} GiB" if device["memory_gib"] else ""
-    yield (
-        f"{study['name']}: {study['model']} on {device['count']} x {device['name']}{size}, {study['engine']}"
-    )
+    devices = f"{device['count']} x {device['name']}{size}"
+    yield f"{study['name']}: {study['model']} on {devices}, {study['engine']}"
     yield f"Fits:     {_FITS[study['fits']]}"
     if study["weights_gib"] is not None:
         on_host = f", and {study['offloaded_gib']:g} on the host" if study["offloaded_gib"] else ""
@@ -28,16 +27,11 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
         asked = f"; the baseline asks for {study['context']:,}" if study["context"] else ""
         yield f"Context:  up to {study['longest_context']:,} tokens{asked}"
     for other in study["alternatives"]:
-        weights = (
-            ""
-            if other["weights_gib"] is None
-            else f", with {other['weights_gib']:g} GiB of weights per device"
-        )
+        gib = other["weights_gib"]
+        weights = "" if gib is None else f", with {gib:g} GiB of weights per device"
         yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}"
     for title in ("searched", "fixed"):
-        settings = [
-            f"{name}: {_shown(value)}" for part in study[title].values() for name, value in part.items()
-        ]
+        settings = [f"{name}: {_shown(v)}" for part in study[title].values() for name, v in part.items()]
         for index, text in enumerate(settings or ["nothing"]):
             yield f"{'' if index else title.capitalize() + ':':<10}{text}"
     trials = f"{study['trials']} trial{'s' * (study['trials'] != 1)}"
@@ -62,10 +56,8 @@ def diagnosis_lines(found: dict[str, Any]) -> Iterator[str]:
     for flag, bounds in found["bounds"].items():
         limits = (f"at {'most' if side == 'max' else 'least'} {value}" for side, value in bounds.items())
         yield f"Bound:  {flag} {' and '.join(limits)}"
-    if sizes := [
-        f"{name.removesuffix('_gib').replace('_', ' ')} {gib:g}" for name, gib in found["sizes"].items()
-    ]:
-        yield f"GiB:    {', '.join(sizes)}"
+    if sizes := {name.removesuffix("_gib").replace("_", " "): gib for name, gib in found["sizes"].items()}:
+        yield "GiB:    " + ", ".join(f"{name} {gib:g}" for name, gib in sizes.items())
     if found["advice"]:
         yield f"Advice: {found['advice']}"
 
@@ -75,16 +67,13 @@ def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"tuner {report['tuner']}, with {cluster}"
     for node in report["nodes"]:
         declared = ", ".join(f"{name} {amount:g}" for name, amount in (node["resources"] or {}).items())
-        yield f"\n{node['hostname']}" + f" ({node['address']}, declaring {declared or 'nothing'})" * bool(
-            node["address"]
-        )
+        in_ray = f" ({node['address']}, declaring {declared or 'nothing'})" if node["address"] else ""
+        yield f"\n{node['hostname']}{in_ray}"
         for _, alike in groupby(node["devices"], lambda device: (device["name"], device["memory_gib"])):
             yield from _device_lines(list(alike))
         for engine in node["engines"]:
-            yield (
-                f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: "
-                f"{' '.join(engine['command'])}"
-            )
+            command = " ".join(engine["command"])
+            yield f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: {command}"
         yield from (f"  Problem: {problem}{'.' * (problem[-1] not in '.?')}" for problem in node["problems"])
     yield ""
     yield from (f"Change: {change}" for change in report["changes"])

@@ -1,0 +1,72 @@
+"""Reading what was measured, and writing it out."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from tuner.analysis.result import Result
+from tuner.analysis.retuning import Retuning
+from tuner.commands.status import export_again, is_result_file, one_result, read_studies, results_named
+from tuner.core.errors import BadInput, disk_errors
+from tuner.core.files import write_atomically, write_chosen
+from tuner.exports import report as report_package
+from tuner.exports import retune_summaries
+from tuner.exports.formats import export_point, format_named
+from tuner.exports.loading import load_result, result_file
+from tuner.exports.report.index import Prices, write_index
+from tuner.exports.report.page import report_html
+from tuner.exports.summary import print_files, print_results, print_retuning
+from tuner.spec.loading import load_spec
+
+__all__ = ["Result", "Retuning", "export_point", "is_result_file", "load_result", "one_result"]
+__all__ += ["print_files", "print_results", "print_retuning"]
+
+Folder = str | os.PathLike[str]
+REPORT_ASSETS = Path(report_package.__file__).with_name("templates")
+_COPY_IT = "Copy the folder to a place that can be written, and report on the copy."
+
+
+def status(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
+    """The results so far of the spec called `name`, or of all under `out`."""
+    return read_studies(name, Path(out), storage)
+
+
+def export(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
+    """Writes the files of the same studies again, from the database."""
+    return export_again(name, Path(out), storage)
+
+
+def report(
+    name: str | None = None, *, out: Folder = ".", storage: str | None = None, price: Prices = None
+) -> list[Path]:
+    """Writes report.html for the same studies and then the index, or for the result.json at `name`."""
+    prices = load_spec({"model": "m"}, {"price": price}).price
+    results, out = results_named(name, Path(out), storage), Path(out)
+    paths = [Path(result.folder or "", "report.html") for result in results]
+    for path, result in zip(paths, results, strict=True):
+        with disk_errors(path.parent, _COPY_IT):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, report_html(result))
+    with disk_errors(out / "reports", _COPY_IT):
+        return paths if is_result_file(name) else [*paths, write_index(out, results, prices)]
+
+
+def export_to(file: Path, render: Callable[[str], str], form: str | None, *, source: str | None) -> None:
+    """Writes what `render` gives for the format, by default the one that the file's name suggests."""
+    by_suffix = {".sh": "shell", ".json": "result"}.get(file.suffix, "yaml")
+    form = format_named(form or ("compose" if file.stem.endswith("compose") else by_suffix))
+    if form != "result" and source and file.exists() and file.resolve() == result_file(source).resolve():
+        raise BadInput(f"{file} is what this is read from. Name another file to write.")
+    write_chosen(file, render(form), executable=form == "shell")
+
+
+def copy_summaries(found: Retuning | None, markdown: Path | None = None, junit: Path | None = None) -> None:
+    """To these files and to GitHub's step summary. Before a retune, None empties what an earlier one left."""
+    for path, render in ((markdown, retune_summaries.markdown), (junit, retune_summaries.junit)):
+        if path and path.is_dir():
+            raise BadInput(f"{path} is a folder. Name a file to write.")
+        if path and (found or path.is_file()):
+            write_chosen(path, render(found) if found else "")
+    if found:
+        with disk_errors(advice="Check GITHUB_STEP_SUMMARY.", kind=BadInput):
+            retune_summaries.add_to_step_summary(found)

@@ -1,0 +1,94 @@
+"""Tuning and retuning, and the checks before them."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.analysis.result import Result
+from tuner.analysis.retuning import Retuning
+from tuner.api.results import Folder
+from tuner.commands.doctor.doctor import doctor as examine
+from tuner.commands.narration import PrintedProgress
+from tuner.commands.plan.plan import plan
+from tuner.commands.retune.retune import Request, run_retune
+from tuner.commands.retune.specs import engine_overrides
+from tuner.commands.run import run_specs
+from tuner.core.errors import BadInput
+from tuner.core.time_of_day import Until, moment_of
+from tuner.exports.findings import doctor_lines, plan_lines
+from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.schema import Spec
+from tuner.study.progress import Progress
+
+__all__ = ["PrintedProgress", "Progress", "doctor", "doctor_lines", "plan", "plan_lines", "retune", "run"]
+
+
+def run(
+    *specs: Spec | SpecSource,
+    out: Folder = ".",
+    storage: str | None = None,
+    ray_address: str | None = None,
+    stop: threading.Event | None = None,
+    until: Until = None,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Tunes, or resumes, and returns one result per model and kind of device.
+
+    A spec is a path, a shipped spec's name, a mapping or a `Spec`. Setting `stop` ends the run as
+    Ctrl-C does on the command line. It ends by `until`, a datetime or a time of day such as "07:00".
+    """
+    if not specs:
+        raise BadInput("there is nothing to tune: give at least one spec.")
+    loaded, stop = [_loaded(spec) for spec in specs], stop or threading.Event()
+    return run_specs(
+        loaded, Path(out), storage, ray_address, stop, progress or Progress(), ends_at=moment_of(until)
+    )
+
+
+def retune(
+    result: Folder,
+    *,
+    install: str | list[str] | None = None,
+    command: str | list[str] | None = None,
+    spec: Spec | SpecSource | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    check: bool = False,
+    threshold: float = 0.05,
+    old_command: str | list[str] | None = None,
+    stored: bool = False,
+    trials: int | str | None = None,
+    time: float | str | None = None,
+    out: Folder | None = None,
+    storage: str | None = None,
+    ray_address: str | None = None,
+    stop: threading.Event | None = None,
+    until: Until = None,
+    progress: Progress | None = None,
+) -> Retuning:
+    """Checks the config of a result.json after a change and, unless `check`, searches again."""
+    request = Request(
+        path=result,
+        spec=spec,
+        overrides=engine_overrides(install, command) | dict(overrides or {}),
+        trials=trials,
+        time=time,
+        check_only=check,
+        threshold=threshold,
+        old_command=old_command,
+        stored=stored,
+        ends_at=moment_of(until),
+        out=None if out is None else Path(out),
+        storage=storage,
+        ray_address=ray_address,
+    )
+    return run_retune(request, stop or threading.Event(), progress or Progress())
+
+
+def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = None) -> dict[str, Any]:
+    """The devices, engines and cluster that a run would find, and what is wrong with them."""
+    return examine(None if spec is None else _loaded(spec), ray_address)
+
+
+def _loaded(spec: Spec | SpecSource) -> Spec:
+    return spec if isinstance(spec, Spec) else load_spec(spec)

@@ -1,0 +1,66 @@
+"""The commands that show a study or write its files, and launch nothing."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.api import BadInput
+from tuner.cli.options import AsJson, Out, Storage, option, pairs
+
+Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.")]
+Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
+
+
+def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
+    """Show a finished or running study."""
+    from tuner.api import results
+
+    results.print_results(results.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
+
+
+def report(
+    name: Source = None,
+    price: Annotated[list[str] | None, option("[DEVICE=]P", "An hour's price, for the index.")] = None,
+    out: Out = Path(),
+    storage: Storage = None,
+) -> None:
+    """Write report.html for a finished or running study, and the index."""
+    from tuner.api import results
+
+    if price and results.is_result_file(name):
+        raise BadInput("--price is for the index, which one result.json does not have. Give the run's --out.")
+    is_for_all = price and len(price) == 1 and "=" not in price[0]
+    prices = price[0] if price and is_for_all else pairs(price) or None
+    print(*results.report(name, out=out, storage=storage, price=prices), sep="\n")  # type: ignore[arg-type]
+
+
+def export(
+    name: Source = None,
+    prefer: Annotated[str | None, option("WHAT", "throughput, latency, balanced or context.")] = None,
+    trial: Annotated[int | None, option("N", "This trial's config.")] = None,
+    load: Annotated[float | None, option("N", "Users, or a rate.", "--load", "--concurrency")] = None,
+    slo: Annotated[list[str] | None, option("METRIC=LIMIT", "Change a limit; =none drops it.")] = None,
+    form: Annotated[str | None, option("F", "yaml, shell, compose, kubernetes, result.", "--format")] = None,
+    image: Annotated[str | None, option("NAME", "The container's image.")] = None,
+    output: Annotated[Path | None, option("FILE", "Default: standard output.", "--output", "-o")] = None,
+    model: Annotated[str | None, option("M", "Which of several studies.")] = None,
+    device: Annotated[str | None, option("NAME", "Which of several studies.")] = None,
+    out: Out = Path(),
+    storage: Storage = None,
+) -> None:
+    """Print any measured point in a form to deploy. With no such option, write a study's files again."""
+    from tuner.api import results
+
+    options = (prefer, trial, load, slo, form, image, output, model, device)
+    if all(option is None for option in options) and not results.is_result_file(name):
+        results.print_files(results.export(name, out=out, storage=storage))
+        return
+    result = results.one_result(name, out, storage, model, device)
+    render = partial(results.export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
+    if output and str(output) != "-":
+        results.export_to(output, partial(render, image=image), form, source=name)
+        print(output)
+    else:
+        print(render(form or "yaml", image=image), end="")

@@ -1,0 +1,48 @@
+"""The commands that print a spec, or its schema."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from tuner.api import BadInput, suggestion
+from tuner.cli.options import option
+
+
+def import_spec(
+    file: Annotated[str, typer.Argument(help="Commands, Compose, Kubernetes or a vLLM config. - is stdin.")],
+    pick: Annotated[int, option("N", "Which of several commands to take.")] = 1,
+) -> None:
+    """Print a spec made from a launch command. Nothing is executed."""
+    from tuner.api.specs import import_file
+
+    text, commands = import_file(file, pick)
+    print(text, end="")
+    if (count := len(commands)) > 1:
+        print(
+            f"There are {count} commands, and this is number {pick}. --pick takes another:", file=sys.stderr
+        )
+        for number, command in enumerate(commands, 1):
+            print(f"{'*' if number == pick else ' '}{number:>3}  {command}", file=sys.stderr)
+
+
+def specs(name: Annotated[str | None, typer.Argument(help="Print this one, to copy.")] = None) -> None:
+    """List the shipped specs, or print one."""
+    from tuner.api.specs import shipped_specs
+
+    shipped = shipped_specs()
+    if name is None:
+        for each, path in shipped.items():
+            print(f"{each:<24}{path.read_text().splitlines()[0].lstrip('# ')}")
+    elif name in shipped:
+        print(shipped[name].read_text(), end="")
+    else:
+        raise BadInput(f"no shipped spec is called '{name}'. {suggestion(name, shipped)}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from tuner.api.specs import spec_schema
+
+    print(json.dumps(spec_schema(), indent=1))

@@ -1,0 +1,114 @@
+"""The commands that launch servers."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tuner.api import BadInput, interrupt_on_signals
+from tuner.cli.options import AsJson, Assignments, Out, RayAddress, Storage, Until, option, share
+
+
+def run(
+    specs: Annotated[
+        list[str] | None, typer.Argument(metavar="SPEC", help="Files, or names from `tuner specs`.")
+    ] = None,
+    model: Annotated[list[str] | None, option("M", "A hub id or a folder.")] = None,
+    device: Annotated[list[str] | None, option("NAME", "Such as H100, or cpu.")] = None,
+    install: Annotated[list[str] | None, option("REQUIREMENT", "Install the engine from it.")] = None,
+    trials: Annotated[str | None, option("N", "Launches per study, in all.")] = None,
+    time: Annotated[str | None, option("8h", "How long this run may take.")] = None,
+    until: Until = None,
+    assignments: Assignments = None,
+    out: Out = Path(),
+    storage: Storage = None,
+    ray_address: RayAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tune, or resume a study that was stopped."""
+    stop = interrupt_on_signals()
+    from tuner.api.specs import load_spec, parse_assignments
+
+    if unknown := next((word.partition("=")[0] for word in specs or [] if word.startswith("-")), None):
+        as_flag = f"--set engine.flags.{unknown.lstrip('-')}=VALUE"
+        raise BadInput(f"there is no option {unknown}; see --help. For a flag of vLLM, use {as_flag}")
+    if not specs and not model:
+        raise BadInput("give a spec or --model. To try it without a GPU: tuner run smollm2-cpu")
+    options = {"model": model, "device": device, "engine.install": install}
+    overrides: dict[str, Any] = {key: value for key, value in options.items() if value}
+    overrides |= {f"budget.{key}": v for key, v in (("trials", trials), ("time", time)) if v is not None}
+    overrides |= parse_assignments(assignments or [])
+    loaded = [load_spec(spec, overrides) for spec in specs] if specs else [load_spec({}, overrides)]
+
+    from tuner.api import results, tuning
+    from tuner.cli.live import open_progress
+
+    with open_progress() as progress:
+        found = tuning.run(
+            *loaded,
+            out=out,
+            storage=storage,
+            ray_address=ray_address,
+            stop=stop,
+            until=until,
+            progress=progress,
+        )
+    results.print_results(found, as_json=as_json)
+    raise typer.Exit(max(result.exit_status for result in found))
+
+
+def retune(
+    result: Annotated[Path, typer.Argument(metavar="RESULT_JSON", help="Trust it as you trust code.")],
+    install: Annotated[list[str] | None, option("REQUIREMENT", "The new engine, as in vllm==0.32.0.")] = None,
+    command: Annotated[str | None, option("CMD", "The new engine's command.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only judge: no search, no export.")] = False,
+    spec: Annotated[str | None, option("FILE", "A newer spec.")] = None,
+    device: Annotated[str | None, option("NAME", "Another kind of device.")] = None,
+    assignments: Assignments = None,
+    threshold: Annotated[str, option("5%", "A smaller loss is no regression.")] = "5%",
+    old_command: Annotated[str | None, option("CMD", "Where the old engine is now.")] = None,
+    stored: Annotated[bool, typer.Option("--stored", help="Don't run the old engine.")] = False,
+    trials: Annotated[str | None, option("N", "Of the search. Default: up to 8.")] = None,
+    time: Annotated[str | None, option("2h", "Of the search. Default: the spec's.")] = None,
+    until: Until = None,
+    summary: Annotated[Path | None, option("FILE", "Write the Markdown here too.")] = None,
+    junit: Annotated[Path | None, option("FILE", "Write the JUnit XML here too.")] = None,
+    out: Annotated[Path | None, option("DIR", "Export under it, and not beside RESULT_JSON.")] = None,
+    storage: Storage = None,
+    ray_address: RayAddress = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check an exported config after an upgrade, and search again."""
+    stop = interrupt_on_signals()
+    from tuner.api import results, specs, tuning
+    from tuner.cli.live import open_progress
+
+    results.copy_summaries(None, summary, junit)
+    with open_progress() as progress:
+        found = tuning.retune(
+            result,
+            install=install,
+            command=command,
+            spec=spec,
+            overrides=({"device": device} if device else {}) | specs.parse_assignments(assignments or []),
+            check=check,
+            threshold=share(threshold),
+            old_command=old_command,
+            stored=stored,
+            trials=trials,
+            time=time,
+            out=out,
+            storage=storage,
+            ray_address=ray_address,
+            stop=stop,
+            until=until,
+            progress=progress,
+        )
+    results.print_retuning(found, as_json=as_json)
+    try:
+        results.copy_summaries(found, summary, junit)
+    except BadInput as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(found.exit_status or error.exit_status) from None  # the verdict's outranks it
+    raise typer.Exit(found.exit_status)

@@ -1,0 +1,192 @@
+"""All that the job service does, with nothing of HTTP."""
+
+import itertools
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import sqlalchemy as sql
+
+from tuner.analysis.result import Result
+from tuner.commands.jobs import admission, allowed
+from tuner.commands.jobs.dispatcher import Dispatcher
+from tuner.commands.jobs.folders import JobFolder
+from tuner.commands.jobs.queue import Queue
+from tuner.commands.jobs.records import Job, JobProgress, JobState, Refused, StudySummary, Submission
+from tuner.commands.jobs.settings import load_settings
+from tuner.commands.jobs.webhook import announce_endings
+from tuner.core.errors import BadInput, disk_errors
+from tuner.core.files import try_lock
+from tuner.core.text import decoded
+from tuner.core.version import __version__
+from tuner.devices.device import DeviceKind
+from tuner.devices.naming import is_called
+from tuner.execution.builds import locate_program
+from tuner.exports.loading import load_result
+from tuner.spec.loading import parse_assignments
+from tuner.storage.store import database_url
+
+Queued = tuple[Job, bool]  # and whether it is new
+
+
+class JobService:
+    def __init__(
+        self, config: Path | None, window: str | None, out: Path, storage: str | None, ray_address: str | None
+    ) -> None:
+        self._settings, self._out, self._is_local = load_settings(config, window), out, not ray_address
+        self.home = out / "service"
+        own = sql.URL.create("sqlite", database=str(self.home.absolute() / "queue.db"))
+        self._queue = Queue(database_url(storage) if storage else own)
+        self._dispatcher = Dispatcher(self._queue, self._settings, out, ray_address)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Takes the folder and the queue for this service alone."""
+        with disk_errors(self.home, "Choose another with --out.", BadInput):
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if (lock := try_lock(self.home / "service.lock")) is None:
+                raise BadInput(f"a service is already running in {self._out}. Give this one another --out.")
+        with open(lock, "rb"), closing(self._queue):
+            self._queue.open()
+            yield
+
+    def work(self, stop: threading.Event) -> None:
+        """Runs jobs until `stop` is set, and leaves the unfinished ones to be resumed."""
+        if webhook := self._settings.webhook:
+            threading.Thread(target=announce_endings, args=(self._queue, webhook, stop), daemon=True).start()
+        self._dispatcher.run(stop)
+
+    def warnings(self) -> Iterator[str]:
+        for name, engine in self._settings.engines.items():
+            try:
+                if self._is_local and not engine.install:
+                    locate_program(engine.as_in_a_spec, None)
+            except BadInput as error:
+                yield f"jobs on the engine '{name}' will fail: {error.cause} See `engines` in --config."
+
+    def describe(self) -> dict[str, Any]:
+        settings, flags = self._settings, [*allowed.FLAGS, *allowed.NAMING_FLAGS]
+        return {
+            "version": __version__,
+            "engines": [{"name": name, "kind": engine.kind} for name, engine in settings.engines.items()],
+            "allow": {key: names or [] for key, names in settings.allow},
+            "allowed_by_default": {"flags": flags, "env": allowed.VARIABLES},
+            "time_zone": time.strftime("%Z"),
+            "hold": self._dispatcher.why_waiting,
+        } | settings.model_dump(include={"window", "jobs_at_once", "queue_limit", "devices"})
+
+    def submit_spec(self, raw: bytes, engine: str | None, key: str | None, assignments: list[str]) -> Queued:
+        return self._enqueue(self._admit(raw, assignments, engine), key)
+
+    def submit_retune(self, raw: bytes, engine: str | None, key: str | None, **options: Any) -> Queued:
+        return self._enqueue(admission.admit_result(raw, options, engine, self._settings), key)
+
+    def check(self, raw: bytes, engine: str | None) -> dict[str, Any]:
+        imported = None
+        try:
+            text = decoded(raw, admission.SUBMITTED)
+            spec = admission.as_spec(text)
+            imported = None if spec == text else spec
+            self._admit(spec.encode(), [], engine)
+        except BadInput as error:
+            return {"spec": imported, "problems": admission.problems_in(error)}
+        return {"spec": imported, "problems": []}
+
+    def jobs(self, states: Sequence[JobState], offset: int, limit: int) -> list[Job]:
+        found = itertools.islice(self._queue.newest_first(*states), offset, offset + limit)
+        return [self._with_activity(job) for job in found]
+
+    def job(self, job_id: str) -> Job:
+        return self._with_activity(self._stored(job_id))
+
+    def cancel(self, job_id: str) -> Job:
+        job = self._dispatcher.cancel(self._stored(job_id).id)
+        if job.state in ("done", "failed"):
+            raise Refused("conflict", f"the job has already ended: it is {job.state}.")
+        return self._with_activity(job)
+
+    def progress(self, job_id: str) -> tuple[bytes, str | None]:
+        """A `JobProgress` as JSON, and a stamp that changes with it."""
+        try:
+            with self._folder(job_id).progress_file.open("rb") as file:
+                status = os.fstat(file.fileno())
+                return file.read(), f"{status.st_mtime_ns}-{status.st_size}"
+        except FileNotFoundError:
+            return JobProgress().model_dump_json().encode(), None
+
+    def files(self, job_id: str) -> list[str]:
+        return self._folder(job_id).files()
+
+    def open_file(self, job_id: str, name: str) -> BinaryIO:
+        if file := self._folder(job_id).open(name):
+            return file
+        state = self._stored(job_id).state
+        raise Refused("not_found", f"the job has no such file. It is {state}; files/ lists them.")
+
+    def best(
+        self, model: str, device: str | None, name: str | None, engine: str | None
+    ) -> tuple[Job, StudySummary, Result]:
+        ended = self._queue.newest_first("done", "failed")
+        if not (found := _current_best(ended, model, device, name, engine)):
+            done = itertools.islice(self._queue.newest_first("done"), 10)
+            latest = dict.fromkeys(f"{', '.join(j.models)} (name {j.name}, engine {j.engine})" for j in done)
+            listed = "; ".join(latest) or "none"
+            raise Refused("not_found", f"no job has ended with a config for that. The latest: {listed}.")
+        job, study = found
+        if not (path := self._folder(job.id).file(f"{study.folder}/result.json")):
+            raise Refused("removed", f"the files of job {job.id}, which has the latest config, were removed.")
+        return job, study, load_result(path)
+
+    def _admit(self, raw: bytes, assignments: Sequence[str], engine: str | None) -> Submission:
+        overrides = parse_assignments(assignments)
+        return admission.admit_spec(raw, overrides, engine, self._settings, is_local=self._is_local)
+
+    def _enqueue(self, submission: Submission, key: str | None) -> Queued:
+        job, is_new = self._queue.add(submission, key, self._settings.queue_limit)
+        self._dispatcher.wake.set()
+        return self._with_activity(job), is_new
+
+    def _stored(self, job_id: str) -> Job:
+        if not (job := re.fullmatch("[0-9a-f]+", job_id) and self._queue.get(job_id)):
+            raise Refused("not_found", "there is no such job.")
+        return job
+
+    def _folder(self, job_id: str) -> JobFolder:
+        return JobFolder(self._out, self._stored(job_id).id)
+
+    def _with_activity(self, job: Job) -> Job:
+        """With what the queue does not store: what it waits for, or how far it is."""
+        why_waiting = self._dispatcher.why_waiting
+        if job.state == "queued":
+            message = "; ".join(filter(None, (job.message, why_waiting))) or "waiting for its turn"
+            return job.model_copy(update={"message": message})
+        if job.state != "running":
+            return job
+        progress = JobFolder(self._out, job.id).progress()
+        message = "stopping its engines" if job.cancelling else why_waiting or progress.activity or "starting"
+        return job.model_copy(update={"message": message, "studies": progress.summaries})
+
+
+def _current_best(
+    jobs: Iterable[Job], model: str, device: str | None, name: str | None, engine: str | None
+) -> tuple[Job, StudySummary] | None:
+    """The latest. A device that could mean two kinds is refused, so that no script deploys the other's."""
+    latest: dict[object, tuple[Job, StudySummary]] = {}
+    for job in (job for job in jobs if name in (None, job.name) and engine in (None, job.engine)):
+        if job.kind == "retune" and job.state != "done" and engine is None:
+            continue  # trying an upgrade must not change what is deployed
+        for study in (s for s in job.studies if s.model == model and s.best and not s.exit_status):
+            kind = DeviceKind.model_validate(study.device)
+            if device is None or device == str(kind) or is_called(kind, device):
+                earlier = latest.get(key := (kind.name, round(kind.memory_gib)))
+                if not earlier or (earlier[0].ended_at or 0) < (job.ended_at or 0):
+                    latest[key] = job, study
+    if len(latest) > 1:
+        kinds = sorted(str(DeviceKind.model_validate(study.device)) for _, study in latest.values())
+        raise BadInput(f"it was tuned on several kinds of device. Give one as `device`: {', '.join(kinds)}.")
+    return next(iter(latest.values()), None)

@@ -1,0 +1,42 @@
+"""Prints the levels that `tuner bench` measured."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tuner.analysis.phrases import table
+from tuner.core.errors import DONE, NO_VERDICT, NOTHING_WORKS
+from tuner.core.metrics import figure
+from tuner.core.records import Load
+
+_LATENCIES = ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "e2e_p95_ms")
+_COLUMNS = ("throughput", "requests_per_s", *_LATENCIES, "error_rate")
+
+
+def print_levels(levels: Sequence[dict[str, Any]], *, as_json: bool) -> None:
+    loads = [Load.model_validate(level) for level in levels]
+    if as_json:
+        print(json.dumps({"levels": levels}, indent=1))
+    else:
+        rows = [["", "load", *(name.removesuffix("_ms") for name in _COLUMNS), "requests"]]
+        for load, level in zip(loads, levels, strict=True):
+            figures = ["-" if level[name] is None else figure(level[name]) for name in _COLUMNS]
+            rows.append(["*" * level.get("chosen", False), str(load), *figures, str(level["requests"])])
+        print("\n".join(table(rows)))
+        print("Throughput is the server's output tokens per second, and latencies are in ms.")
+        if any("chosen" in level for level in levels):
+            print("* is the highest load within the SLO or, where none limits a latency, the knee.")
+    has_choice = any(level.get("chosen") for level in levels)
+    for load, level in zip(loads, levels, strict=True):
+        if has_choice and not (level["chosen"] or "server_failed" in level["caveats"]):
+            continue  # a step of the search
+        missed = [f"It misses the limit on {name}." for name in level["broken_limits"]]
+        for text in (*missed, *level["caveats"].values()):
+            print(f"warning: {load}: {text}", file=sys.stderr)
+
+
+def exit_status(levels: Sequence[dict[str, Any]], *, has_slo: bool) -> int:
+    if any("server_failed" in level["caveats"] for level in levels):
+        return NO_VERDICT
+    return NOTHING_WORKS if has_slo and all(level["broken_limits"] for level in levels) else DONE

@@ -1,0 +1,160 @@
+"""The routes under /api."""
+
+import mimetypes
+import os
+from collections.abc import Iterator
+from typing import Annotated, Any, BinaryIO
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from tuner.api.jobs import Job, JobProgress, JobState
+from tuner.api.results import export_point
+from tuner.service.web import Service, body_up_to, documented_body
+
+router = APIRouter()
+_CHUNK = 2**18
+_LARGEST_SPEC, _LARGEST_RESULT = 10**6, 16 * 10**6
+SpecBody = Annotated[bytes, Depends(body_up_to(_LARGEST_SPEC))]
+Engine = Annotated[str | None, Query(description="The operator's name. Default: the first that fits.")]
+Assignments = Annotated[list[str] | None, Query(alias="set", description="KEY=VALUE, as `--set` takes it.")]
+Key = Annotated[str | None, Header(alias="Idempotency-Key", max_length=255, description="One key, one job.")]
+
+
+@router.post("/jobs", status_code=201, openapi_extra=documented_body("application/yaml", "application/json"))
+def submit_a_spec(
+    service: Service,
+    response: Response,
+    body: SpecBody,
+    engine: Engine = None,
+    assignments: Assignments = None,
+    key: Key = None,
+) -> Job:
+    """The body is a spec, as YAML or JSON, of up to 1 MB."""
+    return _accepted(response, *service.submit_spec(body, engine, key, assignments or []))
+
+
+@router.post("/retunes", status_code=201, openapi_extra=documented_body("application/json"))
+def submit_a_retune(
+    service: Service,
+    response: Response,
+    body: Annotated[bytes, Depends(body_up_to(_LARGEST_RESULT))],
+    engine: Engine = None,
+    check: Annotated[bool, Query(description="Only judge: no search.")] = False,
+    stored: Annotated[bool, Query(description="Don't run the old engine.")] = False,
+    threshold: Annotated[float, Query(gt=0, lt=1, description="A smaller loss is no regression.")] = 0.05,
+    trials: Annotated[str | None, Query(description="Of the search.")] = None,
+    time: Annotated[str | None, Query(description="Of the search, as in 2h.")] = None,
+    assignments: Assignments = None,
+    key: Key = None,
+) -> Job:
+    """The body is a result.json of up to 16 MB. The job is one of /api/jobs."""
+    options = {"check": check, "stored": stored, "threshold": threshold, "assignments": assignments or []}
+    return _accepted(response, *service.submit_retune(body, engine, key, trials=trials, time=time, **options))
+
+
+@router.post("/check", openapi_extra=documented_body("text/plain"))
+def check_a_text(service: Service, body: SpecBody, engine: Engine = None) -> dict[str, Any]:
+    """Queues nothing. It gives a spec's `problems`, and for a launch command the `spec` made of it."""
+    return service.check(body, engine)
+
+
+@router.get("/service")
+async def describe_the_service(service: Service) -> dict[str, Any]:
+    """Its `engines`, its `window`, the operator's `allow` lists, and as `hold` why no job can start."""
+    return service.describe()
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: Service,
+    state: Annotated[list[JobState] | None, Query(description="Only these.")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 200,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> list[Job]:
+    """The newest first."""
+    return service.jobs(state or [], offset, limit)
+
+
+@router.get("/jobs/{job_id}")
+def get_a_job(service: Service, job_id: str) -> Job:
+    """Its `state` is queued, running, done, failed or cancelled. Done means an `exit_status` of 0."""
+    return service.job(job_id)
+
+
+@router.delete("/jobs/{job_id}")
+def cancel_a_job(service: Service, job_id: str) -> Job:
+    """A running job is `cancelling` until its engines are gone. Its files are kept."""
+    return service.cancel(job_id)
+
+
+@router.get("/jobs/{job_id}/progress", response_model=JobProgress)
+def get_progress(
+    service: Service, job_id: str, if_none_match: Annotated[str | None, Header()] = None
+) -> Response:
+    """Each study's points and launches so far. With its last `ETag`, the answer is 304 until that changes."""
+    content, stamp = service.progress(job_id)
+    tag = {"ETag": f'"{stamp}"'} if stamp else {}
+    if tag and if_none_match == tag["ETag"]:
+        return Response(None, 304, tag)
+    return Response(content, 200, tag, "application/json")
+
+
+@router.get("/jobs/{job_id}/files", include_in_schema=False)
+@router.get("/jobs/{job_id}/files/")
+def list_files(service: Service, job_id: str) -> list[str]:
+    """The paths of its exports and logs."""
+    return service.files(job_id)
+
+
+@router.get("/jobs/{job_id}/files/{path:path}", response_class=Response)
+def get_a_file(
+    service: Service,
+    job_id: str,
+    path: str,
+    offset: Annotated[int, Query(description="From this byte on. Below 0, it counts from the end.")] = 0,
+) -> Response:
+    """In a job of one study, a bare name such as best.yaml will do."""
+    file = service.open_file(job_id, path)  # the stream closes it
+    size = os.fstat(file.fileno()).st_size  # a log may grow meanwhile
+    start = file.seek(max(0, size + offset) if offset < 0 else min(offset, size))
+    media_type = mimetypes.guess_type(path)[0] if path.endswith((".html", ".json")) else "text/plain"
+    headers = {"Content-Length": str(size - start), "Content-Disposition": "attachment"}
+    return StreamingResponse(_chunks(file, size - start), headers=headers, media_type=media_type)
+
+
+@router.get("/best", response_model=None)
+def look_up_the_best(
+    service: Service,
+    model: Annotated[str, Query(description="As its spec named it.")],
+    device: Annotated[str | None, Query(description="Such as H100, if it was tuned on several.")] = None,
+    name: Annotated[str | None, Query(description="Only jobs of this name.")] = None,
+    engine: Annotated[str | None, Query(description="Only jobs on this engine.")] = None,
+    format: Annotated[str | None, Query(description="yaml, shell, compose, kubernetes or result.")] = None,
+    image: Annotated[str | None, Query(description="For compose and kubernetes.")] = None,
+) -> dict[str, Any] | Response:
+    """The config of the job that ended last with one: JSON, or with `format` as `tuner export` has it."""
+    job, study, result = service.best(model, device, name, engine)
+    if format:
+        return PlainTextResponse(export_point(result, format, image=image), headers={"Tuner-Job": job.id})
+    shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
+    return {
+        "job": job.id,
+        "state": job.state,
+        "ended_at": job.ended_at,
+        "files": f"/api/jobs/{job.id}/files/{study.folder}/",
+        "engine": job.engine,
+        "engine_version": result.engine["version"],
+    } | result.model_dump(include=shown)
+
+
+def _accepted(response: Response, job: Job, is_new: bool) -> Job:
+    response.status_code, response.headers["Location"] = 201 if is_new else 200, f"/api/jobs/{job.id}"
+    return job
+
+
+def _chunks(file: BinaryIO, length: int) -> Iterator[bytes]:
+    with file:
+        while length and (chunk := file.read(min(length, _CHUNK))):
+            length -= len(chunk)
+            yield chunk

@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv installs in a fraction of pip's time, but does not read pip's settings.
+MIRROR = $(or $(PIP_INDEX_URL),$(shell $(BIN)/pip config get global.index-url 2>/dev/null))
+INSTALL = @$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt \
+	$(if $(MIRROR),--default-index '$(MIRROR)')
+RUNNABLE := .venv/.runnable
 READY := .venv/.ready
 
 .PHONY: tune test test-slow test-real test-full test-gpu lint bench bench-search setup constraints
 
-tune: $(READY)
+tune: $(RUNNABLE)
 	$(BIN)/tuner run smollm2-cpu
 
 test: $(READY)
@@ -47,10 +52,15 @@ bench-search: $(READY)
 
 setup: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "tuner needs Python 3.10 or later: set PYTHON=")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(READY): $(RUNNABLE)
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 # Pins every dependency afresh.

@@ -56,6 +56,7 @@ def test_each_kind_gets_a_study_and_a_busy_one_is_no_verdict(lab, nvml):
     assert [launch["env"]["CUDA_VISIBLE_DEVICES"] for launch in lab.notes()] == ["0"]
 
 
+@pytest.mark.slow
 def test_it_joins_a_cluster_and_uses_the_devices_that_ray_gives(lab, nvml):
     pretend_gpus(lab, nvml, H100, H100, H100)
     lab.env["CUDA_VISIBLE_DEVICES"] = "2,1"

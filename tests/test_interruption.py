@@ -29,6 +29,7 @@ def resumes(lab, spec):
     assert [trial.state.name for trial in lab.optuna_studies()[0].trials] == ["COMPLETE", "FAIL", "COMPLETE"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [(os.killpg, signal.SIGINT, 130), (os.killpg, signal.SIGTERM, 130), (os.kill, signal.SIGKILL, -9)],
@@ -45,6 +46,7 @@ def test_a_signal_to_the_driver_leaves_no_process_and_the_study_resumes(lab, sen
     resumes(lab, spec)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_one_launch(lab):
     lab.on_ray()
     _, run, engine = held_in_second_trial(lab, children="stubborn")

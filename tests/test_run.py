@@ -5,7 +5,6 @@ import os
 import pty
 import subprocess
 import sys
-import threading
 
 import pytest
 import yaml
@@ -145,10 +144,10 @@ def test_a_model_alone_is_enough_and_a_terminal_gets_a_live_view(lab):
             while True:
                 shown.append(file.read(4096))
 
-    threading.Thread(target=watch, daemon=True).start()
-    quick = ["--set", "workload.duration=2s", "--set", "workload.concurrency=2", "--set", "confirm=no"]
+    quick = ["--set", "workload.duration=1.2s", "--set", "workload.concurrency=2", "--set", "confirm=no"]
     run = lab.start("run", "--model", lab.model, "--trials", "2", *quick, stderr=terminal)
     os.close(terminal)
+    watch()  # until the run closes the terminal
     assert run.wait() == 0
     assert lab.notes()[1]["env"]["VLLM_CPU_NUM_OF_RESERVED_CPU"] == "0"
     assert b"\x1b[36m  trial 1: measuring 2 users" in b"".join(shown)
@@ -189,6 +188,7 @@ def test_a_gain_is_confirmed_in_turns_and_what_dies_or_babbles_is_dropped(lab):
     assert "Trial 1 was dropped: launched again, it failed with out_of_memory" in out
 
 
+@pytest.mark.slow
 def test_the_python_api_runs_twice_and_leaves_the_process_as_it_was(lab):
     script = (
         "import os, ray, tuner; before = dict(os.environ)\n"
@@ -223,5 +223,5 @@ def test_bad_input_exits_2_before_anything_launches(lab, arguments, words):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, tuner.cli.main; print({'ray', 'optuna', 'pandas', 'httpx'} & set(sys.modules))"
+    script = "import sys, tuner.__main__; print({'ray', 'optuna', 'pandas', 'httpx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

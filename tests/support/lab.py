@@ -15,8 +15,10 @@ import optuna
 import psutil
 import yaml
 
+from tests.support.forked import run_forked
+
 STAND_IN = [sys.executable, "-S", str(Path(__file__).with_name("stand_in.py")), "serve"]
-TUNER = [str(Path(sys.executable).with_name("tuner"))]
+TUNER = [sys.executable, "-m", "tuner"]
 
 
 def wait_until(condition, timeout_s=90, every_s=0.05):
@@ -96,11 +98,20 @@ class Lab:
         return process
 
     def tuner(self, *arguments, expect=0, **options):
-        process = self.start(*arguments, **options)
-        out, err = process.communicate()
-        assert process.returncode == expect, f"{out}\n{err}"
-        assert "Traceback" not in err
-        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        # Ray and the dynamic loader read their variables only as a process starts.
+        if (
+            options
+            or "TUNER_EXECUTOR" not in self.env
+            or {"RAY_AUTH_MODE", "STAND_IN_GPUS"} & self.env.keys()
+        ):
+            process = self.start(*arguments, **options)
+            out, err = process.communicate()
+            done = subprocess.CompletedProcess(arguments, process.returncode, out, err)
+        else:
+            done = run_forked(list(map(str, arguments)), self.env, self.folder)
+        assert done.returncode == expect, f"{done.stdout}\n{done.stderr}"
+        assert "Traceback" not in done.stderr
+        return done
 
     @contextlib.contextmanager
     def cluster(self, *nodes):

@@ -7,7 +7,7 @@ from typing import Any
 
 from bs4.dammit import UnicodeDammit
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadDocument, Mistake
 
 ACCEPTED = "UTF-8, UTF-16 or GB18030"
 _SAMPLE_BYTES = 1 << 20
@@ -20,8 +20,8 @@ def decoded(raw: bytes, origin: str, encoding: str | None = None) -> str:
         return raw.decode(encoding or _encoding(raw)).rstrip("\x1a\0")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
-        raise BadInput(
-            f"{origin}, line {line}: is not {'UTF-8' if encoding else ACCEPTED} text. Save it as UTF-8."
+        raise BadDocument(
+            Mistake(origin, line, f"is not {'UTF-8' if encoding else ACCEPTED} text. Save it as UTF-8.")
         ) from None
 
 

@@ -24,6 +24,7 @@ import tuner
 from tests.support.lab import make_model
 from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
+from tuner.cli.app import app
 from tuner.commands.jobs.records import Submission
 from tuner.commands.retune.carrying import successor_of
 from tuner.engines.catalog import Option
@@ -348,10 +349,6 @@ print(*(name for name in tuner.__all__ if not callable(getattr(tuner, name))))
 
 
 def root_command():
-    try:
-        from tuner.cli.app import app
-    except ImportError:
-        from tuner.cli.app import app
     return typer.main.get_command(app)
 
 

@@ -20,7 +20,11 @@ def test_the_schema_has_every_key_and_the_committed_copy_is_current():
     Draft7Validator.check_schema(SCHEMA)
     assert SCHEMA["properties"].keys() == Spec.model_fields.keys()
     for section in (EngineSection, Search, Workload, Budget):
-        [form] = (f for f in SCHEMA["properties"][section.__name__.lower()]["anyOf"] if "properties" in f)
+        [form] = (
+            f
+            for f in SCHEMA["properties"][section.__name__.lower().removesuffix("section")]["anyOf"]
+            if "properties" in f
+        )
         assert form["properties"].keys() == section.model_fields.keys()
     assert json.loads((CHECKOUT / "docs" / "spec.schema.json").read_text()) == SCHEMA, "run `tuner schema`"
 

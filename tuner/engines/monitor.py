@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuner.engines.diagnosis.symptoms import Symptom
-from tuner.load.client import Client
+
+if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
+    from tuner.load.client import Client
 
 _SYNONYMS = {"half": "float16", "float": "float32", "fp8_e4m3": "fp8"}
 CONTEXT = "context"
@@ -46,13 +48,13 @@ class Monitor:
 
     def read_line(self, line: str, observed: Observation) -> None: ...
 
-    async def describe(self, client: Client, observed: Observation) -> None:
+    async def describe(self, client: "Client", observed: Observation) -> None:
         """Asked once, when it is ready."""
 
-    async def gauges(self, client: Client) -> Gauges:
+    async def gauges(self, client: "Client") -> Gauges:
         return Gauges()
 
-    async def drain(self, client: Client) -> None:
+    async def drain(self, client: "Client") -> None:
         """Waits until it has dropped the requests that the end of a level cut."""
 
 

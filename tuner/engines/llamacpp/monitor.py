@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from typing import TYPE_CHECKING
 
 from tuner.engines.diagnosis.symptoms import symptom
 from tuner.engines.monitor import CONTEXT, Monitor, Observation
-from tuner.load.client import Client
+
+if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
+    from tuner.load.client import Client
 
 _DRAIN_S = 10.0
 
@@ -45,7 +48,7 @@ class LlamaMonitor(Monitor):
         ),
     )
 
-    async def describe(self, client: Client, observed: Observation) -> None:
+    async def describe(self, client: "Client", observed: Observation) -> None:
         said = {
             "parallel": await client.get_json("/props", "total_slots"),
             CONTEXT: await client.get_json("/props", "default_generation_settings", "n_ctx"),
@@ -53,7 +56,7 @@ class LlamaMonitor(Monitor):
         observed.settings |= {name: value for name, value in said.items() if value is not None}
         observed.version = str(await client.get_json("/props", "build_info") or "") or None
 
-    async def drain(self, client: Client) -> None:
+    async def drain(self, client: "Client") -> None:
         """It is slow to notice them, and until it does they hold their slots and their cache."""
         deadline = time.monotonic() + _DRAIN_S
         while time.monotonic() < deadline:

@@ -3,14 +3,16 @@
 import math
 import re
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from tuner.core.units import number_in
 from tuner.engines.monitor import CONTEXT, Gauges, Monitor, Observation
-from tuner.load.client import Client
+
+if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
+    from tuner.load.client import Client
 
 _IN_CONFIG_LINE = re.compile(
     r"\b(dtype|quantization|enforce_eager|kv_cache_dtype|enable_prefix_caching|enable_chunked_prefill"
@@ -58,7 +60,7 @@ class VllmMonitor(Monitor):
         # The first of a name is the engine's own; a draft model's follows it.
         observed.settings |= {name.replace("_", "-"): _value(text) for name, text in reversed(settings)}
 
-    async def describe(self, client: Client, observed: Observation) -> None:
+    async def describe(self, client: "Client", observed: Observation) -> None:
         labels = next((sample.labels for sample in await _samples(client, "cache_config_info")), {})
         said = {flag: _value(labels[label]) for label, flag in _IN_METRICS.items() if label in labels}
         said[CONTEXT] = await client.get_json("/v1/models", "data", 0, "max_model_len")
@@ -68,7 +70,7 @@ class VllmMonitor(Monitor):
         if not observed.kv_cache_tokens and isinstance(blocks, int) and isinstance(size, int):
             observed.kv_cache_tokens = blocks * size or None
 
-    async def gauges(self, client: Client) -> Gauges:
+    async def gauges(self, client: "Client") -> Gauges:
         readings = defaultdict(list)  # one per data-parallel engine
         for sample in await _samples(client, *_GAUGES):
             if (name := _GAUGES.get(_short_name(sample.name))) and math.isfinite(sample.value):
@@ -76,7 +78,7 @@ class VllmMonitor(Monitor):
         return Gauges(**{n: (max if n == "cache_usage" else sum)(each) for n, each in readings.items()})
 
 
-async def _samples(client: Client, *names: str) -> list[Sample]:
+async def _samples(client: "Client", *names: str) -> list[Sample]:
     response = await client.get("/metrics")
     # Parsing its histograms too would stall the streams that are being timed.
     lines = response.text.splitlines() if response and response.is_success else []

@@ -21,6 +21,7 @@ import typer
 import yaml
 
 import tuner
+import tuner.__main__
 from tests.support.lab import make_model
 from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
@@ -348,11 +349,7 @@ print(*(name for name in tuner.__all__ if not callable(getattr(tuner, name))))
 
 
 def root_command():
-    try:
-        from tuner.cli.app import app
-    except ImportError:
-        from tuner.cli.app import app
-    return typer.main.get_command(app)
+    return typer.main.get_command(tuner.__main__.app)
 
 
 def usage(command):

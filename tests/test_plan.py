@@ -13,7 +13,7 @@ from tests.support.studies import GPU, definition, drive, fails, works
 from tuner.core.records import Config
 from tuner.devices.naming import imagined
 from tuner.engines.vllm import arithmetic
-from tuner.engines.vllm.certainty import surely_fails
+from tuner.engines.vllm.memory import surely_fails
 from tuner.models.checkpoint import describe, from_config
 from tuner.models.gguf import config_in
 from tuner.spec.loading import shipped_specs

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from tuner.analysis.result import Gain
@@ -21,20 +22,19 @@ class Side:
 
     launches: list[Launch]
 
-    @property
+    @cached_property
     def measured(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.state == "complete"]
 
-    @property
+    @cached_property
     def failures(self) -> list[Failure]:
         return [launch.failure for launch in self.launches if launch.failure and launch.state == "pruned"]
 
     @property
     def fatal(self) -> Failure | None:
         """The failure that rules it out. One that may have been bad luck counts the second time."""
-        return next(
-            (f for count, f in enumerate(self.failures) if count or f.kind not in TRANSIENT_KINDS), None
-        )
+        fatal = (f for earlier, f in enumerate(self.failures) if earlier or f.kind not in TRANSIENT_KINDS)
+        return next(fatal, None)
 
     @property
     def machine_fault(self) -> Failure | None:

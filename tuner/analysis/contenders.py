@@ -37,22 +37,25 @@ class Contender(Side):
     def best(self) -> Candidate | None:
         return preferred(self.confirmed, self.goal)
 
-    @property
+    @cached_property
     def misses_slo(self) -> bool:
-        return len(self.measured) >= FEWEST_LAUNCHES and (
-            self.best is None or self.best.violation(self.goal) > 0
-        )
+        is_measured = len(self.measured) >= FEWEST_LAUNCHES
+        return is_measured and (self.best is None or self.best.violation(self.goal) > 0)
 
     @property
     def is_out(self) -> bool:
         return self.fatal is not None or self.misses_slo
 
-    def scores(self, metric: str) -> list[float]:
-        """Each launch's own best point. Where the load is searched for, that makes the edge's noise count."""
+    @cached_property
+    def _best_of_each_launch(self) -> list[Candidate]:
+        """Where the load is searched for, that makes the edge's noise count."""
         probes = [launch.outcome.probes if launch.outcome else [] for launch in self.measured]
         curves = probes if all(probes) else [launch.curve for launch in self.measured]
         goal = self.goal if all(probes) else self._goal_at_fixed_loads
-        return [best.merit(metric, goal) for curve in curves if (best := self._preferred(curve, goal))]
+        return [best for curve in curves if (best := self._preferred(curve, goal))]
+
+    def scores(self, metric: str) -> list[float]:
+        return [best.merit(metric, self.goal) for best in self._best_of_each_launch]
 
     @property
     def _goal_at_fixed_loads(self) -> Goal:
@@ -103,18 +106,15 @@ class Baseline(Contender):
 
     @property
     def _goal_at_fixed_loads(self) -> Goal:
-        slo = {
-            n: v * (1 + EDGE_TOLERANCE * (-1 if higher_is_better(n) else 1)) for n, v in self.goal.slo.items()
-        }
-        return self.goal.model_copy(update={"slo": slo})
+        def loosened(name: str, limit: float) -> float:
+            return limit * (1 + EDGE_TOLERANCE * (-1 if higher_is_better(name) else 1))
+
+        return self.goal.model_copy(update={"slo": {n: loosened(n, v) for n, v in self.goal.slo.items()}})
 
 
 def _mean(points: Sequence[Point]) -> Point:
     names = [name for name in points[0].metrics if all(name in point.metrics for point in points)]
-    return points[0].model_copy(
-        update={
-            "metrics": {name: float(f"{fmean(p.metrics[name] for p in points):.8g}") for name in names},
-            "requests": sum(point.requests for point in points),
-            "caveats": {code: text for point in points for code, text in point.caveats.items()},
-        }
-    )
+    metrics = {name: float(f"{fmean(p.metrics[name] for p in points):.8g}") for name in names}
+    caveats = {code: text for point in points for code, text in point.caveats.items()}
+    requests = sum(point.requests for point in points)
+    return points[0].model_copy(update={"metrics": metrics, "requests": requests, "caveats": caveats})

@@ -5,7 +5,7 @@ A contest has no state of its own: it is read from the study's launches, so it s
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
 from tuner.analysis.comparison import as_gain, is_mid_round, rounds_of, whose_turn
@@ -25,32 +25,26 @@ _DRIFT, _DRIFT_ERRORS = math.log(1.1), 2
 
 class Contest:
     def __init__(
-        self,
-        study: Situation,
-        launches: Sequence[Launch],
-        own: Launch,
-        found: Candidate | None,
-        finalists: list[Candidate],
-        metric: str,
+        self, launches: Sequence[Launch], own: Contender, finalists: list[Candidate], metric: str
     ) -> None:
-        """`own` is the baseline's trial, and `found` its preferred point there."""
-        goal = self._goal = study.goal
-        self._own, self.metric = study.baseline, metric
+        """`own` is the baseline, as the search found it."""
+        goal, trial = own.goal, own.trial
+        self._goal, self.metric = goal, metric
         self.id = digest([goal.model_dump(), metric, [finalist.launch.number for finalist in finalists]], 8)
         self.launches = [each for each in launches if each.contest == self.id and each.state != "fail"]
 
         def relaunches(trial: Launch) -> list[Launch]:
             return [launch for launch in self.launches if launch.confirms == trial.number]
 
-        history = [each for each in launches if own.number in (each.number, each.confirms) and each.curve]
-        self.baseline = Baseline(relaunches(own), own, found, goal, history)
+        history = [each for each in launches if trial.number in (each.number, each.confirms) and each.curve]
+        self.baseline = Baseline(relaunches(trial), trial, own.found, goal, history)
         self.finalists = [Contender(relaunches(each.launch), each.launch, each, goal) for each in finalists]
 
     @property
     def rounds(self) -> int:
         return rounds_of(self._racing)
 
-    @property
+    @cached_property
     def is_decided(self) -> bool:
         if not self._racing or is_mid_round(self._racing) or self.rounds < FEWEST_LAUNCHES:
             return not self._racing
@@ -73,17 +67,14 @@ class Contest:
         top = max(ahead, key=lambda side: fmean(side.scores(self.metric)))
         gaps = ((side, difference(top.scores(self.metric), side.scores(self.metric))) for side in ahead)
         tied = [side for side, gap in gaps if gap is None or gap.mean <= gap.margin(0.05)]
-        return min(
-            tied, key=lambda side: (FLAGS.count_changes(side.trial.config, self._own), side is not top)
-        )
+        changes = partial(FLAGS.count_changes, baseline=self.baseline.trial.config)
+        return min(tied, key=lambda side: (changes(side.trial.config), side is not top))
 
     @cached_property
     def drift(self) -> float:
         """How the baseline's relaunches stand to its trial, as a logarithm. 0 where noise explains it."""
-        found = self.baseline.found
-        moved = found and difference(
-            self.baseline.scores(self.metric), [found.merit(self.metric, self._goal)]
-        )
+        found, again = self.baseline.found, self.baseline.scores(self.metric)
+        moved = found and difference(again, [found.merit(self.metric, self._goal)])
         return moved.mean if moved and abs(moved.mean) > max(_DRIFT, _DRIFT_ERRORS * moved.error) else 0.0
 
     def gain(self, side: Contender) -> Gain | None:
@@ -95,7 +86,7 @@ class Contest:
         new, old = side.scores(metric), self.baseline.scores(metric)
         return difference(new[: len(old)], old[: len(new)])
 
-    @property
+    @cached_property
     def _has_baseline(self) -> bool:
         return not (self.baseline.is_out or self.baseline.keeps_failing)
 
@@ -106,26 +97,17 @@ class Contest:
             gain = self._difference(side, self.metric) if is_fair else None
             return gain is not None and gain.is_futile and not self._beats_the_baseline(side)
 
-        return [self.baseline] * self._has_baseline + [
-            s for s in self.finalists if not (s.is_out or is_futile(s))
-        ]
+        left = [side for side in self.finalists if not (side.is_out or is_futile(side))]
+        return [self.baseline, *left] if self._has_baseline else left
 
     def _beats_the_baseline(self, side: Contender) -> bool:
-        record = self.baseline.at_its_best if self.baseline.has_met_slo else None
-        beats_its_best = not record or fmean(side.scores(self.metric)) >= record.merit(
-            self.metric, self._goal
-        )
-        if self.baseline.keeps_failing:
+        own, metric = self.baseline, self.metric
+        record = own.at_its_best if own.has_met_slo else None
+        beats_its_best = not record or fmean(side.scores(metric)) >= record.merit(metric, self._goal)
+        if own.keeps_failing:
             return beats_its_best
-        gain, on_preferred = (
-            self._difference(side, self.metric),
-            self._difference(side, self._goal.gain_metric),
-        )
-        if not (
-            gain
-            and on_preferred
-            and (beats_its_best or rounds_of([side, self.baseline]) >= ROUNDS_TO_OVERTURN)
-        ):
+        gain, on_preferred = self._difference(side, metric), self._difference(side, self._goal.gain_metric)
+        if not (gain and on_preferred and (beats_its_best or rounds_of([side, own]) >= ROUNDS_TO_OVERTURN)):
             return False
         return gain.is_gain(len(self.finalists)) and on_preferred.mean > -math.log1p(WORTHWHILE_GAIN)
 
@@ -144,15 +126,20 @@ def contests(study: Situation, allowed: Sequence[Launch], *, hurried: bool = Fal
         dropped = {side.trial.number for contest in held for side in contest.finalists}
         finalists, metric = choose_finalists(pool, to_beat, study.baseline, goal, dropped)
         finalists = finalists if len(held) < _MOST_CONTESTS else []
-        wide, narrow = (Contest(study, allowed, own, found, finalists[:n], metric) for n in (2, 1))
+        baseline = Contender([], own, found, goal)
+        if (wide := Contest(allowed, baseline, finalists[:2], metric)).launches:
+            return wide
         # With little time there is one finalist. A contest that has begun keeps its own.
-        return wide if wide.launches or not (narrow.launches or hurried) else narrow
+        narrow = Contest(allowed, baseline, finalists[:1], metric)
+        return narrow if narrow.launches or hurried else wide
 
     held.append(next_contest())
     while (last := held[-1]).launches:
-        is_slower = (
-            last.is_decided and not last.winner and (last.drift < 0 or last.baseline.always_misses_slo)
-        )
+        has_no_winner = last.is_decided and not last.winner
+        is_slower = has_no_winner and (last.drift < 0 or last.baseline.always_misses_slo)
+        is_latest = not any(each.contest for each in allowed if each.number > last.launches[-1].number)
+        if is_latest and not (is_slower or last.has_lost_all_finalists):
+            break
         to_beat = last.baseline.best if is_slower else to_beat
         following = next_contest()
         has_begun = following.launches and following.launches[-1].number > last.launches[-1].number

@@ -66,9 +66,8 @@ def _varied(configs: Sequence[Config]) -> dict[str, list[str]]:
     settings = [config.flags | config.env for config in configs]
     alike: dict[tuple[int, ...], dict[str, list[str]]] = {}
     for name in dict.fromkeys(name for each in settings for name in each):
-        labels = _labels(
-            [None if each.get(name) == FLAGS[name].default else each.get(name) for each in settings]
-        )
+        default = FLAGS[name].default
+        labels = _labels([None if each.get(name) == default else each.get(name) for each in settings])
         if len(set(labels)) > 1:
             alike.setdefault(tuple(labels.index(label) for label in labels), {})[name] = labels
     return {

@@ -22,11 +22,8 @@ def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     # At a fixed rate, throughput has no noise, and a tie on it is exact.
     enough = 0 if leader.point.request_rate and lead == 0 else _CLEAR_OTHER_GAIN
     best_other = max(others, key=others.__getitem__)
-    return (
-        best_other
-        if lead <= math.log1p(WORTHWHILE_GAIN) and others[best_other] > enough
-        else goal.gain_metric
-    )
+    is_tied = lead <= math.log1p(WORTHWHILE_GAIN)
+    return best_other if is_tied and others[best_other] > enough else goal.gain_metric
 
 
 def choose_finalists(
@@ -37,7 +34,7 @@ def choose_finalists(
     front = pareto_front(pool, goal)
     launches = {c.launch.number: c.launch for c in pool if c.launch.purpose != "baseline"}
     bests = [best for each in launches.values() if (best := preferred(candidates([each], goal), goal, front))]
-    leader = preferred(pareto_front(bests, goal), goal, front)
+    leader = preferred(bests, goal, front)
     if leader is None:
         return [], goal.gain_metric
     metric, bar = goal.gain_metric, -math.inf
@@ -49,10 +46,8 @@ def choose_finalists(
             return [], goal.gain_metric
 
     def contends(rival: Candidate) -> bool:
-        close = all(
-            leader.merit(m, goal) - rival.merit(m, goal) < _CONTENDS for m in (metric, goal.gain_metric)
-        )
-        return close and rival.launch is not leader.launch and rival.merit(metric, goal) > bar
+        gap = max(leader.merit(m, goal) - rival.merit(m, goal) for m in (metric, goal.gain_metric))
+        return gap < _CONTENDS and rival.launch is not leader.launch and rival.merit(metric, goal) > bar
 
     def simplest_then_best(rival: Candidate) -> tuple[int, float]:
         return FLAGS.count_changes(rival.launch.config, own), -rival.merit(metric, goal)

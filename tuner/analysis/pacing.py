@@ -24,7 +24,5 @@ def confirmation_seconds(definition: Situation, launches: Sequence[Launch]) -> f
 
 
 def _mean_length(launches: Sequence[Launch]) -> float:
-    lengths = [
-        each.ended_at - each.started_at for each in launches if each.ended_at and each.state == "complete"
-    ]
+    lengths = [e.ended_at - e.started_at for e in launches if e.ended_at and e.state == "complete"]
     return fmean(lengths) if lengths else 0.0

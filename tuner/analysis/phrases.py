@@ -84,20 +84,16 @@ def ending(
         remark = "; stopped early, out of reach of the front" * stopped_early + "".join(errors[-1:])
         return f"{rates} tok/s at {loads}{remark}"
     cause = failure.cause if len(failure.cause) <= 240 else failure.cause[:237] + "..."
-    return (
-        f"pruned, {failure.kind}: {cause}"
-        if state == "pruned"
-        else f"not counted, since the config was not the cause: {cause}"
-    )
+    if state == "pruned":
+        return f"pruned, {failure.kind}: {cause}"
+    return f"not counted, since the config was not the cause: {cause}"
 
 
 def trials_used(result: Result) -> str:
     done = sum(trial.state in ("complete", "pruned") for trial in result.trials)
-    return (
-        f"{done} of {result.trial_limit} trials"
-        if done <= (result.trial_limit or -1)
-        else f"{done} trial{'s' * (done != 1)}"
-    )
+    if done <= (result.trial_limit or -1):
+        return f"{done} of {result.trial_limit} trials"
+    return f"{done} trial{'s' * (done != 1)}"
 
 
 def baseline_figures(result: Result) -> str:
@@ -112,10 +108,8 @@ def baseline_figures(result: Result) -> str:
 
 def missed_limits(result: Result, point: OperatingPoint) -> str:
     limits = DEFAULT_LIMITS | result.slo
-    return " and ".join(
-        f"the limit of {quantity(name, limits[name])}" if name in limits else "the request rate"
-        for name in point.broken_limits
-    )
+    named = {name: f"the limit of {quantity(name, limit)}" for name, limit in limits.items()}
+    return " and ".join(named.get(name, "the request rate") for name in point.broken_limits)
 
 
 def status_line(result: Result, *, can_resume: bool = True) -> str:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from tuner.core.records import Config, Failure, Launch
+from tuner.core.records import Answer, Config, Failure, Launch
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import Situation
 from tuner.load import output_check
-from tuner.load.output_check import bad_output
 from tuner.spec.domains import extremes
 
 
@@ -34,19 +33,14 @@ def probe_tokens(study: Situation) -> int:
     return output_check.long_prompt_tokens(study.workload.longest_request, context)
 
 
+def _answers(launch: Launch) -> list[Answer]:
+    return launch.outcome.answers if launch.outcome and launch.state == "complete" else []
+
+
 def reference_launch(launches: Sequence[Launch]) -> Launch | None:
     """The baseline or, where that did not start, the most precise config that did."""
-    answered = [
-        launch
-        for launch in launches
-        if launch.state == "complete"
-        and launch.outcome
-        and launch.outcome.answers
-        and has_real_weights(launch.config)
-    ]
-    return max(
-        answered, key=lambda launch: (launch.purpose == "baseline", precision(launch.config)), default=None
-    )
+    answered = [each for each in launches if _answers(each) and has_real_weights(each.config)]
+    return max(answered, key=lambda each: (each.purpose == "baseline", precision(each.config)), default=None)
 
 
 def is_judged_by(config: Config, reference: Launch) -> bool:
@@ -56,10 +50,6 @@ def is_judged_by(config: Config, reference: Launch) -> bool:
 
 def exposed_by(reference: Launch, launches: Sequence[Launch]) -> list[tuple[Launch, Failure]]:
     """Launches that finished before this reference did, and whose output it shows to be garbage."""
-    assert reference.outcome is not None
-    exposed = []
-    for launch in launches:
-        answers = launch.outcome.answers if launch.outcome and launch.state == "complete" else []
-        if answers and is_judged_by(launch.config, reference):
-            exposed.append((launch, output_check.garbage(answers, reference.outcome.answers)))
-    return [(launch, bad_output(cause)) for launch, cause in exposed if cause]
+    judged = (each for each in launches if _answers(each) and is_judged_by(each.config, reference))
+    causes = ((each, output_check.garbage(_answers(each), _answers(reference))) for each in judged)
+    return [(launch, output_check.bad_output(cause)) for launch, cause in causes if cause]

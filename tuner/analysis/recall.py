@@ -1,6 +1,6 @@
 """A result's parts as the objects that they were, for what works from result.json alone."""
 
-from tuner.analysis.result import OperatingPoint, Result, TrialSummary
+from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Result, TrialSummary
 from tuner.core.goal import Goal
 from tuner.core.records import Config, Launch, Outcome
 from tuner.core.secrets import map_strings
@@ -37,11 +37,8 @@ def launches_of(result: Result) -> list[Launch]:
             **each.model_dump(include={"number", "purpose", "confirms", "contest"}),
             config=config_of(each),
             started_at=each.started_at or 0,
-            outcome=Outcome(**{name: getattr(each, name) for name in _OF_THE_OUTCOME}),
+            outcome=Outcome(**{name: getattr(each, name) for name in OUTCOME_FIELDS}),
         )
         for each in sorted([*result.trials, *result.confirmations], key=lambda each: each.number)
         if each.state in ("complete", "pruned")
     ]
-
-
-_OF_THE_OUTCOME = Outcome.model_fields.keys() & TrialSummary.model_fields.keys()

@@ -10,6 +10,7 @@ from tuner.core.records import (
     Config,
     Failure,
     Load,
+    Outcome,
     OutputSample,
     Point,
     Purpose,
@@ -50,12 +51,10 @@ class Gain(Record):
     launches: int = 1  # of each side
 
     def __str__(self) -> str:
-        spread = (
-            f" ({self.interval[0]:.2f} to {self.interval[1]:.2f}, {self.launches} launches each)"
-            if self.interval
-            else ""
-        )
-        return f"{self.ratio:.2f}x on {self.metric}{spread}"
+        if not self.interval:
+            return f"{self.ratio:.2f}x on {self.metric}"
+        low, high = self.interval
+        return f"{self.ratio:.2f}x on {self.metric} ({low:.2f} to {high:.2f}, {self.launches} launches each)"
 
 
 class TrialSummary(Record):
@@ -82,6 +81,9 @@ class TrialSummary(Record):
     startup_s: float | None = None
     load_s: float | None = None
     seconds: float | None = None
+
+
+OUTCOME_FIELDS = Outcome.model_fields.keys() & TrialSummary.model_fields.keys()
 
 
 class Weights(Record):

@@ -22,26 +22,22 @@ class Scorer:
         self.goal = recall.goal_of(result)
         self.metric = _metric(self.goal, best)
         curves = _curves(result, best)
-        # Fewer users may meet the SLO at next to no cost, and then the capacity has not failed_alike.
+        # Fewer users may meet the SLO at next to no cost, and then the capacity has not fallen.
         may_yield = is_rate(self.metric) and any(name.endswith("_ms") for name in result.slo)
         common = set.intersection(*({point.amount for point in curve} for curve in curves))
         amounts = sorted(n for n in common if n == best.amount or (may_yield and n < best.amount))
         amounts = amounts[-3:] if best.confirmed else amounts[-2:]
         kept = [[point for point in curve if point.amount in amounts] for curve in curves]
         self.loads = sorted((point.load for point in kept[0]), key=lambda load: load.amount)
-        self._usual = {
-            n: fmean(merits)
-            for n in amounts
-            if (merits := [m for c in kept for p in c if p.amount == n and (m := self._merit(p)) is not None])
-        }
+        merits = {n: self._merits(kept, n) for n in amounts}
+        self._usual = {n: fmean(each) for n, each in merits.items() if each}
         self._floor = max(self._usual.values(), default=0.0) + _NOTHING
         self.stored = [self.score(curve) for curve in kept] if is_comparable else []
         self._usual = self._usual if is_comparable else {}
         self.is_confirmed = best.confirmed
         own = result.baseline if result.baseline and result.baseline.trial != best.trial else None
         # The baseline's relaunches say more of the machine's noise.
-        peers = [p for curve in _curves(result, own) for p in curve if p.amount == own.amount] if own else []
-        self.peers = [merit for point in peers if (merit := self._merit(point)) is not None]
+        self.peers = self._merits(_curves(result, own), own.amount) if own else []
 
     def score(self, curve: Sequence[Point]) -> float:
         """A logarithm, higher for more capacity."""
@@ -56,6 +52,10 @@ class Scorer:
             return self._floor
         excess = math.log1p(max(broken_limits(point.metrics, self.goal.slo).values(), default=0))
         return min(merit, max(merit, self._usual.get(point.amount, merit)) - excess)
+
+    def _merits(self, curves: Sequence[Sequence[Point]], amount: float) -> list[float]:
+        merits = (self._merit(point) for curve in curves for point in curve if point.amount == amount)
+        return [merit for merit in merits if merit is not None]
 
     def _merit(self, point: Point) -> float | None:
         try:
@@ -74,9 +74,7 @@ def _metric(goal: Goal, best: OperatingPoint) -> str:
 
 def _curves(result: Result, point: OperatingPoint) -> list[list[Point]]:
     """Of the launches that its figures come from."""
-    again = [
-        each for each in result.confirmations if each.confirms == point.trial and each.state == "complete"
-    ]
+    again = [t for t in result.confirmations if t.confirms == point.trial and t.state == "complete"]
     own = again if point.confirmed else [each for each in result.trials if each.number == point.trial]
     curves = [each.points for each in own if any(p.amount == point.amount for p in each.points)]
     summary = Point(**point.load.model_dump(), metrics=point.metrics, devices=point.devices)

@@ -69,11 +69,9 @@ def _confirmed(contest: Contest) -> Decision:
         return "rescued", winner.best, own.latest, None
     if winner:
         return "improved", winner.best, own.latest, contest.gain(winner)
-    return (
-        ("keep_baseline", own.latest, own.latest, None)
-        if own.has_met_slo
-        else ("nothing_works", None, own.latest, None)
-    )
+    if own.has_met_slo:
+        return "keep_baseline", own.latest, own.latest, None
+    return "nothing_works", None, own.latest, None
 
 
 def _searched(pool: list[Candidate], study: Situation, own: Baseline | None) -> Decision:

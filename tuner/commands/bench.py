@@ -16,7 +16,7 @@ from tuner.core.secrets import Redactor
 from tuner.core.units import seconds
 from tuner.engines.monitor import Observation
 from tuner.engines.registry import ENGINES, VLLM
-from tuner.execution.gauges import measure_with_gauges
+from tuner.execution.measuring import measure_with_gauges
 from tuner.execution.workloads import own_prompts, prompt_plan
 from tuner.load.client import Client, Endpoint
 from tuner.load.curve import FINE, FixedLevels, LoadSearch

@@ -49,18 +49,15 @@ class FlagTable:
         return not self.is_serving(name) and re.fullmatch(self._tuning, name) is not None
 
     def measured_part(self, config: Config, *also_serving: str | None) -> Config:
-        flags, env = (
-            {name: v for name, v in part.items() if not self.is_serving(name) and name not in also_serving}
-            for part in (config.flags, config.env)
-        )
+        kept = [n for n in (*config.flags, *config.env) if not (self.is_serving(n) or n in also_serving)]
+        flags, env = ({n: v for n, v in part.items() if n in kept} for part in (config.flags, config.env))
         return Config(flags=flags, env=env)
 
     def identity(self, config: Config) -> str:
         """Equal for two configs that the engine can't tell apart."""
+        changed = {name: value for name, value in config.flags.items() if value != self[name].default}
         flags = {
-            name: int(value) if isinstance(value, float) and value.is_integer() else value
-            for name, value in config.flags.items()
-            if value != self[name].default
+            name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in changed.items()
         }
         return json.dumps([flags, config.env], sort_keys=True)
 
@@ -81,10 +78,8 @@ class FlagTable:
 
     def is_lossy(self, config: Config, baseline: Config) -> bool:
         """Whether it quantizes something that the baseline does not."""
-        return any(
-            self[name].quantizes and value not in (*UNQUANTIZED, baseline.flags.get(name))
-            for name, value in config.flags.items()
-        )
+        quantized = {name: value for name, value in config.flags.items() if self[name].quantizes}
+        return any(value not in (*UNQUANTIZED, baseline.flags.get(name)) for name, value in quantized.items())
 
     def extends_context(self, config: Config) -> bool:
         """Whether it may reach past the context that the model states."""

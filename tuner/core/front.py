@@ -34,10 +34,8 @@ class Candidate:
         return -cost(metric, math.log(max(self.value(metric), 1e-9)))
 
     def is_usable(self, goal: Goal) -> bool:
-        return (
-            not self.point.beyond_knee
-            and {*goal.objectives, goal.leading_metric} <= self.point.metrics.keys()
-        )
+        needed = {*goal.objectives, goal.leading_metric}
+        return not self.point.beyond_knee and needed <= self.point.metrics.keys()
 
     def violation(self, goal: Goal) -> float:
         return slo_violation(self.point.metrics, goal.slo)
@@ -60,9 +58,9 @@ def pareto_front(pool: Iterable[Candidate], goal: Goal) -> list[Candidate]:
 
 def preferred(pool: Sequence[Candidate], goal: Goal, scale: Sequence[Candidate] = ()) -> Candidate | None:
     """The point that `prefer` picks, else the nearest miss. `scale` is the front that `balanced` spans."""
-    front = pareto_front(pool, goal)
-    if not front:
-        return min(pool, key=lambda candidate: candidate.violation(goal), default=None)
+    front = pareto_front(pool, goal) if len(pool) > 1 else pool
+    if len(front) < 2:
+        return front[0] if front else min(pool, key=lambda each: each.violation(goal), default=None)
     if goal.prefer != "balanced":
         metric = goal.leading_metric
         return min(front, key=lambda candidate: cost(metric, candidate.value(metric)))

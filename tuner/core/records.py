@@ -67,11 +67,9 @@ class Load(Record):
     def __str__(self) -> str:
         if self.request_rate:
             return f"{self.request_rate:g} requests/s"
-        return (
-            f"a batch of {self.concurrency}"
-            if self.is_batch
-            else f"{self.concurrency} user{'s' * (self.amount > 1)}"
-        )
+        if self.is_batch:
+            return f"a batch of {self.concurrency}"
+        return f"{self.concurrency} user{'s' * (self.amount > 1)}"
 
     @model_serializer(mode="wrap")
     def _one_kind_of_load(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -103,10 +101,9 @@ class Point(Load):
         """
         rate = self.metrics.get("error_rate", 0)
         pool = sorted((p for p in points if not p.metrics.get("queue_growth")), key=lambda p: p.amount)
-        while (failing := [p for p in pool if p.metrics.get("error_rate")]) and (
-            sent := sum(p.requests for p in pool)
-        ):
-            pooled = sum(p.metrics["error_rate"] * p.requests for p in failing) / sent
+        while failing := [p for p in pool if p.metrics.get("error_rate")]:
+            sent = sum(p.requests for p in pool)
+            pooled = sum(p.metrics["error_rate"] * p.requests for p in failing) / max(1, sent)
             expected = pooled * self.requests
             if pooled <= rate:
                 break

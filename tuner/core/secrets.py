@@ -13,8 +13,7 @@ from typing import Any
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
-    r"(^|[-_.])(token|secret|key|apikey|password|passwd|pass|pwd|credentials?|authorization)$",
-    re.IGNORECASE,
+    r"(^|[-_.])(token|secret|key|apikey|password|passwd|pass|pwd|credentials?|authorization)$", re.IGNORECASE
 )
 # Here a token is a piece of text and a key names a field, unless the name or the value says otherwise.
 _MODEL_SETTING = re.compile(
@@ -91,16 +90,9 @@ class Redactor:
     """Blanks out the values of references, and whatever in an environment is named like a secret."""
 
     def __init__(self, referenced: Mapping[str, str], environ: Mapping[str, str]) -> None:
-        secrets = {
-            value
-            for name, value in referenced.items()
-            if is_secret_name(name) or len(value) >= _SHORTEST_GUESSED_SECRET
-        }
-        secrets |= {
-            value
-            for name, value in environ.items()
-            if is_secret_name(name) and len(value) >= _SHORTEST_GUESSED_SECRET
-        }
+        long = {v for v in (*referenced.values(), *environ.values()) if len(v) >= _SHORTEST_GUESSED_SECRET}
+        secrets = {value for name, value in referenced.items() if is_secret_name(name) or value in long}
+        secrets |= {value for name, value in environ.items() if is_secret_name(name) and value in long}
         self._spellings = sorted(_spellings(secrets), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

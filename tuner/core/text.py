@@ -20,9 +20,8 @@ def decoded(raw: bytes, origin: str, encoding: str | None = None) -> str:
         return raw.decode(encoding or _encoding(raw)).rstrip("\x1a\0")
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
-        raise BadDocument(
-            Mistake(origin, line, f"is not {'UTF-8' if encoding else ACCEPTED} text. Save it as UTF-8.")
-        ) from None
+        cause = f"is not {'UTF-8' if encoding else ACCEPTED} text. Save it as UTF-8."
+        raise BadDocument(Mistake(origin, line, cause)) from None
 
 
 def text_stream(file: Any, errors: str, newline: str | None = None) -> io.TextIOWrapper:

@@ -45,11 +45,9 @@ def _part(card: dict[str, Any], key: str) -> dict[str, Any]:
     return card[key] if isinstance(card.get(key), dict) else {}
 
 
-def _gib(quantity: Any) -> float:
+def _gib(size: Any) -> float:
     """`{"value": 64, "unit": "MB"}`, or a number of MB in older versions, or "N/A"."""
-    value, unit = (
-        (quantity["value"], quantity.get("unit")) if isinstance(quantity, dict) else (quantity, "MB")
-    )
+    value, unit = (size["value"], size.get("unit")) if isinstance(size, dict) else (size, "MB")
     number = re.match(r"[\d.]+", str(value))
     return float(number[0]) / (1 if unit == "GB" else MIB_PER_GIB) if number else 0.0
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
 
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|NA", re.IGNORECASE)
 _BYSTANDER_MIB = 512
-_UPSTREAM_QUANTIZATIONS = ("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes")
+_REFUSED = ("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes")
 
 
 def _read(environ: Environ) -> list[Device]:
@@ -19,34 +20,20 @@ def _read(environ: Environ) -> list[Device]:
         return []
     text = output_of(tool, environ, "info")
     chip_table, _, process_table = text.partition("Process id")
-    working = {
-        tuple(row[0].split())
-        for row in _rows(process_table)
-        if row[-1].isdigit() and int(row[-1]) > _BYSTANDER_MIB
-    }
-    driver = re.search(r"Version: (\S+)", text)
+    processes = [row for row in _rows(process_table) if row[-1].isdigit()]
+    working = {tuple(row[0].split()) for row in processes if int(row[-1]) > _BYSTANDER_MIB}
+    driver = version[1] if (version := re.search(r"Version: (\S+)", text)) else None
     found: list[Device] = []
     # A chip takes two rows. The variable counts the chips that are present, not npu-smi's card ids.
     for first, second in pairwise(_rows(chip_table)):
         if len(second) >= 3 and _BUS.fullmatch(second[1]):
             (card, name), chip = first[0].split(maxsplit=1), second[0].split()[0]
             used, total = (int(mib) / MIB_PER_GIB for mib in re.findall(r"(\d+) */ *(\d+)", second[-1])[-1])
-            kind = DeviceKind(
-                vendor="ascend",
-                name=f"Ascend {name.removeprefix('Ascend')}",
-                memory_gib=round(total, 2),
-                native_bfloat16="310" not in name,
-            )
-            found.append(
-                Device(
-                    kind=kind,
-                    index=len(found),
-                    uid=f"ascend-{card}-{chip}",
-                    driver=driver[1] if driver else None,
-                    used_gib=used,
-                    has_workload=(card, chip) in working or first[1] == "Critical",
-                )
-            )
+            name, gib = f"Ascend {name.removeprefix('Ascend')}", round(total, 2)
+            kind = DeviceKind(vendor="ascend", name=name, memory_gib=gib, native_bfloat16="310" not in name)
+            device = Device(kind=kind, index=len(found), uid=f"ascend-{card}-{chip}", driver=driver)
+            is_busy = (card, chip) in working or first[1] == "Critical"
+            found.append(device.model_copy(update={"used_gib": used, "has_workload": is_busy}))
     if not found:
         raise Unreadable("`npu-smi info` listed no chip")
     return [device.model_copy(update={"kind": _smallest_like(device.kind, found)}) for device in found]
@@ -68,27 +55,20 @@ def _support(kind: DeviceKind) -> Support:
         "No AWQ, GPTQ or bitsandbytes: use a W8A8 checkpoint with `quantization: ascend`.",
         "block-size becomes 128 while prefix caching or chunked prefill is on.",
     )
+    common = Support(fp8_cache=False, block_size=128)
     if "310" not in kind.name:
-        return Support(
-            env={"TASK_QUEUE_ENABLE": ["1"], "HCCL_OP_EXPANSION_MODE": ["AIV"]},
-            refused_quantizations=_UPSTREAM_QUANTIZATIONS,
-            fp8_cache=False,
-            block_size=128,
-            notes=notes,
-            pitfalls=_pitfalls,
-        )
-    return Support(
+        env = {"TASK_QUEUE_ENABLE": ["1"], "HCCL_OP_EXPANSION_MODE": ["AIV"]}
+        return replace(common, env=env, refused_quantizations=_REFUSED, notes=notes, pitfalls=_pitfalls)
+    graphs = {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1, 16]}
+    return replace(
+        common,
         flags={
             "max-num-seqs": [4, 8, 16, 32, 64],
             "max-num-batched-tokens": [1024, 2048, 4096],
             "gpu-memory-utilization": [0.7, 0.8, 0.9],
-            "compilation-config": [
-                {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1, 16]}
-            ],
+            "compilation-config": [graphs],
         },
-        refused_quantizations=(*_UPSTREAM_QUANTIZATIONS, "fp8"),
-        fp8_cache=False,
-        block_size=128,
+        refused_quantizations=(*_REFUSED, "fp8"),
         notes=(*notes, "It needs a -310p build, `dtype: float16` and a stated max-model-len. No MLA models."),
         cache_share=0.5,
         widest_tensor_parallel=4,
@@ -112,16 +92,10 @@ def _pitfalls_of_310p(flags: Mapping[str, Any], shape: Shape | None) -> Iterator
 
 
 def _access(kind: DeviceKind) -> Access:
-    return Access(
-        resource="huawei.com/Ascend310P" if "310P" in kind.name.upper() else "huawei.com/Ascend910",
-        files=("/dev/davinci{}", "/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc"),
-        mounts=(
-            "/usr/local/Ascend/driver",
-            "/usr/local/dcmi",
-            "/usr/local/bin/npu-smi",
-            "/etc/ascend_install.info",
-        ),
-    )
+    resource = "huawei.com/Ascend310P" if "310P" in kind.name.upper() else "huawei.com/Ascend910"
+    files = ("/dev/davinci{}", "/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
+    driver = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi")
+    return Access(resource, files=files, mounts=(*driver, "/etc/ascend_install.info"))
 
 
 VENDOR = Vendor(

@@ -16,15 +16,11 @@ def _read(environ: Environ) -> list[Device]:
 
 
 def _from_json(tool: str, environ: Environ) -> list[Device]:
-    return [
-        _device(
-            int(card["id"]),
-            card["Device Info"]["Dev Name"],
-            float(card["Device Mem Info"]["Total Size"]),
-            float(card["Device Mem Info"]["Used Size"]),
-        )
-        for card in json_of(tool, environ, "-q", "--json-format")["devices"]
-    ]
+    found = []
+    for card in json_of(tool, environ, "-q", "--json-format")["devices"]:
+        total, used = (float(card["Device Mem Info"][label]) for label in ("Total Size", "Used Size"))
+        found.append(_device(int(card["id"]), card["Device Info"]["Dev Name"], total, used))
+    return found
 
 
 def _from_text(tool: str, environ: Environ) -> list[Device]:
@@ -32,10 +28,8 @@ def _from_text(tool: str, environ: Environ) -> list[Device]:
     _, *parts = re.split(r"DEV ID (\d+)", output_of(tool, environ, "-q", "-d", "MEMORY"))
     found = []
     for index, block in zip(parts[::2], parts[1::2], strict=True):
-        total, used = (
-            float(re.findall(rf"(?:{labels})\s*: (\d+) MiB", block)[0])
-            for labels in ("Mem Size|Total Size", "Mem Usage|Used Size")
-        )
+        total = float(re.findall(r"(?:Mem Size|Total Size)\s*: (\d+) MiB", block)[0])
+        used = float(re.findall(r"(?:Mem Usage|Used Size)\s*: (\d+) MiB", block)[0])
         found.append(_device(int(index), names.get(index, "GCU"), total, used))
     if not found:
         raise Unreadable("`efsmi -q` listed no device")

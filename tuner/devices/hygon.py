@@ -58,12 +58,8 @@ def _support(kind: DeviceKind) -> Support:
 
 
 def _pitfalls(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
-    if (
-        shape
-        and shape.expert_parameters
-        and (shape.quantized_bits or 16) < 8
-        and shape.hidden != _KERNEL_HIDDEN
-    ):
+    is_4_bit_moe = shape and shape.expert_parameters and (shape.quantized_bits or 16) < 8
+    if shape and is_4_bit_moe and shape.hidden != _KERNEL_HIDDEN:
         yield (
             "Some Hygon builds have no 4-bit MoE kernel for this shape, and stop with 'Not adapted to the "
             "current size'. No memory or parallel setting mends that; a W8A8 checkpoint or a newer build may."

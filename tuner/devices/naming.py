@@ -27,12 +27,8 @@ def imagined(name: str, memory_gib: float | None = None) -> DeviceKind:
         usual = next((gib for model, gib in vendor.usual_sizes.items() if model.lower() in words), None)
         brands = {vendor.name, *vendor.aliases, *(("rtx", "geforce", "tesla") * (vendor.name == "nvidia"))}
         if usual or words & (brands - {"gpu"}):
-            return DeviceKind(
-                vendor=vendor.name,
-                name=name,
-                memory_gib=stated or usual or 0,
-                native_bfloat16=not words & {"310p", "t4", "v100"},
-            )
+            gib, has_bfloat16 = stated or usual or 0, not words & {"310p", "t4", "v100"}
+            return DeviceKind(vendor=vendor.name, name=name, memory_gib=gib, native_bfloat16=has_bfloat16)
     return DeviceKind(vendor=DESCRIBED, name=name, memory_gib=stated or 0)
 
 

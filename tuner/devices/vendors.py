@@ -44,10 +44,9 @@ def detect_all(environ: Environ) -> Detection:
         except Unreadable as problem:
             found.problems.append(str(problem))
             continue
-        found.devices += visible(
-            with_host_cores(present, [] if vendor is cpu.VENDOR else cpu.cores()), environ
-        )
-        if present and not any(device.kind.vendor == vendor.name for device in found.devices):
+        shown = visible(with_host_cores(present, [] if vendor is cpu.VENDOR else cpu.cores()), environ)
+        found.devices += shown
+        if present and not shown:
             names = [name for name in (vendor.outer_variable, *vendor.variables) if name and name in environ]
             found.problems.append(f"{' or '.join(names)} hides all {len(present)} of {present[0].kind}")
     return found
@@ -66,9 +65,7 @@ def with_host_cores(devices: Sequence[Device], cores: Sequence[int]) -> list[Dev
     if share < FEWEST_OWN_CORES:
         return list(devices)
     shares = (list(cores[place * share : (place + 1) * share]) for place in range(len(devices)))
-    return [
-        device.model_copy(update={"host_cores": own}) for device, own in zip(devices, shares, strict=True)
-    ]
+    return [each.model_copy(update={"host_cores": own}) for each, own in zip(devices, shares, strict=True)]
 
 
 def visible(devices: Sequence[Device], environ: Environ) -> list[Device]:

@@ -1,12 +1,11 @@
 """The space that a study gets where its spec gives none, from its engine's flag records."""
 
 from collections.abc import Collection
-from typing import Any
 
 from tuner.engines.registry import ENGINES
 from tuner.engines.situation import SearchSpace, Situation
 from tuner.engines.space import Choices
-from tuner.engines.translation import Translator
+from tuner.engines.translation import Translator, distinct
 
 _MOST_LENGTHS = 6
 
@@ -16,11 +15,8 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
     choices = {name: values for name, values in choices.items() if values}
     guesses = engine.space.first_guesses(study, choices)
-    if (
-        study.goal.needs_context
-        and (name := engine.flags.named_for("context"))
-        and (lengths := _lengths(study))
-    ):
+    name = engine.flags.named_for("context")
+    if study.goal.needs_context and name and (lengths := _lengths(study)):
         choices[name] = lengths
         guesses.append({name: lengths[-1]})
     choices, space = _in_this_build(choices, study), {}
@@ -28,7 +24,8 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
         # The baseline's own value is a choice too, and its other tunable settings may be dropped.
         flag = engine.flags[name]
         may_drop = flag.is_tunable and (study.device.is_cpu or "_CPU_" not in name)
-        values = _distinct([own.get(name), *choices.get(name, []), *[None] * may_drop], flag.default)
+        values = [own.get(name), *choices.get(name, []), *[None] * may_drop]
+        values = distinct([None if value == flag.default else value for value in values])
         if name not in pinned and len(values) > 1:
             space[name] = values
     possible = (
@@ -50,12 +47,6 @@ def _in_this_build(choices: Choices, study: Situation) -> Choices:
         for name, values in choices.items()
         if name.isupper() or (name in catalog if catalog else not engine.flags[name].removed)
     }
-
-
-def _distinct(values: list[Any], default: Any) -> list[Any]:
-    """None stands for the default."""
-    spelt = [None if value == default else value for value in values]
-    return [value for index, value in enumerate(spelt) if value not in spelt[:index]]
 
 
 def _lengths(study: Situation) -> list[int]:

@@ -1,6 +1,6 @@
 """Fits a spec's baseline and search to the flags of one build."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from tuner.core.errors import BadInput
@@ -8,7 +8,7 @@ from tuner.core.records import Config
 from tuner.engines.build import Build
 from tuner.engines.command_line import Setting
 from tuner.engines.registry import ENGINES
-from tuner.engines.translation import Translator, UnknownFlag
+from tuner.engines.translation import Translator, UnknownFlag, distinct
 from tuner.spec.domains import Domain, Range
 from tuner.spec.schema import Search, Spec
 
@@ -18,22 +18,18 @@ class Fitted:
     config: Config
     search: Search | None
     pins: list[str]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def fit_to_build(spec: Spec, config: Config, build: Build, rope_theta: float | None = None) -> Fitted:
     """Raises BadInput for a flag that the build lacks and that has no known successor."""
     fitting = _Fitting(spec, build, Translator(ENGINES[build.kind], build.flags, rope_theta))
-    fitted = Fitted(
-        config=fitting.baseline(config),
-        search=spec.search and fitting.search(spec.search),
-        pins=[fitting.renamed.get(name, name) for name in spec.engine.pin],
-        notes=[f"{note}." for note in dict.fromkeys(fitting.notes) if note],
-    )
+    baseline, search = fitting.baseline(config), spec.search and fitting.search(spec.search)
     if fitting.refusals:
         escape = "If the engine's help only hides a flag, set engine.check_flags: false."
         raise BadInput("\n".join([*dict.fromkeys(fitting.refusals), escape]))
-    return fitted
+    pins = [fitting.renamed.get(name, name) for name in spec.engine.pin]
+    return Fitted(baseline, search, pins, [f"{note}." for note in dict.fromkeys(fitting.notes) if note])
 
 
 class _Fitting:
@@ -63,11 +59,7 @@ class _Fitting:
             for name, domain in domains.items():
                 values = [domain.low] if isinstance(domain, Range) else domain
                 new = [self._translate("search", name, value, is_variable) for value in values]
-                choices = [
-                    each.value
-                    for index, each in enumerate(new)
-                    if each.value not in [e.value for e in new[:index]]
-                ]
+                choices = distinct([each.value for each in new])
                 if choices != [None] or values == [None]:
                     fitted[new[0].is_variable][new[0].name] = domain if isinstance(domain, Range) else choices
         return search.model_copy(update={"env": fitted[True], "flags": fitted[False]})
@@ -77,12 +69,10 @@ class _Fitting:
             new = (self._translator.variable if is_variable else self._translator.flag)(name, value)
         except UnknownFlag as unknown:
             if name in self._spec._outdated:
-                self.notes.append(
-                    f"--{name} is left out, since this build lacks it and no successor is known"
-                )
-                return Setting(name, None)
-            message = f"{self._build.kind} {self._build.version} {unknown}"
-            self.refusals.append(str(self._spec._error((section, "flags", name), message)))
+                self.notes.append(f"--{name} is left out: this build lacks it, and no successor is known")
+            else:
+                message = f"{self._build.kind} {self._build.version} {unknown}"
+                self.refusals.append(str(self._spec._error((section, "flags", name), message)))
             return Setting(name, None)
         self.notes.append(new.note)
         self.renamed[name] = new.name

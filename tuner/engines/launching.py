@@ -24,10 +24,8 @@ QUIET_ENVIRONMENT = {
 def command_groups(kind: str, command: list[str], model: str, flags: dict[str, Any]) -> list[list[str]]:
     """The program with its model, then each flag."""
     others = {name: value for name, value in flags.items() if name != CHECKPOINT}
-    return [
-        [*command, *ENGINES[kind].command_line.model_words(command, model)],
-        *argument_groups(kind, others),
-    ]
+    program = [*command, *ENGINES[kind].command_line.model_words(command, model)]
+    return [program, *argument_groups(kind, others)]
 
 
 def argument_groups(kind: str, flags: dict[str, Any]) -> list[list[str]]:
@@ -49,11 +47,8 @@ def argument_groups(kind: str, flags: dict[str, Any]) -> list[list[str]]:
 
 def trial_environment(inherited: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
     """Variables that change what is measured come from the config alone, so that all are recorded."""
-    kept = {
-        name: value
-        for name, value in inherited.items()
-        if not (name.startswith("RAY_") or FLAGS.is_tuning_variable(name) or FLAGS.is_serving(name))
-    }
+    dropped = {name for name in inherited if FLAGS.is_tuning_variable(name) or FLAGS.is_serving(name)}
+    kept = {name: v for name, v in inherited.items() if name not in dropped and not name.startswith("RAY_")}
     return {**kept, **chosen, **QUIET_ENVIRONMENT}
 
 
@@ -68,18 +63,15 @@ def api_key(kind: str, flags: Mapping[str, Any], env: Mapping[str, str]) -> str 
 def other_models(flags: Mapping[str, Any]) -> list[str]:
     """Repositories that flags name. Trials run offline, so these are fetched beforehand too."""
     speculation = flags.get("speculative-config")
-    names = [
-        flags.get("tokenizer"),
-        flags.get("spec-model"),
-        flags.get("speculative-config.model"),
-        speculation.get("model") if isinstance(speculation, dict) else None,
-    ]
+    names = [flags.get(flag) for flag in ("tokenizer", "spec-model", "speculative-config.model")]
+    names.append(speculation.get("model") if isinstance(speculation, dict) else None)
     return [name for name in names if isinstance(name, str) and name.count("/") == 1 and "${" not in name]
 
 
 def _first(kind: str, value: Any) -> str | None:
     separator = ENGINES[kind].command_line.list_separator
-    values = (
-        value if isinstance(value, list) else str(value).split(separator) if value and separator else [value]
-    )
-    return str(values[0]) if values and values[0] is not None else None
+    if isinstance(value, list):
+        value = value[0] if value else None
+    elif value and separator:
+        value = str(value).split(separator)[0]
+    return None if value is None else str(value)

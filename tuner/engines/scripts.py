@@ -19,10 +19,8 @@ def home_expanded(text: str) -> str:
 
 
 def shell_word(text: str) -> str:
-    pieces = REFERENCE.split(text)
-    quoted = (
-        f'"${{{p}:?export it first}}"' if index % 2 else shlex.quote(p) for index, p in enumerate(pieces) if p
-    )
+    pieces = enumerate(REFERENCE.split(text))  # plain text and the names of references, in turn
+    quoted = (f'"${{{p}:?export it first}}"' if n % 2 else shlex.quote(p) for n, p in pieces if p)
     return "".join(quoted) or "''"
 
 

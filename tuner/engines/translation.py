@@ -35,40 +35,31 @@ class Translator:
             return Setting(typed, value)
         if head not in self.catalog and (replaced := self._replaced(typed, value)):
             return replaced
-        name = long_name(
-            head, self.catalog, abbreviates=self.engine.command_line.abbreviates
-        ) or self._other_name(head)
+        abbreviates = self.engine.command_line.abbreviates
+        name = long_name(head, self.catalog, abbreviates=abbreviates) or self._other_name(head)
         if name is None:
-            raise UnknownFlag(
-                f"has no flag --{head}. {nearest(head, self.catalog, self.engine.flags)}".rstrip()
-            )
+            suggestion = nearest(head, self.catalog, self.engine.flags)
+            raise UnknownFlag(f"has no flag --{head}. {suggestion}".rstrip())
         if dot:
             return Setting(f"{name}.{keys}", value)
         meant = _in_its_form(value, self.catalog[name])
-        note = (
-            f"--{typed} is passed as --{name}"
-            if name != typed and typed not in self.catalog[name].aliases
-            else ""
-        )
+        note = f"--{typed} is passed as --{name}"
         if value is not None and meant is not None and type(meant) is not type(value):
-            note = (
-                f"--{typed} is passed as --{name}{'' if meant is True else f' {meant}'}, as this build "
-                "wants it"
-            )
+            note += f"{'' if meant is True else f' {meant}'}, as this build wants it"
+        elif typed in (name, *self.catalog[name].aliases):
+            note = ""
         return Setting(name, meant, note=note)
 
     def _other_name(self, name: str) -> str | None:
         spellings = ((flag.name, *flag.synonyms) for flag in self.engine.flags)
-        return next(
-            (other for same in spellings if name in same for other in same if other in self.catalog), None
-        )
+        others = (other for same in spellings if name in same for other in same)
+        return next((other for other in others if other in self.catalog), None)
 
     def _replaced(self, name: str, value: Any) -> Setting | None:
         flag = self.engine.flags[name]
         if flag.removed:
-            return Setting(
-                name, None, note=f"--{name} is left out, since this build lacks it: {flag.removed}"
-            )
+            note = f"--{name} is left out, since this build lacks it: {flag.removed}"
+            return Setting(name, None, note=note)
         if flag.former_variable:
             note = f"--{name} is passed as {flag.former_variable}, since this build is older than the flag"
             return Setting(flag.former_variable, value, is_variable=True, note=note)
@@ -84,3 +75,8 @@ def _in_its_form(value: Any, flag: Option) -> Any:
     # A switch that has only one form is the other way by default.
     is_default = (value is True and not flag.has_positive) or (value is False and not flag.has_negative)
     return None if is_default else value
+
+
+def distinct(values: list[Any]) -> list[Any]:
+    """In their order. They may be lists or mappings, which a set can't hold."""
+    return [value for index, value in enumerate(values) if value not in values[:index]]

@@ -45,27 +45,18 @@ def locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
 
 
 def find_build(channel: Channel, asked: EngineSection, referenced: dict[str, str]) -> Build:
-    engine, env = (
-        ENGINES[asked.kind],
-        {**channel.environ, **resolve(asked.env, referenced), **QUIET_ENVIRONMENT},
-    )
+    engine = ENGINES[asked.kind]
+    env = {**channel.environ, **resolve(asked.env, referenced), **QUIET_ENVIRONMENT}
     tools = ensure_environment(asked.install, referenced, channel) / "bin" if asked.install else None
     program, *subcommand = engine.command_line.program
     command = [str(tools / program), *subcommand] if tools else locate_program(asked, env.get("PATH"))
     channel.phase("asking the engine for its version")
-    words, run = (
-        resolve(command, referenced),
-        partial(run_to_end, env=env, channel=channel, timeout_s=_VERSION_TIMEOUT_S),
-    )
+    words = resolve(command, referenced)
+    run = partial(run_to_end, env=env, channel=channel, timeout_s=_VERSION_TIMEOUT_S)
     packages = engine.command_line.packages(words, tools, run)
     version = packages.get(engine.name) or _reported_version(engine.command_line, words, run)
-    build = Build(
-        kind=engine.name,
-        command=command,
-        version=version,
-        packages=packages,
-        tools=str(tools) if tools else None,
-    )
+    folder = str(tools) if tools else None
+    build = Build(kind=engine.name, command=command, version=version, packages=packages, tools=folder)
     flags = installed_flags(channel, engine, words, env, build.identity) if asked.check_flags else {}
     return build.model_copy(update={"flags": flags})
 
@@ -93,10 +84,8 @@ def installed_flags(
     channel.phase("asking the engine for its flags")
     for option in engine.command_line.help_options:
         lines: list[str] = []
-        wide = env | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
-        run_to_end(
-            [*command, option], wide, channel, on_line=lines.append, timeout_s=_HELP_TIMEOUT_S, idle_s=_IDLE_S
-        )
+        argv, wide = [*command, option], env | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
+        run_to_end(argv, wide, channel, on_line=lines.append, timeout_s=_HELP_TIMEOUT_S, idle_s=_IDLE_S)
         flags = engine.command_line.parse_help(lines)
         if flags.keys() >= {"port", engine.flags.named_for("context") or "port"}:
             _keep(cached, flags)

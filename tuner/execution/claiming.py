@@ -43,9 +43,7 @@ def memory_is_freed(channel: Channel, claimed: Sequence[Device], patience_s: flo
 
     def is_freed() -> bool:
         pairs = zip(claimed, read_again(claimed, channel.environ), strict=True)
-        return all(
-            not now.has_workload and now.used_gib <= was.used_gib + _LEFTOVER_GIB for was, now in pairs
-        )
+        return not any(now.has_workload or now.used_gib > was.used_gib + _LEFTOVER_GIB for was, now in pairs)
 
     if is_freed():
         return True

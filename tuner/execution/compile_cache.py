@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.core.errors import MachineFault
+from tuner.core.errors import disk_errors
 from tuner.core.files import cache_folder, digest, try_lock
 from tuner.engines.build import Build
 
@@ -34,14 +34,10 @@ class CompileCache:
 def compile_cache(environ: Mapping[str, str], build: Build) -> Iterator[CompileCache]:
     """The first that is free, so that launches in a row share one and parallel ones never do."""
     root = cache_folder(environ) / "compiled" / digest(build.identity)
-    try:
+    with disk_errors(root, "Set TUNER_CACHE to another folder."):
         root.mkdir(parents=True, exist_ok=True)
         locks = ((root / str(slot), try_lock(root / f"{slot}.lock")) for slot in itertools.count())
         cache = next(CompileCache(folder, lock) for folder, lock in locks if lock is not None)
-    except OSError as error:
-        raise MachineFault(
-            f"can't write to {root}: {error.strerror}. Set TUNER_CACHE to another folder."
-        ) from None
     try:
         if (cache.folder / _BEING_WRITTEN).exists():
             shutil.rmtree(cache.folder, ignore_errors=True)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tuner.devices.device import Device, DeviceKind
-from tuner.devices.vendors import listed_in, vendor_of
-from tuner.execution.described_devices import devices_on_node
+from tuner.core.files import safe_name
+from tuner.devices.device import Device, DeviceKind, Environ
+from tuner.devices.vendors import DESCRIBED, listed_in, vendor_of, with_host_cores
 from tuner.execution.nodes import Node
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
@@ -74,7 +74,26 @@ def _described(node: Node, spec: Spec) -> Iterator[Device]:
 def _is_taken(node: Node, described: DescribedDevice) -> bool:
     """On a mixed cluster, another node's `GPU` stands for cards that the tuner does know."""
     vendors = (vendor_of(device.kind) for device in node.survey.devices)
-    return node.resources is not None and any(
-        vendor.resource == described.resource and described.variable not in vendor.variables
-        for vendor in vendors
-    )
+    sharing = (vendor for vendor in vendors if vendor.resource == described.resource)
+    return node.resources is not None and any(described.variable not in each.variables for each in sharing)
+
+
+def kind_of(description: DescribedDevice) -> DeviceKind:
+    return DeviceKind(vendor=DESCRIBED, **description.model_dump(exclude={"count"}))
+
+
+def devices_on_node(
+    description: DescribedDevice, environ: Environ, cores: list[int], declared: int | None
+) -> list[Device]:
+    """`declared` is how many of its resource a cluster's node has. Without a cluster it is None."""
+    listed = environ.get(description.variable)
+    indexes = [int(name) for name in (listed or "").split(",") if name.strip().isdigit()]
+    if listed is None:
+        indexes = list(range(declared or description.count or 1))
+    limits = [limit for limit in (description.count, declared) if limit is not None]
+    kind = kind_of(description)
+    devices = [
+        Device(kind=kind, index=index, uid=f"{safe_name(description.variable)}-{index}", slot=slot)
+        for slot, index in enumerate(indexes[: min(limits, default=None)])
+    ]
+    return with_host_cores(sorted(devices, key=lambda device: device.index), cores)

@@ -13,6 +13,7 @@ from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted, is_path
 from tuner.runtimes.native.process import run_to_end
 
 _LOOKING_S = 20.0
+_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
 def local_checkpoint(path: Path, *, is_gguf: bool) -> Checkpoint:
@@ -35,17 +36,11 @@ def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Check
         if line.startswith(PHASE):
             channel.phase(line.removeprefix(PHASE))
 
-    env = {
-        **channel.environ,
-        **engine_env,
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    }
+    env = channel.environ | engine_env | _QUIET
     channel.phase(f"checking {wanted.model}")
     argv = [sys.executable, "-m", "tuner.models.hubs", wanted.model_dump_json()]
-    _, lines = run_to_end(
-        argv, env, channel, on_line=on_line, timeout_s=_LOOKING_S if wanted.only_looking else None
-    )
+    timeout_s = _LOOKING_S if wanted.only_looking else None
+    _, lines = run_to_end(argv, env, channel, on_line=on_line, timeout_s=timeout_s)
     for line in reversed(lines):
         if line.startswith(RESULT):
             return Checkpoint.model_validate_json(line.removeprefix(RESULT))

@@ -3,7 +3,7 @@
 import os
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.core.channel import Channel
@@ -14,14 +14,10 @@ from tuner.execution.nodes import Node
 
 class TaskThread:
     def __init__(
-        self,
-        channel: Channel,
-        work: Work,
-        arguments: Sequence[Any],
-        on_end: Callable[[], None] = lambda: None,
+        self, channel: Channel, work: Work, arguments: Sequence[Any], ended: threading.Event | None = None
     ) -> None:
         self.channel, self.finished = channel, threading.Event()
-        self._last, self._on_end = Update(done=True), on_end
+        self._last, self._ended = Update(done=True), ended or self.finished
         threading.Thread(target=self._run, args=(work, arguments), daemon=True).start()
 
     @property
@@ -48,7 +44,7 @@ class TaskThread:
             self._last.error = TunerError(f"a bug in a worker:\n{traceback.format_exc()}")
         finally:
             self.finished.set()
-            self._on_end()
+            self._ended.set()
 
 
 class InProcessExecutor:
@@ -63,9 +59,8 @@ class InProcessExecutor:
         return [Node("", "", None)]
 
     def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
-        return Task(
-            node, TaskThread(Channel(self._environ, os.getcwd()), work, arguments, self._one_ended.set)
-        )
+        channel = Channel(self._environ, os.getcwd())
+        return Task(node, TaskThread(channel, work, arguments, self._one_ended))
 
     def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
         self._one_ended.wait(timeout_s)

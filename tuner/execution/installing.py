@@ -33,9 +33,8 @@ def ensure_environment(requirements: list[str], referenced: dict[str, str], chan
     if _is_usable(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = channel.acquire(
-        lambda: try_lock(folder.with_suffix(".lock")), lambda: "waiting for another install"
-    )
+    lock_file = folder.with_suffix(".lock")
+    lock = channel.acquire(lambda: try_lock(lock_file), lambda: "waiting for another install")
     try:
         if not _is_usable(folder):
             channel.phase(f"installing {' '.join(requirements)}")
@@ -95,12 +94,7 @@ def _adapt_cpu_rebuild(folder: Path) -> Path:
 
 
 def _uv_runner(channel: Channel, lock: int, referenced: dict[str, str]) -> Callable[..., None]:
-    env = {
-        **_pip_settings(channel.environ),
-        **channel.environ,
-        "UV_PYTHON_DOWNLOADS": "never",
-        "NO_COLOR": "1",
-    }
+    env = _pip_settings(channel.environ) | channel.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
     redact = Redactor(referenced, env)
 
     def uv(*arguments: str) -> None:
@@ -125,12 +119,10 @@ def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
         config.read([*files, environ.get("PIP_CONFIG_FILE", "")])
     except (configparser.Error, UnicodeError):
         config.clear()
-    settings = {}
     index = environ.get("PIP_INDEX_URL") or config.get("global", "index-url", fallback="")
-    if index and "UV_INDEX_URL" not in environ:
-        settings["UV_DEFAULT_INDEX"] = index
-    if links := environ.get("PIP_FIND_LINKS") or config.get("global", "find-links", fallback=""):
-        settings["UV_FIND_LINKS"] = ",".join(
-            link for link in links.split() if ":" in link or Path(link).is_dir()
-        )
+    links = environ.get("PIP_FIND_LINKS") or config.get("global", "find-links", fallback="")
+    settings = {
+        "UV_DEFAULT_INDEX": "" if "UV_INDEX_URL" in environ else index,
+        "UV_FIND_LINKS": ",".join(link for link in links.split() if ":" in link or Path(link).is_dir()),
+    }
     return {name: value for name, value in settings.items() if value}

@@ -6,6 +6,7 @@ import shlex
 import socket
 import time
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import uvloop
@@ -19,13 +20,7 @@ from tuner.engines import launching
 from tuner.engines.build import Build
 from tuner.engines.monitor import Observation
 from tuner.engines.registry import ENGINES
-from tuner.execution.claiming import (
-    claim_devices,
-    client_processes,
-    memory_is_freed,
-    split_cores,
-    thread_confined_to,
-)
+from tuner.execution import claiming
 from tuner.execution.compile_cache import CompileCache, compile_cache
 from tuner.execution.health import LAST_WORDS_S, Health
 from tuner.execution.locks import Claim
@@ -63,7 +58,7 @@ class LaunchRequest:
 
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
-    claim = claim_devices(channel, request.candidates, request.device_count, request.stall_timeout_s)
+    claim = claiming.claim_devices(channel, request.candidates, request.device_count, request.stall_timeout_s)
     try:
         if len(claim.devices) < request.device_count:
             busy = ", ".join(str(device.index) for device in claim.busy)
@@ -90,9 +85,8 @@ class _Launch:
         self._flags: dict[str, Any] = secrets.resolve(self._local_flags(), request.referenced)
         self._env = self._environment()
         self._redact = secrets.Redactor(request.referenced, self._env)
-        self._health = Health(
-            request.startup_timeout_s, request.stall_timeout_s, self._engine.monitor.vital_processes
-        )
+        vital = self._engine.monitor.vital_processes
+        self._health = Health(request.startup_timeout_s, request.stall_timeout_s, vital)
         self._findings = Findings()
         self._rejection: Failure | None = None  # of an engine that ran well
         self._observed = Observation()
@@ -101,11 +95,11 @@ class _Launch:
     def run(self) -> Outcome:
         self._channel.phase("starting the engine")
         launched_at, failed = time.monotonic(), True
-        engine_cores, client_cores = split_cores(self._claim.devices)
-        with thread_confined_to(engine_cores):
+        engine_cores, client_cores = claiming.split_cores(self._claim.devices)
+        with claiming.thread_confined_to(engine_cores):
             process = self._launch()
         try:
-            with thread_confined_to(client_cores):
+            with claiming.thread_confined_to(client_cores):
                 failed = uvloop.run(self._watch(process))
             ended_at = time.monotonic()
             self._channel.phase("stopping the engine")
@@ -129,15 +123,9 @@ class _Launch:
 
     def _local_flags(self) -> dict[str, Any]:
         request = self._request
-        flags = secrets.map_strings(
-            request.config.flags, lambda _, text: request.other_models.get(text, text)
-        )
-        return {
-            **{flag.name: request.model for flag in self._engine.flags if flag.role == "served_name"},
-            **flags,
-            "host": launching.HOST,
-            "port": self._port,
-        }
+        flags = secrets.map_strings(request.config.flags, lambda _, s: request.other_models.get(s, s))
+        named = {flag.name: request.model for flag in self._engine.flags if flag.role == "served_name"}
+        return {**named, **flags, "host": launching.HOST, "port": self._port}
 
     def _environment(self) -> dict[str, str]:
         chosen = secrets.resolve(self._request.config.env, self._request.referenced)
@@ -150,10 +138,8 @@ class _Launch:
         request = self._request
 
         def words(command: list[str], flags: dict[str, Any]) -> list[str]:
-            groups = launching.command_groups(
-                self._kind, command, request.runtime.path_inside(request.checkpoint.path), flags
-            )
-            return [word for group in groups for word in group]
+            model = request.runtime.path_inside(request.checkpoint.path)
+            return list(chain(*launching.command_groups(self._kind, command, model, flags)))
 
         variables = [f"{name}={shlex.quote(value)}" for name, value in request.config.env.items()]
         shown = shlex.join(words(request.build.command, self._local_flags()))
@@ -169,14 +155,10 @@ class _Launch:
 
     async def _watch(self, process: Process) -> bool:
         """Measures for as long as the engine is well, and says whether it failed."""
-        client = Client(
-            Endpoint(
-                f"http://{launching.HOST}:{self._port}",
-                launching.served_name(self._kind, self._flags, self._request.model),
-                launching.api_key(self._kind, self._flags, self._env),
-                keeps_connections=self._engine.monitor.keeps_connections,
-            )
-        )
+        url, monitor = f"http://{launching.HOST}:{self._port}", self._engine.monitor
+        model = launching.served_name(self._kind, self._flags, self._request.model)
+        key = launching.api_key(self._kind, self._flags, self._env)
+        client = Client(Endpoint(url, model, key, keeps_connections=monitor.keeps_connections))
         work = asyncio.ensure_future(self._measure(client, process))
         try:
             while not work.done():
@@ -208,22 +190,19 @@ class _Launch:
             self._health.on_refusal(kind, str(refusal))
 
     async def _carry_out(self, client: Client) -> None:
-        request = self._request
+        request, monitor, phase = self._request, self._engine.monitor, self._channel.phase
         tester = LoadTester(
             client,
             request.prompts,
             duration_s=request.duration_s,
             seed=request.seed,
             devices=request.device_count,
-            processes=(1, client_processes(self._claim.devices)),
-            drain=self._engine.monitor.drain,
+            processes=(1, claiming.client_processes(self._claim.devices)),
+            drain=monitor.drain,
         )
-        measuring = Measuring(
-            client, self._engine.monitor, tester, request.assignment, self._findings, self._channel.phase
-        )
-        context = (
-            self._observed.context or self._engine.space.context(self._flags) or request.checkpoint.context
-        )
+        measuring = Measuring(client, monitor, tester, request.assignment, self._findings, phase)
+        stated = self._engine.space.context(self._flags)
+        context = self._observed.context or stated or request.checkpoint.context
         # Garbage is not worth measuring. Answers that are only kept can wait until after the load.
         if request.assignment.reference and (garbage := await measuring.check_output()):
             if not await client.is_alive():
@@ -240,7 +219,7 @@ class _Launch:
             await measuring.stress(batch_limit if isinstance(batch_limit, int) else 0, context)
 
     def _failure(self, process: Process, failed: bool) -> Failure | None:
-        is_freed = memory_is_freed(self._channel, self._claim.devices, self._request.stall_timeout_s)
+        is_freed = claiming.memory_is_freed(self._channel, self._claim.devices, self._request.stall_timeout_s)
         if not failed:
             return self._rejection
         failure = self._health.failure(process)

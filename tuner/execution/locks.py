@@ -69,9 +69,8 @@ def holders_of(candidates: Sequence[Device], environ: Mapping[str, str]) -> str:
     """Who has the devices, or the cores that go with them."""
     is_cpu, folder, names = candidates[0].kind.is_cpu, lock_folder(environ), []
     cores = [(folder / f"core-{core}", not is_cpu) for core in cpu.cores()]
-    for path, shared in cores + [
-        (folder / safe_name(device.uid), False) for device in candidates if not is_cpu
-    ]:
+    devices = [(folder / safe_name(device.uid), False) for device in candidates if not is_cpu]
+    for path, shared in cores + devices:
         if (lock := try_lock(path, shared=shared)) is None:
             names.append("".join(filter(str.isprintable, path.read_text(errors="replace")[:300])))
         else:

@@ -1,5 +1,6 @@
 """Carries out a launch's assignment on a server that is ready."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,8 +10,7 @@ from pydantic import BaseModel
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import figure
 from tuner.core.records import Answer, Load, Point, Stress
-from tuner.engines.monitor import Monitor
-from tuner.execution.gauges import measure_with_gauges
+from tuner.engines.monitor import Gauges, Monitor
 from tuner.load import output_check
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client
@@ -18,6 +18,8 @@ from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.tester import LoadTester
 
+# Each reading costs the server some milliseconds, so they get rarer.
+_FIRST_READING_S, _RAREST_READING_S = 0.5, 5.0
 # An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
 _FALLBACK_SHARES = (0.8, 0.9, 1.0)
 # How far above its highest level a load search is assumed to be able to climb.
@@ -90,10 +92,8 @@ class Measuring:
             if is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
                 self.findings.stopped_early = True
                 return
-            last = (
-                f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})" if points else ""
-            )
-            self.phase(f"measuring {load}{last}")
+            last = points and f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})"
+            self.phase(f"measuring {load}{last or ''}")
             point = await measure_with_gauges(self.tester, self.client, self.monitor, load)
             points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
 
@@ -113,3 +113,39 @@ def _marked_past_the_knee(points: list[Point], search: LoadSearch) -> list[Point
     if not search.seeks_knee or knee is None or slo_violation(knee.metrics, search.slo):
         return list(points)
     return [point.model_copy(update={"beyond_knee": point.amount > knee.amount}) for point in points]
+
+
+async def measure_with_gauges(tester: LoadTester, client: Client, monitor: Monitor, load: Load) -> Point:
+    before, readings = await monitor.gauges(client), list[Gauges]()
+
+    async def watch() -> None:
+        pause_s = _FIRST_READING_S
+        while (before.running, before.waiting, before.cache_usage) != (None,) * 3:
+            await asyncio.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, _RAREST_READING_S)
+            readings.append(await monitor.gauges(client))
+
+    watching = asyncio.ensure_future(watch())
+    try:
+        point = await tester.measure(load)
+    finally:
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
+    after = await monitor.gauges(client)
+
+    def peak(name: str, digits: int | None = None) -> float | None:
+        values = [value for each in readings if (value := getattr(each, name)) is not None]
+        return round(max(values), digits) if values else None
+
+    def rise(name: str) -> float:
+        return float((getattr(after, name) or 0) - (getattr(before, name) or 0))
+
+    queries = rise("prefix_queries")
+    gauged = {
+        "most_running": peak("running"),
+        "most_waiting": peak("waiting"),
+        "cache_usage": peak("cache_usage", 4),
+        "preemptions": None if after.preemptions is None else int(rise("preemptions")),
+        "prefix_hit_rate": round(rise("prefix_hits") / queries, 4) if queries > 0 else None,
+    }
+    return point.model_copy(update=gauged)

@@ -35,11 +35,8 @@ def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Itera
     lag_ms, share = client_lag_ms(window), window.client_cpu_share
     harmless_ms = max(_HARMLESS_MS, _HARMLESS_SHARE * metrics.get("ttft_p50_ms", 0))
     if _LOOP_TURNS * lag_ms > harmless_ms or share > _SATURATED:
-        yield (
-            CLIENT_BOUND,
-            f"The load client lagged by {lag_ms:.1f} ms on average, at {share:.0%} of a core per process, so "
-            "latencies read high and throughput low. Give it free cores.",
-        )
+        seen = f"The load client lagged by {lag_ms:.1f} ms on average, at {share:.0%} of a core per process"
+        yield CLIENT_BOUND, f"{seen}, so latencies read high and throughput low. Give it free cores."
 
 
 def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
@@ -55,30 +52,20 @@ def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, s
 def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
     good = [reply for reply in window.replies if reply.error is None]
     if errors := Counter(reply.error for reply in window.replies if reply.error):
-        commonest = errors.most_common(1)[0][0]
-        yield (
-            "errors",
-            f"{errors.total()} of {len(window.replies)} requests failed, such as with: {commonest}",
-        )
+        failed = f"{errors.total()} of {len(window.replies)} requests failed"
+        yield "errors", f"{failed}, such as with: {errors.most_common(1)[0][0]}"
     if any(not reply.from_usage for reply in good):
         yield "no_usage", "The server sent no usage, so each chunk was counted as one token."
     elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
-        yield (
-            "short_output",
-            f"{short} answers were shorter than asked: the server does not honour ignore_eos.",
-        )
+        cause = "the server does not honour ignore_eos"
+        yield "short_output", f"{short} answers were shorter than asked: {cause}."
     if good and not any(reply.gaps for reply in good) and any(reply.tokens > 1 for reply in good):
-        yield (
-            "not_streamed",
-            "Each answer came in one chunk, so there is no TPOT or ITL. Is a proxy buffering?",
-        )
+        seen = "Each answer came in one chunk, so there is no TPOT or ITL"
+        yield "not_streamed", f"{seen}. Is a proxy buffering?"
     low, high = traffic.prompts.input_tokens
-    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens]
-    if lengths and not traffic.prompts.own:
-        mean = fmean(lengths)
-        if not low * (1 - _LENGTH_TOLERANCE) - 1 <= mean <= high * (1 + _LENGTH_TOLERANCE) + 1:
-            yield (
-                "input_length",
-                f"Prompts came to {mean:.0f} tokens, not what was asked: the chat template or the tokenizer "
-                "adds its own. Ask for longer prompts, or use the completions API.",
-            )
+    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens and not traffic.prompts.own]
+    least, most = low * (1 - _LENGTH_TOLERANCE) - 1, high * (1 + _LENGTH_TOLERANCE) + 1
+    if lengths and not least <= (mean := fmean(lengths)) <= most:
+        seen = f"Prompts came to {mean:.0f} tokens, not what was asked"
+        cause = "the chat template or the tokenizer adds its own"
+        yield "input_length", f"{seen}: {cause}. Ask for longer prompts, or use the completions API."

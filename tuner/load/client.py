@@ -82,9 +82,8 @@ class Client:
         path = "/v1/chat/completions" if "messages" in request.input else "/v1/completions"
         body = {"model": self.endpoint.model, "max_tokens": request.output_tokens, **_FORCED_STREAM}
         closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
-        prepared = self._http.build_request(
-            "POST", path, content=json.dumps(body | request.input), headers=closing
-        )
+        content = json.dumps(body | request.input)
+        prepared = self._http.build_request("POST", path, content=content, headers=closing)
         reply = Reply(sent_at=scheduled_at or time.monotonic(), asked_tokens=request.output_tokens)
         try:
             response = await self._http.send(prepared, stream=True)

@@ -44,7 +44,5 @@ def _improved(point: Point, rate_gain: float) -> dict[str, float]:
 def _is_beaten(hope: dict[str, float], rivals: Sequence[Point], goal: Goal) -> bool:
     if not hope.keys() >= set(goal.objectives) or slo_violation(hope, goal.slo):
         return True
-    return any(
-        all(cost(name, rival.metrics[name]) <= cost(name, hope[name]) for name in goal.objectives)
-        for rival in rivals
-    )
+    costs = {name: cost(name, hope[name]) for name in goal.objectives}
+    return any(all(cost(name, rival.metrics[name]) <= costs[name] for name in costs) for rival in rivals)

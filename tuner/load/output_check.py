@@ -37,10 +37,9 @@ def long_prompt_tokens(input_tokens: int, context: int | None) -> int:
 
 async def ask(client: Client, long_tokens: int) -> list[Answer]:
     """The second wave builds on the first, so it reads what the first left in the cache."""
-    entries = (
-        f"Box {n} holds {n * 7 % 9 + 2} {_THINGS[n % 7]} and is kept on the shelf." for n in range(1, 300)
-    )
-    ledger = " ".join(list(entries)[: max(1, long_tokens // _TOKENS_PER_ENTRY)])
+    boxes = range(1, 300)[: max(1, long_tokens // _TOKENS_PER_ENTRY)]
+    entries = (f"Box {n} holds {n * 7 % 9 + 2} {_THINGS[n % 7]} and is kept on the shelf." for n in boxes)
+    ledger = " ".join(entries)
     waves = (
         _SHORT | {"long": f"{ledger}\nAgain: Box 1 holds", "turns": _TURNS},
         {"long, later": f"{ledger}\nOnce more: Box 2 holds", "turns, later": _TURNS + _LATER_TURN},
@@ -90,9 +89,8 @@ def _agrees(answer: Answer | None, expected: Answer) -> bool:
         return False
     if not (answer.likely and expected.likely):
         return answer.text.split()[:1] == expected.text.split()[:1]
-    for ours, theirs, our_likely, their_likely in zip(
-        answer.tokens, expected.tokens, answer.likely, expected.likely, strict=False
-    ):
+    steps = zip(answer.tokens, expected.tokens, answer.likely, expected.likely, strict=False)
+    for ours, theirs, our_likely, their_likely in steps:
         if ours != theirs:
             return ours in their_likely or theirs in our_likely
     return True

@@ -21,16 +21,8 @@ MOST_PROMPTS = 10_000
 _MOST_CHARACTERS = 16_000_000
 _LONGEST_RECORD = 8_000_000
 _DEFAULT_OUTPUT_TOKENS = 256
-_PROMPT_FIELDS = (
-    "messages",
-    "conversations",
-    "conversation",
-    "prompt",
-    "question",
-    "instruction",
-    "text",
-    "input",
-)
+_CHAT_FIELDS = ("messages", "conversations", "conversation")
+_PROMPT_FIELDS = (*_CHAT_FIELDS, "prompt", "question", "instruction", "text", "input")
 _LENGTH_FIELDS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_len")
 _ANSWER_FIELDS = ("completion", "response", "answer", "output")
 _ROLES = {
@@ -124,10 +116,8 @@ def _json_lines(file: TextIO) -> Records:
             if line.strip():
                 yield number, json.loads(line)
         except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", "nested too deep")
-            raise _Malformed(
-                number, f"not valid JSON ({problem}). Put one whole record on each line."
-            ) from None
+            problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
+            raise _Malformed(number, f"{problem}. Put one whole record on each line.") from None
 
 
 def _json_array(file: TextIO) -> Records:
@@ -139,9 +129,8 @@ def _json_array(file: TextIO) -> Records:
         line, counted = line + text.count("\n", counted, position), position
         if text.startswith("]", position):
             if (text[position + 1 :] + file.read(4096)).strip("\x1a \t\r\n"):
-                raise _Malformed(
-                    line, "more follows the end of the array. Make it one array, or JSONL objects."
-                )
+                advice = "Make it one array, or JSONL objects."
+                raise _Malformed(line, f"more follows the end of the array. {advice}")
             return
         try:
             record, position = decoder.raw_decode(text, position)
@@ -150,12 +139,10 @@ def _json_array(file: TextIO) -> Records:
         except json.JSONDecodeError as error:
             more = file.read(1 << 20) if len(text) - position < _LONGEST_RECORD else ""
             if not more:
-                problem = (
-                    error.msg if error.pos < len(text.rstrip()) else "the file ends before the array does"
-                )
-                raise _Malformed(
-                    line + text.count("\n", position, error.pos), f"not valid JSON ({problem})."
-                ) from None
+                is_cut = error.pos >= len(text.rstrip())
+                problem = "the file ends before the array does" if is_cut else error.msg
+                line += text.count("\n", position, error.pos)
+                raise _Malformed(line, f"not valid JSON ({problem}).") from None
             text, counted, position = text[position:] + more, 0, 0
         else:
             yield line, record
@@ -178,9 +165,8 @@ def _csv_body(lines: Iterator[str], names: list[str], delimiter: str, above: int
     try:
         for row in reader:
             if any(cell.strip() for cell in row[len(names) :]):
-                raise _Malformed(
-                    line, f"has more cells than the header. Quote a prompt that holds '{delimiter}'."
-                )
+                advice = f"Quote a prompt that holds '{delimiter}'."
+                raise _Malformed(line, f"has more cells than the header. {advice}")
             if any(row) and [_key(cell) for cell in row] != names:
                 yield line, dict(zip(names, [*row, *[""] * len(names)], strict=False))
             line = above + reader.line_num + 1
@@ -243,9 +229,8 @@ def _message(turn: Any, line: int) -> Message:
     if not isinstance(role, str) or not isinstance(text, str):
         raise _Malformed(line, "each message needs a 'role' and a text 'content' (or 'from' and 'value').")
     if role.strip().lower() not in _ROLES:
-        raise _Malformed(
-            line, f"'{role[:30]}' is not a role. Use system, user (or human) or assistant (or gpt)."
-        )
+        advice = "Use system, user (or human) or assistant (or gpt)."
+        raise _Malformed(line, f"'{role[:30]}' is not a role. {advice}")
     tools = {key: turn[key] for key in ("tool_calls", "tool_call_id") if key in turn}
     return {"role": _ROLES[role.strip().lower()], "content": text, **tools}
 

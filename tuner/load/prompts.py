@@ -81,9 +81,8 @@ def _synthetic(plan: PromptPlan, lengths: random.Random, salt: str, sender: int)
     for length in _evenly(plan.input_tokens, lengths, _GOLDEN):
         units = round((length - plan.template_tokens) / plan.tokens_per_word)
         prompt = prefix + content.choices(alphabet, k=max(1, units - len(prefix)))
-        yield Request(
-            as_input(" ".join(prompt), plan.chat) if plan.as_text else {"prompt": prompt}, next(outputs)
-        )
+        sent = as_input(" ".join(prompt), plan.chat) if plan.as_text else {"prompt": prompt}
+        yield Request(sent, next(outputs))
 
 
 def _evenly(bounds: tuple[int, int], rng: random.Random, stride: float) -> Iterator[int]:

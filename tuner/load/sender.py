@@ -51,9 +51,8 @@ class Sender:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
         self._client = Client(traffic.endpoint)
-        self._requests = requests(
-            traffic.prompts, traffic.seed, traffic.salt, traffic.sender, traffic.senders
-        )
+        prompts, seed = traffic.prompts, traffic.seed
+        self._requests = requests(prompts, seed, traffic.salt, traffic.sender, traffic.senders)
         self._rng = random.Random(f"{traffic.seed}/timing/{traffic.sender}")
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None

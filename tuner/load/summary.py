@@ -41,11 +41,8 @@ def summarize(replies: Sequence[Reply], seconds: float, devices: int) -> dict[st
         "requests_per_s": len(good) / seconds,
         "error_rate": 1 - len(good) / len(replies),
     }
-    tpot = [
-        (reply.last_at - (reply.first_at or 0)) / max(1, reply.tokens - reply.first_tokens)
-        for reply in good
-        if reply.gaps
-    ]
+    streamed = (reply for reply in good if reply.gaps)
+    tpot = [(r.last_at - (r.first_at or 0)) / max(1, r.tokens - r.first_tokens) for r in streamed]
     gaps = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
     samples = {
         "ttft": np.array([(reply.first_at or 0) - reply.sent_at for reply in good]),

@@ -119,9 +119,8 @@ class LoadTester:
 
     async def _one_request(self) -> Reply:
         request = next(requests(self._prompts, self._seed, secrets.token_hex(8)))
-        return await self._retried(
-            replace(request, output_tokens=min(request.output_tokens, _WARM_UP_TOKENS))
-        )
+        output_tokens = min(request.output_tokens, _WARM_UP_TOKENS)
+        return await self._retried(replace(request, output_tokens=output_tokens))
 
     async def _retried(self, request: Request) -> Reply:
         """A refusal would only be repeated."""
@@ -140,9 +139,8 @@ class LoadTester:
         self._prompts = replace(self._prompts, as_text=True)
         if one and many and many > one:
             per_word = (many - one) / (words - 1)
-            self._prompts = replace(
-                self._prompts, tokens_per_word=per_word, template_tokens=round(one - per_word)
-            )
+            template = round(one - per_word)
+            self._prompts = replace(self._prompts, tokens_per_word=per_word, template_tokens=template)
 
     def _traffic(self, load: Load) -> Traffic:
         return Traffic(
@@ -158,11 +156,8 @@ class LoadTester:
 
     @contextlib.asynccontextmanager
     async def _running(self, traffic: Traffic) -> AsyncIterator[Sequence[Sender | SenderProcess]]:
-        senders: Sequence[Sender | SenderProcess] = (
-            [Sender(traffic)]
-            if traffic.senders == 1
-            else [SenderProcess(replace(traffic, sender=index)) for index in range(traffic.senders)]
-        )
+        shares = [replace(traffic, sender=index) for index in range(traffic.senders)]
+        senders = [SenderProcess(share) if len(shares) > 1 else Sender(share) for share in shares]
         gc.freeze()  # a full collection stalls every stream
         try:
             await asyncio.gather(*(sender.start() for sender in senders))

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from tuner.core.errors import ModelUnavailable
-from tuner.core.files import GIB, free_bytes
+from tuner.core.files import GIB
 from tuner.core.records import Record
 from tuner.core.shape import Shape
 from tuner.models import gguf
@@ -15,10 +14,7 @@ from tuner.models.shape import shape_of, text_config, whole
 
 Source = Literal["folder", "huggingface", "modelscope"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")
-_TEXT_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".spm", ".vocab", ".yaml")
-_TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "tekken.json")
 _SAMPLE_BYTES = 64 * 1024
-_SPARE_BYTES = GIB // 4
 
 
 class Checkpoint(Record):
@@ -40,11 +36,9 @@ def describe(path: Path, source: Source, revision: str | None = None) -> Checkpo
         weights, config = [path / name for name in names], read_json(path / "config.json")
     else:
         weights, config = gguf.shards_of(path), gguf.config_in(path)
-    size = sum(file.stat().st_size for file in weights)
+    size = max(sum(file.stat().st_size for file in weights), _indexed_size(path))
     revision = revision or _sampled_digest([*weights, *path.glob("config.json")])
-    return from_config(
-        config, max(size, _indexed_size(path)), source=source, path=str(path), revision=revision
-    )
+    return from_config(config, size, source=source, path=str(path), revision=revision)
 
 
 def from_config(
@@ -56,9 +50,8 @@ def from_config(
     rope = rope if isinstance(rope, dict) else {"factor": None}
     stated = whole(text, "max_position_embeddings", "n_positions")
     original, factor = whole(rope, "original_max_position_embeddings"), rope.get("factor")
-    is_included = rope.get("rope_type") == "llama3" or (
-        isinstance(factor, int | float) and original * factor == stated
-    )
+    is_included = isinstance(factor, int | float) and original * factor == stated
+    is_included = is_included or rope.get("rope_type") == "llama3" or "gemma3" in str(text.get("model_type"))
     theta = text.get("rope_theta") or rope.get("rope_theta")
     return Checkpoint(
         source=source,
@@ -66,10 +59,7 @@ def from_config(
         revision=revision,
         weights_gib=round(size_bytes / GIB, 3),
         vocabulary=whole(text, "vocab_size") or None,
-        context=(
-            stated if "factor" not in rope or is_included or "gemma3" in str(text.get("model_type")) else 0
-        )
-        or None,
+        context=stated if stated and ("factor" not in rope or is_included) else None,
         attention_heads=whole(text, "num_attention_heads", "n_head") or None,
         experts=whole(text, "num_experts", "num_local_experts", "n_routed_experts") or None,
         rope_theta=theta if isinstance(theta, int | float) else None,
@@ -90,42 +80,10 @@ def weight_files(names: Iterable[str]) -> list[str]:
     """The weights in the format that vLLM prefers; a repository often holds several."""
     top_level = [name for name in names if "/" not in name and name != "training_args.bin"]
     # Mistral's repositories hold the same weights twice.
-    top_level = (
-        [name for name in top_level if not name.startswith("consolidated")]
-        if any(name.startswith("model") and name.endswith(".safetensors") for name in top_level)
-        else top_level
-    )
+    if any(name.startswith("model") and name.endswith(".safetensors") for name in top_level):
+        top_level = [name for name in top_level if not name.startswith("consolidated")]
     formats = ([name for name in top_level if name.endswith(suffix)] for suffix in _WEIGHT_SUFFIXES)
     return next((found for found in formats if found), [])
-
-
-def small_files(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.endswith(_TEXT_SUFFIXES) or ".model.v" in name]
-
-
-def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bool:
-    """Whether a cached download can be served without asking the hub."""
-    names = [p.name for p in folder.iterdir() if p.exists()]
-    if with_tokenizer and not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
-        return False
-    if not with_weights:
-        return True
-    weights = weight_files(names)
-    if not weights:
-        return False
-    indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
-    if not indexes:
-        return not any("-of-" in name for name in weights)
-    return any(set(index.get("weight_map", {}).values()) <= set(names) for index in indexes)
-
-
-def require_space(model: str, folder: Path, needed_bytes: int) -> None:
-    free = free_bytes(folder)
-    if needed_bytes + _SPARE_BYTES > free:
-        raise ModelUnavailable(
-            f"{model} needs {needed_bytes / GIB:.1f} GiB in {folder}, which has {free / GIB:.1f} GiB free. "
-            "Make room, or point HF_HOME (MODELSCOPE_CACHE for ModelScope) at a larger disk."
-        )
 
 
 def read_json(path: Path) -> dict[str, Any]:

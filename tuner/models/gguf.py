@@ -71,11 +71,8 @@ def config_in(path: Path) -> dict[str, Any]:
     prefix = header.get("general.architecture")
     config = {name: header[f"{prefix}.{key}"] for key, name in _KEYS.items() if f"{prefix}.{key}" in header}
     config = {name: value for name, value in config.items() if not isinstance(value, range)}
-    return config | {
-        "vocab_size": len(tokens)
-        if isinstance(tokens := header.get("tokenizer.ggml.tokens"), range)
-        else None
-    }
+    tokens = header.get("tokenizer.ggml.tokens")
+    return config | {"vocab_size": len(tokens) if isinstance(tokens, range) else None}
 
 
 def _number(file: BinaryIO, form: str) -> Any:

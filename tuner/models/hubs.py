@@ -5,23 +5,18 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.core.errors import ModelUnavailable
-from tuner.core.files import GIB, write_atomically
+from tuner.core.files import GIB, free_bytes, write_atomically
 from tuner.models import gguf
-from tuner.models.checkpoint import (
-    Checkpoint,
-    Source,
-    describe,
-    from_config,
-    is_complete,
-    read_json,
-    require_space,
-    small_files,
-    weight_files,
-)
+from tuner.models.checkpoint import Checkpoint, Source, describe, from_config, read_json, weight_files
 from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted
+
+_TEXT_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".spm", ".vocab", ".yaml")
+_TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "tekken.json")
+_SPARE_BYTES = GIB // 4
 
 
 def _from_hugging_face(wanted: Wanted) -> Checkpoint:
@@ -51,10 +46,11 @@ def _from_hugging_face(wanted: Wanted) -> Checkpoint:
     if wanted.only_looking:
         with tempfile.TemporaryDirectory() as elsewhere:
             hub.snapshot_download(repo, revision=commit, cache_dir=elsewhere, allow_patterns=["config.json"])
-            return _looked_at(
-                Path(elsewhere), sum(sizes[name] or 0 for name in weights), "huggingface", commit
-            )
-    _announce(wanted, cache, sum(sizes[name] or 0 for name in weights if not (folder / name).exists()))
+            size = sum(sizes[name] or 0 for name in weights)
+            return _looked_at(Path(elsewhere), size, "huggingface", commit)
+    _prepare_download(
+        wanted, cache, sum(sizes[name] or 0 for name in weights if not (folder / name).exists())
+    )
     # Weights go last, so a download that was cut short is never taken for a whole one.
     for names in filter(None, ([] if wanted.gguf else small_files(sizes), weights)):
         hub.snapshot_download(repo, revision=commit, cache_dir=cache, allow_patterns=names)
@@ -72,9 +68,8 @@ def _from_modelscope(wanted: Wanted) -> Checkpoint:
     api, repo = HubApi(), _repository(wanted)
 
     def download(names: list[str], cache: str | None = wanted.download_dir) -> Path:
-        return Path(
-            api.download_repo(repo, "model", revision=wanted.revision, cache_dir=cache, allow_patterns=names)
-        )
+        at = api.download_repo(repo, "model", revision=wanted.revision, cache_dir=cache, allow_patterns=names)
+        return Path(at)
 
     sizes = {file.path: file.size for file in api.list_repo_files(repo, "model", revision=wanted.revision)}
     weights = _weights(list(sizes), wanted)
@@ -83,7 +78,9 @@ def _from_modelscope(wanted: Wanted) -> Checkpoint:
             download(["config.json"], elsewhere)
             return _looked_at(Path(elsewhere), sum(sizes[name] or 0 for name in weights), "modelscope", "")
     folder = download(small_files(sizes) or ["README.md"])
-    _announce(wanted, folder, sum(sizes[name] or 0 for name in weights if not (folder / name).exists()))
+    _prepare_download(
+        wanted, folder, sum(sizes[name] or 0 for name in weights if not (folder / name).exists())
+    )
     folder = download(weights) if weights else folder
     return describe(folder / weights[0] if wanted.gguf else folder, "modelscope")
 
@@ -119,9 +116,8 @@ def _cached(folder: Path | None, wanted: Wanted) -> Path | None:
         # Unless one is named, what happens to be cached is not known to be the one that is meant.
         named = wanted.model.partition(":")[2] or gguf.USUAL_QUANTIZATION
         with contextlib.suppress(ModelUnavailable):
-            shards = gguf.choose(
-                (str(p.relative_to(folder)) for p in folder.rglob("*.gguf")), wanted.model, named
-            )
+            names = (str(path.relative_to(folder)) for path in folder.rglob("*.gguf"))
+            shards = gguf.choose(names, wanted.model, named)
             return folder / shards[0] if gguf.is_whole(shards) else None
         return None
     is_enough = wanted.only_looking and (folder / "config.json").exists()
@@ -141,8 +137,32 @@ def _weights(names: list[str], wanted: Wanted) -> list[str]:
     return found
 
 
-def _announce(wanted: Wanted, folder: Path, missing_bytes: int) -> None:
-    require_space(wanted.model, folder, missing_bytes)
+def small_files(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(_TEXT_SUFFIXES) or ".model.v" in name]
+
+
+def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bool:
+    """Whether a cached download can be served without asking the hub."""
+    names = [p.name for p in folder.iterdir() if p.exists()]
+    if with_tokenizer and not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
+        return False
+    if not with_weights:
+        return True
+    weights = weight_files(names)
+    if not weights:
+        return False
+    indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
+    if not indexes:
+        return not any("-of-" in name for name in weights)
+    return any(set(index.get("weight_map", {}).values()) <= set(names) for index in indexes)
+
+
+def _prepare_download(wanted: Wanted, folder: Path, missing_bytes: int) -> None:
+    if missing_bytes + _SPARE_BYTES > (free := free_bytes(folder)):
+        raise ModelUnavailable(
+            f"{wanted.model} needs {missing_bytes / GIB:.1f} GiB in {folder}, which has {free / GIB:.1f} GiB "
+            "free. Make room, or point HF_HOME (MODELSCOPE_CACHE for ModelScope) at a larger disk."
+        )
     if missing_bytes:
         print(f"{PHASE}downloading {wanted.model} ({missing_bytes / GIB:.1f} GiB)", flush=True)
 
@@ -150,9 +170,8 @@ def _announce(wanted: Wanted, folder: Path, missing_bytes: int) -> None:
 def _explain(error: Exception, wanted: Wanted) -> str:
     name = type(error).__name__
     status = getattr(getattr(error, "response", None), "status_code", getattr(error, "status_code", None))
-    token, endpoint = (
-        ("MODELSCOPE_API_TOKEN", "MODELSCOPE_ENDPOINT") if wanted.modelscope else ("HF_TOKEN", "HF_ENDPOINT")
-    )
+    token = "MODELSCOPE_API_TOKEN" if wanted.modelscope else "HF_TOKEN"
+    endpoint = "MODELSCOPE_ENDPOINT" if wanted.modelscope else "HF_ENDPOINT"
     if "Gated" in name:
         advice = f"It is gated: accept its terms on the hub, and set {token}."
     elif "Revision" in name:

@@ -41,14 +41,10 @@ def whole(config: Mapping[str, Any], *keys: str) -> int:
 def shape_of(config: Mapping[str, Any]) -> Shape | None:
     """None where the config does not state the essentials."""
     text = text_config(config)
-    layers, hidden = (
-        whole(text, "num_hidden_layers", "n_layer", "num_layers"),
-        whole(text, "hidden_size", "n_embd"),
-    )
-    heads, vocabulary = (
-        whole(text, "num_attention_heads", "n_head"),
-        whole(text, "vocab_size", "padded_vocab_size"),
-    )
+    layers = whole(text, "num_hidden_layers", "n_layer", "num_layers")
+    hidden = whole(text, "hidden_size", "n_embd")
+    heads = whole(text, "num_attention_heads", "n_head")
+    vocabulary = whole(text, "vocab_size", "padded_vocab_size")
     if not (0 < layers < 10_000 and hidden >= heads > 0 and vocabulary):
         return None
     kv_heads = whole(text, "num_key_value_heads", "multi_query_group_num", "num_kv_heads")
@@ -94,14 +90,10 @@ def _layer_kinds(text: Mapping[str, Any], layers: int) -> list[str]:
         return [{"*": _FULL, "M": _STATE}.get(letter, _NONE) for letter in pattern]
     if period := whole(text, "full_attention_interval", "attn_layer_period"):
         return [_STATE if (layer + 1) % period else _FULL for layer in range(layers)]
-    if (
-        not whole(text, "sliding_window")
-        or text.get("use_sliding_window", "qwen" not in str(text.get("model_type"))) is False
-    ):
+    family = str(text.get("model_type"))
+    if not whole(text, "sliding_window") or text.get("use_sliding_window", "qwen" not in family) is False:
         return [_FULL] * layers
-    period = whole(text, "sliding_window_pattern") or (
-        2 if text.get("model_type") == "gemma2" else layers + 1
-    )
+    period = whole(text, "sliding_window_pattern") or (2 if family == "gemma2" else layers + 1)
     return [_WINDOW if (layer + 1) % period else _FULL for layer in range(layers)]
 
 
@@ -117,16 +109,12 @@ def _state_layer(text: Mapping[str, Any], hidden: int) -> tuple[int, int]:
     """A layer's parameters, and its bytes per sequence: a float32 state and a convolution's."""
     if value_heads := whole(text, "linear_num_value_heads"):
         key_size = whole(text, "linear_key_head_dim")
-        keys, values = (
-            whole(text, "linear_num_key_heads") * key_size,
-            value_heads * whole(text, "linear_value_head_dim"),
-        )
+        keys = whole(text, "linear_num_key_heads") * key_size
+        values = value_heads * whole(text, "linear_value_head_dim")
         convolution = (2 * keys + values) * max(0, whole(text, "linear_conv_kernel_dim") - 1)
         return hidden * (2 * keys + 3 * values), 4 * values * key_size + 2 * convolution
-    inner = (
-        whole(text, "mamba_num_heads") * whole(text, "mamba_head_dim")
-        or (whole(text, "mamba_expand") or 2) * hidden
-    )
+    inner = whole(text, "mamba_num_heads") * whole(text, "mamba_head_dim")
+    inner = inner or (whole(text, "mamba_expand") or 2) * hidden
     return 3 * hidden * inner, inner * (4 * whole(text, "mamba_d_state", "ssm_state_size") + 6)
 
 
@@ -138,12 +126,8 @@ def _feed_forward(text: Mapping[str, Any], layers: int, hidden: int, ffn: int) -
         return layers * matrices * hidden * (ffn or 4 * hidden), 0
     size = whole(text, "moe_intermediate_size") or ffn
     only_dense = text.get("mlp_only_layers")
-    sparse = (
-        layers
-        - whole(text, "first_k_dense_replace")
-        - (len(only_dense) if isinstance(only_dense, list) else 0)
-    )
-    sparse = max(0, sparse) // (whole(text, "decoder_sparse_step", "interleave_moe_layer_step") or 1)
+    dense = whole(text, "first_k_dense_replace") + (len(only_dense) if isinstance(only_dense, list) else 0)
+    sparse = max(0, layers - dense) // (whole(text, "decoder_sparse_step", "interleave_moe_layer_step") or 1)
     shared = whole(text, "shared_expert_intermediate_size") or whole(text, "n_shared_experts") * size
     passed = 3 * hidden * ((layers - sparse) * ffn + sparse * shared) + sparse * hidden * experts
     return passed, 3 * hidden * size * experts * sparse
@@ -163,17 +147,12 @@ def _quantization(settings: Any) -> tuple[str | None, float | None]:
     method = str(settings.get("quant_method") or "unknown").lower()
     groups = settings.get("config_groups")
     group = next(iter(groups.values()), None) if isinstance(groups, dict) else None
-    weights = (
-        group["weights"] if isinstance(group, dict) and isinstance(group.get("weights"), dict) else settings
-    )
+    weights = group.get("weights") if isinstance(group, dict) else None
+    weights = weights if isinstance(weights, dict) else settings
     name = f"{method} {settings.get('quant_algo')}".lower()
-    bits = whole(weights, "bits", "num_bits", "w_bit") or (
-        4
-        if "fp4" in name or settings.get("load_in_4bit")
-        else 8
-        if "8" in name or settings.get("load_in_8bit")
-        else 0
-    )
+    is_4_bit = "fp4" in name or settings.get("load_in_4bit")
+    is_8_bit = "8" in name or settings.get("load_in_8bit")
+    bits = whole(weights, "bits", "num_bits", "w_bit") or (4 if is_4_bit else 8 if is_8_bit else 0)
     # Each group has a 16-bit scale and a zero point.
     group_size = whole(weights, "group_size", "q_group_size") or (128 if bits < 8 else 0)
     return method, bits + ((16 + bits) / group_size if group_size else 0) if bits else None

@@ -63,10 +63,8 @@ class Definition(Situation):
     @property
     def conditions(self) -> dict[str, Any]:
         # The prompts count, not where their file lies.
-        workload = self.workload.model_dump(mode="json") | {
-            "prompts": self.prompts_digest,
-            "prompt_field": None,
-        }
+        workload = self.workload.model_dump(mode="json")
+        workload |= {"prompts": self.prompts_digest, "prompt_field": None}
         # These labels are hashed, so rewording one would orphan every stored study.
         flags, env = json.loads(FLAGS.identity(self.baseline))
         return {

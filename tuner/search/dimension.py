@@ -52,7 +52,7 @@ class Dimension:
     def distribution(self) -> BaseDistribution:
         domain = self.domain
         if not isinstance(domain, Range):
-            return CategoricalDistribution([_parameter(choice) for choice in domain])
+            return CategoricalDistribution(self.landmarks())
         high = domain.high if self.size == math.inf else self.at(int(self.size) - 1)
         if domain.whole:
             return IntDistribution(int(domain.low), int(high), log=domain.log, step=int(domain.step or 1))
@@ -120,9 +120,8 @@ class Dimension:
         if number is None or not numbers or numbers[0] == numbers[-1]:
             return None
         scale = math.log if numbers[0] > 0 and number > 0 else float
-        return min(
-            1.0, max(0.0, (scale(number) - scale(numbers[0])) / (scale(numbers[-1]) - scale(numbers[0])))
-        )
+        low, high = scale(numbers[0]), scale(numbers[-1])
+        return min(1.0, max(0.0, (scale(number) - low) / (high - low)))
 
 
 def _parameter(value: Any) -> Any:

@@ -1,9 +1,9 @@
 """Decides a study's next trial of the search, or that more are unlikely to pay."""
 
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from random import Random
 
 from optuna.samplers import BaseSampler
 from threadpoolctl import ThreadpoolController
@@ -15,10 +15,13 @@ from tuner.search.informed.advisor import FEWEST_TRIALS_TO_CONVERGE, WORTHWHILE,
 from tuner.search.informed.forecast import SMALL_SPACE, Forecast
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
-from tuner.search.space import Parameters, Space
+from tuner.search.space import Accepts, Parameters, Space
 
-Accepts = Callable[[Parameters], bool]
 _MOST_SEEDS = 3
+_NOTHING_LEFT = (
+    "the configs that are left would probably fail to start, or differ from a measured one "
+    "only in a batch or cache limit that this load never reaches"
+)
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -36,46 +39,36 @@ class Proposer:
     def _advisor(self) -> Advisor:
         return Advisor(self._study, self._space, self._earlier)
 
-    def propose(
-        self, launches: Sequence[Launch], accepts: Accepts, rng: random.Random
-    ) -> Proposal | Stop | None:
+    def propose(self, trials: Sequence[Launch], accepts: Accepts, rng: Random) -> Proposal | Stop | None:
         """None means that the space has run out."""
         # The matrices are small, and more threads would only take cores from what is being measured.
         with _thread_pools().limit(limits=1):
-            return self._propose(launches, accepts, rng)
+            return self._propose(trials, accepts, rng)
 
-    def _propose(
-        self, launches: Sequence[Launch], accepts: Accepts, rng: random.Random
-    ) -> Proposal | Stop | None:
+    def _propose(self, launches: Sequence[Launch], accepts: Accepts, rng: Random) -> Proposal | Stop | None:
         is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
         # A config that the space no longer allows is not on the front, though its failure still teaches.
-        telling = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
-        forecast = self._advisor.look(telling, rng.getrandbits(32)) if is_informed else None
-        if (anything := self._space.find(accepts, rng)) is None:
+        relevant = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
+        forecast = self._advisor.look(relevant, rng.getrandbits(32)) if is_informed else None
+        if (fallback := self._space.find(accepts, rng)) is None:
             return None
         if seed := self._seed(forecast, accepts):
             return Proposal(seed, "it was on the front before")
         failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
-        if not any(launch.curve for launch in telling):
-            is_memory = bool(failed and failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS)
-            if failed and not (forecast and self._study.checkpoint.shape and is_memory):
-                why = (
-                    "it is the most frugal config" if is_memory else "it is the least like those that failed"
-                )
-                return Proposal(rescue(self._space, failed, anything, accepts, rng), why)
+        if failed and not any(launch.curve for launch in relevant):
+            is_memory = failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS
+            if not (forecast and self._study.checkpoint.shape and is_memory):
+                why = "the most frugal config" if is_memory else "the least like those that failed"
+                return Proposal(rescue(self._space, failed, fallback, accepts, rng), f"it is {why}")
         if forecast is None:
-            return self._by_optuna(launches, accepts, anything, rng)
+            return self._by_optuna(launches, accepts, fallback, rng)
         running = [launch.config for launch in launches if launch.state == "running"]
-        advice = self._advisor.advise(forecast, running, accepts, anything, rng)
+        advice = self._advisor.advise(forecast, running, accepts, fallback, rng)
         if advice is None and not forecast.measured:
-            return Proposal(anything, "nothing has started yet")
+            return Proposal(fallback, "nothing has started yet")
         if advice is None:
-            why = (
-                "the configs that are left would probably fail to start, or differ from a measured one "
-                "only in a batch or cache limit that this load never reaches"
-            )
-            return Stop(reason="converged", message=why)
-        stop = self._convergence(advice, telling) if forecast.measured else None
+            return Stop(reason="converged", message=_NOTHING_LEFT)
+        stop = self._convergence(advice, relevant) if forecast.measured else None
         return stop or Proposal(InformedSampler(self._space, advice), advice.reason)
 
     def _seed(self, forecast: Forecast | None, accepts: Accepts) -> Parameters | None:
@@ -85,21 +78,17 @@ class Proposer:
         return next(filter(accepts, map(self._space.parameters, seeds)), None)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
-        is_early = (
-            sum(each.counts for each in launches) < FEWEST_TRIALS_TO_CONVERGE
-            or self._space.size <= SMALL_SPACE
-        )
+        used = sum(each.counts for each in launches)
+        is_early = used < FEWEST_TRIALS_TO_CONVERGE or self._space.size <= SMALL_SPACE
         if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
             return None
         has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)
         hope = f"add {WORTHWHILE:.1%} to the front" if has_front else "come nearer to the SLO"
-        return Stop(
-            reason="converged",
-            message=f"more launches are unlikely to pay: no other config is expected to {hope}",
-        )
+        why = f"more launches are unlikely to pay: no other config is expected to {hope}"
+        return Stop(reason="converged", message=why)
 
     def _by_optuna(
-        self, launches: Sequence[Launch], accepts: Accepts, anything: Parameters, rng: random.Random
+        self, launches: Sequence[Launch], accepts: Accepts, fallback: Parameters, rng: Random
     ) -> Proposal:
         space, goal = self._space, self._study.goal
         best = preferred(candidates(space.allowed(launches), goal), goal)
@@ -109,7 +98,5 @@ class Proposer:
             if accepts(parameters) and not any(guess.items() <= other.items() for other in known):
                 return Proposal(parameters, f"{' and '.join(guess)} is a likely gain")
         name = "random" if self._study.sampler == INFORMED else self._study.sampler
-        return Proposal(
-            FreshSampler(name, space, accepts, anything, rng.getrandbits(32)),
-            f"Optuna's {name} sampler chose it",
-        )
+        sampler = FreshSampler(name, space, accepts, fallback, rng.getrandbits(32))
+        return Proposal(sampler, f"Optuna's {name} sampler chose it")

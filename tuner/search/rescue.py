@@ -2,12 +2,12 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import MEMORY_KINDS, Config, Failure, Launch
+from tuner.core.records import MEMORY_KINDS, Config, Launch
 from tuner.engines.registry import FLAGS
-from tuner.search.space import Parameters, Space
+from tuner.search.space import Accepts, Parameters, Space
 
 HOPELESS_AFTER = 3
 
@@ -18,9 +18,7 @@ def hopeless_failure(launches: Sequence[Launch], space: Space, *, out_of_tries: 
         return None
     # Another checkpoint may load where one does not, so it takes a reason against each.
     choices = next((d.landmarks() for d in space.dimensions if d.name == CHECKPOINT), [None])
-    groups = [
-        [each for each in launches if each.config.flags.get(CHECKPOINT) == choice] for choice in choices
-    ]
+    groups = [[each for each in launches if each.config.flags.get(CHECKPOINT) == name] for name in choices]
     culprits = [_culprit(group, space, out_of_tries) for group in groups if group or not out_of_tries]
     return culprits[0] if culprits and all(culprits) else None
 
@@ -29,26 +27,17 @@ def _culprit(launches: Sequence[Launch], space: Space, out_of_tries: bool) -> La
     pruned = [(launch, launch.failure) for launch in launches if launch.state == "pruned" and launch.failure]
     causes = Counter(failure.signature for _, failure in pruned)
     enough = min(HOPELESS_AFTER, len(pruned)) if out_of_tries else HOPELESS_AFTER
+    fixed_flags = space.baseline.flags.keys() - space.distributions.keys()
     for launch, failure in pruned:
         survives = failure.kind not in MEMORY_KINDS and causes[failure.signature] >= enough
         is_final = not failure.flags_can_help or failure.kind == "model_unavailable"
-        if survives or is_final or _refuses_a_fixed_flag(failure, space):
+        if survives or is_final or fixed_flags.intersection(failure.unknown_flags):
             return launch
     return None
 
 
-def _refuses_a_fixed_flag(failure: Failure, space: Space) -> bool:
-    return any(
-        name in space.baseline.flags and name not in space.distributions for name in failure.unknown_flags
-    )
-
-
 def rescue(
-    space: Space,
-    failed: Sequence[Launch],
-    start: Parameters,
-    accepts: Callable[[Parameters], bool],
-    rng: random.Random,
+    space: Space, failed: Sequence[Launch], start: Parameters, accepts: Accepts, rng: random.Random
 ) -> Parameters:
     """The config least like those that failed and, after a memory failure, the most frugal."""
     kind = failed[-1].failure.kind if failed[-1].failure else "unknown"

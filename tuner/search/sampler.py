@@ -10,7 +10,7 @@ from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler
 from optuna.trial import FrozenTrial
 
 from tuner.search.informed.advisor import Advice
-from tuner.search.space import Parameters, Space
+from tuner.search.space import Accepts, Parameters, Space
 
 INFORMED = "informed"
 # Launches are dear, so these take over from chance sooner than they do by default.
@@ -48,9 +48,7 @@ class InformedSampler(BaseSampler):
 class FreshSampler(BaseSampler):
     """Asks one of Optuna's. If that was launched before or can't be launched, takes a neighbour that can."""
 
-    def __init__(
-        self, name: str, space: Space, accepts: Callable[[Parameters], bool], fallback: Parameters, seed: int
-    ) -> None:
+    def __init__(self, name: str, space: Space, accepts: Accepts, fallback: Parameters, seed: int) -> None:
         self._space, self._accepts, self._fallback = space, accepts, fallback
         self._inner = _OPTUNAS[name](seed % 2**32)
         self._rng = random.Random(seed)
@@ -61,24 +59,18 @@ class FreshSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
+        dimensions = self._space.dimensions
         for _ in range(_DRAWS):
-            joint = self._inner.sample_relative(
-                study, trial, self._inner.infer_relative_search_space(study, trial)
-            )
-            proposal = {
-                d.key: d.tidy(
-                    joint[d.key]
-                    if d.key in joint
-                    else self.sample_independent(study, trial, d.key, search_space[d.key])
-                )
-                if d.size > 1
-                else d.at(0)
-                for d in self._space.dimensions
-            }
+            joint_space = self._inner.infer_relative_search_space(study, trial)
+            proposal = dict(self._inner.sample_relative(study, trial, joint_space))
+            for d in dimensions:
+                if d.size > 1 and d.key not in proposal:
+                    proposal[d.key] = self.sample_independent(study, trial, d.key, search_space[d.key])
+            proposal = {d.key: d.tidy(proposal[d.key]) if d.size > 1 else d.at(0) for d in dimensions}
             if self._accepts(proposal):
                 return proposal
         for attempt in range(_NEIGHBOURS):
-            moved = self._rng.choices(self._space.dimensions, k=1 + attempt // 20)
+            moved = self._rng.choices(dimensions, k=1 + attempt // 20)
             neighbour = proposal | {dimension.key: dimension.draw(self._rng) for dimension in moved}
             if self._accepts(neighbour):
                 return neighbour

@@ -14,6 +14,7 @@ from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension
 
 Parameters = dict[str, Any]
+Accepts = Callable[[Parameters], bool]  # whether they may be launched next
 _DRAWS = 300
 _LARGEST_ENUMERATED = 200_000
 
@@ -42,10 +43,8 @@ class Space:
         study, flags = self._definition, {name: value for name, value in flags.items() if value is not None}
         if CHECKPOINT in flags:
             flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
-        return Config(
-            flags=flags | study.engine.space.implied_flags(study, flags),
-            env={name: value for name, value in env.items() if value is not None},
-        )
+        env = {name: value for name, value in env.items() if value is not None}
+        return Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
 
     def parameters(self, config: Config) -> Parameters:
         """Leaves out settings that the space can't express, such as a baseline's engine defaults."""
@@ -54,18 +53,15 @@ class Space:
 
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
-        rebuilt = self.config(self.parameters(config))
-        return FLAGS.identity(rebuilt) == FLAGS.identity(config) and self._fits(config)
+        is_same = FLAGS.identity(self.config(self.parameters(config))) == FLAGS.identity(config)
+        return is_same and self._definition.devices_for(config) <= self._definition.max_devices
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         return [launch for launch in launches if self.contains(launch.config)]
 
     def is_launchable(self, config: Config) -> bool:
-        return (
-            self.has_room_for(config)
-            and not (FLAGS.conflict(config) or self._definition.engine.space.is_refused(config))
-            and not self.is_too_large(config)
-        )
+        is_refused = FLAGS.conflict(config) or self._definition.engine.space.is_refused(config)
+        return self.has_room_for(config) and not is_refused and not self.is_too_large(config)
 
     def is_too_large(self, config: Config) -> bool:
         return self._definition.engine.memory.surely_fails(self._definition, config, self.correction)
@@ -73,13 +69,10 @@ class Space:
     def has_room_for(self, config: Config) -> bool:
         return self._definition.devices_for(config) <= self.widest
 
-    def _fits(self, config: Config) -> bool:
-        return self._definition.devices_for(config) <= self._definition.max_devices
-
     def draw(self, rng: random.Random) -> Parameters:
         return {dimension.key: dimension.draw(rng) for dimension in self.dimensions}
 
-    def find(self, accepts: Callable[[Parameters], bool], rng: random.Random) -> Parameters | None:
+    def find(self, accepts: Accepts, rng: random.Random) -> Parameters | None:
         """Any accepted parameters. None means that the space has run out."""
         draws = (self.draw(rng) for _ in range(_DRAWS))
         return next(filter(accepts, itertools.chain(draws, self._everything(rng))), None)

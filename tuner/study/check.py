@@ -13,7 +13,7 @@ from tuner.analysis.retuning import CheckLaunch, SideName, Verdict
 from tuner.analysis.scoring import Scorer
 from tuner.analysis.significance import MOST_LAUNCHES, Estimate, difference
 from tuner.core.goal import broken_limits
-from tuner.core.records import Config, Failure, Launch, Stop
+from tuner.core.records import Config, Failure, Launch, Outcome, Stop
 from tuner.load.assignment import Assignment
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import Journal
@@ -51,21 +51,21 @@ class Check(Experiment[Finding]):
         return self._setups[self.side_of[launch.number]].assignment
 
     def verdict(self) -> Finding:
-        verdict, reason = self._on_the_carried() or ("inconclusive", "It was stopped before it could tell.")
+        verdict, reason = self._on_new_engine() or ("inconclusive", "It was stopped before it could tell.")
         if failure := self._side("verbatim").fatal:
             carried = f"With its flags translated, it is {verdict}. {reason}"
-            return "broken", f"As committed, it does not start: {_said(failure)} {carried}"
+            return "broken", f"As committed, it does not start: {_described(failure)} {carried}"
         if verdict not in ("broken", "regressed") and (trouble := self._under_the_new_spec()):
             return "broken", f"{trouble} Under the old spec it is {verdict}. {reason}"
         lost = self._side("verbatim").machine_fault or self._side("new_spec").machine_fault
         if verdict in ("unchanged", "faster") and lost:
-            return "inconclusive", f"The machine kept failing: {_said(lost)}"
+            return "inconclusive", f"The machine kept failing: {_described(lost)}"
         return verdict, reason
 
     def next_side(self) -> SideName | None:
         if self._is_owed("verbatim"):
             return "verbatim"
-        if (finding := self._on_the_carried()) is None:
+        if (finding := self._on_new_engine()) is None:
             return "new" if whose_turn(racing := self._racing) is racing[0] else "old"
         return "new_spec" if self._is_owed("new_spec") and finding[0] != "broken" else None
 
@@ -81,25 +81,24 @@ class Check(Experiment[Finding]):
 
     @property
     def launches(self) -> list[CheckLaunch]:
-        return [
-            CheckLaunch(
-                side=(name := self.side_of[launch.number]),
-                state=launch.state,
-                capacity=self._scorer.shown(self._scorer.score(launch.curve))
-                if name in ("old", "new") and not outcome.failure
-                else None,
-                failure=outcome.failure,
-                log=launch.log,
-                seconds=round((outcome.startup_s or 0) + (outcome.load_s or 0), 1),
-            )
-            for launch in self.journal.launches
-            if (outcome := launch.outcome)
-        ]
+        return [self._summary(launch, launch.outcome) for launch in self.journal.launches if launch.outcome]
+
+    def _summary(self, launch: Launch, outcome: Outcome) -> CheckLaunch:
+        name = self.side_of[launch.number]
+        is_scored = name in ("old", "new") and not outcome.failure
+        return CheckLaunch(
+            side=name,
+            state=launch.state,
+            capacity=self._scorer.shown(self._scorer.score(launch.curve)) if is_scored else None,
+            failure=outcome.failure,
+            log=launch.log,
+            seconds=round((outcome.startup_s or 0) + (outcome.load_s or 0), 1),
+        )
 
     def notes(self) -> list[str]:
         notes, stored = [], self._scorer.stored
         if lost := self._side("old").fatal or self._side("old").machine_fault:
-            notes.append(f"The old engine no longer runs here: {_said(lost)}")
+            notes.append(f"The old engine no longer runs here: {_described(lost)}")
         if self.basis == "stored" and stored and not self._scorer.is_confirmed:
             notes.append("The stored figure is from one launch, so only a large change can show.")
         drift = difference(self._scores("old"), stored, self._scorer.peers)
@@ -108,28 +107,28 @@ class Check(Experiment[Finding]):
                 f"The old engine itself measures {math.exp(drift.mean):.2f}x what was stored. "
                 "That comes from the machine, its driver or its load, and is not part of the verdict."
             )
-        if (failures := self._side("new").failures) and not self._side("new").fatal:
-            notes.append(f"One launch on the new engine failed, and is not counted: {_said(failures[0])}")
-        tops = [launch.curve[-1].metrics for launch in self._side("new").measured if launch.curve]
+        if (new := self._side("new")).failures and not new.fatal:
+            failed = _described(new.failures[0])
+            notes.append(f"One launch on the new engine failed, and is not counted: {failed}")
+        tops = [launch.curve[-1].metrics for launch in new.measured if launch.curve]
         means = {n: fmean(m[n] for m in tops) for n in tops[0] if all(n in m for m in tops)} if tops else {}
         if over := [quantity(n, means[n]) for n in broken_limits(means, self._scorer.goal.slo) if n in means]:
             notes.append(f"At {self._scorer.loads[-1]} it now averages {', '.join(over)}, outside the SLO.")
         return notes
 
-    def _on_the_carried(self) -> Finding | None:
+    def _on_new_engine(self) -> Finding | None:
         if failure := self._side("new").fatal:
             if failure.kind == "bad_output":
                 return "regressed", f"Its output has changed: {failure.cause}."
-            return "broken", f"It fails: {_said(failure)}"
+            return "broken", f"It fails: {_described(failure)}"
         if lost := self._side("new").machine_fault:
-            return "inconclusive", f"The machine kept failing: {_said(lost)}"
+            return "inconclusive", f"The machine kept failing: {_described(lost)}"
         if is_mid_round(self._racing):
             return None
         if self.basis == "stored" and not self._scorer.stored and self._side("new").measured:
             return "inconclusive", "It runs, but there is nothing to compare it with."
-        verdict = _verdict_on(
-            self._change(), self._threshold, is_last=rounds_of(self._racing) >= MOST_LAUNCHES
-        )
+        is_last = rounds_of(self._racing) >= MOST_LAUNCHES
+        verdict = _verdict_on(self._change(), self._threshold, is_last=is_last)
         return (verdict, self._reason(verdict)) if verdict else None
 
     def _reason(self, verdict: Verdict) -> str:
@@ -137,28 +136,23 @@ class Check(Experiment[Finding]):
         if not (found and found.interval):
             return "Too few launches could be measured."
         against = "the old engine" if self.basis == "alternating" else "the stored figures"
+        threshold = f"{self._threshold * 100:g}%"
         meaning = {
             "unchanged": "",
             "faster": ", a gain beyond the noise",
-            "regressed": (
-                ", a loss beyond the noise, and its estimate is over the threshold of "
-                f"{self._threshold * 100:g}%"
-            ),
+            "regressed": f", a loss beyond the noise, and its estimate is over the threshold of {threshold}",
             "inconclusive": ", which is too noisy to tell",
         }[verdict]
-        spread = "95% interval {:.2f} to {:.2f}".format(*found.interval)
-        return (
-            f"On {found.metric} within the SLO, it measures {found.ratio:.2f}x {against} ({spread}){meaning}."
-        )
+        measured = "{:.2f}x {} (95% interval {:.2f} to {:.2f})".format(found.ratio, against, *found.interval)
+        return f"On {found.metric} within the SLO, it measures {measured}{meaning}."
 
     def _under_the_new_spec(self) -> str | None:
         if failure := self._side("new_spec").fatal:
-            return f"Under the new spec it fails: {_said(failure)}"
+            return f"Under the new spec it fails: {_described(failure)}"
         slo = self._setups["new_spec"].assignment.goal.slo if "new_spec" in self._setups else {}
         for launch in self._side("new_spec").measured:
-            if all(
-                max(broken_limits(p.metrics, slo).values(), default=0) > EDGE_TOLERANCE for p in launch.curve
-            ):
+            excesses = (max(broken_limits(p.metrics, slo).values(), default=0) for p in launch.curve)
+            if all(excess > EDGE_TOLERANCE for excess in excesses):
                 return "Under the new spec it meets the SLO at no load."
         return None
 
@@ -182,7 +176,7 @@ class Check(Experiment[Finding]):
         return [self._scorer.score(launch.curve) for launch in self._side(name).measured]
 
 
-def _said(failure: Failure) -> str:
+def _described(failure: Failure) -> str:
     return f"{failure.cause.rstrip('.')} ({failure.kind})."
 
 

@@ -20,7 +20,6 @@ from tuner.study.journal import NODES_LOST, Journal
 
 # A point that uses this much of a limit may break it next time.
 _TIGHT = 0.75
-
 _SHORTEST_STRESS_S = 30.0
 
 
@@ -42,9 +41,8 @@ class Confirmation(Experiment[Conclusion]):
         elif allowance.seconds < needed_s:
             self.journal.end(Stop(reason="time", message="the time budget has no room for another launch"))
         else:
-            return self.journal.add(
-                "confirmation", side.trial.config, confirms=side.trial.number, contest=held[-1].id
-            )
+            trial = side.trial
+            return self.journal.add("confirmation", trial.config, confirms=trial.number, contest=held[-1].id)
         return None
 
     def assignment(self, launch: Launch) -> Assignment:
@@ -71,13 +69,8 @@ def _assignment(study: Definition, side: Contender, stress_s: float) -> Assignme
     search = LoadSearch(goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     searches = not search.seeks_knee or (is_first and not (is_baseline and found))
-    fixed = Assignment(
-        levels=levels,
-        goal=goal,
-        confirms=True,
-        stress_s=stress_s if is_first and not is_baseline else 0,
-        is_repeat=True,
-    )
+    stress_s = stress_s if is_first and not is_baseline else 0
+    fixed = Assignment(goal, levels, confirms=True, stress_s=stress_s, is_repeat=True)
     if study.workload.levels or not searches or (goal.prefer != "throughput" and levels):
         return fixed
     return replace(fixed, search=search, levels=[] if is_first else levels)

@@ -29,9 +29,8 @@ class Journal:
         return any(launch.state == "running" for launch in self.launches)
 
     def add(self, purpose: Purpose, config: Config, **more: Any) -> Launch:
-        launch = Launch(
-            number=len(self.launches), purpose=purpose, config=config, started_at=time.time(), **more
-        )
+        number = len(self.launches)
+        launch = Launch(number=number, purpose=purpose, config=config, started_at=time.time(), **more)
         self.launches.append(self._saved(launch))
         return launch
 
@@ -44,10 +43,9 @@ class Journal:
         if (failure := outcome.failure) and failure.fault:
             self.faults[FLAGS.identity(launch.config)] += 1
             if failure.kind == "engine_crash" and self.has_lost(launch.config):
-                cause = (
-                    f"{failure.cause}. That happened {MAX_ATTEMPTS} times, so the config is the likely cause"
-                )
-                outcome = outcome.model_copy(update={"failure": Failure(kind=failure.kind, cause=cause)})
+                why = f"That happened {MAX_ATTEMPTS} times, so the config is the likely cause"
+                blamed = Failure(kind=failure.kind, cause=f"{failure.cause}. {why}")
+                outcome = outcome.model_copy(update={"failure": blamed})
         return self.note(launch, outcome=outcome, ended_at=time.time(), phase="")
 
     def has_lost(self, config: Config) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tuner.analysis.precision import probe_tokens, reference_launch
-from tuner.analysis.result import OperatingPoint, Origin, Result, TrialSummary, Weights
+from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.analysis.significance import interval
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.flags import CHECKPOINT
@@ -25,7 +25,6 @@ def judge(
     goal, space = definition.goal, Space(definition)
     allowed = space.allowed(launches)
     now = now or conclude(definition, allowed, stop)
-
     in_space, predecessor = {launch.number for launch in allowed}, definition.predecessor
 
     def point_of(candidate: Candidate) -> OperatingPoint:
@@ -47,9 +46,7 @@ def judge(
         revision=definition.checkpoint.revision,
         fingerprint=definition.fingerprint,
         device={**definition.device.model_dump(), "driver": definition.driver},
-        retuned_from=Origin(**predecessor.model_dump(include=set(Origin.model_fields)))
-        if predecessor
-        else None,
+        retuned_from=Origin.model_validate(predecessor, from_attributes=True) if predecessor else None,
         checkpoints=_checkpoints(definition),
         engine=map_strings(definition.build.model_dump(), lambda _, text: home_relative(text)),
         workload=definition.workload.model_dump(mode="json", exclude_none=True),
@@ -75,14 +72,11 @@ def judge(
 
 
 def _checkpoints(definition: Definition) -> dict[str, Weights]:
-    return {
-        name: Weights(
-            source=checkpoint.source,
-            revision=checkpoint.revision,
-            argument=home_relative(definition.model_argument(Config(flags={CHECKPOINT: name}))),
-        )
-        for name, checkpoint in {definition.model: definition.checkpoint, **definition.alternatives}.items()
-    }
+    found = {}
+    for name, checkpoint in {definition.model: definition.checkpoint, **definition.alternatives}.items():
+        argument = home_relative(definition.model_argument(Config(flags={CHECKPOINT: name})))
+        found[name] = Weights(source=checkpoint.source, revision=checkpoint.revision, argument=argument)
+    return found
 
 
 def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launch]) -> OutputSample | None:
@@ -107,14 +101,12 @@ def operating_point(
     config, point = candidate.launch.config, candidate.point
     peers = [c for c in others if c.samples and c.launch is not candidate.launch]
 
-    def values(of: Candidate, name: str) -> list[float]:
-        return [sample.metrics[name] for sample in of.samples]
+    def interval_of(name: str) -> tuple[float, float]:
+        measured = (each for each in (candidate, *peers) if name in each.point.metrics)
+        own, *theirs = ([sample.metrics[name] for sample in each.samples] for each in measured)
+        low, high = interval(own, theirs)
+        return float(f"{low:.4g}"), float(f"{high:.4g}")
 
-    intervals = {
-        name: interval(values(candidate, name), [values(p, name) for p in peers if name in p.point.metrics])
-        for name in point.metrics
-        if candidate.samples and name != "context"
-    }
     return OperatingPoint(
         trial=candidate.launch.number,
         flags=config.flags,
@@ -125,9 +117,7 @@ def operating_point(
         requests=point.requests,
         confirmed=bool(candidate.samples),
         launches=len(candidate.samples) or 1,
-        intervals={
-            name: (float(f"{low:.4g}"), float(f"{high:.4g}")) for name, (low, high) in intervals.items()
-        },
+        intervals={n: interval_of(n) for n in point.metrics if candidate.samples and n != "context"},
         broken_limits=list(broken_limits(point.metrics, goal.slo)),
     )
 
@@ -138,22 +128,11 @@ def _summary(launch: Launch, *, lossy: bool, in_space: bool) -> TrialSummary:
     return TrialSummary(
         **launch.model_dump(include={"number", "purpose", "confirms", "contest", "reason", "phase", "log"}),
         **launch.config.model_dump(),
-        **outcome.model_dump(
-            include={
-                "points",
-                "stopped_early",
-                "stress",
-                "kv_cache_tokens",
-                "effective",
-                "startup_s",
-                "load_s",
-            }
-        ),
+        **outcome.model_dump(include=OUTCOME_FIELDS),
         lossy=lossy,
         in_space=in_space,
         started_at=round(launch.started_at, 1),
         state=launch.state,
-        failure=launch.failure,
         preemptions=sum(preemptions) if preemptions else None,
         seconds=round(launch.ended_at - launch.started_at, 2) if launch.ended_at else None,
     )

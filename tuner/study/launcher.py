@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tuner.core.errors import MachineFault
 from tuner.core.records import Failure, Launch, Outcome, fault
+from tuner.devices.device import DeviceKind
 from tuner.execution.executor import Executor, Task, Update, WorkerOutOfMemory
 from tuner.execution.launch import run_launch
-from tuner.execution.placement import Placement, Slot
+from tuner.execution.nodes import Node
 from tuner.study.plan import Plan
 from tuner.study.scheduled import Scheduled
 
@@ -21,38 +22,50 @@ _LONGEST_LOG = 64 * 2**20
 class _Running:
     owner: Scheduled
     launch: Launch
-    slot: Slot
+    node: Node
+    kind: DeviceKind
+    devices: int
     log: Path
 
 
 class Launcher:
     def __init__(self, executor: Executor, scheduled: Sequence[Scheduled]) -> None:
-        self._executor, self._scheduled, self._placement = executor, scheduled, Placement()
+        self._executor, self._scheduled = executor, scheduled
         self.running: dict[Task, _Running] = {}
 
+    def free_devices(self, plan: Plan) -> dict[Node, int]:
+        """On each of its nodes, those that no launch of this run holds."""
+        kind, free = plan.definition.device, plan.capacities
+        for running in (each for each in self.running.values() if each.node in free):
+            # A trial on the CPU is measured on all cores, so it shares its node with nothing.
+            if kind.is_cpu or running.kind.is_cpu:
+                free[running.node] = 0
+            elif running.kind.identity == kind.identity:
+                free[running.node] -= running.devices
+        return free
+
     def has_room_for(self, plan: Plan) -> bool:
-        return any(
-            self._placement.free(node, plan.definition.device, n) for node, n in plan.capacities.items()
-        )
+        return any(self.free_devices(plan).values())
 
     def start(self, owner: Scheduled, launch: Launch) -> bool:
         """False if too few devices are free. A comparison stays on the node and devices where it began."""
         plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.contest else []
         compared = [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
         count, hosts = plan.definition.devices_for(launch.config), {each.node for each in compared}
-        same = {
-            node: n for node, n in plan.capacities.items() if node.survey.hostname in hosts and n >= count
-        }
-        if (slot := self._placement.take(same or plan.capacities, plan.definition.device, count)) is None:
+        same = [node for node, n in plan.capacities.items() if node.survey.hostname in hosts and n >= count]
+        free = self.free_devices(plan)
+        if not (fitting := [node for node in same or free if free[node] >= count]):
             return False
+        node = min(fitting, key=free.__getitem__)  # the fullest, which keeps whole nodes free for wide trials
         (log := owner.new_log(launch)).touch()
-        where = {"node": slot.node.survey.hostname, "log": str(log.relative_to(owner.workspace.out))}
+        where = {"node": node.survey.hostname, "log": str(log.relative_to(owner.workspace.out))}
         launch = owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
-        request = plan.request(slot.node, launch, owner.experiment.assignment(launch), used)
-        reserved = plan.sites[slot.node].pool.reservation(count, choose=not launch.is_trial)
-        task = self._executor.start(slot.node, run_launch, request, reserved=reserved)
-        self.running[task], owner.waiting = _Running(owner, launch, slot, log), None
+        request = plan.request(node, launch, owner.experiment.assignment(launch), used)
+        reserved = plan.sites[node].pool.reservation(count, choose=not launch.is_trial)
+        task = self._executor.start(node, run_launch, request, reserved=reserved)
+        self.running[task] = _Running(owner, launch, node, plan.definition.device, count, log)
+        owner.waiting = None
         owner.on_launch(launch)
         return True
 
@@ -78,8 +91,7 @@ class Launcher:
 
     def _release(self, task: Task) -> Launch:
         running = self.running.pop(task)
-        self._placement.release(running.slot)
-        running.owner.device_seconds += (time.time() - running.launch.started_at) * running.slot.devices
+        running.owner.device_seconds += (time.time() - running.launch.started_at) * running.devices
         return running.launch
 
 

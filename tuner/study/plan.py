@@ -65,6 +65,7 @@ class Plan:
         checkpoint = downloads.alternatives.get(launch.config.flags.get(CHECKPOINT, ""), downloads.checkpoint)
         same = [device for device in site.pool.devices if device.index in used]
         others = [device for device in site.pool.devices if device not in same]
+        usual_startup_s = _STARTUP_S + _STARTUP_S_PER_GIB * checkpoint.weights_gib
         return LaunchRequest(
             config=launch.config,
             referenced=self.referenced,
@@ -77,8 +78,7 @@ class Plan:
             prompts=self.prompts,
             duration_s=study.workload.duration,
             assignment=assignment,
-            startup_timeout_s=engine.startup_timeout
-            or _STARTUP_S + _STARTUP_S_PER_GIB * checkpoint.weights_gib,
+            startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
             seed=study.seed + assignment.is_repeat,
             holder=f"launch {launch.number} of '{study.name}' (pid {os.getpid()} on {socket.gethostname()})",

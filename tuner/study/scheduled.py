@@ -2,31 +2,32 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.core.records import Launch, Outcome, Stop, fault
 from tuner.storage.workspace import Workspace
 from tuner.study.experiment import Allowance, Experiment
-from tuner.study.journal import NODES_LOST
+from tuner.study.journal import NODES_LOST, Journal
 from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress
 
 
+@dataclass(eq=False, repr=False)
 class Scheduled:
     """A command subclasses it, to write its files and show its progress."""
 
-    def __init__(
-        self,
-        experiment: Experiment[object],
-        plan: Plan,
-        workspace: Workspace,
-        clock: Clock,
-        progress: Progress,
-    ) -> None:
-        self.experiment, self.journal = experiment, experiment.journal
-        self.plan, self.workspace, self.clock, self.progress = plan, workspace, clock, progress
-        self.waiting: Launch | None = None  # asked for, but its devices are not yet free
-        self.device_seconds = 0.0
+    experiment: Experiment[object]
+    plan: Plan
+    workspace: Workspace
+    clock: Clock
+    progress: Progress
+    waiting: Launch | None = None  # asked for, but its devices are not yet free
+    device_seconds: float = 0.0
+
+    @property
+    def journal(self) -> Journal:
+        return self.experiment.journal
 
     def plan_for(self, launch: Launch) -> Plan:
         return self.plan
@@ -43,9 +44,8 @@ class Scheduled:
     def ask(self, reserved_s: float) -> Launch | None:
         if self.waiting is None:
             left = math.inf if self.clock.seconds_left is None else self.clock.seconds_left
-            self.waiting = self.experiment.ask(
-                Allowance(left, reserved_s, max(self.plan.capacities.values()))
-            )
+            widest = max(self.plan.capacities.values())
+            self.waiting = self.experiment.ask(Allowance(left, reserved_s, widest))
             if self.journal.stop:
                 self.on_change()
         return self.waiting

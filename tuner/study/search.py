@@ -4,16 +4,8 @@ import math
 import random
 from collections.abc import Sequence
 
-from optuna.storages import BaseStorage
-
+from tuner.analysis import precision
 from tuner.analysis.pacing import trial_seconds
-from tuner.analysis.precision import (
-    exposed_by,
-    has_real_weights,
-    is_judged_by,
-    probe_tokens,
-    reference_launch,
-)
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.records import Config, Launch, Outcome, Purpose, Stop
 from tuner.engines.registry import FLAGS
@@ -24,26 +16,23 @@ from tuner.search.optuna_study import OptunaStudy
 from tuner.search.proposing import Proposal, Proposer
 from tuner.search.rescue import hopeless_failure
 from tuner.search.space import Parameters, Space
+from tuner.storage.store import Store
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import Journal
 
 # These come before any time for confirmation, or there would be nothing to confirm.
 _FEWEST_TRIALS = 3
+_EXHAUSTED = Stop(reason="exhausted", message="every config in the space has been tried")
 _REASONS = {"baseline": "it is what runs today", "retry": "the machine, not the config, failed its launch"}
 
 
 class Search(Experiment[Stop | None]):
     def __init__(
-        self,
-        study: Definition,
-        space: Space,
-        journal: Journal,
-        storage: BaseStorage,
-        earlier: Sequence[StoredStudy],
+        self, study: Definition, space: Space, journal: Journal, store: Store, earlier: Sequence[StoredStudy]
     ) -> None:
         self._study, self._space, self.journal = study, space, journal
         self._proposer = Proposer(study, space, earlier)
-        self._optuna = OptunaStudy(storage, study, space, journal.trials)
+        self._optuna = OptunaStudy(store.optuna, study, space, journal.trials)
         self._end: Stop | None = None
         self._has_nothing_new = False  # to propose, until a running launch ends
 
@@ -72,9 +61,7 @@ class Search(Experiment[Stop | None]):
         elif is_spent:
             self._end = Stop(reason="trials", message="the budget of trials is used up")
         else:
-            self._end = proposal or Stop(
-                reason="exhausted", message="every config in the space has been tried"
-            )
+            self._end = proposal or _EXHAUSTED
         return None
 
     def assignment(self, launch: Launch) -> Assignment:
@@ -85,8 +72,8 @@ class Search(Experiment[Stop | None]):
         self._has_nothing_new = False
         finished = self.journal.finish(launch, outcome)
         self._optuna.tell(finished)
-        if finished is reference_launch(self.journal.trials):
-            for earlier, failure in exposed_by(finished, self.journal.trials):
+        if finished is precision.reference_launch(self.journal.trials):
+            for earlier, failure in precision.exposed_by(finished, self.journal.trials):
                 assert earlier.outcome is not None
                 self.journal.note(earlier, outcome=earlier.outcome.model_copy(update={"failure": failure}))
         return finished
@@ -127,12 +114,11 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
     goal, is_baseline = study.goal, launch.purpose == "baseline"
     front = pareto_front(candidates(trials, goal), goal)
     busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
-    search = LoadSearch(
-        goal.slo, busiest.point.concurrency if busiest else None, FINE if is_baseline else COARSE
-    )
-    reference = reference_launch(trials)
-    checks = study.output_check and has_real_weights(study.baseline)
-    is_judged = checks and reference is not None and is_judged_by(launch.config, reference)
+    start = busiest.point.concurrency if busiest else None
+    search = LoadSearch(goal.slo, start, FINE if is_baseline else COARSE)
+    reference = precision.reference_launch(trials)
+    checks = study.output_check and precision.has_real_weights(study.baseline)
+    is_judged = checks and reference is not None and precision.is_judged_by(launch.config, reference)
     expected = reference.outcome.answers if is_judged and reference and reference.outcome else []
     # A new engine may garble every config, so only a baseline that matched the old answers takes over.
     if checks and study.predecessor and not (reference and reference.purpose == "baseline"):
@@ -145,7 +131,7 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
         rivals=[] if is_baseline else [candidate.point for candidate in front],
         asks_probes=checks and (differs or bool(expected)),
         reference=expected,
-        probe_tokens=probe_tokens(study),
+        probe_tokens=precision.probe_tokens(study),
     )
 
 

@@ -16,25 +16,18 @@ _MOST_NEIGHBOURS = 20
 
 def stored_studies(store: Store, name: str) -> list[StoredStudy]:
     """Oldest first."""
-    return [
-        StoredStudy(read_record(Definition, text), stop, launches)
-        for text, stop, launches in store.studies(name)
-    ]
+    rows = store.studies(name)
+    return [StoredStudy(read_record(Definition, text), stop, launches) for text, stop, launches in rows]
 
 
 def earlier_studies(out: Path, store: Store) -> list[StoredStudy]:
     """Those in this database, and in the latest readable ones beside it under `out`."""
     found = [study for name in store.names() for study in stored_studies(store, name)]
-    others = [
-        path for path in (out / "trials").glob("*/study.db") if str(path.absolute()) != store.url.database
-    ]
+    others = [db for db in (out / "trials").glob("*/study.db") if str(db.absolute()) != store.url.database]
     for path in sorted(others, key=os.path.getmtime)[-_MOST_NEIGHBOURS:]:
-        name = path.parent.name
-        with (
-            contextlib.suppress(TunerError, ValueError),
-            Workspace(out, name, f"sqlite:///{path}").reading() as other,
-        ):
-            found += stored_studies(other, name)
+        workspace = Workspace(out, path.parent.name, f"sqlite:///{path}")
+        with contextlib.suppress(TunerError, ValueError), workspace.reading() as other:
+            found += stored_studies(other, path.parent.name)
     return found
 
 
@@ -47,9 +40,8 @@ def as_stored(study: Definition, store: Store) -> Definition:
     stored = {each.definition.fingerprint: each for each in stored_studies(store, study.name)}
     # Release 0.1.0 counted a described device's variable as part of the baseline.
     own = {name: value for name, value in study.serving.env.items() if name == study.device.variable}
-    older = study.model_copy(
-        update={"baseline": Config(flags=study.baseline.flags, env=study.baseline.env | own)}
-    )
+    baseline = Config(flags=study.baseline.flags, env=study.baseline.env | own)
+    older = study.model_copy(update={"baseline": baseline})
     study = older if older.fingerprint in stored and study.fingerprint not in stored else study
     if study.fingerprint not in stored:
         return study
@@ -60,8 +52,7 @@ def as_stored(study: Definition, store: Store) -> Definition:
         for launch in each.launches
         if launch.outcome and launch.outcome.served_version
     }
-    if reported and (latest := reported[max(reported)]) != first_served_version(
-        stored[study.fingerprint].launches
-    ):
+    first = first_served_version(stored[study.fingerprint].launches)
+    if reported and (latest := reported[max(reported)]) != first:
         return study.model_copy(update={"served_version": latest})
     return study

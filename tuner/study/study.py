@@ -22,7 +22,7 @@ class Study(Experiment[Result]):
         """`earlier` studies steer its search."""
         self.definition, self._space = definition, Space(definition)
         self.journal = StoredJournal(definition, store)
-        self._search = Search(definition, self._space, self.journal, store.optuna, earlier)
+        self._search = Search(definition, self._space, self.journal, store, earlier)
         self._confirmation = Confirmation(definition, self._space, self.journal)
 
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
@@ -44,9 +44,8 @@ class Study(Experiment[Result]):
         if first and now and now != first:  # someone has upgraded the engine
             change = f"the engine changed from {first} to {now} during the study"
             outcome = fault("environment", change).model_copy(update={"served_version": now})
-            self.journal.end(
-                Stop(reason="faults", message=f"{change}. Run again to start a study of the new one")
-            )
+            message = f"{change}. Run again to start a study of the new one"
+            self.journal.end(Stop(reason="faults", message=message))
         finished = self._part_for(launch).tell(launch, outcome)
         if finished.failure and finished.state == "fail" and self.journal.has_lost(launch.config):
             message = f"the machine failed {MAX_ATTEMPTS} launches of one config: {finished.failure.cause}"

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 
 from tuner.analysis.comparison import as_ratio
+from tuner.analysis.contenders import Baseline
 from tuner.analysis.precision import reference_launch
 from tuner.analysis.verdict import Conclusion
 from tuner.core.front import candidates, pareto_front, preferred
@@ -66,28 +67,20 @@ def _about_the_baseline(now: Conclusion, goal: Goal) -> Iterator[str]:
                 f"{contest.metric}. The machine's speed changed during the study, so trials that were not "
                 "launched again compare poorly. Look for other work on it, or for thermal throttling."
             )
-        missed = [
-            str(launch.number)
-            for launch in own.measured
-            if not pareto_front(candidates([launch], goal), goal)
-        ]
+        missed = [str(e.number) for e in own.measured if not pareto_front(candidates([e], goal), goal)]
         if own.misses_slo and own.has_met_slo:
             which = f"in launch {', '.join(missed)}" if missed else "on average"
             yield f"The baseline has met the SLO, but launched again it missed it {which}. It has no margin."
 
 
 def _about_the_relaunches(now: Conclusion) -> Iterator[str]:
-    for contest in now.contests:
-        for side in (contest.baseline, *contest.finalists):
-            name = "The baseline" if side is contest.baseline else f"Trial {side.trial.number}"
-            for launch in (side.trial, *side.launches) if side.found or side.measured else ():
-                if failure := launch.failure:
-                    what = (
-                        "was dropped: launched again, it failed"
-                        if failure is side.fatal
-                        else f"failed in launch {launch.number}"
-                    )
-                    yield f"{name} {what} with {failure.kind}: {failure.cause}"
+    for side in (side for contest in now.contests for side in (contest.baseline, *contest.finalists)):
+        name = "The baseline" if isinstance(side, Baseline) else f"Trial {side.trial.number}"
+        for launch in (side.trial, *side.launches) if side.found or side.measured else ():
+            if failure := launch.failure:
+                dropped = "was dropped: launched again, it failed"
+                what = dropped if failure is side.fatal else f"failed in launch {launch.number}"
+                yield f"{name} {what} with {failure.kind}: {failure.cause}"
 
 
 def _about_the_finalists(now: Conclusion) -> Iterator[str]:
@@ -126,10 +119,6 @@ def _about_the_space(
             "lies outside the current search space, so it is not offered. Widen the space to bring it back."
         )
     space, rng = Space(definition), random.Random(0)
-    if any(
-        space.is_too_large(space.config(space.draw(rng))) for _ in range(_DRAWS if space.dimensions else 0)
-    ):
-        yield (
-            "Some configs of the space are not launched: by `tuner plan`'s arithmetic they surely "
-            "can't start."
-        )
+    drawn = (space.config(space.draw(rng)) for _ in range(_DRAWS if space.dimensions else 0))
+    if any(map(space.is_too_large, drawn)):
+        yield "Some configs of the space are not launched: `tuner plan` shows that they can't start."

@@ -8,8 +8,7 @@ from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined, is_called
 from tuner.devices.vendors import VENDORS, vendor_of
 from tuner.engines.registry import FLAGS
-from tuner.execution.described_devices import kind_of
-from tuner.execution.device_pools import pools_on
+from tuner.execution.device_pools import kind_of, pools_on
 from tuner.execution.nodes import Node
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec

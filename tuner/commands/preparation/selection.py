@@ -8,7 +8,7 @@ from typing import TypeVar
 from tuner.core.files import digest, safe_name
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import is_called
-from tuner.execution.described_devices import kind_of
+from tuner.execution.device_pools import kind_of
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
 

@@ -78,14 +78,9 @@ class Diagnosis:
 
 @functools.lru_cache(maxsize=2048)
 def _classify(text: str, is_logged_as_error: bool) -> tuple[int, Failure | None, bool]:
-    stated: dict[str, Any] = {
-        "cause": text[:_LONGEST_CAUSE],
-        "bounds": bounds_in(text),
-        "sizes": sizes_in(text),
-    }
-    stated["unknown_flags"] = re.findall(
-        r" --(?:no-)?([\w.-]+)", text.partition("unrecognized arguments:")[2]
-    )
+    unknown = re.findall(r" --(?:no-)?([\w.-]+)", text.partition("unrecognized arguments:")[2])
+    cause, bounds, sizes = text[:_LONGEST_CAUSE], bounds_in(text), sizes_in(text)
+    stated: dict[str, Any] = {"cause": cause, "bounds": bounds, "sizes": sizes, "unknown_flags": unknown}
     is_detail = _VALIDATION_DETAIL.match(text) is not None
     is_error = is_detail or _EXCEPTION.match(text) or _FATAL_TEXT.search(text)
     for symptom in (*(s for engine in ENGINES.values() for s in engine.monitor.symptoms), *COMMON_SYMPTOMS):
@@ -98,11 +93,8 @@ def _classify(text: str, is_logged_as_error: bool) -> tuple[int, Failure | None,
                 return _CONSEQUENCE, failure, not symptom.vague
             return _MEMORY if symptom.kind in MEMORY_KINDS else _KNOWN_ERROR, failure, not symptom.vague
     if is_detail:
-        return (
-            _KNOWN_ERROR,
-            Failure(**stated, kind="invalid_flags", advice="Correct the flag it names."),
-            False,
-        )
+        failure = Failure(**stated, kind="invalid_flags", advice="Correct the flag it names.")
+        return _KNOWN_ERROR, failure, False
     if _EXCEPTION.match(text) and not _WRAPPER.search(text):
         return _OTHER_ERROR, Failure(**stated, kind="unknown"), False
     return _NOTHING, None, False

@@ -70,9 +70,8 @@ _MACHINE = (
     ),
     symptom(
         "environment",
-        "The engine was built for {built}, and this chip is {chip}. Use the image for this chip (its "
-        "tag ends "
-        "in -310p for a 310P), or build vllm-ascend with this chip's SOC_VERSION.",
+        "The engine was built for {built}, and this chip is {chip}. Use the image for this chip (its tag "
+        "ends in -310p for a 310P), or build vllm-ascend with this chip's SOC_VERSION.",
         r"socversion (?P<built>\w+) of bin package does not match the current device \w+ (?P<chip>\w+)",
         flags_can_help=False,
     ),

@@ -10,15 +10,7 @@ from tuner.engines.memory import Memory, MemoryEstimate
 from tuner.engines.situation import Situation
 from tuner.models.checkpoint import Checkpoint
 
-_BYTES = {
-    "f32": 4.0,
-    "q8_0": 34 / 32,
-    "q5_1": 24 / 32,
-    "q5_0": 22 / 32,
-    "q4_1": 20 / 32,
-    "q4_0": 18 / 32,
-    "iq4_nl": 18 / 32,
-}
+_BITS = {"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 # The runtime and the compute buffers at the default batch size.
 _OVERHEAD_GIB = 0.6
 
@@ -35,14 +27,11 @@ class LlamaMemory(Memory):
 def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices: int) -> MemoryEstimate:
     flags, shape = config.flags, checkpoint.shape
     tokens = count_in(flags, "ctx-size", checkpoint.context or 0)
-    found = MemoryEstimate(
-        kv_tokens=tokens or None, context=LlamaSpace().context(flags | {"ctx-size": tokens})
-    )
+    context = LlamaSpace().context(flags | {"ctx-size": tokens})
+    found = MemoryEstimate(kv_tokens=tokens or None, context=context)
     if not checkpoint.weights_gib:
         return found
-    layers_share, weights_share = (
-        (1.0, 1.0) if kind.is_cpu or not shape else _shares_on_devices(shape, config)
-    )
+    layers_share, weights_share = _shares_on_devices(shape, config) if shape and not kind.is_cpu else (1, 1)
     found.weights_gib = checkpoint.weights_gib * weights_share / devices
     found.offloaded_gib = checkpoint.weights_gib * (1 - weights_share)
     token_gib = _token_bytes(shape, config) * layers_share / devices / GIB if shape else 0
@@ -54,18 +43,14 @@ def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices:
         found.longest_context = int(min(max(checkpoint.context or 0, tokens), max(0, room) / token_gib))
     found.fits = True if shape else None
     if tokens * token_gib > room + _OVERHEAD_GIB / 2:
-        said = (
-            f"The weights take {found.weights_gib:.1f} GiB and {tokens:,} tokens {tokens * token_gib:.1f}, "
-            f"of {kind.memory_gib:.1f}."
-        )
+        weights, cache = f"{found.weights_gib:.1f} GiB", f"{tokens * token_gib:.1f}"
+        said = f"The weights take {weights} and {tokens:,} tokens {cache}, of {kind.memory_gib:.1f}."
         if not kind.is_cpu and flags.get("n-gpu-layers", "auto") == "auto" and flags.get("fit") != "off":
-            found.warnings.append(
-                f"{said} llama.cpp will leave some layers on the host, or shorten the context."
-            )
+            outcome = "llama.cpp will leave some layers on the host, or shorten the context."
+            found.warnings.append(f"{said} {outcome}")
         else:
-            found.refuse(
-                f"{said} Lower n-gpu-layers or ctx-size, or keep experts on the host with n-cpu-moe."
-            )
+            advice = "Lower n-gpu-layers or ctx-size, or keep experts on the host with n-cpu-moe."
+            found.refuse(f"{said} {advice}")
     return found
 
 
@@ -73,19 +58,15 @@ def _shares_on_devices(shape: Shape, config: Config) -> tuple[float, float]:
     """Of the layers, and of the weights."""
     asked = config.flags.get("n-gpu-layers")
     layers = min(1.0, asked / shape.layers) if type(asked) is int and asked >= 0 else 1.0
-    on_host = (
-        1.0
-        if config.flags.get("cpu-moe")
-        else min(1.0, count_in(config.flags, "n-cpu-moe", 0) / shape.layers)
-    )
+    expert_layers = shape.layers if config.flags.get("cpu-moe") else count_in(config.flags, "n-cpu-moe", 0)
+    on_host = min(1.0, expert_layers / shape.layers)
     # The host takes the first layers, and the experts of the first.
     experts = shape.expert_parameters / (shape.layer_parameters + 2 * shape.vocabulary * shape.hidden)
-    return layers * (config.flags.get("kv-offload") is not False), layers - experts * max(
-        0.0, on_host + layers - 1
-    )
+    weights = layers - experts * max(0.0, on_host + layers - 1)
+    return layers * (config.flags.get("kv-offload") is not False), weights
 
 
 def _token_bytes(shape: Shape, config: Config) -> float:
-    keys, values = (_BYTES.get(str(config.flags.get(f"cache-type-{part}")), 2.0) for part in "kv")
+    keys, values = (_BITS.get(str(config.flags.get(f"cache-type-{part}")), 16) / 8 for part in "kv")
     layer = shape.latent * keys or shape.kv_heads * shape.head_size * (keys + values)
     return (shape.full_layers + shape.window_layers) * layer

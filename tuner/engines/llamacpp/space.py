@@ -16,21 +16,15 @@ class LlamaSpace(SpaceRules):
 
     def context(self, flags: Mapping[str, Any]) -> int | None:
         """It splits its context over its slots, unless they share it."""
-        length, slots = (
-            count_in(flags, "ctx-size", 0),
-            1 if flags.get("kv-unified") else count_in(flags, "parallel"),
-        )
-        return length // slots if length else None
+        slots = 1 if flags.get("kv-unified") else count_in(flags, "parallel")
+        return length // slots if (length := count_in(flags, "ctx-size", 0)) else None
 
     def devices(self, config: Config, available: int) -> int:
         if config.flags.get("split-mode") == "none":
             return 1
-        shares = config.flags.get("tensor-split")  # without it, it spreads over all that it sees
-        return (
-            len(shares if isinstance(shares, list) else re.split("[,/]", str(shares)))
-            if shares
-            else available
-        )
+        if not (shares := config.flags.get("tensor-split")):
+            return available  # it spreads over all that it sees
+        return len(shares if isinstance(shares, list) else re.split("[,/]", str(shares)))
 
     def is_refused(self, config: Config) -> bool:
         return config.flags.get("cache-type-v") not in UNQUANTIZED and config.flags.get("flash-attn") == "off"
@@ -51,15 +45,11 @@ class LlamaSpace(SpaceRules):
         slots, baseline, search = count_in(flags, "parallel"), study.baseline.flags, study.search
         if slots == 1 or slots == baseline.get("parallel"):
             return {}
-        may_share = (
-            search.can_share_cache
-            and flags.get("kv-unified") is not False
-            and "kv-unified" not in search.flags
-        )
+        is_settled = flags.get("kv-unified") is False or "kv-unified" in search.flags
+        may_share = search.can_share_cache and not is_settled
         sharing = {"kv-unified": True} if may_share else {}
         context = self.context(baseline | {"ctx-size": baseline.get("ctx-size") or study.checkpoint.context})
         if "ctx-size" in search.flags or not context:
             return sharing
-        return sharing | {
-            "ctx-size": max(context, slots * (study.workload.longest_request if may_share else context))
-        }
+        per_slot = study.workload.longest_request if may_share else context
+        return sharing | {"ctx-size": max(context, slots * per_slot)}

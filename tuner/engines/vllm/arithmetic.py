@@ -47,9 +47,8 @@ def terms(study: Situation, config: Config) -> Terms:
     if not (checkpoint.shape or checkpoint.weights_gib):
         devices = 1 if study.device.is_cpu else VLLM_FLAGS.device_count(study.baseline)
         checkpoint = checkpoint.model_copy(update={"weights_gib": study.device.memory_gib * devices / 2})
-    return _Arithmetic(checkpoint, study.device, config, study.build.version).terms(
-        checkpoint.shape or _TYPICAL
-    )
+    shape = checkpoint.shape or _TYPICAL
+    return _Arithmetic(checkpoint, study.device, config, study.build.version).terms(shape)
 
 
 def fixed_cache_gib(kind: DeviceKind, config: Config) -> float:
@@ -69,9 +68,7 @@ class _Arithmetic:
         found = MemoryEstimate(context=self._context)
         if self.checkpoint.shape or self.checkpoint.weights_gib:
             whole = weights.per_device_gib(self.checkpoint, self._flags)
-            found.offloaded_gib = (
-                0 if self.kind.is_cpu else min(whole, amount(self._flags.get("cpu-offload-gb")))
-            )
+            found.offloaded_gib = min(whole, self._offloaded_gib)
             found.weights_gib = whole - found.offloaded_gib
         if found.weights_gib is not None and self.kind.memory_gib:
             self._judge_memory(found, found.weights_gib)
@@ -88,8 +85,7 @@ class _Arithmetic:
             found.kv_gib, found.kv_tokens, found.longest_context = 0, 0, 0
             found.refuse(
                 f"The weights take {weights_gib:.1f} GiB of each device, more than the {budget:.1f} GiB "
-                f"that {share}. "
-                "Use more devices, a quantized checkpoint or cpu-offload-gb."
+                f"that {share}. Use more devices, a quantized checkpoint or cpu-offload-gb."
             )
         elif shape:
             costs, overhead = cache_costs(shape, self._flags, self._batched_tokens), self._overhead_gib(shape)
@@ -102,9 +98,8 @@ class _Arithmetic:
             share_of_it = support_of(self.kind).cache_share
             found.fits, found.kv_gib = True, fixed or max(0.0, left * share_of_it)
             if fixed > hoped:
-                found.refuse(
-                    f"The KV cache is given {fixed:.1f} GiB, and the weights leave about {max(0, left):.1f}."
-                )
+                room = f"the weights leave about {max(0, left):.1f}"
+                found.refuse(f"The KV cache is given {fixed:.1f} GiB, and {room}.")
             self._judge_context(found, costs, fixed or max(0.0, hoped), is_overridden=bool(blocks))
 
     def _judge_context(
@@ -112,22 +107,17 @@ class _Arithmetic:
     ) -> None:
         assert found.kv_gib is not None
         stated = stated_context(self._flags) or 0
-        limit = (
-            max(self.checkpoint.context or stated, stated * VLLM_FLAGS.extends_context(self.config)) or 2**31
-        )
+        extended = stated * VLLM_FLAGS.extends_context(self.config)
+        limit = max(self.checkpoint.context or stated, extended) or 2**31
         found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
         length = self._context or found.longest_context
         found.kv_tokens = costs.tokens_in(found.kv_gib * GIB, max(1, length))
         needed = costs.of_request(max(1, length)) / GIB
         if needed <= found.kv_gib or is_overridden:
             return
-        said = (
-            f"One request of {length:,} tokens needs {needed:.2f} GiB of KV cache, and about "
-            f"{found.kv_gib:.2f} is left"
-        )
-        advice = (
-            f"Lower max-model-len to {found.longest_context:,}, or" if found.longest_context else "To start,"
-        )
+        left, longest = f"about {found.kv_gib:.2f} is left", found.longest_context
+        said = f"One request of {length:,} tokens needs {needed:.2f} GiB of KV cache, and {left}"
+        advice = f"Lower max-model-len to {longest:,}, or" if longest else "To start,"
         if needed > hoped_gib:
             found.refuse(f"{said}. {advice} give the cache more memory.")
         else:
@@ -137,9 +127,7 @@ class _Arithmetic:
         shape = self.checkpoint.shape
         if shape and (shape.state_bytes or (shape.window_layers and shape.full_layers)):
             found.kv_gib = found.kv_tokens = found.longest_context = None
-            found.warnings.append(
-                "A hybrid model's blocks are sized by the engine, so the cache is not estimated."
-            )
+            found.warnings.append("vLLM sizes a hybrid model's blocks itself, so the cache is not estimated.")
             return
         found.kv_tokens = tokens = blocks * self._block_size
         found.longest_context = min(tokens, max(self.checkpoint.context or tokens, self._context or 0))
@@ -147,9 +135,8 @@ class _Arithmetic:
         if tokens < needed:
             found.refuse(
                 f"num-gpu-blocks-override: {blocks} blocks of {self._block_size} tokens hold {tokens:,}, so "
-                "they can't "
-                f"hold one request of {needed:,} tokens (max-model-len). Remove the override, or raise it to "
-                f"{-(-needed // self._block_size)}."
+                f"they can't hold one request of {needed:,} tokens (max-model-len). Remove the override, or "
+                f"raise it to {-(-needed // self._block_size)}."
             )
 
     def terms(self, shape: Shape) -> Terms:
@@ -159,7 +146,7 @@ class _Arithmetic:
         costs, length = cache_costs(shape, self._flags, batched), self._context or 1
         return Terms(
             weights=weights.per_device_gib(self.checkpoint, self._flags),
-            offloaded=0 if self.kind.is_cpu else amount(self._flags.get("cpu-offload-gb")),
+            offloaded=self._offloaded_gib,
             sampler=_LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
             layer=layer / GIB,
             budget=self.kind.memory_gib * self._utilization,
@@ -185,6 +172,10 @@ class _Arithmetic:
     def _flags(self) -> dict[str, Any]:
         return self.config.flags
 
+    @property
+    def _offloaded_gib(self) -> float:
+        return 0 if self.kind.is_cpu else amount(self._flags.get("cpu-offload-gb"))
+
     @cached_property
     def _context(self) -> int | None:
         """None where the engine is to take what fits."""
@@ -193,18 +184,14 @@ class _Arithmetic:
     @property
     def _is_large(self) -> bool:
         """vLLM raises its default batch limits on these."""
-        return (
-            self.kind.memory_gib >= _LARGE_DEVICE_GIB
-            and "A100" not in self.kind.name.upper()
-            and not self.kind.is_cpu
-        )
+        kind = self.kind
+        return kind.memory_gib >= _LARGE_DEVICE_GIB and "A100" not in kind.name.upper() and not kind.is_cpu
 
     @property
     def _batched_tokens(self) -> int:
         whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
-        return count_in(
-            self._flags, "max-num-batched-tokens", whole_prompts or (8192 if self._is_large else 2048)
-        )
+        usual = whole_prompts or (8192 if self._is_large else 2048)
+        return count_in(self._flags, "max-num-batched-tokens", usual)
 
     @property
     def _block_size(self) -> int:
@@ -214,6 +201,5 @@ class _Arithmetic:
     @property
     def _utilization(self) -> float:
         minor = re.match(r"0\.(\d+)", self.version)
-        return amount(self._flags.get("gpu-memory-utilization")) or (
-            0.92 if minor and int(minor[1]) >= 31 else 0.9
-        )
+        usual = 0.92 if minor and int(minor[1]) >= 31 else 0.9
+        return amount(self._flags.get("gpu-memory-utilization")) or usual

@@ -43,9 +43,8 @@ def tensor_widths(study: Situation) -> list[int]:
     widest = min(study.max_devices, support_of(study.device).widest_tensor_parallel)
     widths = [n for n in (1, 2, 4, 8, 16) if n <= widest and not (study.checkpoint.attention_heads or n) % n]
     spread = max([1, *stages(study), *replicas(study)])
-    return (
-        [] if study.device.is_cpu else [n for n in widths if n * spread >= _fewest_devices(study)] or widths
-    )
+    fitting = [n for n in widths if n * spread >= _fewest_devices(study)]
+    return [] if study.device.is_cpu else fitting or widths
 
 
 def attention_backends(study: Situation) -> list[str]:
@@ -86,10 +85,8 @@ def drafts(study: Situation) -> list[dict[str, Any]]:
 
 def cpu_cache_sizes(study: Situation) -> list[str]:
     """Left alone the cache takes most of the host's memory, which is slow to claim and often not free."""
-    if not study.device.is_cpu or study.baseline.flags.keys() & {
-        "kv-cache-memory-bytes",
-        "gpu-memory-utilization",
-    }:
+    is_sized = study.baseline.flags.keys() & {"kv-cache-memory-bytes", "gpu-memory-utilization"}
+    if is_sized or not study.device.is_cpu:
         return []
     return [str(max(1, round(study.device.memory_gib * share))) for share in (0.15, 0.4)]
 

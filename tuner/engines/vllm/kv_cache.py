@@ -37,11 +37,8 @@ class CacheCosts:
     def longest_in(self, size: float) -> float:
         if size < self.of_request(self.window):
             return max(0.0, (size - self.state) / self.token) if self.token else 0.0
-        return (
-            self.window + (size - self.of_request(self.window)) / self.full_token
-            if self.full_token
-            else math.inf
-        )
+        beyond = size - self.of_request(self.window)
+        return self.window + beyond / self.full_token if self.full_token else math.inf
 
 
 def cache_costs(shape: Shape, flags: Mapping[str, Any], batched_tokens: int) -> CacheCosts:
@@ -58,15 +55,8 @@ def cache_costs(shape: Shape, flags: Mapping[str, Any], batched_tokens: int) -> 
 
 def _cache_bytes(flags: Mapping[str, Any]) -> float:
     name = str(flags.get("kv-cache-dtype", "auto"))
-    return (
-        1
-        if "8" in name
-        else 0.5
-        if "4" in name or "bit" in name
-        else 2
-        if "16" in name
-        else value_bytes(flags)
-    )
+    sizes = {"8": 1, "4": 0.5, "bit": 0.5, "16": 2}
+    return next((size for word, size in sizes.items() if word in name), value_bytes(flags))
 
 
 def _padded(full: int, windowed: int) -> tuple[int, int]:

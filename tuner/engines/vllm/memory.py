@@ -1,21 +1,34 @@
 """What can be told of a config before vLLM is launched with it."""
 
 import functools
+import math
 import re
 from collections.abc import Hashable
 
+from tuner.core.files import GIB
+from tuner.core.flags import count_in
 from tuner.core.records import Config
+from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
-from tuner.engines.memory import Correction, Memory, MemoryEstimate, Terms
+from tuner.engines.memory import AS_COMPUTED, Correction, Memory, MemoryEstimate, Terms
 from tuner.engines.situation import Situation
-from tuner.engines.vllm import arithmetic, certainty
+from tuner.engines.vllm import arithmetic, weights
+from tuner.engines.vllm.arithmetic import fixed_cache_gib
+from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.kv_cache import cache_costs
 from tuner.engines.vllm.pitfalls import pitfalls, refusals
+from tuner.engines.vllm.weights import amount
+from tuner.models.checkpoint import Checkpoint
 
-_MEMORY_FLAG = re.compile(
-    "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window"
+# These move memory in ways that the arithmetic does not follow.
+_UNFOLLOWED = re.compile(
+    r"^offload|hf-overrides|load-format|context-parallel|kv-transfer|additional-config|blocks-override"
+    r"|quantization-config|sliding-window"
 )
-
-_bears_on_memory = functools.cache(_MEMORY_FLAG.search)
+# A checkpoint can hold tensors that are never loaded, such as a draft head.
+_LEAST_LOADED = 0.95
+_MEMORY_FLAG = "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window"
+_bears_on_memory = functools.cache(re.compile(_MEMORY_FLAG).search)
 
 
 class VllmMemory(Memory):
@@ -29,7 +42,7 @@ class VllmMemory(Memory):
         return found
 
     def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
-        return certainty.surely_fails(study.checkpoint_for(config), study.device, config, logged)
+        return surely_fails(study.checkpoint_for(config), study.device, config, logged)
 
     def terms(self, study: Situation, config: Config) -> Terms:
         return arithmetic.terms(study, config)
@@ -37,3 +50,31 @@ class VllmMemory(Memory):
     def relevant_settings(self, config: Config) -> Hashable:
         flags = ((name, str(value)) for name, value in config.flags.items() if _bears_on_memory(name))
         return (*flags, config.env.get("VLLM_CPU_KVCACHE_SPACE"))
+
+
+def surely_fails(
+    checkpoint: Checkpoint, kind: DeviceKind, config: Config, logged: Correction = AS_COMPUTED
+) -> bool:
+    """Granting it every doubt: it would fail even if it needed no working memory at all."""
+    flags, shape = config.flags, checkpoint.shape
+    is_too_long = (stated_context(flags) or 0) > (checkpoint.context or math.inf)
+    if is_too_long and not VLLM_FLAGS.extends_context(config):
+        return True
+    if not (shape and shape.is_known_family) or any(map(_UNFOLLOWED.search, flags)):
+        return False
+    if shape.heads % count_in(flags, "tensor-parallel-size"):
+        return True
+    if kind.is_cpu or not kind.memory_gib or not weights.has_real_size(checkpoint):
+        return False
+    # Of a method that is not known here, assume the fewest bits.
+    as_loaded = flags | {"quantization": "awq"} if flags.get("quantization") not in (None, "fp8") else flags
+    text_only = shape.model_copy(update={"vision_parameters": 0})
+    by_shapes = checkpoint.model_copy(update={"weights_gib": 0, "shape": text_only})
+    lightest = min(weights.per_device_gib(each, as_loaded) for each in (checkpoint, by_shapes))
+    loaded = _LEAST_LOADED * min(1, logged.weights) * lightest - amount(flags.get("cpu-offload-gb"))
+    length = stated_context(flags) or (1 if "max-model-len" in flags else checkpoint.context or 1)
+    needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB * min(1, logged.cache)
+    if fixed := fixed_cache_gib(kind, config):
+        return needed > fixed / _LEAST_LOADED or loaded + fixed > kind.memory_gib
+    utilization = amount(flags.get("gpu-memory-utilization")) or 0.92
+    return loaded + _LEAST_LOADED * needed > kind.memory_gib * utilization

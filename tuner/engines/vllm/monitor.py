@@ -18,25 +18,19 @@ _IN_CONFIG_LINE = re.compile(
     r"\b(dtype|quantization|enforce_eager|kv_cache_dtype|enable_prefix_caching|enable_chunked_prefill"
     r"|disable_custom_all_reduce|(?:tensor|pipeline|data)_parallel_size)=(?:torch\.)?([\w.]+)"
 )
-
 _BATCH_IN_LOG = re.compile(r"Chunked prefill is enabled with (max_num_batched_tokens)=(\d+)")
-
 _IN_METRICS = {
     "block_size": "block-size",
     "cache_dtype": "kv-cache-dtype",
     "enable_prefix_caching": "enable-prefix-caching",
     "gpu_memory_utilization": "gpu-memory-utilization",
 }
-
 _WORDS = {"True": True, "False": False, "None": None}
-
 _MEMORY_IN_LOG = {
     "weights_gib": re.compile(r"(?:Model loading|Loading model weights) took ([\d.]+) Gi?B"),
     "kv_gib": re.compile(r"Available KV cache memory: ([\d.]+) GiB"),
 }
-
 _CACHE_IN_LOG = re.compile(r"KV cache size: ([\d,]+) tokens")
-
 _GAUGES = {
     "num_requests_running": "running",
     "num_requests_waiting": "waiting",

@@ -23,10 +23,8 @@ def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:
     if length > (checkpoint.context or length) and not VLLM_FLAGS.extends_context(config):
         yield f"max-model-len is {length:,}, and the model holds {checkpoint.context:,} without rope scaling."
     if lacks_its_quantization(checkpoint, flags) and has_real_size(checkpoint):
-        yield (
-            f"quantization: {flags['quantization']} needs a checkpoint that is quantized so, and this "
-            "one is not."
-        )
+        method = flags["quantization"]
+        yield f"quantization: {method} needs a checkpoint that is quantized so, and this one is not."
     if conflict := VLLM_FLAGS.conflict(config):
         yield conflict
 
@@ -35,16 +33,13 @@ def pitfalls(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> Iterat
     flags, env = config.flags, config.env
     for name in (name for name in env if name.startswith("VLLM_CPU_") and not kind.is_cpu):
         more = " It does not put the KV cache in host memory." * (name == "VLLM_CPU_KVCACHE_SPACE")
-        yield (
-            f"{name} does nothing on a GPU or any other accelerator: only vLLM's CPU backend reads it.{more}"
-        )
+        why = "only vLLM's CPU backend reads it"
+        yield f"{name} does nothing on a GPU or any other accelerator: {why}.{more}"
     if kind.is_cpu and "VLLM_CPU_KVCACHE_SPACE" in env and "kv-cache-memory-bytes" in flags:
         yield "VLLM_CPU_KVCACHE_SPACE silently overrides kv-cache-memory-bytes."
     if lacks_its_quantization(checkpoint, flags) and not has_real_size(checkpoint):
-        yield (
-            f"The estimate takes the weights to be {flags['quantization']}, but config.json does not say "
-            "so, and vLLM needs it to."
-        )
+        assumed = f"The estimate takes the weights to be {flags['quantization']}"
+        yield f"{assumed}, but config.json does not say so, and vLLM needs it to."
     yield from _on_this_device(kind, flags, checkpoint.shape)
 
 

@@ -43,10 +43,8 @@ def has_real_size(checkpoint: Checkpoint) -> bool:
 
 def lacks_its_quantization(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> bool:
     """These methods only read weights that were quantized beforehand."""
-    shape, is_reader = (
-        checkpoint.shape,
-        any(word in str(flags.get("quantization")) for word in ("awq", "gptq", "wna16")),
-    )
+    shape, method = checkpoint.shape, str(flags.get("quantization"))
+    is_reader = any(word in method for word in ("awq", "gptq", "wna16"))
     if not is_reader or shape is None or shape.quantization:
         return False
     return not has_real_size(checkpoint) or checkpoint.weights_gib > _QUANTIZED_SHARE * _stored_gib(shape)
@@ -60,17 +58,10 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     is_measured = has_real_size(checkpoint)
     correction = checkpoint.weights_gib / _stored_gib(shape) if is_measured else 1.0
     # A checkpoint far smaller than its shapes is quantized already, though its config does not say so.
-    asked = (
-        None
-        if correction < _QUANTIZED_SHARE or lacks_its_quantization(checkpoint, flags)
-        else _bits_by_flag(flags)
-    )
-    bits = (
-        shape.quantized_bits
-        or asked
-        or (None if is_measured else _bits_by_flag(flags))
-        or 8 * value_bytes(flags)
-    )
+    ignores_flag = correction < _QUANTIZED_SHARE or lacks_its_quantization(checkpoint, flags)
+    method = "" if is_measured and ignores_flag else str(flags.get("quantization"))
+    asked = next((bits for word, bits in _BITS_BY_FLAG.items() if word in method), None)
+    bits = shape.quantized_bits or asked or 8 * value_bytes(flags)
     # Data-parallel ranks each hold the whole model but for its experts, which they share out.
     experts = shape.expert_parameters * (1 - 1 / count_in(flags, "data-parallel-size"))
     layers = (shape.layer_parameters - experts) * -(-shape.layers // stages) / shape.layers
@@ -83,9 +74,3 @@ def _stored_gib(shape: Shape) -> float:
     embeddings = shape.vocabulary * shape.hidden * (1 if shape.tied_embeddings else 2)
     layers = shape.layer_parameters * (shape.quantized_bits or 8 * shape.stored_bytes) / 8
     return (layers + (embeddings + shape.vision_parameters) * shape.stored_bytes) / GIB
-
-
-def _bits_by_flag(flags: Mapping[str, Any]) -> float | None:
-    return next(
-        (bits for word, bits in _BITS_BY_FLAG.items() if word in str(flags.get("quantization"))), None
-    )

@@ -28,25 +28,19 @@ class RayExecutor:
 
     def nodes(self) -> list[Node]:
         here = self._ray.get_runtime_context().get_node_id()
-        found = [
-            Node(n["NodeID"], n["NodeManagerAddress"], n["Resources"] if self.is_shared else None)
-            for n in self._ray.nodes()
-            if n["Alive"]
-        ]
+        found = []
+        for node in (each for each in self._ray.nodes() if each["Alive"]):
+            resources = node["Resources"] if self.is_shared else None
+            found.append(Node(node["NodeID"], node["NodeManagerAddress"], resources))
         return sorted(found, key=lambda node: (node.id != here, node.id))
 
     def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         others = dict(reserved)
-        options: dict[str, Any] = {
-            "num_cpus": others.pop("CPU", 0),
-            "num_gpus": others.pop("GPU", 0),
-            "resources": others,
-        }
-        placed = self._remote.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False), **options
-        )
+        cpus, gpus = others.pop("CPU", 0), others.pop("GPU", 0)
+        pin = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        placed = self._remote.options(num_cpus=cpus, num_gpus=gpus, resources=others, scheduling_strategy=pin)
         return Task(node, placed.remote(work, arguments, self._surroundings))
 
     def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
@@ -60,9 +54,8 @@ class RayExecutor:
                 updates.append((task, self._read(task)))
             elif task.heard_at is not None and time.monotonic() - task.heard_at > _SILENCE_S:
                 self._ray.cancel(task.handle, force=True)
-                updates.append(
-                    (task, Update(done=True, error=WorkerLost("the Ray worker stopped answering")))
-                )
+                lost = WorkerLost("the Ray worker stopped answering")
+                updates.append((task, Update(done=True, error=lost)))
         return updates
 
     def _read(self, task: Task) -> Update:

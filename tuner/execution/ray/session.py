@@ -132,16 +132,8 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _private_folder() -> Iterator[Path]:
     usual = tempfile.gettempdir()
-    folder = tempfile.mkdtemp(
-        prefix="tuner-ray-", dir=usual if len(usual) <= _LONGEST_TEMP_FOLDER else "/tmp"
-    )
-    argv = [
-        sys.executable,
-        "-I",
-        "-S",
-        str(Path(__file__).with_name("reaper.py")),
-        folder,
-        str(os.getpid()),
-    ]
+    parent = usual if len(usual) <= _LONGEST_TEMP_FOLDER else "/tmp"
+    folder = tempfile.mkdtemp(prefix="tuner-ray-", dir=parent)
+    argv = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), folder, str(os.getpid())]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
         yield Path(folder)

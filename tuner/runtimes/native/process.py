@@ -1,6 +1,7 @@
 """A command that can't outlive the process that started it."""
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -111,10 +112,7 @@ class NativeRuntime:
 def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], None]) -> None:
     assert starter.stdout is not None
     # Text mode also ends a line at a carriage return, so a progress bar counts as output.
-    with (
-        starter.stdout,
-        open(starter.stdout.fileno(), encoding="utf-8", errors="replace", closefd=False) as out,
-    ):
+    with io.TextIOWrapper(starter.stdout, encoding="utf-8", errors="replace") as out:
         while line := out.readline(_LONGEST_LINE):
             on_line(line.rstrip("\n"))
 
@@ -158,9 +156,8 @@ def _idleness(process: GuardedProcess, limit_s: float) -> Callable[[], bool]:
         with contextlib.suppress(psutil.Error):
             tree = process.tree()
             worked_s = sum(sum(member.cpu_times()[:4]) for member in tree)
-            return abs(worked_s - before) < 0.05 * limit_s and all(
-                m.status() == psutil.STATUS_SLEEPING for m in tree
-            )
+            computed = abs(worked_s - before) >= 0.05 * limit_s
+            return not computed and all(member.status() == psutil.STATUS_SLEEPING for member in tree)
         return False
 
     return is_idle

@@ -1,8 +1,8 @@
 """Chooses the next config: the most expected gain for its cost, among those likely to start."""
 
-import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 
@@ -10,18 +10,18 @@ from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
-from tuner.search.informed.experience import learn_from
-from tuner.search.informed.forecast import Forecast, Subject
+from tuner.search.informed.forecast import Forecast, Problem
 from tuner.search.informed.gain import ExpectedGain
 from tuner.search.informed.reasons import reason_for, repeats
-from tuner.search.informed.surrogate import Batch
-from tuner.search.space import Parameters, Space
+from tuner.search.informed.surrogate import Inputs
+from tuner.search.informed.warm_start import learn_from
+from tuner.search.space import Accepts, Parameters, Space
 from tuner.spec.domains import Range
 
-_MUTANTS, _STRANGERS, _CLIMBS, _CLIMBERS = 120, 30, 3, 3
-_CAUTION, _THRIFT = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
+_MUTANTS, _RANDOM_DRAWS, _CLIMBS, _LEADERS = 120, 30, 3, 3
+_CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
 _RULED_OUT, _LONG_SHOT = 0.08, 0.25
-_PARSIMONY = 0.98  # for each setting changed, so that none is changed for nothing
+_CHANGE_PENALTY = 0.98  # for each setting changed, so that none is changed for nothing
 # A launch is not worth its time for less than this share of the hypervolume.
 WORTHWHILE = 0.008
 FEWEST_TRIALS_TO_CONVERGE = 10
@@ -39,25 +39,22 @@ class _Option:
     parameters: Parameters
     config: Config
     score: float
-    gain: float
-    likely_gain: float
-    capacity: float
+    gain: float = 1
+    likely_gain: float = 0
+    capacity: float = 0
     tries_something_new: bool = False
 
 
 class Advisor:
     def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
-        self._subject = Subject.of(study, space)
+        self._problem = Problem.of(study, space)
         self._seeds = study.predecessor.seeds if study.predecessor else []
-        self._experience = learn_from(earlier, self._subject)
+        self._warm_start = learn_from(earlier, self._problem)
 
     def look(self, launches: Sequence[Launch], seed: int) -> Forecast:
         """It also corrects the arithmetic by which the space skips configs."""
-        learnt = self._experience
-        forecast = Forecast(
-            self._subject, launches, np.random.default_rng(seed), learnt.lesson, learnt.failures
-        )
+        forecast = Forecast(self._problem, launches, np.random.default_rng(seed), self._warm_start)
         self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
         return forecast
 
@@ -65,29 +62,26 @@ class Advisor:
         self,
         forecast: Forecast,
         running: Sequence[Config],
-        accepts: Callable[[Parameters], bool],
-        anything: Parameters,
-        rng: random.Random,
+        accepts: Accepts,
+        fallback: Parameters,
+        rng: Random,
     ) -> Advice | None:
         """None where all that is left would fail, or repeat a launch in all but name."""
-        rounds = _Rounds(self._space, rng, anything)
+        climber = _HillClimb(self._space, rng, fallback)
         if not forecast.measured:
             rate = self._rate_for_a_start(forecast)
-            options = rounds.climb([self._study.baseline, *self._seeds], rate)
+            options = climber.climb([self._study.baseline, *self._seeds], rate)
             best = next((option for option in options if accepts(option.parameters)), None)
-            return (
-                Advice(best.parameters, "by the memory arithmetic, it is likely to start") if best else None
-            )
+            why = "by the memory arithmetic, it is likely to start"
+            return Advice(best.parameters, why) if best else None
         leaders, rate = self._rate_for_gain(forecast, running)
-        options = rounds.climb([*(launch.config for launch in leaders), *self._seeds], rate)
+        options = climber.climb([*(launch.config for launch in leaders), *self._seeds], rate)
 
         def first(ranked: Iterable[_Option]) -> _Option | None:
             possible = (option for option in ranked if option.score > 0 and accepts(option.parameters))
-            if not self._study.budget.stop_early:
-                return next(possible, None)
-            return next(
-                (o for o in possible if not repeats(self._subject, forecast, o.config, o.capacity)), None
-            )
+            if self._study.budget.stop_early:
+                possible = (each for each in possible if not repeats(forecast, each.config, each.capacity))
+            return next(possible, None)
 
         best = first(options)
         if best and best.gain < WORTHWHILE:  # before giving up, take a risk or a cost, or a long shot
@@ -95,32 +89,19 @@ class Advisor:
             best = bolder or first(o for o in options if o.tries_something_new) or best
         if best is None:
             return None
-        why = reason_for(self._subject, forecast, leaders[0], best.config, best.capacity, best.likely_gain)
-        return Advice(
-            best.parameters,
-            why + ", with earlier studies as a prior" * bool(self._experience.studies),
-            best.gain >= WORTHWHILE or best.tries_something_new,
-        )
+        why = reason_for(forecast, leaders[0], best.config, best.capacity, best.likely_gain)
+        why += ", with earlier studies as a prior" * bool(self._warm_start.studies)
+        return Advice(best.parameters, why, best.gain >= WORTHWHILE or best.tries_something_new)
 
-    def _changes(self, batch: Batch) -> Array:
-        changes: Array = (
-            batch.encoded.codes != encode(self._subject.axes, [self._study.baseline]).codes
-        ).sum(axis=1)
-        return changes
+    def _changes(self, inputs: Inputs) -> Array:
+        return (inputs.encoded.codes != encode(self._problem.axes, [self._study.baseline]).codes).sum(axis=1)
 
     def _rate_for_a_start(self, forecast: Forecast) -> "_Rate":
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
-            batch, chance = forecast.batch(configs)
-            score = (
-                chance**6
-                * _PARSIMONY ** self._changes(batch)
-                * batch.devices**-0.05
-                * np.minimum(batch.limits.batch, 256) ** 0.05
-            )
-            return (
-                _Option(row, config, float(s), 1, 0, 0)
-                for row, config, s in zip(rows, configs, score, strict=True)
-            )
+            inputs, chance = forecast.inputs(configs)
+            score = chance**6 * _CHANGE_PENALTY ** self._changes(inputs)
+            score = score * inputs.devices**-0.05 * np.minimum(inputs.limits.batch, 256) ** 0.05
+            return map(_Option, rows, configs, score.tolist())
 
         return rate
 
@@ -128,36 +109,27 @@ class Advisor:
         launched = forecast.curves([launch.config for launch in forecast.measured], forecast.known)
         is_searched = not self._study.workload.levels
         shares = ExpectedGain(self._study.goal, launched, launched, load_is_searched=is_searched).shares
-        leaders = [forecast.measured[index] for index in np.argsort(-shares, kind="stable")[:_CLIMBERS]]
+        leaders = [forecast.measured[index] for index in np.argsort(-shares, kind="stable")[:_LEADERS]]
         if running:
-            pending = forecast.curves(running, forecast.batch(running)[0])
+            pending = forecast.curves(running, forecast.inputs(running)[0])
             launched = {name: np.concatenate([values, pending[name]]) for name, values in launched.items()}
         gains: list[ExpectedGain] = []
 
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
-            batch, chance = forecast.batch(configs)
-            curves = forecast.curves(configs, batch)
+            inputs, chance = forecast.inputs(configs)
+            curves = forecast.curves(configs, inputs)
             if not gains:  # the first round of candidates shows how far the front may reach
                 hoped = {name: values[chance > 0.5] for name, values in curves.items()}
                 gains.append(ExpectedGain(self._study.goal, launched, hoped, load_is_searched=is_searched))
             draws = gains[0].of(curves)
             gain = draws[:, 1:].mean(axis=1)
-            doubt: Array = (
-                curves["throughput"].std(axis=2).mean(axis=1)
-            )  # breaks ties where nothing is promised
-            cost = forecast.seconds(configs) * batch.devices**0.5
-            score = (
-                (gain + 1e-3 * doubt + 1e-9)
-                * chance**_CAUTION
-                * cost**-_THRIFT
-                * _PARSIMONY ** self._changes(batch)
-                * (chance > _RULED_OUT)
-            )
-            is_new = forecast.has_untried_choice(batch) & (chance > _LONG_SHOT)
-            figures = (score, gain * chance, draws[:, 0], batch.limits.requests, is_new)
-            return (
-                _Option(*fields) for fields in zip(rows, configs, *(f.tolist() for f in figures), strict=True)
-            )
+            doubt = curves["throughput"].std(axis=2).mean(axis=1)  # breaks ties where nothing is promised
+            cost = forecast.seconds(configs) * inputs.devices**0.5
+            worth = (gain + 1e-3 * doubt + 1e-9) * chance**_CHANCE_POWER * cost**-_COST_POWER
+            score = worth * _CHANGE_PENALTY ** self._changes(inputs) * (chance > _RULED_OUT)
+            is_new = forecast.has_untried_choice(inputs) & (chance > _LONG_SHOT)
+            figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, is_new)
+            return map(_Option, rows, configs, *(column.tolist() for column in figures))
 
         return leaders, rate
 
@@ -165,33 +137,30 @@ class Advisor:
 _Rate = Callable[[list[Parameters], list[Config]], Iterable[_Option]]
 
 
-class _Rounds:
+class _HillClimb:
     """Scores configs near the leaders and some anywhere, then climbs from the best, a setting at a time."""
 
-    def __init__(self, space: Space, rng: random.Random, anything: Parameters) -> None:
-        self._space, self._rng, self._anything = space, rng, anything
+    def __init__(self, space: Space, rng: Random, fallback: Parameters) -> None:
+        self._space, self._rng, self._fallback = space, rng, fallback
         self._seen: set[tuple[object, ...]] = set()
 
     def climb(self, leaders: Sequence[Config], rate: _Rate) -> list[_Option]:
         """Best first."""
         space, rng = self._space, self._rng
-        starts = [self._anything | space.parameters(config) for config in leaders]
-        rows = [self._anything, *starts, *(space.draw(rng) for _ in range(_STRANGERS))]
+        starts = [self._fallback | space.parameters(config) for config in leaders]
+        rows = [self._fallback, *starts, *(space.draw(rng) for _ in range(_RANDOM_DRAWS))]
         rows += [self._mutant(rng.choice(starts), starts) for _ in range(_MUTANTS)]
         rows += [row for start in starts[:2] for row in self._neighbours(start)]
         options: list[_Option] = []
         for _ in range(1 + _CLIMBS):
-            fresh = [
-                (row, config)
-                for row in rows
-                if self._is_new(row) and space.has_room_for(config := space.config(row))
-            ]
+            unseen = ((row, space.config(row)) for row in rows if self._is_new(row))
+            fresh = [(row, config) for row, config in unseen if space.has_room_for(config)]
             if fresh:
                 options += rate([row for row, _ in fresh], [config for _, config in fresh])
             options.sort(key=lambda option: -option.score)
-            tops = [option.parameters for option in options[: 4 * _CLIMBERS]]
+            tops = [option.parameters for option in options[: 4 * _LEADERS]]
             rows = [row for top in tops[:2] for row in self._neighbours(top)]
-            rows += [self._mutant(rng.choice(tops), tops) for _ in range(_STRANGERS)]
+            rows += [self._mutant(rng.choice(tops), tops) for _ in range(_RANDOM_DRAWS)]
         return options
 
     def _is_new(self, row: Parameters) -> bool:
@@ -203,9 +172,8 @@ class _Rounds:
     def _mutant(self, row: Parameters, others: Sequence[Parameters]) -> Parameters:
         rng, mate = self._rng, self._rng.choice(others)
         crossed = {key: mate[key] if rng.random() < 0.3 else value for key, value in row.items()}
-        return crossed | {
-            d.key: d.draw(rng) for d in rng.choices(self._space.dimensions, k=rng.randint(1, 5))
-        }
+        mutated = rng.choices(self._space.dimensions, k=rng.randint(1, 5))
+        return crossed | {dimension.key: dimension.draw(rng) for dimension in mutated}
 
     def _neighbours(self, row: Parameters) -> Iterator[Parameters]:
         for dimension in self._space.dimensions:

@@ -25,8 +25,7 @@ class Limits:
 
     @property
     def requests(self) -> Array:
-        total: Array = np.maximum(1, np.minimum(self.batch, self.cache)) * self.replicas
-        return total
+        return np.maximum(1, np.minimum(self.batch, self.cache)) * self.replicas
 
 
 def has_full_cache(point: Point) -> bool:
@@ -53,18 +52,11 @@ class Capacity:
                 if self._flag not in launch.config.flags:
                     is_the_limit = has_queue(point) and not has_full_cache(point)
                     self._usual_batch = running if is_the_limit else max(self._usual_batch, running)
-        prompt, answer = (
-            fmean(bounds(length or 500)) for length in (workload.input_tokens, workload.output_tokens)
-        )
-        self._request_tokens = (
-            median(held) if held else prompt - (workload.prefix_tokens or 0) + 0.75 * answer
-        )
+        prompt, answer = (fmean(bounds(n or 500)) for n in (workload.input_tokens, workload.output_tokens))
+        expected = prompt - (workload.prefix_tokens or 0) + 0.75 * answer
+        self._request_tokens = median(held) if held else expected
 
     def limits(self, configs: Sequence[Config], cache_tokens: Array) -> Limits:
-        return Limits(
-            batch=np.array(
-                [count_in(config.flags, self._flag, 0) or self._usual_batch for config in configs]
-            ),
-            cache=cache_tokens / self._request_tokens,
-            replicas=np.array([count_in(config.flags, self._replicas) for config in configs]),
-        )
+        batch = [count_in(config.flags, self._flag, 0) or self._usual_batch for config in configs]
+        replicas = [count_in(config.flags, self._replicas) for config in configs]
+        return Limits(np.array(batch), cache_tokens / self._request_tokens, np.array(replicas))

@@ -17,8 +17,8 @@ from tuner.spec.domains import Range
 
 Array = NDArray[Any]
 _BUMPS = np.linspace(0, 1, 5)
-# A default space's own hunches are worth a launch or two.
-_HUNCH = -0.08
+# A default space's first guesses are worth a launch or two.
+_GUESSED_GAIN = -0.08
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Encoded:
 class Axis:
     """One searched setting."""
 
-    def __init__(self, dimension: Dimension, usual: Any, hunches: Sequence[Any]) -> None:
+    def __init__(self, dimension: Dimension, usual: Any, guesses: Sequence[Any]) -> None:
         """`usual` is what leaving it out is likely to mean."""
         self.dimension, self.name = dimension, dimension.name
         self.flag, self.prior = FLAGS[self.name], FLAGS[self.name].prior
         self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
-        self._hunches = [self._key(dimension.value(parameter)) for parameter in hunches]
+        self._guesses = [self._key(dimension.value(parameter)) for parameter in guesses]
         self._choices = [] if isinstance(dimension.domain, Range) else [self._key(value) for value in values]
         sizes = [size for value in values if not math.isnan(size := self._size(value))]
         self.is_ordered = len(set(sizes)) > 1 and not any(isinstance(value, bool) for value in values)
@@ -52,8 +52,8 @@ class Axis:
         value = None if config.flags.get(self.prior.idle_under) else self.dimension.setting_in(config)
         if (key := self._key(value)) not in self._known:
             features, amount = self._features(key, value)
-            hunch = _HUNCH * (key in self._hunches and not self.flag.is_limit)
-            effects = (amount * effect + hunch for effect in (self.prior.alone, self.prior.crowded))
+            guessed = _GUESSED_GAIN * (key in self._guesses and not self.flag.is_limit)
+            effects = (amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
 
@@ -65,9 +65,8 @@ class Axis:
             return features, 0 if value is None or self.is_ordered else -1 if value is False else 1
         span = self._doublings(self._high)
         # For a flag that is not known, the spread is of its whole range.
-        per_doubling = (
-            self.prior.spread if self.prior.alone or self.prior.crowded else 1.5 * self.prior.spread / span
-        )
+        is_known = self.prior.alone or self.prior.crowded
+        per_doubling = self.prior.spread if is_known else 1.5 * self.prior.spread / span
         features[place] = 0.3 * self.prior.spread * (key in self._choices or value is None)
         features[choices + 1] = per_doubling * (self._doublings(size) - span / 2)
         position = self._doublings(size) / span
@@ -95,9 +94,6 @@ def encode(axes: Sequence[Axis], configs: Sequence[Config]) -> Encoded:
     def part(index: int) -> Array:
         return np.array([[entry[index] for entry in column] for column in columns]).reshape(len(axes), -1).T
 
-    features = [
-        np.array([entry[2] for entry in column]).reshape(-1, axis.width)
-        for axis, column in zip(axes, columns, strict=True)
-    ]
+    features = [np.array([e[2] for e in columns[n]]).reshape(-1, axis.width) for n, axis in enumerate(axes)]
     expected = np.stack([part(3).sum(axis=1), part(4).sum(axis=1)], axis=1)
     return Encoded(part(0), part(1), np.hstack(features), expected)

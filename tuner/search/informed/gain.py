@@ -7,7 +7,7 @@ import numpy as np
 from tuner.core.goal import Goal
 from tuner.core.metrics import higher_is_better
 from tuner.search.informed.encoding import Array
-from tuner.search.informed.surrogate import TOO_MUCH_TROUBLE, TROUBLE
+from tuner.search.informed.surrogate import OVERLOAD, OVERLOAD_LIMIT
 
 Curves = Mapping[str, Array]  # logarithms, by config, load and draw
 _DIRECTIONS = 12
@@ -23,20 +23,15 @@ class ExpectedGain:
         """`launched` includes those still running, so that parallel proposals aim elsewhere."""
         self._goal, self._load_is_searched = goal, load_is_searched
         self._names = [name for name in goal.objectives if name in launched] or ["throughput"]
-        self._signs = np.array(
-            [1 if higher_is_better(name) else -1 for name in self._names], dtype=np.float32
-        )
+        self._signs = np.array([_sign(name) for name in self._names], dtype=np.float32)
         fronts = np.vstack([self._mean_front(curves) for curves in (launched, hoped)])
         worst, best = (fronts.min(axis=0), fronts.max(axis=0)) if len(fronts) else (self._signs, self._signs)
         self._reference = worst - _MARGIN * np.abs(worst)
         self._span = np.maximum(best - self._reference, 1e-9)
         self._directions = _directions(len(self._names))
         reach, preferred, violation = self._merits(launched)
-        self._reach, self._preferred, self._violation = (
-            reach.max(axis=0),
-            preferred.max(axis=0),
-            violation.min(axis=0),
-        )
+        self._reach, self._preferred = reach.max(axis=0), preferred.max(axis=0)
+        self._violation = violation.min(axis=0)
         self._volume = max(float(self._reach.mean()), 0.2)
         self.shares = (reach[:, 0] >= self._reach[0]).mean(axis=1) + 1e-3 * np.exp(-violation[:, 0])
 
@@ -45,16 +40,13 @@ class ExpectedGain:
         reach, preferred, violation = self._merits(curves)
         volume = np.maximum(reach - self._reach, 0).mean(axis=2) / self._volume
         ahead = np.clip(preferred - self._preferred, 0, 1)
-        gains: Array = volume + _PREFERRED_WEIGHT * ahead + np.maximum(self._violation - violation, 0)
-        return gains
+        return volume + _PREFERRED_WEIGHT * ahead + np.maximum(self._violation - violation, 0)
 
     def _merits(self, curves: Curves) -> tuple[Array, Array, Array]:
         points, violation = self._points(curves)
         usable = violation <= 0
-        scaled = [
-            np.maximum(points[name] - self._reference[n], 0) / self._span[n]
-            for n, name in enumerate(self._names)
-        ]
+        axes = zip(self._names, self._reference, self._span, strict=True)
+        scaled = [np.maximum(points[name] - reference, 0) / span for name, reference, span in axes]
         scaled[0] = scaled[0] * usable
         reach = []
         for direction in self._directions:
@@ -71,18 +63,14 @@ class ExpectedGain:
         excesses = [np.full_like(curves["throughput"], -1.0)]
         for name, limit in self._goal.slo.items():
             if name in curves:
-                excesses.append(
-                    (curves[name] - np.float32(np.log(limit))) * (-1 if higher_is_better(name) else 1)
-                )
-        if TROUBLE in curves:
-            excesses.append(curves[TROUBLE] - np.float32(TOO_MUCH_TROUBLE))
+                excesses.append((curves[name] - np.float32(np.log(limit))) * -_sign(name))
+        if OVERLOAD in curves:
+            excesses.append(curves[OVERLOAD] - np.float32(OVERLOAD_LIMIT))
         violation = np.max(excesses, axis=0)
         logs = {name: curves[name] for name in {*self._names, self._goal.leading_metric} if name in curves}
         if self._load_is_searched and violation.shape[1] > 1:
             logs, violation = _pulled_back_to_the_edge(logs, violation)
-        return {
-            n: np.exp(np.clip(v, -30, 30)) * (1 if higher_is_better(n) else -1) for n, v in logs.items()
-        }, violation
+        return {name: np.exp(np.clip(log, -30, 30)) * _sign(name) for name, log in logs.items()}, violation
 
     def _mean_front(self, curves: Curves) -> Array:
         points, violation = self._points({name: values[..., :1] for name, values in curves.items()})
@@ -97,14 +85,16 @@ class ExpectedGain:
         return found[max(0, is_ample.sum() - 1) :]
 
 
+def _sign(metric: str) -> int:
+    return 1 if higher_is_better(metric) else -1
+
+
 def _pulled_back_to_the_edge(logs: dict[str, Array], violation: Array) -> tuple[dict[str, Array], Array]:
     """A load search would find the load between two of the ladder's at which the SLO is just met."""
     before, after = violation[:, :-1], violation[:, 1:]
     crosses = (before <= 0) & (after > 0)
     back = np.where(crosses, after / np.where(crosses, after - before, 1), 0)
-    moved = {
-        n: np.concatenate([v[:, :1], v[:, 1:] - back * np.diff(v, axis=1)], axis=1) for n, v in logs.items()
-    }
+    moved = {n: np.hstack([v[:, :1], v[:, 1:] - back * np.diff(v, axis=1)]) for n, v in logs.items()}
     return moved, np.concatenate([violation[:, :1], np.where(crosses, 0, after)], axis=1)
 
 
@@ -112,7 +102,6 @@ def _directions(objectives: int) -> Array:
     if objectives == 2:
         angles = (np.arange(_DIRECTIONS) + 0.5) * np.pi / 2 / _DIRECTIONS
         return np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    drawn = np.abs(
-        np.random.default_rng(0).standard_normal((1 if objectives == 1 else 2 * _DIRECTIONS, objectives))
-    )
+    count = 1 if objectives == 1 else 2 * _DIRECTIONS
+    drawn = np.abs(np.random.default_rng(0).standard_normal((count, objectives)))
     return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)

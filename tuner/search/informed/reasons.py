@@ -5,16 +5,17 @@ import numpy as np
 from tuner.core.records import Config, Launch
 from tuner.search.informed.capacity import has_full_cache, has_queue
 from tuner.search.informed.encoding import encode
-from tuner.search.informed.forecast import Forecast, Subject
+from tuner.search.informed.forecast import Forecast
 
 _SAME_CAPACITY = 0.03
 _LIKELY_GAIN = 0.005
 
 
-def repeats(subject: Subject, forecast: Forecast, config: Config, capacity: float) -> bool:
+def repeats(forecast: Forecast, config: Config, capacity: float) -> bool:
     """It differs from a launch only in limits, which by that server's gauges would make no difference."""
-    others = [not axis.flag.is_limit for axis in subject.axes]
-    alike = (forecast.known.encoded.codes == encode(subject.axes, [config]).codes)[:, others].all(axis=1)
+    axes = forecast.problem.axes
+    others = [not axis.flag.is_limit for axis in axes]
+    alike = (forecast.known.encoded.codes == encode(axes, [config]).codes)[:, others].all(axis=1)
     for index in np.flatnonzero(alike):
         curve = forecast.measured[index].curve
         if all(point.most_running for point in curve):
@@ -25,20 +26,18 @@ def repeats(subject: Subject, forecast: Forecast, config: Config, capacity: floa
     return False
 
 
-def reason_for(
-    subject: Subject, forecast: Forecast, leader: Launch, config: Config, capacity: float, likely_gain: float
-) -> str:
-    index, limits = forecast.measured.index(leader), forecast.known.limits
+def reason_for(forecast: Forecast, leader: Launch, config: Config, capacity: float, gain: float) -> str:
+    problem, index, limits = forecast.problem, forecast.measured.index(leader), forecast.known.limits
     had, is_cache_bound = limits.requests[index], limits.cache[index] < limits.batch[index]
     if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
         return f"trial {leader.number}'s cache filled up, and this one holds more"
     if capacity > 1.1 * had and any(map(has_queue, leader.curve)):
-        limit = subject.study.engine.flags.named_for("batch")
+        limit = problem.study.engine.flags.named_for("batch")
         return f"requests queued behind {limit} in trial {leader.number}"
-    theirs, ours = encode(subject.axes, [leader.config, config]).codes
-    changed = [axis for axis, is_changed in zip(subject.axes, theirs != ours, strict=True) if is_changed]
+    theirs, ours = encode(problem.axes, [leader.config, config]).codes
+    changed = [axis for axis, is_changed in zip(problem.axes, theirs != ours, strict=True) if is_changed]
     names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.prior.spread)[:2])
     names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)
-    if likely_gain > _LIKELY_GAIN:
+    if gain > _LIKELY_GAIN:
         return f"changing {names} of trial {leader.number} is expected to extend the front"
     return f"the effect of {names or 'this config'} is still uncertain"

@@ -28,9 +28,8 @@ class Regression:
         prior, member = self.scales, groups >= 0
         for _ in range(2):
             weights, known = self.posterior()
-            shown, evidence = (
-                np.bincount(groups[member], each[member]) for each in ((weights / prior) ** 2, known)
-            )
+            shown = np.bincount(groups[member], ((weights / prior) ** 2)[member])
+            evidence = np.bincount(groups[member], known[member])
             factors = np.clip(np.sqrt((_INERTIA + shown) / (_INERTIA + evidence)), 0.8, 30)
             self.scales = prior * np.where(member, factors[groups], 1)
         self.launch_noise = max(_LAUNCH_NOISES, key=self._likelihood)
@@ -50,20 +49,15 @@ class Regression:
         residuals = np.column_stack([self.targets, scaled @ prior + noise])
         pulled = scaled.T @ cho_solve(self._factor(self.launch_noise), residuals, check_finite=False)
         mean, spread = pulled[:, :1], prior - pulled[:, 1:]
-        draws: Array = self.scales[:, None] * np.hstack([mean, mean + spread, mean - spread])
-        return draws
+        return self.scales[:, None] * np.hstack([mean, mean + spread, mean - spread])
 
     def _factor(self, launch_noise: float) -> tuple[Array, bool]:
         scaled = self.design * self.scales
         shared = launch_noise**2 * (self.launches[:, None] == self.launches)
-        factor: tuple[Array, bool] = cho_factor(
-            scaled @ scaled.T + shared + np.diag(self.point_noise**2), check_finite=False
-        )
-        return factor
+        return cho_factor(scaled @ scaled.T + shared + np.diag(self.point_noise**2), check_finite=False)
 
     def _likelihood(self, launch_noise: float) -> float:
         factor = self._factor(launch_noise)
         fit = self.targets @ cho_solve(factor, self.targets, check_finite=False)
-        return float(
-            -fit / 2 - np.log(np.diag(factor[0])).sum() - (np.log(launch_noise / 0.035) / 0.6) ** 2 / 2
-        )
+        surprise = (np.log(launch_noise / 0.035) / 0.6) ** 2 / 2
+        return float(-fit / 2 - np.log(np.diag(factor[0])).sum() - surprise)

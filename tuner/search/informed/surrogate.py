@@ -19,7 +19,7 @@ from tuner.search.informed.regression import Regression
 
 TIME = "time"
 # Failed requests and a growing queue, as one logarithm that is above this where a point is unusable.
-TROUBLE, TOO_MUCH_TROUBLE = "trouble", np.log(2.5)
+OVERLOAD, OVERLOAD_LIMIT = "overload", np.log(2.5)
 _DRAWS = 40
 _PAIRS, _PAIR_SCALE = 64, 2.0
 _CROWD_DOUBLINGS = 7
@@ -32,19 +32,19 @@ _SENSITIVITY = {
     "tpot": (0.3, 0.03),
     "ttft": (1.5, 0.08),
     "itl": (2.0, 0.1),
-    TROUBLE: (3.0, 0.3),
+    OVERLOAD: (3.0, 0.3),
 }
 
 
-class Lesson(NamedTuple):
+class WeightPrior(NamedTuple):
     """What an earlier study adds to the weights' prior: a mean, and a factor on their deviation."""
 
     mean: Array
-    certainty: Array
+    spread: Array
 
 
 @dataclass(frozen=True)
-class Batch:
+class Inputs:
     """Configs to learn from or to predict."""
 
     encoded: Encoded
@@ -74,88 +74,72 @@ class Surrogate:
         self._is_open_loop = False
 
     def fit(
-        self, launches: Sequence[Launch], batch: Batch, rng: np.random.Generator, lesson: Lesson | None
+        self, launches: Sequence[Launch], inputs: Inputs, rng: np.random.Generator, prior: WeightPrior | None
     ) -> None:
-        rows = self._rows(launches, batch)
-        time = np.log(
-            rows.running / np.maximum(_values(rows.points, "throughput") * batch.devices[rows.owner], 1e-9)
-        )
+        rows = self._rows(launches, inputs)
+        tokens_per_s = _values(rows.points, "throughput") * inputs.devices[rows.owner]
+        time = np.log(rows.running / np.maximum(tokens_per_s, 1e-9))
         if self._is_open_loop:
-            served = _values(rows.points, "throughput") * batch.devices[rows.owner] / rows.asking
-            self._tokens_per_request = max(1e-9, float(np.median(served)))
+            self._tokens_per_request = max(1e-9, float(np.median(tokens_per_s / rows.asking)))
             time = np.log(np.nan_to_num(_values(rows.points, "e2e_p95_ms"), nan=1e6))
         ratios = _values(rows.points, "e2e_p95_ms") / np.exp(time) * rows.running / rows.asking
         self._ms_per_time = float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else 0.0
-        design, expected = self._design(batch, rows)
+        design, expected = self._design(inputs, rows)
         self._weights, scales = {}, np.ones(design.shape[1])
         for name in (TIME, *self._metrics):
             targets, doubt = (time - expected, 0.0) if name == TIME else self._ratio(name, rows, time)
             regression = self._regression(name, design, targets, doubt, rows, scales)
             if regression is None:
                 continue
-            taught = np.zeros(design.shape[1])
+            prior_mean = np.zeros(design.shape[1])
             if name == TIME:
-                if lesson:
-                    taught[: len(lesson.mean)] = lesson.mean
-                    regression.scales[: len(lesson.mean)] *= lesson.certainty
-                    regression.targets -= regression.design @ taught
-                regression.adapt(
-                    np.concatenate([self._groups, np.full(design.shape[1] - len(self._groups), -1)])
-                )
+                if prior:
+                    prior_mean[: len(prior.mean)] = prior.mean
+                    regression.scales[: len(prior.mean)] *= prior.spread
+                    regression.targets -= regression.design @ prior_mean
+                regression.adapt(np.append(self._groups, np.full(design.shape[1] - len(self._groups), -1)))
                 scales, self._time = regression.scales, regression
-            self._weights[name] = (regression.sample(_DRAWS, rng) + taught[:, None]).astype(np.float32)
+            self._weights[name] = (regression.sample(_DRAWS, rng) + prior_mean[:, None]).astype(np.float32)
 
-    def lesson(self) -> Lesson:
+    def prior(self) -> WeightPrior:
         mean, known = (part[: len(self._groups)] for part in self._time.posterior())
-        return Lesson(mean, known)
+        return WeightPrior(mean, known)
 
-    def predict(self, batch: Batch, loads: Array) -> dict[str, Array]:
+    def predict(self, inputs: Inputs, loads: Array) -> dict[str, Array]:
         """The logarithm of each metric, by config, load and draw. The first draw is the mean."""
-        asking = np.broadcast_to(loads, (len(batch.devices), len(loads)))
-        running = asking if self._is_open_loop else np.minimum(asking, batch.limits.requests[:, None])
-        each = np.log2(self._per_replica(running, batch.limits.replicas[:, None]))
-        preempts = (batch.limits.cache < batch.limits.batch)[:, None] & (running < asking)
-        effects, bends, common = (
-            self._effect_features(batch.encoded),
-            _bend_basis(each),
-            _curve_basis(each, preempts),
-        )
+        asking = np.broadcast_to(loads, (len(inputs.devices), len(loads)))
+        running = asking if self._is_open_loop else np.minimum(asking, inputs.limits.requests[:, None])
+        each = np.log2(self._per_replica(running, inputs.limits.replicas[:, None]))
+        preempts = (inputs.limits.cache < inputs.limits.batch)[:, None] & (running < asking)
+        effects = self._effect_features(inputs.encoded)
+        bends, common = _bend_basis(each), _curve_basis(each, preempts)
 
         def curve(name: str) -> Array:
             weights, split = self._weights[name], len(self._groups)
-            bent = (effects @ weights[:split].reshape(self._effects, -1)).reshape(
-                len(effects), self._bends, -1
-            )
+            bent = effects @ weights[:split].reshape(self._effects, -1)
+            bent = bent.reshape(len(effects), self._bends, -1)
             level, knee = self._shapes[name]
             return bends @ bent + common @ weights[split:] + _column(level + _growth(each, knee))
 
-        time = curve(TIME) + _column(
-            _expected(batch.encoded.expected[:, None], each) + _PREEMPTION_COST * preempts
-        )
-        found = {"throughput": _column(np.log(running / batch.devices[:, None])) - time}
+        expected = _expected(inputs.encoded.expected[:, None], each) + _PREEMPTION_COST * preempts
+        time = curve(TIME) + _column(expected)
+        found = {"throughput": _column(np.log(running / inputs.devices[:, None])) - time}
         if self._is_open_loop:
-            found["throughput"] = np.zeros_like(time) + _column(
-                np.log(self._tokens_per_request * asking / batch.devices[:, None])
-            )
+            served = np.log(self._tokens_per_request * asking / inputs.devices[:, None])
+            found["throughput"] = np.zeros_like(time) + _column(served)
         for name in (name for name in self._weights if name != TIME):
             found[name] = self._from_ratio(name, curve(name), time, _column(asking), _column(running))
         return found
 
-    def _rows(self, launches: Sequence[Launch], batch: Batch) -> _Rows:
+    def _rows(self, launches: Sequence[Launch], inputs: Inputs) -> _Rows:
         owned = [(index, point) for index, launch in enumerate(launches) for point in launch.curve]
         owner, points = np.array([index for index, _ in owned]), [point for _, point in owned]
         asking = np.array([point.amount for point in points], dtype=float)
         self._is_open_loop = points[0].request_rate is not None
-        running = asking if self._is_open_loop else np.minimum(asking, batch.limits.requests[owner])
-        gauged = [
-            (p.most_running if has_queue(p) else p.concurrency) if p.most_running else None for p in points
-        ]
-        return _Rows(
-            owner,
-            asking,
-            np.array([seen or usual for seen, usual in zip(gauged, running, strict=True)]),
-            points,
-        )
+        running = asking if self._is_open_loop else np.minimum(asking, inputs.limits.requests[owner])
+        gauged = [p.most_running and (p.most_running if has_queue(p) else p.concurrency) for p in points]
+        running = np.array([seen or usual for seen, usual in zip(gauged, running, strict=True)])
+        return _Rows(owner, asking, running, points)
 
     def _per_replica(self, running: Array, replicas: Array) -> Array:
         # Rates are on the same scale as users, with 1 for one request in eight seconds.
@@ -165,16 +149,15 @@ class Surrogate:
         """Each setting's own, and a sketch of the products of every two."""
         own = encoded.features - self._origin
         pairs = (own @ self._sketch[0]) * (own @ self._sketch[1]) * _PAIR_SCALE / np.sqrt(_PAIRS)
-        return np.hstack([own, pairs / (1 + 3 * np.linalg.norm(own, axis=1, keepdims=True))]).astype(
-            np.float32
-        )
+        damped = pairs / (1 + 3 * np.linalg.norm(own, axis=1, keepdims=True))
+        return np.hstack([own, damped]).astype(np.float32)
 
-    def _design(self, batch: Batch, rows: _Rows) -> tuple[Array, Array]:
-        limits = batch.limits
+    def _design(self, inputs: Inputs, rows: _Rows) -> tuple[Array, Array]:
+        limits = inputs.limits
         self._each = each = np.log2(self._per_replica(rows.running, limits.replicas[rows.owner]))
         preempts = (limits.cache < limits.batch)[rows.owner] & (rows.running < rows.asking)
-        bent = self._effect_features(batch.encoded)[rows.owner, :, None] * _bend_basis(each)[:, None, :]
-        expected = _expected(batch.encoded.expected[rows.owner], each) + _PREEMPTION_COST * preempts
+        bent = self._effect_features(inputs.encoded)[rows.owner, :, None] * _bend_basis(each)[:, None, :]
+        expected = _expected(inputs.encoded.expected[rows.owner], each) + _PREEMPTION_COST * preempts
         return np.hstack([bent.reshape(len(each), -1), _curve_basis(each, preempts)]).astype(float), expected
 
     def _regression(
@@ -188,21 +171,17 @@ class Surrogate:
         knee = min(knees, key=lambda knee: np.var(targets - _growth(each, knee)))
         self._shapes[name] = level, _ = float(np.mean(targets - _growth(each, knee))), float(knee)
         sensitivity, noise = _SENSITIVITY.get(name.partition("_")[0], (0.02, 0.02))
-        scales = scales * np.where(
-            np.arange(len(scales)) < len(self._groups), sensitivity, min(1, 2 * sensitivity)
-        )
+        is_of_a_setting = np.arange(len(scales)) < len(self._groups)
+        scales = scales * np.where(is_of_a_setting, sensitivity, min(1, 2 * sensitivity))
         point_noise = (noise + doubt * np.ones(len(has)))[has]
         residuals = targets - level - _growth(each, knee)
-        return Regression(
-            design[has], residuals, rows.owner[has], point_noise, scales, 0.03 if name == TIME else 0.01
-        )
+        launch_noise = 0.03 if name == TIME else 0.01
+        return Regression(design[has], residuals, rows.owner[has], point_noise, scales, launch_noise)
 
     def _ratio(self, name: str, rows: _Rows, time: Array) -> tuple[Array, Array | float]:
         """What is learnt of a metric, and the doubt that a queue adds to it."""
-        if name == TROUBLE:
-            errors, growth = (
-                np.nan_to_num(_values(rows.points, part)) for part in ("error_rate", "queue_growth")
-            )
+        if name == OVERLOAD:
+            errors, growth = (np.nan_to_num(_values(rows.points, n)) for n in ("error_rate", "queue_growth"))
             return np.log1p(100 * errors + 30 * growth), 0.0
         values, crowding = np.maximum(_values(rows.points, name), 1e-6), rows.asking / rows.running
         if is_rate(name):
@@ -213,7 +192,7 @@ class Surrogate:
         return np.log(values / (crowding if name.startswith("e2e") else 1)) - time, 0.0
 
     def _from_ratio(self, name: str, ratio: Array, time: Array, asking: Array, running: Array) -> Array:
-        if name == TROUBLE:
+        if name == OVERLOAD:
             return ratio
         if is_rate(name):
             return np.log(asking) + 0 * time if self._is_open_loop else ratio + np.log(running) - time
@@ -246,9 +225,8 @@ def _expected(effects: Array, doublings: Array) -> Array:
 def _bend_basis(doublings: Array) -> Array:
     bumps = 0.3 * np.exp(-(((doublings[..., None] - _BENDS) / 2.5) ** 2))
     slope = 0.9 * (_crowdedness(doublings) - 0.5)
-    return np.concatenate([np.stack([np.full_like(slope, 0.9), slope], axis=-1), bumps], axis=-1).astype(
-        np.float32
-    )
+    trend = np.stack([np.full_like(slope, 0.9), slope], axis=-1)
+    return np.concatenate([trend, bumps], axis=-1).astype(np.float32)
 
 
 def _curve_basis(doublings: Array, preempts: Array) -> Array:

@@ -14,7 +14,7 @@ from tuner.search.informed.encoding import Array
 
 _HYPOTHESES = 800
 # How likely each is where a hypothesis says otherwise. A failure may have a cause outside the arithmetic.
-_ODD_START, _ODD_FAILURE = 1e-9, 0.05
+_UNEXPECTED_START, _UNEXPECTED_FAILURE = 1e-9, 0.05
 _FAILURES = ("kv_cache_too_small", "out_of_memory", "device_busy")
 # What a device holds besides weights and cache: the prior mean and deviation of each term's factor.
 _OVERHEADS = {
@@ -49,7 +49,7 @@ class MemoryTerms:
         return self._rows[key]
 
 
-class MemoryBelief:
+class MemoryModel:
     def __init__(self, terms: MemoryTerms, launches: Sequence[Launch], rng: np.random.Generator) -> None:
         self._terms, study = terms, terms.study
         self._memory_gib, self.has_shapes = study.device.memory_gib, study.checkpoint.shape is not None
@@ -59,9 +59,8 @@ class MemoryBelief:
         self._factors = rng.multivariate_normal(mean, covariance, _HYPOTHESES, method="cholesky").T
         self._token = token_factor * rng.lognormal(0, token_doubt, _HYPOTHESES)
         # What comes on top of the budget: the driver, graphs, and more of each for larger batches.
-        typical = np.array(
-            [0.5, 0.08 * math.sqrt(self._memory_gib), 0.06 * math.sqrt(self._memory_gib), 0.25, 0.1]
-        )
+        size = math.sqrt(self._memory_gib)
+        typical = np.array([0.5, 0.08 * size, 0.06 * size, 0.25, 0.1])
         self._on_top = typical[:, None] * rng.lognormal(0, 0.9, (len(typical), _HYPOTHESES))
         self._weight = self._weigh(launches, seen)
         self.correction = Correction(float(mean[: len(terms.checkpoints)].min()), token_factor)
@@ -86,18 +85,14 @@ class MemoryBelief:
         design, checkpoints = self._design(terms), len(self._terms.checkpoints)
         used = design @ self._factors - column["offloaded"]
         weights = design[:, :checkpoints] @ self._factors[:checkpoints] - column["offloaded"]
-        fixed = column["fixed_cache"] + column["fixed_tokens"] * column["token"] * self._token * (
-            column["fixed_cache"] == 0
-        )
+        by_blocks = column["fixed_tokens"] * column["token"] * self._token
+        fixed = np.where(column["fixed_cache"] == 0, by_blocks, column["fixed_cache"])
         cache = np.where(fixed > 0, fixed, column["budget"] - used)
-        graphs, crowd = terms["has_graphs"], terms["sequences"] / 512
-        extras = np.stack(
-            [np.ones_like(crowd), graphs, graphs * crowd, crowd, terms["batched_tokens"] / 16384], axis=1
-        )
+        graphs, crowd, batch = terms["has_graphs"], terms["sequences"] / 512, terms["batched_tokens"] / 16384
+        extras = np.stack([np.ones_like(crowd), graphs, graphs * crowd, crowd, batch], axis=1)
         too_small = cache < column["request"] * self._token
-        overflows = (weights > self._memory_gib) | (
-            ~too_small & (used + cache + extras @ self._on_top > self._memory_gib)
-        )
+        peak = used + cache + extras @ self._on_top
+        overflows = (weights > self._memory_gib) | (~too_small & (peak > self._memory_gib))
         is_busy = (column["budget"] + self._on_top[0] > self._memory_gib) & (column["fixed_cache"] == 0)
         return cache, too_small, overflows, is_busy
 
@@ -123,15 +118,13 @@ class MemoryBelief:
         for index, launch in enumerate(launches):
             row, offloaded = design[index], seen["offloaded"][index]
             logged = launch.outcome.memory if launch.outcome else {}
-            cache = logged.get(
-                "kv_gib", launch.failure.sizes.get("kv_available_gib") if launch.failure else None
-            )
+            stated = launch.failure.sizes if launch.failure else {}
+            cache = logged.get("kv_gib", stated.get("kv_available_gib"))
             noise = 0.1 + 0.005 * seen["weights"][index]
             readings = []
             if "weights_gib" in logged:
-                readings.append(
-                    (row * (np.arange(len(row)) < checkpoints), logged["weights_gib"] + offloaded, noise)
-                )
+                of_weights = row * (np.arange(len(row)) < checkpoints)
+                readings.append((of_weights, logged["weights_gib"] + offloaded, noise))
             if cache is None and launch.outcome and launch.outcome.kv_cache_tokens:
                 cache = launch.outcome.kv_cache_tokens * seen["token"][index] * token_factor
                 noise += min(token_doubt, 0.1) * cache
@@ -148,9 +141,10 @@ class MemoryBelief:
         fails, log_weight = np.any(failures, axis=0), np.zeros(_HYPOTHESES)
         for index, launch in enumerate(launches):
             if launch.failure is None:
-                log_weight += math.log(_ODD_START) * fails[index]
+                log_weight += math.log(_UNEXPECTED_START) * fails[index]
             elif launch.failure.kind in _FAILURES:
-                log_weight += math.log(_ODD_FAILURE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
-        weight: Array = np.exp(log_weight - log_weight.max())
-        weight /= weight.sum()
-        return weight
+                log_weight += (
+                    math.log(_UNEXPECTED_FAILURE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
+                )
+        weight = np.exp(log_weight - log_weight.max())
+        return weight / weight.sum()

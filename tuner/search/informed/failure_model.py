@@ -13,7 +13,7 @@ _MOST_FAILURES = 60
 _NAMED, _PAIR, _ALSO_EXPLAINS = 15.0, 0.3, 6.0
 # The weight of there being no culprit among the settings: chance, or for memory, the arithmetic.
 _NO_CULPRIT, _NO_MEMORY_CULPRIT = 0.01, 1.0
-_ACCOMPLICE = 0.02  # an error that names one value and no other setting rarely has one
+_SECOND_CULPRIT = 0.02  # an error that names one value and no other setting rarely has one
 _UNTRIED_RISK = 0.05
 _LEAST_UNTRIED_CHANCE = 0.5  # however many values are new, since only a failure rules anything out
 _EMPTY_WORDS = re.compile(r"parallel|size|enable|disable|config|max|num|vllm|use|true|false|none|mode")
@@ -26,7 +26,7 @@ class FailedConfig:
     trust: float = 1.0  # less for one of an earlier study
 
 
-class Blame:
+class FailureModel:
     def __init__(
         self, axes: Sequence[Axis], started: Sequence[Config], failures: Sequence[FailedConfig]
     ) -> None:
@@ -40,9 +40,8 @@ class Blame:
         chance = np.ones(len(candidates.codes))
         for index, (failed, suspects) in enumerate(zip(self._failures, self._suspects, strict=True)):
             shares = self._shares(index, candidates)
-            guilt = np.maximum(
-                ((shares @ suspects) * shares).sum(axis=1), self._is_bounded(index, candidates)
-            )
+            shared = ((shares @ suspects) * shares).sum(axis=1)
+            guilt = np.maximum(shared, self._is_bounded(index, candidates))
             chance *= 1 - failed.trust * np.minimum(guilt, 1)
         untried = np.ones_like(chance)
         for column, axis in enumerate(self._axes):
@@ -57,15 +56,11 @@ class Blame:
     def _shares(self, index: int, others: Encoded) -> Array:
         """Whether each has the failed config's setting, or one that takes more memory still."""
         is_worse = (others.sizes - self._failed.sizes[index]) * self._frees(index) < 0
-        shares: Array = (others.codes == self._failed.codes[index]) | is_worse
-        return shares.astype(float)
+        return ((others.codes == self._failed.codes[index]) | is_worse).astype(float)
 
     def _is_bounded(self, index: int, candidates: Encoded) -> Array:
-        failure, frees, shares = (
-            self._failures[index].failure,
-            self._frees(index),
-            self._shares(index, candidates),
-        )
+        failure, frees = self._failures[index].failure, self._frees(index)
+        shares = self._shares(index, candidates)
         matters = (frees != 0) | [axis.flag.changes_memory for axis in self._axes]
         ruled_out: Array = np.asarray(shares[:, matters].all(axis=1) & bool(frees.any()))
         for column, axis in enumerate(self._axes):
@@ -81,7 +76,7 @@ class Blame:
         failed = self._failures[index]
         is_memory = failed.failure.kind in MEMORY_KINDS
         suspicion = np.array([_suspicion(axis, failed) for axis in self._axes])
-        pair = _PAIR * (_ACCOMPLICE if _names_one_value(self._axes, failed) else 1)
+        pair = _PAIR * (_SECOND_CULPRIT if _names_one_value(self._axes, failed) else 1)
         weights = np.triu(pair * np.outer(suspicion, suspicion), 1) + np.diag(suspicion)
         cleared = self._shares(index, self._started)
         weights *= cleared.T @ cleared == 0
@@ -89,25 +84,20 @@ class Blame:
         for other, shares in enumerate(failed_alike):
             if other != index and self._failures[other].failure.signature == failed.failure.signature:
                 weights *= np.where(np.outer(shares, shares), _ALSO_EXPLAINS, 1)
-        suspects: Array = weights / (weights.sum() + (_NO_MEMORY_CULPRIT if is_memory else _NO_CULPRIT))
-        return suspects
+        return weights / (weights.sum() + (_NO_MEMORY_CULPRIT if is_memory else _NO_CULPRIT))
 
 
 def _suspicion(axis: Axis, failed: FailedConfig) -> float:
     value = axis.dimension.setting_in(failed.config)
     if failed.failure.kind in MEMORY_KINDS:
-        return (
-            0.15
-            if axis.flag.frees or axis.flag.changes_memory
-            else 0.1 * axis.prior.spread * (value is not None)
-        )
+        bears_on_memory = axis.flag.frees or axis.flag.changes_memory
+        return 0.15 if bears_on_memory else 0.1 * axis.prior.spread * (value is not None)
     return (_NAMED if _is_named(axis, failed) else 1) * axis.prior.risk * (0.4 if value is None else 1)
 
 
 def _is_named(axis: Axis, failed: FailedConfig) -> bool:
-    words = re.findall(
-        r"[a-z][a-z0-9]{2,}", f"{axis.name} {axis.dimension.setting_in(failed.config)}".lower()
-    )
+    setting = f"{axis.name} {axis.dimension.setting_in(failed.config)}"
+    words = re.findall(r"[a-z][a-z0-9]{2,}", setting.lower())
     return any(word in failed.failure.cause.lower() for word in words if not _EMPTY_WORDS.fullmatch(word))
 
 

@@ -1,0 +1,70 @@
+"""What earlier studies of a like model, device or version suggest. It only shifts the priors."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.core.files import digest
+from tuner.core.records import MEMORY_KINDS, Launch
+from tuner.search.definition import Definition, StoredStudy
+from tuner.search.informed.failure_model import FailedConfig
+from tuner.search.informed.forecast import Forecast, Problem, WarmStart
+from tuner.search.informed.surrogate import WeightPrior
+
+_MOST_STUDIES = 3
+_LEAST_LIKENESS = 0.3
+
+
+def likeness(study: Definition, other: Definition) -> float:
+    """Below 1 even for the same conditions, since something differs or it would be the same study."""
+    if other.build.kind != study.build.kind or other.device.is_cpu != study.device.is_cpu:
+        return 0.0
+    same_model = other.model == study.model or (study.checkpoint.shape or 0) == other.checkpoint.shape
+    like_device = 0.7 if other.device.vendor == study.device.vendor else 0.4
+    factors = (
+        1 if same_model else 0.6,
+        1 if other.device.identity == study.device.identity else like_device,
+        1 if other.build.identity == study.build.identity else 0.9,
+        1 if str(other.workload) == str(study.workload) else 0.8,
+    )
+    return 0.95 * float(np.prod(factors))
+
+
+def learn_from(earlier: Sequence[StoredStudy], problem: Problem) -> WarmStart:
+    study, found = problem.study, WarmStart()
+    own = (study.name, study.fingerprint)
+    others = (each for each in earlier if (each.definition.name, each.definition.fingerprint) != own)
+    ranked = sorted(((likeness(study, each.definition), each) for each in others), key=lambda pair: -pair[0])
+    priors, weights = [], []
+    for weight, stored in [pair for pair in ranked if pair[0] >= _LEAST_LIKENESS][:_MOST_STUDIES]:
+        other, launches = stored.definition, _comparable(stored.launches, problem)
+        # An upgrade may have mended what failed. Another model or device has its own memory.
+        trust = weight * (1 if other.build.identity == study.build.identity else 0.7)
+        same_weights = other.checkpoint.revision == study.checkpoint.revision
+        is_as_full = same_weights and other.device.identity == study.device.identity
+        for each in (launch for launch in launches if launch.state == "pruned"):
+            if each.failure and (is_as_full or each.failure.kind not in MEMORY_KINDS):
+                found.failures.append(FailedConfig(each.config, each.failure, trust))
+        if sum(bool(launch.curve) for launch in launches) > 1:
+            rng = np.random.default_rng(0)
+            priors.append(Forecast(problem.for_study(other), launches, rng, WarmStart()).surrogate.prior())
+            weights.append(weight)
+    if priors:
+        means, knowns = (np.average(part, axis=0, weights=weights) for part in zip(*priors, strict=True))
+        deviation = np.sqrt(np.clip(1 - max(weights) * (0.5 + knowns), 0.15, 1))
+        found.prior = WeightPrior(max(weights) * means, deviation)
+    found.studies = len(priors)
+    return found
+
+
+def _comparable(launches: Sequence[Launch], problem: Problem) -> list[Launch]:
+    """The largest group that differs only in what this study searches."""
+    searched = {axis.name for axis in problem.axes}
+
+    def rest(launch: Launch) -> str:
+        settings = launch.config.flags | launch.config.env
+        return digest({name: value for name, value in settings.items() if name not in searched})
+
+    commonest = Counter(map(rest, launches)).most_common(1)
+    return [launch for launch in launches if rest(launch) == commonest[0][0]]

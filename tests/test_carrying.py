@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, works
 from tuner import Retuning, load_spec
-from tuner.analysis.recall import config_of
+from tuner.analysis.unpack import config_of
 from tuner.commands.retune import carrying
 from tuner.commands.retune.specs import old_spec, stored_spec, wanted_spec
 from tuner.core.records import Config

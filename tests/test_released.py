@@ -25,7 +25,6 @@ import tuner.__main__
 from tests.support.lab import make_model
 from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
-from tuner.cli.app import app
 from tuner.commands.jobs.records import Submission
 from tuner.commands.retune.carrying import successor_of
 from tuner.engines.catalog import Option

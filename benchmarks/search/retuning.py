@@ -13,7 +13,7 @@ from benchmarks.search.runs import NoStore, drive, landscape, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
 from tuner import Result, load_spec
-from tuner.analysis.recall import config_of
+from tuner.analysis.unpack import config_of
 from tuner.commands.retune.carrying import USUAL_TRIALS, successor_of
 from tuner.study.judging import judge
 from tuner.study.study import Study

@@ -9,7 +9,7 @@ import yaml
 import tuner
 from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.lab import free_port, wait_until
-from tuner.analysis.recall import build_of
+from tuner.analysis.unpack import build_of
 from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 

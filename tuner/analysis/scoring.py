@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.front import Candidate
 from tuner.core.goal import Goal, broken_limits
@@ -19,7 +19,7 @@ _NOTHING = math.log(0.01)
 class Scorer:
     def __init__(self, result: Result, best: OperatingPoint, *, is_comparable: bool = True) -> None:
         """The stored figures are comparable while the workload can be sent again."""
-        self.goal = recall.goal_of(result)
+        self.goal = unpack.goal_of(result)
         self.metric = _metric(self.goal, best)
         curves = _curves(result, best)
         # Fewer users may meet the SLO at next to no cost, and then the capacity has not fallen.

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner.analysis.recall import kind_of
 from tuner.analysis.result import Result
+from tuner.analysis.unpack import kind_of
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import safe_name
 from tuner.devices.naming import is_called

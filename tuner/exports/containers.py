@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
 from tuner.core.flags import CHECKPOINT
@@ -21,7 +21,7 @@ _NAMES_A_FILE = re.compile(r"(template|tokenizer|file|model|plugin|mmproj)$")
 
 class _Container:
     def __init__(self, result: Result, best: OperatingPoint, image: str | None) -> None:
-        served, self.kind = Deployment(result, recall.config_of(best)), recall.kind_of(result)
+        served, self.kind = Deployment(result, unpack.config_of(best)), unpack.kind_of(result)
         engine, own = ENGINES[served.build.kind], served.config.flags
         self.name = engine.exports.container
         self.access = vendor_of(self.kind).access(self.kind)

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
 from tuner.core.flags import CHECKPOINT
@@ -19,7 +19,7 @@ class Deployment:
     """A measured config, with the user's own serving settings back and the checkpoint pinned."""
 
     def __init__(self, result: Result, measured: Config) -> None:
-        self.build = recall.build_of(result)
+        self.build = unpack.build_of(result)
         name = measured.flags.get(CHECKPOINT, result.model)
         weights = result.checkpoints.get(name)
         self.model = home_expanded(weights.argument) if weights else name
@@ -44,11 +44,11 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
     figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
     basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
     return [
-        f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {recall.kind_of(result)}, "
+        f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {unpack.kind_of(result)}, "
         f"{result.engine['kind']} {result.engine['version']}.",
         f"Verdict: {result.verdict} (trial {best.trial} of study {result.fingerprint}).",
         *([f"Gain over the baseline: {result.gain}."] if result.gain else []),
-        f"Measured at {best.load}, with {recall.workload_of(result)}.",
+        f"Measured at {best.load}, with {unpack.workload_of(result)}.",
         f"Over {best.requests} requests ({basis}):",
         *figures,
         "Throughput is output tokens per second and per device.",
@@ -59,7 +59,7 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
 
 
 def best_yaml(result: Result, best: OperatingPoint) -> str:
-    served = Deployment(result, recall.config_of(best))
+    served = Deployment(result, unpack.config_of(best))
     config = served.config
     # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
     withheld = {name: value for name, value in config.flags.items() if references(value)}
@@ -102,7 +102,7 @@ def _entry(name: str, value: Any) -> Any:
 
 
 def serve_sh(result: Result, best: OperatingPoint) -> str:
-    served = Deployment(result, recall.config_of(best))
+    served = Deployment(result, unpack.config_of(best))
     # The command comes first, and all variables are set at once: one may replace what a reference reads.
     words = ["set --", *shell_groups(served.build, served.model, served.config), '"$@"']
     statements = [" \\\n  ".join(each) for each in (words, ["export", *served.variables]) if len(each) > 1]

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import FORMAT, Result
 from tuner.core.errors import BadInput
 from tuner.core.files import safe_name
@@ -50,12 +50,12 @@ def result_in(raw: bytes, file: str) -> Result:
     section: tuple[str, ...] = ()
     try:
         result = Result.model_validate(data | {"folder": None, "out": "."})
-        parts = {"engine": recall.build_of, "device": recall.kind_of, "workload": recall.workload_of}
+        parts = {"engine": unpack.build_of, "device": unpack.kind_of, "workload": unpack.workload_of}
         for name, read in parts.items():
             section = (name,)
             read(result)
         section = ()
-        recall.goal_of(result)
+        unpack.goal_of(result)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
         place = ".".join(map(str, (*section, *problem["loc"])))

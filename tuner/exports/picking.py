@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.analysis import phrases, recall
+from tuner.analysis import phrases, unpack
 from tuner.analysis.contenders import Contender
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.significance import WORTHWHILE_GAIN
@@ -20,7 +20,7 @@ from tuner.study.judging import operating_point
 def offered(result: Result, goal: Goal) -> list[Candidate]:
     """Every point that may be served, with the means of its confirmation where it had one."""
     outside = {each.number for each in (*result.trials, *result.confirmations) if not each.in_space}
-    allowed = [launch for launch in recall.launches_of(result) if launch.number not in outside]
+    allowed = [launch for launch in unpack.launches_of(result) if launch.number not in outside]
     latest: dict[int | None, list[Launch]] = {}
     for launch in (each for each in allowed if not each.is_trial):
         earlier = latest.get(launch.confirms, [])
@@ -41,7 +41,7 @@ def pick(
 ) -> Result:
     """The result with that point as its best. `slo` changes the limits that it names; None drops one."""
     goal = _goal(result, prefer, slo or {})
-    if goal == recall.goal_of(result) and trial is None and load is None and result.best:
+    if goal == unpack.goal_of(result) and trial is None and load is None and result.best:
         return result
     pool = offered(result, goal)
     front = pareto_front(pool, goal)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tuner.analysis.recall import kind_of
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import SIDES, CheckLaunch, Retuning, Search
+from tuner.analysis.unpack import kind_of
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.phrases import differences
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import Change, Retuning, Search
@@ -171,10 +171,10 @@ class _Retune:
     def _prepare(self, spec: Spec) -> Plan:
         referenced = self._referenced if spec is self._spec else referenced_values(spec)
         plan, *others = self._preparation.plan(
-            spec, referenced, self._own, self._clock, recall.kind_of(self._result)
+            spec, referenced, self._own, self._clock, unpack.kind_of(self._result)
         )
         if others:
-            was = recall.kind_of(self._result)
+            was = unpack.kind_of(self._result)
             raise BadInput(
                 f"there is no {was} here, but several other kinds of device. Choose one with --device."
             )
@@ -214,7 +214,7 @@ class _Retune:
         found, exported = study.result, not is_held_back(study.result)
         is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
-        moved = differences(sides.committed, recall.config_of(found.best)) if exported and found.best else []
+        moved = differences(sides.committed, unpack.config_of(found.best)) if exported and found.best else []
         sides.notes += found.notices
         search = Search(
             verdict=found.verdict,

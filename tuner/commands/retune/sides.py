@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.analysis import phrases, recall
+from tuner.analysis import phrases, unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import SIDES, SideName
 from tuner.analysis.scoring import Scorer
@@ -39,7 +39,7 @@ class Sides:
     plans: dict[SideName, Plan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.committed, now = recall.config_of(self.best), self.plan.definition
+        self.committed, now = unpack.config_of(self.best), self.plan.definition
         if (name := self.committed.flags.get(CHECKPOINT)) and name not in now.alternatives:
             raise BadInput(f"the committed config serves {name}, which is not available under search.model.")
         if (needed := now.devices_for(self.committed)) > now.max_devices:
@@ -47,7 +47,7 @@ class Sides:
                 f"the committed config needs {needed} devices, and a trial here can have {now.max_devices} x "
                 f"{now.device}. Tune these afresh with `tuner run`."
             )
-        self._workload, self._sample = recall.workload_of(self.result), self._old_prompts()
+        self._workload, self._sample = unpack.workload_of(self.result), self._old_prompts()
         is_comparable = (self._sample and self._sample.digest) == self.result.prompts_digest
         if not is_comparable:
             self.notes.append("The prompts that were measured are gone, so the stored figures don't compare.")
@@ -79,7 +79,7 @@ class Sides:
         self, prepare: Callable[[Spec], Plan], command: Any, engine: Mapping[str, Any] | None
     ) -> None:
         """Only where it differs from the new one: against itself, an engine would hide a slower driver."""
-        result, now, build = self.result, self.plan.definition, recall.build_of(self.result)
+        result, now, build = self.result, self.plan.definition, unpack.build_of(self.result)
         weights = result.checkpoints.get(result.model)
         revision = weights.revision if weights and weights.source == "huggingface" else None
         has_old_weights = revision is not None and revision != now.checkpoint.revision

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
@@ -92,7 +92,7 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
 
 def old_spec(result: Result, wanted: Spec, revision: str | None, named: Mapping[str, Any] | None) -> Spec:
     """It may give another build by now. `revision` pins the model, and `named` says where the engine is."""
-    build, stored = recall.build_of(result), stored_spec(result)
+    build, stored = unpack.build_of(result), stored_spec(result)
     pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in stored.engine.install or ()]
     engine = named or ({"engine.install": pinned} if pinned else {"engine.command": build.command})
     spec = stored_spec(result, {**engine, "engine.check_flags": False})

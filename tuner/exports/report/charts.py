@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tuner.analysis import phrases, recall
+from tuner.analysis import phrases, unpack
 from tuner.analysis.result import Result, TrialSummary
 from tuner.core.front import Candidate
 from tuner.core.metrics import cost, higher_is_better
@@ -26,7 +26,7 @@ def label(metric: str) -> str:
 
 def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candidate]) -> dict[str, Any]:
     """`bests` holds each trial's preferred point."""
-    goal, present = recall.goal_of(result), {name for each in pool for name in each.point.metrics}
+    goal, present = unpack.goal_of(result), {name for each in pool for name in each.point.metrics}
     wanted = dict.fromkeys([*result.objectives, goal.leading_metric, *result.slo, *_ALWAYS_OFFERED])
     metrics = [name for name in wanted if name in present]
     on_front = {(point.trial, point.amount): point for point in result.front}
@@ -68,7 +68,7 @@ def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candi
 
 
 def _progress(result: Result, bests: dict[int, Candidate]) -> list[dict[str, Any]]:
-    goal, ends, rows, leader = recall.goal_of(result), _working_seconds(result.trials), [], None
+    goal, ends, rows, leader = unpack.goal_of(result), _working_seconds(result.trials), [], None
     metric = goal.leading_metric
     for trial in sorted((t for t in result.trials if t.state != "running"), key=lambda t: ends[t.number]):
         best = bests.get(trial.number)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tuner.analysis import recall
+from tuner.analysis import unpack
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.core.files import write_atomically
@@ -27,7 +27,7 @@ def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> P
     for path in reports.glob("*/*/result.json"):
         with contextlib.suppress(BadInput):  # one damaged file must not hide the rest
             others += [] if os.path.abspath(path.parent) in known else [load_result(path)]
-    kinds = [recall.kind_of(result) for result in (*results, *others) if result.device]
+    kinds = [unpack.kind_of(result) for result in (*results, *others) if result.device]
     for name in price if isinstance(price, Mapping) else ():
         if not any(is_called(kind, name) for kind in kinds):
             raise BadInput(
@@ -45,7 +45,7 @@ def hourly_price(result: Result, price: Prices) -> float | None:
     for prices in (price, result.spec.get("price")):
         if isinstance(prices, int | float):
             return prices
-        fitting = [name for name in prices or () if result.device and is_called(recall.kind_of(result), name)]
+        fitting = [name for name in prices or () if result.device and is_called(unpack.kind_of(result), name)]
         if prices and fitting:
             return float(prices[max(fitting, key=len)])
     return None
@@ -58,8 +58,8 @@ def _row(result: Result, reports: Path, price: Prices) -> dict[str, Any]:
         "result": result,
         "headline": headline(result),
         "link": quote(os.path.relpath(report, reports)) if result.folder and report.exists() else None,
-        "device": str(recall.kind_of(result)) if result.device else "",
-        "workload": str(recall.workload_of(result)) if result.workload else "",
+        "device": str(unpack.kind_of(result)) if result.device else "",
+        "workload": str(unpack.workload_of(result)) if result.workload else "",
         "throughput": throughput,
         "hourly": hourly,
         "cost": hourly / (throughput * 3600) * 1e6 if hourly and throughput else None,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tuner.analysis import effects, phrases, recall
+from tuner.analysis import effects, phrases, unpack
 from tuner.analysis.result import Result, TrialSummary
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.records import Failure
@@ -22,7 +22,7 @@ class _Cause:
 def report_html(result: Result) -> str:
     from plotly.offline import get_plotlyjs
 
-    goal, best = recall.goal_of(result), result.best
+    goal, best = unpack.goal_of(result), result.best
     pool = offered(result, goal)
     bests = _bests(result, pool)
     # A trial that was stopped early never reached its best load.
@@ -38,12 +38,12 @@ def report_html(result: Result) -> str:
         headline=headline(result),
         label=label,
         metrics=list(dict.fromkeys([*result.objectives, *result.slo])),
-        differences=phrases.differences(phrases.baseline_config(result), recall.config_of(best))
+        differences=phrases.differences(phrases.baseline_config(result), unpack.config_of(best))
         if best
         else [],
-        command=Deployment(result, recall.config_of(best)).command if best else None,
-        workload=recall.workload_of(result),
-        device=recall.kind_of(result),
+        command=Deployment(result, unpack.config_of(best)).command if best else None,
+        workload=unpack.workload_of(result),
+        device=unpack.kind_of(result),
         bests=bests,
         endings={trial.number: _ending(result, trial, bests.get(trial.number)) for trial in result.trials},
         effects=effects.effects([each.launch.config for each in scored], scores),
@@ -69,7 +69,7 @@ def headline(result: Result) -> str:
 
 
 def _bests(result: Result, pool: list[Candidate]) -> dict[int, Candidate]:
-    goal, by_trial = recall.goal_of(result), defaultdict(list)
+    goal, by_trial = unpack.goal_of(result), defaultdict(list)
     for candidate in sorted(pool, key=lambda each: each.launch.number):
         by_trial[candidate.launch.number].append(candidate)
     front = pareto_front(pool, goal)
@@ -80,7 +80,7 @@ def _ending(result: Result, trial: TrialSummary, found: Candidate | None) -> str
     if found is None:
         died = any(each.confirms == trial.number and each.state == "pruned" for each in result.confirmations)
         return "died when relaunched" if died else trial.state if trial.in_space else "outside the space"
-    if found.violation(recall.goal_of(result)):
+    if found.violation(unpack.goal_of(result)):
         return "misses the SLO"
     if any(point.trial == trial.number for point in result.front):
         return "best" if result.best and result.best.trial == trial.number else "on the front"

@@ -1,4 +1,4 @@
-"""A result's parts as the objects that they were, for what works from result.json alone."""
+"""Unpacks a result into its build, goal, configs and launches, for what works from result.json alone."""
 
 from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Result, TrialSummary
 from tuner.core.goal import Goal

@@ -39,8 +39,22 @@ def test_a_confirmed_result_is_copied_once(tmp_path, keys):
     assert files(tmp_path / old.fingerprint) == before
 
 
-def test_a_resumed_study_makes_no_copies(tmp_path):
-    for rates, confirmed in [((100, 200), True), ((100, 200, 300), False), ((100, 200, 300), True)]:
+@pytest.mark.parametrize(
+    ("rate", "confirmed"),
+    [(300, False), (300, True), (150, False)],
+    ids=["by an unconfirmed config", "by a confirmed config", "by itself, unconfirmed"],
+)
+def test_a_resumed_study_copies_a_confirmed_best_that_is_displaced_once(tmp_path, rate, confirmed):
+    write(tmp_path, old := measured(100, 200, confirmed=True))
+    before = files(tmp_path)
+    assert write(tmp_path, measured(100, 200, rate, confirmed=confirmed)) == tmp_path / old.fingerprint
+    assert write(tmp_path, measured(100, 200, rate, 120, confirmed=confirmed)) is None
+    assert write(tmp_path, measured(100, 200, rate, 120, confirmed=True)) is None
+    assert files(tmp_path / old.fingerprint) == before
+
+
+def test_a_resumed_study_that_displaces_no_confirmed_best_makes_no_copies(tmp_path):
+    for rates, confirmed in [((100, 150), False), ((100, 150, 200), True), ((100, 150, 200, 120), True)]:
         assert write(tmp_path, measured(*rates, confirmed=confirmed)) is None
     assert not any(path.is_dir() for path in tmp_path.iterdir())
 

@@ -5,6 +5,7 @@ import itertools
 import os
 from pathlib import Path
 
+from tuner.analysis import recall
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.core.files import locked, safe_name, write_atomically
@@ -73,20 +74,18 @@ def copy_notice(copy: Path) -> str:
 
 
 def _carries_on(result: Result, earlier: Result | None) -> bool:
-    """Whether it has the earlier one's launches, and still weighs a confirmed best by the same goal."""
+    """Whether it has the earlier one's launches, and a confirmed best is still best and confirmed."""
     if earlier is None or earlier.fingerprint != result.fingerprint:
         return False
     now = {(t.number, t.started_at): t for t in (*result.trials, *result.confirmations)}
     ended = [t for t in (*earlier.trials, *earlier.confirmations) if t.state != "running"]
     if any((trial.number, trial.started_at) not in now for trial in ended):
         return False
-    if not (earlier.best and earlier.best.confirmed) or earlier.best == result.best:
+    old, new = earlier.best, result.best
+    if not (old and old.confirmed) or old == new:
         return True
-    is_same_goal = all(
-        getattr(earlier, key) == getattr(result, key) for key in ("slo", "objectives", "prefer")
-    )
-    is_candidate = any(t.number == earlier.best.trial and t.in_space for t in result.trials)
-    return is_same_goal and is_candidate and result.best is not None
+    is_same_goal = recall.goal_of(earlier) == recall.goal_of(result)
+    return is_same_goal and new is not None and new.confirmed and (new.flags, new.env) == (old.flags, old.env)
 
 
 def _result_in(folder: Path) -> Result | None:

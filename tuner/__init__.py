@@ -14,29 +14,9 @@ if TYPE_CHECKING:
     from tuner.api.specs import Spec, import_spec, load_spec
     from tuner.api.tuning import Progress, doctor, plan, retune, run
 
-__all__ = [
-    "BadInput",
-    "MachineFault",
-    "Progress",
-    "Result",
-    "Retuning",
-    "Spec",
-    "TunerError",
-    "__version__",
-    "bench",
-    "diagnose",
-    "doctor",
-    "export",
-    "export_point",
-    "import_spec",
-    "load_result",
-    "load_spec",
-    "plan",
-    "report",
-    "retune",
-    "run",
-    "status",
-]
+__all__ = ["bench", "diagnose", "doctor", "plan", "retune", "run"]
+__all__ += ["export", "export_point", "import_spec", "load_result", "load_spec", "report", "status"]
+__all__ += ["BadInput", "MachineFault", "Progress", "Result", "Retuning", "Spec", "TunerError", "__version__"]
 
 # Imported on first use, so that `tuner --help` and workers don't pay for Optuna and pandas.
 _MODULES = {

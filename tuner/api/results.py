@@ -1,12 +1,11 @@
 """Reading what was measured, and writing it out."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
-from tuner.commands.status import export_again, is_result_file, one_result, read_studies, results_named
+from tuner.commands.status import Folder, export, is_result_file, one_result, results_named, status
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import write_atomically, write_chosen
 from tuner.exports import report as report_package
@@ -16,31 +15,20 @@ from tuner.exports.loading import load_result, result_file
 from tuner.exports.report.index import Prices, write_index
 from tuner.exports.report.page import report_html
 from tuner.exports.summary import print_files, print_results, print_retuning
-from tuner.spec.loading import load_spec
+from tuner.spec.loading import checked_keys
 
 __all__ = ["Result", "Retuning", "export_point", "is_result_file", "load_result", "one_result"]
-__all__ += ["print_files", "print_results", "print_retuning"]
+__all__ += ["export", "print_files", "print_results", "print_retuning", "status"]
 
-Folder = str | os.PathLike[str]
 REPORT_ASSETS = Path(report_package.__file__).with_name("templates")
 _COPY_IT = "Copy the folder to a place that can be written, and report on the copy."
-
-
-def status(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
-    """The results so far of the spec called `name`, or of all under `out`."""
-    return read_studies(name, Path(out), storage)
-
-
-def export(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
-    """Writes the files of the same studies again, from the database."""
-    return export_again(name, Path(out), storage)
 
 
 def report(
     name: str | None = None, *, out: Folder = ".", storage: str | None = None, price: Prices = None
 ) -> list[Path]:
     """Writes report.html for the same studies and then the index, or for the result.json at `name`."""
-    prices = load_spec({"model": "m"}, {"price": price}).price
+    prices = checked_keys({"price": price}).price
     results, out = results_named(name, Path(out), storage), Path(out)
     paths = [Path(result.folder or "", "report.html") for result in results]
     for path, result in zip(paths, results, strict=True):

@@ -1,23 +1,23 @@
 """Tuning and retuning, and the checks before them."""
 
-import threading
 from collections.abc import Mapping
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
-from tuner.api.results import Folder
-from tuner.commands.doctor.doctor import doctor as examine
+from tuner.commands.doctor.doctor import doctor
 from tuner.commands.narration import PrintedProgress
 from tuner.commands.plan.plan import plan
 from tuner.commands.retune.retune import Request, run_retune
 from tuner.commands.retune.specs import engine_overrides
-from tuner.commands.run import run_specs
+from tuner.commands.run import Context, run_specs
+from tuner.commands.status import Folder
 from tuner.core.errors import BadInput
 from tuner.core.time_of_day import Until, moment_of
 from tuner.exports.findings import doctor_lines, plan_lines
-from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import Spec
 from tuner.study.progress import Progress
 
@@ -29,7 +29,7 @@ def run(
     out: Folder = ".",
     storage: str | None = None,
     ray_address: str | None = None,
-    stop: threading.Event | None = None,
+    stop: Event | None = None,
     until: Until = None,
     progress: Progress | None = None,
 ) -> list[Result]:
@@ -40,10 +40,8 @@ def run(
     """
     if not specs:
         raise BadInput("there is nothing to tune: give at least one spec.")
-    loaded, stop = [_loaded(spec) for spec in specs], stop or threading.Event()
-    return run_specs(
-        loaded, Path(out), storage, ray_address, stop, progress or Progress(), ends_at=moment_of(until)
-    )
+    context = Context(storage, ray_address, moment_of(until), stop or Event(), progress or Progress())
+    return run_specs([as_loaded(spec) for spec in specs], Path(out), context)
 
 
 def retune(
@@ -62,7 +60,7 @@ def retune(
     out: Folder | None = None,
     storage: str | None = None,
     ray_address: str | None = None,
-    stop: threading.Event | None = None,
+    stop: Event | None = None,
     until: Until = None,
     progress: Progress | None = None,
 ) -> Retuning:
@@ -77,18 +75,7 @@ def retune(
         threshold=threshold,
         old_command=old_command,
         stored=stored,
-        ends_at=moment_of(until),
         out=None if out is None else Path(out),
-        storage=storage,
-        ray_address=ray_address,
     )
-    return run_retune(request, stop or threading.Event(), progress or Progress())
-
-
-def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = None) -> dict[str, Any]:
-    """The devices, engines and cluster that a run would find, and what is wrong with them."""
-    return examine(None if spec is None else _loaded(spec), ray_address)
-
-
-def _loaded(spec: Spec | SpecSource) -> Spec:
-    return spec if isinstance(spec, Spec) else load_spec(spec)
+    context = Context(storage, ray_address, moment_of(until), stop or Event(), progress or Progress())
+    return run_retune(request, context)

@@ -38,10 +38,9 @@ def submit(
 ) -> None:
     """Give a job to a service, and print its id. The token is TUNER_TOKEN."""
     client = _client(url)
-    retune = {"check": check, "stored": stored, "threshold": threshold and str(share(threshold))}
-    job, is_new = client.submit(
-        spec, assignments or [], key, engine=engine, trials=trials, time=time, **retune
-    )
+    options = {"engine": engine, "trials": trials, "time": time, "check": check, "stored": stored}
+    options["threshold"] = threshold and str(share(threshold))
+    job, is_new = client.submit(spec, assignments or [], key, **options)
     if key and not is_new:
         _say(f"That key was submitted before, so nothing new is queued. Its job is {job.state}.")
     if not wait:

@@ -19,10 +19,9 @@ def import_spec(
 
     text, commands = import_file(file, pick)
     print(text, end="")
-    if (count := len(commands)) > 1:
-        print(
-            f"There are {count} commands, and this is number {pick}. --pick takes another:", file=sys.stderr
-        )
+    if len(commands) > 1:
+        heading = f"There are {len(commands)} commands, and this is number {pick}. --pick takes another:"
+        print(heading, file=sys.stderr)
         for number, command in enumerate(commands, 1):
             print(f"{'*' if number == pick else ' '}{number:>3}  {command}", file=sys.stderr)
 

@@ -64,73 +64,64 @@ def bench(
     except ValueError as error:
         raise BadInput(f"timeout: {error}") from None
     own = own_prompts(spec.workload)
-    return uvloop.run(_Bench(endpoint, spec, processes, on_level).run(own))
+    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(own))
 
 
 class _Bench:
-    def __init__(
-        self, endpoint: Endpoint, spec: Spec, processes: int | None, on_level: Callable[[str], None]
-    ):
-        self._client, self._spec, self._on_level = Client(endpoint), spec, on_level
+    def __init__(self, client: Client, spec: Spec, processes: int | None, on_level: Callable[[str], None]):
+        self._client, self._spec, self._on_level = client, spec, on_level
         cores = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)))
         self._processes = (processes, processes) if processes else (1, cores)
         self._served: list[str] = []
-        self._redact = Redactor({"api-key": endpoint.api_key or ""}, {})
+        self._redact = Redactor({"api-key": client.endpoint.api_key or ""}, {})
 
     async def run(self, own: PromptSample | None) -> list[dict[str, Any]]:
         try:
-            context = await self._meet_the_server()
+            context = await self._identify_the_model()
             workload = complete_workload(self._spec.workload, context)
             return await self._measure(prompt_plan(workload, own, None), context)
         finally:
             await self._client.close()
 
-    async def _meet_the_server(self) -> int | None:
+    async def _identify_the_model(self) -> int | None:
         """Settles the model's name, and returns its context length if the server states one."""
         endpoint = self._client.endpoint
         if (greeting := await self._client.get("/v1/models")) is None:
-            raise BadInput(
-                self._redact(f"nothing answers at {endpoint.url}. Is the server up, on that port?")
-            )
+            problem = f"nothing answers at {endpoint.url}. Is the server up, on that port?"
+            raise BadInput(self._redact(problem))
         listed = await self._client.get_json("/v1/models", "data")
         models = {m.get("id"): m for m in listed if isinstance(m, dict)} if isinstance(listed, list) else {}
         self._served = [str(name) for name in models]
         if not endpoint.model and not models:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
         self._monitor = ENGINES.get(greeting.headers.get("server", ""), VLLM).monitor
-        self._client.endpoint = replace(
-            endpoint,
-            model=endpoint.model or self._served[0],
-            keeps_connections=self._monitor.keeps_connections,
-        )
-        context = models.get(self._client.endpoint.model, {}).get("max_model_len")
+        model, keeps_connections = endpoint.model or self._served[0], self._monitor.keeps_connections
+        self._client.endpoint = replace(endpoint, model=model, keeps_connections=keeps_connections)
+        context = models.get(model, {}).get("max_model_len")
         observed = Observation()
         for engine in () if context else ENGINES.values():  # a proxy may hide which one it is
             await engine.monitor.describe(self._client, observed)
         return context if isinstance(context, int) else observed.context
 
     async def _measure(self, prompts: PromptPlan, context: int | None) -> list[dict[str, Any]]:
-        workload, slo = self._spec.workload, self._spec.slo
+        client, monitor, workload, slo = self._client, self._monitor, self._spec.workload, self._spec.slo
         tester = LoadTester(
-            self._client,
+            client,
             prompts,
             duration_s=workload.duration,
             seed=0,
             processes=self._processes,
-            drain=self._monitor.drain,
+            drain=monitor.drain,
         )
         plan = FixedLevels(workload.levels) if workload.levels else LoadSearch(slo, precision=FINE)
         points: list[Point] = []
         try:
             await tester.warm_up()
-            served = (
-                {"context": context}
-                if context and "context" in slo and not await tester.refusal_of(context)
-                else {}
-            )
+            serves_context = context and "context" in slo and not await tester.refusal_of(context)
+            served = {"context": context} if serves_context else {}
             while load := plan.next(points):
                 self._on_level(str(load))
-                point = await measure_with_gauges(tester, self._client, self._monitor, load)
+                point = await measure_with_gauges(tester, client, monitor, load)
                 points.append(point.model_copy(update={"metrics": point.metrics | served}))
         except ServerRefuses as refusal:
             if not points:
@@ -138,9 +129,8 @@ class _Bench:
             lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
             points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
         found = plan.answer(points) if isinstance(plan, LoadSearch) else None
-        return [
-            self._row(p.pooled_with(points), found) for p in sorted(points, key=lambda point: point.amount)
-        ]
+        points.sort(key=lambda point: point.amount)
+        return [self._row(point.pooled_with(points), found) for point in points]
 
     def _explain(self, refusal: ServerRefuses) -> BadInput | MachineFault:
         said = self._redact(str(refusal))

@@ -6,7 +6,6 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from typing import Any
 
 from tuner.core.errors import BadInput
@@ -32,52 +31,40 @@ _ROUTINE = ("INFO", "DEBUG", " I s")
 _NOTABLE = ("RROR", "rror", "WARN", "listening", "Starting", "tartup", "hut", "running on", "exit")
 _UNKNOWN_ADVICE = "Read the lines before this one. VLLM_LOGGING_LEVEL=DEBUG makes vLLM say more."
 _KILLED_ADVICE = "The kernel's OOM killer usually does this; `dmesg` tells. Free host memory, or use less."
+_NOT_READY_ADVICE = (
+    "The log ends before the server is ready. If it is gone, look for an OOM kill in `dmesg`; "
+    "if not, it is still starting, or hung."
+)
 
 
 def diagnose(log: str | os.PathLike[str]) -> dict[str, Any]:
     """The root cause in a log file, or in standard input for `-`. A healthy log has the kind `none`."""
-    reading = _Reading()
+    reader = _LogReader()
     try:
-        reading.read(_raw_lines(log))
+        reader.read(_raw_lines(log))
     except (OSError, EOFError, zlib.error) as error:
         raise BadInput(f"{log}: can't be read: {getattr(error, 'strerror', None) or error}.") from None
-    if not reading.has_text:
+    if not reader.has_text:
         raise BadInput(f"{log}: is empty. An engine logs to standard error too, so capture it with 2>&1.")
-    if failure := reading.failure():
+    if failure := reader.failure():
         answer = failure.model_dump(exclude={"fault", "observed"})
         known = {"flags_can_help": None} if failure.kind == "unknown" else {}
         redact = Redactor({}, os.environ)
         said = {"cause": redact(failure.cause), "advice": redact(failure.advice) or _UNKNOWN_ADVICE}
         return answer | known | said
-    cut_short = (
-        "The log ends before the server is ready. If it is gone, look for an OOM kill in `dmesg`; "
-        "if not, it is still starting, or hung."
-    )
-    advice = "" if reading.is_serving else cut_short
-    return {
-        "kind": "none",
-        "cause": "",
-        "advice": advice,
-        "flags_can_help": None,
-        "bounds": {},
-        "sizes": {},
-        "unknown_flags": [],
-    }
+    advice = "" if reader.is_serving else _NOT_READY_ADVICE
+    no_details: dict[str, Any] = {"flags_can_help": None, "bounds": {}, "sizes": {}, "unknown_flags": []}
+    return {"kind": "none", "cause": "", "advice": advice, **no_details}
 
 
 def _raw_lines(log: str | os.PathLike[str]) -> Iterator[str]:
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(
-            open(sys.stdin.fileno() if log == "-" else log, "rb", closefd=log != "-")
-        )
-        if file.peek(2).startswith(b"\x1f\x8b"):
-            file = gzip.GzipFile(fileobj=file)
-        text = stack.enter_context(text_stream(file, "replace"))
-        while line := text.readline(_LONGEST_LINE):
-            yield line
+    with open(sys.stdin.fileno() if log == "-" else log, "rb", closefd=log != "-") as file:
+        is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
+        with text_stream(gzip.GzipFile(fileobj=file) if is_gzipped else file, "replace") as text:
+            yield from iter(lambda: text.readline(_LONGEST_LINE), "")
 
 
-class _Reading:
+class _LogReader:
     def __init__(self) -> None:
         self.has_text = self.is_serving = self._is_a_log = self._is_stopping = False
         self._diagnosis = Diagnosis()

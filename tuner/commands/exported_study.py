@@ -27,21 +27,18 @@ class ExportedStudy(Scheduled):
         store: Store,
         clock: Clock,
         progress: Progress,
-        *,
+        prior: Sequence[StoredStudy],
         folder: Path | None = None,
-        recalled: Sequence[StoredStudy] = (),
     ) -> None:
-        """`recalled` studies steer its search, beside those that are stored under its output folder."""
+        """The `prior` studies steer its search, beside those that are stored under its output folder."""
         definition = as_stored(plan.definition, store)
-        if not definition.predecessor and (notice := _supersession(definition, store)):
+        if not definition.predecessor and (notice := _why_a_new_study(definition, store)):
             progress.warning(notice)
         stored = earlier_studies(workspace.out, store) if definition.sampler == INFORMED else []
         copied = definition.predecessor and definition.predecessor.fingerprint
-        earlier = [*recalled, *(each for each in stored if each.definition.fingerprint != copied)]
-        self._study, self._folder = (
-            Study(definition, store, earlier),
-            folder or workspace.reports(definition.folder),
-        )
+        earlier = [*prior, *(each for each in stored if each.definition.fingerprint != copied)]
+        self._study = Study(definition, store, earlier)
+        self._folder = folder or workspace.reports(definition.folder)
         super().__init__(self._study, replace(plan, definition=definition), workspace, clock, progress)
         self._notices: list[str] = []
         self.on_change()
@@ -52,9 +49,8 @@ class ExportedStudy(Scheduled):
     def on_change(self) -> None:
         """Files are written as each trial ends, so that even a killed run leaves its best so far."""
         stop, launches = self.journal.stop, self.journal.launches
-        result = placed(
-            self._study.verdict().model_copy(update={"running": not stop}), self._folder, self.workspace.out
-        )
+        verdict = self._study.verdict().model_copy(update={"running": not stop})
+        result = placed(verdict, self._folder, self.workspace.out)
         # An earlier study's files stay in place until this one has something to say.
         has_news = stop or any(launch.state in ("complete", "pruned") for launch in launches)
         if has_news and (copy := write_exports(Path(result.folder or ""), result, with_report=bool(stop))):
@@ -64,16 +60,13 @@ class ExportedStudy(Scheduled):
         self.progress.study_changed(self.result, self.clock.seconds_left)
 
 
-def _supersession(definition: Definition, store: Store) -> str | None:
+def _why_a_new_study(definition: Definition, store: Store) -> str | None:
     """Why this is not the study that ran last, since otherwise its trials would seem lost."""
-    earlier = [
-        study
-        for study in stored_studies(store, definition.name)
-        if study.definition.folder == definition.folder
-    ]
-    if not earlier or earlier[-1].definition.fingerprint == definition.fingerprint:
+    stored = (study.definition for study in stored_studies(store, definition.name))
+    earlier = [each for each in stored if each.folder == definition.folder]
+    if not earlier or earlier[-1].fingerprint == definition.fingerprint:
         return None
-    old, new = earlier[-1].definition.conditions, definition.conditions
+    old, new = earlier[-1].conditions, definition.conditions
     changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
     return (
         f"this is not the study that ran last, since these differ: {changed}. That one's trials are kept, "

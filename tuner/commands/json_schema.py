@@ -34,59 +34,46 @@ def _mapping(value: Schema) -> Schema:
     return {"type": "object", "additionalProperties": value}
 
 
-def _engine() -> Schema:
-    return _section(
-        {
-            "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),
-            "command": _one_or_more("The program to run. The model and flags are appended."),
-            "install": _one_or_more("Requirements for a cached environment, in place of a command."),
-            "flags": _key("The baseline: what you run today.", {"$ref": "#/definitions/flags"}),
-            "env": _key("The baseline's variables.", _mapping({"not": {"type": ["object", "array"]}})),
-            "pin": _one_or_more("Flags and variables that a default space must leave alone."),
-            "check_flags": _key("Whether flags are checked against the engine's help.", _SWITCH),
-            "startup_timeout": _key("The longest that a start may take, as in 30m.", _AMOUNT),
-            "stall_timeout": _key("How long an engine may be silent and idle. Default: 2m.", _AMOUNT),
-        }
-    )
-
-
-def _search() -> Schema:
-    span = _section({"low": _AMOUNT, "high": _AMOUNT, "step": _AMOUNT, "log": _SWITCH}, "low", "high")
-    domains = _mapping({"anyOf": [{"type": "array", "minItems": 1}, span]})
-    return _section(
-        {
-            "flags": _key("Each is a list of choices or a range.", domains),
-            "env": _key("The same for variables.", domains),
-            "defaults": _key("Searches the default space too.", _SWITCH),
-            "model": _one_or_more("Other checkpoints of the model."),
-        }
-    )
-
-
-def _workload() -> Schema:
-    length = _AMOUNT, _list(_AMOUNT), _section({"low": _AMOUNT, "high": _AMOUNT}, "low", "high")
-    return _section(
-        {
-            "preset": _key("Fills in what is left out.", {"enum": list(PRESETS)}),
-            "input_tokens": _key("A number, or a range such as 200-800.", *length),
-            "output_tokens": _key("A number, or a range.", *length),
-            "prefix_tokens": _key("How much of the input all prompts share.", _AMOUNT),
-            "prompts": _key("A file of your own prompts: JSONL, ShareGPT JSON or CSV.", _TEXT),
-            "prompt_field": _key("Its field or column.", _TEXT),
-            "api": _key("Which route is measured.", {"enum": ["completions", "chat"]}),
-            "concurrency": _key("Users at once. Default: auto.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
-            "request_rate": _one_or_more("Poisson arrivals a second.", _AMOUNT),
-            "batch": _key("This many requests, sent at once.", _AMOUNT),
-            "duration": _key("Per load level. Default: until the figures are steady.", _AMOUNT),
-        }
-    )
+_RANGE = {"low": _AMOUNT, "high": _AMOUNT}
+_SPAN = _section(_RANGE | {"step": _AMOUNT, "log": _SWITCH}, "low", "high")
+_DOMAINS = _mapping({"anyOf": [{"type": "array", "minItems": 1}, _SPAN]})
+_LENGTH = _AMOUNT, _list(_AMOUNT), _section(_RANGE, "low", "high")
+_ENGINE = {
+    "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),
+    "command": _one_or_more("The program to run. The model and flags are appended."),
+    "install": _one_or_more("Requirements for a cached environment, in place of a command."),
+    "flags": _key("The baseline: what you run today.", {"$ref": "#/definitions/flags"}),
+    "env": _key("The baseline's variables.", _mapping({"not": {"type": ["object", "array"]}})),
+    "pin": _one_or_more("Flags and variables that a default space must leave alone."),
+    "check_flags": _key("Whether flags are checked against the engine's help.", _SWITCH),
+    "startup_timeout": _key("The longest that a start may take, as in 30m.", _AMOUNT),
+    "stall_timeout": _key("How long an engine may be silent and idle. Default: 2m.", _AMOUNT),
+}
+_SEARCH = {
+    "flags": _key("Each is a list of choices or a range.", _DOMAINS),
+    "env": _key("The same for variables.", _DOMAINS),
+    "defaults": _key("Searches the default space too.", _SWITCH),
+    "model": _one_or_more("Other checkpoints of the model."),
+}
+_WORKLOAD = {
+    "preset": _key("Fills in what is left out.", {"enum": list(PRESETS)}),
+    "input_tokens": _key("A number, or a range such as 200-800.", *_LENGTH),
+    "output_tokens": _key("A number, or a range.", *_LENGTH),
+    "prefix_tokens": _key("How much of the input all prompts share.", _AMOUNT),
+    "prompts": _key("A file of your own prompts: JSONL, ShareGPT JSON or CSV.", _TEXT),
+    "prompt_field": _key("Its field or column.", _TEXT),
+    "api": _key("Which route is measured.", {"enum": ["completions", "chat"]}),
+    "concurrency": _key("Users at once. Default: auto.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
+    "request_rate": _one_or_more("Poisson arrivals a second.", _AMOUNT),
+    "batch": _key("This many requests, sent at once.", _AMOUNT),
+    "duration": _key("Per load level. Default: until the figures are steady.", _AMOUNT),
+}
 
 
 def spec_schema() -> Schema:
-    described = {"name": _TEXT, "memory_gib": _AMOUNT, "variable": _TEXT, "count": _AMOUNT, "resource": _TEXT}
-    device = {
-        "anyOf": [{"type": ["string", "integer"]}, _section(described, "name", "memory_gib", "variable")]
-    }
+    about = {"name": _TEXT, "memory_gib": _AMOUNT, "variable": _TEXT, "count": _AMOUNT, "resource": _TEXT}
+    device = {"anyOf": [{"type": ["string", "integer"]}, _section(about, "name", "memory_gib", "variable")]}
+    samplers = list(get_args(Spec.model_fields["sampler"].annotation))
     budget = {
         "trials": _key("Launches per study. Default: 30, or no limit if a time is given.", _AMOUNT),
         "time": _key("How long the run may take, as in 8h.", _AMOUNT),
@@ -97,26 +84,24 @@ def spec_schema() -> Schema:
         "model": _one_or_more("A hub id or a path, or a list of them."),
         "device": _one_or_more("auto, cpu, a vendor, a name such as H100, or a description.", device),
         "max_devices": _key("The most that one trial may use.", _AMOUNT),
-        "engine": _key("The engine, and the baseline.", _engine()),
-        "search": _key("What to vary. Default: chosen for the model, device and workload.", _search()),
+        "engine": _key("The engine, and the baseline.", _section(_ENGINE)),
+        "search": _key(
+            "What to vary. Default: chosen for the model, device and workload.", _section(_SEARCH)
+        ),
         "allow_lossy": _key("Lets a default space quantize the KV cache.", _SWITCH),
-        "workload": _key("What is sent, and how much.", {"enum": list(PRESETS)}, _workload()),
+        "workload": _key("What is sent, and how much.", {"enum": list(PRESETS)}, _section(_WORKLOAD)),
         "slo": _key("A limit per metric.", _section(dict.fromkeys(METRICS, _AMOUNT))),
         "objectives": _one_or_more("The axes of the front.", {"enum": list(METRICS)}),
         "prefer": _key("Picks the best point of the front.", {"enum": list(get_args(Preference))}),
         "budget": _key("When to stop.", _section(budget)),
-        "sampler": _key(
-            "Default: informed.", {"enum": list(get_args(Spec.model_fields["sampler"].annotation))}
-        ),
+        "sampler": _key("Default: informed.", {"enum": samplers}),
         "confirm": _key("Whether a gain is measured again.", _SWITCH),
         "output_check": _key("Whether answers are checked for garbage.", _SWITCH),
         "seed": _key("Seeds the search, the prompts and the arrivals.", {"type": "integer"}),
         "price": _key("What one device costs an hour, or that by name.", _AMOUNT, _mapping(_AMOUNT)),
     }
     # Only offered: a vendor's build has flags of its own.
-    flags = {
-        "type": "object",
-        "properties": {name: {} for e in ENGINES.values() for name in e.command_line.known_flags},
-    }
+    known: Schema = {name: {} for engine in ENGINES.values() for name in engine.command_line.known_flags}
+    flags = {"type": "object", "properties": known}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A spec of tuner"}
     return heading | _section(keys, "model") | {"definitions": {"flags": flags}}

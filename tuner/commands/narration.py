@@ -55,8 +55,7 @@ class PrintedProgress(Progress):
         if key in self._running:
             self._say(f"{label}: {launch.phase}", lasts=False)
         else:
-            changes = phrases.changes(result, launch.config.flags, launch.config.env)
-            self._say(f"{label}: {'the baseline' if launch.purpose == 'baseline' else changes}")
+            self._say(f"{label}: {changes_of(result, launch)}")
             if launch.purpose == "search":
                 self._say(f"{label}: chosen because {launch.reason}")
         self._running[key] = launch
@@ -89,6 +88,11 @@ class PrintedProgress(Progress):
         write = self._write_above_view or partial(print, file=sys.stderr, flush=True)
         with contextlib.suppress(OSError):  # a job's full disk is reported where its record is written
             write(f"[{duration_text(time.monotonic() - self._started):>6}] {text}")
+
+
+def changes_of(result: Result, launch: Launch) -> str:
+    changes = phrases.changes(result, launch.config.flags, launch.config.env)
+    return "the baseline" if launch.purpose == "baseline" else changes
 
 
 def _key(result: Result) -> StudyKey:

@@ -17,6 +17,8 @@ from tuner.storage.workspace import Workspace
 from tuner.study.judging import judge
 from tuner.study.stored import stored_studies
 
+Folder = str | os.PathLike[str]
+
 
 def is_result_file(name: str | None) -> bool:
     """Whether it is meant as one. A spec may be written in JSON too."""
@@ -34,7 +36,7 @@ def is_result_file(name: str | None) -> bool:
 
 
 def results_named(name: str | None, out: Path, storage: str | None) -> list[Result]:
-    return [load_result(name)] if name and is_result_file(name) else read_studies(name, out, storage)
+    return [load_result(name)] if name and is_result_file(name) else status(name, out=out, storage=storage)
 
 
 def one_result(
@@ -42,10 +44,9 @@ def one_result(
 ) -> Result:
     """The result.json at `name`, or the only study that fits."""
     results = results_named(name, out, storage)
-    of_the_model = [r for r in results if model in (None, r.model)] or [
-        r for r in results if model and model.lower() in r.model.lower()
-    ]
-    found = [r for r in of_the_model if device is None or is_called(kind_of(r), device)]
+    exact = [r for r in results if model in (None, r.model)]
+    similar = [r for r in results if model and model.lower() in r.model.lower()]
+    found = [r for r in exact or similar if device is None or is_called(kind_of(r), device)]
     if len(found) == 1:
         return found[0]
     listed = "".join(f"\n  {r.name}: {r.model} on {kind_of(r)}" for r in found or results)
@@ -54,8 +55,9 @@ def one_result(
 
 
 @disk_errors(advice="")
-def read_studies(name: str | None, out: Path, storage: str | None) -> list[Result]:
-    """The latest study of each model and device. `name` may also be a spec's file."""
+def status(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
+    """The results so far of the spec called `name` or in that file, or of all under `out`."""
+    out = Path(out)
     known = sorted(path.name for path in (out / "trials").glob("*/") if path.is_dir())
     if storage and (anywhere := Workspace(out, "", storage)).exists:
         with anywhere.reading() as store:
@@ -73,13 +75,14 @@ def read_studies(name: str | None, out: Path, storage: str | None) -> list[Resul
     return found
 
 
-def export_again(name: str | None, out: Path, storage: str | None) -> list[Result]:
-    results = read_studies(name, out, storage)
-    with disk_errors(out / "reports", "To print a config instead, add --format yaml."):
+def export(name: str | None = None, *, out: Folder = ".", storage: str | None = None) -> list[Result]:
+    """Writes the files of the same studies again, from the database."""
+    results = status(name, out=out, storage=storage)
+    with disk_errors(Path(out, "reports"), "To print a config instead, add --format yaml."):
         for result in results:
             if copy := write_exports(Path(result.folder or ""), result):
                 result.notices.append(copy_notice(copy))
-        write_index(out, results)
+        write_index(Path(out), results)
     return results
 
 
@@ -89,6 +92,7 @@ def _is_running(workspace: Workspace) -> bool:
 
 
 def _latest(workspace: Workspace) -> Iterator[Result]:
+    """The latest study of each model and device."""
     with workspace.reading() as store:
         is_running = workspace.is_running(store)
         latest = {study.definition.folder: study for study in stored_studies(store, workspace.name)}

@@ -1,6 +1,7 @@
 """A config as a Docker Compose file, or as a container of a Kubernetes pod."""
 
 import re
+from functools import partial
 from typing import Any
 
 import yaml
@@ -30,9 +31,8 @@ class _Container:
         # It listens everywhere inside, and the runtime gives it its devices.
         flags = {name: v for name, v in own.items() if name != "uds"} | {"host": "0.0.0.0", "port": self.port}
         self.program = list(engine.command_line.program)
-        self.arguments = [
-            word for group in command_groups(engine.name, [], served.model, flags) for word in group
-        ]
+        groups = command_groups(engine.name, [], served.model, flags)
+        self.arguments = [word for group in groups for word in group]
         self.env = {n: v for n, v in served.config.env.items() if n not in confinement_variables(self.kind)}
         named = (v for n, v in flags.items() if n != CHECKPOINT and _NAMES_A_FILE.search(n))
         self.paths = [p for p in dict.fromkeys(map(str, (served.model, *named))) if p.startswith("/")]
@@ -46,11 +46,7 @@ class _Container:
 def compose(result: Result, best: OperatingPoint, image: str | None = None) -> str:
     box = _Container(result, best, image)
     access, notes = box.access, [*notes_on(result, best), "", "Serve it with: docker compose up"]
-
-    def text(value: str) -> str:
-        pieces = enumerate(REFERENCE.split(value))
-        return "".join(f"${{{p}:?export it first}}" if i % 2 else p.replace("$", "$$") for i, p in pieces)
-
+    text = partial(_escaped, "${%s:?export it first}")
     address = {"localhost": "127.0.0.1:", "127.0.0.1": "127.0.0.1:", "::1": "[::1]:"}.get(box.host, "")
     files = dict.fromkeys(file.format(index) for file in access.files for index in range(best.devices))
     reserved = {"driver": access.driver, "count": best.devices, "capabilities": ["gpu"]}
@@ -80,11 +76,7 @@ def compose(result: Result, best: OperatingPoint, image: str | None = None) -> s
 def kubernetes(result: Result, best: OperatingPoint, image: str | None = None) -> str:
     box = _Container(result, best, image)
     notes = [*notes_on(result, best), "", "This is one entry of a pod's `containers`."]
-
-    def text(value: str) -> str:
-        pieces = enumerate(REFERENCE.split(value))
-        return "".join(f"$({piece})" if i % 2 else piece.replace("$", "$$") for i, piece in pieces)
-
+    text = partial(_escaped, "$(%s)")
     # Kubernetes expands a variable only after the entry that defines it.
     secrets = references([box.arguments, box.env])
     env: list[dict[str, Any]] = [
@@ -111,6 +103,12 @@ def kubernetes(result: Result, best: OperatingPoint, image: str | None = None) -
     }
     notes += [note for note, applies in wanting.items() if applies]
     return as_comments(notes) + _dumped(_without_blanks(container))
+
+
+def _escaped(reference: str, value: str) -> str:
+    """Each ${NAME} in the form `reference`, and every other dollar sign doubled."""
+    pieces = enumerate(REFERENCE.split(value))
+    return "".join(reference % piece if i % 2 else piece.replace("$", "$$") for i, piece in pieces)
 
 
 def _without_blanks(entries: dict[str, Any]) -> dict[str, Any]:

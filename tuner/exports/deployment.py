@@ -1,13 +1,14 @@
 """A result's best config as it is served: best.yaml, serve.sh, and a command to paste."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from tuner.analysis import recall
 from tuner.analysis.result import OperatingPoint, Result
-from tuner.core.files import as_comments
+from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
 from tuner.core.secrets import references
@@ -25,9 +26,8 @@ class Deployment:
         self.model = home_expanded(weights.argument) if weights else name
         flag = ENGINES[self.build.kind].flags.named_for("revision")
         pinned = {flag: weights.revision} if flag and weights and weights.source == "huggingface" else {}
-        self.config = Config(
-            flags=measured.flags | pinned | result.serving.flags, env=measured.env | result.serving.env
-        )
+        flags = measured.flags | pinned | result.serving.flags
+        self.config = Config(flags=flags, env=measured.env | result.serving.env)
 
     @property
     def variables(self) -> list[str]:
@@ -66,16 +66,11 @@ def best_yaml(result: Result, best: OperatingPoint) -> str:
     flags = FLAGS.positive_form({name: value for name, value in config.flags.items() if name not in withheld})
     notes = [*notes_on(result, best), "", ENGINES[served.build.kind].exports.how_to_serve]
     if config.env:
-        notes += [
-            "It needs this environment, which serve.sh sets:",
-            *(f"  export {a}" for a in assignments(config)),
-        ]
+        notes.append("It needs this environment, which serve.sh sets:")
+        notes += [f"  export {assignment}" for assignment in assignments(config)]
     if withheld:
-        added = shell_groups(served.build, "", Config(flags=withheld))[1:]
-        notes += [
-            "Add these flags, which hold secrets; serve.sh passes them:",
-            *(f"  {flag}" for flag in added),
-        ]
+        notes.append("Add these flags, which hold secrets; serve.sh passes them:")
+        notes += [f"  {flag}" for flag in shell_groups(served.build, "", Config(flags=withheld))[1:]]
     # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
     entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
     entries = {"model": served.model, **entries}
@@ -107,3 +102,39 @@ def serve_sh(result: Result, best: OperatingPoint) -> str:
     words = ["set --", *shell_groups(served.build, served.model, served.config), '"$@"']
     statements = [" \\\n  ".join(each) for each in (words, ["export", *served.variables]) if len(each) > 1]
     return "\n".join([f"#!/bin/sh\n{as_comments(notes_on(result, best))}set -e", *statements, 'exec "$@"\n'])
+
+
+class CommittedYaml:
+    """The best.yaml that lies beside a result.json."""
+
+    def __init__(self, result: Result, best: OperatingPoint) -> None:
+        self._measured = best_yaml(result, best).encode()
+        self._found = _content(Path(result.folder or "", "best.yaml"))
+
+    def edits(self) -> str | None:
+        """A sentence on how it differs from the config in result.json, which is the one that is checked."""
+        if not self._found:
+            return None
+        try:
+            found, measured = yaml.safe_load(self._found), yaml.safe_load(self._measured)
+        except yaml.YAMLError:
+            found = None
+        if not isinstance(found, dict):
+            return "The best.yaml beside result.json is not a config."
+        if not (names := [str(name) for name in found | measured if found.get(name) != measured.get(name)]):
+            return None
+        return (
+            f"best.yaml differs from result.json in {', '.join(names)}. That is not checked, and an export "
+            "drops it. To keep a flag, give it in a newer spec or with --set engine.flags.NAME=VALUE."
+        )
+
+    def stands_for(self, exported: Path) -> bool:
+        """Whether that file has the same settings. If so, it is given the same bytes too."""
+        is_same = serve_alike(self._found or self._measured, _content(exported))
+        if is_same and self._found and self._found != _content(exported):
+            write_atomically(exported, self._found)
+        return is_same
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""

@@ -10,17 +10,11 @@ from tuner.exports.deployment import best_yaml, serve_sh
 from tuner.exports.picking import pick
 
 FORMATS = ("yaml", "shell", "compose", "kubernetes", "result")
-_OTHER_NAMES = {
-    "vllm": "yaml",
-    "sh": "shell",
-    "docker-compose": "compose",
-    "k8s": "kubernetes",
-    "json": "result",
-}
+_ALIASES = {"vllm": "yaml", "sh": "shell", "docker-compose": "compose", "k8s": "kubernetes", "json": "result"}
 
 
 def format_named(typed: str) -> str:
-    if (name := _OTHER_NAMES.get(typed.lower(), typed.lower())) not in FORMATS:
+    if (name := _ALIASES.get(typed.lower(), typed.lower())) not in FORMATS:
         raise BadInput(f"there is no format '{typed}'. Choose from: {', '.join(FORMATS)}.")
     return name
 

@@ -29,9 +29,8 @@ def load_result(path: str | os.PathLike[str]) -> Result:
             raw = stream.read(_LARGEST + 1)
     except OSError as error:
         raise BadInput(f"can't read {file}: {error.strerror}.") from None
-    return result_in(raw, str(file)).model_copy(
-        update={"folder": str(file.parent), "out": str(_out_of(file))}
-    )
+    location = {"folder": str(file.parent), "out": str(_out_of(file))}
+    return result_in(raw, str(file)).model_copy(update=location)
 
 
 def result_in(raw: bytes, file: str) -> Result:
@@ -43,10 +42,8 @@ def result_in(raw: bytes, file: str) -> Result:
         raise BadInput(f"{file} is the summary of a retune. Give the result.json instead.")
     if data["format"] > FORMAT:
         writer = f"tuner {data['tuner_version']}" if data.get("tuner_version") else "a newer tuner"
-        raise BadInput(
-            f"{file} has format {data['format']}, from {writer}, and this one reads up to "
-            f"{FORMAT}. Upgrade it."
-        )
+        found = f"{file} has format {data['format']}, from {writer}"
+        raise BadInput(f"{found}, and this one reads up to {FORMAT}. Upgrade it.")
     section: tuple[str, ...] = ()
     try:
         result = Result.model_validate(data | {"folder": None, "out": "."})
@@ -60,8 +57,8 @@ def result_in(raw: bytes, file: str) -> Result:
         problem = error.errors(include_url=False)[0]
         place = ".".join(map(str, (*section, *problem["loc"])))
         raise BadInput(f"{file} is damaged at {place}: {problem['msg'].rstrip('.')}. {_RESTORE}") from None
-    if gap := _gap(result):
-        raise BadInput(f"{file} is damaged: {gap}. {_RESTORE}")
+    if flaw := _inconsistency(result):
+        raise BadInput(f"{file} is damaged: {flaw}. {_RESTORE}")
     return result
 
 
@@ -95,17 +92,14 @@ def _why_unreadable(text: str, error: Exception) -> str:
     return f"is not valid JSON at line {error.lineno}: {error.msg}. {_RESTORE}"
 
 
-def _gap(result: Result) -> str | None:
+def _inconsistency(result: Result) -> str | None:
     """What the types don't catch, and everything else relies on."""
     if not (result.objectives and result.engine["command"]):
         return "it has no objectives, or no engine command"
     if result.name != safe_name(result.name):
         return "its name is not one that a folder can have"
-    numbers = {
-        each.number if each.confirms is None else each.confirms
-        for each in (*result.trials, *result.confirmations)
-        if each.points
-    }
+    launches = [*result.trials, *result.confirmations]
+    numbers = {each.number if each.confirms is None else each.confirms for each in launches if each.points}
     for point in filter(None, (result.best, result.baseline, result.nearest_miss, *result.front)):
         if not point.amount > 0:
             return f"a point of trial {point.trial} lacks its load"
@@ -113,11 +107,10 @@ def _gap(result: Result) -> str | None:
             return f"it names trial {point.trial}, whose measurements it lacks"
         if lacking := {"throughput", *result.objectives} - point.metrics.keys():
             return f"a point of trial {point.trial} lacks {min(lacking)}"
-    for trial in (*result.trials, *result.confirmations):
+    for trial in launches:
         if any("throughput" not in point.metrics or not point.amount > 0 for point in trial.points):
             return f"a point of trial {trial.number} lacks its load or its throughput"
-        if (trial.state == "complete" and not trial.points) or (
-            trial.state == "pruned" and not trial.failure
-        ):
+        outcomes = {"complete": trial.points, "pruned": trial.failure}
+        if trial.state in outcomes and not outcomes[trial.state]:
             return f"trial {trial.number} lacks its outcome"
     return None

@@ -13,11 +13,11 @@ from tuner.core.errors import BadInput, NoSuchPoint
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.records import Launch
-from tuner.spec.loading import load_spec
+from tuner.spec.loading import checked_keys
 from tuner.study.judging import operating_point
 
 
-def offered(result: Result, goal: Goal) -> list[Candidate]:
+def servable_points(result: Result, goal: Goal) -> list[Candidate]:
     """Every point that may be served, with the means of its confirmation where it had one."""
     outside = {each.number for each in (*result.trials, *result.confirmations) if not each.in_space}
     allowed = [launch for launch in recall.launches_of(result) if launch.number not in outside]
@@ -25,10 +25,8 @@ def offered(result: Result, goal: Goal) -> list[Candidate]:
     for launch in (each for each in allowed if not each.is_trial):
         earlier = latest.get(launch.confirms, [])
         latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
-    sides = [
-        Contender(latest[trial.number], trial, None, goal) for trial in allowed if trial.number in latest
-    ]
-    return corrected_pool(allowed, sides, goal)
+    relaunched = [trial for trial in allowed if trial.number in latest]
+    return corrected_pool(allowed, [Contender(latest[t.number], t, None, goal) for t in relaunched], goal)
 
 
 def pick(
@@ -43,12 +41,12 @@ def pick(
     goal = _goal(result, prefer, slo or {})
     if goal == recall.goal_of(result) and trial is None and load is None and result.best:
         return result
-    pool = offered(result, goal)
+    pool = servable_points(result, goal)
     front = pareto_front(pool, goal)
-    chosen = _choose(result, _narrowed(result, pool, trial, load), goal, front)
+    chosen = _choose(result, _matching(result, pool, trial, load), goal, front)
 
     def shown(candidate: Candidate) -> OperatingPoint:
-        stored = (each for each in (result.best, result.baseline, *result.front) if _is(each, candidate))
+        stored = (each for each in (result.best, result.baseline, *result.front) if _is_at(each, candidate))
         point = next(stored, None) or operating_point(candidate, goal, candidate.point.devices, ())
         return point.model_copy(update={"broken_limits": list(broken_limits(point.metrics, goal.slo))})
 
@@ -61,16 +59,14 @@ def pick(
         "nearest_miss": None,
         "spec": result.spec | goal.model_dump(),
     }
-    if not _is(result.best, chosen):
+    if not _is_at(result.best, chosen):
         rescues = own is None or own.violation(goal) > 0
         is_own = chosen.launch.purpose == "baseline"
         verdict = "keep_baseline" if is_own else "rescued" if rescues else "unconfirmed"
-        beaten = [f"Trial {chosen.launch.number} at {chosen.point.load} is not on the front."]
-        chose = (
-            "This point was chosen by hand. The study's own verdict was "
-            f"{result.verdict}{_against(result, chosen, own, goal)}."
-        )
-        warnings = [chose, *result.warnings, *beaten * (chosen not in front)]
+        said = f"{result.verdict}{_against(result, chosen, own, goal)}"
+        warnings = [f"This point was chosen by hand. The study's own verdict was {said}.", *result.warnings]
+        if chosen not in front:
+            warnings.append(f"Trial {chosen.launch.number} at {chosen.point.load} is not on the front.")
         changes |= {"verdict": verdict, "gain": None, "best_lossless": None, "warnings": warnings}
     return result.model_copy(update=changes)
 
@@ -86,13 +82,13 @@ def _against(result: Result, chosen: Candidate, own: Candidate | None, goal: Goa
 def _goal(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
     lifted = {name for name, limit in slo.items() if limit is None or str(limit).lower() == "none"}
     asked = {f"slo.{name}": 0.5 if name in lifted else limit for name, limit in slo.items()}
-    checked = load_spec({"model": "m"}, asked | {"prefer": prefer or result.prefer})
+    checked = checked_keys(asked | {"prefer": prefer or result.prefer})
     gone = {name.lower().replace("-", "_") for name in lifted}
     limits = {name: limit for name, limit in (result.slo | checked.slo).items() if name not in gone}
     return Goal(slo=limits, objectives=result.objectives, prefer=checked.prefer)
 
 
-def _narrowed(
+def _matching(
     result: Result, pool: list[Candidate], trial: int | None, load: float | None
 ) -> list[Candidate]:
     if trial is not None and not (pool := [each for each in pool if each.launch.number == trial]):
@@ -120,17 +116,14 @@ def _why_not_offered(result: Result, number: int) -> str:
 def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candidate]) -> Candidate:
     leader = preferred(pool, goal, front)
     if leader is None:
-        measured = any(trial.state == "complete" for trial in result.trials)
-        raise NoSuchPoint(
-            f"no trial measured {goal.leading_metric}." if measured else "no config has worked."
-        )
+        if any(trial.state == "complete" for trial in result.trials):
+            raise NoSuchPoint(f"no trial measured {goal.leading_metric}.")
+        raise NoSuchPoint("no config has worked.")
     if broken := broken_limits(leader.point.metrics, goal.slo):
         metrics = leader.point.metrics
         misses = (phrases.quantity(n, metrics[n]) if n in metrics else f"no {n}" for n in broken)
-        raise NoSuchPoint(
-            f"no measured point meets the SLO. The nearest is trial {leader.launch.number} at "
-            f"{leader.point.load}, with {' and '.join(misses)}. Loosen it with --slo."
-        )
+        nearest = f"trial {leader.launch.number} at {leader.point.load}, with {' and '.join(misses)}"
+        raise NoSuchPoint(f"no measured point meets the SLO. The nearest is {nearest}. Loosen it with --slo.")
     # A lead inside the noise does not unseat the config that the study settled on.
     settled = [each for each in pool if result.best and each.launch.number == result.best.trial]
     holder = preferred(settled, goal, front)
@@ -140,8 +133,6 @@ def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candi
     return leader if lead > math.log1p(WORTHWHILE_GAIN) else holder
 
 
-def _is(point: OperatingPoint | None, candidate: Candidate) -> bool:
-    return point is not None and (point.trial, point.amount) == (
-        candidate.launch.number,
-        candidate.point.amount,
-    )
+def _is_at(point: OperatingPoint | None, candidate: Candidate) -> bool:
+    place = candidate.launch.number, candidate.point.amount
+    return point is not None and (point.trial, point.amount) == place

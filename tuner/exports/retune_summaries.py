@@ -77,10 +77,9 @@ def junit(found: Retuning) -> str:
     totals = {name: str(count) for name, count in counts.items()} | {"time": seconds}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", {"name": _printable(_subject(found))} | totals)
+    group = _printable(f"tuner.{found.name}")
     for name, problem, verdict, message in cases:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=_printable(f"tuner.{found.name}"), name=name
-        )
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
         if problem:
             ElementTree.SubElement(case, problem, type=verdict, message=_printable(message))
     ElementTree.SubElement(suite, "system-out").text = plain_text(found)
@@ -118,10 +117,9 @@ def _measured(found: Retuning) -> Iterator[str]:
         yield _BASES[found.basis].format(loads=" and ".join(found.loads))
     for side, title in SIDES.items():
         if endings := [ending(launch) for launch in found.launches if launch.side == side]:
-            is_scored = found.comparison and side in ("old", "new")
-            what = (
-                f"{found.comparison.metric} {title}" if found.comparison and is_scored else title.capitalize()
-            )
+            what = title.capitalize()
+            if found.comparison and side in ("old", "new"):
+                what = f"{found.comparison.metric} {title}"
             yield f"{what}: {' / '.join(endings)}"
 
 
@@ -131,22 +129,13 @@ def _searched(search: Search) -> Iterator[str]:
         return
     yield f"It stopped after {search.trials} trial{'s' * (search.trials != 1)}: {search.message.rstrip('.')}."
     if not search.exported:
-        yield (
-            "It ended without a config to export, so the committed files stand. Its own are in "
-            f"{search.folder}."
-        )
+        yield f"It found no config to export, so the committed files stand. Its own are in {search.folder}."
         return
-    yield (
-        "best.yaml has changed."
-        if search.best_yaml_changed
-        else "best.yaml is untouched: its config is still the best."
-    )
+    untouched = "best.yaml is untouched: its config is still the best."
+    yield "best.yaml has changed." if search.best_yaml_changed else untouched
     yield from (f"{change.what}: {change.old} → {change.new}" for change in search.changes)
     if search.gain:
         yield f"Against the committed config on the new engine, it is {search.verdict}: {search.gain}."
     if search.against_stored:
         yield f"Against the committed config's stored figure, the best is now {search.against_stored}."
-    yield (
-        f"The files are in {search.folder}. A retune of that result.json takes these figures as its "
-        "reference."
-    )
+    yield f"The files are in {search.folder}. A retune of that result.json compares with these figures."

@@ -118,11 +118,10 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"Gain:     {result.gain}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
-    if pruned := _pruned_by_kind(result):
-        kinds = (
-            f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})"
-            for kind, trials in pruned.items()
-        )
+    kinds = []
+    for kind, trials in _pruned_by_kind(result).items():
+        kinds.append(f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})")
+    if kinds:
         yield f"Pruned:   {', '.join(kinds)}; `tuner status` gives each cause"
     yield f"Verdict:  {result.verdict}. {phrases.MEANINGS[result.verdict]}"
 

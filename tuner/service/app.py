@@ -56,7 +56,5 @@ def make_server(service: JobService, token: str) -> Server:
     app.mount("/page", StaticFiles(directory=_PAGE / "assets"))
     app.mount("/report", StaticFiles(directory=REPORT_ASSETS))
     # An access log would hold whatever a query holds.
-    options = Config(
-        app, headers=_HEADERS, log_level="warning", access_log=False, timeout_graceful_shutdown=3
-    )
-    return Server(options)
+    config = Config(app, headers=_HEADERS, log_level="warning", access_log=False, timeout_graceful_shutdown=3)
+    return Server(config)

@@ -65,9 +65,8 @@ def parse_document(text: str, origin: str) -> Document:
         raise _syntax_error(error, text, origin) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        raise BadDocument(
-            Mistake(origin, line, "holds a control character. Save it as plain text.")
-        ) from None
+        mistake = Mistake(origin, line, "holds a control character. Save it as plain text.")
+        raise BadDocument(mistake) from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadDocument:

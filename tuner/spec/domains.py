@@ -8,15 +8,8 @@ from tuner.core.errors import suggestion
 from tuner.core.flags import is_negation
 from tuner.core.records import Record
 from tuner.core.units import number, truth_in
-from tuner.spec.settings import (
-    Misplaced,
-    checked_flag_value,
-    env_name,
-    env_value,
-    flag_name,
-    flag_table,
-    read_mapping,
-)
+from tuner.spec import settings
+from tuner.spec.settings import Misplaced, checked_flag_value, flag_name, flag_table, read_mapping
 
 _RANGE_KEYS = ("low", "high", "step", "log")
 
@@ -64,21 +57,17 @@ def read_env_domains(raw: Any) -> dict[str, Domain]:
     def read(typed: str, value: Any) -> tuple[str, Domain]:
         if flag_table().is_serving(typed):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.env.")
-        return env_name(typed), _domain(value, lambda choice: env_value(typed, choice))
+        return settings.env_name(typed), _domain(value, lambda choice: settings.env_value(typed, choice))
 
     return read_mapping(raw, read)
 
 
 def _domain(raw: Any, read_choice: Callable[[Any], Any]) -> Domain:
-    if isinstance(raw, Range):
-        return raw
-    if isinstance(raw, dict):
-        return _range(raw)
+    if isinstance(raw, Range | dict):
+        return raw if isinstance(raw, Range) else _range(raw)
     if not isinstance(raw, list) or not raw:
-        raise ValueError(
-            "has nothing to search. Give a list, such as [32, 64], or a range, such as {low: 8, high: 64}; "
-            "a fixed value belongs under 'engine'."
-        )
+        forms = "a list, such as [32, 64], or a range, such as {low: 8, high: 64}"
+        raise ValueError(f"has nothing to search. Give {forms}; a fixed value belongs under 'engine'.")
     choices: dict[str, Any] = {}
     for index, typed in enumerate(raw):
         choice = read_choice(typed)
@@ -119,7 +108,6 @@ def _range(raw: dict[str, Any]) -> Range:
 
 
 def _switch(value: Any) -> bool:
-    truth = truth_in(str(value))
-    if truth is None:
+    if (truth := truth_in(str(value))) is None:
         raise ValueError("expected true or false.")
     return truth

@@ -67,6 +67,15 @@ def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None
     return spec
 
 
+def as_loaded(spec: Spec | SpecSource) -> Spec:
+    return spec if isinstance(spec, Spec) else load_spec(spec)
+
+
+def checked_keys(overrides: Mapping[str, Any]) -> Spec:
+    """A spec of only these keys, so that an option is read and checked as its key would be."""
+    return load_spec({"model": "m"}, overrides)
+
+
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     """`key=value` texts as overrides; each value is YAML."""
     overrides = {}

@@ -82,9 +82,9 @@ def _price(raw: Any) -> float:
 
 
 def _prices(raw: Any) -> float | dict[str, float]:
-    return (
-        read_mapping(raw, lambda name, value: (name, _price(value))) if isinstance(raw, dict) else _price(raw)
-    )
+    if isinstance(raw, dict):
+        return read_mapping(raw, lambda name, value: (name, _price(value)))
+    return _price(raw)
 
 
 Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
@@ -168,9 +168,8 @@ class Spec(Section):
         if self.prefer == "context" and "context" not in self.objectives:
             self.objectives = ["context", *self.objectives]
         if self.search and self.search.model and len(self.model) > 1:
-            raise Misplaced(
-                ("search", "model"), "lists checkpoints of one model. Give each model its own spec."
-            )
+            problem = "lists checkpoints of one model. Give each model its own spec."
+            raise Misplaced(("search", "model"), problem)
         self._check_pins()
         engine_rules.get().check_context(self)
         self._check_token_metrics()

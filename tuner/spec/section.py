@@ -25,11 +25,9 @@ class Section(BaseModel):
 
         if isinstance(raw, cls):
             return raw
+        entries = read_mapping(cls._expand(raw), read)
         # A key with nothing after it is as good as left out.
-        given = {
-            key: value for key, value in read_mapping(cls._expand(raw), read).items() if value is not None
-        }
-        return cls._with_defaults(given)
+        return cls._with_defaults({key: value for key, value in entries.items() if value is not None})
 
     @classmethod
     def _expand(cls, raw: Any) -> Any:
@@ -46,17 +44,10 @@ class Section(BaseModel):
         if key not in cls.model_fields:
             package = cls.__module__.rpartition(".")[0]
             others = (other for other in Section.__subclasses__() if other.__module__.startswith(package))
-            homes = [
-                other.__name__.lower().removesuffix("section")
-                for other in others
-                if key in other.model_fields
-            ]
-            if homes:
-                return (
-                    "It belongs at the top level."
-                    if homes[0] in ("spec", "settings")
-                    else f"It belongs under '{homes[0]}'."
-                )
+            if holder := next((other for other in others if key in other.model_fields), None):
+                home = holder.__name__.lower().removesuffix("section")
+                is_top = home in ("spec", "settings")
+                return "It belongs at the top level." if is_top else f"It belongs under '{home}'."
             flag = flag_table()[typed.lstrip("-").replace("_", "-")]
             if (flag.is_tunable or flag.is_numeric) and not flag.name.isupper():
                 return f"A flag belongs under '{'search' if cls.__name__ == 'Search' else 'engine'}.flags'."

@@ -86,9 +86,7 @@ def _scalar(name: str, text: str, path: str = "") -> Any:
         return text.strip().lower() if is_word and not spelt_out else truth
     parsed = number_in(text)
     # "0,100" in a list of ids is no thousands separator.
-    if parsed is None or ("," in text and not flag.is_numeric):
-        return str(text)
-    return parsed
+    return str(text) if parsed is None or ("," in text and not flag.is_numeric) else parsed
 
 
 def checked_flag_value(name: str, value: Any) -> Any:
@@ -121,13 +119,13 @@ def read_mapping(raw: Any, read: Callable[[str, Any], tuple[str, Any]]) -> dict[
         try:
             if ":" in str(typed) and value is None:
                 raise ValueError("needs a space after its colon.")
-            name, entries_value = read(str(typed), value)
+            name, meant = read(str(typed), value)
         except ValueError as error:
             inside = error.location if isinstance(error, Misplaced) else ()
             raise Misplaced((typed, *inside), str(error)) from None
         if name in spellings:
             raise Misplaced((typed,), f"repeats '{spellings[name]}', which is the same flag. Keep one.")
-        spellings[name], entries[name] = typed, entries_value
+        spellings[name], entries[name] = typed, meant
     return entries
 
 

@@ -14,6 +14,7 @@ from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced
 
 _LONGEST_REQUEST = 16 * 2**20
+_SPAN = re.compile(r"(\w[\w.,]*?)\s*(?:-|\.\.|\u2013|to)\s*(\w[\w.,]*)")
 LOADS = ("concurrency", "request_rate", "batch")
 PRESETS: dict[str, dict[str, Any]] = {
     "chat": {"input_tokens": [200, 1800], "output_tokens": [100, 400]},
@@ -27,9 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 def _length(raw: Any) -> int | tuple[int, int]:
     if isinstance(raw, dict) and raw.keys() == {"low", "high"}:
         raw = [raw["low"], raw["high"]]
-    elif isinstance(raw, str) and (
-        ends := re.fullmatch(r"(\w[\w.,]*?)\s*(?:-|\.\.|\u2013|to)\s*(\w[\w.,]*)", raw)
-    ):
+    elif isinstance(raw, str) and (ends := _SPAN.fullmatch(raw)):
         raw = list(ends.groups())
     if isinstance(raw, dict) or (isinstance(raw, list | tuple) and len(raw) != 2):
         raise ValueError("expected a number of tokens, or a range such as 200-800.")
@@ -62,9 +61,8 @@ def _users(raw: Any) -> list[float] | str:
 def _rates(raw: Any) -> list[float]:
     if levels := _levels(raw, units.number, 10_000):
         return levels
-    raise ValueError(
-        "expected requests per second, as in 0.5 or [2, 4]. To find the most, use concurrency: auto."
-    )
+    advice = "To find the most, use concurrency: auto."
+    raise ValueError(f"expected requests per second, as in 0.5 or [2, 4]. {advice}")
 
 
 def _prefix(raw: Any) -> int | None:
@@ -125,19 +123,13 @@ class Workload(Section):
         if name not in PRESETS:
             raise Misplaced(("preset",), f"'{given['preset']}' is not a preset. {suggestion(name, PRESETS)}")
         settled = {*(LOADS if given.keys() & LOADS else ()), *["input_tokens"] * ("prompts" in given)}
-        return (
-            {key: value for key, value in PRESETS[name].items() if key not in settled}
-            | given
-            | {"preset": name}
-        )
+        preset = {key: value for key, value in PRESETS[name].items() if key not in settled}
+        return preset | given | {"preset": name}
 
     @model_validator(mode="after")
     def _check(self) -> "Workload":
-        for one, other in (
-            *combinations(LOADS, 2),
-            ("prompts", "input_tokens"),
-            ("prompts", "prefix_tokens"),
-        ):
+        exclusive = [*combinations(LOADS, 2), ("prompts", "input_tokens"), ("prompts", "prefix_tokens")]
+        for one, other in exclusive:
             if getattr(self, one) and getattr(self, other):
                 raise Misplaced((other,), f"can't be combined with '{one}'. Keep one of the two.")
         if self.batch and self.duration:
@@ -155,9 +147,8 @@ def complete_workload(asked: Workload, context: int | None, *, on_cpu: bool = Fa
     if not asked.prompts:
         usual_input, usual_output = (128, 32) if on_cpu else (1000, 250)
         room = context or _LONGEST_REQUEST
-        output = asked.output_tokens or max(
-            1, min(usual_output, room // 4, room - bounds(asked.input_tokens)[1])
-        )
+        room_left = room - bounds(asked.input_tokens)[1]
+        output = asked.output_tokens or max(1, min(usual_output, room // 4, room_left))
         prompt = asked.input_tokens or max(1, min(usual_input, room - bounds(output)[1]))
         changes |= {"input_tokens": prompt, "output_tokens": output}
     return asked.model_copy(update=changes)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -48,12 +48,8 @@ class Workspace:
 
     @contextmanager
     def reading(self) -> Iterator[Store]:
-        store = Store(self.url)
-        try:
-            with database_errors(self.url):
-                yield store
-        finally:
-            store.close()
+        with closing(Store(self.url)) as store, database_errors(self.url):
+            yield store
 
     @contextmanager
     def writing(self) -> Iterator[Store]:
@@ -95,9 +91,9 @@ class Workspace:
         stack.callback(connection.invalidate)  # back in the pool, it would keep the lock
         attempt = sql.func.pg_try_advisory_lock_shared if shared else sql.func.pg_try_advisory_lock
         query = sql.select(attempt(self._advisory_key))
-        return bool(
-            connection.scalar(query) if shared else _patiently(lambda: connection.scalar(query) or None)
-        )
+        if shared:
+            return bool(connection.scalar(query))
+        return bool(_patiently(lambda: connection.scalar(query) or None))
 
     def _refusal(self, where: str) -> BadInput:
         advice = "Follow it with `tuner status`, or give this run another name or --out."

@@ -32,7 +32,8 @@ def check_node(
     channel: Channel, engines: Sequence[EngineSection], referenced: dict[str, str], variables: Sequence[str]
 ) -> Checkup:
     survey = survey_node(channel, variables)
-    found = Checkup(survey, [], [*survey.problems, *_unseen_cards(survey), *_cramped_folders(channel)])
+    problems = [*survey.problems, *_unseen_cards(survey), *_full_folders(channel)]
+    found = Checkup(survey, [], problems)
     missing = []
     for engine in engines:
         try:
@@ -42,15 +43,13 @@ def check_node(
         except BadInput as error:
             missing.append(str(error))
     if not found.builds:
-        found.problems.append(missing[0])
+        problems.append(missing[0])
     has_accelerators = any(not device.kind.is_cpu for device in survey.devices)
     for build in found.builds:
         if build.is_for_cpu and has_accelerators:
-            found.problems.append(
-                f"{build.kind} {build.version} is built for the CPU, and uses no accelerator"
-            )
+            problems.append(f"{build.kind} {build.version} is built for the CPU, and uses no accelerator")
         if not build.flags and all(engine.check_flags for engine in engines):
-            found.problems.append(f"`{' '.join(build.command)} --help` lists no flags. Does it start at all?")
+            problems.append(f"`{' '.join(build.command)} --help` lists no flags. Does it start at all?")
     return found
 
 
@@ -64,14 +63,11 @@ def _unseen_cards(survey: Survey) -> Iterator[str]:
     seen = {device.kind.vendor for device in survey.devices}
     for vendor in VENDORS.values():
         if vendor.pci_id in on_the_bus and vendor.name not in seen:
-            yield (
-                f"a card of {vendor.name} is on the PCI bus, and {vendor.tool} shows none. Install "
-                "its driver "
-                "and tool; a container must be given both, and the devices"
-            )
+            problem = f"a card of {vendor.name} is on the PCI bus, and {vendor.tool} shows none"
+            yield f"{problem}. Install its driver and tool; a container must be given both, and the devices"
 
 
-def _cramped_folders(channel: Channel) -> Iterator[str]:
+def _full_folders(channel: Channel) -> Iterator[str]:
     if os.path.isdir("/dev/shm") and (shared := free_bytes(Path("/dev/shm")) / GIB) < _LEAST_SHARED_GIB:
         yield f"/dev/shm has {shared:.2f} GiB free, too little for vLLM. In Docker, add --shm-size 16g"
     cache = cache_folder(channel.environ)

@@ -9,7 +9,7 @@ from typing import Any
 from tuner.commands.doctor.checkup import Checkup, check_node
 from tuner.commands.preparation.defining import referenced_values, users_config, width_allowed
 from tuner.commands.preparation.each_node import EachNode
-from tuner.commands.preparation.selection import select_kinds
+from tuner.commands.preparation.selection import device_variables, select_kinds
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.version import __version__
@@ -22,7 +22,7 @@ from tuner.execution.nodes import Node
 from tuner.execution.opening import open_executor
 from tuner.models.wanted import is_path
 from tuner.search.definition import devices_needed
-from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import EngineSection, Spec
 from tuner.study.progress import Clock, Progress
 
@@ -35,11 +35,12 @@ class _Problems(Progress):
         self.found.append(text)
 
 
-def doctor(spec: Spec | None, ray_address: str | None) -> dict[str, Any]:
-    """With a spec, it looks at that one's engine and devices, and checks its flags against the engine."""
+def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = None) -> dict[str, Any]:
+    """The devices, engines and cluster that a run would find, and what is wrong with them or with `spec`."""
+    spec = None if spec is None else as_loaded(spec)
     engines = [spec.engine] if spec else [EngineSection.model_validate({"kind": kind}) for kind in ENGINES]
     referenced, problems = referenced_values(spec) if spec else {}, _Problems()
-    variables = [each.variable for each in (spec.device if spec else ()) if isinstance(each, DescribedDevice)]
+    variables = device_variables([spec] if spec else [])
     if ray_address:
         with open_executor(ray_address) as executor:
             each_node = EachNode(executor, problems, Clock(time.monotonic(), None, threading.Event()))
@@ -69,34 +70,35 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
     """What a run would translate. Raises what a run would refuse."""
     pools = [(node, pool) for node in checkups for pool in pools_on(node, spec)]
     for kind in select_kinds(spec, [pool.kind for _, pool in pools]):
-        capacities = {node: pool.capacity for node, pool in pools if pool.kind.identity == kind.identity}
-        for node in capacities:
+        alike = {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
+        widest = max(pool.capacity for pool in alike.values())
+        idle = max(pool.without_busy().capacity for pool in alike.values())
+        for node in alike:
             for build in checkups[node].builds:
                 fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
-                width_allowed(spec, fitted.config, kind, max(capacities.values()))
+                width_allowed(spec, fitted.config, kind, widest)
                 yield from fitted.notes
-                idle = max(o.without_busy().capacity for _, o in pools if o.kind.identity == kind.identity)
                 if (needed := devices_needed(build.kind, kind, fitted.config, 1)) > idle:
-                    raise BadInput(
-                        f"the baseline needs {needed} x {kind}, and other processes leave {idle} idle."
-                    )
+                    problem = f"the baseline needs {needed} x {kind}, and other processes leave {idle} idle."
+                    raise BadInput(problem)
 
 
 def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
     survey = checkup.survey
-    offered = (device for pool in (pools_on(node, spec) if spec else ()) for device in pool.devices)
-    devices = [*survey.devices, *(device for device in offered if device.kind.variable)]
-    other = [f"it has tuner {survey.tuner_version}, and a run needs the same on every node"]
+    pooled = (device for pool in (pools_on(node, spec) if spec else ()) for device in pool.devices)
+    devices = [*survey.devices, *(device for device in pooled if device.kind.variable)]
+    problems = [*checkup.problems, *undeclared(node)]
+    if survey.tuner_version != __version__:
+        problems.append(f"it has tuner {survey.tuner_version}, and a run needs the same on every node")
+    declared = node.resources or {}
+    counted = {name: amount for name, amount in declared.items() if ":" not in name and "memory" not in name}
     return {
         "hostname": survey.hostname,
         "address": node.address or None,
-        "resources": node.resources
-        and {k: v for k, v in node.resources.items() if ":" not in k and "memory" not in k},
+        "resources": node.resources and counted,
         "devices": [_device(device, is_busy=device in survey.busy) for device in devices],
-        "engines": [
-            build.model_dump(exclude={"tools"}) | {"flags": len(build.flags)} for build in checkup.builds
-        ],
-        "problems": [*checkup.problems, *undeclared(node), *other * (survey.tuner_version != __version__)],
+        "engines": [b.model_dump(exclude={"tools"}) | {"flags": len(b.flags)} for b in checkup.builds],
+        "problems": problems,
     }
 
 

@@ -40,14 +40,11 @@ class _Words:
 
 def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: Engine) -> Arguments:
     found, rest = Arguments(start), _Words(words)
+    takes_model = engine.command_line.has_positional_model
     while word := rest.peek():
         if word.is_flag:
             _read_flag(rest, found, catalog, engine)
-        elif (
-            engine.command_line.has_positional_model
-            and found.positional is None
-            and _may_be_the_model(word, found)
-        ):
+        elif takes_model and found.positional is None and _may_be_the_model(word, found):
             found.positional, found.end = word.text, rest.take().end
         elif word.text.startswith("$"):
             found.notes.append(f"{word.text} is not set in the text, so the flags that it holds are missing.")

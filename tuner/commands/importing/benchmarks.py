@@ -26,21 +26,18 @@ _MOST_USERS = 256
 
 def as_benchmark(launch: FoundLaunch, *, is_client: bool) -> FoundLaunch:
     """An offline benchmark starts its own engine, so its other flags are the baseline."""
-    flags = launch.flags
+    flags = {} if is_client else launch.flags
     engine_flags = {
         name: value
         for name, value in flags.items()
-        if name not in BENCHMARK_FLAGS
-        and name.removeprefix("no-").partition(".")[0] in VLLM.command_line.known_flags
-        and not (name == "tokenizer" and value == launch.model)
+        if is_vllm_flag(name) and name not in BENCHMARK_FLAGS and (name, value) != ("tokenizer", launch.model)
     }
-    return replace(
-        launch,
-        flags={} if is_client else engine_flags,
-        workload=_workload(flags),
-        slo=_slo(flags),
-        is_client=is_client,
-    )
+    workload, slo = _workload(launch.flags), _slo(launch.flags)
+    return replace(launch, flags=engine_flags, workload=workload, slo=slo, is_client=is_client)
+
+
+def is_vllm_flag(name: str) -> bool:
+    return name.removeprefix("no-").partition(".")[0] in VLLM.command_line.known_flags
 
 
 def _workload(flags: dict[str, Any]) -> dict[str, Any]:
@@ -49,14 +46,9 @@ def _workload(flags: dict[str, Any]) -> dict[str, Any]:
 
     prompts = flags.get("dataset-path") or flags.get("dataset")
     length, prefix = figure("random-input-len", "input-len"), figure("random-prefix-len")
-    workload = (
-        {"prompts": prompts}
-        if prompts and flags.get("dataset-name") != "random"
-        else {
-            "input_tokens": length and length + (prefix or 0),
-            "prefix_tokens": length and prefix,
-        }
-    )
+    workload: dict[str, Any] = {"prompts": prompts}
+    if not prompts or flags.get("dataset-name") == "random":
+        workload = {"input_tokens": length and length + (prefix or 0), "prefix_tokens": length and prefix}
     workload["output_tokens"] = figure("random-output-len", "output-len", "sharegpt-output-len")
     workload["api"] = "chat" if "chat" in f"{flags.get('backend')} {flags.get('endpoint')}" else None
     count = figure("batch-size", "num-prompts")

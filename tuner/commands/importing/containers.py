@@ -27,9 +27,8 @@ class Container:
     def usual_program(self) -> str | None:
         """What its image's entry point is, by the image's name or else the flags."""
         first = self.words[0] if self.words else "-"
-        if first.endswith(("sh", ".py")) or not (
-            first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)
-        ):
+        is_argument = first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)
+        if first.endswith(("sh", ".py")) or not is_argument:
             return None
         known = [engine.command_line for engine in reversed(ENGINES.values())]
         by_image = (each for each in known if re.search(each.in_image, self.image, re.IGNORECASE))
@@ -41,10 +40,9 @@ class Container:
     def notes(self, model: str | None) -> list[str]:
         notes = [f"It runs in the image {self.image}, so run the tuner inside that."] if self.image else []
         for outside, inside in (mount.split(":")[:2] for mount in self.mounts if ":" in mount):
-            if model and f"{model}/".startswith(f"{inside.rstrip('/')}/"):
-                notes.append(
-                    f"Outside the container, the model is {outside}{model[len(inside.rstrip('/')) :]}."
-                )
+            inside = inside.rstrip("/")
+            if model and f"{model}/".startswith(f"{inside}/"):
+                notes.append(f"Outside the container, the model is {outside}{model.removeprefix(inside)}.")
         return notes + [f"Add the variables of {name} to engine.env." for name in self.env_files]
 
 
@@ -75,10 +73,8 @@ Place = tuple[str | int, ...]
 
 
 def config_maps(documents: Iterable[Any]) -> ConfigMaps:
-    maps = (
-        each for each in documents if _at(each, "kind") == "ConfigMap" and isinstance(_at(each, "data"), dict)
-    )
-    return {str(_at(each, "metadata", "name")): each["data"] for each in maps}
+    maps = (each for each in documents if _at(each, "kind") == "ConfigMap")
+    return {str(_at(m, "metadata", "name")): m["data"] for m in maps if isinstance(m.get("data"), dict)}
 
 
 def containers_in(data: Any, maps: ConfigMaps, place: Place = ()) -> Iterator[tuple[Container, Place]]:
@@ -99,46 +95,32 @@ def _at(data: Any, *keys: str) -> Any:
 
 
 def _container(entry: dict[str, Any], maps: ConfigMaps) -> Container:
-    is_compose = not entry.keys() & {"args", "env", "name"}
-    sources = [
-        str(_at(each, "configMapRef", "name") or _at(each, "secretRef", "name"))
-        for each in _listed(entry.get("envFrom"))
-    ]
+    imports = _listed(entry.get("envFrom"))
+    sources = [str(_at(each, "configMapRef", "name") or _at(each, "secretRef", "name")) for each in imports]
     env = {name: str(value) for source in sources for name, value in maps.get(source, {}).items()}
     env |= _environment(entry.get("environment") or entry.get("env"), maps)
+    words = [re.sub(r"\$\((\w+)\)", lambda m: env.get(m[1], m[0]), word) for word in _command_words(entry)]
+    words = [word.replace("\0", "$").replace("$$", "$") for word in words]
+    mounts = [item for item in _listed(entry.get("volumes")) if isinstance(item, str)]
+    env_files = [item for item in _listed(entry.get("env_file")) if isinstance(item, str)]
+    env_files += [source for source in sources if source not in maps]
+    return Container(expand(str(entry.get("image") or ""), {}), words, env, mounts, env_files)
+
+
+def _command_words(entry: dict[str, Any]) -> list[str]:
+    """An escaped dollar sign becomes NUL, so that it is not expanded."""
     words: list[str] = []
     for part in (entry.get(key) for key in ("entrypoint", "command", "args")):
-        if (
-            isinstance(part, str)
-            and words[-1:]
-            and re.fullmatch(r"-\w*c", words[-1])
-            and not part.lstrip().startswith(("'", '"'))
-        ):
-            words.append(part)
-        elif isinstance(part, str):
-            words += _split(part.replace("$$", "\0"))
-        for item in (str(item) for item in _listed(part) if not isinstance(part, str)):
-            # People write a flag and its value as one item.
-            words += _split(item) if re.match(r"--?[\w.-]+ ", item) else [item]
-    if is_compose:
-        words = [
-            word if "\n" in word or " " in word else expand(word.replace("$$", "\0"), {}) for word in words
-        ]
-    words = [
-        re.sub(r"\$\((\w+)\)", lambda m: env.get(m[1], m[0]), w).replace("\0", "$").replace("$$", "$")
-        for w in words
-    ]
-    texts = {
-        key: [item for item in _listed(entry.get(key)) if isinstance(item, str)]
-        for key in ("volumes", "env_file")
-    }
-    return Container(
-        expand(str(entry.get("image") or ""), {}),
-        words,
-        env,
-        texts["volumes"],
-        texts["env_file"] + [source for source in sources if source not in maps],
-    )
+        if isinstance(part, str):
+            is_script = words and re.fullmatch(r"-\w*c", words[-1]) and not re.match(r"\s*['\"]", part)
+            words += [part] if is_script else _split(part.replace("$$", "\0"))
+        else:
+            for item in map(str, _listed(part)):
+                # People write a flag and its value as one item.
+                words += _split(item) if re.match(r"--?[\w.-]+ ", item) else [item]
+    if entry.keys() & {"args", "env", "name"}:  # Kubernetes, which leaves ${NAME} as it is
+        return words
+    return [word if "\n" in word or " " in word else expand(word.replace("$$", "\0"), {}) for word in words]
 
 
 def _split(text: str) -> list[str]:

@@ -1,18 +1,19 @@
 """Tells what kind of text was pasted, and finds the launches in it."""
 
 import html
+import json
 import os
 import re
+import shlex
 import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tuner.commands.importing.benchmarks import with_clients_attached
+from tuner.commands.importing.benchmarks import is_vllm_flag, with_clients_attached
 from tuner.commands.importing.containers import ConfigMaps, config_maps, containers_in
 from tuner.commands.importing.launch import FoundLaunch
-from tuner.commands.importing.services import as_shell
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
 from tuner.core.text import decoded
@@ -26,6 +27,10 @@ _YAML_BLOCK = re.compile(
 )
 _OF_CONTAINERS = re.compile(r"^[ -]*(image|services|containers):", re.MULTILINE)
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff\x00\x1a]|\x1b\\[[\\d;]*m")
+_COMMAND = re.compile(r"^ *(?:ExecStart *= *[-@+!]*|command *= *(?![\"'(]))", re.MULTILINE)
+_VARIABLES = re.compile(r"^ *(?:[Ee]nvironment *= *|ENV +)((?:.*\\\n)*.*)$", re.MULTILINE)
+_ASSIGNMENT = re.compile(r'"(\w+)=([^"]*)"|(\w+)=(?:"([^"]*)"|([^\s"]*?)(?=,\w+=|\s|$))|^(\w+) +(.+)')
+_EXEC_FORM = re.compile(r"^(ENTRYPOINT|CMD) +(\[[^\]]*\])", re.MULTILINE)
 
 
 def launches_in_file(file: str | os.PathLike[str]) -> list[FoundLaunch]:
@@ -44,9 +49,8 @@ def launches_in_file(file: str | os.PathLike[str]) -> list[FoundLaunch]:
 def launches_in(text: str, origin: str = "the text", folder: Path | None = None) -> list[FoundLaunch]:
     """A file that `--config` names is read only where a `folder` is given to look in."""
     if len(text) > MAX_BYTES:
-        raise BadInput(
-            f"{origin}: is over 1 MB. Keep the part with the command; for a log, use `tuner diagnose`."
-        )
+        advice = "Keep the part with the command; for a log, use `tuner diagnose`."
+        raise BadInput(f"{origin}: is over 1 MB. {advice}")
     text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
     text = html.unescape(text) if "&quot;" in text or "&#39;" in text else text
     found: list[FoundLaunch] = []
@@ -59,9 +63,8 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
             rest = rest[: block.start()] + re.sub(r".", " ", block[0]) + rest[block.end() :]
     if broken and not found:
         raise broken
-    found = with_clients_attached(
-        sorted([*found, *launches_in_shell(as_shell(rest))], key=lambda launch: launch.line)
-    )
+    found += launches_in_shell(_as_shell(rest))
+    found = with_clients_attached(sorted(found, key=lambda launch: launch.line))
     if not found:
         raise BadInput(f"{origin}: {_why_nothing(text)}")
     for launch in found:
@@ -88,10 +91,8 @@ def _in_yaml(document: Document, maps: ConfigMaps) -> Iterator[FoundLaunch]:
     for container, place in containers_in(document.data, maps):
         yield from launches_in_container(container, document.lines.get(place, first_line))
     flags = _config_flags(document.data)
-    known = [
-        name for name in flags if name.removeprefix("no-").partition(".")[0] in VLLM.command_line.known_flags
-    ]
-    if len(known) > max(1, len(flags) / 2) and not flags.keys() & {"engine", "workload", "services"}:
+    are_flags = sum(map(is_vllm_flag, flags)) > max(1, len(flags) / 2)
+    if are_flags and not flags.keys() & {"engine", "workload", "services"}:
         model = flags.pop("model", None)
         yield FoundLaunch(first_line, model=model and str(model), flags=flags)
 
@@ -121,10 +122,34 @@ def _why_nothing(text: str) -> str:
         return "holds no launch command. If it is a spec already, run it with `tuner run`."
     if re.search(r"^\t+[ -]*image:", text, re.MULTILINE):
         return "is not valid YAML. Indent with spaces, not tabs."
+    if re.search(r"Traceback|\b(ERROR|INFO) \d\d-\d\d", text):
+        return "holds no launch command. It looks like a log, which `tuner diagnose` reads."
     programs = ", ".join(f"`{' '.join(engine.command_line.program)}`" for engine in ENGINES.values())
-    is_log = re.search(r"Traceback|\b(ERROR|INFO) \d\d-\d\d", text)
-    return "holds no launch command" + (
-        ". It looks like a log, which `tuner diagnose` reads."
-        if is_log
-        else f": no {programs}, api_server, docker run, Compose or Kubernetes YAML, or vLLM config."
-    )
+    forms = f"{programs}, api_server, docker run, Compose or Kubernetes YAML, or vLLM config"
+    return f"holds no launch command: no {forms}."
+
+
+def _as_shell(text: str) -> str:
+    """Rewrites systemd units, supervisor files and Dockerfiles as shell text, line for line."""
+    # Their variables hold wherever in the file they stand.
+    found = (match.groups() for lines in _VARIABLES.findall(text) for match in _ASSIGNMENT.finditer(lines))
+    pairs = ([part for part in groups if part is not None] for groups in found)
+    exports = "".join(f'export {name}="{value}"; ' for name, value in pairs)
+    text = _COMMAND.sub("", _VARIABLES.sub(lambda match: "\n" * match[0].count("\n"), text))
+    program = ["vllm", "serve"] if re.search(r"^FROM \S*vllm", text, re.MULTILINE) else []
+    programs = [engine.command_line.program[0] for engine in ENGINES.values()]
+    has_arguments = any(form == "CMD" for form, _ in _EXEC_FORM.findall(text))
+
+    def spelt_out(match: re.Match[str]) -> str:
+        nonlocal program
+        try:
+            words = [str(word) for word in json.loads(match[2].replace("\\\n", " "))]
+        except ValueError:
+            return match[0]
+        if match[1] == "ENTRYPOINT":
+            program, words = words, []
+        starts_itself = any(name in word for name in programs for word in words[:3] if "=" not in word)
+        command = shlex.join(words if starts_itself else [*program, *words])
+        return ("" if has_arguments and not words else command) + "\n" * match[0].count("\n")
+
+    return exports + _EXEC_FORM.sub(spelt_out, text)

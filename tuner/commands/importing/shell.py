@@ -48,22 +48,14 @@ def launches_in_shell(text: str, env: Mapping[str, str] = {}, depth: int = 0) ->
 
 def launches_in_container(container: Container, line: int, depth: int = 0) -> list[FoundLaunch]:
     words = container.words
-    shell = next(
-        (
-            i
-            for i, word in enumerate(words[:-1])
-            if re.fullmatch(r"-\w{0,3}c", word) and i and words[0].endswith("sh")
-        ),
-        0,
-    )
+    script_flags = (i for i, word in enumerate(words[1:-1], 1) if re.fullmatch(r"-\w{0,3}c", word))
+    shell = next(script_flags, 0) if words and words[0].endswith("sh") else 0  # where `sh -c` has its -c
     script = words[shell + 1] if shell else " ".join(map(_quoted, words))
     found = launches_in_shell(script, container.env, depth + 1) if depth < _MOST_NESTING else []
     if not found and not shell and (program := container.usual_program):
         arguments = words[1:] if words[:1] in (["serve"], ["--server"], ["-s"]) else words
         found = launches_in_shell(" ".join([program, *map(_quoted, arguments)]), container.env, _MOST_NESTING)
-    return [
-        replace(launch, line=line, notes=[*container.notes(launch.model), *launch.notes]) for launch in found
-    ]
+    return [replace(each, line=line, notes=[*container.notes(each.model), *each.notes]) for each in found]
 
 
 def _quoted(word: str) -> str:
@@ -119,9 +111,8 @@ class _Script:
         value = (self._variables | self._prefix)[name]
         if self._depth < _MOST_NESTING and re.search(r"(serve|server) +\S", value):
             exported = {name: self._variables[name] for name in self._just_exported & self._variables.keys()}
-            yield from (
-                replace(found, line=self._line) for found in launches_in_shell(value, exported, _MOST_NESTING)
-            )
+            for found in launches_in_shell(value, exported, _MOST_NESTING):
+                yield replace(found, line=self._line)
 
     def _command(self, start: re.Match[str]) -> tuple[list[FoundLaunch], int]:
         words = words_from(self._text, start.end(), self._prefix | self._variables)
@@ -135,9 +126,8 @@ class _Script:
         arguments = read_arguments(words, start.end(), catalog, engine)
         if not _is_a_command(arguments, is_benchmark):
             return [], start.end()
-        launch = FoundLaunch(
-            self._line, engine.name, None, _model(arguments), arguments.flags, notes=arguments.notes
-        )
+        model = _model(arguments)
+        launch = FoundLaunch(self._line, engine.name, None, model, arguments.flags, notes=arguments.notes)
         if is_benchmark:
             launch = as_benchmark(launch, is_client=bool(start["client"]))
         else:
@@ -151,15 +141,12 @@ class _Script:
     def _environment(self, notes: list[str]) -> dict[str, str]:
         restated = self._exported & self._just_exported
         if len(restated) >= max(_RESTATED, len(self._exported) / 2):
-            if dropped := sorted(self._exported - restated):
-                notes.append(
-                    f"Its exports restate the earlier ones but for {', '.join(dropped)}, left out here."
-                )
+            if dropped := ", ".join(sorted(self._exported - restated)):
+                notes.append(f"Left out, since only an earlier block of exports sets them: {dropped}.")
             self._exported = set()
         self._exported, self._just_exported = self._exported | self._just_exported, set()
-        return {
-            name: value for name, value in self._variables.items() if name in self._exported
-        } | self._prefix
+        exported = {name: value for name, value in self._variables.items() if name in self._exported}
+        return exported | self._prefix
 
 
 def _is_a_command(arguments: Arguments, is_benchmark: bool) -> bool:

@@ -100,9 +100,8 @@ def _quoted(text: str, start: int, variables: Mapping[str, str]) -> tuple[str | 
     if opening != '"':
         return found[1].replace("\u201c", '"').replace("\u201d", '"'), found.end()
     pieces = re.split(r'\\(["$\\`\n])', found[1])
-    return "".join(
-        p.strip("\n") if i % 2 else expand(p, variables) for i, p in enumerate(pieces)
-    ), found.end()
+    unescaped = (piece.strip("\n") if i % 2 else expand(piece, variables) for i, piece in enumerate(pieces))
+    return "".join(unescaped), found.end()
 
 
 def _closing_brace(text: str, start: int) -> int:

@@ -29,9 +29,7 @@ def import_spec(text: str, *, pick: int = 1) -> str:
 
 def picked(launches: Sequence[FoundLaunch], number: int) -> FoundLaunch:
     if not 1 <= number <= len(launches):
-        raise BadInput(
-            f"--pick {number}: expected 1 to {len(launches)}, the number of commands that were found."
-        )
+        raise BadInput(f"--pick {number}: expected 1 to {len(launches)}, the number of commands found.")
     return launches[number - 1]
 
 
@@ -59,21 +57,13 @@ def spec_text(launch: FoundLaunch) -> str:
         notes.append(f"The benchmark's workload is left out: {error.cause}")
         spec |= {"workload": one_user, "slo": {}}
     notes += _what_to_fill_in(spec, launch.kind)
-    text = yaml.dump(
-        {k: v for k, v in spec.items() if v},
-        Dumper=_Dumper,
-        sort_keys=False,
-        allow_unicode=True,
-        width=10_000,
-    )
+    given = {key: value for key, value in spec.items() if value}
+    text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     load_spec(spec)
-    missing = " and ".join(
-        name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if not spec[key]
-    )
-    heading = [
-        f"Imported from line {launch.line}. {f'Add {missing}, then see' if missing else 'See'} `tuner plan`."
-    ]
-    return as_comments([secrets.without_passwords(note) for note in (*heading, *notes)]) + text
+    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
+    next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
+    heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
+    return as_comments(map(secrets.without_passwords, [heading, *notes])) + text
 
 
 def _kept(
@@ -102,9 +92,7 @@ def _flag(typed: str, value: Any) -> tuple[str, Any]:
 def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
     flags, catalog = spec["engine"].get("flags", {}), ENGINES[kind].command_line.known_flags
     texts = {"model": spec["model"], **flags, **spec["engine"].get("env", {})}
-    unfilled = [
-        name for name, value in texts.items() if isinstance(value, str) and _PLACEHOLDER.search(value)
-    ]
+    unfilled = [name for name, text in texts.items() if isinstance(text, str) and _PLACEHOLDER.search(text)]
     unfilled += ["model"] * ("$" in spec["model"])
     notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []
     if names := secrets.references(spec["engine"]):

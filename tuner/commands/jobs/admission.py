@@ -44,7 +44,7 @@ def admit_spec(
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     spec = load_spec(document, overrides)
     _refuse(spec._document, Policy(settings).against_spec(spec))
-    _refuse(spec._document, _lacking(spec, settings) if is_local else ())
+    _refuse(spec._document, _missing_here(spec, settings) if is_local else ())
     name = _engine_for(spec, engine, settings)
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
     return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
@@ -84,7 +84,7 @@ def vet_retune(
     for spec in (stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)):
         _refuse(spec._document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
-    old = next((name for name, offered in settings.engines.items() if _made(result, own, offered)), None)
+    old = next((name for name, offered in settings.engines.items() if _ran_on(result, own, offered)), None)
     if old is None and not options.stored:
         raise BadInput(
             "the result.json was measured on a command or an install that is not one of this service's "
@@ -128,7 +128,7 @@ def problems_in(error: BadInput) -> list[dict[str, Any]]:
     return [{"line": line, "message": message} for line, message in parts]
 
 
-def _lacking(spec: Spec, settings: Settings) -> Iterator[Problem]:
+def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
     """What this machine lacks. Found only at the job's start, a slip would cost a night."""
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
     for place, path in (paths | {("workload", "prompts"): spec.workload.prompts}).items():
@@ -155,7 +155,7 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
     return asked or fitting[0]
 
 
-def _made(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
+def _ran_on(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
     """Whether that engine is the one that the result names, in its spec and as it was found."""
     engine = offered.as_in_a_spec
     program, *arguments = engine.command or ENGINES[engine.kind].command_line.program

@@ -3,9 +3,7 @@
 from tuner.engines import registry
 from tuner.engines.registry import ENGINES
 
-_ALLOWED = [
-    flag for flag in registry.FLAGS if flag.is_tunable or flag.is_submittable or flag.submittable_keys
-]
+_ALLOWED = [f for f in registry.FLAGS if f.is_tunable or f.is_submittable or f.submittable_keys]
 
 FLAGS = tuple(
     flag.name + key
@@ -21,21 +19,11 @@ NAMING_FLAGS = {
 }
 VARIABLES = (
     *(flag.name for flag in _ALLOWED if flag.name.isupper()),
-    *(
-        "*_VISIBLE_DEVICES",
-        "PYTORCH_*ALLOC_CONF",
-        "NCCL_IB_DISABLE",
-        "NCCL_P2P_DISABLE",
-        "VLLM_USE_FLASHINFER_*",
-    ),
+    *("*_VISIBLE_DEVICES", "PYTORCH_*ALLOC_CONF", "VLLM_USE_FLASHINFER_*"),
+    *("NCCL_IB_DISABLE", "NCCL_P2P_DISABLE"),
     # Other vendors' builds.
-    *(
-        "HCCL_OP_EXPANSION_MODE",
-        "TASK_QUEUE_ENABLE",
-        "TORCHGCU_INDUCTOR_ENABLE",
-        "VLLM_HCU_USE_*",
-        "VLLM_ROCM_USE_*",
-    ),
+    *("HCCL_OP_EXPANSION_MODE", "TASK_QUEUE_ENABLE", "TORCHGCU_INDUCTOR_ENABLE"),
+    *("VLLM_HCU_USE_*", "VLLM_ROCM_USE_*"),
 )
 # These take a reference to a secret, and nothing else.
 SECRET_SETTINGS = (

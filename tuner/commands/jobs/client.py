@@ -19,7 +19,7 @@ from tuner.core.errors import BadDocument, BadInput, Interrupted, MachineFault, 
 from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
-from tuner.exports.committed import CommittedYaml
+from tuner.exports.deployment import CommittedYaml
 from tuner.exports.files import FILES, copy_notice, keep_superseded
 from tuner.exports.loading import load_result, result_file, result_in
 from tuner.exports.report.index import write_index
@@ -53,19 +53,16 @@ class ServiceClient:
         except (ValueError, httpx.InvalidURL):
             raise BadInput("--url: expected a URL such as http://127.0.0.1:8765.") from None
 
-    def submit(
-        self, source: str, assignments: list[str], key: str | None, **options: Any
-    ) -> tuple[Job, bool]:
-        """The job, and whether it is new. `options` are those of /api/retunes."""
+    def submit(self, source: str, sets: list[str], key: str | None, **options: Any) -> tuple[Job, bool]:
+        """The job, and whether it is new. `sets` are from `--set`, and `options` are /api/retunes'."""
         if key is not None and not (key.strip() == key and key and key.isascii() and key.isprintable()):
             raise BadInput("--key: expected printable ASCII, such as a commit's hash. Is a variable not set?")
-        route, body, query = _submission(source, assignments, options)
+        route, body, query = _submission(source, sets, options)
         # It always has a key, so that it is safe to send again.
         headers = {"Idempotency-Key": key or uuid.uuid4().hex}
         params = {name: value for name, value in query.items() if value}
-        answer = self._patiently(
-            "POST", route, tries=_TRIES, origin=source, content=body, params=params, headers=headers
-        )
+        request = {"content": body, "params": params, "headers": headers}
+        answer = self._retrying("POST", route, tries=_TRIES, origin=source, **request)
         return Job(**self._json(answer)), answer.status_code == 201
 
     def jobs(self) -> list[Job]:
@@ -108,9 +105,9 @@ class ServiceClient:
         """Shows its log until it ends. It waits for a service that has gone away, since jobs outlast that."""
         log_route, offset, shown = _route(job_id, "job.log"), 0, ""
         while True:
-            job = Job(**self._json(self._patiently("GET", _route(job_id))))
+            job = Job(**self._json(self._retrying("GET", _route(job_id))))
             if job.started_at:
-                log = self._patiently("GET", log_route, params={"offset": offset}, may_lack=True)
+                log = self._retrying("GET", log_route, params={"offset": offset}, may_lack=True)
                 lines = log.content[: log.content.rfind(b"\n") + 1] if log.is_success else b""
                 offset += len(lines)
                 for line in lines.decode(errors="replace").splitlines():
@@ -123,11 +120,11 @@ class ServiceClient:
 
     def _fetch(self, job: Job, out: Path) -> list[Path]:
         """Lays its exports and logs out as a run would. An earlier result is kept in a copy."""
-        names = self._json(self._patiently("GET", _route(job.id, "")))
+        names = self._json(self._retrying("GET", _route(job.id, "")))
         wanted = [n for n in names if n.startswith(("reports/", "trials/")) and ".." not in Path(n).parts]
         # result.json first, since it says whose files a folder holds.
         for name in sorted(wanted, key=lambda name: not name.endswith("/result.json")):
-            content, path = self._patiently("GET", _route(job.id, name)).content, out / name
+            content, path = self._retrying("GET", _route(job.id, name)).content, out / name
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.name == "result.json":
                 if copy := keep_superseded(path.parent, result_in(content, name)):
@@ -137,7 +134,7 @@ class ServiceClient:
             write_atomically(path, content, executable=path.suffix == ".sh")
         return [out / name for name in wanted]
 
-    def _patiently(self, method: str, route: str, *, tries: int = 0, **request: Any) -> httpx.Response:
+    def _retrying(self, method: str, route: str, *, tries: int = 0, **request: Any) -> httpx.Response:
         failures = 0
         while True:
             try:

@@ -93,7 +93,7 @@ class Dispatcher:
         self._change(job_id, lambda _: {"worked_s": worked_s})
 
     def _record(self, job_id: str, attempt: Attempt, ending: Ending) -> None:
-        found = {"studies": _at_rest(attempt.folder), "worked_s": attempt.worked_s, "verdict": ending.verdict}
+        found = {"studies": _stopped(attempt.folder), "worked_s": attempt.worked_s, "verdict": ending.verdict}
         _log.info(self._change(job_id, lambda job: found | self._after(job, attempt, ending)).headline)
 
     def _after(self, job: Job, attempt: Attempt, ending: Ending) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class Dispatcher:
         if (lock := _lock(folder)) is None:
             return False
         os.close(lock)
-        requeued = {"studies": _at_rest(folder), "state": "queued"}
+        requeued = {"studies": _stopped(folder), "state": "queued"}
         self._change(job.id, lambda stored: requeued | (_cancelled() if stored.cancelling else {}))
         self._cancelled.discard(job.id)
         return True
@@ -190,7 +190,7 @@ def _lock(folder: JobFolder) -> int | None:
     return try_lock(folder.lock)
 
 
-def _at_rest(folder: JobFolder) -> list[StudySummary]:
+def _stopped(folder: JobFolder) -> list[StudySummary]:
     return [study.model_copy(update={"running": False}) for study in folder.progress().summaries]
 
 

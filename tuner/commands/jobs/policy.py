@@ -33,13 +33,10 @@ class Policy:
         self._allow, self._devices, self._engines = settings.allow, settings.devices, settings.engines
 
     def against_spec(self, spec: Spec) -> Iterator[Problem]:
+        remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
         for key in ("command", "install"):
             if getattr(spec.engine, key):
-                yield (
-                    ("engine", key),
-                    "is the operator's to set. Remove it, or submit with "
-                    f"--engine{_listed(list(self._engines))}.",
-                )
+                yield ("engine", key), f"is the operator's to set. {remedy}"
         for index, model in enumerate(spec.model):
             yield from _at(("model", index), self._model(model))
         for index, device in enumerate(spec.device):
@@ -51,9 +48,8 @@ class Policy:
         if search := spec.search:
             for index, model in enumerate(search.model):
                 yield from _at(("search", "model", index), self._model(model))
-            flags, env = (
-                {name: extremes(d) for name, d in each.items()} for each in (search.flags, search.env)
-            )
+            flags = {name: extremes(domain) for name, domain in search.flags.items()}
+            env = {name: extremes(domain) for name, domain in search.env.items()}
             yield from self._settings(("search",), flags, env, spec._literals)
 
     def against_result(self, result: Result) -> Iterator[Problem]:
@@ -64,12 +60,9 @@ class Policy:
             if CHECKPOINT in flags:
                 yield from _at(("flags", CHECKPOINT), self._model(str(flags.pop(CHECKPOINT))))
             # The service's own variables join every baseline.
-            own = {
-                n
-                for n, value in each.env.items()
-                if FLAGS.is_tuning_variable(n) and os.environ.get(n) == value
-            }
-            env = {name: value for name, value in each.env.items() if name not in own or is_secret_name(name)}
+            own = {name for name, value in each.env.items() if os.environ.get(name) == value}
+            exempt = {name for name in own if FLAGS.is_tuning_variable(name) and not is_secret_name(name)}
+            env = {name: value for name, value in each.env.items() if name not in exempt}
             yield from self._settings((), flags, env, {})
         for weights in result.checkpoints.values():
             if weights.source == "huggingface":
@@ -90,16 +83,13 @@ class Policy:
         path = name + dot + keys.replace("-", "_")
         added = [each.lstrip("-") for each in self._allow.flags or ()]
         is_added = _is_among(name, added) or _is_among(path, added)
-        is_usual = (
-            path in allowed.NAMING_FLAGS or path in allowed.SECRET_SETTINGS or _is_among(path, allowed.FLAGS)
-        )
+        is_usual = _is_among(path, [*allowed.NAMING_FLAGS, *allowed.SECRET_SETTINGS, *allowed.FLAGS])
         if not (is_added or is_usual) or not re.fullmatch(r"[\w.+-]+", path, re.ASCII):
-            meant = [] if keys else get_close_matches(name, [*allowed.FLAGS, *added], n=1, cutoff=0.85)
-            what, hint = (
-                f"its key {keys} " * bool(keys),
-                "".join(f" Did you mean '{each}'?" for each in meant),
-            )
-            return f"{what}is not among the flags that this service allows.{hint}"
+            if keys:
+                return f"its key {keys} is not among the flags that this service allows."
+            meant = get_close_matches(name, [*allowed.FLAGS, *added], n=1, cutoff=0.85)
+            hint = f" Did you mean '{meant[0]}'?" if meant else ""
+            return f"is not among the flags that this service allows.{hint}"
         if is_secret_name(path) or references(value):
             return self._secret(path, value, literals)
         if not isinstance(value, str):
@@ -121,11 +111,8 @@ class Policy:
             return self._secret(name, value, literals)
         if is_added:
             return self._paths_in(str(value))
-        return (
-            None
-            if _VARIABLE_VALUE.fullmatch(str(value))
-            else "has a value that is not plain words or numbers."
-        )
+        is_plain = _VARIABLE_VALUE.fullmatch(str(value))
+        return None if is_plain else "has a value that is not plain words or numbers."
 
     def _secret(self, setting: str, value: Any, literals: Mapping[str, str]) -> str | None:
         if value is None:
@@ -143,12 +130,9 @@ class Policy:
     def _model(self, model: str) -> str | None:
         if is_path(model) or ".." in model or not _HUB_ID.fullmatch(model):
             return self._path(model)
-        is_allowed = _is_among(model.partition(":")[0], self._allow.models)
-        return (
-            None
-            if is_allowed
-            else f"is not among the models that this service allows{_listed(self._allow.models)}."
-        )
+        if _is_among(model.partition(":")[0], self._allow.models):
+            return None
+        return f"is not among the models that this service allows{_listed(self._allow.models)}."
 
     def _paths_in(self, text: str) -> str | None:
         """A job runs in its own folder, so only these forms lead out of it."""

@@ -8,7 +8,7 @@ from tuner.analysis import phrases
 from tuner.analysis.result import Result
 from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.records import Dot, JobProgress, LaunchLine, StudyProgress
-from tuner.commands.narration import PrintedProgress
+from tuner.commands.narration import PrintedProgress, changes_of
 from tuner.core.files import write_atomically
 from tuner.core.records import Launch
 
@@ -38,14 +38,9 @@ class ProgressFile(PrintedProgress):
             underway.pop(launch.number, None)
             self._activity = f"{name} has ended"
             return  # its study changes next
-        changes = phrases.changes(result, launch.config.flags, launch.config.env)
-        underway[launch.number] = LaunchLine(
-            **launch.model_dump(include={"number", "reason", "log"}),
-            name=name,
-            state="running",
-            changes="the baseline" if launch.purpose == "baseline" else changes,
-            outcome=launch.phase,
-        )
+        known, changes = launch.model_dump(include={"number", "reason", "log"}), changes_of(result, launch)
+        line = LaunchLine(**known, name=name, state="running", changes=changes, outcome=launch.phase)
+        underway[launch.number] = line
         self._save(f"{name}: {launch.phase}")
 
     def show(self, result: Result) -> None:
@@ -103,9 +98,7 @@ def _lines(result: Result) -> Iterator[LaunchLine]:
         outcome = each.phase or "waiting for devices"
         if each.state != "running":
             outcome = phrases.ending(each.state, each.points, each.failure, stopped_early=each.stopped_early)
-        yield LaunchLine(
-            **each.model_dump(include={"number", "state", "reason", "log"}),
-            name=phrases.launch_name(each.number, each.confirms),
-            changes=phrases.changes(result, each.flags, each.env),
-            outcome=outcome,
-        )
+        known = each.model_dump(include={"number", "state", "reason", "log"})
+        name = phrases.launch_name(each.number, each.confirms)
+        changes = phrases.changes(result, each.flags, each.env)
+        yield LaunchLine(**known, name=name, changes=changes, outcome=outcome)

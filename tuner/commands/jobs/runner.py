@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -24,8 +25,8 @@ from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.progress_file import ProgressFile
 from tuner.commands.jobs.records import EndedBy, Ending, RetuneOptions
 from tuner.commands.retune.retune import Request, run_retune
-from tuner.commands.run import run_specs
-from tuner.commands.status import export_again
+from tuner.commands.run import Context, run_specs
+from tuner.commands.status import export
 from tuner.core import errors
 from tuner.core.errors import disk_errors
 from tuner.core.files import write_atomically
@@ -33,7 +34,6 @@ from tuner.core.interrupts import interrupt_on_signals
 from tuner.exports.loading import load_result
 from tuner.search.definition import StoredStudy
 from tuner.storage.workspace import Workspace
-from tuner.study.progress import Clock
 from tuner.study.stored import stored_studies
 
 _LONGEST_MESSAGE = 4000
@@ -46,9 +46,9 @@ _ENDED_BY: dict[type[errors.TunerError], EndedBy] = {
 
 class _Runner:
     def __init__(self, order: Order, interrupt: threading.Event) -> None:
-        self._order, self._interrupt = order, interrupt
-        self._folder = JobFolder(Path(order.out), order.id)
+        self._order, self._folder = order, JobFolder(Path(order.out), order.id)
         self._progress = ProgressFile(self._folder)
+        self._context = Context(order.storage, order.ray_address, order.ends_at, interrupt, self._progress)
 
     def run(self) -> Ending:
         options = self._order.submission.retune
@@ -65,24 +65,14 @@ class _Runner:
         order, out = self._order, self._folder.path
         spec = runnable_spec(order.submission, order.settings)
         write_atomically(out / "spec.yaml", yaml.safe_dump(order.submission.content, sort_keys=False))
-        left_s = spec.budget.time and spec.budget.time - order.worked_s
-        is_cut = Clock.start(left_s, self._interrupt, order.ends_at).ends_at is not None  # by the window
-        results = run_specs(
-            [spec],
-            out,
-            order.storage,
-            order.ray_address,
-            self._interrupt,
-            self._progress,
-            ends_at=order.ends_at,
-            spent_s=order.worked_s,
-            recalled=list(self._recalled()),
-        )
+        context = replace(self._context, spent_s=order.worked_s)
+        is_cut = context.clock(spec.budget.time).ends_at is not None  # by the window
+        results = run_specs([spec], out, context, list(self._earlier_studies()))
         if not any(result.device for result in results):  # it was stopped before it had opened its studies
-            if self._interrupt.is_set() or is_cut:
+            if context.interrupt.is_set() or is_cut:
                 return _ending(results, is_cut)
             with contextlib.suppress(errors.BadInput):  # earlier attempts have used its time up
-                results = export_again(spec.name, out, order.storage) or results
+                results = export(spec.name, out=out, storage=order.storage) or results
         for result in results:
             self._progress.show(result)
         return _ending(results, is_cut)
@@ -102,12 +92,9 @@ class _Runner:
             threshold=options.threshold,
             old_engine=old.overrides if old else None,
             stored=old is None,
-            ends_at=order.ends_at,
             out=Path(),  # its own folder, so that summaries name no path of this machine
-            storage=order.storage,
-            ray_address=order.ray_address,
         )
-        found = run_retune(request, self._interrupt, self._progress)
+        found = run_retune(request, self._context)
         why: EndedBy = "finished"
         if found.interrupted or found.out_of_time:
             why = "interrupted" if found.interrupted else "window"
@@ -117,7 +104,7 @@ class _Runner:
         message = f"{found.verdict}. {found.reason}"
         return Ending(why=why, exit_status=found.exit_status, message=message, verdict=found.verdict)
 
-    def _recalled(self) -> Iterator[StoredStudy]:
+    def _earlier_studies(self) -> Iterator[StoredStudy]:
         for each in self._order.earlier_jobs:
             with contextlib.suppress(errors.TunerError, ValueError, OSError):
                 workspace = Workspace(JobFolder(Path(self._order.out), each.id).path, each.name, each.storage)

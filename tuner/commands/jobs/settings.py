@@ -14,7 +14,7 @@ from tuner.core.records import Record
 from tuner.core.time_of_day import Window
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, read_document
-from tuner.spec.loading import anchor_engine, first_problem, load_spec
+from tuner.spec.loading import anchor_engine, checked_keys, first_problem
 from tuner.spec.schema import EngineSection, Names
 from tuner.spec.section import Count, Section
 from tuner.spec.settings import Misplaced, read_mapping
@@ -33,7 +33,7 @@ class OfferedEngine(Record):
     @property
     def as_in_a_spec(self) -> EngineSection:
         """With its secrets concealed, as a result.json that was made with it names it."""
-        return load_spec({"model": "m"}, self.overrides).engine
+        return checked_keys(self.overrides).engine
 
 
 def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:

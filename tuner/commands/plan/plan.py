@@ -1,12 +1,13 @@
 """What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tuner.commands.plan.duration import expected
+from tuner.analysis.pacing import RESERVED_LAUNCHES
 from tuner.commands.plan.targets import Target, targets
 from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import alternatives_of, wanted_for
@@ -26,10 +27,12 @@ from tuner.execution.nodes import Node, survey_node
 from tuner.models.checkpoint import Checkpoint
 from tuner.search.definition import Definition, devices_needed
 from tuner.search.space import Space
-from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import Spec
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+_COMPILE_S, _S_PER_GIB = 120.0, 2.0
+_SEARCHED_LEVELS, _LEVEL_S = 6, 45.0
 
 
 def plan(
@@ -46,7 +49,7 @@ def plan(
         raise BadInput("--device-count: expected 1 or more.")
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
-    planner = _Planner(spec if isinstance(spec, Spec) else load_spec(spec))
+    planner = _Planner(as_loaded(spec))
     chosen = targets(planner.spec, planner.config, planner.node, device, device_memory, device_count)
     return [planner.study(model, target) for model in planner.spec.model for target in chosen]
 
@@ -58,14 +61,12 @@ class _Planner:
         self.node.survey = survey_node(self._channel)
         names = secrets.references(spec.model_dump(mode="json"))
         self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
-        self._warnings = [
-            f"${{{n}}} is not set. Export it before the run." for n in names if not self._referenced[n]
-        ]
+        unset = [name for name in names if not self._referenced[name]]
+        self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
         self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
-        self.config = Config(
-            flags=dict(self._canonical(*flag) for flag in typed.flags.items()), env=typed.env
-        )
+        flags = dict(self._canonical(name, value) for name, value in typed.flags.items())
+        self.config = Config(flags=flags, env=typed.env)
         for name in spec.search.flags if spec.search else ():
             self._canonical(name, None)
         self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
@@ -78,17 +79,16 @@ class _Planner:
         found = study.engine.memory.estimate(study, study.baseline)
         if needed > available:
             found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
-        unknowns = _unknowns(study, target, trouble)
-        found.warnings += [
-            *_crowding(study, found),
-            *study.notes,
-            *unknowns,
-            *dict.fromkeys(self._warnings),
-        ]
+        found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
+        found.warnings += dict.fromkeys(self._warnings)
+        device = {"vendor": study.device.vendor, "name": study.device.name, "count": available}
         return {
-            **_heading(study, available),
+            "name": study.name,
+            "model": study.model,
+            "engine": study.build.kind,
+            "device": device | {"memory_gib": study.device.memory_gib or None},
             **_figures(found),
-            "alternatives": _alternatives(study),
+            "alternatives": list(_alternatives(study)),
             **_search(study),
         }
 
@@ -124,28 +124,22 @@ class _Planner:
         known = engine.command_line.known_flags
         name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
         if name is None and known and self.spec.engine.check_flags:
-            hint = nearest(head, known, engine.flags)
-            self._warnings.append(
-                f"--{head} is no flag known here. {hint}`tuner doctor SPEC` asks your engine."
-            )
+            advice = f"{nearest(head, known, engine.flags)}`tuner doctor SPEC` asks your engine."
+            self._warnings.append(f"--{head} is no flag known here. {advice}")
         if name and isinstance(value, bool) and known[name].takes_on_off:
             value = "on" if value else "off"
         return (name or head) + dot + keys, value
 
 
 def _figures(found: MemoryEstimate) -> dict[str, Any]:
-    return {
-        key: round(value, 2) if isinstance(value, float) else value for key, value in asdict(found).items()
-    }
+    return {key: round(v, 2) if isinstance(v, float) else v for key, v in asdict(found).items()}
 
 
-def _alternatives(study: Definition) -> list[dict[str, Any]]:
+def _alternatives(study: Definition) -> Iterator[dict[str, Any]]:
     """The baseline on each of the other checkpoints."""
-    configs = {name: Space(study).config({CHECKPOINT: name}) for name in study.alternatives}
-    return [
-        {"model": name, **_figures(study.engine.memory.estimate(study, config))}
-        for name, config in configs.items()
-    ]
+    for name in study.alternatives:
+        config = Space(study).config({CHECKPOINT: name})
+        yield {"model": name, **_figures(study.engine.memory.estimate(study, config))}
 
 
 def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
@@ -157,43 +151,26 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
     elif not has_real_size(checkpoint):
         yield "The weights are not all there, so their size is computed from the model's shapes."
     if target.busy:
-        yield (
-            f"Other processes are using {target.busy} of the {target.count} devices, and a run leaves "
-            "those alone."
-        )
+        busy = f"{target.busy} of the {target.count} devices"
+        yield f"Other processes are using {busy}, and a run leaves those alone."
     if not target.kind.memory_gib:
         yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
     elif not target.is_here and not target.kind.is_cpu:
         yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
 
 
-def _crowding(study: Definition, found: MemoryEstimate) -> Iterator[str]:
+def _cache_too_small(study: Definition, found: MemoryEstimate) -> Iterator[str]:
     users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
-    held = (
-        (found.kv_tokens or 0)
-        * study.baseline.flags.get("data-parallel-size", 1)
-        // study.workload.longest_request
-    )
+    tokens = (found.kv_tokens or 0) * study.baseline.flags.get("data-parallel-size", 1)
+    held = tokens // study.workload.longest_request
     if found.fits and 0 < held < users:
-        yield (
-            f"The KV cache holds {held} of the workload's longest requests at once, and it has {users} users."
-        )
-
-
-def _heading(study: Definition, available: int) -> dict[str, Any]:
-    return {
-        "name": study.name,
-        "model": study.model,
-        "engine": study.build.kind,
-        "device": {"vendor": study.device.vendor, "name": study.device.name, "count": available}
-        | {"memory_gib": study.device.memory_gib or None},
-    }
+        yield f"The workload has {users} users, but the KV cache holds {held} of its longest requests."
 
 
 def _search(study: Definition) -> dict[str, Any]:
     searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
     own = study.baseline.model_dump()
-    trials, seconds = expected(study)
+    trials, seconds = _expected_length(study)
     return {
         "searched": searched,
         "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
@@ -201,3 +178,19 @@ def _search(study: Definition) -> dict[str, Any]:
         "trials": trials,
         "duration_s": round(seconds),
     }
+
+
+def _expected_length(study: Definition) -> tuple[int, float]:
+    """Its trials, and the seconds that they and the confirmation take, guessed from typical times."""
+    space, workload = Space(study), study.workload
+    eager = study.engine.flags.named_for("eager")
+    is_compiled = bool(eager) and not study.baseline.flags.get(eager)
+    loading_s = _S_PER_GIB * study.checkpoint.weights_gib
+    start_s = study.engine.space.startup_s + _COMPILE_S * is_compiled + loading_s
+    launch_s = start_s + (len(workload.levels) or _SEARCHED_LEVELS) * (workload.duration or _LEVEL_S)
+    side_by_side = max(1, study.max_devices // study.devices_for(study.baseline))
+    confirming_s = RESERVED_LAUNCHES * launch_s * (study.confirm and bool(space.dimensions))
+    limit_s = study.budget.time or math.inf
+    affordable = max(1, (limit_s - confirming_s) / launch_s * side_by_side)
+    trials = int(min(study.budget.trial_limit or math.inf, space.size + bool(space.dimensions), affordable))
+    return trials, min(limit_s, (1 + math.ceil((trials - 1) / side_by_side)) * launch_s + confirming_s)

@@ -26,16 +26,14 @@ class Target:
 def targets(
     spec: Spec, baseline: Config, node: Node, name: str | None, memory_gib: float | None, count: int | None
 ) -> list[Target]:
-    here = [
-        Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy)) for pool in pools_on(node, spec)
-    ]
+    pools = pools_on(node, spec)
+    here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy)) for pool in pools]
     found: dict[object, Target] = {}
     for asked in [name] if name else spec.device:
         for target in _called(asked, here, baseline, is_elsewhere=bool(memory_gib)):
             kind = target.kind.model_copy(update={"memory_gib": memory_gib or target.kind.memory_gib})
-            found[kind.identity] = Target(
-                kind, count or target.count, target.is_here and not memory_gib, 0 if count else target.busy
-            )
+            is_here, busy = target.is_here and not memory_gib, 0 if count else target.busy
+            found[kind.identity] = Target(kind, count or target.count, is_here, busy)
     return list(found.values())
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from tuner.core import secrets
 from tuner.core.files import digest
@@ -60,6 +59,8 @@ def define(
 ) -> Definition:
     kind, fitted = found.device.kind, fit_to_build(spec, config, found.build, found.checkpoint.rope_theta)
     baseline = FLAGS.measured_part(fitted.config, kind.variable)
+    serving_flags = {name: v for name, v in fitted.config.flags.items() if name not in baseline.flags}
+    serving_env = {name: v for name, v in fitted.config.env.items() if name not in baseline.env}
     study = Definition(
         **spec.model_dump(include={"name", "allow_lossy", "sampler", "confirm", "output_check", "seed"}),
         folder=folder,
@@ -73,18 +74,15 @@ def define(
         build=found.build,
         workload=_workload(spec, model, baseline, found.device, found.checkpoint),
         baseline=baseline,
-        serving=Config(
-            flags=_without(fitted.config.flags, baseline.flags), env=_without(fitted.config.env, baseline.env)
-        ),
+        serving=Config(flags=serving_flags, env=serving_env),
         references_digest=_references_digest(baseline, referenced, spec._literals),
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
     )
     study = study.model_copy(update={"search": _space(study, fitted)})
-    return study.model_copy(
-        update={"notes": [*fitted.notes, *_widths_left_out(study), *_context_out_of_reach(study)]}
-    )
+    notes = [*fitted.notes, *_widths_left_out(study), *_context_out_of_reach(study)]
+    return study.model_copy(update={"notes": notes})
 
 
 def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int) -> int:
@@ -92,9 +90,7 @@ def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int)
     allowed = min(spec.max_devices or capacity, capacity)
     if (needed := devices_needed(spec.engine.kind, kind, baseline, allowed)) > allowed:
         limit = "max_devices allows" if allowed < capacity else "the largest node has"
-        widening = (
-            name for name, value in baseline.flags.items() if FLAGS[name].multiplies_devices and value > 1
-        )
+        widening = (name for name, n in baseline.flags.items() if FLAGS[name].multiplies_devices and n > 1)
         place = ("engine", "flags", next(widening, "tensor-split"))
         raise spec._error(place, f"needs {needed} x {kind}, and {limit} {allowed}.")
     return allowed
@@ -117,7 +113,7 @@ def _widths_left_out(study: Definition) -> Iterator[str]:
     for name, domain in study.search.flags.items():
         widest = max((n for n in extremes(domain) if isinstance(n, int)), default=0)
         if FLAGS[name].multiplies_devices and widest > study.max_devices and not study.device.is_cpu:
-            yield (f"--{name} is searched only up to {study.max_devices}: a trial can have no more devices.")
+            yield f"--{name} is searched only up to {study.max_devices}: a trial can have no more devices."
 
 
 def _context_out_of_reach(study: Definition) -> Iterator[str]:
@@ -132,32 +128,21 @@ def _context_out_of_reach(study: Definition) -> Iterator[str]:
 
 
 def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoint: Checkpoint) -> Workload:
-    extended = FLAGS.extends_context(baseline)
-    limits = [
-        None if extended else checkpoint.context,
-        ENGINES[spec.engine.kind].space.context(baseline.flags),
-    ]
+    of_the_model = None if FLAGS.extends_context(baseline) else checkpoint.context
+    limits = [of_the_model, ENGINES[spec.engine.kind].space.context(baseline.flags)]
     context = min((limit for limit in limits if limit and limit > 0), default=None)
     workload = complete_workload(spec.workload, context, on_cpu=device.kind.is_cpu)
     needed = workload.longest_request
     if context and needed > context:
-        raise spec._error(
-            ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens"),
-            f"a request takes {needed:,} tokens, more than the {context:,} that {model} can hold. "
-            "Shorten the workload, or choose a model with a longer context.",
-        )
+        place = ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens")
+        problem = f"a request takes {needed:,} tokens, more than the {context:,} that {model} can hold."
+        raise spec._error(place, f"{problem} Shorten the workload, or choose a model with a longer context.")
     return workload
-
-
-def _without(whole: dict[str, Any], part: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in whole.items() if name not in part}
 
 
 def _references_digest(baseline: Config, referenced: Mapping[str, str], literals: Mapping[str, str]) -> str:
     """A new token is the same study, but ${KV_DTYPE} with a new value is not."""
     settings = {**baseline.flags, **baseline.env}
-    names = secrets.references(
-        [value for name, value in settings.items() if not secrets.is_secret_name(name)]
-    )
+    names = secrets.references([v for name, v in settings.items() if not secrets.is_secret_name(name)])
     telling = {n: referenced[n] for n in names if not secrets.is_secret_name(n) and n not in literals}
     return digest(telling, 6) if telling else ""

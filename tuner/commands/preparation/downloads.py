@@ -22,10 +22,9 @@ def download_to(
     wanted, env = wanted_for(spec.engine.kind, model, config, referenced)
     by_node = {node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, env).items()}
     for name in alternatives_of(spec, model):
+        alternative = wanted.model_copy(update={"model": name, "revision": None})
         try:
-            found = _fetch_alike(
-                each_node, list(by_node), wanted.model_copy(update={"model": name, "revision": None}), env
-            )
+            found = _fetch_alike(each_node, list(by_node), alternative, env)
         except ModelUnavailable as error:
             each_node.progress.warning(f"the checkpoint {name} is not searched: {error}")
             continue
@@ -37,14 +36,9 @@ def download_to(
     for name in dict.fromkeys(name for flags in settings for name in other_models(flags)):
         is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
         revision = config.flags.get("tokenizer-revision") if is_tokenizer else None
-        changes = {
-            "model": name,
-            "revision": revision,
-            "weights": not is_tokenizer,
-            "tokenizer": is_tokenizer,
-            "gguf": False,
-        }
-        found = each_node.run(list(by_node), fetch, wanted.model_copy(update=changes), env)
+        parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer, "gguf": False}
+        other = wanted.model_copy(update={"model": name, "revision": revision, **parts})
+        found = each_node.run(list(by_node), fetch, other, env)
         by_node = {node: by_node[node] for node in found}
         for node, checkpoint in found.items():
             by_node[node].other_models[name] = checkpoint.path

@@ -1,12 +1,13 @@
-"""Before the first trial: finds the devices, the engine and the model on each node."""
+"""Turns a spec into a plan for each model and kind of device."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from tuner.analysis.result import Result
 from tuner.commands.preparation.defining import Inventory, define, users_config, width_allowed
 from tuner.commands.preparation.downloads import download_to
 from tuner.commands.preparation.each_node import EachNode
-from tuner.commands.preparation.selection import device_labels, model_labels, select_kinds
+from tuner.commands.preparation.selection import device_labels, device_variables, model_labels, select_kinds
 from tuner.core.errors import MachineFault, ModelUnavailable
 from tuner.core.records import Config, Stop
 from tuner.core.version import __version__
@@ -20,10 +21,15 @@ from tuner.execution.executor import Executor
 from tuner.execution.nodes import Node, survey_node
 from tuner.load.prompt_files import PromptSample
 from tuner.search.definition import devices_needed
-from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
 from tuner.study.plan import Plan, Site
 from tuner.study.progress import Clock, Progress
+
+
+class Inputs(NamedTuple):
+    spec: Spec
+    referenced: dict[str, str]  # the value behind each ${NAME}
+    own: PromptSample | None
 
 
 class Preparation:
@@ -31,19 +37,12 @@ class Preparation:
         self._executor, self._specs, self._progress = executor, specs, progress
         self._nodes: list[Node] = []
 
-    def plan(
-        self,
-        spec: Spec,
-        referenced: dict[str, str],
-        own: PromptSample | None,
-        clock: Clock,
-        favoured: DeviceKind | None = None,
-    ) -> list[Plan | Result]:
+    def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
         """A plan for each model and kind of device, or the result of one that can't start.
 
         Where the spec allows the `favoured` kind, the others are left out.
         """
-        each_node = EachNode(self._executor, self._progress, clock)
+        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
         self._nodes = self._nodes or self._survey(each_node)
         pools = [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
 
@@ -53,7 +52,7 @@ class Preparation:
         present = list({pool.kind.identity: pool.kind for _, pool in pools}.values())
         kinds = select_kinds(spec, present)
         nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
-        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, referenced)
+        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, inputs.referenced)
         if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
             kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):
@@ -65,17 +64,14 @@ class Preparation:
             for kind in kinds:
                 if ready := {node: (builds[node], o) for node, o in pools_of(kind).items() if node in builds}:
                     folder = f"{model_label}--{labels[kind]}"
-                    plans.append(_plan_one(each_node, spec, model, folder, ready, dict(referenced), own))
+                    plans.append(_plan_one(each_node, inputs, model, folder, ready))
                 else:
                     stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
-                    plans.append(_without_trials(spec, model, kind, stop))
+                    plans.append(without_trials(spec, model, stop, device=kind.model_dump()))
         return plans
 
     def _survey(self, each_node: EachNode) -> list[Node]:
-        variables = [
-            d.variable for spec in self._specs for d in spec.device if isinstance(d, DescribedDevice)
-        ]
-        surveys = each_node.run(self._executor.nodes(), survey_node, variables)
+        surveys = each_node.run(self._executor.nodes(), survey_node, device_variables(self._specs))
         for node, survey in surveys.items():
             if survey.tuner_version != __version__:
                 message = f"{survey.hostname} has tuner {survey.tuner_version}, and this is {__version__}."
@@ -87,19 +83,13 @@ class Preparation:
 
 
 def _plan_one(
-    each_node: EachNode,
-    spec: Spec,
-    model: str,
-    folder: str,
-    ready: dict[Node, tuple[Build, DevicePool]],
-    referenced: dict[str, str],
-    own: PromptSample | None,
+    each_node: EachNode, inputs: Inputs, model: str, folder: str, ready: dict[Node, tuple[Build, DevicePool]]
 ) -> Plan | Result:
+    spec, referenced, own = inputs.spec, dict(inputs.referenced), inputs.own
     first, (build, pool) = next(iter(ready.items()))
     config = users_config(spec, first.survey.tuning_env, referenced)
-    nodes = each_node.agreeing(
-        first, {node: each.identity for node, (each, _) in ready.items()}, "engine build"
-    )
+    identities = {node: each.identity for node, (each, _) in ready.items()}
+    nodes = each_node.agreeing(first, identities, "engine build")
     # These refuse a mistake before a long download.
     fitted = fit_to_build(spec, config, build).config
     width_allowed(spec, fitted, pool.kind, max(ready[node][1].capacity for node in nodes))
@@ -108,7 +98,8 @@ def _plan_one(
     except ModelUnavailable as error:
         each_node.progress.warning(f"{model} is left out: {error}")
         stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
-        return _without_trials(spec, model, pool.kind, stop, shell_command(build, model, fitted))
+        command = shell_command(build, model, fitted)
+        return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
     sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
     _leave_busy_devices(sites, spec, fitted, each_node.progress)
     node, site = next(iter(sites.items()))
@@ -123,9 +114,8 @@ def _plan_one(
     definition = define(spec, found, folder=folder, model=model, config=config, referenced=referenced)
     for note in definition.notes:
         each_node.progress.warning(note)
-    return Plan(
-        spec, definition.model_copy(update={"prompts_digest": own and own.digest}), sites, referenced, own
-    )
+    definition = definition.model_copy(update={"prompts_digest": own and own.digest})
+    return Plan(spec, definition, sites, referenced, own)
 
 
 def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:
@@ -136,19 +126,9 @@ def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, p
     for node, site in sites.items():
         site.pool = idle[node]
         if busy := ", ".join(str(device.index) for device in site.pool.busy):
-            progress.warning(
-                f"{node.survey.hostname}: other processes use device {busy}, which is left alone."
-            )
+            host = node.survey.hostname
+            progress.warning(f"{host}: other processes use device {busy}, which is left alone.")
 
 
-def _without_trials(
-    spec: Spec, model: str, kind: DeviceKind, stop: Stop, command: str | None = None
-) -> Result:
-    return Result(
-        verdict="nothing_works",
-        name=spec.name,
-        model=model,
-        device=kind.model_dump(),
-        stop=stop,
-        reproduce=command,
-    )
+def without_trials(spec: Spec, model: str, stop: Stop, **known: Any) -> Result:
+    return Result(verdict="nothing_works", name=spec.name, model=model, stop=stop, **known)

@@ -1,9 +1,7 @@
 """Which kinds of device a spec gets, and what their folders are called."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from tuner.core.files import digest, safe_name
 from tuner.devices.device import DeviceKind
@@ -12,7 +10,10 @@ from tuner.execution.described_devices import kind_of
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
 
-Named = TypeVar("Named")
+
+def device_variables(specs: Sequence[Spec]) -> list[str]:
+    """The variables that choose among the devices that these specs describe."""
+    return [each.variable for spec in specs for each in spec.device if isinstance(each, DescribedDevice)]
 
 
 def select_kinds(spec: Spec, present: Sequence[DeviceKind]) -> list[DeviceKind]:
@@ -33,30 +34,22 @@ def select_kinds(spec: Spec, present: Sequence[DeviceKind]) -> list[DeviceKind]:
 
 def _why_absent(asked: str | DescribedDevice, present: Sequence[DeviceKind]) -> str:
     if isinstance(asked, DescribedDevice):
-        return (
-            f"no node has a '{asked.name}'. Check {asked.variable} there; on a cluster, its nodes must "
-            f"declare the resource {asked.resource}."
-        )
+        advice = f"Check {asked.variable} there; on a cluster, its nodes must declare the resource"
+        return f"no node has a '{asked.name}'. {advice} {asked.resource}."
     there = ", ".join("cpu" if kind.is_cpu else str(kind) for kind in present) or "none"
     return f"no node has a '{asked}'. The devices here are: {there}. `tuner doctor` shows more."
 
 
 def model_labels(models: Sequence[str]) -> list[str]:
-    return _distinct(models, lambda model: Path(model).name if model.startswith("/") else model, digest)
+    return _distinct([Path(model).name if model.startswith("/") else model for model in models], models)
 
 
 def device_labels(kinds: Sequence[DeviceKind]) -> list[str]:
-    return _distinct(
-        kinds, lambda kind: "cpu" if kind.is_cpu else kind.name, lambda kind: digest(kind.identity)
-    )
+    return _distinct(["cpu" if kind.is_cpu else kind.name for kind in kinds], [k.identity for k in kinds])
 
 
-def _distinct(
-    items: Sequence[Named], label: Callable[[Named], str], tag: Callable[[Named], str]
-) -> list[str]:
-    labels = [safe_name(label(item)) for item in items]
-    counts = Counter(labels)
-    return [
-        f"{name}-{tag(item)[:6]}" if counts[name] > 1 else name
-        for name, item in zip(labels, items, strict=True)
-    ]
+def _distinct(names: Sequence[str], identities: Sequence[object]) -> list[str]:
+    """Names that clash get a digest of their identity."""
+    labels = [safe_name(name) for name in names]
+    pairs = zip(labels, identities, strict=True)
+    return [f"{label}-{digest(each, 6)}" if labels.count(label) > 1 else label for label, each in pairs]

@@ -34,19 +34,21 @@ class Carried:
 def carry(config: Config, spec: Spec, now: Definition) -> Carried:
     checkpoint = {name: value for name, value in config.flags.items() if name == CHECKPOINT}
     rest = Config(flags={n: v for n, v in config.flags.items() if n != CHECKPOINT}, env=config.env)
-    fitted = fit_to_build(
-        spec.model_copy(update={"search": None}), rest, now.build, now.checkpoint.rope_theta
-    )
+    without_search = spec.model_copy(update={"search": None})
+    fitted = fit_to_build(without_search, rest, now.build, now.checkpoint.rope_theta)
     before, after = (argument_groups(now.build.kind, each.flags) for each in (rest, fitted.config))
     carried = Config(flags=fitted.config.flags | checkpoint, env=fitted.config.env)
     return Carried(carried, fitted.notes, any(words not in after for words in before))
 
 
 def has_same_weights(result: Result, best: OperatingPoint, now: Definition) -> bool:
+    old, new = _revisions(result, best, now)
+    return old == new
+
+
+def _revisions(result: Result, best: OperatingPoint, now: Definition) -> tuple[str | None, str]:
     stored = result.checkpoints.get(best.flags.get(CHECKPOINT, result.model))
-    return (stored.revision if stored else result.revision) == now.checkpoint_for(
-        recall.config_of(best)
-    ).revision
+    return stored.revision if stored else result.revision, now.checkpoint_for(recall.config_of(best)).revision
 
 
 def changes_since(result: Result, best: OperatingPoint, now: Definition) -> list[Change]:
@@ -67,10 +69,8 @@ def _facts(result: Result, best: OperatingPoint, now: Definition) -> Iterator[tu
         bfloat16 = {True: ", native bfloat16", False: ""}
         yield both("device", *(f"{k}{bfloat16[k.is_cpu and k.native_bfloat16]}" for k in (kind, now.device)))
     if not has_same_weights(result, best, now):
-        stored = result.checkpoints.get(best.flags.get(CHECKPOINT, result.model))
-        revision = now.checkpoint_for(recall.config_of(best)).revision
         yield both("model", result.model, now.model)
-        yield both("model revision", stored.revision if stored else result.revision, revision)
+        yield both("model revision", *_revisions(result, best, now))
     workload = now.workload.model_dump(mode="json", exclude_none=True)
     for key in (key for key in workload | result.workload if key != "prompts"):
         yield both(f"workload.{key}", result.workload.get(key), workload.get(key))
@@ -96,10 +96,8 @@ def successor_of(
     result: Result, best: OperatingPoint, spec: Spec, now: Definition, start: Config, budget: Budget
 ) -> tuple[Definition, StoredStudy]:
     """The study that searches on from `start`, and the old one as its prior."""
-    front = {
-        FLAGS.identity(config): config
-        for config in (carry(recall.config_of(p), spec, now).config for p in result.front)
-    }
+    carried = (carry(recall.config_of(point), spec, now).config for point in result.front)
+    front = {FLAGS.identity(config): config for config in carried}
     predecessor = Predecessor(
         # Only what its file holds, so that a key added in a later release leaves the study the same.
         digest=digest([json.loads(result.model_dump_json(exclude_unset=True)), now.driver]),
@@ -113,19 +111,11 @@ def successor_of(
         fit = probe_tokens(successor) == sample.prompt_tokens
         answers = [answer for answer in sample.answers if fit or not answer.probe.startswith("long")]
         predecessor = predecessor.model_copy(update={"answers": answers})
-    trials = [
-        launch.model_copy(update={"config": carry(launch.config, spec, now).config})
-        for launch in recall.launches_of(result)
-        if launch.is_trial
-    ]
-    then = {
-        "build": recall.build_of(result),
-        "device": recall.kind_of(result),
-        "workload": recall.workload_of(result),
-    }
-    return successor.model_copy(update={"predecessor": predecessor}), StoredStudy(
-        successor.model_copy(update=then), None, trials
-    )
+    launches = (launch for launch in recall.launches_of(result) if launch.is_trial)
+    trials = [each.model_copy(update={"config": carry(each.config, spec, now).config}) for each in launches]
+    build, device, workload = recall.build_of(result), recall.kind_of(result), recall.workload_of(result)
+    then = successor.model_copy(update={"build": build, "device": device, "workload": workload})
+    return successor.model_copy(update={"predecessor": predecessor}), StoredStudy(then, None, trials)
 
 
 def with_history(
@@ -139,24 +129,14 @@ def with_history(
         before = f"On {result.engine['version']}, the baseline gave {figures(result, best)}"
         notes = [f"{before}. Here it is {checked.verdict}. {checked.reason}", *notes]
     served_as = home_expanded(weights.argument) if weights and is_the_same_folder else None
-    return successor.model_copy(
-        update={
-            "notes": notes,
-            "predecessor": successor.predecessor.model_copy(update={"served_as": served_as}),
-        }
-    )
+    predecessor = successor.predecessor.model_copy(update={"served_as": served_as})
+    return successor.model_copy(update={"notes": notes, "predecessor": predecessor})
 
 
 def against_stored(result: Result, best: OperatingPoint, found: Result) -> Gain | None:
     metric = recall.goal_of(found).gain_metric
-    is_comparable = (found.workload | {"prompts": found.prompts_digest}) == (
-        result.workload | {"prompts": result.prompts_digest}
-    )
-    if not (
-        is_comparable
-        and found.best
-        and (old := best.metrics.get(metric))
-        and (new := found.best.metrics.get(metric))
-    ):
+    before, after = (each.workload | {"prompts": each.prompts_digest} for each in (result, found))
+    old, new = best.metrics.get(metric), found.best.metrics.get(metric) if found.best else None
+    if before != after or not old or not new:
         return None
     return Gain(metric=metric, ratio=round(new / old if higher_is_better(metric) else old / new, 4))

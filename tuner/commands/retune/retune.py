@@ -1,7 +1,6 @@
 """A whole retune: the check, then the search, then the summaries."""
 
 import os
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import Any
 
 from tuner.analysis import recall
 from tuner.analysis.phrases import differences
-from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.result import Result
 from tuner.analysis.retuning import Change, Retuning, Search
 from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
-from tuner.commands.preparation.planning import Preparation
+from tuner.commands.preparation.planning import Inputs, Preparation
 from tuner.commands.retune import carrying
 from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
-from tuner.commands.run import check_before_starting
+from tuner.commands.run import Context, check_before_starting
 from tuner.core import secrets
 from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime, disk_errors
 from tuner.core.records import Config
@@ -25,19 +24,19 @@ from tuner.engines.registry import FLAGS
 from tuner.execution.executor import Executor
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_prompts
-from tuner.exports.committed import CommittedYaml
+from tuner.exports.deployment import CommittedYaml
 from tuner.exports.files import is_held_back
 from tuner.exports.loading import load_result, result_file
 from tuner.exports.report.index import write_index
 from tuner.exports.retune_summaries import remove_summaries, write_summaries
-from tuner.spec.loading import SpecSource, load_spec
+from tuner.spec.loading import SpecSource, checked_keys
 from tuner.spec.schema import Spec
 from tuner.storage.store import Store, database_errors
 from tuner.storage.workspace import Workspace
 from tuner.study.check import Check
 from tuner.study.loop import run_experiments
 from tuner.study.plan import Plan
-from tuner.study.progress import Clock, Progress, StoppedEarly
+from tuner.study.progress import StoppedEarly
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,10 @@ class Request:
     old_command: str | list[str] | None = None
     old_engine: Mapping[str, Any] | None = None  # overrides that name it, whatever the result says
     stored: bool = False
-    ends_at: float | None = None
     out: Path | None = None
-    storage: str | None = None
-    ray_address: str | None = None
 
 
-def run_retune(request: Request, interrupt: threading.Event, progress: Progress) -> Retuning:
+def run_retune(request: Request, context: Context) -> Retuning:
     if not 0 < request.threshold < 1:
         raise BadInput("the threshold is a share of the capacity, above 0 and below 1. Write 0.05 or 5%.")
     if request.stored and request.old_command:
@@ -67,8 +63,8 @@ def run_retune(request: Request, interrupt: threading.Event, progress: Progress)
     if result.best is None:
         raise BadInput(f"{result_file(request.path)} holds no working config. Start afresh with `tuner run`.")
     remove_summaries((request.out or Path(result.out)) / "reports" / result.name, result)
-    retune = _Retune(request, result, result.best, interrupt, progress)
-    opening = open_executor(request.ray_address, progress.preparing)
+    retune = _Retune(request, result, context)
+    opening = open_executor(context.ray_address, context.progress.preparing)
     with disk_errors(), retune.workspace.writing() as store, opening as executor:
         try:
             return retune.carry_out(executor, store)
@@ -79,32 +75,22 @@ def run_retune(request: Request, interrupt: threading.Event, progress: Progress)
 
 
 class _Retune:
-    def __init__(
-        self,
-        request: Request,
-        result: Result,
-        best: OperatingPoint,
-        interrupt: threading.Event,
-        progress: Progress,
-    ) -> None:
-        self._request, self._result, self._best, self._progress = request, result, best, progress
-        self._clock = Clock.start(None, interrupt, request.ends_at)
+    def __init__(self, request: Request, result: Result, context: Context) -> None:
+        assert result.best is not None
+        self._request, self._result, self._best = request, result, result.best
+        self._context, self._clock, self._progress = context, context.clock(None), context.progress
         self._spec = wanted_spec(result, request.spec, request.overrides)
-        check_before_starting([self._spec], local=not request.ray_address)
-        require_paths(self._spec, local=not request.ray_address)
-        self._asked = load_spec(
-            {"model": "m"}, {"budget.trials": request.trials, "budget.time": request.time}
-        ).budget
+        check_before_starting([self._spec], local=not context.ray_address)
+        require_paths(self._spec, local=not context.ray_address)
+        self._asked = checked_keys({"budget.trials": request.trials, "budget.time": request.time}).budget
         self._own = own_prompts(self._spec.workload)
         self._referenced = referenced_values(self._spec)
-        for name in set(secrets.references([best.flags, best.env])) - self._referenced.keys():
+        for name in set(secrets.references([self._best.flags, self._best.env])) - self._referenced.keys():
             if name not in os.environ:
-                raise BadInput(
-                    f"the committed config refers to ${{{name}}}, which is not set. Export it first."
-                )
+                raise BadInput(f"the best config refers to ${{{name}}}, which is not set. Export it first.")
             self._referenced[name] = os.environ[name]
-        self._yaml = CommittedYaml(result, best)
-        self.workspace = Workspace(request.out or Path(result.out), result.name, request.storage)
+        self._yaml = CommittedYaml(result, result.best)
+        self.workspace = Workspace(request.out or Path(result.out), result.name, context.storage)
 
     def carry_out(self, executor: Executor, store: Store) -> Retuning:
         request, result, best = self._request, self._result, self._best
@@ -121,9 +107,8 @@ class _Retune:
         sides.add_new(carried)
         if not request.stored:
             sides.add_old(self._prepare, request.old_command, request.old_engine)
-        if FLAGS.identity(start) != FLAGS.identity(carried.config) or any(
-            c.what.startswith(("workload.", "slo.")) for c in changes
-        ):
+        has_new_goal = any(change.what.startswith(("workload.", "slo.")) for change in changes)
+        if has_new_goal or FLAGS.identity(start) != FLAGS.identity(carried.config):
             sides.add_new_spec(start)
         check = Check(sides.scorer, sides.setups, request.threshold)
 
@@ -151,16 +136,14 @@ class _Retune:
             return found
 
         so_far()
-        run_experiments(
-            executor, [ScheduledCheck(check, sides, self.workspace, self._clock, self._progress, so_far)]
-        )
+        scheduled = ScheduledCheck(check, sides, self.workspace, self._clock, self._progress, so_far)
+        run_experiments(executor, [scheduled])
         found = so_far()
         if stop := self._clock.stop():
-            return so_far(
-                out_of_time=stop.reason == "time" and not (request.check_only and not check.next_side())
-            )
+            is_done = request.check_only and not check.next_side()
+            return so_far(out_of_time=stop.reason == "time" and not is_done)
         if request.check_only:
-            return so_far()
+            return found
         self._progress.preparing(f"the committed config is {found.verdict}; searching again")
         try:
             with disk_errors(), database_errors(store.url):
@@ -170,18 +153,13 @@ class _Retune:
 
     def _prepare(self, spec: Spec) -> Plan:
         referenced = self._referenced if spec is self._spec else referenced_values(spec)
-        plan, *others = self._preparation.plan(
-            spec, referenced, self._own, self._clock, recall.kind_of(self._result)
-        )
+        kind = recall.kind_of(self._result)
+        plan, *others = self._preparation.plan(Inputs(spec, referenced, self._own), self._clock, kind)
         if others:
-            was = recall.kind_of(self._result)
-            raise BadInput(
-                f"there is no {was} here, but several other kinds of device. Choose one with --device."
-            )
+            raise BadInput(f"there is no {kind} here, but several other kinds. Choose one with --device.")
         if isinstance(plan, Result):
-            raise MachineFault(
-                f"there is nothing to measure: {plan.stop.message if plan.stop else plan.verdict}"
-            )
+            why = plan.stop.message if plan.stop else plan.verdict
+            raise MachineFault(f"there is nothing to measure: {why}")
         return plan
 
     def _start(self, sides: Sides) -> Config:
@@ -194,22 +172,14 @@ class _Retune:
     def _search(
         self, checked: Retuning, sides: Sides, start: Config, executor: Executor, store: Store
     ) -> dict[str, Any]:
-        own, asked, home = self._spec.budget, self._asked, Path(self._result.folder or "")
+        result, best, own, asked = self._result, self._best, self._spec.budget, self._asked
         trials = asked.trials or min(own.trials or carrying.USUAL_TRIALS, carrying.USUAL_TRIALS)
         budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
-        successor, earlier = carrying.successor_of(
-            self._result, self._best, self._spec, sides.plan.definition, start, budget
-        )
-        successor = carrying.with_history(successor, self._result, self._best, checked, self._spec)
-        study = ExportedStudy(
-            replace(sides.plan, definition=successor),
-            self.workspace,
-            store,
-            Clock.start(budget.time, self._clock.interrupt, self._request.ends_at),
-            self._progress,
-            folder=None if self._request.out else home,
-            recalled=[earlier],
-        )
+        spec, now, clock = self._spec, sides.plan.definition, self._context.clock(budget.time)
+        successor, prior = carrying.successor_of(result, best, spec, now, start, budget)
+        plan = replace(sides.plan, definition=carrying.with_history(successor, result, best, checked, spec))
+        home = None if self._request.out else Path(result.folder or "")
+        study = ExportedStudy(plan, self.workspace, store, clock, self._progress, [prior], home)
         run_experiments(executor, [study])
         found, exported = study.result, not is_held_back(study.result)
         is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
@@ -226,6 +196,6 @@ class _Retune:
             folder=found.folder,
             changes=[Change(what=name, old=old, new=new) for name, old, new in moved],
             gain=found.gain,
-            against_stored=carrying.against_stored(self._result, self._best, found),
+            against_stored=carrying.against_stored(result, best, found),
         )
         return {"search": search, "result": found}

@@ -43,10 +43,9 @@ class Sides:
         if (name := self.committed.flags.get(CHECKPOINT)) and name not in now.alternatives:
             raise BadInput(f"the committed config serves {name}, which is not available under search.model.")
         if (needed := now.devices_for(self.committed)) > now.max_devices:
-            raise BadInput(
-                f"the committed config needs {needed} devices, and a trial here can have {now.max_devices} x "
-                f"{now.device}. Tune these afresh with `tuner run`."
-            )
+            limit = f"a trial here can have {now.max_devices} x {now.device}"
+            problem = f"the committed config needs {needed} devices, and {limit}."
+            raise BadInput(f"{problem} Tune these afresh with `tuner run`.")
         self._workload, self._sample = recall.workload_of(self.result), self._old_prompts()
         is_comparable = (self._sample and self._sample.digest) == self.result.prompts_digest
         if not is_comparable:
@@ -69,9 +68,8 @@ class Sides:
     def add_new_spec(self, config: Config) -> None:
         """Its lightest load shows whether it can meet the SLO at all."""
         now = self.plan.definition
-        levels = now.workload.levels or sorted(
-            {Load(concurrency=1), self.best.load}, key=lambda load: load.amount
-        )
+        loads = {Load(concurrency=1), self.best.load}
+        levels = now.workload.levels or sorted(loads, key=lambda load: load.amount)
         self.setups["new_spec"] = Setup(config, Assignment(now.goal, levels, is_repeat=True))
         self.plans["new_spec"] = self._on_the_node(self.plan)
 
@@ -91,9 +89,8 @@ class Sides:
             plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, named))
             found = plan.definition.build
             if found.version != build.version:
-                raise BadInput(
-                    f"{os.path.basename(found.command[0])} is now {found.version}, not {build.version}"
-                )
+                program = os.path.basename(found.command[0])
+                raise BadInput(f"{program} is now {found.version}, not {build.version}")
             if found.command == now.build.command and not (has_old_weights or command):
                 raise BadInput("it was changed in place")
             if self.node not in plan.sites or plan.definition.device.identity != now.device.identity:
@@ -107,9 +104,8 @@ class Sides:
 
     def _add(self, name: SideName, plan: Plan, config: Config, **changes: Any) -> None:
         """Under the result's own workload."""
-        then = plan.definition.model_copy(
-            update={"workload": self._workload, "seed": self.result.spec.get("seed", 0)}
-        )
+        seed = self.result.spec.get("seed", 0)
+        then = plan.definition.model_copy(update={"workload": self._workload, "seed": seed})
         assignment = Assignment(self.scorer.goal, self.scorer.loads, is_repeat=self.best.confirmed)
         self.setups[name] = Setup(config, replace(assignment, **changes))
         self.plans[name] = self._on_the_node(replace(plan, definition=then, own=self._sample))
@@ -145,11 +141,8 @@ class ScheduledCheck(Scheduled):
         return self._plans[self._check.side_of[launch.number]]
 
     def new_log(self, launch: Launch) -> Path:
-        folder, prefix = (
-            self.plan_for(launch).definition.log_folder,
-            f"check-{self._check.side_of[launch.number]}-",
-        )
-        return self.workspace.new_log(folder, launch.number + 1, prefix)
+        side, folder = self._check.side_of[launch.number], self.plan_for(launch).definition.log_folder
+        return self.workspace.new_log(folder, launch.number + 1, f"check-{side}-")
 
     def on_launch(self, launch: Launch) -> None:
         said = launch.phase or "it starts"
@@ -157,9 +150,8 @@ class ScheduledCheck(Scheduled):
             said = f"{'not counted' if failure.fault else failure.kind}: {failure.cause}"
         elif launch.curve:
             said = phrases.ending(launch.state, launch.curve, None)
-        self.progress.preparing(
-            f"check {launch.number + 1}, {SIDES[self._check.side_of[launch.number]]}: {said}"
-        )
+        side = SIDES[self._check.side_of[launch.number]]
+        self.progress.preparing(f"check {launch.number + 1}, {side}: {said}")
 
     def on_change(self) -> None:
         self._on_change()

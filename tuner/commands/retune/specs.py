@@ -29,10 +29,8 @@ def engine_overrides(install: Any, command: Any) -> dict[str, Any]:
 def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> Spec:
     if "model" not in result.spec:
         raise BadInput("this result.json holds no spec, so it can't be retuned.")
-    spec = load_spec(
-        Document("the spec in result.json", result.spec | {"model": result.model, "name": result.name}),
-        overrides,
-    )
+    data = result.spec | {"model": result.model, "name": result.name}
+    spec = load_spec(Document("the spec in result.json", data), overrides)
 
     def has_the_weights(place: Path) -> bool:
         is_gguf = ENGINES[spec.engine.kind].command_line.loads_gguf
@@ -42,9 +40,8 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         return read_prompts(place, spec.workload.prompt_field).digest == result.prompts_digest
 
     spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
-    spec.workload.prompts = spec.workload.prompts and _moved(
-        spec.workload.prompts, result.folder, has_the_prompts
-    )
+    if spec.workload.prompts:
+        spec.workload.prompts = _moved(spec.workload.prompts, result.folder, has_the_prompts)
     return spec
 
 
@@ -65,10 +62,8 @@ def require_paths(spec: Spec, *, local: bool) -> None:
     """A cluster's nodes may hold a model that this machine lacks."""
     for key, path in (("workload.prompts", spec.workload.prompts), ("model", local and spec.model[0])):
         if path and os.path.isabs(path) and not os.path.exists(path):
-            raise BadInput(
-                f"{path} is gone, and no copy with the same content was found near result.json. "
-                f"Name the one to use with --set {key}=PATH."
-            )
+            problem = f"{path} is gone, and no copy with the same content was found near result.json."
+            raise BadInput(f"{problem} Name the one to use with --set {key}=PATH.")
 
 
 def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapping[str, Any]) -> Spec:
@@ -80,10 +75,8 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
         spec = load_spec(newer, overrides) if newer is not None else stored_spec(result, overrides)
     if len(spec.model) > 1 and stored.model[0] not in spec.model:
         raise spec._error(("model",), f"lists several models, and {result.model} is not among them.")
-    if spec.engine.kind != stored.engine.kind:
-        raise BadInput(
-            f"this result is of {stored.engine.kind}. To move to {spec.engine.kind}, use `tuner run`."
-        )
+    if (old := stored.engine.kind) != (new := spec.engine.kind):
+        raise BadInput(f"this result is of {old}. To move to {new}, use `tuner run`.")
     spec.name, spec.model = result.name, spec.model if len(spec.model) == 1 else stored.model
     tried = (name for trial in result.trials for name in trial.flags if name != CHECKPOINT)
     spec._outdated = {*stored.engine.flags, *(stored.search.flags if stored.search else ()), *tried}

@@ -10,18 +10,14 @@ from tuner.core.metrics import cost, higher_is_better
 from tuner.exports.deployment import Deployment
 
 _ALWAYS_OFFERED = ("throughput", "e2e_p95_ms", "ttft_p95_ms", "tpot_p95_ms", "itl_p95_ms", "e2e_p50_ms")
+_LABELS = {"throughput": "Tokens/s per device", "requests_per_s": "Requests/s", "context": "Context (tokens)"}
 
 
 def label(metric: str) -> str:
     if metric.endswith("_ms"):
         latency, statistic, _ = metric.split("_")
         return f"{'End-to-end' if latency == 'e2e' else latency.upper()} {statistic} (ms)"
-    named = {
-        "throughput": "Tokens/s per device",
-        "requests_per_s": "Requests/s",
-        "context": "Context (tokens)",
-    }
-    return named.get(metric, metric.replace("_", " ").capitalize())
+    return _LABELS.get(metric, metric.replace("_", " ").capitalize())
 
 
 def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candidate]) -> dict[str, Any]:
@@ -33,14 +29,13 @@ def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candi
 
     def point(candidate: Candidate) -> dict[str, Any]:
         key, measured = (candidate.launch.number, candidate.point.amount), candidate.point.metrics
+        intervals = on_front[key].intervals if key in on_front else {}
         return {
             "trial": key[0],
             "amount": key[1],
             "load": str(candidate.point.load),
             "metrics": {name: measured[name] for name in metrics if name in measured},
-            "intervals": {n: v for n, v in on_front[key].intervals.items() if n in metrics}
-            if key in on_front
-            else {},
+            "intervals": {name: interval for name, interval in intervals.items() if name in metrics},
             "launches": len(candidate.samples) or 1,
             "meetsSlo": not candidate.violation(goal),
             "onFront": key in on_front,
@@ -50,10 +45,8 @@ def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candi
 
     def config(candidate: Candidate) -> dict[str, str]:
         own = candidate.launch.config
-        return {
-            "changes": phrases.changes(result, own.flags, own.env),
-            "command": Deployment(result, own).command,
-        }
+        changes = phrases.changes(result, own.flags, own.env)
+        return {"changes": changes, "command": Deployment(result, own).command}
 
     vertical = next((name for name in metrics if higher_is_better(name)), "throughput")
     return {

@@ -30,9 +30,8 @@ def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> P
     kinds = [recall.kind_of(result) for result in (*results, *others) if result.device]
     for name in price if isinstance(price, Mapping) else ():
         if not any(is_called(kind, name) for kind in kinds):
-            raise BadInput(
-                f"price: no study ran on a '{name}'. They ran on: {', '.join(sorted(set(map(str, kinds))))}."
-            )
+            devices = ", ".join(sorted(set(map(str, kinds))))
+            raise BadInput(f"price: no study ran on a '{name}'. They ran on: {devices}.")
     rows = [_row(result, reports, price) for result in (*results, *others)]
     rows.sort(key=lambda row: (row["result"].model, row["workload"], -(row["throughput"] or 0)))
     reports.mkdir(parents=True, exist_ok=True)

@@ -1,20 +1,19 @@
 """One study's report.html."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.analysis import effects, phrases, recall
 from tuner.analysis.result import Result, TrialSummary
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.records import Failure
 from tuner.exports.deployment import Deployment
-from tuner.exports.picking import offered
+from tuner.exports.picking import servable_points
 from tuner.exports.report.charts import chart_data, label
 from tuner.exports.report.templating import HEADLINES, render
 
 
-@dataclass
-class _Cause:
+class _Cause(NamedTuple):
     failure: Failure
     launches: list[TrialSummary]
 
@@ -22,15 +21,12 @@ class _Cause:
 def report_html(result: Result) -> str:
     from plotly.offline import get_plotlyjs
 
-    goal, best = recall.goal_of(result), result.best
-    pool = offered(result, goal)
+    goal, best = recall.goal_of(result), result.best and recall.config_of(result.best)
+    pool = servable_points(result, goal)
     bests = _bests(result, pool)
     # A trial that was stopped early never reached its best load.
-    scored = [
-        each
-        for each in bests.values()
-        if not each.violation(goal) and not (each.launch.outcome and each.launch.outcome.stopped_early)
-    ]
+    cut_short = {each.number for each in (*result.trials, *result.confirmations) if each.stopped_early}
+    scored = [each for number, each in bests.items() if not each.violation(goal) and number not in cut_short]
     scores = [each.merit(goal.gain_metric, goal) for each in scored]
     return render(
         "report.html",
@@ -38,10 +34,8 @@ def report_html(result: Result) -> str:
         headline=headline(result),
         label=label,
         metrics=list(dict.fromkeys([*result.objectives, *result.slo])),
-        differences=phrases.differences(phrases.baseline_config(result), recall.config_of(best))
-        if best
-        else [],
-        command=Deployment(result, recall.config_of(best)).command if best else None,
+        differences=phrases.differences(phrases.baseline_config(result), best) if best else [],
+        command=Deployment(result, best).command if best else None,
         workload=recall.workload_of(result),
         device=recall.kind_of(result),
         bests=bests,

@@ -44,7 +44,7 @@ def run(
     from tuner.api import results, tuning
     from tuner.cli.live import open_progress
 
-    with open_progress() as progress:
+    with open_progress() as view:
         found = tuning.run(
             *loaded,
             out=out,
@@ -52,7 +52,7 @@ def run(
             ray_address=ray_address,
             stop=stop,
             until=until,
-            progress=progress,
+            progress=view,
         )
     results.print_results(found, as_json=as_json)
     raise typer.Exit(max(result.exit_status for result in found))
@@ -85,7 +85,7 @@ def retune(
     from tuner.cli.live import open_progress
 
     results.copy_summaries(None, summary, junit)
-    with open_progress() as progress:
+    with open_progress() as view:
         found = tuning.retune(
             result,
             install=install,
@@ -103,7 +103,7 @@ def retune(
             ray_address=ray_address,
             stop=stop,
             until=until,
-            progress=progress,
+            progress=view,
         )
     results.print_retuning(found, as_json=as_json)
     try:

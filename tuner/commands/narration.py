@@ -63,11 +63,9 @@ class PrintedProgress(Progress):
     def under_way(self) -> dict[str, list[str]]:
         """A line per running study, and under it one per launch. Another thread may ask."""
         running = self._running.copy()
-        view = {
-            self._progress_line(key): [_phase(launch) for (of, _), launch in running.items() if of == key]
-            for key, (result, _) in self._studies.copy().items()
-            if result.running
-        }
+        active = [key for key, (result, _) in self._studies.copy().items() if result.running]
+        phases = {key: [_phase(launch) for (of, _), launch in running.items() if of == key] for key in active}
+        view = {self._progress_line(key): lines for key, lines in phases.items()}
         return view or {f"preparing ({duration_text(time.monotonic() - self._started)})": []}
 
     def _label(self, result: Result) -> str:

@@ -128,7 +128,7 @@ class CommittedYaml:
             "drops it. To keep a flag, give it in a newer spec or with --set engine.flags.NAME=VALUE."
         )
 
-    def stands_for(self, exported: Path) -> bool:
+    def keep_if_alike(self, exported: Path) -> bool:
         """Whether that file has the same settings. If so, it is given the same bytes too."""
         is_same = serve_alike(self._found or self._measured, _content(exported))
         if is_same and self._found and self._found != _content(exported):

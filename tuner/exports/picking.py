@@ -92,7 +92,7 @@ def _matching(
     result: Result, pool: list[Candidate], trial: int | None, load: float | None
 ) -> list[Candidate]:
     if trial is not None and not (pool := [each for each in pool if each.launch.number == trial]):
-        raise BadInput(f"trial {trial} {_why_not_offered(result, trial)}")
+        raise BadInput(f"trial {trial} {_why_not_servable(result, trial)}")
     loads = sorted({each.point.amount for each in pool})
     if load is not None and pool and load not in loads:
         whose = "no trial was" if trial is None else f"trial {trial} was not"
@@ -100,7 +100,7 @@ def _matching(
     return [each for each in pool if load in (None, each.point.amount)]
 
 
-def _why_not_offered(result: Result, number: int) -> str:
+def _why_not_servable(result: Result, number: int) -> str:
     trial = next((each for each in result.trials if each.number == number), None)
     if trial is None:
         measured = ", ".join(str(each.number) for each in result.trials if each.state == "complete") or "none"

@@ -137,15 +137,11 @@ def look_up_the_best(
     job, study, result = service.best(model, device, name, engine)
     if format:
         return PlainTextResponse(export_point(result, format, image=image), headers={"Tuner-Job": job.id})
+    files = f"/api/jobs/{job.id}/files/{study.folder}/"
+    origin = {"job": job.id, "state": job.state, "ended_at": job.ended_at, "files": files}
+    measured_on = {"engine": job.engine, "engine_version": result.engine["version"]}
     shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
-    return {
-        "job": job.id,
-        "state": job.state,
-        "ended_at": job.ended_at,
-        "files": f"/api/jobs/{job.id}/files/{study.folder}/",
-        "engine": job.engine,
-        "engine_version": result.engine["version"],
-    } | result.model_dump(include=shown)
+    return {**origin, **measured_on, **result.model_dump(include=shown)}
 
 
 def _accepted(response: Response, job: Job, is_new: bool) -> Job:

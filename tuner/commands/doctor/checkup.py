@@ -3,8 +3,8 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
@@ -21,8 +21,7 @@ _ACCELERATOR_CLASSES = ("0x0302", "0x0380", "0x1200")
 _LEAST_SHARED_GIB, _LEAST_CACHE_GIB = 1.0, 2.0
 
 
-@dataclass
-class Checkup:
+class Checkup(NamedTuple):
     survey: Survey
     builds: list[Build]
     problems: list[str]
@@ -33,24 +32,23 @@ def check_node(
 ) -> Checkup:
     survey = survey_node(channel, variables)
     problems = [*survey.problems, *_unseen_cards(survey), *_full_folders(channel)]
-    found = Checkup(survey, [], problems)
-    missing = []
+    builds, missing = [], []
     for engine in engines:
         try:
             if engine.install and not is_installed(engine.install, channel.environ):
                 raise BadInput(f"{' '.join(engine.install)} is not installed yet; the first run does that")
-            found.builds.append(find_build(channel, engine, referenced))
+            builds.append(find_build(channel, engine, referenced))
         except BadInput as error:
             missing.append(str(error))
-    if not found.builds:
+    if not builds:
         problems.append(missing[0])
     has_accelerators = any(not device.kind.is_cpu for device in survey.devices)
-    for build in found.builds:
+    for build in builds:
         if build.is_for_cpu and has_accelerators:
             problems.append(f"{build.kind} {build.version} is built for the CPU, and uses no accelerator")
         if not build.flags and all(engine.check_flags for engine in engines):
             problems.append(f"`{' '.join(build.command)} --help` lists no flags. Does it start at all?")
-    return found
+    return Checkup(survey, builds, problems)
 
 
 def _unseen_cards(survey: Survey) -> Iterator[str]:

@@ -36,12 +36,9 @@ def picked(launches: Sequence[FoundLaunch], number: int) -> FoundLaunch:
 def spec_text(launch: FoundLaunch) -> str:
     notes = list(launch.notes)
     flags = _kept(launch.flags, _flag, notes, "--")
-    engine = {
-        "kind": launch.kind if launch.kind != VLLM.name else None,
-        "command": launch.command,
-        "flags": flags,
-        "env": _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, ""),
-    }
+    env = _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, "")
+    kind = None if launch.kind == VLLM.name else launch.kind
+    engine = {"kind": kind, "command": launch.command, "flags": flags, "env": env}
     one_user = {"concurrency": 1} if flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 else {}
     has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {

@@ -5,12 +5,8 @@ from tuner.engines.registry import ENGINES
 
 _ALLOWED = [f for f in registry.FLAGS if f.is_tunable or f.is_submittable or f.submittable_keys]
 
-FLAGS = tuple(
-    flag.name + key
-    for flag in _ALLOWED
-    if not flag.name.isupper()
-    for key in ("", *(f".{key}" for key in flag.submittable_keys.split()))
-)
+_KEYS = {flag.name: flag.submittable_keys.split() for flag in _ALLOWED if not flag.name.isupper()}
+FLAGS = tuple(path for name, keys in _KEYS.items() for path in (name, *(f"{name}.{key}" for key in keys)))
 # These take more than a word, as this pattern allows.
 NAMING_FLAGS = {
     **{flag.name: r"\w[^\x00-\x1f{}]*" for flag in registry.FLAGS if flag.role == "served_name"},

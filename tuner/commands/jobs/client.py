@@ -94,7 +94,7 @@ class ServiceClient:
                 paths = (out / f"{study.folder}/result.json" for study in job.studies)
                 if results := [load_result(path) for path in paths if path in files]:
                     if committed:
-                        committed.stands_for(Path(results[0].folder or "", "best.yaml"))
+                        committed.keep_if_alike(Path(results[0].folder or "", "best.yaml"))
                     write_index(out, results)
         except KeyboardInterrupt:
             raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None

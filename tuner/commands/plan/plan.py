@@ -31,6 +31,7 @@ from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import Spec
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+# Typical start-up and load times.
 _COMPILE_S, _S_PER_GIB = 120.0, 2.0
 _SEARCHED_LEVELS, _LEVEL_S = 6, 45.0
 

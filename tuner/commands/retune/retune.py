@@ -182,7 +182,7 @@ class _Retune:
         study = ExportedStudy(plan, self.workspace, store, clock, self._progress, [prior], home)
         run_experiments(executor, [study])
         found, exported = study.result, not is_held_back(study.result)
-        is_same = not exported or self._yaml.stands_for(Path(found.folder or "", "best.yaml"))
+        is_same = not exported or self._yaml.keep_if_alike(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
         moved = differences(sides.committed, recall.config_of(found.best)) if exported and found.best else []
         sides.notes += found.notices

@@ -55,8 +55,7 @@ class PrintedProgress(Progress):
         if key in self._running:
             self._say(f"{label}: {launch.phase}", lasts=False)
         else:
-            changes = phrases.changes(result, launch.config.flags, launch.config.env)
-            self._say(f"{label}: {'the baseline' if launch.purpose == 'baseline' else changes}")
+            self._say(f"{label}: {changes_of(result, launch)}")
             if launch.purpose == "search":
                 self._say(f"{label}: chosen because {launch.reason}")
         self._running[key] = launch
@@ -64,11 +63,9 @@ class PrintedProgress(Progress):
     def under_way(self) -> dict[str, list[str]]:
         """A line per running study, and under it one per launch. Another thread may ask."""
         running = self._running.copy()
-        view = {
-            self._progress_line(key): [_phase(launch) for (of, _), launch in running.items() if of == key]
-            for key, (result, _) in self._studies.copy().items()
-            if result.running
-        }
+        active = [key for key, (result, _) in self._studies.copy().items() if result.running]
+        phases = {key: [_phase(launch) for (of, _), launch in running.items() if of == key] for key in active}
+        view = {self._progress_line(key): lines for key, lines in phases.items()}
         return view or {f"preparing ({duration_text(time.monotonic() - self._started)})": []}
 
     def _label(self, result: Result) -> str:
@@ -89,6 +86,11 @@ class PrintedProgress(Progress):
         write = self._write_above_view or partial(print, file=sys.stderr, flush=True)
         with contextlib.suppress(OSError):  # a job's full disk is reported where its record is written
             write(f"[{duration_text(time.monotonic() - self._started):>6}] {text}")
+
+
+def changes_of(result: Result, launch: Launch) -> str:
+    changes = phrases.changes(result, launch.config.flags, launch.config.env)
+    return "the baseline" if launch.purpose == "baseline" else changes
 
 
 def _key(result: Result) -> StudyKey:

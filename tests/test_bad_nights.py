@@ -19,6 +19,7 @@ from tests.support.simulation import run_study
 from tests.support.studies import GPU, definition, drive, fails, point, works
 from tests.test_confirmation import result_of, scripted, study
 from tuner import export_point, load_result
+from tuner.analysis.contest import contests
 from tuner.commands.preparation.each_node import EachNode
 from tuner.core.records import Config, Outcome, fault
 from tuner.devices import vendors
@@ -128,6 +129,41 @@ def test_two_slow_launches_of_the_baseline_are_no_gain(store):
     assert result.verdict == "keep_baseline"
 
 
+def test_a_baseline_that_once_lacked_memory_is_launched_again(store):
+    result = result_of(drive(study(store), scripted(x0=["out_of_memory", 100], x1=[70], x2=[50])))
+    assert (result.verdict, warned(result, "Trial 1", "it is worse")) == ("keep_baseline", True)
+
+
+def test_a_baseline_that_no_longer_starts_is_kept_only_with_a_plain_warning(store):
+    result = result_of(drive(study(store), scripted(x0=[100, "engine_crash"], x1=[110, 98], x2=[50])))
+    assert (result.verdict, warned(result, "failed 3 times", "Trial 1 works")) == ("keep_baseline", True)
+
+
+def test_a_slow_first_launch_does_not_cost_the_baseline_a_level(store):
+    keys = {"search": {"flags": {"x": [1]}}, "workload": {"concurrency": [1, 4, 16]}, "confirm": True}
+    done = Study(definition(slo={"e2e_p95_ms": 200}, sampler="random", **keys), store)
+    while launch := done.ask():
+        slow, speed = 1.4 if launch.number == 0 else 1, 0.7 if launch.config.flags else 1
+        users = [load.concurrency for load in done.assignment(launch).levels]
+        points = [point(10 * n * speed / slow, (50 + 7.5 * n) * slow, users=n) for n in users]
+        done.tell(launch, Outcome(points=points))
+    result = result_of(done)
+    assert (result.verdict, result.best.concurrency, warned(result, "speed")) == ("keep_baseline", 16, False)
+
+
+def test_a_confirmed_winner_returns_when_the_space_is_widened_again(store):
+    engine = scripted(x0=[100], x1=[200], x2=[90])
+    verdicts = [result_of(drive(study(store, xs), engine)).verdict for xs in ((1, 2), (2,), (1, 2))]
+    assert verdicts == ["improved", "keep_baseline", "improved"]
+
+
+def test_a_finalist_that_the_first_release_dropped_after_one_crash_stays_out(store):
+    done = drive(study(store), scripted(x0=[100], x1=[300, "engine_crash", 300], x2=[290]))
+    kept = [each for each in done.journal.launches if each.confirms != 1 or each.failure]
+    contest = contests(done.definition, kept)[-1]
+    assert (contest.next_side(), contest.winner.trial.config.flags) == (None, {"x": 2})
+
+
 def level(users, failed, requests):
     made = point(100.0 * users, users=users, error_rate=failed / requests)
     return made.model_copy(update={"requests": requests, "caveats": {"errors": "HTTP 500"} if failed else {}})
@@ -143,6 +179,19 @@ def test_errors_are_pooled_over_a_launch_and_named(store):
 def test_errors_of_an_overload_do_not_count_against_a_light_load():
     points = [level(1, 0, 14), level(8, 0, 100), level(512, 900, 1500)]
     assert [each.pooled_with(points).metrics["error_rate"] for each in points] == [0, 0, 0.6]
+
+
+def test_light_levels_are_clean_if_together_they_had_enough_requests():
+    points = [level(1, 0, 14), level(4, 0, 50), level(16, 0, 200), level(64, 18, 600)]
+    assert [each.pooled_with(points).metrics["error_rate"] for each in points] == [0, 0, 0, 0.03]
+
+
+def test_a_faster_config_that_fails_requests_and_a_stray_error_are_both_named(store):
+    stray = point(100.0).model_copy(update={"caveats": {"stray_error": "HTTP 503"}})
+    engine = scripted(x0=[Outcome(points=[stray]), 100], x1=[Outcome(points=[level(2, 5, 100)])], x2=[50])
+    result = result_of(drive(study(store), engine))
+    assert warned(result, "Trial 1 measured 2.00x", "HTTP 500")
+    assert warned(result, "trial 0", "503")
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(20, 300)), min_size=1, max_size=5))
@@ -161,6 +210,13 @@ def test_a_kill_from_outside_is_retried_and_only_a_third_is_blamed_on_the_config
         [["fail", "complete"], ["fail", "fail", "pruned"]],
         "improved",
     )
+
+
+def test_lost_workers_and_one_kill_are_not_blamed_on_the_config(store):
+    lost, killed = fault("unknown", "the worker was lost"), fault("engine_crash", "killed by SIGTERM")
+    done = drive(study(store), scripted(x0=[lost, lost, killed], x1=[70], x2=[50]))
+    assert [each.state for each in done.journal.launches] == ["fail"] * 3
+    assert done.journal.stop.reason == "faults"
 
 
 @pytest.mark.parametrize(("losses", "works"), [(2, True), (3, False)])
@@ -187,7 +243,7 @@ def test_an_engine_upgraded_behind_a_silent_wrapper_gets_a_study_of_its_own(lab)
     lab.tuner("run", spec, "--trials", "1")
     old = lab.result()["fingerprint"]
     (lab.folder / "version").write_text("0.2.0")
-    assert "these differ: the engine's version" in lab.tuner("run", spec, "--trials", "2").stderr
+    assert "a change in the engine's version" in lab.tuner("run", spec, "--trials", "2").stderr
     assert (lab.result()["fingerprint"] != old, lab.states()) == (True, ["complete"] * 2)
 
 

@@ -125,7 +125,7 @@ def test_a_larger_budget_continues_and_a_new_engine_starts_afresh(lab):
     old = lab.result()
     assert len(lab.notes()) == len(old["trials"]) == 3
     (lab.folder / "version").write_text("0.2.0")
-    assert "these differ: the engine's build" in lab.tuner("run", spec, "--trials", "1").stderr
+    assert "a change in the engine's build" in lab.tuner("run", spec, "--trials", "1").stderr
     assert (lab.result()["engine"]["version"], lab.states()) == ("0.2.0", ["complete"])
     assert json.loads((lab.reports() / old["fingerprint"] / "result.json").read_text()) == old
     assert sorted(len(study.trials) for study in lab.optuna_studies()) == [1, 3]

@@ -10,7 +10,7 @@ from tuner.analysis.significance import FEWEST_LAUNCHES
 from tuner.core.front import Candidate, preferred
 from tuner.core.goal import Goal
 from tuner.core.metrics import higher_is_better
-from tuner.core.records import Failure, Launch, Point
+from tuner.core.records import MEMORY_KINDS, TRANSIENT_KINDS, Failure, Launch, Point
 
 # What overturns the baseline's earlier figures takes more rounds, since two launches can both be slow.
 ROUNDS_TO_OVERTURN = 3
@@ -21,6 +21,17 @@ class Contender(Side):
     trial: Launch  # from the search
     found: Candidate | None  # its preferred point there
     goal: Goal
+    contest_reached: int  # the number of its latest launch
+
+    @property
+    def fatal(self) -> Failure | None:
+        return super().fatal or self._never_retried
+
+    @property
+    def _never_retried(self) -> Failure | None:
+        """A retry comes at once. An earlier release made none, and what it decided stands."""
+        last = (self.trial, *self.launches)[-1]
+        return last.failure if last.number < self.contest_reached else None
 
     @cached_property
     def confirmed(self) -> list[Candidate]:
@@ -85,7 +96,10 @@ class Baseline(Contender):
 
     @property
     def fatal(self) -> Failure | None:
-        return None if self.history else Side([self.trial, *self.launches]).fatal
+        """Another process may have held the memory that it lacked."""
+        failures = Side([self.trial, *self.launches]).failures
+        sure = (f for n, f in enumerate(failures) if n or f.kind not in TRANSIENT_KINDS | MEMORY_KINDS)
+        return None if self.history else next(sure, self._never_retried)
 
     @property
     def keeps_failing(self) -> bool:

@@ -37,8 +37,9 @@ class Contest:
             return [launch for launch in self.launches if launch.confirms == trial.number]
 
         history = [each for each in launches if trial.number in (each.number, each.confirms) and each.curve]
-        self.baseline = Baseline(relaunches(trial), trial, own.found, goal, history)
-        self.finalists = [Contender(relaunches(each.launch), each.launch, each, goal) for each in finalists]
+        latest = self.launches[-1].number if self.launches else 0
+        self.baseline = Baseline(relaunches(trial), trial, own.found, goal, latest, history)
+        self.finalists = [Contender(relaunches(c.launch), c.launch, c, goal, latest) for c in finalists]
 
     @property
     def rounds(self) -> int:
@@ -73,8 +74,12 @@ class Contest:
     @cached_property
     def drift(self) -> float:
         """How the baseline's relaunches stand to its trial, as a logarithm. 0 where noise explains it."""
-        found, again = self.baseline.found, self.baseline.scores(self.metric)
-        moved = found and difference(again, [found.merit(self.metric, self._goal)])
+        own, metric = self.baseline, self.metric
+        if (found := own.found) is None:
+            return 0.0
+        same_load = (p for c in own.confirmed if c.point.amount == found.point.amount for p in c.samples)
+        again = [Candidate(own.trial, point).merit(metric, self._goal) for point in same_load]
+        moved = difference(again or own.scores(metric), [found.merit(metric, self._goal)])
         return moved.mean if moved and abs(moved.mean) > max(_DRIFT, _DRIFT_ERRORS * moved.error) else 0.0
 
     def gain(self, side: Contender) -> Gain | None:
@@ -126,7 +131,7 @@ def contests(study: Situation, allowed: Sequence[Launch], *, hurried: bool = Fal
         dropped = {side.trial.number for contest in held for side in contest.finalists}
         finalists, metric = choose_finalists(pool, to_beat, study.baseline, goal, dropped)
         finalists = finalists if len(held) < _MOST_CONTESTS else []
-        baseline = Contender([], own, found, goal)
+        baseline = Contender([], own, found, goal, 0)
         if (wide := Contest(allowed, baseline, finalists[:2], metric)).launches:
             return wide
         # With little time there is one finalist. A contest that has begun keeps its own.
@@ -138,7 +143,9 @@ def contests(study: Situation, allowed: Sequence[Launch], *, hurried: bool = Fal
         has_no_winner = last.is_decided and not last.winner
         is_slower = has_no_winner and (last.drift < 0 or last.baseline.always_misses_slo)
         is_latest = not any(each.contest for each in allowed if each.number > last.launches[-1].number)
-        if is_latest and not (is_slower or last.has_lost_all_finalists):
+        if (last.is_decided and last.winner) or (
+            is_latest and not (is_slower or last.has_lost_all_finalists)
+        ):
             break
         to_beat = last.baseline.best if is_slower else to_beat
         following = next_contest()

@@ -109,6 +109,9 @@ def baseline_figures(result: Result) -> str:
 def missed_limits(result: Result, point: OperatingPoint) -> str:
     limits = DEFAULT_LIMITS | result.slo
     named = {name: f"the limit of {quantity(name, limit)}" for name, limit in limits.items()}
+    for name in point.metrics.keys() & limits:
+        if quantity(name, point.metrics[name]) == quantity(name, limits[name]):
+            named[name] += " by less than the rounding"
     return " and ".join(named.get(name, "the request rate") for name in point.broken_limits)
 
 

@@ -13,11 +13,11 @@ Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default
 Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
 
 
-def status(name: Name = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
+def status(name: Source = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
     """Show a finished or running study."""
     from tuner.api import results
 
-    results.print_results(results.status(name, out=out, storage=storage), as_json=as_json, with_trials=True)
+    results.print_results(results.results_named(name, out, storage), as_json=as_json, with_trials=True)
 
 
 def report(

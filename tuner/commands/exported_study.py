@@ -7,6 +7,7 @@ from pathlib import Path
 from tuner.analysis.result import Result
 from tuner.core.files import digest
 from tuner.core.records import Launch
+from tuner.engines.build import UNKNOWN_VERSION
 from tuner.exports.files import copy_notice, placed, write_exports
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.sampler import INFORMED
@@ -34,6 +35,8 @@ class ExportedStudy(Scheduled):
         definition = as_stored(plan.definition, store)
         if not definition.predecessor and (notice := _why_a_new_study(definition, store)):
             progress.warning(notice)
+        if definition.build.version.startswith(UNKNOWN_VERSION):
+            progress.warning("the engine's command gives no version, so an upgrade shows only at a launch.")
         stored = earlier_studies(workspace.out, store) if definition.sampler == INFORMED else []
         copied = definition.predecessor and definition.predecessor.fingerprint
         earlier = [*prior, *(each for each in stored if each.definition.fingerprint != copied)]
@@ -69,6 +72,6 @@ def _why_a_new_study(definition: Definition, store: Store) -> str | None:
     old, new = earlier[-1].conditions, definition.conditions
     changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
     return (
-        f"this is not the study that ran last, since these differ: {changed}. That one's trials are kept, "
+        f"this starts another study, because of a change in {changed}. The last one's trials are kept, "
         "its files are copied to a subfolder, and changing back resumes it."
     )

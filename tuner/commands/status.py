@@ -70,6 +70,9 @@ def status(name: str | None = None, *, out: Folder = ".", storage: str | None = 
     found = [study for workspace in workspaces if workspace.exists for study in _latest(workspace)]
     if not found and any(workspace.exists and _is_running(workspace) for workspace in workspaces):
         return []
+    if not found and (left := sorted(out.glob("reports/*/*/result.json"))):
+        advice = f"`tuner export` and `tuner report` also read a result, such as {left[0]}."
+        raise BadInput(f"the studies' databases under {out.absolute() / 'trials'} are gone or empty.", advice)
     if not found:
         raise BadInput(f"there are no studies in {out.absolute()}. Give a run's --out, or start `tuner run`.")
     return found

@@ -19,6 +19,8 @@ class FlagTable:
         `tuning` variables change what is measured, so those of the user's shell join the baseline.
         """
         self._flags = {flag.name: flag for flag in flags}
+        if twice := [flag.name for flag in flags if self._flags[flag.name] is not flag]:
+            raise ValueError(f"two records are named {twice[0]}")
         self._serving, self._tuning = serving, tuning
 
     def __iter__(self) -> Iterator[Flag]:

@@ -104,10 +104,12 @@ class Point(Load):
         while failing := [p for p in pool if p.metrics.get("error_rate")]:
             sent = sum(p.requests for p in pool)
             pooled = sum(p.metrics["error_rate"] * p.requests for p in failing) / max(1, sent)
-            expected = pooled * self.requests
             if pooled <= rate:
                 break
-            if expected - rate * self.requests <= _BY_CHANCE * math.sqrt(expected):
+            light = [p for p in pool if p.amount <= self.amount or p.amount < failing[0].amount]
+            share = sum(p.requests for p in light) / max(1, sent)
+            spared = sum((pooled - p.metrics.get("error_rate", 0)) * p.requests for p in light)
+            if share == 1 or spared <= _BY_CHANCE * math.sqrt(pooled * sent * share * (1 - share)):
                 seen = f"At {failing[-1].load}, {failing[-1].caveats.get('errors', 'some did')}"
                 caveats = self.caveats | {"errors": f"{pooled:.1%} of {sent} requests failed in all. {seen}"}
                 metrics = self.metrics | {"error_rate": float(f"{pooled:.6g}")}

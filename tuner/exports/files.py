@@ -5,11 +5,13 @@ import itertools
 import os
 from pathlib import Path
 
+from tuner.analysis import unpack
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.core.files import locked, safe_name, write_atomically
 from tuner.core.text import decoded
 from tuner.exports.deployment import best_yaml, serve_alike, serve_sh
+from tuner.exports.loading import load_result
 from tuner.exports.report.page import report_html
 from tuner.exports.trial_table import trials_csv
 
@@ -25,6 +27,13 @@ def is_held_back(result: Result) -> bool:
 def placed(result: Result, folder: Path, out: Path) -> Result:
     folder = folder / str(result.fingerprint) if is_held_back(result) else folder
     return result.model_copy(update={"folder": str(folder), "out": str(out)})
+
+
+def holds_another_study(result: Result) -> bool:
+    """Its folder does, after a retune that wrote beside the committed result."""
+    with contextlib.suppress(BadInput):
+        return bool(result.folder) and load_result(result.folder or "").fingerprint != result.fingerprint
+    return False
 
 
 def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> Path | None:

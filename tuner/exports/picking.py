@@ -26,7 +26,7 @@ def servable_points(result: Result, goal: Goal) -> list[Candidate]:
         earlier = latest.get(launch.confirms, [])
         latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
     relaunched = [trial for trial in allowed if trial.number in latest]
-    return corrected_pool(allowed, [Contender(latest[t.number], t, None, goal) for t in relaunched], goal)
+    return corrected_pool(allowed, [Contender(latest[t.number], t, None, goal, 0) for t in relaunched], goal)
 
 
 def pick(

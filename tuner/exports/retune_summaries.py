@@ -120,7 +120,7 @@ def _measured(found: Retuning) -> Iterator[str]:
             what = title.capitalize()
             if found.comparison and side in ("old", "new"):
                 what = f"{found.comparison.metric} {title}"
-            yield f"{what}: {' / '.join(endings)}"
+            yield f"{what}: {', then '.join(endings)}"
 
 
 def _searched(search: Search) -> Iterator[str]:

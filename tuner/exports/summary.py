@@ -12,7 +12,7 @@ from tuner.analysis.retuning import Retuning
 from tuner.core.metrics import figure
 from tuner.core.secrets import references
 from tuner.exports import retune_summaries
-from tuner.exports.files import FILES
+from tuner.exports.files import FILES, holds_another_study
 
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 _TO_CONTINUE = {
@@ -69,6 +69,9 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
         yield from _no_answer(result)
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield from result.notices
+    if holds_another_study(result):
+        yield f"The files in {result.folder} are another study's. `tuner export` writes this one's."
+        return
     if result.folder and Path(result.folder).exists():
         yield f"Files: {result.folder}"
     if result.folder and not result.running and (report := Path(result.folder, "report.html")).exists():
@@ -130,6 +133,9 @@ def _no_answer(result: Result) -> Iterator[str]:
     if miss := result.nearest_miss:
         yield f"\nNo config meets the SLO. Nearest: trial {miss.trial}, {phrases.figures(result, miss)}."
         yield f"It misses {phrases.missed_limits(result, miss)}."
+        if "error_rate" in miss.broken_limits:
+            log = next(trial.log for trial in result.trials if trial.number == miss.trial)
+            yield f"That limit is slo.error_rate. Log: {Path(result.out, log)}"
         yield "So there is no best.yaml. With a looser SLO, the same command chooses from these trials."
     elif pruned := _pruned_by_kind(result):
         yield "\nNo config has worked."

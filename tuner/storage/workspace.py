@@ -80,7 +80,7 @@ class Workspace:
             for folder in (self.trials, self.out / "reports"):
                 folder.mkdir(parents=True, exist_ok=True)
             if (lock := _patiently(lambda: try_lock(self._lock_file))) is None:
-                raise self._refusal(f"in {self.out}")
+                raise self._refusal(f"in {self.out.absolute()}")
         if free_bytes(self.trials) < NEEDED_BYTES:
             os.close(lock)
             raise MachineFault(f"the disk under {self.out} is full. Make room, or choose another with --out.")

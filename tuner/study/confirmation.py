@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tuner.analysis.comparison import EDGE_TOLERANCE
 from tuner.analysis.contenders import Baseline, Contender
-from tuner.analysis.contest import contests
+from tuner.analysis.contest import Contest, contests
 from tuner.analysis.pacing import confirmation_seconds, trial_seconds
 from tuner.analysis.significance import MOST_LAUNCHES
 from tuner.analysis.verdict import Conclusion, conclude
@@ -50,7 +50,7 @@ class Confirmation(Experiment[Conclusion]):
         contest = contests(self._study, self._space.allowed(launches))[-1]
         side = next(s for s in (contest.baseline, *contest.finalists) if s.trial.number == launch.confirms)
         stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
-        return _assignment(self._study, side, stress_s)
+        return _assignment(self._study, contest, side, stress_s)
 
     def verdict(self) -> Conclusion:
         return conclude(self._study, self._space.allowed(self.journal.launches), self.journal.stop)
@@ -61,10 +61,13 @@ def _may_meet_slo(own: Baseline) -> bool:
     return own.found is None or own.found.violation(own.goal) <= 1
 
 
-def _assignment(study: Definition, side: Contender, stress_s: float) -> Assignment:
+def _assignment(study: Definition, contest: Contest, side: Contender, stress_s: float) -> Assignment:
     goal, found = study.goal, side.found
     is_first, is_baseline = not side.measured, isinstance(side, Baseline)
     levels = [point.load for point in side.measured[0].curve] if side.measured else _levels(study, side)
+    if is_baseline and is_first and study.workload.levels:  # a slow trial must not cost it a whole level
+        theirs = [each.found.point.load for each in contest.finalists if each.found]
+        levels = [load for load in study.workload.levels if load in levels or load in theirs]
     start = max((load.concurrency or 1 for load in levels), default=None)
     search = LoadSearch(goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.

@@ -1,7 +1,7 @@
 """An experiment's launches, and why it stopped."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from tuner.analysis.comparison import MAX_ATTEMPTS
@@ -18,7 +18,7 @@ class Journal:
     def __init__(self) -> None:
         self.launches: list[Launch] = []
         self.stop: Stop | None = None
-        self.faults: Counter[str] = Counter()  # in this run, by config
+        self.faults: dict[str, list[str]] = defaultdict(list)  # by config, the kinds since it last worked
 
     @property
     def trials(self) -> list[Launch]:
@@ -40,16 +40,19 @@ class Journal:
 
     def finish(self, launch: Launch, outcome: Outcome) -> Launch:
         """Every launch ends here."""
-        if (failure := outcome.failure) and failure.fault:
-            self.faults[FLAGS.identity(launch.config)] += 1
-            if failure.kind == "engine_crash" and self.has_lost(launch.config):
-                why = f"That happened {MAX_ATTEMPTS} times, so the config is the likely cause"
+        faults = self.faults[FLAGS.identity(launch.config)]
+        if (failure := outcome.failure) is None:
+            faults.clear()
+        elif failure.fault:
+            faults.append(failure.kind)
+            if faults[-MAX_ATTEMPTS:] == ["engine_crash"] * MAX_ATTEMPTS:
+                why = f"That happened {MAX_ATTEMPTS} times in a row, so the config is the likely cause"
                 blamed = Failure(kind=failure.kind, cause=f"{failure.cause}. {why}")
                 outcome = outcome.model_copy(update={"failure": blamed})
         return self.note(launch, outcome=outcome, ended_at=time.time(), phase="")
 
     def has_lost(self, config: Config) -> bool:
-        return self.faults[FLAGS.identity(config)] >= MAX_ATTEMPTS
+        return len(self.faults[FLAGS.identity(config)]) >= MAX_ATTEMPTS
 
     def end(self, stop: Stop) -> None:
         self.stop = self.stop or stop

@@ -42,12 +42,14 @@ class Scheduled:
         """The verdict may be another now."""
 
     def ask(self, reserved_s: float) -> Launch | None:
+        widest = max(self.plan.capacities.values())
         if self.waiting is None:
             left = math.inf if self.clock.seconds_left is None else self.clock.seconds_left
-            widest = max(self.plan.capacities.values())
             self.waiting = self.experiment.ask(Allowance(left, reserved_s, widest))
             if self.journal.stop:
                 self.on_change()
+        if self.waiting and (needed := self.plan.definition.devices_for(self.waiting.config)) > widest:
+            self._drop_waiting(f"it needs {needed} devices, and no node has that many")
         return self.waiting
 
     def tell(self, launch: Launch, outcome: Outcome) -> None:
@@ -70,8 +72,6 @@ class Scheduled:
         widest = max(self.plan.capacities.values(), default=0)
         if lost and study.devices_for(study.baseline) > widest:
             self.end(NODES_LOST)
-        elif lost and self.waiting and study.devices_for(self.waiting.config) > widest:
-            self._drop_waiting("no node that is left can hold it")
 
     def _drop_waiting(self, why: str) -> None:
         if self.waiting:

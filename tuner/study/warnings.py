@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from tuner.analysis.comparison import as_ratio
 from tuner.analysis.contenders import Baseline
+from tuner.analysis.phrases import launch_name
 from tuner.analysis.precision import reference_launch
 from tuner.analysis.verdict import Conclusion
 from tuner.core.front import candidates, pareto_front, preferred
-from tuner.core.goal import Goal
+from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import figure, thin_percentiles
 from tuner.core.records import Launch
 from tuner.engines.monitor import rewritten
@@ -18,6 +19,7 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 
 _DRAWS = 40
+_SAID_ELSEWHERE = ("few_requests", "stray_error")
 
 
 def warnings_about(
@@ -30,6 +32,7 @@ def warnings_about(
         *_about_the_baseline(now, definition.goal),
         *_about_the_relaunches(now),
         *_about_the_finalists(now),
+        *_about_failed_requests(allowed, now, definition.goal),
         *_about_the_output(definition, allowed, now),
         *_about_the_space(definition, launches, allowed),
     )
@@ -52,25 +55,37 @@ def _about_the_figures(definition: Definition, now: Conclusion) -> Iterator[str]
     answer = now.best or preferred(now.pool, goal)
     for candidate in filter(None, (answer, now.baseline)):
         where, point = f"Trial {candidate.launch.number} at {candidate.point.load}", candidate.point
-        yield from (f"{where}: {text}" for code, text in point.caveats.items() if code != "few_requests")
+        yield from (f"{where}: {text}" for code, text in point.caveats.items() if code not in _SAID_ELSEWHERE)
         thin = tuple(f"_{name}_ms" for name in thin_percentiles(point.requests))
         if used := [name for name in dict.fromkeys([*goal.objectives, *goal.slo]) if name.endswith(thin)]:
             yield f"{where}: {point.requests} requests are too few for {', '.join(used)}. Measure longer."
 
 
 def _about_the_baseline(now: Conclusion, goal: Goal) -> Iterator[str]:
-    for contest in now.contests:
+    for contest in now.contests[-1:]:
         own = contest.baseline
-        if contest.drift:
-            yield (
-                f"Launched again, the baseline measured {as_ratio(contest.drift):.2f}x its first trial on "
-                f"{contest.metric}. The machine's speed changed during the study, so trials that were not "
-                "launched again compare poorly. Look for other work on it, or for thermal throttling."
-            )
-        missed = [str(e.number) for e in own.measured if not pareto_front(candidates([e], goal), goal)]
-        if own.misses_slo and own.has_met_slo:
+        if trouble := _trouble_with(own, now):
+            working = (f"Trial {s.trial.number}" for s in contest.finalists if s.best and not s.is_out)
+            yield trouble + "".join(f" {name} works, but is no faster than it was." for name in working)
+        elif own.misses_slo and own.has_met_slo and not own.always_misses_slo:
+            missed = [str(e.number) for e in own.history if not pareto_front(candidates([e], goal), goal)]
             which = f"in launch {', '.join(missed)}" if missed else "on average"
-            yield f"The baseline has met the SLO, but launched again it missed it {which}. It has no margin."
+            yield f"The baseline has met the SLO, but it also missed it {which}. It has no margin."
+    for contest in [each for each in now.contests if each.drift and not each.baseline.always_misses_slo][:1]:
+        yield (
+            f"Launched again, the baseline measured {as_ratio(contest.drift):.2f}x its first trial on "
+            f"{contest.metric}. If the machine's speed changed during the study, trials that were not "
+            "launched again compare poorly. Look for other work on it, or for thermal throttling."
+        )
+
+
+def _trouble_with(own: Baseline, now: Conclusion) -> str | None:
+    if now.verdict == "keep_baseline" and (own.keeps_failing or own.always_misses_slo):
+        what = f"failed {len(own.failures)} times" if own.keeps_failing else "missed the SLO every time"
+        return f"The baseline worked once, but launched again it {what}. Find out why before you rely on it."
+    if now.verdict == "rescued" and not (own.launches or own.fatal or own.history):
+        return "The baseline was launched only once, so its failure may have been bad luck."
+    return None
 
 
 def _about_the_relaunches(now: Conclusion) -> Iterator[str]:
@@ -96,7 +111,20 @@ def _about_the_finalists(now: Conclusion) -> Iterator[str]:
             yield f"{name} stayed up under {load}, but {what}."
         elif now.verdict == "keep_baseline" and not side.fatal and (gain := contest.gain(side)):
             more = "" if contest.is_decided else " Time ran out; run the same command to finish."
-            yield f"{name}, launched again, measured {gain}: no gain beyond the noise.{more}"
+            found = "it is worse" if gain.interval and gain.interval[1] < 1 else "no gain beyond the noise"
+            yield f"{name}, launched again, measured {gain}: {found}.{more}"
+
+
+def _about_failed_requests(allowed: Sequence[Launch], now: Conclusion, goal: Goal) -> Iterator[str]:
+    for launch in allowed:
+        if stray := next(filter(None, (point.caveats.get("stray_error") for point in launch.curve)), None):
+            yield f"In {launch_name(launch.number, launch.confirms)}: {stray}"
+    failing = [c for c in now.pool if list(broken_limits(c.point.metrics, goal.slo)) == ["error_rate"]]
+    if now.best and (lost := max(failing, key=lambda c: c.merit(goal.gain_metric, goal), default=None)):
+        lead = lost.merit(goal.gain_metric, goal) - now.best.merit(goal.gain_metric, goal)
+        if lead > 0 and lost.launch is not now.best.launch:
+            errors = lost.point.caveats.get("errors", "requests failed.")
+            yield f"Trial {lost.launch.number} measured {as_ratio(lead):.2f}x the best, but {errors}"
 
 
 def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Conclusion) -> Iterator[str]:

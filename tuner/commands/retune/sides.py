@@ -1,6 +1,5 @@
 """What a check launches: the committed config on each engine, under the workload of its result."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -89,8 +88,7 @@ class Sides:
             plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, named))
             found = plan.definition.build
             if found.version != build.version:
-                program = os.path.basename(found.command[0])
-                raise BadInput(f"{program} is now {found.version}, not {build.version}")
+                raise BadInput(f"its command now starts {found.version}, not {build.version}")
             if found.command == now.build.command and not (has_old_weights or command):
                 raise BadInput("it was changed in place")
             if self.node not in plan.sites or plan.definition.device.identity != now.device.identity:
@@ -98,7 +96,7 @@ class Sides:
         except TunerError as error:
             if command:
                 raise BadInput(f"--old-command: {str(error).rstrip('.')}.") from None
-            self.notes.append(f"The old engine can't be run: {str(error).splitlines()[0].rstrip('.')}.")
+            self.notes.append(f"The old engine can't be run: {error.cause.rstrip('.')}.")
             return
         self._add("old", replace(plan, referenced=self.plan.referenced | plan.referenced), self.committed)
 

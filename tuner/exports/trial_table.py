@@ -1,9 +1,9 @@
 """trials.csv."""
 
+import csv
+import io
 import json
 from typing import Any
-
-import pandas as pd
 
 from tuner.analysis.result import Result
 from tuner.core.metrics import METRICS
@@ -44,8 +44,9 @@ def trials_csv(result: Result) -> str:
         ] or [common]
     settings = sorted({name for row in rows for name in row if name.startswith(("flags.", "env."))})
     columns = [*_FIRST_COLUMNS, *settings, *METRICS, *_LAST_COLUMNS]
-    cells = [[_cell(row.get(name)) for name in columns] for row in rows]
-    return pd.DataFrame(cells, columns=columns, dtype=object).to_csv(index=False)
+    cells, text = ([_cell(row.get(name)) for name in columns] for row in rows), io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([columns, *cells])
+    return text.getvalue()
 
 
 def _cell(value: Any) -> Any:

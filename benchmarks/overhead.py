@@ -63,7 +63,7 @@ def seconds_to_clear(lab: Lab, victim: str) -> float:
 
 def in_a_lab(measure, argument):
     with tempfile.TemporaryDirectory() as folder:
-        lab = Lab(Path(folder))
+        lab = Lab(Path(folder)).on_ray()
         try:
             return measure(lab, argument)
         finally:

@@ -62,7 +62,7 @@ def main() -> None:
     }
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Lab(Path(folder), uses_real_cache=real)) as lab,
+        contextlib.closing(Lab(Path(folder), uses_real_cache=real).on_ray()) as lab,
     ):
         service = Service(lab, **({"engines": {"vllm": {"install": example.engine.install}}} if real else {}))
         job_id = service.submit(

@@ -1,4 +1,4 @@
-"""Jobs on a real service, with real Ray and the stand-in server."""
+"""Jobs on a real service, with the stand-in server."""
 
 import json
 import shutil
@@ -115,7 +115,7 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
 
 def test_jobs_outlast_a_killed_and_a_stopped_service_and_resume(lab):
     hold(lab)
-    service = Service(lab)
+    service = Service(lab.on_ray())
     first, second = service.submit(search=HELD), service.submit("later")
     is_held(lab)
     assert service.job(first)["studies"][0]["trials"] == 1
@@ -136,7 +136,7 @@ def test_jobs_outlast_a_killed_and_a_stopped_service_and_resume(lab):
 
 def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
     hold(lab)
-    service = Service(lab)
+    service = Service(lab.on_ray())
     running, queued = service.submit(flags={"children": "some"}, search=HELD), service.submit()
     is_held(lab)
     assert service.http.delete(f"/api/jobs/{queued}").json()["state"] == "cancelled"

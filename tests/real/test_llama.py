@@ -15,7 +15,7 @@ WORKLOAD = "workload={input_tokens: 8, output_tokens: 8, concurrency: [1, 2], du
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory, llama):
-    lab, (server, whole, quantized) = Lab(tmp_path_factory.mktemp("llama")), llama
+    lab, (server, whole, quantized) = Lab(tmp_path_factory.mktemp("llama")).on_ray(), llama
     lab.port = free_port()
     pasted = (
         f"nohup {server} -m {whole} --host 127.0.0.1 --port {lab.port} -c 256 -t 1 --flash-attn --no-mmap &"

@@ -55,7 +55,7 @@ class Soak:
     def __init__(self, lab, postgres, *, jobs, trials_each, faults, seed):
         """Without `postgres`, it runs on SQLite."""
         self.lab, self._postgres, self._jobs, self._trials_each = lab, postgres, jobs, trials_each
-        self.service = Service(lab, *(["--storage", postgres.url] if postgres else []))
+        self.service = Service(lab.on_ray(), *(["--storage", postgres.url] if postgres else []))
         self._rng, self._plan = random.Random(seed), []
         for kind in faults:
             # The last service lives through half the soak, so that a leak in it would show.

@@ -112,7 +112,7 @@ def test_a_batch_is_timed_from_its_start_across_processes(lab, serve):
 
 def test_one_huge_slow_request_at_a_time_is_measured_and_flagged(lab, serve):
     workload = {"input_tokens": 130_000, "output_tokens": 2, "concurrency": 1, "duration": 0.5}
-    [level] = tuner.bench(serve("--ttft-ms", 1100, "--record", "1"), workload)
+    [level] = tuner.bench(serve("--ttft-ms", 2200, "--record", "1"), workload)
     assert len(lab.notes("requests")[-1]["prompt"]) == 130_000
-    assert level["requests_per_s"] == pytest.approx(0.85, rel=0.2)
+    assert level["requests_per_s"] == pytest.approx(0.425, rel=0.2)
     assert {"too_short", "few_requests"} <= level["caveats"].keys()

@@ -103,18 +103,20 @@ def test_an_engine_that_cannot_be_run_is_an_environment_failure(launch):
     [
         ({"behave": "hang"}, {"stall_timeout_s": 1}, "printed nothing and sat idle"),
         ({"compile-s": 60}, {"startup_timeout_s": 1.5}, "not ready after"),
-        ({"behave": "stall"}, {"stall_timeout_s": 1}, "sent no token and sat idle"),
-        ({"behave": "spin-under-load"}, {"stall_timeout_s": 0.8}, "sent no token for"),
+        ({"behave": "stall"}, {"stall_timeout_s": 2}, "sent no token and sat idle"),
+        ({"behave": "spin-under-load"}, {"stall_timeout_s": 2}, "sent no token for"),
     ],
 )
-def test_a_hung_engine_times_out(launch, flags, limits, words):
+def test_a_hung_engine_times_out(launch, monkeypatch, flags, limits, words):
+    # A limit must outlast a start on a busy machine, and the engine spins for a multiple of it.
+    monkeypatch.setattr("tuner.execution.health._BUSY_STALL_FACTOR", 2)
     failure = launch(flags, **limits).result().failure
     assert failure.kind == "timeout"
     assert words in failure.cause
 
 
 def test_an_engine_that_compiles_in_silence_is_not_hung(launch):
-    assert launch({"compile-s": 3}, stall_timeout_s=1.2).result().failure is None
+    assert launch({"compile-s": 3.5}, stall_timeout_s=2).result().failure is None
 
 
 def test_the_death_of_a_worker_is_noticed_while_the_server_lives(launch, lab):

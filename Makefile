@@ -13,10 +13,10 @@ tune: $(RUNNABLE)
 	$(BIN)/tuner run smollm2-cpu
 
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 5 --dist loadgroup
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 3 --dist loadgroup -m slow --timeout 900 --durations 10
+	$(BIN)/pytest -n 4 --dist loadgroup -m slow --timeout 900 --durations 10
 
 test-real: $(READY)
 	$(BIN)/pytest -m 'real and not long' --durations 10

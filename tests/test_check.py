@@ -133,6 +133,7 @@ def test_at_a_fixed_rate_latency_is_what_counts():
     )
 
 
+@pytest.mark.xdist_group("simulated checks")  # they share their studies
 @pytest.mark.parametrize("sides", [("old", "new"), ("new",)])
 def test_noise_is_seldom_a_regression_and_a_slowdown_seldom_missed(sides):
     same, slower, wild = (

@@ -5,7 +5,6 @@ from statistics import fmean
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from tests.support.contests import simulate
 from tests.support.studies import definition, drive, fails, point, works
@@ -56,6 +55,8 @@ def test_intervals_hold_the_truth_as_often_as_they_say():
 
 @given(st.integers(), st.integers(2, 5))
 def test_the_difference_is_students_t(seed, launches):
+    from scipy import stats  # slow to import
+
     rng = random.Random(seed)
     new, old = ([index + rng.random() / 2 for index in range(launches)] for _ in range(2))
     estimate, expected = difference(new, old), stats.ttest_ind(new, old).confidence_interval()

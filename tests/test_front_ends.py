@@ -13,12 +13,13 @@ import sys
 import termios
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import tuner
-from tests.support.lab import TUNER, is_alive, wait_until
+from tests.support.lab import is_alive, mount_read_only, wait_until
 from tests.support.results import curve, result_of
 from tests.support.studies import definition, fails
 from tuner.core.errors import BadDocument, Mistake
@@ -43,25 +44,23 @@ def database(lab):
 
 @pytest.fixture
 def read_only(lab):
-    """`tuner` with the lab mounted read-only, since permissions don't bind root."""
-    script = 'mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && cd "$0" && exec "$@"'
-    mounted = ["unshare", "-rm", "sh", "-c", script, str(lab.folder)]
-    if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
+    probe = ["unshare", "-rm", "mount", "--bind", lab.folder, lab.folder]
+    if not shutil.which("unshare") or subprocess.run(probe).returncode:
         pytest.skip("needs a mount namespace")
-    return [*mounted, *TUNER]
+    return mount_read_only
 
 
 def test_a_read_only_folder_can_be_read_and_says_that_it_cannot_be_written(lab, database, read_only):
     spec = lab.spec("chat")
-    assert "Verdict:" in lab.tuner("status", command=read_only).stdout
-    assert "max-num-seqs: 64" in lab.tuner("export", "--format", "yaml", command=read_only).stdout
+    assert "Verdict:" in lab.tuner("status", preexec_fn=read_only).stdout
+    assert "max-num-seqs: 64" in lab.tuner("export", "--format", "yaml", preexec_fn=read_only).stdout
     for arguments, status in (
         (["export"], 5),
         (["report"], 5),
         (["export", "-o", "a.sh"], 2),
         (["run", spec], 2),
     ):
-        said = lab.tuner(*arguments, command=read_only, expect=status).stderr
+        said = lab.tuner(*arguments, preexec_fn=read_only, expect=status).stderr
         assert ("can't write to" in said, "Read-only file system" in said) == (True, True)
 
 
@@ -115,7 +114,7 @@ def test_a_hang_up_stops_a_run_with_its_files_written(lab, executor):
     screen, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     spec = lab.spec(search={"behave": ["hold"]})
-    run = lab.start("run", spec, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY), **streams)
+    run = lab.fork("run", spec, preexec_fn=partial(fcntl.ioctl, 0, termios.TIOCSCTTY), **streams)
     os.close(terminal)
     shown = b""
     while not (b"best so far" in shown and lab.notes("held")):

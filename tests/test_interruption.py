@@ -14,7 +14,7 @@ def held_in_second_trial(lab, *arguments, children="some"):
     """Starts a run whose baseline finishes, and whose next trial waits under load."""
     (lab.folder / "hold").touch()
     spec = lab.spec(flags={"children": children}, search={"behave": ["hold"]})
-    run = lab.start("run", spec, *arguments)
+    run = lab.fork("run", spec, *arguments)
     wait_until(lambda: lab.notes("held"))
     return spec, run, [lab.notes()[1]["pid"], *lab.notes()[1]["children"]]
 

@@ -258,7 +258,7 @@ def test_a_finished_study_resumes_and_launches_nothing(lab):
     lab.env |= {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1", "CHAT_KEY": "another-key"}
     lab.env["PATH"] = f"{lab.folder}{os.pathsep}{lab.env['PATH']}"
     restore("released/run", lab.folder)
-    lab.tuner("run", shutil.copy(RELEASED / "chat.yaml", lab.folder), command=[sys.executable, "-m", "tuner"])
+    lab.tuner("run", shutil.copy(RELEASED / "chat.yaml", lab.folder))
     stored = released("run/result.json") | {"tuner_version": tuner.__version__}
     stored["engine"]["command"][0] = str(lab.folder / "vllm")
     assert (lab.result("chat")["fingerprint"], stored["verdict"]) == ("0cc0308a75e6", "improved")

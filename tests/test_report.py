@@ -90,7 +90,7 @@ def test_the_index_compares_studies_and_prices_their_tokens(tmp_path):
 
 def test_a_report_can_be_written_in_mid_study_and_every_run_writes_one(lab):
     (lab.folder / "hold").touch()
-    run = lab.start("run", lab.spec(search={"behave": ["hold"]}, price=2))
+    run = lab.fork("run", lab.spec(search={"behave": ["hold"]}, price=2))
     wait_until(lambda: lab.notes("held"))
     report, index = (lab.folder / line for line in lab.tuner("report").stdout.splitlines())
     assert "Running: 1 of 2 trials done" in text_of(report.read_text())

@@ -145,7 +145,7 @@ def test_a_model_alone_is_enough_and_a_terminal_gets_a_live_view(lab):
                 shown.append(file.read(4096))
 
     quick = ["--set", "workload.duration=1.2s", "--set", "workload.concurrency=2", "--set", "confirm=no"]
-    run = lab.start("run", "--model", lab.model, "--trials", "2", *quick, stderr=terminal)
+    run = lab.fork("run", "--model", lab.model, "--trials", "2", *quick, stderr=terminal)
     os.close(terminal)
     watch()  # until the run closes the terminal
     assert run.wait() == 0

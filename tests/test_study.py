@@ -54,7 +54,7 @@ def test_a_combination_that_vllm_refuses_is_not_launched(store):
     assert [launch.config.flags.get("max-num-seqs") for launch in done.journal.launches] == [None, 64]
 
 
-def test_optuna_is_told_each_kind_of_ending(store):
+def test_optuna_is_told_each_kind_of_ending(store, optuna_tables):
     outcomes = iter(
         [works(10, 100), fails("out_of_memory", "no room"), works(20, 900), fault("unknown", "lost")]
     )
@@ -142,7 +142,7 @@ def test_nothing_runs_beside_the_baseline_but_later_trials_may(store):
     assert len({FLAGS.identity(parallel.ask().config) for _ in range(4)}) == 4
 
 
-def test_a_trial_left_running_by_a_crash_is_closed_and_launched_again(store):
+def test_a_trial_left_running_by_a_crash_is_closed_and_launched_again(store, optuna_tables):
     lost = drive(study(store), lambda flags: works(), launches=2).ask()
     resumed = drive(study(store, trials=3), lambda flags: works())
     assert resumed.journal.launches[3].config == lost.config
@@ -154,7 +154,7 @@ def test_a_trial_left_running_by_a_crash_is_closed_and_launched_again(store):
     ]
 
 
-def test_a_new_space_or_slo_rebuilds_optuna_from_the_same_launches(store):
+def test_a_new_space_or_slo_rebuilds_optuna_from_the_same_launches(store, optuna_tables):
     drive(study(store, trials=3, search={"flags": {"a": [1, 2]}}), lambda flags: works(10, 500))
     again = study(store, trials=9, search={"flags": {"a": [2, 3]}}, slo={"e2e_p95_ms": 100})
     assert all(trial.constraints["slo"] > 0 for trial in optuna_trials(store))

@@ -1,5 +1,6 @@
 """The shipped check of a retune, on simulated launches of a config that the shipped confirmation chose."""
 
+import functools
 import math
 import random
 
@@ -58,8 +59,14 @@ def checked(result, engine, sides=("old", "new"), threshold=0.05):
     return check
 
 
-def simulate(seed, slowdown, noise=0.05, *, sides=("old", "new"), on_the_edge=True):
+@functools.cache
+def _seeded(seed, noise, on_the_edge):
     rng = random.Random(seed)
-    result = committed(rng, noise, on_the_edge=on_the_edge)
+    return committed(rng, noise, on_the_edge=on_the_edge), rng.getstate()
+
+
+def simulate(seed, slowdown, noise=0.05, *, sides=("old", "new"), on_the_edge=True):
+    rng, (result, state) = random.Random(), _seeded(seed, noise, on_the_edge)
+    rng.setstate(state)
     speeds = {"old": TUNED**result.best.trial, "new": TUNED**result.best.trial * (1 - slowdown)}
     return checked(result, lambda side, loads: curve(speeds[side], loads, rng, noise), sides)

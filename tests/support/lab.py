@@ -1,6 +1,7 @@
 """A folder in which a test runs the real command line, and looks at what it left."""
 
 import contextlib
+import ctypes
 import json
 import os
 import shlex
@@ -9,16 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-import optuna
 import psutil
 import yaml
 
-from tests.support.forked import run_forked
+from tests.support.forked import Fork
 
 STAND_IN = [sys.executable, "-S", str(Path(__file__).with_name("stand_in.py")), "serve"]
 TUNER = [sys.executable, "-m", "tuner"]
+NVML = "libnvidia-ml.so.1"
 
 
 def wait_until(condition, timeout_s=90, every_s=0.05):
@@ -48,6 +50,18 @@ def make_model(folder, **config):
     (folder / "config.json").write_text(json.dumps(shape | config))
     (folder / "model.safetensors").write_bytes(b"weights")
     return folder
+
+
+def mount_read_only():
+    """Makes this process's folder read-only, to it alone. Permissions would not bind root."""
+    folder, new_user_and_mount_namespaces = os.getcwd(), 0x10020000
+    maps = {"setgroups": "deny", "uid_map": f"0 {os.getuid()} 1", "gid_map": f"0 {os.getgid()} 1"}
+    assert ctypes.CDLL(None).unshare(new_user_and_mount_namespaces) == 0
+    for name, text in maps.items():
+        Path("/proc/self", name).write_text(text)
+    subprocess.run(["mount", "--bind", folder, folder], check=True)
+    subprocess.run(["mount", "-o", "remount,bind,ro", folder], check=True)
+    os.chdir(folder)
 
 
 class Lab:
@@ -97,18 +111,20 @@ class Lab:
         self._started.append(process)
         return process
 
+    def fork(self, *arguments, **options):
+        """As `start`, but without an interpreter's start-up wherever that changes nothing."""
+        uses_ray = "TUNER_EXECUTOR" not in self.env or "RAY_AUTH_MODE" in self.env
+        if uses_ray or "command" in options:  # Ray reads its variables only as it is imported
+            return self.start(*arguments, **options)
+        if "STAND_IN_GPUS" in self.env:  # and the dynamic loader only as a process starts
+            options["preexec_fn"] = partial(ctypes.CDLL, f"{self.env['LD_LIBRARY_PATH']}/{NVML}")
+        self._started.append(Fork(arguments, self.env, self.folder, **options))
+        return self._started[-1]
+
     def tuner(self, *arguments, expect=0, **options):
-        # Ray and the dynamic loader read their variables only as a process starts.
-        if (
-            options
-            or "TUNER_EXECUTOR" not in self.env
-            or {"RAY_AUTH_MODE", "STAND_IN_GPUS"} & self.env.keys()
-        ):
-            process = self.start(*arguments, **options)
-            out, err = process.communicate()
-            done = subprocess.CompletedProcess(arguments, process.returncode, out, err)
-        else:
-            done = run_forked(list(map(str, arguments)), self.env, self.folder)
+        process = self.fork(*arguments, **options)
+        out, err = process.communicate()
+        done = subprocess.CompletedProcess(arguments, process.returncode, out, err)
         assert done.returncode == expect, f"{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr
         return done
@@ -144,6 +160,8 @@ class Lab:
         return [trial["state"] for trial in self.result(name)["trials"]]
 
     def optuna_studies(self, name="job"):
+        import optuna
+
         url = f"sqlite:///{self.folder}/trials/{name}/study.db"
         return [optuna.load_study(study_name=each, storage=url) for each in optuna.get_all_study_names(url)]
 

@@ -1,6 +1,5 @@
 """A real `tuner serve` in a lab, with the stand-in as its engine."""
 
-import subprocess
 from datetime import datetime, timedelta
 
 import httpx
@@ -40,9 +39,7 @@ class Service:
         (self.lab.folder / "service.yaml").write_text(yaml.safe_dump(self.settings, sort_keys=False))
         options = ["--config", "service.yaml", "--port", self.url.rpartition(":")[2], "--out", self.out]
         with (self.lab.folder / "service.log").open("a") as log:
-            self.process = self.lab.start(
-                "serve", *options, *self._options, stderr=log, stdout=subprocess.DEVNULL
-            )
+            self.process = self.lab.fork("serve", *options, *self._options, stderr=log)
         wait_until(self._is_up)
 
     def _is_up(self):

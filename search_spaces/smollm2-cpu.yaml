@@ -1,4 +1,4 @@
-# A small model on real vLLM on this machine's CPU, in under 15 minutes on two cores.
+# A small model on real vLLM on this machine's CPU, in under 13 minutes on two cores.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 device: cpu
 engine:
@@ -9,9 +9,9 @@ engine:
     enforce-eager: true            # compiling takes minutes per launch on a small CPU
     kv-cache-memory-bytes: 1G      # left alone, the cache takes most of the host's memory
   pin: [enforce-eager, kv-cache-memory-bytes]
-workload:
-  input_tokens: 64
-  output_tokens: 16
-  concurrency: [1, 12]
-  duration: 8s
-budget: {trials: 4, time: 13m}
+workload:                          # light, since a CPU without bfloat16 gives the baseline 7 tokens a second
+  input_tokens: 24
+  output_tokens: 12
+  concurrency: [1, 4]
+  duration: 6s
+budget: {trials: 4, time: 12m}

@@ -166,10 +166,13 @@ def test_real_start_up_failures_get_their_kind(lab, vllm, flags, kind, words):
 
 
 @pytest.mark.long
-def test_a_real_worker_killed_under_load_is_a_crash(lab, vllm):
+def test_a_real_worker_killed_under_load_is_a_fault_and_is_retried(lab, vllm):
     run = lab.start("run", real_spec(lab, duration="10m"))
     [worker] = [process for process in under_load(lab, run) if process.name().startswith("VLLM::Worker")]
     time.sleep(2)
     worker.kill()
-    assert run.wait(60) == 3
-    assert lab.result()["trials"][0]["failure"]["kind"] == "engine_crash"
+    under_load(lab, run)
+    run.send_signal(signal.SIGINT)
+    run.communicate(timeout=60)
+    first = lab.result()["trials"][0]
+    assert (first["state"], first["failure"]["kind"]) == ("fail", "engine_crash")

@@ -161,7 +161,7 @@ def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
     first = service.submit(flags={"behave": "hold"})
     is_held(lab)
     second = service.submit(flags={"behave": "no-library"})
-    service.when(second, lambda job: "waiting for another trial's devices" in job["message"])
+    service.when(second, lambda job: "waiting for devices that are held by" in job["message"])
     assert len(lab.notes()) == 1
     (lab.folder / "hold").unlink()
     unlucky, absent = (

@@ -131,12 +131,12 @@ def test_two_slow_launches_of_the_baseline_are_no_gain(store):
 
 def test_a_baseline_that_once_lacked_memory_is_launched_again(store):
     result = result_of(drive(study(store), scripted(x0=["out_of_memory", 100], x1=[70], x2=[50])))
-    assert (result.verdict, warned(result, "Trial 1", "it is worse")) == ("keep_baseline", True)
+    assert (result.verdict, warned(result, "0.70x", "it is worse")) == ("keep_baseline", True)
 
 
 def test_a_baseline_that_no_longer_starts_is_kept_only_with_a_plain_warning(store):
     result = result_of(drive(study(store), scripted(x0=[100, "engine_crash"], x1=[110, 98], x2=[50])))
-    assert (result.verdict, warned(result, "failed 3 times", "Trial 1 works")) == ("keep_baseline", True)
+    assert (result.verdict, warned(result, "failed 3 times", "Trial 2 works")) == ("keep_baseline", True)
 
 
 def test_a_slow_first_launch_does_not_cost_the_baseline_a_level(store):
@@ -148,7 +148,7 @@ def test_a_slow_first_launch_does_not_cost_the_baseline_a_level(store):
         points = [point(10 * n * speed / slow, (50 + 7.5 * n) * slow, users=n) for n in users]
         done.tell(launch, Outcome(points=points))
     result = result_of(done)
-    assert (result.verdict, result.best.concurrency, warned(result, "speed")) == ("keep_baseline", 16, False)
+    assert (result.verdict, result.best.concurrency, warned(result, "1.40x")) == ("keep_baseline", 16, True)
 
 
 def test_a_confirmed_winner_returns_when_the_space_is_widened_again(store):
@@ -159,7 +159,11 @@ def test_a_confirmed_winner_returns_when_the_space_is_widened_again(store):
 
 def test_a_finalist_that_the_first_release_dropped_after_one_crash_stays_out(store):
     done = drive(study(store), scripted(x0=[100], x1=[300, "engine_crash", 300], x2=[290]))
-    kept = [each for each in done.journal.launches if each.confirms != 1 or each.failure]
+    kept = [
+        each
+        for each in done.journal.launches
+        if each.is_trial or each.config.flags != {"x": 1} or each.failure
+    ]
     contest = contests(done.definition, kept)[-1]
     assert (contest.next_side(), contest.winner.trial.config.flags) == (None, {"x": 2})
 
@@ -190,7 +194,7 @@ def test_a_faster_config_that_fails_requests_and_a_stray_error_are_both_named(st
     stray = point(100.0).model_copy(update={"caveats": {"stray_error": "HTTP 503"}})
     engine = scripted(x0=[Outcome(points=[stray]), 100], x1=[Outcome(points=[level(2, 5, 100)])], x2=[50])
     result = result_of(drive(study(store), engine))
-    assert warned(result, "Trial 1 measured 2.00x", "HTTP 500")
+    assert warned(result, "Trial 2 measured 2.00x", "HTTP 500")
     assert warned(result, "trial 0", "503")
 
 

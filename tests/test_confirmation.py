@@ -112,7 +112,8 @@ def test_a_winner_that_misses_the_slo_again_is_dropped(store):
     [
         (["device_busy", 500], "keep_baseline", 2),
         (["engine_crash"], "rescued", 1),
-        (["out_of_memory"], "rescued", 0),
+        (["out_of_memory"], "rescued", 1),
+        (["invalid_flags"], "rescued", 0),
     ],
 )
 def test_a_baseline_that_may_have_been_unlucky_gets_another_launch(store, baseline, verdict, relaunches):

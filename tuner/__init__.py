@@ -18,7 +18,7 @@ __all__ = ["bench", "diagnose", "doctor", "plan", "retune", "run"]
 __all__ += ["export", "export_point", "import_spec", "load_result", "load_spec", "report", "status"]
 __all__ += ["BadInput", "MachineFault", "Progress", "Result", "Retuning", "Spec", "TunerError", "__version__"]
 
-# Imported on first use, so that `tuner --help` and workers don't pay for Optuna and pandas.
+# Imported on first use, so that `tuner --help` and workers don't pay for Optuna and Ray.
 _MODULES = {
     "bench": ["bench"],
     "logs": ["diagnose"],

@@ -149,7 +149,7 @@ def test_an_engine_upgraded_in_place_is_compared_with_the_stored_figures(lab, de
         "workload.output_tokens",
     ]
     assert (found["verdict"], found["basis"], found["search"]) == ("unchanged", "stored", None)
-    assert "is now 2.0.0, not 1.0.0" in found["notes"][0]
+    assert "now starts 2.0.0, not 1.0.0" in found["notes"][0]
     assert (found["launches"][-1]["side"], contents(deploy)) == ("new_spec", before)
 
 

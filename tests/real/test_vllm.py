@@ -113,6 +113,7 @@ def test_nothing_connects_or_listens_off_loopback(traced):
     assert "htons(53)" not in trace
 
 
+@pytest.mark.long
 def test_the_output_check_passes_float32_and_rejects_random_weights(lab, vllm):
     search = {"flags": {"dtype": ["float32"], "load-format": [None, "dummy"]}}
     spec = real_spec(lab, flags={"dtype": "bfloat16"}, search=search)

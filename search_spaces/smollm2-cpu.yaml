@@ -9,9 +9,9 @@ engine:
     enforce-eager: true            # compiling takes minutes per launch on a small CPU
     kv-cache-memory-bytes: 1G      # left alone, the cache takes most of the host's memory
   pin: [enforce-eager, kv-cache-memory-bytes]
-workload:                          # light, since a CPU without bfloat16 gives the baseline 7 tokens a second
+workload:                          # light, since a CPU without bfloat16 gives the baseline 5 tokens a second
   input_tokens: 24
   output_tokens: 12
-  concurrency: [1, 4]
-  duration: 6s
-budget: {trials: 4, time: 12m}
+  concurrency: [1, 2]
+  duration: 5s
+budget: {trials: 4, time: 735s}

@@ -21,7 +21,7 @@ from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import Journal
 
 # These come before any time for confirmation, or there would be nothing to confirm.
-_FEWEST_TRIALS = 3
+_FEWEST_TRIALS = 2
 _EXHAUSTED = Stop(reason="exhausted", message="every config in the space has been tried")
 _REASONS = {"baseline": "it is what runs today", "retry": "the machine, not the config, failed its launch"}
 

@@ -25,7 +25,7 @@ test-full: $(READY)
 	$(BIN)/pytest -m real --durations 10
 
 test-gpu: $(READY)
-	$(BIN)/pytest -m gpu
+	$(BIN)/pytest -m gpu -rs $(if $(STEP),-k step_$(STEP))
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Detection and placement on a real, idle NVIDIA GPU. The server is the stand-in, with torch beside it."""
 
+import importlib.util
 import json
 import subprocess
 import sys
@@ -25,6 +26,8 @@ def share(part):
 
 @pytest.fixture(autouse=True)
 def first_card_only(lab):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("the stand-in takes a card's memory through torch, which is not in this environment")
     wait_until(lambda: is_idle(card()), 30)
     lab.env["CUDA_VISIBLE_DEVICES"] = card().uid[:12]
 

@@ -35,10 +35,15 @@ def test_studies_fill_a_mixed_cluster_and_a_killed_node_costs_only_its_running_t
         together.update(itertools.combinations(sorted(launch["pid"] for launch in live), 2))
         return live
 
+    def logs():
+        return (lab.folder / "trials").rglob("*.log")
+
     with lab.cluster(*NODES) as cluster:
         report = json.loads(lab.tuner("doctor", spec, "--ray-address", cluster.address, "--json").stdout)
         run = lab.start("run", spec, "--ray-address", cluster.address, stderr=(lab.folder / "said").open("w"))
         wait_until(lambda: watch() and len({held["pid"] for held in lab.notes("held")}) == 5, 180)
+        # A worker sends its log in batches, and a killed node's last one is lost.
+        wait_until(lambda: sum("startup complete" in log.read_text() for log in logs()) == len(lab.notes()))
         doomed = [launch["pid"] for launch in watch() if launch["env"]["STAND_IN_NODE"] == "1"]
         print(1, file=cluster.stdin, flush=True)
         wait_until(lambda: not any(map(is_alive, doomed)), 60)
@@ -57,7 +62,7 @@ def test_studies_fill_a_mixed_cluster_and_a_killed_node_costs_only_its_running_t
     assert (len(doomed), len(launches)) == (2, 16 + 2)
     lost = [(r["device"]["name"], t) for r in results for t in r["trials"] if t["state"] == "fail"]
     assert {name for name, _ in lost} == {"Beta"}
-    logs = [(lab.folder / trial["log"]).read_text() for _, trial in lost]
-    assert sum("Application startup complete" in log for log in logs) == 2
+    kept = [(lab.folder / trial["log"]).read_text() for _, trial in lost]
+    assert sum("Application startup complete" in log for log in kept) == 2
     assert "has left the cluster" in (lab.folder / "said").read_text()
     wait_until(lambda: not lab.processes(), 90)

@@ -4,7 +4,7 @@ name: Retune
 on:
   pull_request:
     paths:
-      - deploy/vllm-requirement.txt  # SET: one line, such as vllm==0.32.0
+      - deploy/vllm-requirement.txt  # SET: one line: vllm==0.32.0, or an image such as vllm/vllm-openai:v0.32.0
   workflow_dispatch:
 
 permissions:
@@ -33,8 +33,9 @@ jobs:
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
         run: |
-          requirement=$(grep -m 1 -o '^vllm[^[:space:]#]*' "$PIN")
-          exec tuner retune "$RESULT" --install "$requirement" --time 5h --out retuned
+          pin=$(grep -m 1 -o '^[[:alnum:]][^[:space:]#]*' "$PIN")
+          case "$pin" in *==*) option=--install ;; *) option=--image ;; esac
+          exec tuner retune "$RESULT" "$option" "$pin" --time 5h --out retuned
 
       - name: Keep the new config, the report and the logs
         if: always()

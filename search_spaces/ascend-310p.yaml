@@ -3,6 +3,8 @@ model: deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B
 device: 310P
 max_devices: 1
 engine:
+  # Export REGISTRY as the host that the vendor's manual names, or as your mirror of it.
+  image: ${REGISTRY}/ascend/vllm-ascend:v0.18.0-310p
   flags:
     dtype: float16             # the chip has no bfloat16
     max-model-len: 4096        # its attention mask grows with the square of this

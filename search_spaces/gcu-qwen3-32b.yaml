@@ -3,6 +3,9 @@ model: Qwen/Qwen3-32B
 device: gcu
 max_devices: 4
 engine:
+  # Export REGISTRY as the host that the vendor's manual names, or as your mirror of it.
+  image: ${REGISTRY}/artifacts/vllm_gcu:v0.11.0-TR3.7.107-ubuntu2204
+  container: {args: [--ipc=host, --cap-add=SYS_PTRACE, --security-opt=seccomp=unconfined]}
   command: [python3, -m, vllm.entrypoints.openai.api_server]
   flags:
     device: gcu

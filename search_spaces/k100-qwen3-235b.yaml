@@ -2,6 +2,9 @@
 model: tclf90/Qwen3-235B-A22B-Instruct-2507-AWQ
 device: K100
 engine:
+  # Export REGISTRY as the host that the vendor's manual names, or as your mirror of it.
+  image: ${REGISTRY}/dcu/admin/base/vllm:0.9.2-ubuntu22.04-dtk25.04.2-py3.10
+  container: {args: [--ipc=host, --cap-add=SYS_PTRACE, --security-opt=seccomp=unconfined]}
   flags:
     tensor-parallel-size: 4
     quantization: awq

@@ -13,7 +13,7 @@ from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, wor
 from tuner import Retuning, load_spec
 from tuner.analysis.unpack import config_of
 from tuner.commands.retune import carrying
-from tuner.commands.retune.specs import old_spec, stored_spec, wanted_spec
+from tuner.commands.retune.specs import old_engines, old_spec, stored_spec, wanted_spec
 from tuner.core.records import Config
 from tuner.exports import retune_summaries
 from tuner.spec.loading import shipped_specs
@@ -49,7 +49,7 @@ def test_each_change_is_named():
 def test_the_old_engine_is_pinned_to_the_version_that_was_measured():
     result = searched(1, engine={"install": ["vllm", "extra>1"]})
     result = result.model_copy(update={"engine": result.engine | {"packages": {"vllm": "1.0"}}})
-    old = old_spec(result, stored_spec(result), "abc", None).engine
+    old = old_spec(result, stored_spec(result), "abc", *old_engines(result, None, None)).engine
     assert (old.install, old.flags["revision"]) == (["vllm==1.0", "extra>1"], "abc")
 
 

@@ -139,7 +139,10 @@ def test_a_build_is_asked_once_and_a_run_refuses_before_any_launch(lab):
 def test_a_wrapper_that_ignores_help_is_not_waited_for(lab, monkeypatch):
     monkeypatch.setattr(builds, "_IDLE_S", 0.3)
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-    assert builds.installed_flags(Channel(lab.env), VLLM, sleeper, lab.env, "") == {}
+    assert (
+        builds.installed_flags(builds.Asking(Channel(lab.env)), VLLM, Build(command=sleeper, version=""))
+        == {}
+    )
 
 
 def test_compile_caches_have_one_writer_and_a_cut_start_is_wiped(lab):

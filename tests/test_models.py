@@ -112,6 +112,27 @@ def test_what_cannot_be_had_says_why(hub, model, words):
         hub.fetch(model)
 
 
+def test_mistrals_own_format_comes_too_even_into_a_cache_that_lacks_it(hub, monkeypatch):
+    monkeypatch.setitem(FILES, "params.json", b"{}")
+    monkeypatch.setitem(FILES, "consolidated.safetensors", b"as vLLM loads them")
+    checkpoint = hub.fetch("acme/chat")
+    Path(checkpoint.path, "consolidated.safetensors").unlink()
+    assert hub.fetch("acme/chat") == checkpoint
+    assert sorted(file.stem for file in Path(checkpoint.path).glob("*.safetensors")) == [
+        "consolidated",
+        "model",
+    ]
+
+
+def test_a_speculators_verifier_is_where_an_offline_trial_looks_for_it(hub, lab):
+    make_model(lab.model, speculators_config={"verifier": {"name_or_path": "acme/chat"}})
+    lab.env |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(lab.folder / "hub")}
+    lab.tuner("run", lab.spec(flags={"lora-modules": ["sql=acme/lora"]}))
+    [launch] = lab.notes()
+    assert Path(launch["env"]["HF_HUB_CACHE"], "models--acme--chat/refs/main").read_text() == COMMIT
+    assert Path(launch["flags"]["lora-modules"].removeprefix("sql="), "model.safetensors").exists()
+
+
 def test_a_token_opens_a_gated_model(hub):
     assert hub.fetch("acme/gated", {"HF_TOKEN": "hf_good"}).revision == COMMIT
 

@@ -88,9 +88,9 @@ def test_latents_and_repeated_heads_are_not_split_and_a_state_costs_every_reques
     assert bytes_per_token(shapes.QWEN36_35B, max_model_len=8192) == 20480 + 2 * 30 * 2146304 // 8192
 
 
-def test_a_sliding_window_holds_a_longer_context_than_its_tokens():
+def test_a_sliding_window_holds_a_context_that_whole_layers_would_not():
     found = estimate(shapes.GEMMA_27B, {"gpu-memory-utilization": 0.95})
-    assert (found.fits, found.longest_context, found.kv_tokens < 40_000) == (True, 131072, True)
+    assert (found.fits, found.longest_context, found.kv_gib < 20) == (True, 131072, True)
 
 
 def test_the_size_on_disk_corrects_the_shapes_and_a_placeholder_does_not():

@@ -177,7 +177,7 @@ def test_what_the_operator_allows_is_accepted(service):
 def test_the_defaults_allow_each_shipped_spec(name):
     settings = Settings.model_validate({"engines": {"vllm": None, "llama": {"kind": "llama.cpp"}}})
     raw = shipped_specs()[name].read_bytes()
-    assert admit_spec(raw, {"engine.command": None}, None, settings).engine == (
+    assert admit_spec(raw, {"engine.image": None, "engine.command": None}, None, settings).engine == (
         "llama" if "llama" in name else "vllm"
     )
 

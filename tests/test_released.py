@@ -288,6 +288,8 @@ def exports(result):
 def test_a_result_is_exported_as_it_was(name):
     result, stored = tuner.load_result(RELEASED / name), released(f"{name}/exports.yaml")
     found = exports(result)
+    if name == "llama.cpp":  # it listens on loopback by default, and the release published it everywhere
+        stored["compose"]["services"]["llama"]["ports"] = ["127.0.0.1:8080:8080"]
     assert not lost(found, stored)
     assert found["yaml"] == stored["yaml"]  # a key more is a flag more
     tables = (trials_csv(result), (RELEASED / name / "trials.csv").read_text())

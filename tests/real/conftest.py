@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gguf_files import convert
+from tests.support.images import container_runtime, write_root
 from tests.support.programs import Postgres, browser, installed
 from tuner import load_spec
 from tuner.core.channel import Channel
@@ -52,3 +53,14 @@ def chromium():
 def postgres():
     with Postgres() as server:
         yield server.url
+
+
+@pytest.fixture(scope="session")
+def image_root(tmp_path_factory):
+    return write_root(tmp_path_factory.mktemp("image") / "root.tar")
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def containers(request, image_root):
+    with container_runtime(request.param, image_root) as runtime:
+        yield runtime

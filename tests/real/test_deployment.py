@@ -24,16 +24,19 @@ def test_actionlint_accepts_the_workflow():
     assert (found.returncode, found.stdout) == (0, b"")
 
 
-def test_the_workflows_step_hands_the_pin_to_retune(lab):
+@pytest.mark.parametrize(
+    ("line", "option"), [("vllm==0.32.0", "--install"), ("team/vllm:v0.32.0", "--image")]
+)
+def test_the_workflows_step_hands_the_pin_to_retune(lab, line, option):
     workflow = yaml.safe_load(WORKFLOW.read_text())
     pin = lab.folder / workflow["env"]["PIN"]
     pin.parent.mkdir()
-    pin.write_text("# the engine\r\nvllm==0.32.0  # pinned\r\n")
+    pin.write_text(f"# the engine\r\n{line}  # pinned\r\n")
     (lab.folder / "tuner").write_text('#!/bin/sh\necho "$@"\n')
     (lab.folder / "tuner").chmod(0o755)
     lab.env |= workflow["env"] | {"PATH": f"{lab.folder}:{os.environ['PATH']}"}
     said = lab.tuner("-ec", workflow["jobs"]["retune"]["steps"][1]["run"], command=["bash"]).stdout
-    assert said.startswith("retune deploy/result.json --install vllm==0.32.0 --")
+    assert said.startswith(f"retune deploy/result.json {option} {line} --")
 
 
 @pytest.mark.parametrize("device", ["H100", "MI300X", "910B", "K100", "S60"])

@@ -88,6 +88,20 @@ def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorde
     assert vllm.flags.items() <= ENGINES["vllm"].command_line.known_flags.items()
 
 
+def test_its_own_parser_refuses_bad_values_before_any_launch(lab, vllm):
+    search = {"flags": {"dtype": ["float16", "int3"], "attention-backend": ["NO_SUCH"], "max-num-seqs": [8]}}
+    said = lab.tuner(
+        "run", real_spec(lab, flags={"scheduling-policy": "fastest"}, search=search), expect=2
+    ).stderr
+    refused = re.findall(r"(\w+\.flags\.\S+): vllm 0.32.0\+cpu refuses it", said)
+    assert sorted(refused) == [
+        "engine.flags.scheduling-policy",
+        "search.flags.attention-backend",
+        "search.flags.dtype",
+    ]
+    assert "invalid choice: 'int3'" in said
+
+
 def test_diagnose_agrees_with_the_trials(traced):
     logs = [traced.folder / trial["log"] for trial in traced.result()["trials"]]
     assert [tuner.diagnose(log)["kind"] for log in logs] == ["none", "out_of_memory"]
@@ -155,7 +169,6 @@ def test_kill_9_of_a_worker_and_then_the_driver_leaves_no_vllm(lab, vllm):
             "kv_cache_too_small",
             "maximum model length",
         ),
-        ({"dtype": "int3"}, "invalid_flags", "invalid choice"),
         ({"max-model-len": 32768}, "invalid_flags", "greater than the derived max_model_len"),
     ],
 )

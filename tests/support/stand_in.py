@@ -17,6 +17,7 @@ FOLDER = Path(os.environ["STAND_IN_DIR"])
 VERSION = (FOLDER / "version").read_text() if (FOLDER / "version").exists() else "0.1.0"
 # One of several builds: its `version`, `slowness`, `slow_with` a token-ms, `flags`, `behave`, `garbles`.
 BUILD = json.loads(os.environ.get("STAND_IN_BUILD", "{}"))
+BUILD.setdefault("slowness", float(os.environ.get("STAND_IN_SLOWNESS", 1)))
 VERSION = BUILD.get("version", VERSION)
 DEATHS = {
     "oom": "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.",
@@ -44,6 +45,10 @@ def parse(words):
 def note(name, **facts):
     with (FOLDER / name).open("a") as file:
         file.write(json.dumps({"pid": os.getpid(), "at": time.time(), **facts}) + "\n")
+
+
+def listing(folder):
+    return sorted(os.listdir(folder)) if os.path.isdir(str(folder)) else None
 
 
 def prompt_tokens(request):
@@ -88,7 +93,8 @@ class Server:
         if not path.endswith("/completions"):
             return reply(200, {"version": VERSION, "data": [{"id": self.flags["served-model-name"]}]})
         request = json.loads(body)
-        if "api-key" in self.flags and headers.get("authorization") != f"Bearer {self.flags['api-key']}":
+        key = self.flags.get("api-key") or os.environ.get("VLLM_API_KEY")
+        if key and headers.get("authorization") != f"Bearer {key}":
             return reply(401, {"error": "Unauthorized"})
         if request["model"] != self.flags["served-model-name"] or self.behaviour == "reject":
             return reply(400, {"error": "This request is refused"})
@@ -126,7 +132,9 @@ class Server:
         )
 
     def greedy_answer(self):
-        is_garbage = self.flags.get("kv-cache-dtype") == "broken" or BUILD.get("garbles")
+        is_garbage = (
+            self.flags.get("kv-cache-dtype") == "broken" or BUILD.get("garbles") or "garble" in self.flags
+        )
         tokens = ["!", "?"] if is_garbage else ["a", "b"]
         likely = dict.fromkeys(tokens, -1.0)
         tokens = tokens[::-1] if "dtype" in self.flags else tokens
@@ -156,9 +164,7 @@ class Server:
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
         )
         count, started = request["max_tokens"], time.monotonic()
-        scale = (
-            BUILD.get("slowness", 1) * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
-        )
+        scale = BUILD["slowness"] * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
         first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))
         if "messages" in request:
             send(json.dumps({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))
@@ -204,6 +210,8 @@ def main():
         behaviour = "port-taken"
     if int(flags.get("max-num-seqs", 0)) > int(flags.get("oom-above", 10**9)):
         behaviour = "oom"
+    if os.getpid() == 1:  # a container's first process gets only the signals that it handles, as vLLM does
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     children = []
     if flags.get("children"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN if flags["children"] == "stubborn" else signal.SIG_DFL)
@@ -217,6 +225,10 @@ def main():
         children=children,
         cores=sorted(os.sched_getaffinity(0)),
         nice=os.nice(0),
+        sees={
+            "model": listing(flags.get("model")),
+            "cache": listing(Path(os.environ.get("VLLM_CACHE_ROOT", "/none/x")).parent),
+        },
     )
     print(f"INFO 01-02 03:04:05 [utils.py:1] non-default args: {flags} {os.environ.get('HF_TOKEN')}")
     print("WARNING 01-02 03:04:05 [utils.py:2] This can cause errors like `OSError: [Errno 24]`", flush=True)
@@ -227,6 +239,7 @@ def main():
         note("deaths.jsonl")
     if behaviour in ("hang", "give-up"):
         time.sleep(600)
+    flags["taken"] = b"x" * (int(flags.get("take-mib", 0)) << 20)
     compiled_at = time.monotonic() + float(flags.get("compile-s", 0))
     while time.monotonic() < compiled_at:
         pass

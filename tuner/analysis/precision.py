@@ -44,8 +44,14 @@ def reference_launch(launches: Sequence[Launch]) -> Launch | None:
 
 
 def is_judged_by(config: Config, reference: Launch) -> bool:
+    """Any setting can garble the output: parallel layouts, graph modes and eager mode all have."""
     outranks = reference.purpose != "baseline" and precision(config) > precision(reference.config)
-    return FLAGS.numerics(config) != FLAGS.numerics(reference.config) and not outranks
+    return FLAGS.identity(config) != FLAGS.identity(reference.config) and not outranks
+
+
+def expected_answers(config: Config, launches: Sequence[Launch]) -> list[Answer]:
+    reference = reference_launch(launches)
+    return _answers(reference) if reference and is_judged_by(config, reference) else []
 
 
 def exposed_by(reference: Launch, launches: Sequence[Launch]) -> list[tuple[Launch, Failure]]:

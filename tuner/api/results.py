@@ -1,17 +1,21 @@
 """Reading what was measured, and writing it out."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
+from tuner.commands.rewriting.into import export_into
 from tuner.commands.status import Folder, export, is_result_file, one_result, results_named, status
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import write_atomically, write_chosen
+from tuner.exports import formats, retune_summaries
 from tuner.exports import report as report_package
-from tuner.exports import retune_summaries
-from tuner.exports.formats import export_point, format_named
+from tuner.exports.formats import format_named
 from tuner.exports.loading import load_result, result_file
+from tuner.exports.picking import pick
 from tuner.exports.report.index import Prices, write_index
 from tuner.exports.report.page import report_html
 from tuner.exports.summary import print_files, print_results, print_retuning
@@ -37,6 +41,36 @@ def report(
             write_atomically(path, report_html(result))
     with disk_errors(out / "reports", _COPY_IT):
         return paths if is_result_file(name) else [*paths, write_index(out, results, prices)]
+
+
+def export_point(
+    result: Result,
+    format: str = "yaml",
+    *,
+    prefer: str | None = None,
+    slo: Mapping[str, Any] | None = None,
+    trial: int | None = None,
+    load: float | None = None,
+    image: str | None = None,
+    into: Folder | None = None,
+    service: str | None = None,
+    on_note: Callable[[str], None] = warnings.warn,
+) -> str:
+    """The text of a file that serves the best point, or the one that the arguments pick.
+
+    With `into`, it is that Compose or Kubernetes file, and `on_note` is told what is left to check in it.
+    """
+    name = format_named(format)
+    if into and name not in ("yaml", "compose", "kubernetes"):
+        raise BadInput(f"--into gives your own file back, so it can't be combined with the format {name}.")
+    if service and not into:
+        raise BadInput("--service chooses a container of the file that --into names.")
+    if image and not into and name not in ("compose", "kubernetes"):
+        raise BadInput("an image is for --into, and for the formats compose and kubernetes.")
+    picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load)
+    return (
+        export_into(picked, into, service, image, on_note) if into else formats.written(picked, name, image)
+    )
 
 
 def export_to(file: Path, render: Callable[[str], str], form: str | None, *, source: str | None) -> None:

@@ -49,6 +49,7 @@ def retune(
     *,
     install: str | list[str] | None = None,
     command: str | list[str] | None = None,
+    image: str | None = None,
     spec: Spec | SpecSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     check: bool = False,
@@ -68,7 +69,7 @@ def retune(
     request = Request(
         path=result,
         spec=spec,
-        overrides=engine_overrides(install, command) | dict(overrides or {}),
+        overrides=engine_overrides(install, command, image) | dict(overrides or {}),
         trials=trials,
         time=time,
         check_only=check,

@@ -1,5 +1,6 @@
 """The commands that show a study or write its files, and launch nothing."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -44,6 +45,8 @@ def export(
     slo: Annotated[list[str] | None, option("METRIC=LIMIT", "Change a limit; =none drops it.")] = None,
     form: Annotated[str | None, option("F", "yaml, shell, compose, kubernetes, result.", "--format")] = None,
     image: Annotated[str | None, option("NAME", "The container's image.")] = None,
+    into: Annotated[Path | None, option("FILE", "Your Compose or Kubernetes file, to put it in.")] = None,
+    service: Annotated[str | None, option("NAME", "Which of that file's containers.")] = None,
     output: Annotated[Path | None, option("FILE", "Default: standard output.", "--output", "-o")] = None,
     model: Annotated[str | None, option("M", "Which of several studies.")] = None,
     device: Annotated[str | None, option("NAME", "Which of several studies.")] = None,
@@ -53,14 +56,15 @@ def export(
     """Print any measured point in a form to deploy. With no such option, write a study's files again."""
     from tuner.api import results
 
-    options = (prefer, trial, load, slo, form, image, output, model, device)
+    options = (prefer, trial, load, slo, form, image, into, service, output, model, device)
     if all(option is None for option in options) and not results.is_result_file(name):
         results.print_files(results.export(name, out=out, storage=storage))
         return
     result = results.one_result(name, out, storage, model, device)
     render = partial(results.export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
+    render = partial(render, image=image, into=into, service=service, on_note=partial(print, file=sys.stderr))
     if output and str(output) != "-":
-        results.export_to(output, partial(render, image=image), form, source=name)
+        results.export_to(output, render, form or ("yaml" if into else None), source=name)
         print(output)
     else:
-        print(render(form or "yaml", image=image), end="")
+        print(render(form or "yaml"), end="")

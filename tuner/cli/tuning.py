@@ -17,6 +17,7 @@ def run(
     model: Annotated[list[str] | None, option("M", "A hub id or a folder.")] = None,
     device: Annotated[list[str] | None, option("NAME", "Such as H100, or cpu.")] = None,
     install: Annotated[list[str] | None, option("REQUIREMENT", "Install the engine from it.")] = None,
+    image: Annotated[str | None, option("NAME", "Run the engine from this container image.")] = None,
     trials: Annotated[str | None, option("N", "Launches per study, in all.")] = None,
     time: Annotated[str | None, option("8h", "How long this run may take.")] = None,
     until: Until = None,
@@ -35,7 +36,9 @@ def run(
         raise BadInput(f"there is no option {unknown}; see --help. For a flag of vLLM, use {as_flag}")
     if not specs and not model:
         raise BadInput("give a spec or --model. To try it without a GPU: tuner run smollm2-cpu")
-    options = {"model": model, "device": device, "engine.install": install}
+    if install and image:
+        raise BadInput("--install and --image both name the engine. Keep one of the two.")
+    options = {"model": model, "device": device, "engine.install": install, "engine.image": image}
     overrides: dict[str, Any] = {key: value for key, value in options.items() if value}
     overrides |= {f"budget.{key}": v for key, v in (("trials", trials), ("time", time)) if v is not None}
     overrides |= parse_assignments(assignments or [])
@@ -62,6 +65,7 @@ def retune(
     result: Annotated[Path, typer.Argument(metavar="RESULT_JSON", help="Trust it as you trust code.")],
     install: Annotated[list[str] | None, option("REQUIREMENT", "The new engine, as in vllm==0.32.0.")] = None,
     command: Annotated[str | None, option("CMD", "The new engine's command.")] = None,
+    image: Annotated[str | None, option("NAME", "The new engine's container image.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Only judge: no search, no export.")] = False,
     spec: Annotated[str | None, option("FILE", "A newer spec.")] = None,
     device: Annotated[str | None, option("NAME", "Another kind of device.")] = None,
@@ -90,6 +94,7 @@ def retune(
             result,
             install=install,
             command=command,
+            image=image,
             spec=spec,
             overrides=({"device": device} if device else {}) | specs.parse_assignments(assignments or []),
             check=check,

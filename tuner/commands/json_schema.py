@@ -38,10 +38,22 @@ _RANGE = {"low": _AMOUNT, "high": _AMOUNT}
 _SPAN = _section(_RANGE | {"step": _AMOUNT, "log": _SWITCH}, "low", "high")
 _DOMAINS = _mapping({"anyOf": [{"type": "array", "minItems": 1}, _SPAN]})
 _LENGTH = _AMOUNT, _list(_AMOUNT), _section(_RANGE, "low", "high")
+_CONTAINER = {
+    "runtime": _key("Default: the first that works here.", {"enum": ["docker", "podman", "apptainer"]}),
+    "volumes": _one_or_more("HOST_PATH:PATH_INSIDE[:ro]. The model needs none."),
+    "devices": _one_or_more("Cards that trials may use, and other devices that each is given."),
+    "shm_size": _key("Default: 16g.", _AMOUNT),
+    "ports": _one_or_more(
+        "What exports publish, as in 127.0.0.1:9000:8000.", {"type": ["string", "integer"]}
+    ),
+    "args": _one_or_more("Other options of the runtime, such as --memory=64g."),
+}
 _ENGINE = {
     "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),
     "command": _one_or_more("The program to run. The model and flags are appended."),
     "install": _one_or_more("Requirements for a cached environment, in place of a command."),
+    "image": _key("A container image, in place of an install. A command is then run inside it.", _TEXT),
+    "container": _key("How that image is started.", _section(_CONTAINER)),
     "flags": _key("The baseline: what you run today.", {"$ref": "#/definitions/flags"}),
     "env": _key("The baseline's variables.", _mapping({"not": {"type": ["object", "array"]}})),
     "pin": _one_or_more("Flags and variables that a default space must leave alone."),

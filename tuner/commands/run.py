@@ -4,7 +4,7 @@ import importlib.util
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from tuner.core.errors import BadInput, disk_errors
 from tuner.core.time_of_day import clock_text
 from tuner.core.units import duration_text
 from tuner.engines.build import UNKNOWN_VERSION
-from tuner.execution.builds import locate_program
+from tuner.execution.builds import check_installed
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_prompts
 from tuner.exports.report.index import write_index
@@ -58,6 +58,11 @@ def run_specs(
         stores = {name: stack.enter_context(workspace.writing()) for name, workspace in workspaces.items()}
         executor = stack.enter_context(open_executor(context.ray_address, progress.preparing))
         preparation = Preparation(executor, specs, progress)
+        if with_images := [each for each in inputs if each.spec.engine.image]:
+            with suppress(StoppedEarly):  # and so is the preparation, at once
+                for each in with_images:
+                    preparation.pull_image(each, context.clock(None))
+            clocks = {spec.name: context.clock(spec.budget.time) for spec in specs}  # a pull is not charged
         prepared: list[Plan | Result] = []
         for each in inputs:
             try:
@@ -95,5 +100,5 @@ def check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
         if spec.sampler == "gp" and not importlib.util.find_spec("torch"):
             problem = "Optuna's GP sampler needs torch beside the tuner: pip install torch"
             raise spec._error(("sampler",), problem)
-        if local and not spec.engine.install:
-            locate_program(spec.engine, spec.engine.env.get("PATH"))
+        if local:
+            check_installed(spec.engine)

@@ -83,6 +83,7 @@ class Flag:
 
     # What it does to memory and speed.
     multiplies_devices: bool = False
+    binds_cores: bool = False  # so a trial must be allowed all of the host's
     frees: float = 0  # how strongly more of it frees a device's memory; below 0 if it takes more
     changes_memory: bool = False  # in no one direction
     sizes_cache: bool = False

@@ -1,10 +1,11 @@
 """AMD GPUs, read through amd-smi or the older rocm-smi."""
 
+import contextlib
 import re
 from typing import Any
 
 from tuner.core.files import GIB
-from tuner.devices import hygon
+from tuner.devices import hygon, topology
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
 
@@ -31,14 +32,16 @@ def _from_amd_smi(tool: str, environ: Environ) -> list[Device]:
         listed = json_of(tool, environ, *arguments, "--json")
         return {card["gpu"]: card for card in (listed["gpu_data"] if isinstance(listed, dict) else listed)}
 
-    usage, found = cards("metric", "--mem-usage"), []
+    usage, found, nodes = cards("metric", "--mem-usage"), [], {}
+    with contextlib.suppress(Unreadable):
+        nodes = {index: card.get("node_id") for index, card in cards("list").items()}
     for index, card in cards("static", "--board", "--asic", "--driver").items():
         asic, board, driver = (_part(card, key) for key in ("asic", "board", "driver"))
         memory, names = usage[index]["mem_usage"], (board.get("product_name"), asic.get("market_name"))
         name = next((name for name in names if name not in (None, "", "N/A")), "AMD GPU")
         sizes = _gib(memory["total_vram"]), _gib(memory["used_vram"])
         found.append(_device(index, name, asic.get("target_graphics_version"), *sizes, driver.get("version")))
-    return found
+    return _in_hips_order(found, nodes)
 
 
 def _part(card: dict[str, Any], key: str) -> dict[str, Any]:
@@ -53,14 +56,26 @@ def _gib(size: Any) -> float:
 
 
 def _from_rocm_smi(tool: str, environ: Environ) -> list[Device]:
-    found = []
+    found, nodes = [], {}
     for key, card in json_of(tool, environ, "--showproductname", "--showmeminfo", "vram", "--json").items():
         if number := re.fullmatch(r"card(\d+)", key):
             facts = {label.lower(): value for label, value in card.items()}
             total, used = (int(facts[f"vram total {what}memory (b)"]) / GIB for what in ("", "used "))
             name = facts.get("card series", "AMD GPU")
             found.append(_device(int(number[1]), name, facts.get("gfx version"), total, used, None))
-    return found
+            nodes[int(number[1])] = facts.get("node id")
+    return _in_hips_order(found, nodes)
+
+
+def _in_hips_order(devices: list[Device], nodes: dict[int, Any]) -> list[Device]:
+    """The tools number cards by bus, and HIP by the kernel driver's node id. Old ones don't tell that."""
+    if not all(str(nodes.get(device.index)).isdigit() for device in devices):
+        return devices
+    known, ordered = topology.compute_nodes(), []
+    for index, device in enumerate(sorted(devices, key=lambda each: int(nodes[each.index]))):
+        place = node._asdict() if (node := known.get(int(nodes[device.index]))) else {}
+        ordered.append(device.model_copy(update={"index": index, "uid": f"amd-{index}", **place}))
+    return ordered
 
 
 def _device(index: int, name: str, gfx: str | None, total: float, used: float, driver: str | None) -> Device:
@@ -82,11 +97,18 @@ VENDOR = Vendor(
     aliases=("gpu", "rocm"),
     read=_read,
     support=_support,
-    access=lambda kind: Access("amd.com/gpu", "vllm/vllm-openai-rocm", files=("/dev/kfd", "/dev/dri")),
+    access=lambda kind: Access(
+        "amd.com/gpu",
+        "vllm/vllm-openai-rocm",
+        files=("/dev/kfd",),
+        all_cards="/dev/dri",
+        apptainer_option="--rocm",
+    ),
     # vLLM refuses to start where the two differ.
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",
     tool="amd-smi or rocm-smi",
     pci_id="0x1002",
-    usual_sizes={"MI300X": 192.0, "MI325X": 256.0, "MI210": 64.0},
+    usual_sizes={"MI300X": 192.0, "MI325X": 256.0, "MI350X": 288.0, "MI355X": 288.0, "MI210": 64.0},
+    model_words=r"mi\d{2,3}[ax]?|instinct|radeon",
 )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from tuner.core.shape import Shape
@@ -12,6 +13,7 @@ from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
 
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|NA", re.IGNORECASE)
 _BYSTANDER_MIB = 512
+DEV, _CARD_FILE = Path("/dev"), "/dev/davinci{}"
 _REFUSED = ("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes")
 
 
@@ -36,7 +38,10 @@ def _read(environ: Environ) -> list[Device]:
             found.append(device.model_copy(update={"used_gib": used, "has_workload": is_busy}))
     if not found:
         raise Unreadable("`npu-smi info` listed no chip")
-    return [device.model_copy(update={"kind": _smallest_like(device.kind, found)}) for device in found]
+    # A container or a host with a chip missing has gaps in the numbers of its files.
+    numbers = sorted(int(path.name.removeprefix("davinci")) for path in DEV.glob("davinci[0-9]*"))
+    files = (_CARD_FILE.format(n) for n in (numbers if len(numbers) == len(found) else range(len(found))))
+    return [d.model_copy(update={"kind": _smallest_like(d.kind, found), "file": next(files)}) for d in found]
 
 
 def _smallest_like(kind: DeviceKind, devices: list[Device]) -> DeviceKind:
@@ -93,9 +98,9 @@ def _pitfalls_of_310p(flags: Mapping[str, Any], shape: Shape | None) -> Iterator
 
 def _access(kind: DeviceKind) -> Access:
     resource = "huawei.com/Ascend310P" if "310P" in kind.name.upper() else "huawei.com/Ascend910"
-    files = ("/dev/davinci{}", "/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
+    files = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
     driver = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi")
-    return Access(resource, files=files, mounts=(*driver, "/etc/ascend_install.info"))
+    return Access(resource, files=files, card_file=_CARD_FILE, mounts=(*driver, "/etc/ascend_install.info"))
 
 
 VENDOR = Vendor(
@@ -106,7 +111,9 @@ VENDOR = Vendor(
     access=_access,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     resource="NPU",
+    binds_own_cores=True,
     tool="npu-smi",
     pci_id="0x19e5",
-    usual_sizes={"310P": 42.7, "910B": 61.0},
+    usual_sizes={"310P": 42.7, "910B": 61.0, "910C": 61.0},  # of one chip; a 910C has two
+    model_words=r"atlas|9[15]0[a-z]*\d?",
 )

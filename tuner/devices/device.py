@@ -28,6 +28,11 @@ class DeviceKind(Record):
         return self.vendor == "cpu"
 
     @property
+    def is_slice(self) -> bool:
+        """A MIG slice. A launch can use only one."""
+        return " MIG " in self.name
+
+    @property
     def identity(self) -> tuple[str, str, int | None, bool]:
         # A host's usable memory differs from boot to boot; cards of one name come in several sizes.
         size = self.cores if self.is_cpu else round(self.memory_gib)
@@ -47,11 +52,21 @@ class Device(Record):
     used_gib: float = 0.0
     has_workload: bool = False  # a process is computing on it
     slot: int = 0  # its place among the visible ones, which is how Ray counts them
+    near_cores: list[int] = []  # those of its NUMA node, where that is known
     host_cores: list[int] = []  # its share of the host, where there are enough to share out
+    file: str | None = None  # under /dev, where each card has its own
+    is_named_by_uid: bool = False  # in its vendor's variable, as a MIG slice must be
+    card: int | None = None  # the index of the card that a slice is part of
+
+    @property
+    def visible_as(self) -> str:
+        return self.uid if self.is_named_by_uid else str(self.index)
 
     def answers_to(self, name: str) -> bool:
         """Whether `name` is its index, or the start of its UUID."""
-        return name == str(self.index) or (len(name) > 4 and self.uid.startswith(name))
+        return name == str(self.index if self.card is None else self.card) or (
+            len(name) > 4 and self.uid.startswith(name)
+        )
 
 
 @dataclass(frozen=True)
@@ -78,9 +93,12 @@ class Access:
     resource: str = ""  # of its Kubernetes device plugin
     image: str = ""  # where vLLM's makers publish one
     driver: str = ""  # of Docker's device reservations; without one, the files are passed
-    files: tuple[str, ...] = ()  # one with {} is there once per device
+    files: tuple[str, ...] = ()  # that all of its cards share
+    card_file: str = ""  # with {} for a card's number, where that tells its file
+    all_cards: str = ""  # a folder, for where it is not known which file is which card's
     mounts: tuple[str, ...] = ()
     is_privileged: bool = False
+    apptainer_option: str = ""
 
 
 class Unreadable(Exception):
@@ -99,7 +117,9 @@ class Vendor:
     outer_variable: str | None = None  # hides devices before `variables` number them
     fixed_env: Mapping[str, str] = field(default_factory=dict)
     access: Callable[[DeviceKind], Access] = lambda kind: Access()
+    binds_own_cores: bool = False  # its build of vLLM shares out the cores that it is allowed
     tool: str = ""
     pci_id: str | None = None
     # Whole words of a card's name, and the GiB that its tool reports.
     usual_sizes: Mapping[str, float] = field(default_factory=dict)
+    model_words: str = "(?!)"  # a pattern for a word that only its cards have in their names

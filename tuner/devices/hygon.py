@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.core.shape import Shape
+from tuner.devices import topology
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
 
@@ -35,11 +36,14 @@ def _read(environ: Environ) -> list[Device]:
     cards = {}
     with contextlib.suppress(Unreadable):  # a card without a name can still be tuned
         cards = json_of(tool, environ, "--showproductname", "--json")
-    found = []
+    found, nodes = list[Device](), list(topology.compute_nodes().values())
     for index, total in sorted(totals.items()):
         name = cards.get(f"card{index}", {}).get("Card Series", "DCU")
         kind = DeviceKind(vendor="hygon", name=name, memory_gib=round(total, 2))
-        found.append(Device(kind=kind, index=index, uid=f"hygon-{index}", used_gib=used.get(index, 0)))
+        place = nodes[len(found)]._asdict() if len(nodes) == len(totals) else {}
+        found.append(
+            Device(kind=kind, index=index, uid=f"hygon-{index}", used_gib=used.get(index, 0), **place)
+        )
     return found
 
 
@@ -72,10 +76,11 @@ VENDOR = Vendor(
     read=_read,
     support=_support,
     access=lambda kind: Access(
-        "hygon.com/dcu", files=("/dev/kfd", "/dev/mkfd", "/dev/dri"), mounts=("/opt/hyhal",)
+        "hygon.com/dcu", files=("/dev/kfd", "/dev/mkfd"), all_cards="/dev/dri", mounts=("/opt/hyhal",)
     ),
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",
     tool="hy-smi",
     usual_sizes={"K100": 64.0},
+    model_words=r"z100l?|bw\d+",
 )

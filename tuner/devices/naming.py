@@ -6,7 +6,8 @@ from itertools import pairwise
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import DESCRIBED, VENDORS, vendor_of
 
-_SIZE = re.compile(r"(?<![a-z0-9.])(\d+(?:\.\d+)?) ?gi?b?\b", re.IGNORECASE)
+# In a MIG profile such as 3g.40gb, the first number is no size.
+_SIZE = re.compile(r"(?<![a-z0-9])(?<!\d\.)(\d+(?:\.\d+)?) ?gi?b?\b(?!\.\d)(?!.* MIG )", re.IGNORECASE)
 
 
 def is_called(kind: DeviceKind, name: str) -> bool:
@@ -25,8 +26,8 @@ def imagined(name: str, memory_gib: float | None = None) -> DeviceKind:
     stated = memory_gib or (float(size[1]) if (size := _SIZE.search(name)) else None)
     for vendor in VENDORS.values():
         usual = next((gib for model, gib in vendor.usual_sizes.items() if model.lower() in words), None)
-        brands = {vendor.name, *vendor.aliases, *(("rtx", "geforce", "tesla") * (vendor.name == "nvidia"))}
-        if usual or words & (brands - {"gpu"}):
+        is_named = words & {vendor.name, *vendor.aliases} - {"gpu"}
+        if usual or is_named or any(re.fullmatch(vendor.model_words, word) for word in words):
             gib, has_bfloat16 = stated or usual or 0, not words & {"310p", "t4", "v100"}
             return DeviceKind(vendor=vendor.name, name=name, memory_gib=gib, native_bfloat16=has_bfloat16)
     return DeviceKind(vendor=DESCRIBED, name=name, memory_gib=stated or 0)

@@ -1,14 +1,17 @@
 """NVIDIA GPUs, read through NVML."""
 
+import contextlib
 from typing import Any
 
 import pynvml
 
 from tuner.core.files import GIB
+from tuner.devices import topology
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 
 # A desktop or an idle CUDA context takes some memory without competing for the device.
 _BYSTANDER_BYTES = GIB // 2
+_FIRST_SLICE = 100  # those of card 0 get the indexes from 100, and those of card 1 from 200
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
 
@@ -23,31 +26,57 @@ def _read(environ: Environ) -> list[Device]:
         if error.value in _ABSENT:
             return []
         raise Unreadable(f"NVML failed: {error}") from None
-    return [device for device in found if device]
+    return [device for card in found for device in card]
 
 
-def _describe(index: int) -> Device | None:
+def _describe(index: int) -> list[Device]:
+    """The card, or the MIG slices that it is split into."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        kind = DeviceKind(
-            vendor="nvidia",
-            name=pynvml.nvmlDeviceGetName(handle),
-            memory_gib=round(memory.total / GIB, 2),
-            architecture=f"{major}.{minor}",
-            native_bfloat16=major >= 8,
-        )
-        return Device(
-            kind=kind,
-            index=index,
-            uid=pynvml.nvmlDeviceGetUUID(handle),
-            driver=pynvml.nvmlSystemGetDriverVersion(),
-            used_gib=memory.used / GIB,
-            has_workload=_has_workload(handle),
-        )
+        traits: dict[str, Any] = {"architecture": f"{major}.{minor}", "native_bfloat16": major >= 8}
+        slices, found = _slices_of(handle), list[Device]()
+        for each in [handle] if slices is None else slices:
+            memory, name = pynvml.nvmlDeviceGetMemoryInfo(each), pynvml.nvmlDeviceGetName(each)
+            name = name if slices is None or " MIG " in name else f"{name} MIG slice"
+            device = Device(
+                kind=DeviceKind(
+                    vendor="nvidia", name=name, memory_gib=round(memory.total / GIB, 2), **traits
+                ),
+                index=index if slices is None else _FIRST_SLICE * (index + 1) + len(found),
+                card=None if slices is None else index,
+                is_named_by_uid=slices is not None,
+                uid=pynvml.nvmlDeviceGetUUID(each),
+                driver=pynvml.nvmlSystemGetDriverVersion(),
+                used_gib=memory.used / GIB,
+                has_workload=_has_workload(each),
+                near_cores=_near_cores(handle),
+            )
+            found.append(device)
+        return found
     except pynvml.NVMLError:
-        return None  # a card that fell off the bus must not hide the others
+        return []  # a card that fell off the bus must not hide the others
+
+
+def _slices_of(handle: Any) -> list[Any] | None:
+    """None for a whole card."""
+    try:
+        if pynvml.nvmlDeviceGetMigMode(handle)[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+            return None
+    except pynvml.NVMLError:
+        return None
+    found = []
+    for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        with contextlib.suppress(pynvml.NVMLError):  # an empty place
+            found.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, place))
+    return found
+
+
+def _near_cores(handle: Any) -> list[int]:
+    try:
+        return topology.cores_near_bus(pynvml.nvmlDeviceGetPciInfo(handle).busId)
+    except pynvml.NVMLError:
+        return []
 
 
 def _has_workload(handle: Any) -> bool:
@@ -76,7 +105,9 @@ VENDOR = Vendor(
     aliases=("gpu", "cuda"),
     read=_read,
     support=_support,
-    access=lambda kind: Access("nvidia.com/gpu", "vllm/vllm-openai", driver="nvidia"),
+    access=lambda kind: Access(
+        "nvidia.com/gpu", "vllm/vllm-openai", driver="nvidia", apptainer_option="--nv"
+    ),
     variables=("CUDA_VISIBLE_DEVICES",),
     # NVML numbers cards by bus, and CUDA by speed unless told otherwise.
     fixed_env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
@@ -87,7 +118,13 @@ VENDOR = Vendor(
         "A800": 79.2,
         "H100": 79.2,
         "H800": 79.2,
+        "H20": 95.1,
         "H200": 139.8,
+        "GH200": 94.5,
+        "B200": 178.4,
+        "GB200": 184.0,
+        "B300": 267.7,
+        "GB300": 276.5,
         "L40S": 44.4,
         "L4": 22.0,
         "A10": 22.0,
@@ -98,4 +135,5 @@ VENDOR = Vendor(
         "4090": 23.6,
         "5090": 31.4,
     },
+    model_words=r"rtx\w*|geforce|tesla|quadro|a(16|30|40|10g|[2-6]000)|l(2|20|40)",
 )

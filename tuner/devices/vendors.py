@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.devices import amd, ascend, cpu, enflame, hygon, nvidia
-from tuner.devices.device import Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices import amd, ascend, cpu, enflame, hygon, nvidia, topology
+from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 
 VENDORS = {module.VENDOR.name: module.VENDOR for module in (nvidia, amd, ascend, hygon, enflame, cpu)}
 DESCRIBED = "described"
 # In a container other processes are invisible, and only the memory they hold shows. No idle chip is empty.
-_IDLE_SHARE = 0.15
+IDLE_SHARE = 0.15
 # With fewer to each device, an engine would starve, so trials share them all.
 FEWEST_OWN_CORES = 3
 
@@ -36,6 +36,10 @@ def support_of(kind: DeviceKind) -> Support:
     return vendor_of(kind).support(kind)
 
 
+def access_of(kind: DeviceKind) -> Access:
+    return vendor_of(kind).access(kind)
+
+
 def detect_all(environ: Environ) -> Detection:
     found = Detection()
     for vendor in VENDORS.values():
@@ -60,12 +64,22 @@ def _read(vendor: Vendor, environ: Environ) -> list[Device]:
 
 
 def with_host_cores(devices: Sequence[Device], cores: Sequence[int]) -> list[Device]:
-    """Shared out over all of the host's devices, so that runs which see different ones don't overlap."""
-    share = len(cores) // max(1, len(devices))
-    if share < FEWEST_OWN_CORES:
-        return list(devices)
-    shares = (list(cores[place * share : (place + 1) * share]) for place in range(len(devices)))
-    return [each.model_copy(update={"host_cores": own}) for each, own in zip(devices, shares, strict=True)]
+    """Shared out over all of the host's devices, so that runs which see different ones don't overlap.
+
+    Each gets cores of its own NUMA node. Where that can't be done for all, none is pinned.
+    """
+    neighbours: dict[frozenset[int], list[Device]] = {}
+    for device in devices:
+        near = device.near_cores or (cores if topology.numa_nodes() <= 1 else ())
+        neighbours.setdefault(frozenset(near), []).append(device)
+    own: dict[str, list[int]] = {}
+    for near_cores, alike in neighbours.items():
+        usable = [core for core in cores if core in near_cores]
+        share = len(usable) // len(alike)
+        if share < FEWEST_OWN_CORES or vendor_of(alike[0].kind).binds_own_cores:
+            return list(devices)
+        own |= {each.uid: usable[place * share : (place + 1) * share] for place, each in enumerate(alike)}
+    return [device.model_copy(update={"host_cores": own[device.uid]}) for device in devices]
 
 
 def visible(devices: Sequence[Device], environ: Environ) -> list[Device]:
@@ -104,15 +118,15 @@ def read_again(devices: Sequence[Device], environ: Environ) -> list[Device]:
     return [device.model_copy(update=use.get(device.uid, {"has_workload": True})) for device in devices]
 
 
-def is_idle(device: Device) -> bool:
-    return not device.has_workload and device.used_gib <= _IDLE_SHARE * device.kind.memory_gib
+def is_idle(device: Device, most_used: float = IDLE_SHARE) -> bool:
+    return not device.has_workload and device.used_gib <= most_used * device.kind.memory_gib
 
 
-def confinement(devices: Sequence[Device]) -> dict[str, str]:
-    """Ascend refuses ids that don't ascend."""
-    vendor = vendor_of(devices[0].kind)
-    indexes = ",".join(str(index) for index in sorted(device.index for device in devices))
-    return {**vendor.fixed_env, **dict.fromkeys(vendor.variables, indexes)}
+def confinement(devices: Sequence[Device], *, renumbered: bool = False) -> dict[str, str]:
+    """They are `renumbered` for an engine that sees no others. Ascend refuses ids that don't ascend."""
+    vendor, ordered = vendor_of(devices[0].kind), sorted(devices, key=lambda device: device.index)
+    names = (str(place) if renumbered else device.visible_as for place, device in enumerate(ordered))
+    return {**vendor.fixed_env, **dict.fromkeys(vendor.variables, ",".join(names))}
 
 
 def confinement_variables(kind: DeviceKind) -> set[str | None]:

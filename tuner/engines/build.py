@@ -7,8 +7,34 @@ from pydantic import Field
 
 from tuner.core.records import Record
 from tuner.engines.catalog import Option
+from tuner.spec.container import ContainerSection, Volume
 
 UNKNOWN_VERSION = "unknown-"  # and then a digest of its program
+
+
+class Image(Record):
+    name: str
+    digest: str
+    in_registry: str | None = None  # a name that pulls exactly this image
+    runtime: str
+    container: ContainerSection
+    setup: list[str] = []  # its own start-up script, which runs the command that follows it
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.digest[:19]})"
+
+    @property
+    def pinned(self) -> str:
+        """Its name, unless that is sure to move on to another image."""
+        tag = self.name.rpartition("/")[2].partition(":")[2]
+        return self.in_registry if self.in_registry and tag in ("", "latest", "nightly") else self.name
+
+    @property
+    def identity(self) -> list[Any]:
+        """Where its volumes come from, and what it publishes, do not change what is measured."""
+        own = self.container
+        targets = sorted(Volume.read(text).target for text in own.volumes)
+        return [self.digest, own.args_without("--network", "--net"), own.shm_size, targets]
 
 
 class Build(Record):
@@ -18,13 +44,31 @@ class Build(Record):
     packages: dict[str, str] = {}
     # Put first on the engine's PATH, so that it finds the build tools installed with it.
     tools: str | None = None
-    # Empty where its help does not list them. A run asks afresh, so they are not stored.
-    flags: dict[str, Option] = Field(default={}, exclude=True)
+    image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
+    # A run asks for these afresh, so they are not stored.
+    flags: dict[str, Option] = Field(default={}, exclude=True)  # empty where its help does not list them
+    python: str | None = Field(default=None, exclude=True)  # the one that holds it
+    unusable: list[str] = Field(default=[], exclude=True)  # packages that it has, but can't run
 
     @property
     def identity(self) -> list[Any]:
         """What decides its speed. Where it is installed does not."""
-        return [self.kind, self.version, self.packages, [os.path.basename(w) for w in self.command[1:]]]
+        return [
+            self.kind,
+            self.version,
+            self.packages,
+            self.arguments,
+            *(self.image.identity if self.image else ()),
+        ]
+
+    @property
+    def start(self) -> list[str]:
+        """What the model and the flags follow."""
+        return [*(self.image.setup if self.image else ()), *self.command]
+
+    @property
+    def arguments(self) -> list[str]:
+        return [os.path.basename(word) for word in self.command[1:]]
 
     @property
     def is_for_cpu(self) -> bool:

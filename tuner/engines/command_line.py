@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tuner.engines.build import Build
 from tuner.engines.catalog import Catalog, Option, read_entry
 
 # Runs a helper command, and gives whether it succeeded and its last lines.
@@ -28,6 +29,9 @@ class CommandLine:
     is_installable = False  # from Python packages, by engine.install
     loads_gguf = False
     key_variable = ""  # which holds its API key
+    default_host = "0.0.0.0"
+    # A limit of its own on how long a start may take: the variable that sets it, and its usual seconds.
+    startup_limit: tuple[str, int] | None = None
     model_variable = ""
     has_positional_model = False
     list_separator: str | None = None  # without one, each value of a list is a word
@@ -57,9 +61,21 @@ class CommandLine:
     def model_words(self, command: list[str], model: str) -> list[str]:
         return [model] if self.has_positional_model else ["--model", model]
 
-    def packages(self, command: list[str], tools: Path | None, run: Run) -> dict[str, str]:
-        """What decides its speed besides its version. `tools` is the bin folder of an engine.install."""
+    def interpreter(self, command: list[str], in_image: Run | None) -> str | None:
+        """The Python that holds it, if one does."""
+        return None
+
+    def packages(self, command: list[str], python: str | None, run: Run) -> dict[str, str]:
+        """What decides its speed besides its version."""
         return {}
+
+    def unusable(self, build: Build, run: Run) -> list[str]:
+        """Those of its packages that lack something to run with."""
+        return []
+
+    def refusals(self, build: Build, settings: list[list[str]], run: Run) -> list[str | None] | None:
+        """For the words of each setting, why its own parser refuses them. None if that can't be asked."""
+        return None
 
     def version_in(self, succeeded: bool, lines: list[str]) -> str | None:
         """From what --version printed."""

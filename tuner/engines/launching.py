@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.flags import CHECKPOINT
+from tuner.core.records import Config
+from tuner.core.secrets import references
 from tuner.engines.registry import ENGINES, FLAGS
 
 HOST = "127.0.0.1"
@@ -45,11 +47,20 @@ def argument_groups(kind: str, flags: dict[str, Any]) -> list[list[str]]:
     return groups
 
 
-def trial_environment(inherited: Mapping[str, str], chosen: Mapping[str, str]) -> dict[str, str]:
+def inherited_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """Variables that change what is measured come from the config alone, so that all are recorded."""
-    dropped = {name for name in inherited if FLAGS.is_tuning_variable(name) or FLAGS.is_serving(name)}
-    kept = {name: v for name, v in inherited.items() if name not in dropped and not name.startswith("RAY_")}
-    return {**kept, **chosen, **QUIET_ENVIRONMENT}
+    dropped = {name for name in environ if FLAGS.is_tuning_variable(name) or FLAGS.is_serving(name)}
+    return {name: v for name, v in environ.items() if name not in dropped and not name.startswith("RAY_")}
+
+
+def secrets_as_variables(kind: str, config: Config) -> Config:
+    """With the keys that the engine also reads from a variable taken off its command line."""
+    variables = {"api-key": ENGINES[kind].command_line.key_variable, "hf-token": "HF_TOKEN"}
+    moved = {
+        n: v for n, v in config.flags.items() if variables.get(n) and isinstance(v, str) and references(v)
+    }
+    flags = {name: value for name, value in config.flags.items() if name not in moved}
+    return Config(flags=flags, env=config.env | {variables[name]: value for name, value in moved.items()})
 
 
 def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:
@@ -58,14 +69,6 @@ def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:
 
 def api_key(kind: str, flags: Mapping[str, Any], env: Mapping[str, str]) -> str | None:
     return _first(kind, flags.get("api-key") or env.get(ENGINES[kind].command_line.key_variable))
-
-
-def other_models(flags: Mapping[str, Any]) -> list[str]:
-    """Repositories that flags name. Trials run offline, so these are fetched beforehand too."""
-    speculation = flags.get("speculative-config")
-    names = [flags.get(flag) for flag in ("tokenizer", "spec-model", "speculative-config.model")]
-    names.append(speculation.get("model") if isinstance(speculation, dict) else None)
-    return [name for name in names if isinstance(name, str) and name.count("/") == 1 and "${" not in name]
 
 
 def _first(kind: str, value: Any) -> str | None:

@@ -39,6 +39,7 @@ class Terms:
     fixed_cache: float  # 0 where the cache takes what is left
     fixed_tokens: int
     token: float
+    logged_token: float  # of the tokens that the engine logs, which may count a sliding window in part
     request: float  # of the longest context
     sequences: int
     batched_tokens: int
@@ -66,6 +67,10 @@ class Memory:
 
     def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
         return False
+
+    def share_needed(self, config: Config) -> float:
+        """Of a device's memory, how much must be free for it to start at all."""
+        return 0.0
 
     def terms(self, study: Situation, config: Config) -> Terms | None:
         return None

@@ -40,7 +40,3 @@ def shell_groups(build: Build, model: str, config: Config) -> list[str]:
     groups = [[shell_word(word) for word in group] for group in words]
     groups[0][0] = shell_path(build.command[0])
     return [" ".join(group) for group in groups]
-
-
-def shell_command(build: Build, model: str, config: Config) -> str:
-    return " ".join([*assignments(config), *shell_groups(build, model, config)])

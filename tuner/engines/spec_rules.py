@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.engines.registry import ENGINES, FLAGS
+from tuner.engines.registry import ENGINES, FLAGS, VLLM
 from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced
@@ -10,8 +10,13 @@ from tuner.spec.settings import Misplaced
 __all__ = ["FLAGS", "check_context", "check_engine", "kind_named_by"]
 
 
-def kind_named_by(text: str) -> str | None:
-    return next((e.name for e in ENGINES.values() if re.search(e.command_line.in_command, text, re.I)), None)
+def kind_named_by(command: str, image: str) -> str | None:
+    for name, line in ((engine.name, engine.command_line) for engine in ENGINES.values()):
+        if re.search(line.in_command, command, re.I) or (
+            name != VLLM.name and re.search(line.in_image, image)
+        ):
+            return name
+    return None
 
 
 def check_engine(section: EngineSection) -> None:

@@ -1,11 +1,14 @@
-"""Finds the engine on a node, and asks it for its version and its flags."""
+"""Finds the engine on a node, and asks it for its version, its flags and which values it takes."""
 
 import contextlib
 import hashlib
 import itertools
+import json
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,25 +18,36 @@ from pydantic import TypeAdapter
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.files import cache_folder, digest
-from tuner.core.secrets import resolve
-from tuner.engines.build import UNKNOWN_VERSION, Build
+from tuner.core.secrets import Redactor, resolve
+from tuner.engines.build import UNKNOWN_VERSION, Build, Image
 from tuner.engines.catalog import Option
-from tuner.engines.command_line import CommandLine, Run
+from tuner.engines.command_line import CommandLine
 from tuner.engines.engine import Engine
 from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.registry import ENGINES
+from tuner.execution.images import prepare_image, runtime_of, start_inside
 from tuner.execution.installing import ensure_environment
-from tuner.runtimes.native.process import run_to_end
+from tuner.runtimes.container.choosing import installed_programs
+from tuner.runtimes.helpers import wait_for_end
+from tuner.runtimes.runtime import Command
 from tuner.spec.schema import EngineSection
 
 _FORMAT = 1
-_STORED = TypeAdapter(dict[str, Option])
-_HELP_TIMEOUT_S, _VERSION_TIMEOUT_S = 300.0, 120.0
+_FLAGS, _REFUSALS = TypeAdapter(dict[str, Option]), TypeAdapter(list[str | None])
+_TIMEOUT_S = 300.0
 # A wrapper may drop the option, start a server and sit there.
 _IDLE_S = 8.0
 
 
-def locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
+def check_installed(asked: EngineSection) -> None:
+    """Refuses at once what this machine surely can't start."""
+    if asked.image:
+        installed_programs(asked.image, asked.container, None)
+    elif not asked.install:
+        _locate_program(asked, asked.env.get("PATH"))
+
+
+def _locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
     command_line = ENGINES[asked.kind].command_line
     (program, *arguments), (usual, *subcommand) = asked.command or command_line.program, command_line.program
     if found := shutil.which(program, path=search_path):
@@ -44,58 +58,101 @@ def locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
     raise BadInput(f"engine.command: {program} {problem}.")
 
 
-def find_build(channel: Channel, asked: EngineSection, referenced: dict[str, str]) -> Build:
-    engine = ENGINES[asked.kind]
-    env = {**channel.environ, **resolve(asked.env, referenced), **QUIET_ENVIRONMENT}
-    tools = ensure_environment(asked.install, referenced, channel) / "bin" if asked.install else None
-    program, *subcommand = engine.command_line.program
-    command = [str(tools / program), *subcommand] if tools else locate_program(asked, env.get("PATH"))
+@dataclass
+class Asking:
+    """Runs helper commands where the engine is: on the node, or in its image."""
+
+    channel: Channel
+    env: dict[str, str] = field(default_factory=dict)
+    referenced: dict[str, str] = field(default_factory=dict)
+    image: Image | None = None
+
+    def __call__(
+        self, argv: list[str], on_line: Callable[[str], None] = lambda line: None, *, idle_s: float = 120.0
+    ) -> tuple[bool, list[str]]:
+        env = self.env | QUIET_ENVIRONMENT | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
+        command = Command([*(self.image.setup if self.image else ()), *argv], env, self.referenced)
+        start = partial(runtime_of(self.image).start, command, self.channel.environ, cwd=self.channel.cwd)
+        return wait_for_end(start, self.channel, on_line=on_line, timeout_s=_TIMEOUT_S, idle_s=idle_s)
+
+    def cache_file(self, topic: str, build: Build, *question: Any) -> Path:
+        files = [(word, os.stat(word).st_mtime_ns) for word in build.command if os.path.isfile(word)]
+        env = self.channel.environ | self.env
+        key = [_FORMAT, build.identity, files, env.get("VLLM_PLUGINS"), env.get("PYTHONPATH"), *question]
+        return cache_folder(self.channel.environ) / topic / f"{digest(key)}.json"
+
+
+def find_build(
+    channel: Channel, asked: EngineSection, referenced: dict[str, str], may_pull: bool = True
+) -> Build:
+    engine, ask = ENGINES[asked.kind], Asking(channel, asked.env, referenced)
+    command_line, tools = engine.command_line, None
+    if asked.image:
+        ask.image, found = prepare_image(channel, asked, referenced, may_pull=may_pull)
+        setup, command = start_inside(asked, found, command_line, partial(ask, idle_s=_IDLE_S))
+        ask.image = ask.image.model_copy(update={"setup": setup})
+    elif asked.install:
+        tools = ensure_environment(asked.install, referenced, channel) / "bin"
+        command = [str(tools / command_line.program[0]), *command_line.program[1:]]
+    else:
+        command = _locate_program(asked, (channel.environ | resolve(asked.env, referenced)).get("PATH"))
     channel.phase("asking the engine for its version")
-    words = resolve(command, referenced)
-    run = partial(run_to_end, env=env, channel=channel, timeout_s=_VERSION_TIMEOUT_S)
-    packages = engine.command_line.packages(words, tools, run)
-    version = packages.get(engine.name) or _reported_version(engine.command_line, words, run)
-    folder = str(tools) if tools else None
-    build = Build(kind=engine.name, command=command, version=version, packages=packages, tools=folder)
-    flags = installed_flags(channel, engine, words, env, build.identity) if asked.check_flags else {}
-    return build.model_copy(update={"flags": flags})
+    python = str(tools / "python") if tools else command_line.interpreter(command, ask if ask.image else None)
+    packages = command_line.packages(command, python, ask)
+    version = packages.get(engine.name) or _reported_version(command_line, command, ask)
+    found_as = {"tools": tools and str(tools), "image": ask.image, "python": python}
+    build = Build(kind=engine.name, command=command, version=version, packages=packages, **found_as)
+    flags = installed_flags(ask, engine, build) if asked.check_flags else {}
+    return build.model_copy(update={"flags": flags, "unusable": command_line.unusable(build, ask)})
 
 
-def _reported_version(command_line: CommandLine, command: list[str], run: Run) -> str:
+def _reported_version(command_line: CommandLine, command: list[str], ask: Asking) -> str:
     program = itertools.takewhile(lambda word: word not in command_line.program[1:], command)
-    if version := command_line.version_in(*run([*program, "--version"])):
+    if version := command_line.version_in(*ask([*program, "--version"])):
         return version
+    if ask.image:  # its digest shows an upgrade
+        return f"image-{ask.image.digest.partition(':')[2][:12]}"
     contents = hashlib.sha256()
-    for path in filter(os.path.isfile, command):
+    for path in filter(os.path.isfile, resolve(command, ask.referenced)):
         with open(path, "rb") as file:
             contents.update(file.read(1 << 24))
     return UNKNOWN_VERSION + contents.hexdigest()[:8]
 
 
-def installed_flags(
-    channel: Channel, engine: Engine, command: list[str], env: dict[str, str], identity: Any
-) -> dict[str, Option]:
+def installed_flags(ask: Asking, engine: Engine, build: Build) -> dict[str, Option]:
     """Empty where its help is not that of a whole engine, since a partial list would refuse good flags."""
-    files = [(word, os.stat(word).st_mtime_ns) for word in command if os.path.isfile(word)]
-    key = digest([_FORMAT, identity, files, env.get("VLLM_PLUGINS"), env.get("PYTHONPATH")])
-    cached = cache_folder(channel.environ) / "flags" / f"{key}.json"
+    cached = ask.cache_file("flags", build)
     with contextlib.suppress(OSError, ValueError):
-        return _STORED.validate_json(cached.read_bytes())
-    channel.phase("asking the engine for its flags")
+        return _FLAGS.validate_json(cached.read_bytes())
+    ask.channel.phase("asking the engine for its flags")
     for option in engine.command_line.help_options:
         lines: list[str] = []
-        argv, wide = [*command, option], env | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
-        run_to_end(argv, wide, channel, on_line=lines.append, timeout_s=_HELP_TIMEOUT_S, idle_s=_IDLE_S)
+        ask([*build.command, option], lines.append, idle_s=_IDLE_S)
         flags = engine.command_line.parse_help(lines)
         if flags.keys() >= {"port", engine.flags.named_for("context") or "port"}:
-            _keep(cached, flags)
+            _keep(cached, _FLAGS.dump_json(flags))
             return flags
     return {}
 
 
-def _keep(path: Path, flags: dict[str, Option]) -> None:
+def refusals_of(
+    channel: Channel, build: Build, settings: list[list[str]], env: dict[str, str], referenced: dict[str, str]
+) -> list[str | None] | None:
+    """For the words of each setting, why the engine's own parser refuses them. None if it can't be asked."""
+    ask = Asking(channel, env, referenced, build.image)
+    cached = ask.cache_file("values", build, settings, env)
+    with contextlib.suppress(OSError, ValueError):
+        return _REFUSALS.validate_json(cached.read_bytes())
+    channel.phase("asking the engine about the flags' values")
+    if (found := ENGINES[build.kind].command_line.refusals(build, settings, ask)) is not None:
+        found = [why and Redactor(referenced, {})(why) for why in found]
+        _keep(cached, json.dumps(found).encode())
+    return found
+
+
+def _keep(path: Path, content: bytes) -> None:
     with contextlib.suppress(OSError):  # without a cache, it is only asked again
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_STORED.dump_json(flags))
+            file.write(content)
         os.replace(file.name, path)

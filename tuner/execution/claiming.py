@@ -1,14 +1,12 @@
 """A trial's hold on its devices and host cores, from before the launch until their memory is free."""
 
-import contextlib
-import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tuner.core.channel import Channel
 from tuner.devices import cpu
 from tuner.devices.device import Device
-from tuner.devices.vendors import read_again, vendor_of
+from tuner.devices.vendors import IDLE_SHARE, read_again, vendor_of
 from tuner.execution.locks import Claim, holders_of, try_claim
 
 # A device's memory can stay taken for a while after its last process has gone.
@@ -18,14 +16,20 @@ _READ_EVERY_S = 0.5
 _MOST_CLIENT_CORES = 8
 
 
-def claim_devices(channel: Channel, candidates: Sequence[Device], count: int, patience_s: float) -> Claim:
+def claim_devices(
+    channel: Channel,
+    candidates: Sequence[Device],
+    count: int,
+    patience_s: float,
+    most_used: float = IDLE_SHARE,
+) -> Claim:
     """It holds fewer than `count` if other processes keep using the rest."""
     slots = channel.assigned_slots.get(vendor_of(candidates[0].kind).resource)
     allowed = [device for device in candidates if slots is None or device.slot in slots]
     deadline = None
     while allowed:
         claim = channel.acquire(
-            lambda: try_claim(allowed, count, channel.environ),
+            lambda: try_claim(allowed, count, channel.environ, most_used),
             lambda: f"waiting for devices that are held by {holders_of(allowed, channel.environ)}",
         )
         if len(claim.devices) == count or time.monotonic() > (deadline or float("inf")):
@@ -65,15 +69,3 @@ def client_processes(devices: Sequence[Device]) -> int:
 
 def _client_share(cores: int) -> int:
     return max(1, min(_MOST_CLIENT_CORES, cores // 4))
-
-
-@contextlib.contextmanager
-def thread_confined_to(cores: Sequence[int]) -> Iterator[None]:
-    """Processes that the thread starts inherit it."""
-    before = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):  # a container's cores may have changed since they were listed
-        os.sched_setaffinity(0, cores or before)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)

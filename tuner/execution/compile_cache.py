@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,13 @@ from tuner.core.errors import disk_errors
 from tuner.core.files import cache_folder, digest, try_lock
 from tuner.engines.build import Build
 
-_SUBFOLDERS = {"VLLM_CACHE_ROOT": "vllm", "TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
+_SUBFOLDERS = {
+    "VLLM_CACHE_ROOT": "vllm",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    # In a shared folder, a launch waits in silence for another's lock, and is taken to have hung.
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+}
 _BEING_WRITTEN = ".starting"
 
 
@@ -30,6 +37,13 @@ class CompileCache:
         (self.folder / _BEING_WRITTEN).unlink(missing_ok=True)
 
 
+def downloaded_kernels(environ: Mapping[str, str]) -> dict[str, str]:
+    """FlashInfer keeps these in its workspace, where a trial would no longer find them."""
+    base = environ.get("FLASHINFER_WORKSPACE_BASE") or environ.get("HOME", "/")
+    folder = environ.get("FLASHINFER_CUBIN_DIR") or os.path.join(base, ".cache/flashinfer/cubins")
+    return {"FLASHINFER_CUBIN_DIR": folder} if os.path.isdir(folder) else {}
+
+
 @contextmanager
 def compile_cache(environ: Mapping[str, str], build: Build) -> Iterator[CompileCache]:
     """The first that is free, so that launches in a row share one and parallel ones never do."""
@@ -40,8 +54,12 @@ def compile_cache(environ: Mapping[str, str], build: Build) -> Iterator[CompileC
         cache = next(CompileCache(folder, lock) for folder, lock in locks if lock is not None)
     try:
         if (cache.folder / _BEING_WRITTEN).exists():
-            shutil.rmtree(cache.folder, ignore_errors=True)
+            # What a container wrote as root can't be deleted, but it can be moved out of the way.
+            shutil.rmtree(cache.folder.rename(root / f"broken-{uuid.uuid4().hex}"), ignore_errors=True)
         cache.folder.mkdir(exist_ok=True)
+        if build.image:  # which may run as any user, so only the folder above keeps other people out
+            root.chmod(0o700)
+            cache.folder.chmod(0o777)
         (cache.folder / _BEING_WRITTEN).touch()
         yield cache
     finally:

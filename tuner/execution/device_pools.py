@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from tuner.core.files import safe_name
 from tuner.devices.device import Device, DeviceKind, Environ
-from tuner.devices.vendors import DESCRIBED, listed_in, vendor_of, with_host_cores
+from tuner.devices.passing import cards_among
+from tuner.devices.vendors import DESCRIBED, IDLE_SHARE, is_idle, listed_in, vendor_of, with_host_cores
 from tuner.execution.nodes import Node
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
@@ -20,10 +21,19 @@ class DevicePool:
     busy: list[Device]
     declared: float | None  # of their resource, on a shared cluster
     is_interchangeable: bool  # whichever of that resource Ray gives out will do
+    most_used: float = IDLE_SHARE  # of a device's memory, for it to count as idle
 
     @property
     def kind(self) -> DeviceKind:
         return self.devices[0].kind
+
+    def with_room_for(self, share: float, count: int, in_use: list[Device]) -> "DevicePool":
+        """Devices with less than that share free count as busy too, as long as `count` others are left."""
+        most_used = min(self.most_used, 1 - share)
+        busy = [device for device in self.devices if device in in_use and not is_idle(device, most_used)]
+        if busy == self.busy or self.capacity - len(busy) < count:
+            return self
+        return replace(self, busy=busy, most_used=most_used, is_interchangeable=False)
 
     def without_busy(self) -> "DevicePool":
         """They stay candidates, since they may come free."""
@@ -58,8 +68,14 @@ def _pool(node: Node, spec: Spec, devices: list[Device]) -> DevicePool:
     vendor = vendor_of(devices[0].kind)
     restriction = next((spec.engine.env[name] for name in vendor.variables if name in spec.engine.env), "all")
     declared = None if node.resources is None else node.resources.get(vendor.resource, 0)
-    listed = listed_in(restriction, devices)
-    allowed = [d for d in devices if d in listed and (declared is None or d.slot < declared)]
+    container = spec.engine.container
+    passed = devices if container.is_privileged else cards_among(container.devices, devices)
+    # The variable is read inside the container, which numbers the cards that it is given from 0.
+    inside = (
+        [d.model_copy(update={"index": n}) for n, d in enumerate(passed)] if passed != devices else passed
+    )
+    listed = {device.uid for device in listed_in(restriction, inside)}
+    allowed = [d for d in devices if d.uid in listed and (declared is None or d.slot < declared)]
     busy = [device for device in allowed if device in node.survey.busy]
     return DevicePool(allowed, len(allowed), busy, declared, len(allowed) == declared and not busy)
 

@@ -10,7 +10,7 @@ from tuner.core.secrets import Redactor
 from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
 from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted, is_path
-from tuner.runtimes.native.process import run_to_end
+from tuner.runtimes.helpers import run_to_end
 
 _LOOKING_S = 20.0
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}

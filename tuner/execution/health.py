@@ -71,11 +71,15 @@ class Health:
         """Call it once the engine has stopped, so that the whole log has been read."""
         assert self._observed is not None
         if process.start_error:
-            advice = "Check engine.command."
+            advice = "Check engine.command, or engine.container and the vendor's container toolkit."
             return Failure(kind="environment", cause=process.start_error, advice=advice, flags_can_help=False)
-        if process.watchdog_lost:
-            return Failure(kind="engine_crash", cause="the engine's watchdog was killed", fault=True)
+        if process.lost:
+            return Failure(kind="engine_crash", cause=process.lost, fault=True)
         kind, observed = self._observed
+        if process.hit_memory_limit:
+            cause = f"{observed}, as its container ran out of memory"
+            advice = "Raise --memory in engine.container.args, or keep less on the host."
+            return Failure(kind="host_out_of_memory", cause=cause, advice=advice)
         if self._killed and _oom_kills() > self._oom_kills:
             cause = f"{observed}, as the kernel ran out of memory"
             return Failure(kind="host_out_of_memory", cause=cause, advice="Free host memory, or use less.")

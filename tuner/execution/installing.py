@@ -19,7 +19,7 @@ from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import cache_folder, digest, try_lock
 from tuner.core.secrets import Redactor, resolve
-from tuner.runtimes.native.process import run_to_end
+from tuner.runtimes.helpers import run_to_end
 
 _FINISHED = ".finished"
 # A community rebuild of vLLM for CPUs; docs/engines.md says what it needs and why.

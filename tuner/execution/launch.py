@@ -5,7 +5,7 @@ import os
 import shlex
 import socket
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -14,15 +14,18 @@ import uvloop
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.records import Config, Failure, FailureKind, Outcome, fault
+from tuner.devices import cpu
 from tuner.devices.device import Device
-from tuner.devices.vendors import confinement
+from tuner.devices.vendors import IDLE_SHARE
 from tuner.engines import launching
 from tuner.engines.build import Build
 from tuner.engines.monitor import Observation
+from tuner.engines.named_files import files_named, with_paths
 from tuner.engines.registry import ENGINES
 from tuner.execution import claiming
-from tuner.execution.compile_cache import CompileCache, compile_cache
+from tuner.execution.compile_cache import CompileCache, compile_cache, downloaded_kernels
 from tuner.execution.health import LAST_WORDS_S, Health
+from tuner.execution.images import runtime_of
 from tuner.execution.locks import Claim
 from tuner.execution.measuring import Findings, Measuring
 from tuner.load.assignment import Assignment
@@ -31,8 +34,9 @@ from tuner.load.output_check import bad_output
 from tuner.load.prompts import PromptPlan
 from tuner.load.tester import LoadTester, ServerRefuses
 from tuner.models.checkpoint import Checkpoint
-from tuner.runtimes.native.process import NativeRuntime
-from tuner.runtimes.runtime import Process, Runtime
+from tuner.models.hub_cache import hub_cache_holding, with_hub_references
+from tuner.runtimes.native.process import thread_confined_to
+from tuner.runtimes.runtime import Command, Process
 
 _WATCH_S = 0.1
 
@@ -54,11 +58,12 @@ class LaunchRequest:
     stall_timeout_s: float
     seed: int
     holder: str = "another launch"  # as whoever waits for its devices is told
-    runtime: Runtime = field(default_factory=NativeRuntime)
+    most_used: float = IDLE_SHARE  # of a device's memory, for it to count as idle
 
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
-    claim = claiming.claim_devices(channel, request.candidates, request.device_count, request.stall_timeout_s)
+    wanted = request.candidates, request.device_count
+    claim = claiming.claim_devices(channel, *wanted, request.stall_timeout_s, request.most_used)
     try:
         if len(claim.devices) < request.device_count:
             busy = ", ".join(str(device.index) for device in claim.busy)
@@ -82,8 +87,12 @@ class _Launch:
         self._channel, self._request, self._claim, self._cache = channel, request, claim, cache
         self._kind, self._engine = request.build.kind, ENGINES[request.build.kind]
         self._port = _free_port()
-        self._flags: dict[str, Any] = secrets.resolve(self._local_flags(), request.referenced)
-        self._env = self._environment()
+        self._runtime = runtime_of(request.build.image)
+        self._inherited = launching.inherited_environment(channel.environ)
+        self._config = self._local_config()
+        self._flags: dict[str, Any] = secrets.resolve(self._config.flags, request.referenced)
+        own = secrets.resolve(self._config.env, request.referenced)
+        self._env = own if request.build.image else self._inherited | own
         self._redact = secrets.Redactor(request.referenced, self._env)
         vital = self._engine.monitor.vital_processes
         self._health = Health(request.startup_timeout_s, request.stall_timeout_s, vital)
@@ -96,10 +105,13 @@ class _Launch:
         self._channel.phase("starting the engine")
         launched_at, failed = time.monotonic(), True
         engine_cores, client_cores = claiming.split_cores(self._claim.devices)
-        with claiming.thread_confined_to(engine_cores):
-            process = self._launch()
+        if any(self._engine.flags[name].binds_cores and on for name, on in self._flags.items()):
+            engine_cores = []
+        elif self._claim.devices[0].kind.is_cpu and self._request.build.image:
+            engine_cores = cpu.cores()  # a container does not inherit them
+        process = self._launch(engine_cores)
         try:
-            with claiming.thread_confined_to(client_cores):
+            with thread_confined_to(client_cores):
                 failed = uvloop.run(self._watch(process))
             ended_at = time.monotonic()
             self._channel.phase("stopping the engine")
@@ -121,32 +133,51 @@ class _Launch:
             load_s=round(ended_at - self._ready_at, 2) if self._ready_at else None,
         )
 
-    def _local_flags(self) -> dict[str, Any]:
-        request = self._request
-        flags = secrets.map_strings(request.config.flags, lambda _, s: request.other_models.get(s, s))
+    def _local_config(self) -> Config:
+        """With this node's paths and port, and with references in place of secrets."""
+        request, cache = self._request, self._cache
+        flags = with_paths(request.config.flags, self._path_inside)
         named = {flag.name: request.model for flag in self._engine.flags if flag.role == "served_name"}
-        return {**named, **flags, "host": launching.HOST, "port": self._port}
+        flags = {**named, **flags, "host": launching.HOST, "port": self._port}
+        # The launch's own timeout is the one that counts.
+        limit = self._engine.command_line.startup_limit
+        env = {limit[0]: str(max(limit[1], round(request.startup_timeout_s)))} if limit else {}
+        env |= request.config.env | launching.QUIET_ENVIRONMENT | cache.env
+        if verifier := request.other_models.get(request.checkpoint.verifier or ""):
+            env |= hub_cache_holding(self._runtime.path_inside(verifier))
+        if request.build.image:
+            return launching.secrets_as_variables(self._kind, Config(flags=flags, env=env))
+        if tools := request.build.tools:
+            env["PATH"] = os.pathsep.join([tools, (self._inherited | env).get("PATH", os.defpath)])
+        return Config(flags=flags, env=downloaded_kernels(self._channel.environ) | env)
 
-    def _environment(self) -> dict[str, str]:
-        chosen = secrets.resolve(self._request.config.env, self._request.referenced)
-        env = launching.trial_environment(self._channel.environ, chosen)
-        if self._request.build.tools:
-            env["PATH"] = os.pathsep.join([self._request.build.tools, env.get("PATH", os.defpath)])
-        return env | self._cache.env | confinement(self._claim.devices)
+    def _path_inside(self, name: str) -> str:
+        """Of a repository or a file that a flag names."""
+        path = self._request.other_models.get(name, name)
+        return self._runtime.path_inside(path) if os.path.isabs(path) and os.path.exists(path) else path
 
-    def _launch(self) -> Process:
-        request = self._request
-
-        def words(command: list[str], flags: dict[str, Any]) -> list[str]:
-            model = request.runtime.path_inside(request.checkpoint.path)
-            return list(chain(*launching.command_groups(self._kind, command, model, flags)))
-
+    def _launch(self, cores: list[int]) -> Process:
+        request, build, config = self._request, self._request.build, self._config
+        model = self._runtime.path_inside(request.checkpoint.path)
+        argv = list(chain(*launching.command_groups(self._kind, build.start, model, config.flags)))
         variables = [f"{name}={shlex.quote(value)}" for name, value in request.config.env.items()]
-        shown = shlex.join(words(request.build.command, self._local_flags()))
-        self._channel.log(" ".join(["$", *variables, shown]))
-        argv = words(secrets.resolve(request.build.command, request.referenced), self._flags)
+        where = f"  # in {build.image.name}, with {build.image.runtime}" if build.image else ""
+        self._channel.log(" ".join(["$", *variables, shlex.join(argv)]) + where)
+        others = [with_hub_references(path) for path in request.other_models.values()]
+        command = Command(
+            argv,
+            config.env,
+            request.referenced,
+            devices=self._claim.devices,
+            cores=cores,
+            reads=[request.checkpoint.path, *others, *files_named(request.config.flags)],
+            writes=[str(self._cache.folder)],
+            serves=True,
+        )
         locks = [*self._claim.locks, self._cache.lock]
-        return request.runtime.start(argv, self._env, self._on_line, cwd=self._channel.cwd, locks=locks)
+        return self._runtime.start(
+            command, self._inherited, self._on_line, cwd=self._channel.cwd, locks=locks
+        )
 
     def _on_line(self, line: str) -> None:
         self._health.on_line(line)

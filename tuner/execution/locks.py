@@ -9,7 +9,7 @@ from pathlib import Path
 from tuner.core.files import safe_name, try_lock
 from tuner.devices import cpu
 from tuner.devices.device import Device
-from tuner.devices.vendors import is_idle, read_again
+from tuner.devices.vendors import IDLE_SHARE, is_idle, read_again
 
 
 @dataclass
@@ -38,7 +38,9 @@ def lock_folder(environ: Mapping[str, str]) -> Path:
     return folder
 
 
-def try_claim(candidates: Sequence[Device], count: int, environ: Mapping[str, str]) -> Claim | None:
+def try_claim(
+    candidates: Sequence[Device], count: int, environ: Mapping[str, str], most_used: float = IDLE_SHARE
+) -> Claim | None:
     """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them."""
     claim, folder = Claim(), lock_folder(environ)
     # A trial on the CPU needs the cores to itself; trials on accelerators share them out.
@@ -56,8 +58,8 @@ def try_claim(candidates: Sequence[Device], count: int, environ: Mapping[str, st
         held_by_trials = len(candidates) - len(free)
         # A vendor's tool can take seconds, so it is asked only once there is hope.
         now = read_again(free, environ) if len(free) >= count or not held_by_trials else free
-        claim.devices = [device for device in now if now is free or is_idle(device)][:count]
-        claim.busy = [device for device in now if not is_idle(device)]
+        claim.devices = [device for device in now if now is free or is_idle(device, most_used)][:count]
+        claim.busy = [device for device in now if not is_idle(device, most_used)]
         claim.locks += [os.dup(locks[device.uid]) for device in claim.devices]
     if len(claim.devices) < count <= len(claim.devices) + held_by_trials:
         claim.release()
@@ -79,8 +81,8 @@ def holders_of(candidates: Sequence[Device], environ: Mapping[str, str]) -> str:
 
 
 def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
-    """Those that are in use, and not by a trial, which would end soon."""
-    in_use = [device for device in devices if not is_idle(device)]
+    """Of those whose memory is in use, the ones where that is not by a trial, which would end soon."""
+    in_use = [device for device in devices if not is_idle(device, 0)]
     with _free_of_trials(in_use, lock_folder(environ)) as locks:
         return [device for device in in_use if device.uid in locks]
 

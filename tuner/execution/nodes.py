@@ -8,7 +8,7 @@ from tuner.core.channel import Channel
 from tuner.core.version import __version__
 from tuner.devices import cpu
 from tuner.devices.device import Device
-from tuner.devices.vendors import detect_all
+from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.registry import FLAGS
 from tuner.execution.locks import used_by_others
 
@@ -17,12 +17,16 @@ from tuner.execution.locks import used_by_others
 class Survey:
     hostname: str
     devices: list[Device]
-    busy: list[Device]
+    in_use: list[Device]  # by other processes, however little
     problems: list[str]
     cores: list[int]
     restrictions: dict[str, str]  # the variables of described devices, where they are set
     tuning_env: dict[str, str]
     tuner_version: str
+
+    @property
+    def busy(self) -> list[Device]:
+        return [device for device in self.in_use if not is_idle(device)]
 
 
 @dataclass(eq=False)
@@ -38,7 +42,7 @@ def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
     return Survey(
         hostname=socket.gethostname(),
         devices=found.devices,
-        busy=used_by_others(found.devices, environ),
+        in_use=used_by_others(found.devices, environ),
         problems=found.problems,
         cores=cpu.cores(),
         restrictions={name: environ[name] for name in variables if name in environ},

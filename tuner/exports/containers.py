@@ -9,68 +9,97 @@ import yaml
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
-from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, references
-from tuner.devices.vendors import confinement_variables, vendor_of
+from tuner.devices.passing import passed_devices
+from tuner.devices.vendors import access_of, vendor_of
 from tuner.engines.launching import command_groups
 from tuner.engines.registry import ENGINES
+from tuner.execution.scripts import Containerized
 from tuner.exports.deployment import Deployment, notes_on
+from tuner.runtimes.container.docker import SHARED_MEMORY
+from tuner.spec.container import Volume, options_in
+from tuner.spec.docker_run import COMPOSE_OPTIONS, long_option
 
-_USUAL_PORT = 8000
-_NAMES_A_FILE = re.compile(r"(template|tokenizer|file|model|plugin|mmproj)$")
+_LISTS = ("cap_add", "cap_drop", "group_add", "security_opt", "tmpfs")
 
 
-class _Container:
+class _Container(Containerized):
     def __init__(self, result: Result, best: OperatingPoint, image: str | None) -> None:
-        served, self.kind = Deployment(result, unpack.config_of(best)), unpack.kind_of(result)
-        engine, own = ENGINES[served.build.kind], served.config.flags
-        self.name = engine.exports.container
-        self.access = vendor_of(self.kind).access(self.kind)
-        self.port = own["port"] if isinstance(own.get("port"), int) else _USUAL_PORT
-        self.host = str(own.get("host", ""))
-        # It listens everywhere inside, and the runtime gives it its devices.
-        flags = {name: v for name, v in own.items() if name != "uds"} | {"host": "0.0.0.0", "port": self.port}
-        self.program = list(engine.command_line.program)
-        groups = command_groups(engine.name, [], served.model, flags)
-        self.arguments = [word for group in groups for word in group]
-        self.env = {n: v for n, v in served.config.env.items() if n not in confinement_variables(self.kind)}
-        named = (v for n, v in flags.items() if n != CHECKPOINT and _NAMES_A_FILE.search(n))
-        self.paths = [p for p in dict.fromkeys(map(str, (served.model, *named))) if p.startswith("/")]
-        self.uses_the_hub = not served.model.startswith("/")
-        # A local version is a vendor's fork or a build from source, which no published image holds.
-        release = re.fullmatch(r"(\d+(?:\.\d+)+)(\+(cpu|cu\d+|rocm\d+))?", served.build.version)
-        is_published = release and self.access.image and engine.exports.has_published_images
-        self.image = image or (f"{self.access.image}:v{release[1]}" if release and is_published else None)
+        served = Deployment(result, unpack.config_of(best))
+        super().__init__(served.build, served.model, served.config, served.kind, best.devices)
+        engine, build, self.kind = ENGINES[served.build.kind], served.build, served.kind
+        self.name, self.access = engine.exports.container, access_of(self.kind)
+        self.program = build.start if build.image else list(engine.command_line.program)
+        first, *groups = command_groups(engine.name, self.program, self.model, self.flags)
+        self.arguments = [*first[len(self.program) :], *(word for group in groups for word in group)]
+        self.image = image or (build.image.pinned if build.image else None)
+        # A local version other than these is a vendor's fork or a build from source, which no image holds.
+        release = re.fullmatch(r"(\d+(?:\.\d+)+)(?:\+(?:cpu|(cu\d+)|rocm\d+))?", build.version)
+        if not self.image and release and self.access.image and engine.exports.has_published_images:
+            self.image = f"{self.access.image}:{'-'.join(filter(None, ('v' + release[1], release[2])))}"
 
 
 def compose(result: Result, best: OperatingPoint, image: str | None = None) -> str:
     box = _Container(result, best, image)
-    access, notes = box.access, [*notes_on(result, best), "", "Serve it with: docker compose up"]
+    own, notes = box.container, [*notes_on(result, best), "", "Serve it with: docker compose up"]
     text = partial(_escaped, "${%s:?export it first}")
-    address = {"localhost": "127.0.0.1:", "127.0.0.1": "127.0.0.1:", "::1": "[::1]:"}.get(box.host, "")
-    files = dict.fromkeys(file.format(index) for file in access.files for index in range(best.devices))
-    reserved = {"driver": access.driver, "count": best.devices, "capabilities": ["gpu"]}
+    passed = passed_devices(box.devices, own.devices, own.is_privileged)
+    usual = [str(index) for index in range(best.devices)]
+    cards = {"count": best.devices} if passed.gpus == usual else {"device_ids": passed.gpus}
+    reserved = {"driver": box.access.driver, **cards, "capabilities": ["gpu"]}
+    # The first cards need no variable, since the engine takes those by itself.
+    chosen = {
+        name: ids
+        for name, ids in passed.env.items()
+        if ids[:1].isalnum() and name in vendor_of(box.kind).variables and ids != ",".join(usual)
+    }
+    targets = [Volume.read(volume).target for volume in own.volumes]
+    mounts = [path for path in (*box.paths, *box.access.mounts) if path not in targets]
+    options, untranslated = _compose_keys(own.args)
+    shared = {"shm_size": own.shm_size or SHARED_MEMORY} if box.build.image else {"ipc": "host"}
     service = {
         "image": text(box.image or "${ENGINE_IMAGE}"),
-        "entrypoint": box.program,
+        "entrypoint": [text(word) for word in box.program],
         "command": [text(word) for word in box.arguments],
-        "environment": {name: text(value) for name, value in box.env.items()},
-        "ports": [f"{address}{box.port}:{box.port}"],
-        "ipc": "host",
-        "privileged": access.is_privileged,
-        "devices": [f"{file}:{file}" for file in files],
-        "volumes": [
-            # The target is the home folder inside the image.
-            *["~/.cache/huggingface:/root/.cache/huggingface"] * box.uses_the_hub,
-            *(text(f"{path}:{path}:ro") for path in (*box.paths, *access.mounts)),
-        ],
-        "deploy": access.driver and {"resources": {"reservations": {"devices": [reserved]}}},
+        "environment": {name: text(value) for name, value in (box.env | chosen).items()},
+        "ports": box.ports,
+        **({} if options.get("ipc") == "host" else shared),
+        "privileged": passed.needs_privileges,
+        "devices": [*(f"{file}:{file}" for file in passed.files), *passed.others],
+        "volumes": [text(volume) for volume in (*own.volumes, *(f"{path}:{path}:ro" for path in mounts))],
+        "deploy": passed.gpus and {"resources": {"reservations": {"devices": [reserved]}}},
+        **({"network_mode": "host"} if box.is_on_host_network else {}),
+        **options,
     }
-    if not box.image:
-        notes.append("Set ENGINE_IMAGE to an image that holds the engine build named above.")
-    if not (box.kind.is_cpu or access.resource):
-        notes.append(f"Add what gives the container {best.devices} x {box.kind}.")
-    return as_comments(notes) + _dumped({"services": {box.name: _without_blanks(service)}})
+    named = [source for volume in own.volumes if (source := Volume.read(volume).source)[0] not in "/.~$"]
+    wanting = {
+        "Set ENGINE_IMAGE to an image that holds the engine build named above.": not box.image,
+        f"Add what gives the container {best.devices} x {box.kind}.": not (
+            box.kind.is_cpu or box.access.resource
+        ),
+        f"Trials also ran with these options, so add their keys: {' '.join(untranslated)}": untranslated,
+        "It publishes no port, as your own container does not.": not (box.ports or box.is_on_host_network),
+    }
+    volumes = {"volumes": {name: {"name": name} for name in named}} if named else {}
+    notes += [note for note, applies in wanting.items() if applies]
+    return as_comments(notes) + _dumped({"services": {box.name: _without_blanks(service)}} | volumes)
+
+
+def _compose_keys(args: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """With the options that have no key."""
+    names = {option: key for key, option in COMPOSE_OPTIONS.items()}
+    keys: dict[str, Any] = {}
+    untranslated = []
+    for typed, value in options_in(args):
+        if (key := names.get(long_option(typed))) is None:
+            untranslated.append(typed if value is None else f"{typed}={value}")
+        elif key == "ulimits" and (limit := re.fullmatch(r"(\w+)=(-?\d+)(?::(-?\d+))?", value or "")):
+            keys.setdefault(key, {})[limit[1]] = {"soft": int(limit[2]), "hard": int(limit[3] or limit[2])}
+        elif key in _LISTS:
+            keys.setdefault(key, []).append(value)
+        else:
+            keys[key] = value != "false" if key == "privileged" else value
+    return keys, untranslated
 
 
 def kubernetes(result: Result, best: OperatingPoint, image: str | None = None) -> str:
@@ -87,18 +116,20 @@ def kubernetes(result: Result, best: OperatingPoint, image: str | None = None) -
     container = {
         "name": box.name,
         "image": box.image,
-        "command": box.program,
+        "command": [text(word) for word in box.program],
         "args": [text(word) for word in box.arguments],
         "env": env,
         "ports": [{"containerPort": box.port}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": box.port}},
         "resources": "" not in limits and {"limits": limits},
     }
+    mounts = [*box.paths, *(box.build.image.container.volumes if box.build.image else ())]
     wanting = {
         "Add an image that holds the engine build named above.": not box.image,
         f"Add the resource that gives it {best.devices} x {box.kind}.": "" in limits,
         f"It reads {', '.join(secrets)} from the Secret '{box.name}'.": secrets,
-        f"Mount {', '.join(box.paths)}.": box.paths,
+        f"Mount {', '.join(mounts)}.": mounts,
+        f"Trials also ran with these options: {' '.join(box.container.args)}": box.container.args,
         "Mount an emptyDir with `medium: Memory` at /dev/shm: its workers talk through it.": best.devices > 1,
     }
     notes += [note for note, applies in wanting.items() if applies]

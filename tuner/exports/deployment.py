@@ -1,6 +1,7 @@
 """A result's best config as it is served: best.yaml, serve.sh, and a command to paste."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tuner.core.records import Config
 from tuner.core.secrets import references
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.scripts import assignments, home_expanded, shell_groups, shell_path
+from tuner.execution.scripts import Containerized, shell_parts
 
 
 class Deployment:
@@ -27,16 +29,33 @@ class Deployment:
         flag = ENGINES[self.build.kind].flags.named_for("revision")
         pinned = {flag: weights.revision} if flag and weights and weights.source == "huggingface" else {}
         flags = measured.flags | pinned | result.serving.flags
-        self.config = Config(flags=flags, env=measured.env | result.serving.env)
+        env = self._time_to_start(result, measured) | measured.env | result.serving.env
+        self.config, self.kind = Config(flags=flags, env=env), unpack.kind_of(result)
+        own = (
+            point.devices
+            for trial in result.trials
+            if trial.flags == measured.flags
+            for point in trial.points
+        )
+        self.devices = next(own, 1)
 
     @property
-    def variables(self) -> list[str]:
+    def shell(self) -> tuple[list[str], list[str]]:
+        """Its variables' assignments, and the parts of its command."""
+        variables, parts = shell_parts(self.build, self.model, self.config, self.kind, self.devices)
         tools = [f'PATH={shell_path(self.build.tools)}:"$PATH"'] if self.build.tools else []
-        return [*assignments(self.config), *tools]
+        return [*variables, *tools], parts
 
     @property
     def command(self) -> str:
-        return " \\\n  ".join([*self.variables, *shell_groups(self.build, self.model, self.config)])
+        return " \\\n  ".join(chain(*self.shell))
+
+    def _time_to_start(self, result: Result, measured: Config) -> dict[str, str]:
+        """Trials lift the engine's own limit, so a config that came near it needs that too."""
+        limit = ENGINES[self.build.kind].command_line.startup_limit
+        own = (each for each in (*result.trials, *result.confirmations) if unpack.config_of(each) == measured)
+        longest_s = max((launch.startup_s or 0 for launch in own), default=0)
+        return {limit[0]: str(round(2 * longest_s))} if limit and 2 * longest_s > limit[1] else {}
 
 
 def notes_on(result: Result, best: OperatingPoint) -> list[str]:
@@ -46,6 +65,7 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
     return [
         f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {unpack.kind_of(result)}, "
         f"{result.engine['kind']} {result.engine['version']}.",
+        *([f"Image: {image.name}, {image.digest}."] if (image := unpack.build_of(result).image) else []),
         f"Verdict: {result.verdict} (trial {best.trial} of study {result.fingerprint}).",
         *([f"Gain over the baseline: {result.gain}."] if result.gain else []),
         f"Measured at {best.load}, with {unpack.workload_of(result)}.",
@@ -60,7 +80,10 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
 
 def best_yaml(result: Result, best: OperatingPoint) -> str:
     served = Deployment(result, unpack.config_of(best))
-    config = served.config
+    config, model = served.config, served.model
+    if served.build.image:  # it is read inside the container
+        inside = Containerized(served.build, model, config, served.kind, served.devices)
+        config, model = Config(flags=inside.flags, env=config.env), inside.model
     # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
     withheld = {name: value for name, value in config.flags.items() if references(value)}
     flags = FLAGS.positive_form({name: value for name, value in config.flags.items() if name not in withheld})
@@ -73,7 +96,7 @@ def best_yaml(result: Result, best: OperatingPoint) -> str:
         notes += [f"  {flag}" for flag in shell_groups(served.build, "", Config(flags=withheld))[1:]]
     # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
     entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
-    entries = {"model": served.model, **entries}
+    entries = {"model": model, **entries}
     return as_comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
 
 
@@ -99,8 +122,9 @@ def _entry(name: str, value: Any) -> Any:
 def serve_sh(result: Result, best: OperatingPoint) -> str:
     served = Deployment(result, unpack.config_of(best))
     # The command comes first, and all variables are set at once: one may replace what a reference reads.
-    words = ["set --", *shell_groups(served.build, served.model, served.config), '"$@"']
-    statements = [" \\\n  ".join(each) for each in (words, ["export", *served.variables]) if len(each) > 1]
+    variables, parts = served.shell
+    words = ["set --", *parts, '"$@"']
+    statements = [" \\\n  ".join(each) for each in (words, ["export", *variables]) if len(each) > 1]
     return "\n".join([f"#!/bin/sh\n{as_comments(notes_on(result, best))}set -e", *statements, 'exec "$@"\n'])
 
 

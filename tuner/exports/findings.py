@@ -72,7 +72,10 @@ def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
         for _, alike in groupby(node["devices"], lambda device: (device["name"], device["memory_gib"])):
             yield from _device_lines(list(alike))
         for engine in node["engines"]:
-            command = " ".join(engine["command"])
+            image = engine.get("image")
+            command = " ".join(engine["command"]) + (
+                f", in {image['name']} ({image['runtime']})" if image else ""
+            )
             yield f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: {command}"
         yield from (f"  Problem: {problem}{'.' * (problem[-1] not in '.?')}" for problem in node["problems"])
     yield ""

@@ -1,13 +1,9 @@
 """One point of a result, in the form that it is deployed in."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.exports.containers import compose, kubernetes
 from tuner.exports.deployment import best_yaml, serve_sh
-from tuner.exports.picking import pick
 
 FORMATS = ("yaml", "shell", "compose", "kubernetes", "result")
 _ALIASES = {"vllm": "yaml", "sh": "shell", "docker-compose": "compose", "k8s": "kubernetes", "json": "result"}
@@ -19,21 +15,8 @@ def format_named(typed: str) -> str:
     return name
 
 
-def export_point(
-    result: Result,
-    format: str = "yaml",
-    *,
-    prefer: str | None = None,
-    slo: Mapping[str, Any] | None = None,
-    trial: int | None = None,
-    load: float | None = None,
-    image: str | None = None,
-) -> str:
-    """The text of a file that serves the best point, or the one that the arguments pick."""
-    name = format_named(format)
-    if image and name not in ("compose", "kubernetes"):
-        raise BadInput("an image is for the formats compose and kubernetes.")
-    picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load)
+def written(picked: Result, name: str, image: str | None) -> str:
+    """Its best point, in the format of that name."""
     assert picked.best is not None
     if name == "result":
         return picked.model_dump_json(indent=1) + "\n"

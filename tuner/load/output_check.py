@@ -97,4 +97,8 @@ def _agrees(answer: Answer | None, expected: Answer) -> bool:
 
 
 def bad_output(cause: str) -> Failure:
-    return Failure(kind="bad_output", cause=cause, advice="Avoid this dtype, quantization or backend here.")
+    return Failure(
+        kind="bad_output",
+        cause=cause,
+        advice="Avoid this dtype, backend, graph mode or parallel layout here.",
+    )

@@ -1,5 +1,6 @@
 """A checkpoint on a node's disk."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterable
@@ -28,6 +29,7 @@ class Checkpoint(Record):
     experts: int | None = None
     rope_theta: float | None = None
     shape: Shape | None = None
+    verifier: str | None = None  # the model that a speculator is served with
 
 
 def describe(path: Path, source: Source, revision: str | None = None) -> Checkpoint:
@@ -64,7 +66,14 @@ def from_config(
         experts=whole(text, "num_experts", "num_local_experts", "n_routed_experts") or None,
         rope_theta=theta if isinstance(theta, int | float) else None,
         shape=shape_of(config),
+        verifier=_verifier(config),
     )
+
+
+def _verifier(config: dict[str, Any]) -> str | None:
+    with contextlib.suppress(KeyError, TypeError):
+        return str(config["speculators_config"]["verifier"]["name_or_path"])
+    return None
 
 
 def _indexed_size(folder: Path) -> int:

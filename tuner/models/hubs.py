@@ -129,12 +129,20 @@ def _weights(names: list[str], wanted: Wanted) -> list[str]:
     if wanted.gguf:
         return gguf.choose(names, _repository(wanted), wanted.model.partition(":")[2] or None)
     found = weight_files(names) if wanted.weights else []
+    # Mistral's repositories hold two formats. Which vLLM loads depends on its version, and on what it finds.
+    found += [
+        n for n in names if found and n not in found and _is_consolidated(n) and not wanted.only_looking
+    ]
     if wanted.weights and not wanted.only_looking and (not found or found[0].endswith(".gguf")):
         raise ModelUnavailable(
             f"{wanted.model} holds no safetensors or PyTorch weights. For a GGUF repository, set "
             f"engine.kind: {wanted.gguf_engine}, or download one file and give its path as the model."
         )
     return found
+
+
+def _is_consolidated(name: str) -> bool:
+    return name.startswith("consolidated") and name.endswith(".safetensors")
 
 
 def small_files(names: Iterable[str]) -> list[str]:
@@ -149,7 +157,7 @@ def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bo
     if not with_weights:
         return True
     weights = weight_files(names)
-    if not weights:
+    if not weights or ("params.json" in names and not any(map(_is_consolidated, names))):
         return False
     indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
     if not indexes:

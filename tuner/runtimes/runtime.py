@@ -2,9 +2,27 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import psutil
+
+from tuner.devices.device import Device
+
+
+@dataclass(frozen=True, repr=False)
+class Command:
+    """`argv` and `env` may hold ${NAME}s, so that a runtime can keep their values out of sight."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)  # beside what it inherits
+    referenced: Mapping[str, str] = field(default_factory=dict)
+    # A launch gets exactly these devices. A helper command has none.
+    devices: Sequence[Device] = ()
+    cores: Sequence[int] = ()  # empty for all
+    reads: Sequence[str] = ()  # paths of the node
+    writes: Sequence[str] = ()  # it finds these at the same path
+    serves: bool = False  # on this node, and so it needs its network
 
 
 class Process(Protocol):
@@ -13,7 +31,8 @@ class Process(Protocol):
     ended: threading.Event
     exit_code: int | None  # below 0 for a signal
     start_error: str | None
-    watchdog_lost: bool  # what guarded it was killed, and so it was too
+    lost: str | None  # what happened to whatever held it, which ended it too
+    hit_memory_limit: bool  # known once it is stopped
 
     def tree(self) -> list[psutil.Process]:
         """Its processes, as the host sees them."""
@@ -25,14 +44,14 @@ class Process(Protocol):
 class Runtime(Protocol):
     def start(
         self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
+        command: Command,
+        environ: Mapping[str, str],
         on_line: Callable[[str], None],
         *,
         cwd: str | None,
-        locks: Sequence[int],
+        locks: Sequence[int] = (),
     ) -> Process:
-        """The descriptors in `locks` stay open until it is gone."""
+        """`environ` is the user's. The descriptors in `locks` stay open until it is gone."""
 
     def path_inside(self, path: str) -> str:
-        """Where the engine finds a file of the node."""
+        """Where the engine finds a file of the node that its command `reads`."""

@@ -45,14 +45,18 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    return parse_document(read_text(path, "a spec"), str(path))
+
+
+def read_text(path: Path, what: str) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path}: can't be read: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
-        raise BadInput(f"{path}: is over 1 MB, too large for a spec. Is it the right file?")
-    return parse_document(decoded(raw, str(path)), str(path))
+        raise BadInput(f"{path}: is over 1 MB, too large for {what}. Is it the right file?")
+    return decoded(raw, str(path))
 
 
 def parse_document(text: str, origin: str) -> Document:
@@ -62,14 +66,14 @@ def parse_document(text: str, origin: str) -> Document:
     try:
         return _Builder(yaml.parse(text, Loader=_PARSER), origin).build()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, origin) from None
+        raise syntax_error(error, text, origin) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         mistake = Mistake(origin, line, "holds a control character. Save it as plain text.")
         raise BadDocument(mistake) from None
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadDocument:
+def syntax_error(error: yaml.MarkedYAMLError, text: str, origin: str) -> BadDocument:
     lines = text.splitlines() or [""]
     unclosed = re.search("flow|quoted|simple key", error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark

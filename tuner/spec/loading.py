@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tuner.core.errors import BadInput, suggestion
+from tuner.spec.container import Volume
 from tuner.spec.document import Document, Location, parse_document, read_document
 from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced, flag_name
@@ -98,13 +99,21 @@ def _override(document: Document, key: str, value: Any) -> None:
         holder = holder[section]
     if sections[-1:] == ["flags"]:
         last = next((typed for typed in holder if _same_flag(typed, last)), last)
-    if key in ("engine.install", "engine.command"):
-        holder.pop("command" if last == "install" else "install", None)
+    for other in _replaced_by(key, value, holder):
+        holder.pop(other, None)
     if sections == ["workload"] and last in LOADS:
         for other in LOADS:
             holder.pop(other, None)
     holder[last] = value
     document.overridden.add((*sections, last))
+
+
+def _replaced_by(key: str, value: Any, engine: Mapping[str, Any]) -> list[str]:
+    """The keys of the engine's old source. A command that was run inside one image suits the next."""
+    if key == "engine.image":
+        is_switch = bool(value) != bool(engine.get("image"))
+        return ["install", "command", *["container"] * (not value)] if is_switch else []
+    return {"engine.install": ["command", "image", "container"], "engine.command": ["install"]}.get(key, [])
 
 
 def _same_flag(one: str, other: str) -> bool:
@@ -136,13 +145,23 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
 
 
 def anchor_engine(engine: EngineSection, folder: Path) -> None:
-    if engine.command:
+    if engine.image:
+        engine.image = _anchored(engine.image, folder) if engine.image.endswith(".sif") else engine.image
+        volumes = (Volume.read(text) for text in engine.container.volumes)
+        anchored = [str(each._replace(source=_host_path(each.source, folder))) for each in volumes]
+        engine.container = engine.container.model_copy(update={"volumes": anchored})
+    elif engine.command:
         engine.command = [_anchored(w, folder) if "/" in w or "." in w else w for w in engine.command]
     if engine.install:
         engine.install = [_anchored(w, folder) if "/" in w or ".whl" in w else w for w in engine.install]
     for name, value in engine.flags.items():
         if isinstance(value, str) and value.startswith(("./", "../", "~/")):
             engine.flags[name] = _anchored(value, folder)
+
+
+def _host_path(source: str, folder: Path) -> str:
+    """As in Compose, a source that is a bare word names a volume."""
+    return _anchored(source, folder) if source.startswith((".", "~")) else source
 
 
 def _anchored(text: str, folder: Path) -> str:

@@ -1,5 +1,6 @@
 """The spec's keys and what each may hold."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -12,7 +13,9 @@ from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
 from tuner.core.metrics import METRICS, Preference
 from tuner.spec import engine_rules
+from tuner.spec.container import ContainerSection, read_image
 from tuner.spec.device_choice import DescribedDevice, read_devices
+from tuner.spec.docker_run import with_container_keys
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, read_env_domains, read_flag_domains
 from tuner.spec.section import Count, Seconds, Section
@@ -94,6 +97,8 @@ class EngineSection(Section):
     kind: str = "vllm"
     command: Annotated[list[str], BeforeValidator(_command)] | None = None
     install: Names | None = None
+    image: Annotated[str, BeforeValidator(read_image)] | None = None  # `command` is then run inside it
+    container: ContainerSection = ContainerSection()
     flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
     env: Annotated[dict[str, str], BeforeValidator(read_env)] = {}
     pin: Annotated[list[str], BeforeValidator(_pins)] = []
@@ -103,13 +108,27 @@ class EngineSection(Section):
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        kind = engine_rules.get().kind_named_by(str(given.get("kind") or given.get("command")))
+        command: list[str] = []
+        with contextlib.suppress(ValueError):  # the key's own check reports it
+            command = _command(given.get("command", "-"))
+        given = with_container_keys(given, command)
+        named = given.get("kind") or given.get("command")
+        kind = engine_rules.get().kind_named_by(str(named), "" if named else str(given.get("image")))
         return given | {"kind": kind} if kind else given
+
+    def path_on_host(self, path: str) -> str:
+        """A model may be named by the path that the container's volumes show it at."""
+        outside = self.container.path_outside(path)
+        return os.path.expandvars(outside) if outside else path
 
     @model_validator(mode="after")
     def _one_source(self) -> "EngineSection":
         if self.command and self.install:
             raise Misplaced(("install",), "can't be combined with 'command'. Keep one of the two.")
+        if self.image and self.install:
+            raise Misplaced(("install",), "can't be combined with 'image'. Keep one of the two.")
+        if self.container != ContainerSection() and not self.image:
+            raise Misplaced(("container",), "is for an image. Name one under engine.image.")
         engine_rules.get().check_engine(self)
         return self
 
@@ -192,7 +211,8 @@ class Spec(Section):
 
     def _conceal_secrets(self) -> None:
         taken = secrets.references(self.model_dump(mode="json"))
-        concealed = secrets.conceal(self.engine.model_dump(exclude_unset=True), self._literals, taken)
+        own = self.engine.model_dump(exclude_unset=True, exclude={"image", "container"})
+        concealed = secrets.conceal(own, self._literals, taken)
         self.engine = self.engine.model_copy(update=concealed)
         for domains in (self.search.flags, self.search.env) if self.search else ():
             domains.update(secrets.conceal(domains, self._literals, taken))

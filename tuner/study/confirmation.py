@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from tuner.analysis import precision
 from tuner.analysis.comparison import EDGE_TOLERANCE
 from tuner.analysis.contenders import Baseline, Contender
 from tuner.analysis.contest import Contest, contests
@@ -50,7 +51,14 @@ class Confirmation(Experiment[Conclusion]):
         contest = contests(self._study, self._space.allowed(launches))[-1]
         side = next(s for s in (contest.baseline, *contest.finalists) if s.trial.number == launch.confirms)
         stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
-        return _assignment(self._study, contest, side, stress_s)
+        assignment = _assignment(self._study, contest, side, stress_s)
+        # Garbage can come and go from launch to launch.
+        if self._study.output_check and (
+            expected := precision.expected_answers(launch.config, self.journal.trials)
+        ):
+            tokens = precision.probe_tokens(self._study)
+            return replace(assignment, asks_probes=True, reference=expected, probe_tokens=tokens)
+        return assignment
 
     def verdict(self) -> Conclusion:
         return conclude(self._study, self._space.allowed(self.journal.launches), self.journal.stop)

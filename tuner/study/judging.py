@@ -13,7 +13,8 @@ from tuner.core.goal import Goal, broken_limits
 from tuner.core.records import Config, Launch, Outcome, OutputSample, Stop
 from tuner.core.secrets import map_strings
 from tuner.core.version import __version__
-from tuner.engines.scripts import home_relative, shell_command
+from tuner.engines.scripts import home_relative
+from tuner.execution.scripts import shell_command
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.warnings import warnings_about
@@ -80,7 +81,7 @@ def _checkpoints(definition: Definition) -> dict[str, Weights]:
 
 
 def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launch]) -> OutputSample | None:
-    """A config that computes as the reference does is not asked, and the reference's answers are its own."""
+    """Release 0.1.0 did not ask a config that computes as the reference does."""
     asked = (each.outcome.answers for each in (best, reference_launch(allowed)) if each and each.outcome)
     answers = next(filter(None, asked), None)
     return OutputSample(prompt_tokens=probe_tokens(definition), answers=answers) if answers else None
@@ -143,4 +144,7 @@ def _reproduction(definition: Definition, launches: Sequence[Launch], stop: Stop
     if not pruned or any(launch.state == "complete" for launch in launches):
         return None
     culprit = launches[stop.trial] if stop and stop.trial is not None else pruned[0]
-    return shell_command(definition.build, definition.model_argument(culprit.config), culprit.config)
+    config, count = culprit.config, definition.devices_for(culprit.config)
+    return shell_command(
+        definition.build, definition.model_argument(config), config, definition.device, count
+    )

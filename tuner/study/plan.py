@@ -80,6 +80,7 @@ class Plan:
             assignment=assignment,
             startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
+            most_used=site.pool.most_used,
             seed=study.seed + assignment.is_repeat,
             holder=f"launch {launch.number} of '{study.name}' (pid {os.getpid()} on {socket.gethostname()})",
         )

@@ -118,18 +118,16 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
     search = LoadSearch(goal.slo, start, FINE if is_baseline else COARSE)
     reference = precision.reference_launch(trials)
     checks = study.output_check and precision.has_real_weights(study.baseline)
-    is_judged = checks and reference is not None and precision.is_judged_by(launch.config, reference)
-    expected = reference.outcome.answers if is_judged and reference and reference.outcome else []
+    expected = precision.expected_answers(launch.config, trials) if checks else []
     # A new engine may garble every config, so only a baseline that matched the old answers takes over.
     if checks and study.predecessor and not (reference and reference.purpose == "baseline"):
         expected = study.predecessor.answers or expected
-    differs = reference is None or FLAGS.numerics(launch.config) != FLAGS.numerics(reference.config)
     return Assignment(
         levels=study.workload.levels,
         search=None if study.workload.levels else search,
         goal=goal,
         rivals=[] if is_baseline else [candidate.point for candidate in front],
-        asks_probes=checks and (differs or bool(expected)),
+        asks_probes=checks,
         reference=expected,
         probe_tokens=precision.probe_tokens(study),
     )

@@ -19,6 +19,7 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 
 _DRAWS = 40
+_SAME_CACHE = 0.98
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
 
 
@@ -32,6 +33,7 @@ def warnings_about(
         *_about_the_baseline(now, definition.goal),
         *_about_the_relaunches(now),
         *_about_the_finalists(now),
+        *_about_the_cache_size(launches, now),
         *_about_failed_requests(allowed, now, definition.goal),
         *_about_the_output(definition, allowed, now),
         *_about_the_space(definition, launches, allowed),
@@ -125,6 +127,17 @@ def _about_failed_requests(allowed: Sequence[Launch], now: Conclusion, goal: Goa
         if lead > 0 and lost.launch is not now.best.launch:
             errors = lost.point.caveats.get("errors", "requests failed.")
             yield f"Trial {lost.launch.number} measured {as_ratio(lead):.2f}x the best, but {errors}"
+
+
+def _about_the_cache_size(launches: Sequence[Launch], now: Conclusion) -> Iterator[str]:
+    """vLLM sizes its cache by the memory's peak, and compiling raises that peak."""
+    own = (each.outcome for each in launches if now.best and each.config == now.best.launch.config)
+    sizes = [outcome.kv_cache_tokens for outcome in own if outcome and outcome.kv_cache_tokens]
+    if sizes and sizes[0] < _SAME_CACHE * sizes[-1]:
+        yield (
+            f"The best config's KV cache held {sizes[0]:,} tokens at its first start, and {sizes[-1]:,} once "
+            "its graphs were compiled. To be served as confirmed, keep the compile cache between starts."
+        )
 
 
 def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Conclusion) -> Iterator[str]:

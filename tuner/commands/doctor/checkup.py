@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuner.core.channel import Channel
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import GIB, cache_folder, free_bytes
 from tuner.devices.vendors import VENDORS
 from tuner.engines.build import Build
@@ -37,8 +37,8 @@ def check_node(
         try:
             if engine.install and not is_installed(engine.install, channel.environ):
                 raise BadInput(f"{' '.join(engine.install)} is not installed yet; the first run does that")
-            builds.append(find_build(channel, engine, referenced))
-        except BadInput as error:
+            builds.append(find_build(channel, engine, referenced, may_pull=False))
+        except (BadInput, MachineFault) as error:
             missing.append(str(error))
     if not builds:
         problems.append(missing[0])

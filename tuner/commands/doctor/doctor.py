@@ -50,7 +50,7 @@ def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = N
     for node, checkup in checkups.items():
         node.survey = checkup.survey
     for model in spec.model if spec and not ray_address else ():
-        if is_path(model) and not os.path.exists(model):
+        if spec and is_path(model) and not os.path.exists(spec.engine.path_on_host(model)):
             problems.warning(f"the model {model} does not exist.")
     changes: list[str] = []
     try:

@@ -22,6 +22,9 @@ class Arguments:
     flags: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     ends_in_prose: bool = False
+    # As they were written, for whoever edits the command: each flag with its words, and the model's.
+    typed: list[tuple[str, list[Word]]] = field(default_factory=list)
+    model_word: Word | None = None
 
 
 class _Words:
@@ -45,7 +48,7 @@ def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: 
         if word.is_flag:
             _read_flag(rest, found, catalog, engine)
         elif takes_model and found.positional is None and _may_be_the_model(word, found):
-            found.positional, found.end = word.text, rest.take().end
+            found.positional, found.model_word, found.end = word.text, word, rest.take().end
         elif word.text.startswith("$"):
             found.notes.append(f"{word.text} is not set in the text, so the flags that it holds are missing.")
             found.end = rest.take().end
@@ -73,6 +76,7 @@ def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, engine: Engine)
     taken = [] if equals else [rest.take() for _ in range(_values_ahead(rest, name, flag))]
     values = [attached] if equals else [each.text for each in taken]
     found.end = [word, *taken][-1].end
+    found.typed.append((name, [word, *taken]))
     if taken and not taken[-1].is_quoted and not ((after := rest.peek()) and after.is_flag):
         values[-1] = re.sub(r"(?<=\w)[.,]$", "", values[-1])  # the sentence's own
     if problem := next((each.problem for each in (word, *taken) if each.problem), ""):

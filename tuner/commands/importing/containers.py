@@ -1,75 +1,16 @@
-"""What a container runs, from `docker run`, Compose or Kubernetes."""
+"""The containers of Compose and Kubernetes files, each as the `docker run` that it amounts to."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.commands.importing.words import Word, expand, words_from
-from tuner.engines.registry import ENGINES
-
-# All of docker run's other options take a value.
-_DOCKER_SWITCH = re.compile(
-    r"-[ditPq]+|--(detach|interactive|tty|rm|privileged|init|read-only|publish-all|quiet|replace"
-    r"|oom-kill-disable|no-healthcheck|sig-proxy|disable-content-trust)"
-)
-
-
-@dataclass
-class Container:
-    image: str = ""
-    words: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    mounts: list[str] = field(default_factory=list)
-    env_files: list[str] = field(default_factory=list)
-
-    @property
-    def usual_program(self) -> str | None:
-        """What its image's entry point is, by the image's name or else the flags."""
-        first = self.words[0] if self.words else "-"
-        is_argument = first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)
-        if first.endswith(("sh", ".py")) or not is_argument:
-            return None
-        known = [engine.command_line for engine in reversed(ENGINES.values())]
-        by_image = (each for each in known if re.search(each.in_image, self.image, re.IGNORECASE))
-        by_flags = (each for each in known if any(re.match(each.in_arguments, word) for word in self.words))
-        if not (found := next(by_image, None) or next(by_flags, None)):
-            return None
-        return " ".join(found.program) + " --model ''" * (found.model_variable in self.env and not self.words)
-
-    def notes(self, model: str | None) -> list[str]:
-        notes = [f"It runs in the image {self.image}, so run the tuner inside that."] if self.image else []
-        for outside, inside in (mount.split(":")[:2] for mount in self.mounts if ":" in mount):
-            inside = inside.rstrip("/")
-            if model and f"{model}/".startswith(f"{inside}/"):
-                notes.append(f"Outside the container, the model is {outside}{model.removeprefix(inside)}.")
-        return notes + [f"Add the variables of {name} to engine.env." for name in self.env_files]
-
-
-def read_docker_run(words: Iterator[Word], start: int, variables: Mapping[str, str]) -> tuple[Container, int]:
-    container, end = Container(), start
-    for word in words:
-        end = word.end
-        if container.image or not word.is_flag:
-            container.words += [word.text] if container.image else []
-            container.image = container.image or word.text
-            continue
-        option, equals, value = word.text.partition("=")
-        if re.fullmatch(r"-[evp].+", option):
-            option, value = word.text[:2], word.text[2:]
-        elif not equals and not _DOCKER_SWITCH.fullmatch(option):
-            value, end, *_ = next(words, Word("", end))
-        if option in ("-e", "--env"):
-            container.env |= _variable(value, variables)
-        elif option == "--entrypoint":
-            container.words += value.split()
-        elif option in ("-v", "--volume", "--env-file"):
-            (container.env_files if option == "--env-file" else container.mounts).append(value)
-    return container, end
-
+from tuner.commands.importing.words import expand, words_from
+from tuner.spec.docker_run import COMPOSE_OPTIONS, DockerRun, Option
 
 ConfigMaps = Mapping[str, Mapping[str, Any]]
 Place = tuple[str | int, ...]
+_READ = ("image", "entrypoint", "command", "args", "environment", "env", "env_file", "envFrom", "name")
+_OF_NO_EFFECT = ("container_name", "tty", "stdin_open", "init", "pull_policy", "imagePullPolicy")
 
 
 def config_maps(documents: Iterable[Any]) -> ConfigMaps:
@@ -77,15 +18,21 @@ def config_maps(documents: Iterable[Any]) -> ConfigMaps:
     return {str(_at(m, "metadata", "name")): m["data"] for m in maps if isinstance(m.get("data"), dict)}
 
 
-def containers_in(data: Any, maps: ConfigMaps, place: Place = ()) -> Iterator[tuple[Container, Place]]:
+def containers_in(
+    data: Any, maps: ConfigMaps, place: Place = (), pod: Any = None
+) -> Iterator[tuple[DockerRun, Place]]:
     """Each Compose service and Kubernetes container in a YAML document, with where it stands."""
     is_entry = isinstance(data, dict) and data.keys() & {"image", "command", "args", "entrypoint"}
     if is_entry and not isinstance(data.get("image"), dict):
-        yield _container(data, maps), place
+        yield _container(data, maps, pod), place
     elif isinstance(data, dict | list):
         for key, inner in data.items() if isinstance(data, dict) else enumerate(data):
             if not str(key).startswith("x-"):  # Compose's templates
-                yield from containers_in(inner, maps, (*place, key))
+                yield from containers_in(inner, maps, (*place, key), data if key == "containers" else pod)
+
+
+def is_kubernetes(keys: Iterable[str]) -> bool:
+    return bool({"args", "env", "name"}.intersection(keys))
 
 
 def _at(data: Any, *keys: str) -> Any:
@@ -94,17 +41,96 @@ def _at(data: Any, *keys: str) -> Any:
     return data
 
 
-def _container(entry: dict[str, Any], maps: ConfigMaps) -> Container:
+def _container(entry: dict[str, Any], maps: ConfigMaps, pod: Any) -> DockerRun:
+    found = DockerRun(expand(str(entry.get("image") or ""), {}))
     imports = _listed(entry.get("envFrom"))
     sources = [str(_at(each, "configMapRef", "name") or _at(each, "secretRef", "name")) for each in imports]
     env = {name: str(value) for source in sources for name, value in maps.get(source, {}).items()}
     env |= _environment(entry.get("environment") or entry.get("env"), maps)
+    for name, value in env.items():
+        found.set_variable(name, value)
     words = [re.sub(r"\$\((\w+)\)", lambda m: env.get(m[1], m[0]), word) for word in _command_words(entry)]
-    words = [word.replace("\0", "$").replace("$$", "$") for word in words]
-    mounts = [item for item in _listed(entry.get("volumes")) if isinstance(item, str)]
-    env_files = [item for item in _listed(entry.get("env_file")) if isinstance(item, str)]
-    env_files += [source for source in sources if source not in maps]
-    return Container(expand(str(entry.get("image") or ""), {}), words, env, mounts, env_files)
+    found.arguments = [word.replace("\0", "$").replace("$$", "$") for word in words]
+    found.env_files = [item for item in _listed(entry.get("env_file")) if isinstance(item, str)]
+    found.env_files += [source for source in sources if source not in maps]
+    for key, value in entry.items():
+        options = _pod_options(key, value, pod) if is_kubernetes(entry) else _compose_options(key, value)
+        given = [(option, text and expand(text, {})) for option, text in options]
+        found.add(each for each in given if each[0].startswith("-"))
+        found.unused += [name for name, _ in given if not name.startswith("-")]
+        found.unused += [key] * (not given and key not in (*_READ, *_OF_NO_EFFECT) and value != "false")
+    return found
+
+
+def _compose_options(key: str, value: Any) -> Iterator[Option]:
+    """One without a dash names something that is left out."""
+    if key == "ulimits" and isinstance(value, dict):
+        for name, limit in value.items():
+            both = f"{limit.get('soft')}:{limit.get('hard')}" if isinstance(limit, dict) else limit
+            yield "--ulimit", f"{name}={both}"
+    elif key == "privileged":
+        yield from [("--privileged", None)] * (str(value).lower() == "true")
+    elif key in COMPOSE_OPTIONS or key == "shm_size":
+        yield from ((COMPOSE_OPTIONS.get(key, "--shm-size"), str(item)) for item in _listed(value))
+    elif key == "volumes":
+        yield from map(_compose_volume, _listed(value))
+    elif key == "devices":
+        yield from (("--device", str(_at(item, "source") or item)) for item in _listed(value))
+    elif key == "ports":
+        yield from (("--publish", _compose_port(item)) for item in _listed(value))
+    elif key == "gpus":
+        yield from map(_compose_gpus, _listed(value))
+    elif key == "deploy":
+        limits, cards = _at(value, "resources", "limits"), _at(value, "resources", "reservations", "devices")
+        yield from ((f"--{name}", str(limit)) for name in ("memory", "cpus") if (limit := _at(limits, name)))
+        yield from map(_compose_gpus, _listed(cards))
+
+
+def _compose_volume(item: Any) -> Option:
+    if isinstance(item, dict):
+        parts = (item.get("source"), item.get("target"), "ro" * (item.get("read_only") == "true"))
+        item = ":".join(map(str, filter(None, parts)))
+    # Compose puts its project's name before a volume's, and that name is not in the file.
+    is_a_path = re.match(r"[/.~$].*:", str(item))
+    return ("--volume", str(item)) if is_a_path else (f"the volume {item}", None)
+
+
+def _compose_port(item: Any) -> str:
+    if not isinstance(item, dict):
+        return str(item)
+    host = f"[{ip}]" if ":" in (ip := str(item.get("host_ip") or "")) else ip
+    return ":".join(
+        [*filter(None, [host]), str(item.get("published") or ""), str(item.get("target"))]
+    ).lstrip(":")
+
+
+def _compose_gpus(item: Any) -> Option:
+    ids = [str(each).rpartition("=")[2] for each in _listed(_at(item, "device_ids"))]
+    return "--gpus", f"device={','.join(ids)}" if ids else str(_at(item, "count") or "all")
+
+
+def _pod_options(key: str, value: Any, pod: Any) -> Iterator[Option]:
+    if key == "resources":
+        for name, limit in (_at(value, "limits") or {}).items():
+            if "/" in name and not name.startswith("rdma"):
+                yield "--gpus", str(limit)
+            elif name == "memory":
+                yield "--memory", str(limit).lower().removesuffix("i")
+            elif name == "cpu":
+                yield "--cpus", re.sub(r"^(\d+)m$", lambda found: f"{int(found[1]) / 1000:g}", str(limit))
+    elif key == "securityContext" and _at(value, "privileged") == "true":
+        yield "--privileged", None
+    elif key == "volumeMounts":
+        volumes = {_at(each, "name"): each for each in _listed(_at(pod, "volumes"))}
+        for mount in _listed(value):
+            volume, target = volumes.get(_at(mount, "name")), _at(mount, "mountPath")
+            if source := _at(volume, "hostPath", "path"):
+                source = "/".join(filter(None, (source, _at(mount, "subPath"))))
+                yield "--volume", f"{source}:{target}{':ro' * (_at(mount, 'readOnly') == 'true')}"
+            elif target == "/dev/shm":
+                yield "--shm-size", _at(volume, "emptyDir", "sizeLimit") or "16g"
+            else:
+                yield f"the volume at {target}", None
 
 
 def _command_words(entry: dict[str, Any]) -> list[str]:
@@ -118,7 +144,7 @@ def _command_words(entry: dict[str, Any]) -> list[str]:
             for item in map(str, _listed(part)):
                 # People write a flag and its value as one item.
                 words += _split(item) if re.match(r"--?[\w.-]+ ", item) else [item]
-    if entry.keys() & {"args", "env", "name"}:  # Kubernetes, which leaves ${NAME} as it is
+    if is_kubernetes(entry):  # which leaves ${NAME} as it is
         return words
     return [word if "\n" in word or " " in word else expand(word.replace("$$", "\0"), {}) for word in words]
 
@@ -146,10 +172,6 @@ def _environment(entries: Any, maps: ConfigMaps) -> dict[str, str]:
             source, key = (str(_at(entry, "valueFrom", "configMapKeyRef", part)) for part in ("name", "key"))
             value = entry.get("value") or maps.get(source, {}).get(key)
             entry = f"{entry.get('name')}={value}" if value else str(entry.get("name"))
-        env |= _variable(expand(str(entry), {}), {})
+        name, equals, value = expand(str(entry), {}).partition("=")
+        env[name] = value if equals else f"${{{name}}}"
     return env
-
-
-def _variable(assignment: str, variables: Mapping[str, str]) -> dict[str, str]:
-    name, equals, value = assignment.partition("=")
-    return {name: value if equals else variables.get(name, f"${{{name}}}")}

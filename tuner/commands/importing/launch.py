@@ -17,6 +17,9 @@ class FoundLaunch:
     workload: dict[str, Any] = field(default_factory=dict)
     slo: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    image: str | None = None
+    container: dict[str, Any] = field(default_factory=dict)  # the keys of engine.container
+    max_devices: int | None = None
     is_client: bool = False  # a benchmark of a server that is started elsewhere
 
     @property

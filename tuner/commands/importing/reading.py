@@ -13,11 +13,13 @@ from typing import Any
 
 from tuner.commands.importing.benchmarks import is_vllm_flag, with_clients_attached
 from tuner.commands.importing.containers import ConfigMaps, config_maps, containers_in
+from tuner.commands.importing.in_container import anchor_volumes
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
 from tuner.core.text import decoded
 from tuner.engines.registry import ENGINES, VLLM
+from tuner.spec.container import ContainerSection
 from tuner.spec.document import MAX_BYTES, Document, parse_document, read_document
 
 # Top-level keys, and all that is indented under them. A line of prose ends it.
@@ -68,6 +70,7 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
     if not found:
         raise BadInput(f"{origin}: {_why_nothing(text)}")
     for launch in found:
+        anchor_volumes(launch, folder or Path())
         _merge_config_file(launch, folder)
     return found
 
@@ -107,7 +110,8 @@ def _merge_config_file(launch: FoundLaunch, folder: Path | None) -> None:
     if launch.kind != VLLM.name or (name := launch.flags.get("config")) is None:
         return
     own = {flag: value for flag, value in launch.flags.items() if flag != "config"}
-    path = folder and folder / os.path.expanduser(str(name))
+    volumes = ContainerSection.model_construct(volumes=launch.container.get("volumes", []))
+    path = folder and folder / os.path.expanduser(volumes.path_outside(str(name)) or str(name))
     from_file = _config_flags(read_document(path).data) if path and os.path.isfile(path) else {}
     if not from_file:
         launch.notes.append(f"{name} was not found. Copy its entries into engine.flags.")

@@ -7,16 +7,17 @@ from dataclasses import replace
 
 from tuner.commands.importing.arguments import Arguments, read_arguments
 from tuner.commands.importing.benchmarks import BENCHMARK_FLAGS, as_benchmark
-from tuner.commands.importing.containers import Container, read_docker_run
+from tuner.commands.importing.in_container import in_container, usual_program
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.words import expand, read_word, words_from
 from tuner.engines.engine import Engine
 from tuner.engines.registry import ENGINES, VLLM
+from tuner.spec.docker_run import DockerRun, read_docker_run
 
 _PATH = r"(?:[\w.~${}/+-]{0,300}/)?"
 _SPACE = r"(?:[^\S\n]|\\\s)\s*"
-_SERVERS = {name: e.command_line.in_script.replace("{SPACE}", _SPACE) for name, e in ENGINES.items()}
-_ANY_SERVER = "|".join(_SERVERS.values())
+SERVERS = {name: e.command_line.in_script.replace("{SPACE}", _SPACE) for name, e in ENGINES.items()}
+_ANY_SERVER = "|".join(SERVERS.values())
 _START = re.compile(
     rf"""(?<![\w./~$-])(?:
       (?P<export>export[ ]+)?(?P<variable>[A-Za-z_]\w{{0,100}})=
@@ -46,16 +47,16 @@ def launches_in_shell(text: str, env: Mapping[str, str] = {}, depth: int = 0) ->
     return live or list(_Script(text, env, depth, reads_comments=True).launches())
 
 
-def launches_in_container(container: Container, line: int, depth: int = 0) -> list[FoundLaunch]:
-    words = container.words
+def launches_in_container(container: DockerRun, line: int, depth: int = 0) -> list[FoundLaunch]:
+    words = [*container.entrypoint, *container.arguments]
     script_flags = (i for i, word in enumerate(words[1:-1], 1) if re.fullmatch(r"-\w{0,3}c", word))
     shell = next(script_flags, 0) if words and words[0].endswith("sh") else 0  # where `sh -c` has its -c
     script = words[shell + 1] if shell else " ".join(map(_quoted, words))
     found = launches_in_shell(script, container.env, depth + 1) if depth < _MOST_NESTING else []
-    if not found and not shell and (program := container.usual_program):
+    if not found and not shell and (program := usual_program(container)):
         arguments = words[1:] if words[:1] in (["serve"], ["--server"], ["-s"]) else words
         found = launches_in_shell(" ".join([program, *map(_quoted, arguments)]), container.env, _MOST_NESTING)
-    return [replace(each, line=line, notes=[*container.notes(each.model), *each.notes]) for each in found]
+    return [in_container(replace(each, line=line), container, script if shell else "") for each in found]
 
 
 def _quoted(word: str) -> str:
@@ -117,10 +118,16 @@ class _Script:
     def _command(self, start: re.Match[str]) -> tuple[list[FoundLaunch], int]:
         words = words_from(self._text, start.end(), self._prefix | self._variables)
         if start["docker"]:
-            container, end = read_docker_run(words, start.end(), self._variables | self._prefix)
-            self._prefix = {}
+            taken = list(words)
+            container, known = read_docker_run(word.text for word in taken), self._variables | self._prefix
+            # `-e NAME` passes the shell's own.
+            container.env |= {
+                n: known[n] for n, v in container.env.items() if v == f"${{{n}}}" and n in known
+            }
+            container.container |= {"runtime": "podman"} if start["docker"].startswith("podman") else {}
+            self._prefix, end = {}, taken[-1].end if taken else start.end()
             return launches_in_container(container, self._line, self._depth), end
-        kinds = (name for name, pattern in _SERVERS.items() if re.search(f"(?:{pattern})$", start[0]))
+        kinds = (name for name, pattern in SERVERS.items() if re.search(f"(?:{pattern})$", start[0]))
         engine, is_benchmark = ENGINES[next(kinds, VLLM.name)], not start["server"]
         catalog = {**engine.command_line.known_flags, **(BENCHMARK_FLAGS if is_benchmark else {})}
         arguments = read_arguments(words, start.end(), catalog, engine)

@@ -27,6 +27,7 @@ class Word(NamedTuple):
     end: int
     is_quoted: bool = False
     problem: str = ""
+    start: int = 0
 
     @property
     def is_flag(self) -> bool:
@@ -37,16 +38,18 @@ class Word(NamedTuple):
         return not self.is_quoted and not self.text[:1].isascii() and "/" not in self.text
 
 
-def words_from(text: str, start: int, variables: Mapping[str, str]) -> Iterator[Word]:
+def words_from(
+    text: str, start: int, variables: Mapping[str, str], *, expands: bool = True
+) -> Iterator[Word]:
     """Up to the end of the command. It is lazy, so that the prose after one is never taken apart."""
     while True:
         gap = _GAP.match(text, start)
         start = gap.end() if gap else start
         if _END_OF_COMMAND.match(text, start):
             return
-        word = read_word(text, start, variables)
+        word = read_word(text, start, variables)._replace(start=start)
         whole = _EXPANSION.fullmatch(text[start : word.end].strip('"'))
-        if whole and whole[0][1] != "(" and (not word.is_quoted or "@" in whole[0]):
+        if expands and whole and whole[0][1] != "(" and (not word.is_quoted or "@" in whole[0]):
             yield from (part._replace(end=word.end) for part in _split(word.text))
         else:
             yield word

@@ -12,10 +12,11 @@ from tuner.core import secrets
 from tuner.core.errors import BadInput
 from tuner.core.files import as_comments
 from tuner.core.flags import is_negation
+from tuner.core.records import Config
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.registry import ENGINES, FLAGS, VLLM
 from tuner.spec.document import Bare
-from tuner.spec.loading import load_spec
+from tuner.spec.loading import checked_keys, load_spec
 from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
 
 _NO_MODEL = "[the model's id or folder]"
@@ -38,11 +39,13 @@ def spec_text(launch: FoundLaunch) -> str:
     flags = _kept(launch.flags, _flag, notes, "--")
     env = _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, "")
     kind = None if launch.kind == VLLM.name else launch.kind
-    engine = {"kind": kind, "command": launch.command, "flags": flags, "env": env}
+    engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags, "env": env}
+    has_enough = (launch.max_devices or 0) >= FLAGS.device_count(Config(flags=flags))
     one_user = {"concurrency": 1} if flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 else {}
     has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {
         "model": launch.model or _NO_MODEL,
+        "max_devices": launch.max_devices if has_enough else None,
         "engine": {key: value for key, value in engine.items() if value},
         "workload": launch.workload | ({} if has_load else one_user),
         "slo": launch.slo,
@@ -61,6 +64,32 @@ def spec_text(launch: FoundLaunch) -> str:
     next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
     heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
     return as_comments(map(secrets.without_passwords, [heading, *notes])) + text
+
+
+def _image(launch: FoundLaunch, notes: list[str]) -> dict[str, Any]:
+    """`image` and `container`, with whatever of them a spec can hold."""
+    if not launch.image:
+        return {}
+
+    def is_usable(container: dict[str, Any], what: str) -> bool:
+        try:
+            if "$(" in what:
+                raise BadInput("its value comes from a command, and none is run here. Write it in.")
+            checked_keys({"engine.image": launch.image, "engine.container": container})
+        except BadInput as error:
+            notes.append(f"{what} is left out: {error.cause}")
+            return False
+        return True
+
+    if not is_usable({}, f"The image {launch.image}"):
+        return {}
+    kept = {}
+    for key, value in launch.container.items():
+        if isinstance(value, list):
+            kept[key] = [item for item in value if is_usable({key: [item]}, item)]
+        elif is_usable({key: value}, value):
+            kept[key] = value
+    return {"image": launch.image, "container": kept}
 
 
 def _kept(
@@ -88,7 +117,12 @@ def _flag(typed: str, value: Any) -> tuple[str, Any]:
 
 def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
     flags, catalog = spec["engine"].get("flags", {}), ENGINES[kind].command_line.known_flags
-    texts = {"model": spec["model"], **flags, **spec["engine"].get("env", {})}
+    texts = {
+        "model": spec["model"],
+        "image": spec["engine"].get("image"),
+        **flags,
+        **spec["engine"].get("env", {}),
+    }
     unfilled = [name for name, text in texts.items() if isinstance(text, str) and _PLACEHOLDER.search(text)]
     unfilled += ["model"] * ("$" in spec["model"])
     notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []

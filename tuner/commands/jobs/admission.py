@@ -26,7 +26,8 @@ from tuner.spec.schema import Spec
 
 SUBMITTED = "the spec"  # the origin of mistakes in a request's body
 _MOST_PROBLEMS = 20
-_WITHOUT_ENGINE = {"engine.command": None}
+_WITHOUT_ENGINE = {"engine.image": None, "engine.command": None}
+_OF_THE_OPERATOR = ("command", "image", "container")
 _OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
 
 
@@ -87,10 +88,10 @@ def vet_retune(
     old = next((name for name, offered in settings.engines.items() if _ran_on(result, own, offered)), None)
     if old is None and not options.stored:
         raise BadInput(
-            "the result.json was measured on a command or an install that is not one of this service's "
-            "engines. To compare with its stored figures instead, add --stored, or stored=true."
+            "the result.json was measured on a command, an install or an image that is not one of this "
+            "service's engines. To compare with its stored figures instead, add --stored, or stored=true."
         )
-    name = _engine_for(own, engine, settings)
+    name = _engine_for(wanted_spec(result, None, overrides), engine, settings)
     return name, None if options.stored or old is None else settings.engines[old]
 
 
@@ -112,11 +113,13 @@ def as_spec(text: str) -> str:
         except BadInput:
             raise problem from None
         data = yaml.safe_load(imported)
-        if data.get("engine", {}).pop("command", None) is None:
+        if not [data.get("engine", {}).pop(key) for key in _OF_THE_OPERATOR if key in data.get("engine", {})]:
             return imported
         notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
         rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
-        return as_comments([*notes, "Its program is left out: the service runs its own engine."]) + rest
+        return (
+            as_comments([*notes, "Its program or image is left out: the service runs its own engine."]) + rest
+        )
     return text
 
 
@@ -147,8 +150,11 @@ def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
 def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
     takes_any = asked and "kind" not in spec.engine.model_fields_set
     fitting = [name for name, each in settings.engines.items() if takes_any or each.kind == spec.engine.kind]
+    fitting = [name for name in fitting if spec.engine.image in (None, settings.engines[name].image)]
     if asked and asked not in settings.engines:
         raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")
+    if asked and spec.engine.image not in (None, settings.engines[asked].image):
+        raise spec._error(("engine", "image"), f"is not the image of the engine '{asked}'. Remove it.")
     if not fitting or (asked and asked not in fitting):
         offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
         raise spec._error(("engine", "kind"), f"needs {spec.engine.kind}. This service has: {offered}.")
@@ -158,6 +164,8 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
 def _ran_on(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
     """Whether that engine is the one that the result names, in its spec and as it was found."""
     engine = offered.as_in_a_spec
+    if engine.image or spec.engine.image:  # a retune goes on to compare their digests
+        return engine.image == spec.engine.image and spec.engine.kind == engine.kind
     program, *arguments = engine.command or ENGINES[engine.kind].command_line.program
     ran, *ran_with = result.engine["command"]
     has_its_arguments = ran_with in (arguments, [*arguments, "serve"])

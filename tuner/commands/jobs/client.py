@@ -188,7 +188,7 @@ def _submission(source: str, assignments: list[str], options: Query) -> tuple[st
     name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem
     budget = [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
     named = f"name={json.dumps(name, ensure_ascii=False)}"
-    changes = [named, *["engine.command="] * bool(engine), *budget, *assignments]
+    changes = [named, *["engine.image=", "engine.command="] * bool(engine), *budget, *assignments]
     return "/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}
 
 

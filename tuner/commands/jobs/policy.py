@@ -18,7 +18,7 @@ from tuner.models.wanted import is_path
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.document import Location
 from tuner.spec.domains import extremes
-from tuner.spec.schema import Spec
+from tuner.spec.schema import EngineSection, Spec
 
 Problem = tuple[Location, str]
 # No dot, since vLLM takes a dotted name for a class to import.
@@ -37,6 +37,7 @@ class Policy:
         for key in ("command", "install"):
             if getattr(spec.engine, key):
                 yield ("engine", key), f"is the operator's to set. {remedy}"
+        yield from self._image(spec.engine) if spec.engine.image else ()
         for index, model in enumerate(spec.model):
             yield from _at(("model", index), self._model(model))
         for index, device in enumerate(spec.device):
@@ -67,6 +68,17 @@ class Policy:
         for weights in result.checkpoints.values():
             if weights.source == "huggingface":
                 yield from _at(("checkpoints", "revision"), self._flag("revision", weights.revision, {}))
+
+    def _image(self, asked: EngineSection) -> Iterator[Problem]:
+        """It may repeat what one of the operator's engines has, and add nothing."""
+        offered = [engine.container for engine in self._engines.values() if engine.image == asked.image]
+        if not offered:
+            images = [engine.image for engine in self._engines.values() if engine.image]
+            yield ("engine", "image"), f"is not among the images that this service allows{_listed(images)}."
+        for key, value in asked.container.model_dump(exclude={"ports"}, exclude_defaults=True).items():
+            own = (getattr(container, key) for container in offered)
+            if offered and not any(set(value) <= set(v) if isinstance(v, list) else value == v for v in own):
+                yield ("engine", "container", key), "is the operator's to set. Remove it."
 
     def _settings(
         self, section: Location, flags: Mapping[str, Any], env: Mapping[str, Any], literals: Mapping[str, str]

@@ -26,7 +26,7 @@ from tuner.core.text import decoded
 from tuner.core.version import __version__
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import is_called
-from tuner.execution.builds import locate_program
+from tuner.execution.builds import check_installed
 from tuner.exports.loading import load_result
 from tuner.spec.loading import parse_assignments
 from tuner.storage.store import database_url
@@ -64,8 +64,8 @@ class JobService:
     def warnings(self) -> Iterator[str]:
         for name, engine in self._settings.engines.items():
             try:
-                if self._is_local and not engine.install:
-                    locate_program(engine.as_in_a_spec, None)
+                if self._is_local:
+                    check_installed(engine.as_in_a_spec)
             except BadInput as error:
                 yield f"jobs on the engine '{name}' will fail: {error.cause} See `engines` in --config."
 

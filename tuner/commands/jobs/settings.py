@@ -12,6 +12,7 @@ from tuner.core import secrets, units
 from tuner.core.errors import suggestion
 from tuner.core.records import Record
 from tuner.core.time_of_day import Window
+from tuner.spec.container import ContainerSection
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, read_document
 from tuner.spec.loading import anchor_engine, checked_keys, first_problem
@@ -24,11 +25,16 @@ class OfferedEngine(Record):
     kind: str = "vllm"
     command: list[str] | None = None  # with neither, it is the kind's own program on PATH
     install: list[str] | None = None
+    image: str | None = None
+    container: ContainerSection = ContainerSection()
 
     @property
     def overrides(self) -> dict[str, Any]:
+        """Of a container, a submission keeps only the ports that its exports publish."""
         source = {"engine.install": self.install} if self.install else {"engine.command": self.command}
-        return {"engine.kind": self.kind, **source}
+        own = self.container.model_dump(exclude={"ports"}) if self.image else {}
+        container = {f"engine.container.{key}": value for key, value in own.items()}
+        return {"engine.kind": self.kind, "engine.image": self.image, **container, **source}
 
     @property
     def as_in_a_spec(self) -> EngineSection:
@@ -49,7 +55,7 @@ def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:
         problem = error.errors(include_url=False)[0]
         raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
     anchor_engine(engine, folder)  # jobs run in folders of their own
-    return name, OfferedEngine(kind=engine.kind, command=engine.command, install=engine.install)
+    return name, OfferedEngine(**{key: getattr(engine, key) for key in OfferedEngine.model_fields})
 
 
 def _engines(raw: Any, info: ValidationInfo) -> dict[str, OfferedEngine]:

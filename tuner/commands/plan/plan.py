@@ -17,6 +17,7 @@ from tuner.core.errors import BadInput, ModelUnavailable
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
 from tuner.devices.device import Device
+from tuner.devices.vendors import DESCRIBED
 from tuner.engines.build import Build
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.memory import MemoryEstimate
@@ -95,7 +96,8 @@ class _Planner:
 
     def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
         spec = self.spec.model_copy(update={"max_devices": None})
-        pinned = re.search(r"vllm[\w-]*==([\d.]+)", " ".join(spec.engine.install or ()))
+        sources = " ".join([*(spec.engine.install or ()), spec.engine.image or ""])
+        pinned = re.search(r"vllm[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
         command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
@@ -110,7 +112,7 @@ class _Planner:
     def _look_up(self, model: str) -> tuple[Checkpoint, str]:
         """With what kept it from being read, if anything did."""
         if model not in self._looked_up:
-            wanted, env = wanted_for(self.spec.engine.kind, model, self.config, self._referenced)
+            wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
             try:
                 found = fetch(self._channel, wanted.model_copy(update={"only_looking": True}), env)
                 self._looked_up[model] = found, ""
@@ -158,6 +160,9 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
         yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
     elif not target.is_here and not target.kind.is_cpu:
         yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
+    if target.kind.vendor == DESCRIBED and not target.is_here and target.kind.name != "GPU":
+        advice = f"Put its vendor before the name, as in 'nvidia {target.kind.name}'."
+        yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
 
 
 def _cache_too_small(study: Definition, found: MemoryEstimate) -> Iterator[str]:

@@ -38,6 +38,7 @@ def referenced_values(spec: Spec) -> dict[str, str]:
 
 def users_config(spec: Spec, ambient: Mapping[str, str], referenced: dict[str, str]) -> Config:
     """What the user runs today, with the variables that their shell gives it. Adds to `referenced`."""
+    ambient = {} if spec.engine.image else ambient  # a container inherits none
     inherited = {name: value for name, value in sorted(ambient.items()) if name not in spec.engine.env}
     return Config(flags=spec.engine.flags, env=secrets.conceal(inherited, referenced) | spec.engine.env)
 
@@ -87,9 +88,10 @@ def define(
 
 def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int) -> int:
     """The most devices that a trial may use. A baseline that needs more is refused."""
-    allowed = min(spec.max_devices or capacity, capacity)
+    allowed = 1 if kind.is_slice else min(spec.max_devices or capacity, capacity)
     if (needed := devices_needed(spec.engine.kind, kind, baseline, allowed)) > allowed:
         limit = "max_devices allows" if allowed < capacity else "the largest node has"
+        limit = "a launch on MIG slices can use only" if kind.is_slice else limit
         widening = (name for name, n in baseline.flags.items() if FLAGS[name].multiplies_devices and n > 1)
         place = ("engine", "flags", next(widening, "tensor-split"))
         raise spec._error(place, f"needs {needed} x {kind}, and {limit} {allowed}.")

@@ -1,28 +1,33 @@
 """Brings a study's checkpoints onto its nodes."""
 
+import re
+
 from tuner.commands.preparation.each_node import EachNode
 from tuner.core import secrets
 from tuner.core.errors import ModelUnavailable
 from tuner.core.records import Config
-from tuner.engines.launching import other_models
+from tuner.engines.named_files import other_models
 from tuner.engines.registry import ENGINES
 from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.wanted import Wanted, is_path
+from tuner.spec.container import ContainerSection
 from tuner.spec.domains import extremes
-from tuner.spec.schema import Spec
+from tuner.spec.schema import EngineSection, Spec
 from tuner.study.plan import Downloads
+
+_CACHES_INSIDE = {"HF_HOME": "/root/.cache/huggingface", "MODELSCOPE_CACHE": "/root/.cache/modelscope"}
 
 
 def download_to(
     each_node: EachNode, nodes: list[Node], spec: Spec, model: str, config: Config, referenced: dict[str, str]
 ) -> dict[Node, Downloads]:
     """A node that lacks anything is left out. An alternative that no node can get is, too."""
-    wanted, env = wanted_for(spec.engine.kind, model, config, referenced)
+    wanted, env = wanted_for(spec.engine, model, config, referenced)
     by_node = {node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, env).items()}
     for name in alternatives_of(spec, model):
-        alternative = wanted.model_copy(update={"model": name, "revision": None})
+        alternative = wanted.model_copy(update={"model": spec.engine.path_on_host(name), "revision": None})
         try:
             found = _fetch_alike(each_node, list(by_node), alternative, env)
         except ModelUnavailable as error:
@@ -33,11 +38,15 @@ def download_to(
             by_node[node].alternatives[name] = checkpoint
     searched = spec.search.flags if spec.search else {}
     settings = [config.flags, *({name: v} for name, domain in searched.items() for v in extremes(domain))]
-    for name in dict.fromkeys(name for flags in settings for name in other_models(flags)):
+    verifier = next(iter(by_node.values())).checkpoint.verifier
+    named = [*(name for flags in settings for name in other_models(flags)), *filter(None, [verifier])]
+    for name in dict.fromkeys(named):
         is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
         revision = config.flags.get("tokenizer-revision") if is_tokenizer else None
-        parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer, "gguf": False}
-        other = wanted.model_copy(update={"model": name, "revision": revision, **parts})
+        parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer or name == verifier, "gguf": False}
+        other = wanted.model_copy(
+            update={"model": spec.engine.path_on_host(name), "revision": revision, **parts}
+        )
         found = each_node.run(list(by_node), fetch, other, env)
         by_node = {node: by_node[node] for node in found}
         for node, checkpoint in found.items():
@@ -65,19 +74,36 @@ def _fetch_alike(
 
 
 def wanted_for(
-    engine: str, model: str, config: Config, referenced: dict[str, str]
+    engine: EngineSection, model: str, config: Config, referenced: dict[str, str]
 ) -> tuple[Wanted, dict[str, str]]:
     flags, env = secrets.resolve([config.flags, config.env], referenced)
+    if engine.image:
+        container = ContainerSection.model_validate(
+            secrets.resolve(engine.container.model_dump(), referenced)
+        )
+        env = _as_on_the_host(env, container)
+        flags["download-dir"] = container.path_outside(flags.get("download-dir") or "")
     if isinstance(flags.get("hf-token"), str):
         env["HF_TOKEN"] = flags["hf-token"]
     wanted = Wanted(
-        model=model,
+        model=engine.path_on_host(model),
         revision=flags.get("revision"),
         download_dir=flags.get("download-dir"),
         modelscope=env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"),
         weights=flags.get("load-format") != "dummy",
         tokenizer="tokenizer" not in flags,
-        gguf=ENGINES[engine].command_line.loads_gguf,
+        gguf=ENGINES[engine.kind].command_line.loads_gguf,
         gguf_engine=next(each.name for each in ENGINES.values() if each.command_line.loads_gguf),
     )
     return wanted, env
+
+
+def _as_on_the_host(env: dict[str, str], container: ContainerSection) -> dict[str, str]:
+    """The model is fetched outside the container, into the cache that its volumes show it, if they do."""
+    inside = _CACHES_INSIDE | {
+        name: value for name, value in env.items() if name.endswith(("_HOME", "_CACHE"))
+    }
+    caches = {name: path for name in inside if (path := container.path_outside(inside[name]))}
+    of_hubs = re.compile(r"(HF|MODELSCOPE)_|VLLM_USE_MODELSCOPE|\w+_proxy$", re.IGNORECASE)
+    own = {name: value for name, value in env.items() if name not in inside} | caches
+    return {name: value for name, value in own.items() if of_hubs.match(name)}

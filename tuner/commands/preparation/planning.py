@@ -8,17 +8,20 @@ from tuner.commands.preparation.defining import Inventory, define, users_config,
 from tuner.commands.preparation.downloads import download_to
 from tuner.commands.preparation.each_node import EachNode
 from tuner.commands.preparation.selection import device_labels, device_variables, model_labels, select_kinds
+from tuner.commands.preparation.values import with_checked_values
 from tuner.core.errors import MachineFault, ModelUnavailable
 from tuner.core.records import Config, Stop
 from tuner.core.version import __version__
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
 from tuner.engines.fitting import fit_to_build
-from tuner.engines.scripts import shell_command
-from tuner.execution.builds import find_build
+from tuner.engines.registry import ENGINES
+from tuner.execution.builds import find_build, refusals_of
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
+from tuner.execution.images import prepare_image
 from tuner.execution.nodes import Node, survey_node
+from tuner.execution.scripts import shell_command
 from tuner.load.prompt_files import PromptSample
 from tuner.search.definition import devices_needed
 from tuner.spec.schema import Spec
@@ -43,8 +46,7 @@ class Preparation:
         Where the spec allows the `favoured` kind, the others are left out.
         """
         spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
-        self._nodes = self._nodes or self._survey(each_node)
-        pools = [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
+        pools = self._pools(spec, each_node)
 
         def pools_of(kind: DeviceKind) -> dict[Node, DevicePool]:
             return {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
@@ -70,6 +72,18 @@ class Preparation:
                     plans.append(without_trials(spec, model, stop, device=kind.model_dump()))
         return plans
 
+    def pull_image(self, inputs: Inputs, clock: Clock) -> None:
+        """Onto each node that the spec may use."""
+        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
+        pools = self._pools(spec, each_node)
+        kinds = [kind.identity for kind in select_kinds(spec, [pool.kind for _, pool in pools])]
+        nodes = dict.fromkeys(node for node, pool in pools if pool.kind.identity in kinds)
+        each_node.run(list(nodes), prepare_image, spec.engine, inputs.referenced)
+
+    def _pools(self, spec: Spec, each_node: EachNode) -> list[tuple[Node, DevicePool]]:
+        self._nodes = self._nodes or self._survey(each_node)
+        return [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
+
     def _survey(self, each_node: EachNode) -> list[Node]:
         surveys = each_node.run(self._executor.nodes(), survey_node, device_variables(self._specs))
         for node, survey in surveys.items():
@@ -88,6 +102,9 @@ def _plan_one(
     spec, referenced, own = inputs.spec, dict(inputs.referenced), inputs.own
     first, (build, pool) = next(iter(ready.items()))
     config = users_config(spec, first.survey.tuning_env, referenced)
+    if spec.engine.image and (unused := [name for name in first.survey.tuning_env if name not in config.env]):
+        advice = "Put those that the container needs under engine.env."
+        each_node.progress.warning(f"your shell's {', '.join(unused)} won't reach the container. {advice}")
     identities = {node: each.identity for node, (each, _) in ready.items()}
     nodes = each_node.agreeing(first, identities, "engine build")
     # These refuse a mistake before a long download.
@@ -98,7 +115,9 @@ def _plan_one(
     except ModelUnavailable as error:
         each_node.progress.warning(f"{model} is left out: {error}")
         stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
-        command = shell_command(build, model, fitted)
+        command = shell_command(
+            build, model, fitted, pool.kind, devices_needed(build.kind, pool.kind, fitted, 1)
+        )
         return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
     sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
     _leave_busy_devices(sites, spec, fitted, each_node.progress)
@@ -112,6 +131,12 @@ def _plan_one(
         alternatives=site.downloads.alternatives,
     )
     definition = define(spec, found, folder=folder, model=model, config=config, referenced=referenced)
+
+    def refusals(settings: list[list[str]]) -> list[str | None] | None:
+        answers = each_node.run([node], refusals_of, site.build, settings, fitted.env, referenced)
+        return next(iter(answers.values()), None)
+
+    definition = with_checked_values(definition, spec, refusals)
     for note in definition.notes:
         each_node.progress.warning(note)
     definition = definition.model_copy(update={"prompts_digest": own and own.digest})
@@ -120,8 +145,12 @@ def _plan_one(
 
 def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:
     """No trial is made so wide that it needs them. If the baseline does, it waits and tries."""
-    idle = {node: site.pool.without_busy() for node, site in sites.items()}
-    if all(o.capacity < devices_needed(spec.engine.kind, o.kind, baseline, 1) for o in idle.values()):
+    kind = next(iter(sites.values())).pool.kind
+    share = ENGINES[spec.engine.kind].memory.share_needed(baseline)
+    needed = devices_needed(spec.engine.kind, kind, baseline, 1)
+    pools = {node: site.pool.with_room_for(share, needed, node.survey.in_use) for node, site in sites.items()}
+    idle = {node: pool.without_busy() for node, pool in pools.items()}
+    if all(pool.capacity < needed for pool in idle.values()):
         return
     for node, site in sites.items():
         site.pool = idle[node]

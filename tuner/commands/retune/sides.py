@@ -10,7 +10,7 @@ from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import SIDES, SideName
 from tuner.analysis.scoring import Scorer
 from tuner.commands.retune.carrying import Carried, has_same_weights
-from tuner.commands.retune.specs import old_spec, stored_spec
+from tuner.commands.retune.specs import old_engines, old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Launch, Load
@@ -83,22 +83,32 @@ class Sides:
         is_same = build.identity == now.build.identity and build.command == now.build.command
         if is_same and not (has_old_weights or command):
             return
-        try:
-            named = {"engine.command": command} if command else engine
-            plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, named))
-            found = plan.definition.build
-            if found.version != build.version:
-                raise BadInput(f"its command now starts {found.version}, not {build.version}")
-            if found.command == now.build.command and not (has_old_weights or command):
-                raise BadInput("it was changed in place")
-            if self.node not in plan.sites or plan.definition.device.identity != now.device.identity:
-                raise BadInput("it does not run on the same devices")
-        except TunerError as error:
-            if command:
-                raise BadInput(f"--old-command: {str(error).rstrip('.')}.") from None
-            self.notes.append(f"The old engine can't be run: {error.cause.rstrip('.')}.")
-            return
-        self._add("old", replace(plan, referenced=self.plan.referenced | plan.referenced), self.committed)
+        problems = []
+        for named in old_engines(result, command, engine):
+            try:
+                plan = prepare(old_spec(result, self.plan.spec, revision if has_old_weights else None, named))
+                self._check_is_old(plan, may_be_the_new=bool(has_old_weights or command))
+            except TunerError as error:
+                if command:
+                    raise BadInput(f"--old-command: {str(error).rstrip('.')}.") from None
+                problems.append(error.cause.rstrip("."))
+            else:
+                referenced = self.plan.referenced | plan.referenced
+                self._add("old", replace(plan, referenced=referenced), self.committed)
+                return
+        self.notes.append(f"The old engine can't be run: {problems[-1]}.")
+
+    def _check_is_old(self, plan: Plan, *, may_be_the_new: bool) -> None:
+        build, found, now = unpack.build_of(self.result), plan.definition.build, self.plan.definition
+        if found.version != build.version:
+            raise BadInput(f"its command now starts {found.version}, not {build.version}")
+        if found.image and build.image and found.image.digest != build.image.digest:
+            raise BadInput(f"{found.image.name} is now another image")
+        is_in_its_place = found.command == now.build.command and not (found.image or now.build.image)
+        if is_in_its_place and not may_be_the_new:
+            raise BadInput("it was changed in place")
+        if self.node not in plan.sites or plan.definition.device.identity != now.device.identity:
+            raise BadInput("it does not run on the same devices")
 
     def _add(self, name: SideName, plan: Plan, config: Config, **changes: Any) -> None:
         """Under the result's own workload."""

@@ -18,12 +18,27 @@ from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
 
 
-def engine_overrides(install: Any, command: Any) -> dict[str, Any]:
-    if install and command:
-        raise BadInput("--install and --command both name the new engine. Keep one of the two.")
-    if "" in (install, command, *(install if isinstance(install, list) else ())):
-        raise BadInput("the new engine's requirement or command is empty. Is a variable not set?")
-    return {key: value for key, value in (("engine.install", install), ("engine.command", command)) if value}
+def engine_overrides(install: Any, command: Any, image: str | None = None) -> dict[str, Any]:
+    """A command is run inside the image that is given with it, and otherwise on the node."""
+    if install and (command or image):
+        other = "--command" if command else "--image"
+        raise BadInput(f"--install and {other} both name the new engine. Keep one of the two.")
+    if "" in (install, command, image, *(install if isinstance(install, list) else ())):
+        raise BadInput("the new engine's requirement, image or command is empty. Is a variable not set?")
+    named = {key: value for key, value in (("engine.install", install), ("engine.command", command)) if value}
+    return {"engine.image": image} | named if image or command else named
+
+
+def old_engines(result: Result, command: Any, offered: Mapping[str, Any] | None) -> list[Mapping[str, Any]]:
+    """The overrides that may bring a result's engine back, likeliest first."""
+    build, install = unpack.build_of(result), stored_spec(result).engine.install or ()
+    if command or offered:
+        return [engine_overrides(None, command) or offered or {}]
+    if image := build.image:  # its tag may have moved on
+        names = [image.name] if image.runtime == "apptainer" else [image.digest, image.in_registry]
+        return [{"engine.image": name} for name in names if name]
+    pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in install]
+    return [{"engine.install": pinned} if pinned else {"engine.command": build.command}]
 
 
 def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> Spec:
@@ -39,7 +54,8 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
     def has_the_prompts(place: Path) -> bool:
         return read_prompts(place, spec.workload.prompt_field).digest == result.prompts_digest
 
-    spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
+    if not spec.engine.container.path_outside(spec.model[0]):
+        spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
     if spec.workload.prompts:
         spec.workload.prompts = _moved(spec.workload.prompts, result.folder, has_the_prompts)
     return spec
@@ -60,7 +76,10 @@ def _moved(path: str, home: str | None, is_same: Callable[[Path], bool]) -> str:
 
 def require_paths(spec: Spec, *, local: bool) -> None:
     """A cluster's nodes may hold a model that this machine lacks."""
-    for key, path in (("workload.prompts", spec.workload.prompts), ("model", local and spec.model[0])):
+    for key, path in (
+        ("workload.prompts", spec.workload.prompts),
+        ("model", local and spec.engine.path_on_host(spec.model[0])),
+    ):
         if path and os.path.isabs(path) and not os.path.exists(path):
             problem = f"{path} is gone, and no copy with the same content was found near result.json."
             raise BadInput(f"{problem} Name the one to use with --set {key}=PATH.")
@@ -83,11 +102,8 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
     return spec
 
 
-def old_spec(result: Result, wanted: Spec, revision: str | None, named: Mapping[str, Any] | None) -> Spec:
-    """It may give another build by now. `revision` pins the model, and `named` says where the engine is."""
-    build, stored = unpack.build_of(result), stored_spec(result)
-    pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in stored.engine.install or ()]
-    engine = named or ({"engine.install": pinned} if pinned else {"engine.command": build.command})
+def old_spec(result: Result, wanted: Spec, revision: str | None, engine: Mapping[str, Any]) -> Spec:
+    """It may give another build by now. `revision` pins the model, and `engine` says where that is."""
     spec = stored_spec(result, {**engine, "engine.check_flags": False})
     spec.device, spec.max_devices = wanted.device, wanted.max_devices
     spec.engine.flags |= {"revision": revision} if revision else {}

@@ -10,6 +10,7 @@ _WARM_UP = re.compile(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests")
 _LEAST_BATCH = re.compile(
     r"block_size \((\d+)\) must be <= max_num_batched_tokens"
     r"|max_num_batched_tokens \(\d+\) (?:is smaller than max_model_len|must be .{0,30}max_num_seqs) \((\d+)\)"
+    r"|max_tokens_per_mm_item \((\d+)\) is larger than max_num_batched_tokens"
 )
 _SIZE = r"(\d+(?:\.\d+)?) ?([KMG])i?B"
 _SIZES = {
@@ -32,7 +33,7 @@ def bounds_in(text: str) -> dict[str, dict[str, float]]:
     if found := _WARM_UP.search(text):
         bounds["max-num-seqs"] = {"max": int(found[1]) - 1}
     if found := _LEAST_BATCH.search(text):
-        bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2])}
+        bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2] or found[3])}
     for name, limit in re.findall(r"(?:lower|reduce) (\w+) to at most (\d+)", text, re.IGNORECASE):
         bounds[name.replace("_", "-")] = {"max": int(limit)}
     return bounds

@@ -107,6 +107,7 @@ _MACHINE = (
         r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
         r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
         r"torch not compiled with cuda|(vllm|\w+-server): (command )?not found|exec format error",
+        r"local rank 0 is out of bounds",
         flags_can_help=False,
     ),
     symptom(
@@ -133,6 +134,11 @@ _FLAGS_AND_MODELS = (
         "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
         r"(cannot be|is) larger than the number of available|less than or equal to the number of visible",
         r"exceeds the total number of available|invalid device ordinal|local rank \d+ is out of bounds",
+    ),
+    symptom(
+        "invalid_flags",
+        "Raise max-num-batched-tokens to at least {least}, so that one image or video fits in a batch.",
+        r"max_tokens_per_mm_item \((?P<least>\d+)\) is larger than max_num_batched_tokens",
     ),
     symptom(
         "invalid_flags",

@@ -15,6 +15,7 @@ class LlamaCommandLine(CommandLine):
     if_missing = "Name it: engine: {command: [/path/to/llama-server]}."
     loads_gguf = True
     key_variable, model_variable = "LLAMA_API_KEY", "LLAMA_ARG_MODEL"
+    default_host = "127.0.0.1"
     list_separator = ","
     known_flags_file = Path(__file__).with_name("known_flags.txt")
     in_command = r"""llama[-_.]?(server|cpp)(\W*$|['"],| )"""
@@ -30,7 +31,7 @@ class LlamaCommandLine(CommandLine):
         # It lists the name that its older builds know last.
         return read_entry(head, name_index=-1, takes_one_value=True)
 
-    def packages(self, command: list[str], tools: Path | None, run: Run) -> dict[str, str]:
+    def packages(self, command: list[str], python: str | None, run: Run) -> dict[str, str]:
         """One version is built for CUDA, ROCm, Vulkan or the CPU alone."""
         succeeded, lines = run([*command, "--list-devices"])
         names = re.findall(r"^ +([A-Za-z]+)\d*: .*\([1-9]\d* MiB", "\n".join(lines), re.MULTILINE)

@@ -1,5 +1,6 @@
 """How vLLM shares a device's memory between weights, working memory and the KV cache."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,9 @@ from tuner.models.checkpoint import Checkpoint
 _LOGITS_COPIES = 3.85
 _EXPERTS_GIB_PER_TOKEN = 0.45 / 8192
 _RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
-_LARGE_DEVICE_GIB = 70
+_LARGE_DEVICE_GIB, _LARGEST_DEVICE_GIB = 70, 160
+# The minor versions of vLLM that brought these.
+_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = 21, 23, 31
 # Stands in where the model's shapes are unknown, with a wide doubt.
 _TYPICAL = Shape(
     layers=40,
@@ -111,7 +114,7 @@ class _Arithmetic:
         limit = max(self.checkpoint.context or stated, extended) or 2**31
         found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
         length = self._context or found.longest_context
-        found.kv_tokens = costs.tokens_in(found.kv_gib * GIB, max(1, length))
+        found.kv_tokens = int(found.kv_gib * GIB / (self._logged_token(costs, max(1, length)) or math.inf))
         needed = costs.of_request(max(1, length)) / GIB
         if needed <= found.kv_gib or is_overridden:
             return
@@ -153,6 +156,7 @@ class _Arithmetic:
             fixed_cache=fixed_cache_gib(self.kind, self.config),
             fixed_tokens=count_in(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
             token=(costs.token + costs.state / length) / GIB,
+            logged_token=self._logged_token(costs, length) / GIB,
             request=costs.of_request(length) / GIB,
             sequences=sequences,
             batched_tokens=batched,
@@ -160,6 +164,17 @@ class _Arithmetic:
             split=tensor > 1,
             drafts=any(name.startswith("spec") for name in self._flags),
         )
+
+    def _logged_token(self, costs: CacheCosts, length: int) -> float:
+        """Newer versions log the requests that fit times their length, and older ones windows in full."""
+        if self._is_at_least(_TOKENS_BY_CONCURRENCY):
+            return costs.of_request(length) / length
+        return costs.token + costs.state / length
+
+    def _is_at_least(self, minor: int) -> bool:
+        """A version that is not known is taken to be recent."""
+        found = re.match(r"0\.(\d+)", self.version)
+        return found is None or int(found[1]) >= minor
 
     def _overhead_gib(self, shape: Shape) -> float:
         """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
@@ -190,7 +205,11 @@ class _Arithmetic:
     @property
     def _batched_tokens(self) -> int:
         whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
-        usual = whole_prompts or (8192 if self._is_large else 2048)
+        is_largest = self._is_large and self.kind.memory_gib >= _LARGEST_DEVICE_GIB
+        by_size = (
+            16384 if is_largest and self._is_at_least(_LARGEST_BATCH) else 8192 if self._is_large else 2048
+        )
+        usual = whole_prompts or by_size
         return count_in(self._flags, "max-num-batched-tokens", usual)
 
     @property
@@ -200,6 +219,5 @@ class _Arithmetic:
 
     @property
     def _utilization(self) -> float:
-        minor = re.match(r"0\.(\d+)", self.version)
-        usual = 0.92 if minor and int(minor[1]) >= 31 else 0.9
+        usual = 0.92 if self.version.startswith("0.") and self._is_at_least(_HIGHER_UTILIZATION) else 0.9
         return amount(self._flags.get("gpu-memory-utilization")) or usual

@@ -53,7 +53,7 @@ def attention_backends(study: Situation) -> list[str]:
         return []
     if shape and shape.latent:
         return ["TRITON_MLA"]
-    has_flashinfer = "flashinfer-python" in packages or not packages
+    has_flashinfer = not packages or "flashinfer-python" in packages.keys() - study.build.unusable
     return [*(["ROCM_AITER_FA"] if vendor == "amd" else ["FLASHINFER"] * has_flashinfer), "TRITON_ATTN"]
 
 

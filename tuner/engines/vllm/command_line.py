@@ -5,15 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tuner.engines.build import Build
 from tuner.engines.catalog import Catalog
 from tuner.engines.command_line import CommandLine, Run, Setting
 
-_LIST_PACKAGES = (
-    "import json, re; from importlib.metadata import distributions as d; "
-    "found = [(re.sub('[_.]', '-', (p.metadata['Name'] or '').lower()), p.version) for p in d()]; "
-    "wanted = 'vllm.*|torch|torch-(npu|gcu)|flashinfer-python'; "
-    "print(json.dumps({n: v for n, v in reversed(found) if re.fullmatch(wanted, n)}))"
-)
+_INQUIRY = Path(__file__).with_name("inquiry.py")
 
 
 class VllmCommandLine(CommandLine):
@@ -21,12 +17,14 @@ class VllmCommandLine(CommandLine):
     if_missing = (
         "Do one of these:\n"
         "  - activate the environment that holds vLLM, and run tuner from there;\n"
+        "  - name the image that you deploy: --image vllm/vllm-openai:TAG, or engine: {image: ...};\n"
         "  - name it in the spec: engine: {command: [/path/to/bin/vllm, serve]};\n"
         "  - let tuner build an environment: --install vllm, or engine: {install: [vllm]}.\n"
         "To try tuner without a GPU: tuner run smollm2-cpu"
     )
     is_installable = has_positional_model = abbreviates = True
     key_variable = "VLLM_API_KEY"
+    startup_limit = ("VLLM_ENGINE_READY_TIMEOUT_S", 600)  # for the engines of a data-parallel launch
     help_options = ("--help=all", "--help")
     known_flags_file = Path(__file__).with_name("known_flags.txt")
     in_script = (
@@ -43,11 +41,33 @@ class VllmCommandLine(CommandLine):
         # The older entry point accepts a positional model, and then ignores it.
         return ["--model", model] if any(word.endswith(".api_server") for word in command) else [model]
 
-    def packages(self, command: list[str], tools: Path | None, run: Run) -> dict[str, str]:
-        python = str(tools / "python") if tools else _interpreter(command)
-        succeeded, lines = run([python, "-c", _LIST_PACKAGES]) if python else (False, [])
-        listed = [line for line in lines if line.startswith("{")]
-        return dict(json.loads(listed[-1])) if succeeded and listed else {}
+    def interpreter(self, command: list[str], in_image: Run | None) -> str | None:
+        """Its package list answers at once, and `vllm --version` in ten seconds."""
+        if command[1:2] == ["-m"] and command[-1] != "-m" and command[2].startswith("vllm."):
+            return command[0]
+        if in_image:  # whose entry point may be a script around the `vllm` on its PATH
+            script = command[0] if Path(command[0]).name == "vllm" else "vllm"
+            start = "\n".join(in_image(["sh", "-c", 'head -n 12 "$(command -v "$0")"', script])[1])
+        else:
+            with open(command[0], "rb") as file:
+                start = file.read(1024).decode(errors="replace")
+        shebang = re.search(r"^#!(/\S*python\S*)\n", start, re.MULTILINE)
+        return shebang[1] if shebang and "from vllm." in start else None
+
+    def packages(self, command: list[str], python: str | None, run: Run) -> dict[str, str]:
+        return dict(_inquire(python, run, "packages") or {})
+
+    def unusable(self, build: Build, run: Run) -> list[str]:
+        name = "flashinfer-python"
+        return (
+            [name]
+            if name in build.packages and not _inquire(build.python, run, "flashinfer_has_kernels")
+            else []
+        )
+
+    def refusals(self, build: Build, settings: list[list[str]], run: Run) -> list[str | None] | None:
+        found: list[str | None] | None = _inquire(build.python, run, "refusals", settings)
+        return found
 
     def replacement(
         self, name: str, value: Any, catalog: Catalog, rope_theta: float | None
@@ -61,14 +81,11 @@ class VllmCommandLine(CommandLine):
         return None
 
 
-def _interpreter(command: list[str]) -> str | None:
-    """The Python that holds vLLM. Its package list answers at once, and `vllm --version` in ten seconds."""
-    if command[1:2] == ["-m"] and command[-1] != "-m" and command[2].startswith("vllm."):
-        return command[0]
-    with open(command[0], "rb") as file:
-        start = file.read(1024).decode(errors="replace")
-    shebang = re.match(r"#!(/\S*python\S*)\n", start)
-    return shebang[1] if shebang and "from vllm." in start else None
+def _inquire(python: str | None, run: Run, question: str, *arguments: Any) -> Any:
+    """None where it gives no answer."""
+    lines = run([python, "-c", _INQUIRY.read_text(), question, json.dumps(arguments)])[1] if python else []
+    answers = [line for line in lines if line.startswith('{"answer": ')]
+    return json.loads(answers[-1])["answer"] if answers else None
 
 
 def _rope_overrides(name: str, value: Any, rope_theta: float | None) -> dict[str, Any]:

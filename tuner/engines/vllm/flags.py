@@ -192,6 +192,7 @@ _OTHERS = (
     Flag("config", refused="would hide flags from the search. Copy that file's entries into engine.flags."),
     Flag("headless", refused="starts no API server, so there would be nothing to measure. Remove it."),
     Flag("data-parallel-backend", refused_values=_NO_RAY),
+    Flag("numa-bind", binds_cores=True),
     Flag("attention-config", short=("ac",)),
     Flag(
         "hf-overrides",

@@ -30,10 +30,6 @@ class CacheCosts:
     def of_request(self, length: int) -> float:
         return self.full_token * length + self.window_token * min(length, self.window) + self.state
 
-    def tokens_in(self, size: float, length: int) -> int:
-        """As vLLM logs it: windows count in full, and states for requests of `length`."""
-        return int(size / (self.token + self.state / length)) if self.token or self.state else 0
-
     def longest_in(self, size: float) -> float:
         if size < self.of_request(self.window):
             return max(0.0, (size - self.state) / self.token) if self.token else 0.0

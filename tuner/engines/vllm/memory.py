@@ -44,6 +44,9 @@ class VllmMemory(Memory):
     def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
         return surely_fails(study.checkpoint_for(config), study.device, config, logged)
 
+    def share_needed(self, config: Config) -> float:
+        return amount(config.flags.get("gpu-memory-utilization")) or 0.92
+
     def terms(self, study: Situation, config: Config) -> Terms:
         return arithmetic.terms(study, config)
 

@@ -14,6 +14,13 @@ from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.spec.workload import bounds
 
 _USUAL_PROMPT, _LARGE_BATCH = 4000, 16384
+# Some models can't split an image over batches, and then refuse a batch that is smaller than one.
+_IMAGE_TOKENS = 2560
+
+
+def _takes_images(study: Situation) -> bool:
+    shape = study.checkpoint.shape
+    return bool(shape and shape.vision_parameters and not study.baseline.flags.get("language-model-only"))
 
 
 class VllmSpace(SpaceRules):
@@ -31,9 +38,14 @@ class VllmSpace(SpaceRules):
         choices = choices | copy.deepcopy(support.flags) | support.env
         users = max((load.concurrency or math.inf for load in workload.levels), default=math.inf)
         prompt = bounds(workload.input_tokens)[1] if workload.input_tokens else _USUAL_PROMPT
-        for name, needed in (("max-num-seqs", users), ("max-num-batched-tokens", users * prompt)):
+        tokens = max(users * prompt, _IMAGE_TOKENS * _takes_images(study))
+        for name, needed in (("max-num-seqs", users), ("max-num-batched-tokens", tokens)):
             enough = min((choice for choice in choices[name] if choice >= needed), default=math.inf)
             choices[name] = [choice for choice in choices[name] if choice <= enough]
+        if _takes_images(study):
+            choices["max-num-batched-tokens"] = [
+                n for n in choices["max-num-batched-tokens"] if n >= _IMAGE_TOKENS
+            ]
         if prompt > max(choices["max-num-batched-tokens"], default=0) >= _LARGE_BATCH:
             choices["max-num-batched-tokens"].append(2 * _LARGE_BATCH)
         return choices

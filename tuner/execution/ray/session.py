@@ -20,7 +20,11 @@ from tuner.core.errors import BadInput, MachineFault
 from tuner.core.hosts import is_loopback_host
 
 # Ray reads these as it is imported.
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_QUIET: dict[str, str | None] = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "ROCR_VISIBLE_DEVICES": None,  # Slurm sets it, and Ray refuses it. Tasks get the user's own variables.
+}
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray adds up to 68 bytes to its folder's name, and a socket's path may have 107.
 _LONGEST_TEMP_FOLDER = 18
@@ -116,17 +120,21 @@ def _is_loopback(address: str) -> bool:
 
 
 @contextlib.contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
+    _set_variables(changes)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_variables(before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @contextlib.contextmanager

@@ -3,21 +3,16 @@
 import contextlib
 import io
 import json
-import math
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
-
-from tuner.core.channel import Channel
 
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _LONGEST_LINE = 64 * 1024
@@ -36,11 +31,14 @@ class GuardedProcess:
         *,
         cwd: str | None = None,
         locks: Sequence[int] = (),
+        cleanup: Sequence[str] = (),
     ) -> None:
+        """The watchdog ends by running `cleanup`, for what lies outside the tree."""
         self.pid: int | None = None
         self.exit_code: int | None = None
         self.start_error: str | None = None
-        self.watchdog_lost = False
+        self.lost: str | None = None
+        self.hit_memory_limit = False
         self.ended = threading.Event()
         self._seen: set[psutil.Process] = set()
         self._socket, theirs = socket.socketpair()
@@ -52,7 +50,8 @@ class GuardedProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
-        self._socket.sendall(json.dumps({"argv": list(argv), "env": dict(env), "cwd": cwd}).encode() + b"\n")
+        request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cleanup": list(cleanup)}
+        self._socket.sendall(json.dumps(request).encode() + b"\n")
         starter.wait()
         self._reader = threading.Thread(target=_read_lines, args=(starter, on_line), daemon=True)
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -68,7 +67,7 @@ class GuardedProcess:
                 if "pid" not in message:
                     self.ended.set()
         if not self.ended.is_set():
-            self.watchdog_lost = True
+            self.lost = "the engine's watchdog was killed"
             self._kill_unguarded()
             self.ended.set()
 
@@ -102,13 +101,6 @@ class GuardedProcess:
         self._socket.close()
 
 
-class NativeRuntime:
-    start = staticmethod(GuardedProcess)
-
-    def path_inside(self, path: str) -> str:
-        return path
-
-
 def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], None]) -> None:
     assert starter.stdout is not None
     # Text mode also ends a line at a carriage return, so a progress bar counts as output.
@@ -117,47 +109,13 @@ def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], Non
             on_line(line.rstrip("\n"))
 
 
-def run_to_end(
-    argv: Sequence[str],
-    env: Mapping[str, str],
-    channel: Channel,
-    *,
-    on_line: Callable[[str], None] = lambda line: None,
-    locks: Sequence[int] = (),
-    timeout_s: float | None = None,
-    idle_s: float = math.inf,
-) -> tuple[bool, list[str]]:
-    """Whether a helper command succeeded, and its last lines. It stops if the task is cancelled."""
-    tail: deque[str] = deque(maxlen=40)
-
-    def keep(line: str) -> None:
-        tail.append(line)
-        on_line(line)
-
-    process = GuardedProcess(argv, env, keep, cwd=channel.cwd, locks=locks)
+@contextlib.contextmanager
+def thread_confined_to(cores: Sequence[int]) -> Iterator[None]:
+    """Processes that the thread starts inherit it."""
+    before = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):  # a container's cores may have changed since they were listed
+        os.sched_setaffinity(0, cores or before)
     try:
-        is_idle = _idleness(process, idle_s)
-        channel.wait_for(lambda: process.ended.is_set() or is_idle(), timeout_s)
-        succeeded = process.exit_code == 0
+        yield
     finally:
-        process.stop(quickly=True)
-    return succeeded, [process.start_error] if process.start_error else list(tail)
-
-
-def _idleness(process: GuardedProcess, limit_s: float) -> Callable[[], bool]:
-    """Whether it has neither computed nor waited for a disk for that long."""
-    checked_at, worked_s = time.monotonic(), 0.0
-
-    def is_idle() -> bool:
-        nonlocal checked_at, worked_s
-        if time.monotonic() - checked_at < limit_s:
-            return False
-        before, checked_at = worked_s, time.monotonic()
-        with contextlib.suppress(psutil.Error):
-            tree = process.tree()
-            worked_s = sum(sum(member.cpu_times()[:4]) for member in tree)
-            computed = abs(worked_s - before) >= 0.05 * limit_s
-            return not computed and all(member.status() == psutil.STATUS_SLEEPING for member in tree)
-        return False
-
-    return is_idle
+        os.sched_setaffinity(0, before)

@@ -4,7 +4,7 @@ This is a script, run with the standard library alone. It leaves its parent and 
 because Ray kills both with a worker. It adopts orphans, so a process that calls setsid is still
 found. Lock descriptors that it inherits stay held until the last process is gone.
 
-It reads one JSON line, {"argv", "env", "cwd"}, and writes {"pid"} or {"error"}, then {"exit"}.
+It reads one JSON line, {"argv", "env", "cwd", "cleanup"}, and writes {"pid"} or {"error"}, then {"exit"}.
 Any further byte asks for a quick stop, and end-of-file for a polite one.
 """
 
@@ -23,6 +23,7 @@ from types import FrameType
 
 POLITE_S = 6.0
 QUICK_S = 0.3
+_CLEANUP_TRIES, _CLEANUP_S = 30, 60.0
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -56,6 +57,15 @@ def _frees_shared_memory(pid: int) -> bool:
         return False
 
 
+def _clean_up(argv: list[str], env: dict[str, str]) -> None:
+    """A container's daemon may be restarting, so a failure is tried again."""
+    for _ in range(_CLEANUP_TRIES if argv else 0):
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            if subprocess.run(argv, env=env, capture_output=True, timeout=_CLEANUP_S).returncode == 0:
+                return
+        time.sleep(1)
+
+
 class Watchdog:
     def __init__(self, owner: socket.socket) -> None:
         self._owner = owner
@@ -87,6 +97,7 @@ class Watchdog:
         self._leader = child.pid
         self._tell(pid=child.pid)
         self._end_tree(self._watch())
+        _clean_up(request["cleanup"], request["env"])
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self._told_to_stop = True

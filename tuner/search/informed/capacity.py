@@ -45,6 +45,8 @@ class Capacity:
         workload, held = study.workload, []
         for launch in launches:
             tokens = launch.outcome.kv_cache_tokens if launch.outcome else None
+            if tokens and (terms := study.engine.memory.terms(study, launch.config)):
+                tokens = round(tokens * terms.logged_token / terms.token)
             for point in (point for point in launch.curve if point.most_running):
                 running = (point.most_running or 0) / count_in(launch.config.flags, self._replicas)
                 if tokens and point.cache_usage and running >= 4:

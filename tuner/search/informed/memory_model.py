@@ -98,7 +98,7 @@ class MemoryModel:
 
     def _token_factor(self, launches: Sequence[Launch], seen: dict[str, Array]) -> tuple[float, float]:
         ratios = []
-        for launch, token, request in zip(launches, seen["token"], seen["request"], strict=True):
+        for launch, token, request in zip(launches, seen["logged_token"], seen["request"], strict=True):
             outcome, sizes = launch.outcome, launch.failure.sizes if launch.failure else {}
             if outcome and outcome.kv_cache_tokens and outcome.memory.get("kv_gib", 0) > 0.2:
                 ratios.append(outcome.memory["kv_gib"] / outcome.kv_cache_tokens / token)
@@ -126,7 +126,7 @@ class MemoryModel:
                 of_weights = row * (np.arange(len(row)) < checkpoints)
                 readings.append((of_weights, logged["weights_gib"] + offloaded, noise))
             if cache is None and launch.outcome and launch.outcome.kv_cache_tokens:
-                cache = launch.outcome.kv_cache_tokens * seen["token"][index] * token_factor
+                cache = launch.outcome.kv_cache_tokens * seen["logged_token"][index] * token_factor
                 noise += min(token_doubt, 0.1) * cache
             if cache is not None and not (seen["fixed_cache"][index] or seen["fixed_tokens"][index]):
                 readings.append((row, seen["budget"][index] - cache + offloaded, noise))

@@ -1,0 +1,1 @@
+"""Puts a measured config into the user's own Compose or Kubernetes file."""

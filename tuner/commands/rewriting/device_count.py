@@ -1,0 +1,70 @@
+"""Changes how many cards a container is given, wherever its file says that."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+
+from tuner.commands.importing.containers import Place
+from tuner.commands.rewriting import yaml_text
+from tuner.commands.rewriting.deployed import Deployed
+from tuner.commands.rewriting.yaml_text import child, items_of
+from tuner.devices.device import DeviceKind
+from tuner.devices.vendors import access_of, vendor_of
+
+_CARD_FILE = re.compile(r"(/dev/(?:davinci|dri/renderD)|nvidia\.com/gpu=)(\d+)")
+_RESERVED = ("deploy", "resources", "reservations", "devices")
+_OF_RUNTIMES = ("NVIDIA_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
+
+
+def set_device_count(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
+    """Yields a note on each card that had to be picked."""
+    requests: list[Place] = [(*_RESERVED, n) for n in range(len(items_of(deployed.node(*_RESERVED))))]
+    requests += [("gpus", n) for n in range(len(items_of(deployed.node("gpus"))))]
+    resource = access_of(kind).resource
+    counts: list[Place] = [("resources", side, resource) for side in ("limits", "requests")] + [
+        (*r, "count") for r in requests
+    ]
+    for place in counts:
+        if (node := deployed.node(*place)) and node.value.isdigit():
+            deployed.edit(yaml_text.with_value(deployed.text, node, str(wanted)))
+    is_chosen_by_variable = False
+    for name in (*vendor_of(kind).variables, *_OF_RUNTIMES):
+        if re.fullmatch(r"[\d,]+", listed := deployed.variable(name) or ""):
+            ids, is_chosen_by_variable = _resized(listed.split(","), wanted), True
+            deployed.set_variable(name, ",".join(ids))
+            yield from _picked(name, ids[len(listed.split(",")) :])
+    for place in [(*request, "device_ids") for request in requests] + [("devices",)]:
+        yield from _resize_list(deployed, place, wanted, may_shrink=not is_chosen_by_variable)
+
+
+def _resize_list(deployed: Deployed, place: Place, wanted: int, *, may_shrink: bool) -> Iterator[str]:
+    def cards() -> list[int]:
+        values = (str(item.value) for item in items_of(deployed.node(*place)))
+        return [
+            index for index, value in enumerate(values) if place[-1] != "devices" or _CARD_FILE.match(value)
+        ]
+
+    while (holder := deployed.node(*place)) and may_shrink and len(cards()) > wanted:
+        deployed.edit(yaml_text.without(deployed.text, holder, cards()[-1]))
+    if not holder or not 0 < len(cards()) < wanted:
+        return
+    last = child(holder, cards()[-1])
+    found = [re.fullmatch(r"(\D*)(\d+)(?::.*)?", holder.value[index].value) for index in cards()]
+    if not (found[0] and all(found)):
+        yield f"Add {wanted - len(found)} more of the host's cards to {place[-1]}."
+        return
+    ids = _resized([each[2] for each in found if each], wanted, first=128 * ("renderD" in found[0][1]))
+    added = [found[0][1] + each for each in ids[len(found) :]]
+    entries = [yaml_text.written(each, last, in_flow=True) for each in added]
+    deployed.edit(yaml_text.with_entries(deployed.text, holder, entries, cards()[-1]))
+    yield from _picked(str(place[-1]), added)
+
+
+def _resized(ids: list[str], wanted: int, first: int = 0) -> list[str]:
+    """More are taken from after the highest, and they stay ascending, as Ascend needs."""
+    following = count(max(first - 1, *map(int, ids)) + 1)
+    return [*ids, *(str(next(following)) for _ in range(wanted - len(ids)))][:wanted]
+
+
+def _picked(where: str, added: list[str]) -> list[str]:
+    return [f"{where} now also lists {', '.join(added)}. Check that the host has those free."] * bool(added)

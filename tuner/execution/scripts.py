@@ -1,0 +1,104 @@
+"""The shell command that serves a config outside a trial: the engine's own, or its container's."""
+
+import os
+from collections.abc import Mapping
+from ipaddress import ip_address
+from itertools import chain
+from typing import Any
+
+from tuner.core.records import Config
+from tuner.devices.device import Device, DeviceKind
+from tuner.devices.passing import deployed_devices
+from tuner.devices.vendors import confinement_variables, vendor_of
+from tuner.engines.build import Build
+from tuner.engines.launching import command_groups, secrets_as_variables
+from tuner.engines.named_files import files_named, with_paths
+from tuner.engines.registry import ENGINES
+from tuner.engines.scripts import assignments, shell_groups, shell_word
+from tuner.runtimes.container.choosing import runtime_named
+from tuner.runtimes.runtime import Command
+from tuner.spec.container import ContainerSection, Volume
+
+USUAL_PORT = 8000
+
+
+class Containerized:
+    """A config as it is served from a container, with the user's own volumes, cards and ports."""
+
+    def __init__(self, build: Build, model: str, config: Config, kind: DeviceKind, count: int) -> None:
+        self.build, own = build, build.image.container if build.image else ContainerSection()
+        self.is_on_host_network = own.option("--network", "--net") == "host"
+        self.is_on_host_network |= bool(build.image and build.image.runtime == "apptainer")
+        port = config.flags.get("port")
+        self.port = port if isinstance(port, int) else USUAL_PORT
+        self.ports = [] if self.is_on_host_network else self._published(config.flags, own)
+        named = [path for path in (model, *files_named(config.flags)) if path.startswith("/")]
+        # A path that a volume shows the container needs no mount of its own.
+        self.paths = [p for p in dict.fromkeys(named) if not (own.path_outside(p) or own.path_inside(p))]
+
+        def inside(path: str) -> str:
+            return path if own.path_outside(path) else own.path_inside(path) or path
+
+        self.model, self.flags = inside(model), with_paths(config.flags, inside)
+        if not self.is_on_host_network and own.ports is None:  # it listens everywhere inside
+            self.flags = {n: v for n, v in self.flags.items() if n != "uds"}
+            self.flags |= {"host": "0.0.0.0", "port": self.port}
+        self.env = {n: v for n, v in config.env.items() if n not in confinement_variables(kind)}
+        restriction = next((config.env[n] for n in vendor_of(kind).variables if n in config.env), "")
+        listed = [] if own.is_privileged else own.devices
+        # Without an image, the variable is of the host that was measured, and not of a container.
+        self.devices: list[Device] = deployed_devices(kind, count, listed, restriction if build.image else "")
+        self.container = own.model_copy(update={"volumes": [*own.volumes, *self._hub_cache(model, own)]})
+
+    def _published(self, flags: Mapping[str, Any], own: ContainerSection) -> list[str]:
+        """Never more widely than the user does."""
+        if own.ports is not None:
+            return own.ports
+        usual = "127.0.0.1" if self.build.image else ENGINES[self.build.kind].command_line.default_host
+        try:
+            address = ip_address("127.0.0.1" if "uds" in flags else str(flags.get("host", usual)))
+        except ValueError:  # a port is published on an address, not on a name
+            address = ip_address("127.0.0.1")
+        host = "" if address.is_unspecified else f"{address}:" if address.version == 4 else f"[{address}]:"
+        return [f"{host}{self.port}:{self.port}"]
+
+    def _hub_cache(self, model: str, own: ContainerSection) -> list[str]:
+        is_modelscope = self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+        folder = ".cache/modelscope" if is_modelscope else ".cache/huggingface"
+        targets = [Volume.read(text).target for text in own.volumes]
+        has_its_own = self.env.keys() & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
+        is_mounted = any(f"/root/{folder}/".startswith(os.path.join(target, "")) for target in targets)
+        is_needed = not (model.startswith("/") or has_its_own or is_mounted)
+        return [f"~/{folder}:/root/{folder}"] if is_needed else []
+
+    def shell(self) -> tuple[Config, list[str]]:
+        """The variables to export, and the command with each option and flag on a line of its own."""
+        image = self.build.image
+        assert image is not None
+        config = secrets_as_variables(self.build.kind, Config(flags=self.flags, env=self.env))
+        program, *flags = command_groups(self.build.kind, self.build.start, self.model, config.flags)
+        volumes = [v.replace("~/", "${HOME}/", v.startswith("~/")) for v in self.container.volumes]
+        container = self.container.model_copy(update={"volumes": volumes})
+        network = ["--network", "host"] if self.is_on_host_network else []
+        network += chain(*(("--publish", port) for port in self.ports))
+        command = Command(program, config.env, devices=self.devices, reads=self.paths)
+        words = runtime_named(image.runtime, image.pinned, container).words(command, network)
+        groups: list[list[str]] = [[]]
+        for word in words:
+            groups += [[]] * (word.startswith("--") or word == image.pinned)
+            groups[-1] = [*groups[-1], word]
+        return config, [" ".join(map(shell_word, group)) for group in (*groups, *flags)]
+
+
+def shell_parts(
+    build: Build, model: str, config: Config, kind: DeviceKind, count: int
+) -> tuple[list[str], list[str]]:
+    """Its variables' assignments, and the parts of its command."""
+    if not build.image:
+        return assignments(config), shell_groups(build, model, config)
+    exported, groups = Containerized(build, model, config, kind, count).shell()
+    return assignments(exported), groups
+
+
+def shell_command(build: Build, model: str, config: Config, kind: DeviceKind, count: int) -> str:
+    return " ".join(chain(*shell_parts(build, model, config, kind, count)))

@@ -1,0 +1,1 @@
+"""Runs an engine from an image, with Docker, Podman or Apptainer."""

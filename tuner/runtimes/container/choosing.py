@@ -1,0 +1,55 @@
+"""Which runtime starts an image, and getting the image onto the node."""
+
+import shutil
+
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput, TunerError
+from tuner.core.secrets import without_passwords
+from tuner.runtimes.container.apptainer import ApptainerRuntime, is_file_image
+from tuner.runtimes.container.docker import DockerRuntime
+from tuner.runtimes.container.image import FoundImage
+from tuner.spec.container import ContainerSection
+
+ContainerRuntime = DockerRuntime | ApptainerRuntime
+
+
+def runtime_named(program: str, image: str, container: ContainerSection) -> ContainerRuntime:
+    if program == "apptainer":
+        return ApptainerRuntime(image, container)
+    return DockerRuntime(program, image, container)
+
+
+def installed_programs(image: str, container: ContainerSection, search_path: str | None) -> list[str]:
+    usual = ["apptainer"] if is_file_image(image) else ["docker", "podman", "apptainer"]
+    wanted = [container.runtime] if container.runtime else usual
+    if found := [program for program in wanted if shutil.which(program, path=search_path)]:
+        return found
+    raise BadInput(f"engine.image needs {' or '.join(wanted)}, and there is none on PATH. Install one.")
+
+
+def working_runtime(channel: Channel, image: str, container: ContainerSection) -> ContainerRuntime:
+    """The first that answers. Podman's hosts often have a Docker client with no daemon."""
+    problems: list[TunerError] = []
+    for program in installed_programs(image, container, channel.environ.get("PATH")):
+        try:
+            (runtime := runtime_named(program, image, container)).check(channel)
+            return runtime
+        except TunerError as problem:
+            problems.append(problem)
+    raise problems[0]
+
+
+def ensure_image(channel: Channel, runtime: ContainerRuntime, *, may_pull: bool) -> FoundImage:
+    if found := runtime.find(channel):
+        return found
+    if runtime.image.startswith("sha256:"):
+        raise BadInput(f"{runtime.program} no longer has the image {runtime.image[:19]}.")
+    if not may_pull:
+        raise BadInput(f"{runtime.program} does not have {runtime.image} yet; the first run pulls it")
+    channel.phase(f"pulling {runtime.image}")
+    pulled, lines = runtime.pull(channel)
+    if pulled and (found := runtime.find(channel)):
+        return found
+    said = without_passwords(" ".join(lines[-2:])).rstrip(".")
+    advice = "Check its name and tag. For a private registry, log in first."
+    raise BadInput(f"{runtime.program} can't get the image {runtime.image}: {said}.", advice)

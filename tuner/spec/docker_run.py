@@ -1,0 +1,168 @@
+"""Turns the options of `docker run` into a spec's keys. Compose's keys are read through the same options."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from tuner.core.cdi import CDI_GPU
+from tuner.spec.container import DOCKER_SWITCH, Volume
+from tuner.spec.settings import Misplaced
+
+Option = tuple[str, str | None]
+# The keys of a Compose service that mean what an option does.
+COMPOSE_OPTIONS = {
+    "network_mode": "--network",
+    "ipc": "--ipc",
+    "pid": "--pid",
+    "privileged": "--privileged",
+    "runtime": "--runtime",
+    "user": "--user",
+    "working_dir": "--workdir",
+    "mem_limit": "--memory",
+    "memswap_limit": "--memory-swap",
+    "cpus": "--cpus",
+    "cpuset": "--cpuset-cpus",
+    "cap_add": "--cap-add",
+    "cap_drop": "--cap-drop",
+    "group_add": "--group-add",
+    "security_opt": "--security-opt",
+    "tmpfs": "--tmpfs",
+    "ulimits": "--ulimit",
+}
+_LONG = {"-e": "--env", "-v": "--volume", "-p": "--publish", "-m": "--memory", "-u": "--user"}
+_LONG |= {"-w": "--workdir", "-h": "--hostname", "-l": "--label", "--net": "--network"}
+_OF_THE_CLIENT = re.compile(
+    r"-[ditq]+|--(detach|interactive|tty|rm|name|quiet|replace|pull|init|cidfile|sig-proxy)"
+)
+_OF_THE_DEPLOYMENT = re.compile(
+    r"-P|--(restart|label|hostname|expose|publish-all|add-host|dns.*|ip6?|link|network.*|log-.*|stop-.*"
+    r"|(no-)?health.*)"
+)
+_COMMAND = re.compile(r"(?:(?:sudo|env)(?: -\S+)* )?(?:\S*/)?(docker|podman)(?: container)? run(?: |$)")
+# The vendors' own container runtimes read these.
+_CARDS_IN = {"NVIDIA_VISIBLE_DEVICES": CDI_GPU, "ASCEND_VISIBLE_DEVICES": "/dev/davinci"}
+
+
+@dataclass
+class DockerRun:
+    image: str = ""
+    entrypoint: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    env_files: list[str] = field(default_factory=list)
+    container: dict[str, Any] = field(default_factory=dict)  # the keys of engine.container
+    device_count: int | None = None
+    unused: list[str] = field(default_factory=list)  # what only a deployment needs
+
+    def add(self, options: Iterable[Option]) -> "DockerRun":
+        for typed, value in options:
+            self._add(long_option(typed), value)
+        return self
+
+    def set_variable(self, name: str, value: str) -> None:
+        if name not in _CARDS_IN:
+            self.env[name] = value
+        elif re.fullmatch(r"[\d,]+|(GPU|MIG)-.*", value):
+            self._extend("devices", *(_CARDS_IN[name] + each for each in value.split(",")))
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """Off the host's network, a container that publishes nothing can't be reached from outside."""
+        is_on_host = "--network=host" in self.container.get("args", ())
+        ports = {} if is_on_host else {"ports": self.container.get("ports", [])}
+        return {name: value for name, value in self.container.items() if name != "ports"} | ports
+
+    def _add(self, option: str, value: str | None) -> None:
+        text = value or ""
+        if option == "--env":
+            name, equals, given = text.partition("=")
+            self.set_variable(name, given if equals else f"${{{name}}}")
+        elif option == "--env-file":
+            self.env_files.append(text)
+        elif option == "--entrypoint":
+            self.entrypoint = text.split()
+        elif option in ("--volume", "--mount"):
+            self._add_volume(_mounted(text) if option == "--mount" else Volume.read(text), f"{option} {text}")
+        elif option in ("--device", "--publish"):
+            self._extend("devices" if option == "--device" else "ports", text)
+        elif option == "--shm-size":
+            self.container["shm_size"] = text
+        elif option == "--gpus":
+            self._add_gpus(text.strip("\"'"))
+        elif _OF_THE_DEPLOYMENT.fullmatch(option) and (option, value) != ("--network", "host"):
+            self.unused.append(option)
+        elif not _OF_THE_CLIENT.fullmatch(option):
+            self._extend("args", option if value is None else f"{option}={value}")
+
+    def _add_volume(self, volume: Volume, typed: str) -> None:
+        source = re.sub(r"^\$(\(pwd\)|\{PWD\})", ".", re.sub(r"^\$\{HOME\}", "~", volume.source))
+        if source and (":" in typed or "=" in typed):
+            self._extend("volumes", str(volume._replace(source=source)))
+        else:
+            self.unused.append(typed)
+
+    def _add_gpus(self, text: str) -> None:
+        if ids := re.search(r"device=((?:[\w:-]+)(?:,[\w:-]+(?![\w=]))*)", text):
+            self._extend("devices", *(CDI_GPU + each for each in ids[1].split(",")))
+        elif count := re.search(r"(?:^|count=)(\d+)", text):
+            self.device_count = int(count[1])
+
+    def _extend(self, key: str, *items: str) -> None:
+        self.container[key] = [*self.container.get(key, []), *items]
+
+
+def long_option(typed: str) -> str:
+    return _LONG.get(typed, typed)
+
+
+def _mounted(text: str) -> Volume:
+    parts = {key: value or "true" for key, _, value in (part.partition("=") for part in text.split(","))}
+    source, target = parts.get("source") or parts.get("src", ""), parts.get("target") or parts.get("dst", "")
+    is_read_only = parts.get("readonly", parts.get("ro")) in ("true", "1")
+    return Volume(source, target or parts.get("destination", ""), "ro" * is_read_only)
+
+
+def read_docker_run(words: Iterable[str]) -> DockerRun:
+    """From the words that follow `run`."""
+    found, rest = DockerRun(), iter(words)
+    for word in rest:
+        if not word.startswith("-"):
+            found.image, found.arguments = word, list(rest)
+            break
+        option, equals, value = word.partition("=")
+        if re.fullmatch(r"-[evpmuw].+", option):
+            found.add([(word[:2], word[2:])])
+        else:
+            found.add(
+                [(option, value if equals else None if DOCKER_SWITCH.fullmatch(option) else next(rest, ""))]
+            )
+    return found
+
+
+def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str, Any]:
+    """Where engine.command is a `docker run`, the keys that give that container a trial's devices."""
+    if not (start := _COMMAND.match(" ".join(command))):
+        return engine
+    found = read_docker_run(command[len(start[0].split()) :])
+    keys: dict[str, Any] = {
+        "image": found.image or "NAME:TAG",
+        "container": {"runtime": start[1], **found.keys},
+    }
+    words = [*found.entrypoint, *found.arguments]
+    first_flag = next((place for place, word in enumerate(words) if word.startswith("--")), len(words))
+    keys |= {"command": words[:first_flag]} if words[:first_flag] not in ([], ["serve"]) else {}
+    obstacles = {
+        "names no image": not found.image,
+        "holds flags, which belong under engine.flags": words[first_flag:],
+        "reads variables from a file, and they belong under engine.env": found.env_files,
+        "is given beside engine.image or engine.container": engine.keys() & {"image", "container"},
+    }
+    if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+        shown = yaml.safe_dump({"engine": keys}, sort_keys=False, default_flow_style=None).rstrip()
+        raise Misplaced(("command",), f"is a `{start[1]} run` that {obstacle}. In its place, write:\n{shown}")
+    own = engine.get("env") or {}
+    env = {"env": found.env | own} if found.env and isinstance(own, dict) else {}
+    return {key: value for key, value in engine.items() if key != "command"} | keys | env

@@ -140,7 +140,9 @@ def test_a_wrapper_that_ignores_help_is_not_waited_for(lab, monkeypatch):
     monkeypatch.setattr(builds, "_IDLE_S", 0.3)
     sleeper = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
     assert (
-        builds.installed_flags(builds.Asking(Channel(lab.env)), VLLM, Build(command=sleeper, version=""))
+        builds.installed_flags(
+            builds.HelperRunner(Channel(lab.env)), VLLM, Build(command=sleeper, version="")
+        )
         == {}
     )
 

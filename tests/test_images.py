@@ -224,6 +224,13 @@ def test_a_hubs_links_are_followed_into_the_container(tmp_path):
         str(snapshot),
     ]
     assert len(volumes_for(command, ContainerSection(volumes=[f"{tmp_path}:/hub"]))) == 1
+    (snapshot / "elsewhere").symlink_to("/etc")
+    assert len(volumes_for(command, ContainerSection(volumes=[f"named:{tmp_path}"]))) == 3
+
+
+def test_an_option_keeps_its_own_value():
+    container = ContainerSection(args=["-m64g", "--writable", "--ipc", "host"])
+    assert container.args_without() == ["-m=64g", "--writable", "--ipc=host"]
 
 
 def test_a_model_is_fetched_into_the_cache_that_the_container_is_shown():
@@ -243,7 +250,7 @@ def test_the_digest_is_in_the_fingerprint_and_the_name_and_ports_are_not():
 
 
 def test_docker_run_as_a_command_is_translated():
-    found = engine(command="sudo docker run --rm --gpus all -e A=1 -v /m:/m --ipc=host i:1", env={"B": "2"})
+    found = engine(command="docker run --rm --gpus all -e A=1 -v /m:/m --ipc=host i:1", env={"B": "2"})
     assert (found.image, found.command, found.env) == ("i:1", None, {"A": "1", "B": "2"})
     assert (found.container.volumes, found.container.args) == (["/m:/m"], ["--ipc=host"])
     assert engine(image="ggml-org/llama.cpp:server").kind == "llama.cpp"
@@ -254,8 +261,13 @@ def test_docker_run_as_a_command_is_translated():
     [
         (
             {"command": "docker run i:1 --seed 1"},
-            "belong under engine.flags. In its place, write:\nengine:\n  image: i:1",
+            "Its container is:\nengine:\n  image: i:1",
         ),
+        ({"command": "docker run -e A=1 i:1 a/b"}, "env: {A: '1'}"),
+        ({"command": "env A=1 sudo -u bob docker run i:1"}, "more before `run`"),
+        ({"command": "docker compose run chat"}, "more before `run`"),
+        ({"command": "docker run --network mine i:1"}, "has --network, which a trial can't have"),
+        ({"image": "i", "container": {"args": ["-p8000:8000"]}}, "under engine.container.ports"),
         ({"image": "i:1", "install": "vllm"}, "can't be combined with 'image'"),
         ({"image": "docker pull i:1"}, "expected an image's name alone"),
         ({"image": "--privileged"}, "expected an image's name alone"),
@@ -298,6 +310,8 @@ def test_the_service_allows_only_the_operators_images_and_mounts():
     ):
         with pytest.raises(BadInput, match="is the operator's to set"):
             admitted(image="team/vllm:7", container=container)
+    with pytest.raises(BadInput, match="holds a reference"):
+        admitted(image="team/vllm:7", container={"ports": ["${HOOK_URL}"]})
     for keys in ({"image": "mine:1"}, {"command": "docker run mine:1"}):
         with pytest.raises(BadInput, match=r"images that this service allows \(team/vllm:7\)"):
             admitted(**keys)

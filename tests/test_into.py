@@ -114,7 +114,8 @@ def measured(flags, env=None, device="H100", devices=1, checkpoint=FOLDER):
     outcome = outcome.model_copy(
         update={"points": [outcome.points[0].model_copy(update={"devices": devices})]}
     )
-    return result_of(study, [({}, outcome)])
+    result = result_of(study, [({}, outcome)])
+    return result.model_copy(update={"spec": {"engine": {"flags": OWN, "env": {"VLLM_OLD": "1"}}}})
 
 
 @pytest.fixture(scope="module")
@@ -240,7 +241,48 @@ def test_the_device_count_follows_the_config(into, device, cards, one, four):
     before = service("command: acme/chat --tensor-parallel-size 2", cards)
     assert one in into(before, measured({}, device=device))
     assert four in into(before, measured({"tensor-parallel-size": 4}, device=device, devices=4))
-    assert bool(into.notes) == ("count" not in cards)
+    assert ["now also lists" in note for note in into.notes] == [True] * ("count" not in cards) + [False]
+    assert "/dev/shm" in into.notes[-1]
+
+
+def test_a_count_that_is_not_in_the_file_is_named(into):
+    into(service("command: acme/chat -tp 2", "gpus: all"), measured({}))
+    assert "no count was found to change" in into.notes[-1]
+
+
+def test_what_the_study_never_had_is_kept_unless_it_is_only_tuning_and_named_either_way(into):
+    before = service(
+        "command: acme/chat --trust-remote-code --block-size 32", "environment: [NCCL_IB_HCA=mlx5]"
+    )
+    after = into(before, measured({}))
+    assert changed_lines(before, after)[1:] == ["+ command: acme/chat --trust-remote-code"]
+    said = [note.partition(",")[0] for note in into.notes]
+    assert said == ["--trust-remote-code is kept", "--block-size is removed", "NCCL_IB_HCA is kept"]
+
+
+def test_a_hosts_path_is_written_as_the_container_sees_it(into):
+    before = service("command: acme/chat --chat-template /t/c.jinja", "volumes: [/data/t:/t]")
+    assert into(before, measured({"chat-template": "/data/t/c.jinja"})) == before
+    into(before, measured({"chat-template": "/else/c.jinja"}))
+    assert into.notes == ["Mount /else/c.jinja in the container."]
+
+
+def test_comments_outlast_the_entries_beside_them(into):
+    command = "command: [\n  acme/chat,  # ours\n  --enforce-eager\n]"
+    after = into(service(command, "environment:  # why: tuned\n  # note: old\n  VLLM_OLD: 1"), measured({}))
+    assert after == service(
+        "command: [\n  acme/chat,  # ours\n]", "environment: {}  # why: tuned\n  # note: old"
+    )
+
+
+def test_a_private_file_stays_private_and_whole_in_any_locale(lab):
+    (file := lab.folder / "compose.yaml").write_text(text := service("command: acme/chat", "# 模型"), "utf-8")
+    file.chmod(0o600)
+    (lab.folder / "result.json").write_text(measured({}).model_dump_json())
+    lab.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert lab.start("export", "result.json", "--into", file, encoding="utf-8").communicate()[0] == text
+    lab.tuner("export", "result.json", "--into", file, "-o", file)
+    assert (file.read_text("utf-8"), file.stat().st_mode & 0o777) == (text, 0o600)
 
 
 def test_secrets_and_where_it_listens_stay_the_files_own(into, monkeypatch):
@@ -287,7 +329,7 @@ def test_one_of_several_services_is_chosen_by_its_model_or_name(into):
     with pytest.raises(BadInput, match="Choose with --service: chat, spare"):
         into(second("acme/chat"), measured(TUNED))
     assert into(second("acme/chat"), measured({}), service="spare", image="team/vllm:8").endswith(
-        "image: team/vllm:8\n    command: acme/chat\n"
+        "image: team/vllm:8\n    command: acme/chat --seed 1\n"
     )
 
 

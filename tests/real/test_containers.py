@@ -14,6 +14,7 @@ from tests.support.images import container_runtime
 from tests.support.lab import free_port, wait_until
 from tests.support.programs import installed
 from tests.support.registry import registry
+from tests.test_vendors import Host
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("containers")]
@@ -161,6 +162,14 @@ def test_a_vendors_image_is_started_through_what_sets_it_up(lab, podman, start, 
     launch = launches(lab)[-1]
     assert (launch["env"]["TOOLKIT"], launch["argv"][:2]) == (toolkit, ["serve", str(lab.model)])
     assert lab.result()["engine"]["packages"] == {"vllm": "0.1.0"}
+
+
+def test_an_image_that_needs_a_card_to_list_its_flags_is_given_one(lab, podman):
+    lab.env["PATH"] = Host(lab.folder).hygon(60000, 0).env["PATH"] + os.pathsep + lab.env["PATH"]
+    image = podman.build("localhost/dcu:1", STAND_IN_NEEDS="HIP_VISIBLE_DEVICES")
+    spec = spec_on(lab, podman, image, device="dcu", flags={"max-model-lem": 99})
+    (lab.folder / "notes" / "help").write_text("  --port PORT\n  --max-model-len LENGTH\n")
+    assert "Did you mean 'max-model-len'" in lab.tuner("run", spec, expect=2).stderr
 
 
 def test_what_is_wrong_with_a_container_is_said_before_any_trial(lab, containers, image):

@@ -193,6 +193,8 @@ async def serve(flags, behaviour):
 
 
 def main():
+    if not os.environ.get(os.environ.get("STAND_IN_NEEDS", "PATH")):
+        sys.exit("RuntimeError: Failed to infer device type")
     if "--version" in sys.argv:
         return print(VERSION)
     if sys.argv[-1].startswith("--help"):

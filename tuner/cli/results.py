@@ -67,4 +67,7 @@ def export(
         results.export_to(output, render, form or ("yaml" if into else None), source=name)
         print(output)
     else:
-        print(render(form or "yaml"), end="")
+        sys.stdout.buffer.write(
+            render(form or "yaml").encode(errors="replace")
+        )  # a file, whatever the locale
+        sys.stdout.flush()

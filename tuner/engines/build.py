@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from tuner.core.records import Record
+from tuner.devices.device import Device
 from tuner.engines.catalog import Option
 from tuner.spec.container import ContainerSection, Volume
 
@@ -48,6 +49,7 @@ class Build(Record):
     # A run asks for these afresh, so they are not stored.
     flags: dict[str, Option] = Field(default={}, exclude=True)  # empty where its help does not list them
     python: str | None = Field(default=None, exclude=True)  # the one that holds it
+    card: Device | None = Field(default=None, exclude=True)  # that its image is asked with
     unusable: list[str] = Field(default=[], exclude=True)  # packages that it has, but can't run
 
     @property

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,9 @@ from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.files import cache_folder, digest
 from tuner.core.secrets import Redactor, resolve
+from tuner.devices.device import Device
+from tuner.devices.passing import cards_among
+from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.build import UNKNOWN_VERSION, Build, Image
 from tuner.engines.catalog import Option
 from tuner.engines.command_line import CommandLine
@@ -59,19 +62,25 @@ def _locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
 
 
 @dataclass
-class Asking:
+class HelperRunner:
     """Runs helper commands where the engine is: on the node, or in its image."""
 
     channel: Channel
     env: dict[str, str] = field(default_factory=dict)
     referenced: dict[str, str] = field(default_factory=dict)
     image: Image | None = None
+    card: Device | None = None
 
     def __call__(
         self, argv: list[str], on_line: Callable[[str], None] = lambda line: None, *, idle_s: float = 120.0
     ) -> tuple[bool, list[str]]:
         env = self.env | QUIET_ENVIRONMENT | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
-        command = Command([*(self.image.setup if self.image else ()), *argv], env, self.referenced)
+        command = Command(
+            [*(self.image.setup if self.image else ()), *argv],
+            env,
+            self.referenced,
+            [self.card] if self.card else [],
+        )
         start = partial(runtime_of(self.image).start, command, self.channel.environ, cwd=self.channel.cwd)
         return wait_for_end(start, self.channel, on_line=on_line, timeout_s=_TIMEOUT_S, idle_s=idle_s)
 
@@ -83,12 +92,18 @@ class Asking:
 
 
 def find_build(
-    channel: Channel, asked: EngineSection, referenced: dict[str, str], may_pull: bool = True
+    channel: Channel,
+    asked: EngineSection,
+    referenced: dict[str, str],
+    vendors: Collection[str] = (),
+    may_pull: bool = True,
 ) -> Build:
-    engine, ask = ENGINES[asked.kind], Asking(channel, asked.env, referenced)
+    """An image is asked with a card of these `vendors`, since vLLM can't list its flags without one."""
+    engine, ask = ENGINES[asked.kind], HelperRunner(channel, asked.env, referenced)
     command_line, tools = engine.command_line, None
     if asked.image:
         ask.image, found = prepare_image(channel, asked, referenced, may_pull=may_pull)
+        ask.card = _a_card(channel, asked, vendors)
         setup, command = start_inside(asked, found, command_line, partial(ask, idle_s=_IDLE_S))
         ask.image = ask.image.model_copy(update={"setup": setup})
     elif asked.install:
@@ -100,13 +115,19 @@ def find_build(
     python = str(tools / "python") if tools else command_line.interpreter(command, ask if ask.image else None)
     packages = command_line.packages(command, python, ask)
     version = packages.get(engine.name) or _reported_version(command_line, command, ask)
-    found_as = {"tools": tools and str(tools), "image": ask.image, "python": python}
+    found_as = {"tools": tools and str(tools), "image": ask.image, "python": python, "card": ask.card}
     build = Build(kind=engine.name, command=command, version=version, packages=packages, **found_as)
     flags = installed_flags(ask, engine, build) if asked.check_flags else {}
     return build.model_copy(update={"flags": flags, "unusable": command_line.unusable(build, ask)})
 
 
-def _reported_version(command_line: CommandLine, command: list[str], ask: Asking) -> str:
+def _a_card(channel: Channel, asked: EngineSection, vendors: Collection[str]) -> Device | None:
+    found = detect_all(channel.environ).devices
+    cards = [device for device in found if device.kind.vendor in vendors and not device.kind.is_cpu]
+    return max(cards and cards_among(asked.container.devices, cards), key=is_idle, default=None)
+
+
+def _reported_version(command_line: CommandLine, command: list[str], ask: HelperRunner) -> str:
     program = itertools.takewhile(lambda word: word not in command_line.program[1:], command)
     if version := command_line.version_in(*ask([*program, "--version"])):
         return version
@@ -119,7 +140,7 @@ def _reported_version(command_line: CommandLine, command: list[str], ask: Asking
     return UNKNOWN_VERSION + contents.hexdigest()[:8]
 
 
-def installed_flags(ask: Asking, engine: Engine, build: Build) -> dict[str, Option]:
+def installed_flags(ask: HelperRunner, engine: Engine, build: Build) -> dict[str, Option]:
     """Empty where its help is not that of a whole engine, since a partial list would refuse good flags."""
     cached = ask.cache_file("flags", build)
     with contextlib.suppress(OSError, ValueError):
@@ -139,7 +160,7 @@ def refusals_of(
     channel: Channel, build: Build, settings: list[list[str]], env: dict[str, str], referenced: dict[str, str]
 ) -> list[str | None] | None:
     """For the words of each setting, why the engine's own parser refuses them. None if it can't be asked."""
-    ask = Asking(channel, env, referenced, build.image)
+    ask = HelperRunner(channel, env, referenced, build.image, build.card)
     cached = ask.cache_file("values", build, settings, env)
     with contextlib.suppress(OSError, ValueError):
         return _REFUSALS.validate_json(cached.read_bytes())

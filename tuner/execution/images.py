@@ -33,7 +33,9 @@ def prepare_image(
     channel: Channel, asked: EngineSection, referenced: dict[str, str], *, may_pull: bool = True
 ) -> tuple[Image, FoundImage]:
     name, given = resolve([asked.image, asked.container.model_dump()], referenced)
-    container = ContainerSection.model_validate(given)
+    container = ContainerSection.model_validate(
+        given | {"ports": asked.container.ports}
+    )  # only exports read it
     for volume in map(Volume.read, container.volumes):
         # Docker would make an empty folder there, owned by root.
         if volume.source.startswith(("/", ".", "~")) and not os.path.exists(volume.source):

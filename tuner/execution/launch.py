@@ -164,13 +164,16 @@ class _Launch:
         where = f"  # in {build.image.name}, with {build.image.runtime}" if build.image else ""
         self._channel.log(" ".join(["$", *variables, shlex.join(argv)]) + where)
         others = [with_hub_references(path) for path in request.other_models.values()]
+        container = build.image.container if build.image else None
+        named = files_named(request.config.flags)
+        own_files = [path for path in named if not (container and container.path_outside(path))]
         command = Command(
             argv,
             config.env,
             request.referenced,
             devices=self._claim.devices,
             cores=cores,
-            reads=[request.checkpoint.path, *others, *files_named(request.config.flags)],
+            reads=[request.checkpoint.path, *others, *own_files],
             writes=[str(self._cache.folder)],
             serves=True,
         )

@@ -1,6 +1,7 @@
 """The shell command that serves a config outside a trial: the engine's own, or its container's."""
 
 import os
+import re
 from collections.abc import Mapping
 from ipaddress import ip_address
 from itertools import chain
@@ -77,7 +78,7 @@ class Containerized:
         assert image is not None
         config = secrets_as_variables(self.build.kind, Config(flags=self.flags, env=self.env))
         program, *flags = command_groups(self.build.kind, self.build.start, self.model, config.flags)
-        volumes = [v.replace("~/", "${HOME}/", v.startswith("~/")) for v in self.container.volumes]
+        volumes = [re.sub(r"^~/", "${HOME}/", volume) for volume in self.container.volumes]
         container = self.container.model_copy(update={"volumes": volumes})
         network = ["--network", "host"] if self.is_on_host_network else []
         network += chain(*(("--publish", port) for port in self.ports))
@@ -85,8 +86,9 @@ class Containerized:
         words = runtime_named(image.runtime, image.pinned, container).words(command, network)
         groups: list[list[str]] = [[]]
         for word in words:
-            groups += [[]] * (word.startswith("--") or word == image.pinned)
-            groups[-1] = [*groups[-1], word]
+            if word.startswith("--") or word == image.pinned:
+                groups.append([])
+            groups[-1].append(word)
         return config, [" ".join(map(shell_word, group)) for group in (*groups, *flags)]
 
 

@@ -16,6 +16,7 @@ from tuner.engines.launching import command_groups
 from tuner.engines.registry import ENGINES
 from tuner.execution.scripts import Containerized
 from tuner.exports.deployment import Deployment, notes_on
+from tuner.runtimes.container.apptainer import is_file_image
 from tuner.runtimes.container.docker import SHARED_MEMORY
 from tuner.spec.container import Volume, options_in
 from tuner.spec.docker_run import COMPOSE_OPTIONS, long_option
@@ -62,7 +63,7 @@ def compose(result: Result, best: OperatingPoint, image: str | None = None) -> s
         "entrypoint": [text(word) for word in box.program],
         "command": [text(word) for word in box.arguments],
         "environment": {name: text(value) for name, value in (box.env | chosen).items()},
-        "ports": box.ports,
+        "ports": [text(port) for port in box.ports],
         **({} if options.get("ipc") == "host" else shared),
         "privileged": passed.needs_privileges,
         "devices": [*(f"{file}:{file}" for file in passed.files), *passed.others],
@@ -78,6 +79,7 @@ def compose(result: Result, best: OperatingPoint, image: str | None = None) -> s
             box.kind.is_cpu or box.access.resource
         ),
         f"Trials also ran with these options, so add their keys: {' '.join(untranslated)}": untranslated,
+        "Compose can't start an Apptainer file. Name its image with --image.": is_file_image(box.image or ""),
         "It publishes no port, as your own container does not.": not (box.ports or box.is_on_host_network),
     }
     volumes = {"volumes": {name: {"name": name} for name in named}} if named else {}

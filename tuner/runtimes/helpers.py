@@ -24,7 +24,7 @@ def run_to_end(
     locks: Sequence[int] = (),
     timeout_s: float | None = None,
 ) -> tuple[bool, list[str]]:
-    """Of a program of the node."""
+    """As `wait_for_end`, for a program that runs on the node itself."""
 
     def start(keep: Callable[[str], None]) -> Process:
         return GuardedProcess(argv, env, keep, cwd=channel.cwd, locks=locks)

@@ -17,12 +17,12 @@ class Command:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)  # beside what it inherits
     referenced: Mapping[str, str] = field(default_factory=dict)
-    # A launch gets exactly these devices. A helper command has none.
+    # It gets exactly these devices.
     devices: Sequence[Device] = ()
     cores: Sequence[int] = ()  # empty for all
     reads: Sequence[str] = ()  # paths of the node
     writes: Sequence[str] = ()  # it finds these at the same path
-    serves: bool = False  # on this node, and so it needs its network
+    serves: bool = False  # and so it needs the node's network
 
 
 class Process(Protocol):

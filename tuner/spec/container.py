@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import deque
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple
@@ -18,12 +19,9 @@ DOCKER_SWITCH = re.compile(
     r"-[ditPq]+|--(detach|interactive|tty|rm|privileged|init|read-only|publish-all|quiet|replace"
     r"|oom-kill-disable|no-healthcheck|sig-proxy|disable-content-trust)"
 )
-_APPTAINER_SWITCH = re.compile(
-    r"--(nv|nvccli|rocm|fakeroot|userns|writable-tmpfs|no-(home|privs)|contain(all)?)"
-)
 _BELONG_ELSEWHERE = {
     "-e|--env|--env-file": "Put variables under engine.env.",
-    "-v|--volume|-B|--bind": "Put it under engine.container.volumes.",
+    "-v|--volume|--mount|-B|--bind": "Put it under engine.container.volumes.",
     "-p|--publish|-P|--publish-all": "Put it under engine.container.ports.",
     "--device|--gpus": "List devices under engine.container.devices. A trial gets only its own cards.",
     "--shm-size": "Write it as engine.container.shm_size.",
@@ -93,11 +91,14 @@ def _arguments(raw: Any) -> list[str]:
 
 def options_in(words: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each option of a container's runtime, with its value."""
-    rest = iter(words)
-    for word in rest:
-        option, equals, value = word.partition("=")
-        is_switch = DOCKER_SWITCH.fullmatch(option) or _APPTAINER_SWITCH.fullmatch(option)
-        yield option, value if equals else None if is_switch else next(rest, None)
+    rest = deque(words)
+    while rest:
+        option, equals, value = (word := rest.popleft()).partition("=")
+        is_switch = DOCKER_SWITCH.fullmatch(option) or not rest or rest[0].startswith("--")
+        if re.fullmatch(r"-[evpmuwB].+", word):
+            yield word[:2], word[2:].removeprefix("=")
+        else:
+            yield option, value if equals else None if is_switch else rest.popleft()
 
 
 Texts = Annotated[list[str], BeforeValidator(_texts)]

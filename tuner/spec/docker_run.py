@@ -1,5 +1,7 @@
 """Turns the options of `docker run` into a spec's keys. Compose's keys are read through the same options."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from tuner.core import secrets
 from tuner.core.cdi import CDI_GPU
 from tuner.spec.container import DOCKER_SWITCH, Volume
 from tuner.spec.settings import Misplaced
@@ -34,14 +37,15 @@ COMPOSE_OPTIONS = {
 }
 _LONG = {"-e": "--env", "-v": "--volume", "-p": "--publish", "-m": "--memory", "-u": "--user"}
 _LONG |= {"-w": "--workdir", "-h": "--hostname", "-l": "--label", "--net": "--network"}
-_OF_THE_CLIENT = re.compile(
+_OF_NO_EFFECT = re.compile(
     r"-[ditq]+|--(detach|interactive|tty|rm|name|quiet|replace|pull|init|cidfile|sig-proxy)"
 )
-_OF_THE_DEPLOYMENT = re.compile(
+_ONLY_FOR_DEPLOYMENTS = re.compile(
     r"-P|--(restart|label|hostname|expose|publish-all|add-host|dns.*|ip6?|link|network.*|log-.*|stop-.*"
     r"|(no-)?health.*)"
 )
-_COMMAND = re.compile(r"(?:(?:sudo|env)(?: -\S+)* )?(?:\S*/)?(docker|podman)(?: container)? run(?: |$)")
+_CLIENTS = ("docker", "podman", "nerdctl", "docker-compose")
+_MODEL = re.compile(r"\w[\w.-]*/[\w.-]+")
 # The vendors' own container runtimes read these.
 _CARDS_IN = {"NVIDIA_VISIBLE_DEVICES": CDI_GPU, "ASCEND_VISIBLE_DEVICES": "/dev/davinci"}
 
@@ -92,9 +96,9 @@ class DockerRun:
             self.container["shm_size"] = text
         elif option == "--gpus":
             self._add_gpus(text.strip("\"'"))
-        elif _OF_THE_DEPLOYMENT.fullmatch(option) and (option, value) != ("--network", "host"):
+        elif _ONLY_FOR_DEPLOYMENTS.fullmatch(option) and (option, value) != ("--network", "host"):
             self.unused.append(option)
-        elif not _OF_THE_CLIENT.fullmatch(option):
+        elif not _OF_NO_EFFECT.fullmatch(option):
             self._extend("args", option if value is None else f"{option}={value}")
 
     def _add_volume(self, volume: Volume, typed: str) -> None:
@@ -144,25 +148,39 @@ def read_docker_run(words: Iterable[str]) -> DockerRun:
 
 def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str, Any]:
     """Where engine.command is a `docker run`, the keys that give that container a trial's devices."""
-    if not (start := _COMMAND.match(" ".join(command))):
+    names = [os.path.basename(word) for word in command]
+    client = next((place for place, name in enumerate(names) if name in _CLIENTS), None)
+    if client is None or "run" not in names[client:]:
         return engine
-    found = read_docker_run(command[len(start[0].split()) :])
+    start = names.index("run", client)
+    found = read_docker_run(command[start + 1 :])
+    words = [*found.entrypoint, *found.arguments]
+    program = list(itertools.takewhile(lambda word: not word.startswith("--"), words))
+    is_a_program = found.entrypoint or (
+        program and program[0] != "serve" and not _MODEL.fullmatch(program[0])
+    )
     keys: dict[str, Any] = {
         "image": found.image or "NAME:TAG",
-        "container": {"runtime": start[1], **found.keys},
+        "container": {"runtime": names[client], **found.keys},
     }
-    words = [*found.entrypoint, *found.arguments]
-    first_flag = next((place for place, word in enumerate(words) if word.startswith("--")), len(words))
-    keys |= {"command": words[:first_flag]} if words[:first_flag] not in ([], ["serve"]) else {}
+    keys |= {"command": program} if is_a_program else {}
     obstacles = {
+        "has more before `run` than the runtime's name": client or names[1:start] not in ([], ["container"]),
         "names no image": not found.image,
-        "holds flags, which belong under engine.flags": words[first_flag:],
+        "holds the model or flags, which belong under model and engine.flags": words[
+            len(keys.get("command", ())) :
+        ]
+        not in ([], ["serve"]),
         "reads variables from a file, and they belong under engine.env": found.env_files,
+        "counts cards, which max_devices does": found.device_count,
+        f"has {', '.join(found.unused)}, which a trial can't have": found.unused,
         "is given beside engine.image or engine.container": engine.keys() & {"image", "container"},
     }
     if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+        keys |= {"env": secrets.conceal(found.env, {})} if found.env else {}
         shown = yaml.safe_dump({"engine": keys}, sort_keys=False, default_flow_style=None).rstrip()
-        raise Misplaced(("command",), f"is a `{start[1]} run` that {obstacle}. In its place, write:\n{shown}")
+        advice = "`tuner import` turns the whole command into a spec. Its container is:"
+        raise Misplaced(("command",), f"starts a container, and {obstacle}. {advice}\n{shown}")
     own = engine.get("env") or {}
     env = {"env": found.env | own} if found.env and isinstance(own, dict) else {}
     return {key: value for key, value in engine.items() if key != "command"} | keys | env

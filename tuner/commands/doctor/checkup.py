@@ -37,7 +37,7 @@ def check_node(
         try:
             if engine.install and not is_installed(engine.install, channel.environ):
                 raise BadInput(f"{' '.join(engine.install)} is not installed yet; the first run does that")
-            builds.append(find_build(channel, engine, referenced, may_pull=False))
+            builds.append(find_build(channel, engine, referenced, VENDORS, may_pull=False))
         except (BadInput, MachineFault) as error:
             missing.append(str(error))
     if not builds:

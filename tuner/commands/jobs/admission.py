@@ -113,8 +113,10 @@ def as_spec(text: str) -> str:
         except BadInput:
             raise problem from None
         data = yaml.safe_load(imported)
-        if not [data.get("engine", {}).pop(key) for key in _OF_THE_OPERATOR if key in data.get("engine", {})]:
+        engine = data.get("engine", {})
+        if not engine.keys() & _OF_THE_OPERATOR:
             return imported
+        data["engine"] = {key: value for key, value in engine.items() if key not in _OF_THE_OPERATOR}
         notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
         rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
         return (

@@ -75,6 +75,8 @@ class Policy:
         if not offered:
             images = [engine.image for engine in self._engines.values() if engine.image]
             yield ("engine", "image"), f"is not among the images that this service allows{_listed(images)}."
+        if references(asked.container.ports):
+            yield ("engine", "container", "ports"), "holds a reference. Write the value in."
         for key, value in asked.container.model_dump(exclude={"ports"}, exclude_defaults=True).items():
             own = (getattr(container, key) for container in offered)
             if offered and not any(set(value) <= set(v) if isinstance(v, list) else value == v for v in own):

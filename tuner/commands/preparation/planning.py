@@ -54,7 +54,8 @@ class Preparation:
         present = list({pool.kind.identity: pool.kind for _, pool in pools}.values())
         kinds = select_kinds(spec, present)
         nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
-        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, inputs.referenced)
+        vendors = [kind.vendor for kind in kinds]
+        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, inputs.referenced, vendors)
         if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
             kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):

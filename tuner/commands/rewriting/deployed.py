@@ -1,6 +1,7 @@
 """The container that serves a model in a user's file, and the edits that it takes."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from tuner.commands.rewriting.yaml_text import child, items_of, written
 from tuner.core.errors import BadInput
 from tuner.engines.launching import argument_groups
 from tuner.engines.registry import ENGINES
+from tuner.spec.container import ContainerSection, Volume
 from tuner.spec.document import Bare, parse_document, syntax_error
 from tuner.spec.settings import read_flags
 
@@ -75,6 +77,16 @@ class Deployed:
             for typed, value in self.found.launch.flags.items()
             for n, v in canonical(typed, value).items()
         }
+
+    @property
+    def volumes(self) -> ContainerSection:
+        own = (Volume.read(text) for text in self.found.launch.container.get("volumes", ()))
+        folder = os.path.dirname(self._origin)
+        anchored = (
+            v._replace(source=os.path.abspath(os.path.join(folder, os.path.expanduser(v.source))))
+            for v in own
+        )
+        return ContainerSection.model_construct(volumes=list(map(str, anchored)))
 
     def node(self, *keys: str | int) -> Node | None:
         return child(self.found.node, *keys)

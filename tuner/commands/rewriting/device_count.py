@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
+from yaml import MappingNode
+
 from tuner.commands.importing.containers import Place
 from tuner.commands.rewriting import yaml_text
 from tuner.commands.rewriting.deployed import Deployed
@@ -17,10 +19,23 @@ _OF_RUNTIMES = ("NVIDIA_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
 
 
 def set_device_count(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
-    """Yields a note on each card that had to be picked."""
+    """Yields what is left to check."""
+    before, launch = deployed.text, deployed.found.launch
+    yield from _edit_counts(deployed, kind, wanted)
+    if deployed.text == before:
+        yield f"The config uses {wanted} x {kind}, and no count was found to change. Check what it is given."
+    has_memory = "shm_size" in launch.container or "--ipc=host" in launch.container.get("args", ())
+    if wanted > 1 and not has_memory:
+        yield "Its workers talk through /dev/shm, which has only 64 MB unless the file gives it more."
+
+
+def _edit_counts(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
     requests: list[Place] = [(*_RESERVED, n) for n in range(len(items_of(deployed.node(*_RESERVED))))]
     requests += [("gpus", n) for n in range(len(items_of(deployed.node("gpus"))))]
-    resource = access_of(kind).resource
+    vendor = access_of(kind).resource.partition("/")[0] + "/"
+    limits = deployed.node("resources", "limits")
+    names = (name.value for name, _ in limits.value) if isinstance(limits, MappingNode) else ()
+    resource = next((name for name in names if name.startswith(vendor)), "")
     counts: list[Place] = [("resources", side, resource) for side in ("limits", "requests")] + [
         (*r, "count") for r in requests
     ]
@@ -67,4 +82,6 @@ def _resized(ids: list[str], wanted: int, first: int = 0) -> list[str]:
 
 
 def _picked(where: str, added: list[str]) -> list[str]:
-    return [f"{where} now also lists {', '.join(added)}. Check that the host has those free."] * bool(added)
+    return (
+        [f"{where} now also lists {', '.join(added)}. Check that the host has those free."] if added else []
+    )

@@ -1,23 +1,22 @@
 """`tuner export --into`: the user's own file, with a measured config's flags, variables and device count."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.commands.rewriting import yaml_text
+from tuner.commands.rewriting.changes import changes_to, is_same_model
 from tuner.commands.rewriting.deployed import Deployed, Found, engines_in
 from tuner.commands.rewriting.device_count import set_device_count
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
-from tuner.core.secrets import is_secret_name, references
-from tuner.engines.registry import FLAGS
+from tuner.core.secrets import references
 from tuner.exports.deployment import Deployment
 from tuner.search.definition import devices_needed
-from tuner.spec.container import ContainerSection
 from tuner.spec.document import read_text
 
 
@@ -31,23 +30,23 @@ def export_into(
     """The file's new text. `say` is told of whatever is left for the user to do."""
     assert result.best is not None
     original = read_text(Path(file), "a Compose or Kubernetes file")
-    text = original.replace("\r\n", "\n")
+    line_end = found[0] if (found := re.search(r"\r\n?|\n", original)) else "\n"
+    text = re.sub(r"\r\n?", "\n", original)
     deployed = Deployed(text, str(file), _chosen(engines_in(text, str(file)), result, service, str(file)))
-    others = _launches_beside(deployed)
-    served = Deployment(result, unpack.config_of(result.best))
-    had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), result.best.devices)
+    others, served = _launches_beside(deployed), Deployment(result, unpack.config_of(result.best))
+    had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
     notes = [*_set_model(deployed, result, result.best, served), *_set_image(deployed, served, image)]
-    for name, value in _flag_changes(deployed, served.config).items():
+    changes = changes_to(deployed, served.config, result)
+    for name, value in changes.flags.items():
         deployed.set_flag(name, value)
-    for name, value in _variable_changes(deployed, served.config, result).items():
+    for name, value in changes.env.items():
         deployed.set_variable(name, value)
-    if had != result.best.devices:
-        notes += set_device_count(deployed, served.kind, result.best.devices)
-    if left := [*_flag_changes(deployed, served.config), *_variable_changes(deployed, served.config, result)]:
+    notes += changes.notes
+    if had != served.devices:
+        notes += set_device_count(deployed, served.kind, served.devices)
+    if names := ", ".join((left := changes_to(deployed, served.config, result)).flags | left.env):
         where = "a variable, a script or a ConfigMap"
-        problem = (
-            f"{file}: {', '.join(left)} can't be changed in '{deployed.found.name}', since {where} sets it."
-        )
+        problem = f"{file}: {names} can't be changed in '{deployed.found.name}', since {where} sets it."
         raise BadInput(problem, "Write it in the container's own command or variables, or use --format.")
     if changed := [name for name, launch in _launches_beside(deployed).items() if others.get(name) != launch]:
         notes.append(f"An anchor shares these settings, so {', '.join(changed)} changed too.")
@@ -55,7 +54,7 @@ def export_into(
         notes.append("Its --config file is as it was. Remove from that file what this config leaves out.")
     for note in notes:
         say(note)
-    return deployed.text.replace("\n", "\r\n") if "\r\n" in original else deployed.text
+    return deployed.text.replace("\n", line_end)
 
 
 def _chosen(found: list[Found], result: Result, service: str | None, origin: str) -> Found:
@@ -64,17 +63,12 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
     if not engines:
         raise BadInput(f"{origin}: no Compose service or Kubernetes container in it starts {kind}.")
     named = [each for each in engines if service in (None, each.name)]
-    fitting = [each for each in named if _is_same_model(each.launch.model or "", result)] or named
+    fitting = [each for each in named if is_same_model(each.launch.model or "", result)] or named
     if len(fitting) == 1:
         return fitting[0]
     problem = f"has no '{service}' that starts" if not named else "has several containers that start"
     choices = ", ".join(dict.fromkeys(each.name for each in fitting or engines))
     raise BadInput(f"{origin}: {problem} {kind}. Choose with --service: {choices}.")
-
-
-def _is_same_model(model: str, result: Result) -> bool:
-    """A folder may be mounted elsewhere, but keeps its name as a rule."""
-    return Path(model).name in (Path(name).name for name in (result.model, *result.checkpoints))
 
 
 def _launches_beside(deployed: Deployed) -> dict[str, object]:
@@ -84,10 +78,10 @@ def _launches_beside(deployed: Deployed) -> dict[str, object]:
 
 def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> Iterator[str]:
     own = deployed.found.launch.model or ""
-    if not _is_same_model(own, result):
+    if not is_same_model(own, result):
         yield f"The file serves {own or 'no model'}, and this config was measured on {result.model}."
     elif Path(own).name != Path(best.flags.get(CHECKPOINT, result.model)).name:
-        volumes = ContainerSection.model_construct(volumes=deployed.found.launch.container.get("volumes", []))
+        volumes = deployed.volumes
         model = volumes.path_inside(served.model) or served.model
         deployed.set_model(model)
         if (name := deployed.engine.flags.named_for("served_name")) and name not in deployed.flags:
@@ -104,25 +98,3 @@ def _set_image(deployed: Deployed, served: Deployment, image: str | None) -> Ite
         raise BadInput(f"'{deployed.found.name}' names no image that could be replaced.")
     elif measured and own != measured.name and not references(own):
         yield f"This config was measured on the image {measured.name}, and the file names {own}. See --image."
-
-
-def _flag_changes(deployed: Deployed, config: Config) -> dict[str, Any]:
-    """None for a flag to remove. Where and under what name it serves, and its secrets, stay the file's."""
-    own, wanted = deployed.flags, config.flags
-    kept = (CHECKPOINT, deployed.engine.flags.named_for("served_name"))
-    changes = {}
-    for name in own | wanted:
-        old, new = (flags.get(name, FLAGS[name].default) for flags in (own, wanted))
-        stays = name in kept or FLAGS.is_serving(name) or is_secret_name(name) or references(new)
-        if old != new and not stays:
-            changes[name] = wanted.get(name)
-    return changes
-
-
-def _variable_changes(deployed: Deployed, config: Config, result: Result) -> dict[str, str | None]:
-    """Of the file's other variables, only those that the tuner knows to matter are removed."""
-    own, tried = deployed.found.launch.env, {name for trial in result.trials for name in trial.env}
-    wanted = {name: text for name, text in config.env.items() if not FLAGS.is_serving(name)}
-    gone = (name for name in own.keys() - wanted if name in tried or FLAGS.is_tuning_variable(name))
-    changes = {name: text for name, text in wanted.items() if own.get(name) != text and not references(text)}
-    return {name: None for name in sorted(gone) if not is_secret_name(name)} | changes

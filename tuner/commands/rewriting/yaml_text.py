@@ -64,7 +64,11 @@ def without(text: str, holder: Node, index: int) -> str:
     if not _is_flow(holder):
         return text[: text.rfind("\n", 0, start) + 1] + text[_line_end(text, end) + 1 :]
     if index == len(holder.value) - 1:
-        return text[: _span(text, holder.value[index - 1])[1]] + text[end:]
+        previous = _span(text, holder.value[index - 1])[1]
+        if "#" not in text[previous:start]:
+            return text[:previous] + text[end:]
+        rest = re.sub(r"^ *,", "", text[end:])
+        return text[:start].rstrip() + rest if re.match(r" *(#.*)?\n", rest) else text[:start] + rest
     return text[:start] + text[_span(text, holder.value[index + 1])[0] :]
 
 
@@ -99,8 +103,10 @@ def _on_one_line(entry: str) -> str:
 
 
 def _emptied(text: str, holder: Node, end: int, empty: str) -> str:
-    colon = text.rfind(":", 0, text.rfind("\n", 0, holder.start_mark.index))
-    return f"{text[: colon + 1]} {empty}{text[_line_end(text, end) :]}"
+    """The comments between its key and its entry stay."""
+    entry_line = text.rfind("\n", 0, holder.start_mark.index)
+    *_, key = re.finditer(r"(?m)^[ -]*[^\s#][^#\n]*?:(?= *(?:&\S+ *)?(?:#.*)?$)( *&\S+)?", text[:entry_line])
+    return f"{text[: key.end()]} {empty}{text[key.end() : entry_line]}{text[_line_end(text, end) :]}"
 
 
 def _span(text: str, entry: Node | tuple[Node, Node]) -> tuple[int, int]:

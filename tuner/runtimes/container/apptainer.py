@@ -11,7 +11,7 @@ from pathlib import Path
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import cache_folder, safe_name
-from tuner.core.secrets import resolve
+from tuner.core.secrets import references, resolve
 from tuner.devices.vendors import access_of, confinement
 from tuner.runtimes.container.docker import expanded_inside
 from tuner.runtimes.container.image import FoundImage
@@ -67,9 +67,10 @@ class ApptainerRuntime:
         file = self._file(channel.environ)
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_suffix(f".{os.getpid()}.partial")
-        source = self.image if re.match(r"\w+://|(docker|oci)-\w+:", self.image) else f"docker://{self.image}"
         try:
-            pulled, lines = run_to_end([self.program, "pull", str(partial), source], channel.environ, channel)
+            pulled, lines = run_to_end(
+                [self.program, "pull", str(partial), self._source], channel.environ, channel
+            )
             if pulled:
                 partial.replace(file)
         finally:
@@ -85,7 +86,8 @@ class ApptainerRuntime:
         cwd: str | None,
         locks: Sequence[int] = (),
     ) -> Process:
-        env = {**command.referenced, **_OWN_PACKAGES, **resolve(dict(command.env), command.referenced)}
+        env = {name: command.referenced[name] for name in references(list(command.argv))} | _OWN_PACKAGES
+        env |= resolve(dict(command.env), command.referenced)
         env |= confinement(command.devices) if command.devices else {}
         outer = {**environ, **{f"APPTAINERENV_{name}": value for name, value in env.items()}}
         argv = [*self._start(command), str(self._file(environ)), *expanded_inside(command.argv)]
@@ -95,15 +97,23 @@ class ApptainerRuntime:
     def words(self, command: Command, network: Sequence[str]) -> list[str]:
         env = {**_OWN_PACKAGES, **command.env, **confinement(command.devices)}
         variables = (f"APPTAINERENV_{name}={value}" for name, value in env.items())
-        image = self.image if is_file_image(self.image) or "://" in self.image else f"docker://{self.image}"
-        return ["env", *variables, *self._start(command), image, *command.argv]
+        return ["env", *variables, *self._start(command, for_export=True), self._source, *command.argv]
 
     def path_inside(self, path: str) -> str:
         return self.container.path_inside(path) or path
 
-    def _start(self, command: Command) -> list[str]:
+    @property
+    def _source(self) -> str:
+        has_scheme = re.match(r"\w+://|(docker|oci)-\w+:", self.image)
+        return self.image if has_scheme or is_file_image(self.image) else f"docker://{self.image}"
+
+    def _start(self, command: Command, *, for_export: bool = False) -> list[str]:
         cards = access_of(command.devices[0].kind).apptainer_option if command.devices else ""
-        binds = (word for volume in volumes_for(command, self.container) for word in ("--bind", str(volume)))
+        binds = (
+            word
+            for volume in volumes_for(command, self.container, for_export=for_export)
+            for word in ("--bind", str(volume))
+        )
         return [self.program, "exec", "--cleanenv", "--no-eval", *cards.split(), *binds, *self.container.args]
 
     def _file(self, environ: Mapping[str, str]) -> Path:

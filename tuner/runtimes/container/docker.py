@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,10 +19,11 @@ from tuner.runtimes.container.mounts import volumes_for
 from tuner.runtimes.container.process import ContainerProcess, Label, remove_leftovers
 from tuner.runtimes.helpers import run_to_end
 from tuner.runtimes.runtime import Command, Process
-from tuner.spec.container import ContainerSection
+from tuner.spec.container import ContainerSection, Volume
 
 SHARED_MEMORY = "16g"  # only what is used of it counts
 _ANSWER_S = 60.0
+_READ_BY_CLIENTS = re.compile(r"(PATH|HOME)$|(LD|XDG|DOCKER|CONTAINERS?)_")
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,7 @@ class DockerRuntime:
     container: ContainerSection
 
     def check(self, channel: Channel) -> None:
-        host = urlsplit(channel.environ.get("DOCKER_HOST" if self._is_docker else "CONTAINER_HOST", ""))
-        if host.hostname and not is_loopback_host(host.hostname):
+        if self._is_remote(channel):
             raise BadInput(f"{self.program} is set to use another machine. Run the tuner on that one.")
         answers, lines = run_to_end([self.program, "ps", "-q"], channel.environ, channel, timeout_s=_ANSWER_S)
         if not answers:
@@ -69,29 +70,24 @@ class DockerRuntime:
     ) -> Process:
         passed = passed_devices(command.devices, self.container.devices, self.container.is_privileged)
         passed = replace(passed, files=list(filter(os.path.exists, passed.files)))  # drivers differ in these
-        env = {**command.env, **passed.env}
-        # Any user can read a command line, so a reference's value goes through the client's environment.
-        hidden = {
-            name: resolve(value, command.referenced) for name, value in env.items() if references(value)
-        }
-        hidden |= {name: command.referenced[name] for name in references(list(command.argv))}
-        shown = (f"{name}={value}" for name, value in env.items() if name not in hidden)
+        shown, hidden = _variables(replace(command, env={**command.env, **passed.env}))
+        # The daemon's log would keep whatever secret the engine prints.
+        options = ["--network", "host" if command.serves else "none", "--log-driver=none", "--no-healthcheck"]
+        if self._is_docker:  # Podman may lack an init, and its container inherits its cores
+            options += ["--init", f"--cpuset-cpus={','.join(map(str, command.cores))}"]
         # An image that does not run as root needs these to open the devices.
         groups = sorted({os.stat(file).st_gid for file in passed.files} - {0})
+        options += [f"--group-add={group}" for group in groups]
+        options += [f"--env={variable}" for variable in (*shown, *hidden)]
+        options += self._options(passed, volumes_for(command, self.container))
         label = Label.new(self.program, environ)
-        options = [
+        argv = [
+            self.program,
+            "run",
             *label.options,
-            *("--network", "host" if command.serves else "none"),
-            # The daemon's log would keep whatever secret the engine prints.
-            *("--log-driver", "none", "--no-healthcheck"),
-            *(["--init"] if self._is_docker else []),
-            # Podman's container inherits its cores, and without root can't be given any.
-            *["--cpuset-cpus", ",".join(map(str, command.cores))] * bool(command.cores and self._is_docker),
-            *(word for variable in (*shown, *hidden) for word in ("--env", variable)),
-            *(f"--group-add={group}" for group in groups),
-            *self._options(command, passed),
+            *options,
+            *self._image_and_program(expanded_inside(command.argv)),
         ]
-        argv = [self.program, "run", *options, *self._image_and_program(expanded_inside(command.argv))]
         has_limit = self.container.option("-m", "--memory") is not None
         return ContainerProcess(label, argv, {**environ, **hidden}, on_line, locks, command.cores, has_limit)
 
@@ -102,7 +98,7 @@ class DockerRuntime:
         options = [
             *network,
             *(w for each in variables for w in ("--env", each)),
-            *self._options(command, passed),
+            *self._options(passed, volumes_for(command, self.container, for_export=True)),
         ]
         return [self.program, "run", "--rm", *options, *self._image_and_program(command.argv)]
 
@@ -113,7 +109,20 @@ class DockerRuntime:
     def _is_docker(self) -> bool:
         return self.program == "docker"
 
-    def _options(self, command: Command, passed: PassedDevices) -> Iterator[str]:
+    def _is_remote(self, channel: Channel) -> bool:
+        address = channel.environ.get("DOCKER_HOST" if self._is_docker else "CONTAINER_HOST", "")
+        if self._is_docker and not address:
+            argv = [self.program, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]
+            answers, lines = run_to_end(argv, channel.environ, channel, timeout_s=_ANSWER_S)
+            address = "".join(lines[-1:]) if answers else ""
+        host = urlsplit(address).hostname
+        return (
+            not is_loopback_host(host)
+            if host
+            else not self._is_docker and "CONTAINER_CONNECTION" in channel.environ
+        )
+
+    def _options(self, passed: PassedDevices, volumes: list[Volume]) -> Iterator[str]:
         if self.container.option("--ipc") != "host":
             yield from ("--shm-size", self.container.shm_size or SHARED_MEMORY)
         if not self._is_docker:  # SELinux would bar it from the model and the cards
@@ -126,13 +135,23 @@ class DockerRuntime:
             *(CDI_GPU + g for g in passed.gpus if not self._is_docker),
         ):
             yield from ("--device", device)
-        yield from ["--privileged"] * (passed.needs_privileges and not self.container.is_privileged)
-        for volume in volumes_for(command, self.container):
+        if passed.needs_privileges and not self.container.is_privileged:
+            yield "--privileged"
+        for volume in volumes:
             yield from ("--volume", str(volume))
         yield from self.container.args_without("--network", "--net")
 
     def _image_and_program(self, argv: Sequence[str]) -> list[str]:
         return ["--entrypoint", argv[0], self.image, *argv[1:]]
+
+
+def _variables(command: Command) -> tuple[list[str], dict[str, str]]:
+    """Assignments for the command line, which any user can read, and what goes through the environment."""
+    values: dict[str, str] = resolve(dict(command.env), command.referenced)
+    names = [name for name in values if references(command.env[name]) and not _READ_BY_CLIENTS.match(name)]
+    hidden = {name: values.pop(name) for name in names}
+    hidden |= {name: command.referenced[name] for name in references(list(command.argv))}
+    return [f"{name}={value}" for name, value in values.items() if name not in hidden], hidden
 
 
 def expanded_inside(argv: Sequence[str]) -> Sequence[str]:

@@ -65,12 +65,17 @@ class Label:
         remove = f"{program} kill $ids; {program} rm -f -v $ids"  # Podman's rm would wait ten seconds
         return ["sh", "-c", f'ids=$({listing}) || exit; [ -z "$ids" ] || {{ {remove}; }}']
 
-    def remove(self, environ: Mapping[str, str]) -> None:
-        """The file stays where the container may still be there."""
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
+    def remove(self, environ: Mapping[str, str], *, may_yet_appear: bool = False) -> bool:
+        """Whether the runtime answered. The file stays for as long as there may be a container."""
+        try:
             subprocess.run(self.removal, env=environ, capture_output=True, timeout=_ANSWER_S, check=True)
-            self.file.unlink()
-        os.close(self.lock)
+            if not may_yet_appear:
+                self.file.unlink(missing_ok=True)
+        except (OSError, subprocess.SubprocessError):
+            return False
+        finally:
+            os.close(self.lock)
+        return True
 
 
 def remove_leftovers(program: str, environ: Mapping[str, str]) -> None:
@@ -117,11 +122,13 @@ class ContainerProcess(GuardedProcess):
         code = self.exit_code
         state = self._inspect().get("State", {}) if quickly and code != 0 else {}
         super().stop(quickly=quickly)
-        self._label.remove(self._env)
+        answers = self._label.remove(self._env, may_yet_appear=code is None and not self._first)
         self.hit_memory_limit = bool(state.get("OOMKilled")) or (code == _KILLED and self._has_memory_limit)
         said = " ".join(self._last_lines)
         has_started = self._first or state.get("Status") in ("running", "exited", "stopped")
-        if code and code >= _RUNTIME_FAILED and not has_started and not self.hit_memory_limit:
+        if code and not answers:
+            self.lost = f"{self._label.program} stopped answering"
+        elif code and code >= _RUNTIME_FAILED and not has_started and not self.hit_memory_limit:
             self.start_error = f"{self._label.program} could not start the container: {said}"
         elif code is not None and (state.get("Running") or code == _RUNTIME_FAILED):
             self.lost = self.lost or f"{self._label.program} lost the container"

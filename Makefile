@@ -16,7 +16,7 @@ test: $(READY)
 	$(BIN)/pytest -n 5 --dist loadgroup
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 4 --dist loadgroup -m slow --timeout 900 --durations 10
+	$(BIN)/pytest -n 4 --dist loadgroup -m 'slow and not real' --timeout 900 --durations 10
 
 test-real: $(READY)
 	$(BIN)/pytest -m 'real and not long' --durations 10

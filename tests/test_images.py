@@ -137,6 +137,18 @@ def test_a_fresh_export_is_the_container_that_was_measured():
     assert again == CONTAINER
 
 
+def test_a_file_of_the_image_is_not_mounted_over():
+    flags = {"chat-template": "/vllm-workspace/t.jinja", "tokenizer": "/data/tokenizer"}
+    result = measured(image={"name": "i:1", "host_files": ["/data/tokenizer"]}, flags=flags, model="/m")
+    assert service_of(result)["volumes"] == ["/m:/m:ro", "/data/tokenizer:/data/tokenizer:ro"]
+
+
+def test_a_service_that_is_built_says_what_it_loses():
+    imported = import_spec("services:\n  a:\n    build: .\n    mem_limit: 1g\n    command: vllm serve a/b\n")
+    assert "It names no image, so its args are left out" in imported
+    assert "image: team/llm:1" in import_spec("docker run team/llm:1 --model a/b -tp 2")
+
+
 def test_an_export_keeps_the_builds_variant_and_pins_a_tag_that_moves():
     assert service_of(measured(version="0.32.0+cu129"))["image"] == "vllm/vllm-openai:v0.32.0-cu129"
     latest = {"name": "registry.example:5000/vllm", "in_registry": "registry.example:5000/vllm@sha256:def"}
@@ -265,6 +277,7 @@ def test_docker_run_as_a_command_is_translated():
         ),
         ({"command": "docker run -e A=1 i:1 a/b"}, "env: {A: '1'}"),
         ({"command": "env A=1 sudo -u bob docker run i:1"}, "more before `run`"),
+        ({"command": "docker run i:1 vllm serve /m"}, "command: [vllm, serve]"),
         ({"command": "docker compose run chat"}, "more before `run`"),
         ({"command": "docker run --network mine i:1"}, "has --network, which a trial can't have"),
         ({"image": "i", "container": {"args": ["-p8000:8000"]}}, "under engine.container.ports"),

@@ -145,7 +145,11 @@ def test_only_the_flags_change_in_any_form_of_command(into, form):
     assert into(before, measured(OWN)) == before
     after = into(before, measured(TUNED))
     assert engine_of(after).flags == TUNED
-    assert (after.startswith(HEAD), after.endswith(TAIL), into.notes) == (True, True, [])
+    assert (after.startswith(HEAD), after.endswith(TAIL), into.notes) == (
+        True,
+        True,
+        ["The file no longer reads SEQS: the measured values are written in."] * (form == "folded"),
+    )
     assert after.count("# a guess") == before.count("# a guess")
 
 
@@ -336,7 +340,26 @@ def test_one_of_several_services_is_chosen_by_its_model_or_name(into):
 def test_a_setting_that_an_anchor_shares_is_named(into):
     shared = "x-all: &all\n  image: team/vllm:7\n  command: acme/chat --seed 1\nservices:\n"
     after = into(shared + "  a:\n    <<: *all\n  b:\n    <<: *all\n", measured({"seed": 2}), service="a")
-    assert ("--seed 2" in after, into.notes) == (True, ["An anchor shares these settings, so b changed too."])
+    assert ("--seed 2" in after, into.notes) == (
+        True,
+        ["An anchor shares these settings, so 'b' changed too."],
+    )
+
+
+def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
+    file = lab.folder / "compose.yaml"
+    file.write_text(
+        service("command: $MODEL --max-num-seqs ${SEQS:-8} --seed ${SEED:-1} --api-key ${API_KEY}")
+    )
+    (lab.folder / ".env").write_text('MODEL=acme/chat\r\nSEQS="128"  # ours\r\nAPI_KEY=sk-live\r\n')
+    imported = lab.tuner("import", file).stdout
+    assert yaml.safe_load(imported)["engine"]["flags"] == {
+        "max-num-seqs": 128,
+        "seed": 1,
+        "api-key": "${API_KEY}",
+    }
+    assert "so their defaults are taken: SEED." in imported
+    assert export_point(measured({"max-num-seqs": 128, "seed": 1}), into=file) == file.read_text()
 
 
 @pytest.mark.parametrize(

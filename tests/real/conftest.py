@@ -60,7 +60,10 @@ def image_root(tmp_path_factory):
     return write_root(tmp_path_factory.mktemp("image") / "root.tar")
 
 
-@pytest.fixture(scope="module", params=["docker", "podman"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("docker", "podman")],
+)
 def containers(request, image_root):
     with container_runtime(request.param, image_root) as runtime:
         yield runtime

@@ -17,7 +17,7 @@ from tests.support.registry import registry
 from tests.test_vendors import Host
 from tuner.runtimes.native.process import GuardedProcess
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("containers")]
+pytestmark = pytest.mark.slow
 SECRET = "sk-kept-out-of-sight"
 CONFIG = {
     "Entrypoint": ["vllm", "serve"],
@@ -30,7 +30,7 @@ def image(containers):
     return containers.build("localhost/stand-in:1")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def podman(image_root):
     with container_runtime("podman", image_root) as runtime:
         yield runtime
@@ -137,6 +137,7 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
     containers("kill", other)
 
 
+@pytest.mark.real  # the kernel counts its kill, and a test beside it would take that for its own
 def test_a_memory_limit_is_a_host_oom_and_a_kill_from_outside_is_not(lab, containers, image):
     limited = {"args": ["--memory=100m", "--memory-swap=100m"]}
     lab.tuner("run", spec_on(lab, containers, image, container=limited, search={"take-mib": [400]}))

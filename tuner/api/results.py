@@ -61,7 +61,7 @@ def export_point(
     With `into`, it is that Compose or Kubernetes file, and `on_note` is told what is left to check in it.
     """
     name = format_named(format)
-    if into and name not in ("yaml", "compose", "kubernetes"):
+    if into and name != "yaml":
         raise BadInput(f"--into gives your own file back, so it can't be combined with the format {name}.")
     if service and not into:
         raise BadInput("--service chooses a container of the file that --into names.")

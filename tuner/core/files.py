@@ -49,13 +49,17 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(next(p for p in (absolute, *absolute.parents) if p.exists())).free
 
 
-def write_atomically(path: Path, content: str | bytes, *, executable: bool = False, mode: int = 0) -> None:
+def write_atomically(
+    path: Path, content: str | bytes, *, executable: bool = False, like: os.stat_result | None = None
+) -> None:
     """Readers see the old file or the new, and so does whoever looks after a crash."""
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o777 if executable else 0o666)
-        if mode:
-            os.fchmod(descriptor, mode)
+        if like:
+            os.fchmod(descriptor, like.st_mode & 0o777 | 0o100 * executable)
+            with suppress(PermissionError):
+                os.fchown(descriptor, like.st_uid, like.st_gid)
         with open(descriptor, "wb") as file:
             file.write(content if isinstance(content, bytes) else content.encode(errors="replace"))
             file.flush()
@@ -72,10 +76,8 @@ def write_chosen(path: Path, text: str, *, executable: bool = False) -> None:
             path.write_text(text, encoding="utf-8")
         else:
             path.resolve().parent.mkdir(parents=True, exist_ok=True)
-            kept = (
-                path.stat().st_mode & 0o777 | 0o100 * executable if path.exists() else 0
-            )  # it may be private
-            write_atomically(path.resolve(), text, executable=executable, mode=kept)
+            old = path.stat() if path.exists() else None  # it may be private, or someone else's
+            write_atomically(path.resolve(), text, executable=executable, like=old)
     except OSError as error:
         raise BadInput(f"can't write to {path}: {error.strerror}.") from None
 

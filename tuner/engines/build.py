@@ -19,6 +19,7 @@ class Image(Record):
     in_registry: str | None = None  # a name that pulls exactly this image
     runtime: str
     container: ContainerSection
+    host_files: list[str] = []  # that the baseline's flags name; any others are the image's own
     setup: list[str] = []  # its own start-up script, which runs the command that follows it
 
     def __str__(self) -> str:

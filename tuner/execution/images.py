@@ -9,6 +9,7 @@ from tuner.core.errors import BadInput
 from tuner.core.secrets import resolve
 from tuner.engines.build import Image
 from tuner.engines.command_line import CommandLine, Run
+from tuner.engines.named_files import files_named
 from tuner.runtimes.container.choosing import ensure_image, runtime_named, working_runtime
 from tuner.runtimes.container.image import FoundImage
 from tuner.runtimes.native.runtime import NativeRuntime
@@ -40,10 +41,17 @@ def prepare_image(
         # Docker would make an empty folder there, owned by root.
         if volume.source.startswith(("/", ".", "~")) and not os.path.exists(volume.source):
             raise BadInput(f"engine.container.volumes: there is no {volume.source} on this host.")
+        if os.path.isdir(os.path.join(channel.cwd or ".", volume.source)) and not os.path.isabs(
+            volume.source
+        ):
+            raise BadInput(
+                f"engine.container.volumes: {volume.source} would name a volume. Write ./{volume.source}."
+            )
     runtime = working_runtime(channel, name, container)
     found = ensure_image(channel, runtime, may_pull=may_pull)
     known = {"digest": found.digest, "in_registry": found.in_registry, "runtime": runtime.program}
-    return Image(name=name, container=container, **known), found
+    files = [path for path in files_named(asked.flags) if os.path.exists(path)]
+    return Image(name=name, container=container, host_files=files, **known), found
 
 
 def start_inside(

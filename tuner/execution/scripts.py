@@ -33,7 +33,11 @@ class Containerized:
         port = config.flags.get("port")
         self.port = port if isinstance(port, int) else USUAL_PORT
         self.ports = [] if self.is_on_host_network else self._published(config.flags, own)
-        named = [path for path in (model, *files_named(config.flags)) if path.startswith("/")]
+        files = files_named(config.flags)
+        files = (
+            [p for p in files if p in build.image.host_files or os.path.exists(p)] if build.image else files
+        )
+        named = [path for path in (model, *files) if path.startswith("/")]
         # A path that a volume shows the container needs no mount of its own.
         self.paths = [p for p in dict.fromkeys(named) if not (own.path_outside(p) or own.path_inside(p))]
 

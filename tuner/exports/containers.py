@@ -9,6 +9,7 @@ import yaml
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.core.files import as_comments
+from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import REFERENCE, references
 from tuner.devices.passing import passed_devices
 from tuner.devices.vendors import access_of, vendor_of
@@ -130,6 +131,9 @@ def kubernetes(result: Result, best: OperatingPoint, image: str | None = None) -
         "Add an image that holds the engine build named above.": not box.image,
         f"Add the resource that gives it {best.devices} x {box.kind}.": "" in limits,
         f"It reads {', '.join(secrets)} from the Secret '{box.name}'.": secrets,
+        "It listens on loopback, as yours does, where no probe or Service reaches it.": is_loopback_host(
+            str(box.flags.get("host", "0.0.0.0"))
+        ),
         f"Mount {', '.join(mounts)}.": mounts,
         f"Trials also ran with these options: {' '.join(box.container.args)}": box.container.args,
         "Mount an emptyDir with `medium: Memory` at /dev/shm: its workers talk through it.": best.devices > 1,

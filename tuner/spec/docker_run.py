@@ -58,6 +58,7 @@ class DockerRun:
     env: dict[str, str] = field(default_factory=dict)
     env_files: list[str] = field(default_factory=list)
     container: dict[str, Any] = field(default_factory=dict)  # the keys of engine.container
+    defaults_taken: list[str] = field(default_factory=list)  # of variables that its file does not set
     device_count: int | None = None
     unused: list[str] = field(default_factory=list)  # what only a deployment needs
 
@@ -156,6 +157,7 @@ def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str,
     found = read_docker_run(command[start + 1 :])
     words = [*found.entrypoint, *found.arguments]
     program = list(itertools.takewhile(lambda word: not word.startswith("--"), words))
+    program = program[: program.index("serve") + 1] if "serve" in program else program
     is_a_program = found.entrypoint or (
         program and program[0] != "serve" and not _MODEL.fullmatch(program[0])
     )

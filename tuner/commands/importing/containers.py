@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tuner.commands.importing.interpolation import variables_in
 from tuner.commands.importing.words import expand, words_from
 from tuner.spec.docker_run import COMPOSE_OPTIONS, DockerRun, Option
 
@@ -43,6 +44,7 @@ def _at(data: Any, *keys: str) -> Any:
 
 def _container(entry: dict[str, Any], maps: ConfigMaps, pod: Any) -> DockerRun:
     found = DockerRun(expand(str(entry.get("image") or ""), {}))
+    found.defaults_taken = variables_in(str(entry), with_default=True)
     imports = _listed(entry.get("envFrom"))
     sources = [str(_at(each, "configMapRef", "name") or _at(each, "secretRef", "name")) for each in imports]
     env = {name: str(value) for source in sources for name, value in maps.get(source, {}).items()}

@@ -32,7 +32,13 @@ def usual_program(container: DockerRun) -> str | None:
 def in_container(launch: FoundLaunch, container: DockerRun, script: str) -> FoundLaunch:
     """`script` is what its shell is given, if it starts one."""
     notes = [f"Add the variables of {name} to engine.env." for name in container.env_files]
+    if container.defaults_taken:
+        notes.append(
+            f"These are not set, so their defaults are taken: {', '.join(container.defaults_taken)}."
+        )
     if not container.image:
+        if left := ", ".join(container.container):
+            notes.append(f"It names no image, so its {left} are left out. Add `image:`, and import it again.")
         return replace(launch, notes=[*notes, *launch.notes])
     if unused := ", ".join(dict.fromkeys(container.unused)):
         notes.append(f"Trials run without: {unused}. `tuner export --into` keeps a file's own.")

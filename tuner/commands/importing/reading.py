@@ -14,6 +14,7 @@ from typing import Any
 from tuner.commands.importing.benchmarks import is_vllm_flag, with_clients_attached
 from tuner.commands.importing.containers import ConfigMaps, config_maps, containers_in
 from tuner.commands.importing.in_container import anchor_volumes
+from tuner.commands.importing.interpolation import dotenv_in, interpolated
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.shell import launches_in_container, launches_in_shell
 from tuner.core.errors import BadInput
@@ -60,6 +61,7 @@ def launches_in(text: str, origin: str = "the text", folder: Path | None = None)
     documents, broken = _yaml_blocks(text, origin)
     maps = config_maps(document.data for _, document in documents)
     for block, document in documents:
+        document.data = interpolated(document.data, dotenv_in(folder))
         if in_yaml := list(_in_yaml(document, maps)):
             found += in_yaml
             rest = rest[: block.start()] + re.sub(r".", " ", block[0]) + rest[block.end() :]

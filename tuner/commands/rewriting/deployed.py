@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tuner.commands.importing.containers import Place, config_maps, containers_in, is_kubernetes
+from tuner.commands.importing.interpolation import dotenv_in, interpolated
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.shell import launches_in_container
 from tuner.commands.rewriting import yaml_text
@@ -20,6 +22,7 @@ from tuner.core.errors import BadInput
 from tuner.engines.launching import argument_groups
 from tuner.engines.registry import ENGINES
 from tuner.spec.container import ContainerSection, Volume
+from tuner.spec.docker_run import DockerRun
 from tuner.spec.document import Bare, parse_document, syntax_error
 from tuner.spec.settings import read_flags
 
@@ -32,6 +35,14 @@ class Found(NamedTuple):
 
 
 def engines_in(text: str, origin: str) -> list[Found]:
+    found = []
+    for name, node, container, place in every_container(text, origin):
+        if (launches := launches_in_container(container, 0)) and not launches[0].is_client:
+            found.append(Found(name, node, launches[0], place))
+    return found
+
+
+def every_container(text: str, origin: str) -> Iterator[tuple[str, Node, DockerRun, tuple[int, Place]]]:
     try:
         nodes = yaml_text.documents_in(text)
     except yaml.MarkedYAMLError as error:
@@ -40,15 +51,13 @@ def engines_in(text: str, origin: str) -> list[Found]:
         raise BadInput(f"{origin}: is not a Compose or Kubernetes file.") from None
     spans = ((node.start_mark, node.end_mark.index) for node in nodes)
     sources = ("\n" * start.line + " " * start.column + text[start.index : end] for start, end in spans)
-    documents = [parse_document(source, origin).data for source in sources]
-    found = []
+    variables = dotenv_in(Path(origin).parent)
+    documents = [interpolated(parse_document(source, origin).data, variables) for source in sources]
     for index, data in enumerate(documents):
         for container, place in containers_in(data, config_maps(documents)):
-            launches, node = launches_in_container(container, 0), child(nodes[index], *place)
-            if node and launches and not launches[0].is_client:
+            if place and (node := child(nodes[index], *place)):
                 name = child(node, "name")
-                found.append(Found(name.value if name else str(place[-1]), node, launches[0], (index, place)))
-    return found
+                yield name.value if name else str(place[-1]), node, container, (index, place)
 
 
 def canonical(typed: str, value: Any) -> dict[str, Any]:
@@ -66,7 +75,7 @@ class Deployed:
     """It reads the text again after each edit, since that moves whatever follows."""
 
     def __init__(self, text: str, origin: str, found: Found) -> None:
-        self.text, self._origin, self.found = text, origin, found
+        self.text, self.origin, self.found = text, origin, found
         self.engine = ENGINES[found.launch.kind]
         self.is_kubernetes = is_kubernetes(name.value for name, _ in found.node.value)
 
@@ -81,7 +90,7 @@ class Deployed:
     @property
     def volumes(self) -> ContainerSection:
         own = (Volume.read(text) for text in self.found.launch.container.get("volumes", ()))
-        folder = os.path.dirname(self._origin)
+        folder = os.path.dirname(self.origin)
         anchored = (
             v._replace(source=os.path.abspath(os.path.join(folder, os.path.expanduser(v.source))))
             for v in own
@@ -94,12 +103,12 @@ class Deployed:
     def edit(self, text: str) -> None:
         with suppress(BadInput, StopIteration):
             self.found = next(
-                each for each in engines_in(text, self._origin) if each.place == self.found.place
+                each for each in engines_in(text, self.origin) if each.place == self.found.place
             )
             self.text = text
             return
         raise BadInput(
-            f"{self._origin}: '{self.found.name}' is written in a form that can't be edited safely."
+            f"{self.origin}: '{self.found.name}' is written in a form that can't be edited safely."
         )
 
     def set_flag(self, name: str, value: Any) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
+from tuner.commands.importing.interpolation import variables_in
 from tuner.commands.rewriting import yaml_text
 from tuner.commands.rewriting.changes import changes_to, is_same_model
-from tuner.commands.rewriting.deployed import Deployed, Found, engines_in
+from tuner.commands.rewriting.deployed import Deployed, Found, engines_in, every_container
 from tuner.commands.rewriting.device_count import set_device_count
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
@@ -33,7 +34,7 @@ def export_into(
     line_end = found[0] if (found := re.search(r"\r\n?|\n", original)) else "\n"
     text = re.sub(r"\r\n?", "\n", original)
     deployed = Deployed(text, str(file), _chosen(engines_in(text, str(file)), result, service, str(file)))
-    others, served = _launches_beside(deployed), Deployment(result, unpack.config_of(result.best))
+    others, served = _containers_beside(deployed), Deployment(result, unpack.config_of(result.best))
     had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
     notes = [*_set_model(deployed, result, result.best, served), *_set_image(deployed, served, image)]
     changes = changes_to(deployed, served.config, result)
@@ -48,8 +49,12 @@ def export_into(
         where = "a variable, a script or a ConfigMap"
         problem = f"{file}: {names} can't be changed in '{deployed.found.name}', since {where} sets it."
         raise BadInput(problem, "Write it in the container's own command or variables, or use --format.")
-    if changed := [name for name, launch in _launches_beside(deployed).items() if others.get(name) != launch]:
+    if changed := [
+        repr(name) for name, now in _containers_beside(deployed).items() if others.get(name) != now
+    ]:
         notes.append(f"An anchor shares these settings, so {', '.join(changed)} changed too.")
+    if unread := [name for name in variables_in(text) if name not in variables_in(deployed.text)]:
+        notes.append(f"The file no longer reads {', '.join(unread)}: the measured values are written in.")
     if "config" in deployed.found.launch.flags:
         notes.append("Its --config file is as it was. Remove from that file what this config leaves out.")
     for note in notes:
@@ -61,7 +66,8 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
     kind = result.engine["kind"]
     engines = [each for each in found if each.launch.kind == kind]
     if not engines:
-        raise BadInput(f"{origin}: no Compose service or Kubernetes container in it starts {kind}.")
+        advice = "For a script, use --format shell."
+        raise BadInput(f"{origin}: no Compose service or Kubernetes container in it starts {kind}.", advice)
     named = [each for each in engines if service in (None, each.name)]
     fitting = [each for each in named if is_same_model(each.launch.model or "", result)] or named
     if len(fitting) == 1:
@@ -71,9 +77,9 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
     raise BadInput(f"{origin}: {problem} {kind}. Choose with --service: {choices}.")
 
 
-def _launches_beside(deployed: Deployed) -> dict[str, object]:
-    others = (each for each in engines_in(deployed.text, "") if each.place != deployed.found.place)
-    return {each.name: (each.launch.flags, each.launch.env) for each in others}
+def _containers_beside(deployed: Deployed) -> dict[str, object]:
+    found = every_container(deployed.text, deployed.origin)
+    return {name: container for name, _, container, place in found if place != deployed.found.place}
 
 
 def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> Iterator[str]:
@@ -97,4 +103,5 @@ def _set_image(deployed: Deployed, served: Deployment, image: str | None) -> Ite
     elif image:
         raise BadInput(f"'{deployed.found.name}' names no image that could be replaced.")
     elif measured and own != measured.name and not references(own):
-        yield f"This config was measured on the image {measured.name}, and the file names {own}. See --image."
+        advice = "Check with `tuner retune --check` which is faster; --image then replaces the file's."
+        yield f"This config was measured on the image {measured.name}, and the file names {own}. {advice}"

@@ -31,7 +31,10 @@ class VllmCommandLine(CommandLine):
         r'vllm"?{SPACE}serve|python[\d.]*(?:[ ]+-u)?{SPACE}-m{SPACE}'
         r"vllm\.entrypoints\.(?:openai\.api_server|cli\.main[ ]+serve)"
     )
-    in_image, in_arguments = "vllm", "--(max.model.len|tensor.parallel)"
+    in_image, in_arguments = (
+        "vllm",
+        "--(max.(model.len|num.[sb])|tensor.parallel|gpu.memory.u|enforce.eager)|-tp$",
+    )
 
     def options_in(self, line: str) -> str | None:
         # Its help ends in examples with that name.

@@ -1,0 +1,39 @@
+"""The variables that Compose puts into its file from the .env beside it."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from tuner.core.secrets import is_secret_name, map_strings
+from tuner.spec.document import read_text
+
+_VARIABLE = re.compile(r"\$\$|\$\{(?P<name>\w+)(?P<operator>:?[-?])?(?:[^{}]|\{[^{}]*\})*\}|\$(?P<bare>\w+)")
+
+
+def dotenv_in(folder: Path | None) -> dict[str, str]:
+    """Without its secrets, which stay references."""
+    if folder is None or not (file := folder / ".env").is_file():
+        return {}
+    values = dotenv_values(stream=io.StringIO(read_text(file, "a .env file"), newline=None))
+    return {name: value for name, value in values.items() if value and not is_secret_name(name)}
+
+
+def interpolated(data: Any, variables: dict[str, str]) -> Any:
+    """A Compose file with these put in. Any other document stays as it is."""
+
+    def put_in(found: re.Match[str]) -> str:
+        value = variables.get(found["name"] or found["bare"])
+        return found[0] if value is None else value.replace("$", "$$")
+
+    is_compose = isinstance(data, dict) and "services" in data
+    return (
+        map_strings(data, lambda _, text: _VARIABLE.sub(put_in, text)) if is_compose and variables else data
+    )
+
+
+def variables_in(text: str, *, with_default: bool = False) -> list[str]:
+    found = (each for each in _VARIABLE.finditer(text) if "-" in (each["operator"] or "") or not with_default)
+    return list(dict.fromkeys(filter(None, (each["name"] or each["bare"] for each in found))))

@@ -211,7 +211,7 @@ def test_a_card_without_room_for_the_baseline_is_left_alone(lab, nvml, flags, us
 
 
 @pytest.mark.parametrize(
-    ("name", "version", "tokens"), [("B200", "0.32.0", 16384), ("B200", "0.22.1", 8192), ("H200", "", 8192)]
+    ("name", "version", "tokens"), [("B200", "0.32.0", 16384), ("B200", "0.27.1", 8192), ("H200", "", 8192)]
 )
 def test_the_largest_cards_have_a_larger_default_batch(name, version, tokens):
     study = definition(kind=imagined(name), version=version)

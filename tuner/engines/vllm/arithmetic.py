@@ -26,7 +26,7 @@ _EXPERTS_GIB_PER_TOKEN = 0.45 / 8192
 _RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
 _LARGE_DEVICE_GIB, _LARGEST_DEVICE_GIB = 70, 160
 # The minor versions of vLLM that brought these.
-_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = 21, 23, 31
+_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = 21, 28, 31
 # Stands in where the model's shapes are unknown, with a wide doubt.
 _TYPICAL = Shape(
     layers=40,

@@ -27,13 +27,15 @@ def help_seconds() -> float:
 def study_costs(lab: Lab, trials: int) -> tuple[list[float], float]:
     """Seconds from launch to launch that were not load, and the driver's peak memory in MB."""
     space = {name: {"low": 1, "high": 1000} for name in "abcde"}
-    run = lab.start("run", lab.spec(search=space, budget={"trials": trials}), stderr=subprocess.DEVNULL)
+    spec = lab.spec(search=space, budget={"trials": trials, "stop_early": False})
+    run = lab.start("run", spec, stderr=subprocess.DEVNULL)
     peak = 0
     while run.poll() is None:
         status = Path(f"/proc/{run.pid}/status").read_text()
         peak = next((int(line.split()[1]) for line in status.splitlines() if "VmHWM" in line), peak)
         time.sleep(0.5)
     starts = [launch["at"] for launch in lab.notes()]
+    assert len(starts) == trials, lab.result()["stop"]
     loads = [trial["load_s"] for trial in lab.result()["trials"]]
     return [starts[n + 1] - starts[n] - loads[n] for n in range(trials - 1)], peak * 1024 / 1e6
 

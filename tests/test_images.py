@@ -27,7 +27,7 @@ services:
     image: registry.example/team/vllm:0.32-cu129
     command: /models/chat --port 8000 --tensor-parallel-size 2
     ports: ["10.0.4.7:9000:8000"]
-    volumes: [/data/models:/models:ro, cache:/root/.cache]
+    volumes: [/data/models:/models:ro, cache:/var/cache]
     shm_size: 8gb
     ulimits: {memlock: -1}
     healthcheck: {test: [CMD, "true"]}
@@ -83,7 +83,7 @@ def service_of(result):
 
 
 @pytest.mark.parametrize(
-    ("text", "unused"), [(COMPOSE, "the volume cache:/root/.cache, healthcheck"), (RUN, "--restart")]
+    ("text", "unused"), [(COMPOSE, "the volume cache:/var/cache, healthcheck"), (RUN, "--restart")]
 )
 def test_import_carries_the_container_and_names_the_rest(text, unused):
     imported = import_spec(text)

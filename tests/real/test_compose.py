@@ -11,6 +11,7 @@ import pytest
 from tests.support.lab import free_port, wait_until
 from tests.support.programs import installed
 from tuner import load_spec
+from tuner.models.hub_cache import CACHES_IN_IMAGES
 
 pytestmark = pytest.mark.real
 COMPOSE = """\
@@ -23,7 +24,7 @@ services:
     shm_size: 2g
     volumes:
       - {environment}:{environment}:ro   # too large to copy into the image
-      - {hub}:/root/.cache/huggingface/hub
+      - {hub}
     environment:
       HF_HUB_OFFLINE: "1"
       VLLM_NO_USAGE_STATS: "1"
@@ -44,7 +45,8 @@ def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers
 
     environment, model, port = Path(vllm.tools).parent, load_spec("smollm2-cpu").model[0], free_port()
     image = containers.build("localhost/team/vllm:cpu", PATH=f"{vllm.tools}:/bin", PYTHONPATH="/none")
-    before = COMPOSE.format(image=image, environment=environment, hub=HF_HUB_CACHE, model=model, port=port)
+    hub = f"{HF_HUB_CACHE}:{CACHES_IN_IMAGES['HF_HOME']}/hub"
+    before = COMPOSE.format(image=image, environment=environment, hub=hub, model=model, port=port)
     (lab.folder / "compose.yaml").write_text(before)
     lab.env |= containers.env
     (lab.folder / "job.yaml").write_text(lab.tuner("import", "compose.yaml").stdout)

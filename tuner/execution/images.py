@@ -34,9 +34,8 @@ def prepare_image(
     channel: Channel, asked: EngineSection, referenced: dict[str, str], *, may_pull: bool = True
 ) -> tuple[Image, FoundImage]:
     name, given = resolve([asked.image, asked.container.model_dump()], referenced)
-    container = ContainerSection.model_validate(
-        given | {"ports": asked.container.ports}
-    )  # only exports read it
+    # Only exports read the ports, so references in them stay unresolved.
+    container = ContainerSection.model_validate(given | {"ports": asked.container.ports})
     for volume in map(Volume.read, container.volumes):
         # Docker would make an empty folder there, owned by root.
         if volume.source.startswith(("/", ".", "~")) and not os.path.exists(volume.source):

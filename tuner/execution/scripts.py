@@ -16,6 +16,7 @@ from tuner.engines.launching import command_groups, secrets_as_variables
 from tuner.engines.named_files import files_named, with_paths
 from tuner.engines.registry import ENGINES
 from tuner.engines.scripts import assignments, shell_groups, shell_word
+from tuner.models.hub_cache import CACHES_IN_IMAGES, USUAL_CACHES
 from tuner.runtimes.container.choosing import runtime_named
 from tuner.runtimes.runtime import Command
 from tuner.spec.container import ContainerSection, Volume
@@ -40,11 +41,7 @@ class Containerized:
         named = [path for path in (model, *files) if path.startswith("/")]
         # A path that a volume shows the container needs no mount of its own.
         self.paths = [p for p in dict.fromkeys(named) if not (own.path_outside(p) or own.path_inside(p))]
-
-        def inside(path: str) -> str:
-            return path if own.path_outside(path) else own.path_inside(path) or path
-
-        self.model, self.flags = inside(model), with_paths(config.flags, inside)
+        self.model, self.flags = own.as_seen_inside(model), with_paths(config.flags, own.as_seen_inside)
         if not self.is_on_host_network and own.ports is None:  # it listens everywhere inside
             self.flags = {n: v for n, v in self.flags.items() if n != "uds"}
             self.flags |= {"host": "0.0.0.0", "port": self.port}
@@ -69,12 +66,13 @@ class Containerized:
 
     def _hub_cache(self, model: str, own: ContainerSection) -> list[str]:
         is_modelscope = self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
-        folder = ".cache/modelscope" if is_modelscope else ".cache/huggingface"
+        variable = "MODELSCOPE_CACHE" if is_modelscope else "HF_HOME"
+        inside = CACHES_IN_IMAGES[variable]
         targets = [Volume.read(text).target for text in own.volumes]
         has_its_own = self.env.keys() & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
-        is_mounted = any(f"/root/{folder}/".startswith(os.path.join(target, "")) for target in targets)
+        is_mounted = any(f"{inside}/".startswith(os.path.join(target, "")) for target in targets)
         is_needed = not (model.startswith("/") or has_its_own or is_mounted)
-        return [f"~/{folder}:/root/{folder}"] if is_needed else []
+        return [f"~/{USUAL_CACHES[variable]}:{inside}"] if is_needed else []
 
     def shell(self) -> tuple[Config, list[str]]:
         """The variables to export, and the command with each option and flag on a line of its own."""

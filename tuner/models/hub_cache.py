@@ -1,6 +1,11 @@
-"""Where a download lies in Hugging Face's cache, for an engine that looks it up by name, offline."""
+"""Where the hubs' caches lie, on a node and inside an image."""
 
 from pathlib import Path
+
+# By the variable that moves it, each cache's usual place under a home folder.
+USUAL_CACHES = {"HF_HOME": ".cache/huggingface", "MODELSCOPE_CACHE": ".cache/modelscope"}
+_HOME_IN_IMAGES = "/root"  # the engines' images run as root
+CACHES_IN_IMAGES = {name: f"{_HOME_IN_IMAGES}/{folder}" for name, folder in USUAL_CACHES.items()}
 
 
 def with_hub_references(path: str) -> str:

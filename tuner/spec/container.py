@@ -130,6 +130,10 @@ class ContainerSection(Section):
         """Where its volumes show a path of the host."""
         return _moved(path, [(each.source, each.target) for each in map(Volume.read, self.volumes)])
 
+    def as_seen_inside(self, path: str) -> str:
+        """For a path that the user gave, which may be the host's or already the container's."""
+        return path if self.path_outside(path) else self.path_inside(path) or path
+
     def path_outside(self, path: str) -> str | None:
         """Which path of the host its volumes show there."""
         return _moved(path, [(each.target, each.source) for each in map(Volume.read, self.volumes)])

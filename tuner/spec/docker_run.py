@@ -47,7 +47,7 @@ _ONLY_FOR_DEPLOYMENTS = re.compile(
 _CLIENTS = ("docker", "podman", "nerdctl", "docker-compose")
 _MODEL = re.compile(r"\w[\w.-]*/[\w.-]+")
 # The vendors' own container runtimes read these.
-_CARDS_IN = {"NVIDIA_VISIBLE_DEVICES": CDI_GPU, "ASCEND_VISIBLE_DEVICES": "/dev/davinci"}
+CARD_VARIABLES = {"NVIDIA_VISIBLE_DEVICES": CDI_GPU, "ASCEND_VISIBLE_DEVICES": "/dev/davinci"}
 
 
 @dataclass
@@ -68,10 +68,10 @@ class DockerRun:
         return self
 
     def set_variable(self, name: str, value: str) -> None:
-        if name not in _CARDS_IN:
+        if name not in CARD_VARIABLES:
             self.env[name] = value
         elif re.fullmatch(r"[\d,]+|(GPU|MIG)-.*", value):
-            self._extend("devices", *(_CARDS_IN[name] + each for each in value.split(",")))
+            self._extend("devices", *(CARD_VARIABLES[name] + each for each in value.split(",")))
 
     @property
     def keys(self) -> dict[str, Any]:

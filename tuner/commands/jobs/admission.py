@@ -82,7 +82,8 @@ def vet_retune(
     if own._literals:
         raise BadInput("the result.json holds a secret itself. Write a reference such as ${HF_TOKEN}.")
     overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
-    for spec in (stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)):
+    stored, wanted = stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)
+    for spec in (stored, wanted):
         _refuse(spec._document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
     old = next((name for name, offered in settings.engines.items() if _ran_on(result, own, offered)), None)
@@ -91,7 +92,7 @@ def vet_retune(
             "the result.json was measured on a command, an install or an image that is not one of this "
             "service's engines. To compare with its stored figures instead, add --stored, or stored=true."
         )
-    name = _engine_for(wanted_spec(result, None, overrides), engine, settings)
+    name = _engine_for(wanted, engine, settings)
     return name, None if options.stored or old is None else settings.engines[old]
 
 

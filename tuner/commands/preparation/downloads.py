@@ -11,13 +11,12 @@ from tuner.engines.registry import ENGINES
 from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.hub_cache import CACHES_IN_IMAGES
 from tuner.models.wanted import Wanted, is_path
 from tuner.spec.container import ContainerSection
 from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
 from tuner.study.plan import Downloads
-
-_CACHES_INSIDE = {"HF_HOME": "/root/.cache/huggingface", "MODELSCOPE_CACHE": "/root/.cache/modelscope"}
 
 
 def download_to(
@@ -100,7 +99,7 @@ def wanted_for(
 
 def _as_on_the_host(env: dict[str, str], container: ContainerSection) -> dict[str, str]:
     """The model is fetched outside the container, into the cache that its volumes show it, if they do."""
-    inside = _CACHES_INSIDE | {
+    inside = CACHES_IN_IMAGES | {
         name: value for name, value in env.items() if name.endswith(("_HOME", "_CACHE"))
     }
     caches = {name: path for name in inside if (path := container.path_outside(inside[name]))}

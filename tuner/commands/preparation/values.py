@@ -23,9 +23,9 @@ def with_checked_values(study: Definition, spec: Spec, refusals_of: Refusals) ->
     if answers is None:
         return _noted(study, ["The engine's parser can't be asked, so values are checked only at launch."])
     space, mistakes, notes = dict(study.search.flags), [], []
-    for (section, name, value, _), why in (
-        (each, why) for each, why in zip(asked, answers, strict=True) if why
-    ):
+    for (section, name, value, _), why in zip(asked, answers, strict=True):
+        if not why:
+            continue
         refusal = f"{study.build.kind} {study.build.version} refuses it: {why.rstrip('.')}."
         is_given = section == "engine" or (spec.search is not None and name in spec.search.flags)
         if is_given and name not in spec._outdated:

@@ -29,7 +29,7 @@ def is_same_model(model: str, result: Result) -> bool:
 
 def changes_to(deployed: Deployed, config: Config, result: Result) -> Changes:
     volumes, launch, changes = deployed.volumes, deployed.found.launch, Changes()
-    flags = with_paths(config.flags, lambda p: p if volumes.path_outside(p) else volumes.path_inside(p) or p)
+    flags = with_paths(config.flags, volumes.as_seen_inside)
     own = {CHECKPOINT, deployed.engine.flags.named_for("served_name"), "config"}
     if not is_same_model(launch.model or "", result):
         own |= {flag.name for flag in FLAGS if flag.of_checkpoint}

@@ -14,6 +14,8 @@ from tuner.commands.importing.words import Word, words_from
 from tuner.commands.rewriting import yaml_text
 from tuner.engines.engine import Engine
 
+_QUOTED_SCRIPT = re.compile(r"""sh +-\w*c +(['"])""")
+
 
 @dataclass
 class WordList:
@@ -72,7 +74,7 @@ class ShellText:
         program = re.search(rf"(?:{SERVERS[engine.name]})|^\s*serve\b", live)
         start = program.end() if program else len(source) - len(source.lstrip())
         # Behind `sh -c '`, the command ends with the quote.
-        quote = re.search(r"""sh +-\w*c +(['"])""", source[:start])
+        quote = _QUOTED_SCRIPT.search(source[:start])
         return words_from(source[: source.rindex(quote[1])] if quote else source, start, {}, expands=False)
 
     def with_value(self, flag: Word | None, word: Word, value: str) -> str:
@@ -94,7 +96,7 @@ class ShellText:
         return self._with_source(self.source[:end] + gap + flag + self.source[end:])
 
     def _quoted(self, word: str, at: int) -> str:
-        outer = re.search(r"""sh +-\w*c +(['"])""", self.source[:at])
+        outer = _QUOTED_SCRIPT.search(self.source[:at])
         if not outer or shlex.quote(word) == word:
             return shlex.quote(word)
         return json.dumps(word) if outer[1] == "'" else shlex.quote(word).replace('"', '\\"')

@@ -12,10 +12,10 @@ from tuner.commands.rewriting.deployed import Deployed
 from tuner.commands.rewriting.yaml_text import child, items_of
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import access_of, vendor_of
+from tuner.spec.docker_run import CARD_VARIABLES
 
 _CARD_FILE = re.compile(r"(/dev/(?:davinci|dri/renderD)|nvidia\.com/gpu=)(\d+)")
 _RESERVED = ("deploy", "resources", "reservations", "devices")
-_OF_RUNTIMES = ("NVIDIA_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES")
 
 
 def set_device_count(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
@@ -43,7 +43,7 @@ def _edit_counts(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[
         if (node := deployed.node(*place)) and node.value.isdigit():
             deployed.edit(yaml_text.with_value(deployed.text, node, str(wanted)))
     is_chosen_by_variable = False
-    for name in (*vendor_of(kind).variables, *_OF_RUNTIMES):
+    for name in (*vendor_of(kind).variables, *CARD_VARIABLES):
         if re.fullmatch(r"[\d,]+", listed := deployed.variable(name) or ""):
             ids, is_chosen_by_variable = _resized(listed.split(","), wanted), True
             deployed.set_variable(name, ",".join(ids))

@@ -1,7 +1,6 @@
 """How vLLM shares a device's memory between weights, working memory and the KV cache."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +16,7 @@ from tuner.engines.situation import Situation
 from tuner.engines.vllm import weights
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs
+from tuner.engines.vllm.versions import is_at_least
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
 
@@ -25,8 +25,8 @@ _LOGITS_COPIES = 3.85
 _EXPERTS_GIB_PER_TOKEN = 0.45 / 8192
 _RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
 _LARGE_DEVICE_GIB, _LARGEST_DEVICE_GIB = 70, 160
-# The minor versions of vLLM that brought these.
-_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = 21, 28, 31
+# The versions of vLLM that brought these.
+_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = (0, 21), (0, 28), (0, 31)
 # Stands in where the model's shapes are unknown, with a wide doubt.
 _TYPICAL = Shape(
     layers=40,
@@ -167,14 +167,9 @@ class _Arithmetic:
 
     def _logged_token(self, costs: CacheCosts, length: int) -> float:
         """Newer versions log the requests that fit times their length, and older ones windows in full."""
-        if self._is_at_least(_TOKENS_BY_CONCURRENCY):
+        if is_at_least(self.version, _TOKENS_BY_CONCURRENCY):
             return costs.of_request(length) / length
         return costs.token + costs.state / length
-
-    def _is_at_least(self, minor: int) -> bool:
-        """A version that is not known is taken to be recent."""
-        found = re.match(r"0\.(\d+)", self.version)
-        return found is None or int(found[1]) >= minor
 
     def _overhead_gib(self, shape: Shape) -> float:
         """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
@@ -207,7 +202,11 @@ class _Arithmetic:
         whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
         is_largest = self._is_large and self.kind.memory_gib >= _LARGEST_DEVICE_GIB
         by_size = (
-            16384 if is_largest and self._is_at_least(_LARGEST_BATCH) else 8192 if self._is_large else 2048
+            16384
+            if is_largest and is_at_least(self.version, _LARGEST_BATCH)
+            else 8192
+            if self._is_large
+            else 2048
         )
         usual = whole_prompts or by_size
         return count_in(self._flags, "max-num-batched-tokens", usual)
@@ -219,5 +218,7 @@ class _Arithmetic:
 
     @property
     def _utilization(self) -> float:
-        usual = 0.92 if self.version.startswith("0.") and self._is_at_least(_HIGHER_UTILIZATION) else 0.9
+        usual = (
+            0.92 if self.version.startswith("0.") and is_at_least(self.version, _HIGHER_UTILIZATION) else 0.9
+        )
         return amount(self._flags.get("gpu-memory-utilization")) or usual

@@ -1,12 +1,12 @@
 """When each of vLLM's levers can pay, and which of its values are then worth a launch."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.devices.vendors import support_of
 from tuner.engines.situation import Situation
+from tuner.engines.vllm.versions import is_at_least
 
 # The share of a device's memory that weights can take and leave room to serve.
 _WEIGHTS_SHARE = 0.9
@@ -22,7 +22,7 @@ def by_device(
 
 
 def scheduling(study: Situation) -> list[bool]:
-    return [] if study.device.is_cpu else [not _is_at_least(study, _ASYNC_BY_DEFAULT)]
+    return [] if study.device.is_cpu else [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
 
 
 def stages(study: Situation) -> list[int]:
@@ -59,7 +59,11 @@ def attention_backends(study: Situation) -> list[str]:
 
 def graph_modes(study: Situation) -> list[dict[str, Any]]:
     is_set_by_hand = any(name.startswith("compilation-config") for name in study.baseline.flags)
-    if study.device.vendor not in _UPSTREAM_GPUS or is_set_by_hand or not _is_at_least(study, _GRAPH_MODES):
+    if (
+        study.device.vendor not in _UPSTREAM_GPUS
+        or is_set_by_hand
+        or not is_at_least(study.build.version, _GRAPH_MODES)
+    ):
         return []
     decode_only = {"cudagraph_mode": "FULL_DECODE_ONLY"}
     return [{"cudagraph_mode": "PIECEWISE"}, decode_only, decode_only | {"mode": 0}]  # 0 does not compile
@@ -94,9 +98,3 @@ def cpu_cache_sizes(study: Situation) -> list[str]:
 def _fewest_devices(study: Situation) -> float:
     lightest_gib = min(each.weights_gib for each in (study.checkpoint, *study.alternatives.values()))
     return lightest_gib / (study.device.memory_gib * _WEIGHTS_SHARE or math.inf)
-
-
-def _is_at_least(study: Situation, version: tuple[int, int]) -> bool:
-    """A version that is not known is taken to be recent."""
-    found = re.match(r"(\d+)\.(\d+)", study.build.version)
-    return found is None or (int(found[1]), int(found[2])) >= version

@@ -45,7 +45,7 @@ class VllmMemory(Memory):
         return surely_fails(study.checkpoint_for(config), study.device, config, logged)
 
     def share_needed(self, config: Config) -> float:
-        return amount(config.flags.get("gpu-memory-utilization")) or 0.92
+        return _utilization(config)
 
     def terms(self, study: Situation, config: Config) -> Terms:
         return arithmetic.terms(study, config)
@@ -79,5 +79,9 @@ def surely_fails(
     needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB * min(1, logged.cache)
     if fixed := fixed_cache_gib(kind, config):
         return needed > fixed / _LEAST_LOADED or loaded + fixed > kind.memory_gib
-    utilization = amount(flags.get("gpu-memory-utilization")) or 0.92
-    return loaded + _LEAST_LOADED * needed > kind.memory_gib * utilization
+    return loaded + _LEAST_LOADED * needed > kind.memory_gib * _utilization(config)
+
+
+def _utilization(config: Config) -> float:
+    """Left out, it is the highest default of any version."""
+    return amount(config.flags.get("gpu-memory-utilization")) or 0.92

@@ -105,7 +105,8 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
         "api-key": SECRET,
         "x": '{"password": "hunter2-hunter2"}',
     }
-    spec = spec_on(lab.on_ray() if victim == "worker" else lab, containers, image, flags=flags)
+    engine = {"env": {"DOCKER_TOKEN": SECRET}}  # named like a variable that the client reads
+    spec = spec_on(lab.on_ray() if victim == "worker" else lab, containers, image, flags=flags, engine=engine)
     run = start_until_held(lab, spec)
     [first] = containers.listed()
     assert launches(lab)[0]["env"]["VLLM_API_KEY"] == SECRET

@@ -85,7 +85,8 @@ class HelperRunner:
         return wait_for_end(start, self.channel, on_line=on_line, timeout_s=_TIMEOUT_S, idle_s=idle_s)
 
     def cache_file(self, topic: str, build: Build, *question: Any) -> Path:
-        files = [(word, os.stat(word).st_mtime_ns) for word in build.command if os.path.isfile(word)]
+        words = resolve(build.command, self.referenced)
+        files = [(word, os.stat(word).st_mtime_ns) for word in words if os.path.isfile(word)]
         env = self.channel.environ | self.env
         key = [_FORMAT, build.identity, files, env.get("VLLM_PLUGINS"), env.get("PYTHONPATH"), *question]
         return cache_folder(self.channel.environ) / topic / f"{digest(key)}.json"

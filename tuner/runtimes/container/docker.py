@@ -12,7 +12,7 @@ from tuner.core.cdi import CDI_GPU
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.hosts import is_loopback_host
-from tuner.core.secrets import REFERENCE, references, resolve
+from tuner.core.secrets import REFERENCE, is_secret_name, references, resolve
 from tuner.devices.passing import PassedDevices, passed_devices
 from tuner.runtimes.container.image import FoundImage
 from tuner.runtimes.container.mounts import volumes_for
@@ -115,12 +115,9 @@ class DockerRuntime:
             argv = [self.program, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]
             answers, lines = run_to_end(argv, channel.environ, channel, timeout_s=_ANSWER_S)
             address = "".join(lines[-1:]) if answers else ""
-        host = urlsplit(address).hostname
-        return (
-            not is_loopback_host(host)
-            if host
-            else not self._is_docker and "CONTAINER_CONNECTION" in channel.environ
-        )
+        if host := urlsplit(address).hostname:
+            return not is_loopback_host(host)
+        return not self._is_docker and "CONTAINER_CONNECTION" in channel.environ
 
     def _options(self, passed: PassedDevices, volumes: list[Volume]) -> Iterator[str]:
         if self.container.option("--ipc") != "host":
@@ -148,7 +145,8 @@ class DockerRuntime:
 def _variables(command: Command) -> tuple[list[str], dict[str, str]]:
     """Assignments for the command line, which any user can read, and what goes through the environment."""
     values: dict[str, str] = resolve(dict(command.env), command.referenced)
-    names = [name for name in values if references(command.env[name]) and not _READ_BY_CLIENTS.match(name)]
+    referring = (name for name in values if references(command.env[name]))
+    names = [name for name in referring if is_secret_name(name) or not _READ_BY_CLIENTS.match(name)]
     hidden = {name: values.pop(name) for name in names}
     hidden |= {name: command.referenced[name] for name in references(list(command.argv))}
     return [f"{name}={value}" for name, value in values.items() if name not in hidden], hidden

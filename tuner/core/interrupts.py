@@ -18,11 +18,13 @@ def interrupt_on_signals() -> threading.Event:
     arrivals: list[float] = []
 
     def handle(number: int, frame: FrameType | None) -> None:
+        is_first = not arrivals
         arrivals.append(time.monotonic())
         # A hang-up is nobody's impatience, and both the kernel and the shell may send one.
         if number != signal.SIGHUP and arrivals[-1] - arrivals[0] > _ECHO_S:
             os._exit(INTERRUPTED)
-        interrupt.set()
+        if is_first:  # a second handler can run inside this call, and would wait forever for its lock
+            interrupt.set()
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.forked import fork_server
-from tests.support.lab import NVML, Lab
+from tests.support.lab import NVML, STAND_IN, Lab, free_port
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -47,6 +47,21 @@ def lab(tmp_path, request):
         made.on_ray()
     yield made
     made.close()
+
+
+@pytest.fixture
+def serve(lab):
+    """Starts a stand-in server with these flags, and gives its URL."""
+
+    def start(*flags):
+        port = free_port()
+        server = lab.start(
+            "m", "--host", "127.0.0.1", "--port", port, "--served-model-name", "m", *flags, command=STAND_IN
+        )
+        next(line for line in server.stdout if "startup complete" in line)
+        return f"http://127.0.0.1:{port}"
+
+    return start
 
 
 @pytest.fixture

@@ -8,24 +8,10 @@ from statistics import fmean, stdev
 import pytest
 
 import tuner
-from tests.support.lab import STAND_IN, free_port
 from tuner.commands.bench import base_url
 from tuner.load.stream import StreamReader
 
 SMALL = {"input_tokens": 20, "output_tokens": 4, "concurrency": 2, "duration": 0.3}
-
-
-@pytest.fixture
-def serve(lab):
-    def start(*flags):
-        port = free_port()
-        server = lab.start(
-            "m", "--host", "127.0.0.1", "--port", port, "--served-model-name", "m", *flags, command=STAND_IN
-        )
-        next(line for line in server.stdout if "startup complete" in line)
-        return f"http://127.0.0.1:{port}"
-
-    return start
 
 
 def test_the_command_prints_each_metric_and_ignores_proxies(lab, serve):

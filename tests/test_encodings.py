@@ -10,7 +10,7 @@ import tuner
 from tuner.commands.diagnose import diagnose
 from tuner.commands.importing.reading import launches_in_file
 from tuner.core import text
-from tuner.load.prompt_files import read_prompts
+from tuner.load.files.prompt_file import read_prompts
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"]
 COLOURED = "\x1b[1;36m(APIServer pid=1)\x1b[0;0m \x1b[32mINFO\x1b[0m loading\n"
@@ -58,7 +58,7 @@ def test_the_digest_of_prompts_is_the_released_one_in_any_encoding(saved, encodi
 def test_a_sample_may_end_inside_a_character(saved, monkeypatch, encoding, sample_bytes):
     monkeypatch.setattr(text, "_SAMPLE_BYTES", sample_bytes)
     sample = read_prompts(saved("p.jsonl", ('"say 你好😀世界"\n' * 20).encode(encoding)))
-    assert [prompt.content for prompt in sample.prompts] == ["say 你好😀世界"] * 20
+    assert [turn.content for turn in sample.requests] == ["say 你好😀世界"] * 20
 
 
 @each_encoding

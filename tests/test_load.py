@@ -16,10 +16,13 @@ from tuner.core.records import Answer
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.output_check import garbage
-from tuner.load.prompts import OwnPrompt, PromptPlan, interleaved, requests
+from tuner.load.prompts import PromptPlan
+from tuner.load.recorded import Recorded
+from tuner.load.replaying import Replayer, interleaved
 from tuner.load.sender import Report, Traffic
 from tuner.load.stream import Reply, StreamReader
 from tuner.load.summary import closed_loop_seconds, queue_growth, summarize
+from tuner.load.synthetic import synthetic_sessions
 from tuner.load.window import Window
 
 
@@ -129,7 +132,7 @@ def test_percentiles_need_requests_beyond_them():
 
 @pytest.mark.parametrize("lifetimes", [(300.0, 300.0), (1.0, 40.0)])
 def test_a_window_lasts_three_lifetimes_and_waits_for_its_slowest_request(monkeypatch, lifetimes):
-    window, sent, started = Window(Traffic(None, None, 0, "", users=2), None), [1.0, 1.0], []
+    window, sent, started = Window(Traffic(None, PromptPlan(), 0, "", users=2), None), [1.0, 1.0], []
     for now in itertools.count(2):
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
         done = [user for user in (0, 1) if now >= sent[user] + lifetimes[user]]
@@ -144,31 +147,35 @@ def test_a_window_lasts_three_lifetimes_and_waits_for_its_slowest_request(monkey
     assert max(reply.lifetime for reply in window.replies) == max(lifetimes)
 
 
-def draw(plan, salt="a", count=200, **sender):
-    return list(itertools.islice(requests(plan, 0, salt, **sender), count))
+def draw(plan, salt="a", count=200, sender=0):
+    own = Replayer(plan, 0, salt, is_first_level=False).sessions(0, 1)
+    sessions = own if plan.own else synthetic_sessions(plan, 0, salt, sender)
+    return list(itertools.islice(itertools.chain.from_iterable(sessions), count))
 
 
 def test_levels_get_the_same_lengths_and_other_prompts():
     plan = PromptPlan((20, 60), (5, 9), vocabulary=1000)
     one, other = draw(plan), draw(plan, "b")
-    lengths = [[(len(r.input["prompt"]), r.output_tokens) for r in level] for level in (one, other)]
+    lengths = [[(len(r.body["prompt"]), r.forced_tokens) for r in level] for level in (one, other)]
     assert lengths[0] == lengths[1]
     assert ({n for n, _ in lengths[0]}, {n for _, n in lengths[0]}) == (set(range(20, 61)), set(range(5, 10)))
-    assert len({tuple(request.input["prompt"][:4]) for request in one + other}) == 400
+    assert len({tuple(request.body["prompt"][:4]) for request in one + other}) == 400
 
 
 def test_a_shared_prefix_is_shared_by_all_lanes_of_one_level_only():
     plan = PromptPlan((40, 40), (1, 1), prefix_tokens=30)
-    level = [r.input["prompt"] for sender in (0, 1) for r in draw(plan, sender=sender, senders=2)]
+    level = [r.body["prompt"] for sender in (0, 1) for r in draw(plan, sender=sender)]
     assert (len({tuple(p[:30]) for p in level}), len({tuple(p[:34]) for p in level})) == (1, 400)
-    assert draw(plan, "b")[0].input["prompt"][:30] != level[0][:30]
+    assert draw(plan, "b")[0].body["prompt"][:30] != level[0][:30]
 
 
 def test_a_replayed_prompt_never_starts_as_it_did_before():
-    plan = PromptPlan(own=(OwnPrompt("one", 3), OwnPrompt([{"role": "user", "content": "two"}], 4)))
+    plan = PromptPlan(
+        own=((Recorded("one", 3),), (Recorded([{"role": "user", "content": "two"}], 4, "chat"),))
+    )
     sent = [request for salt in "ab" for request in draw(plan, salt, count=20)]
-    assert len({request.input["prompt"] for request in sent}) == 40
-    assert {(r.input["prompt"].split("\n")[1], r.output_tokens) for r in sent} == {("one", 3), ("two", 4)}
+    assert len({request.body["prompt"] for request in sent}) == 40
+    assert {(r.body["prompt"].split("\n")[1], r.forced_tokens) for r in sent} == {("one", 3), ("two", 4)}
 
 
 def searched(search, capacity):
@@ -227,6 +234,8 @@ def test_garbage_on_long_prompts_alone_is_caught_and_one_odd_answer_is_not():
 
 @given(st.integers(100, 2000), st.integers(0, 70))
 def test_any_stretch_of_a_sorted_prompt_file_has_its_mix_of_lengths(count, start):
-    lengths = [prompt.output_tokens for prompt in interleaved([OwnPrompt("a", n) for n in range(count)])]
+    lengths = [
+        each.output_tokens - 1 for [each] in interleaved([(Recorded("a", n + 1),) for n in range(count)])
+    ]
     assert sorted(lengths) == list(range(count))
     assert fmean(lengths[start : start + 30]) == pytest.approx(count / 2, rel=0.1)

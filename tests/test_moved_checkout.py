@@ -10,7 +10,7 @@ from tests.support.results import result_of
 from tests.support.studies import definition, works
 from tuner.commands.retune.specs import stored_spec, wanted_spec
 from tuner.exports.files import write_exports
-from tuner.load.prompt_files import read_prompts
+from tuner.load.files.prompt_file import read_prompts
 from tuner.models.checkpoint import describe
 
 

@@ -86,6 +86,8 @@ def refusal(service, body, route="/api/jobs", **params):
         ("workload: {prompts: /etc/passwd}", "outside the folders"),
         ("workload: {prompts: MODEL/../service.yaml}", "outside the folders"),
         ("workload: {prompts: MODEL/way-out/passwd}", "outside the folders"),
+        ("workload: {trace: /etc/passwd}", "outside the folders"),
+        ("workload: {trace: MODEL/lost.jsonl}", "is not there"),
         ("workload: {prompts: service.yaml}", "outside the folders"),
         ("workload: {prompts: MODEL-sibling/prompts.jsonl}", "outside the folders"),
         ("search: {model: [/etc]}", "outside the folders"),
@@ -184,12 +186,13 @@ def test_the_defaults_allow_each_shipped_spec(name):
 
 @pytest.mark.parametrize("device", ["H100", "MI300X", "910B", "310P", "K100", "S60", "cpu"])
 @pytest.mark.parametrize("engine", ["vllm", "llama.cpp"])
-def test_the_defaults_allow_each_default_space_so_that_its_result_can_be_retuned(device, engine):
+def test_the_defaults_allow_each_default_space_so_that_its_result_can_be_retuned(tmp_path, device, engine):
+    (own := tmp_path / "own.txt").write_text("Hello")
     kind = (
         DeviceKind(vendor="cpu", name="cpu", memory_gib=64, cores=16) if device == "cpu" else imagined(device)
     )
     space = definition(
-        kind=kind, engine={"kind": engine}, allow_lossy=True, workload={"prompts": "own"}
+        kind=kind, engine={"kind": engine}, allow_lossy=True, workload={"prompts": str(own)}
     ).search
     spec = load_spec({"model": "m", "search": space.model_dump(include={"flags", "env"})})
     assert (len(space.flags) > 2, list(Policy(Settings()).against_spec(spec))) == (True, [])

@@ -180,14 +180,15 @@ def test_optunas_samplers_stay_selectable(sampler):
     assert done.journal.launches[-1].reason == f"Optuna's {sampler} sampler chose it"
 
 
-def test_default_spaces_fit_the_model_the_version_and_the_workload():
+def test_default_spaces_fit_the_model_the_version_and_the_workload(tmp_path):
     def space(checkpoint=CHECKPOINT, **keys):
         return definition(checkpoint=checkpoint, **keys).search.flags
 
     usual, prompted = space(), {"enable-prefix-caching", "speculative-config"}
     assert {"attention-backend", "compilation-config", "async-scheduling", "enforce-eager"} <= usual.keys()
     assert not usual.keys() & {*prompted, "pipeline-parallel-size", "data-parallel-size"}
-    assert space(workload={"prompts": "own.jsonl"}).keys() >= prompted
+    (tmp_path / "own.txt").write_text("Hello")
+    assert space(workload={"prompts": str(tmp_path / "own.txt")}).keys() >= prompted
     assert space(workload={"input_tokens": 900, "prefix_tokens": 500}).keys() & prompted == {
         "enable-prefix-caching"
     }

@@ -27,6 +27,7 @@ DEATHS = {
     "busy": "ValueError: Free memory (70/80 GiB) on startup is less than desired GPU memory utilization",
     "crash": "RuntimeError: CUDA error: an illegal memory access was encountered",
 }
+NATURAL_TOKENS = 3  # of an answer that is left to stop by itself
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
 TITLED = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'VLLM::Worker'); time.sleep(600)"
 
@@ -54,7 +55,7 @@ def listing(folder):
 def prompt_tokens(request):
     """A word is a token, and the chat template adds seven."""
     if "messages" in request:
-        return 7 + sum(len(message["content"].split()) for message in request["messages"])
+        return 7 + sum(len(str(message["content"]).split()) for message in request["messages"])
     prompt = request["prompt"]
     return len(prompt.split() if isinstance(prompt, str) else prompt)
 
@@ -90,13 +91,19 @@ class Server:
 
         if path == "/metrics":
             return reply(200, self.metrics())
+        if path == "/openapi.json" and "knows-cache-salt" in self.flags:
+            schema = {"properties": {"cache_salt": {"type": "string"}}}
+            return reply(200, {"components": {"schemas": {"ChatCompletionRequest": schema}}})
+        if path.endswith(("/embeddings", "/rerank")):
+            return reply(200, await self.pooled(json.loads(body)))
         if not path.endswith("/completions"):
             return reply(200, {"version": VERSION, "data": [{"id": self.flags["served-model-name"]}]})
         request = json.loads(body)
         key = self.flags.get("api-key") or os.environ.get("VLLM_API_KEY")
         if key and headers.get("authorization") != f"Bearer {key}":
             return reply(401, {"error": "Unauthorized"})
-        if request["model"] != self.flags["served-model-name"] or self.behaviour == "reject":
+        served = (self.flags["served-model-name"], self.flags.get("lora-modules"))
+        if request["model"] not in served or self.behaviour == "reject":
             return reply(400, {"error": "This request is refused"})
         if not request.get("stream"):
             return reply(200, self.greedy_answer())
@@ -108,7 +115,7 @@ class Server:
         if prompt_tokens(request) > int(self.flags.get("oom-beyond", 10**9)):
             die("oom")
         if prompt_tokens(request) > int(self.flags.get("refuse-beyond", 10**9)):
-            return reply(400, {"error": "The prompt is too long"})
+            return reply(400, {"error": f"The prompt is too long: {request.get('messages', '')}"})
         if (self.behaviour == "flaky" and self.requests % 4 == 0) or str(self.requests) == self.flags.get(
             "fail-request"
         ):
@@ -117,6 +124,22 @@ class Server:
             await self.misbehave()
         async with self.slots:
             return await self.stream(request, writer)
+
+    async def pooled(self, request):
+        """Each text takes one token's time, and its vector depends on the text alone."""
+        if self.flags.get("record"):
+            note("requests.jsonl", **request)
+        texts = request.get("input") or [f"{request['query']} {each}" for each in request["documents"]]
+        texts = [texts] if isinstance(texts, str) else texts
+        async with self.slots:
+            await asyncio.sleep(len(texts) * float(self.flags.get("token-ms", 5)) / 1000)
+        sign = -1 if "garble" in self.flags else 1
+        items = [
+            {"index": index, "embedding": [sign * len(text), 1.0], "relevance_score": sign / len(text)}
+            for index, text in enumerate(texts)
+        ]
+        usage = {"prompt_tokens": sum(2 + len(text.split()) for text in texts)}
+        return {"data" if "input" in request else "results": items, "usage": usage}
 
     def metrics(self):
         counts = {"num_preemptions": self.requests, "prefix_cache_queries": 4 * self.requests}
@@ -163,7 +186,8 @@ class Server:
         writer.write(
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
         )
-        count, started = request["max_tokens"], time.monotonic()
+        count, started = request.get("max_tokens", NATURAL_TOKENS), time.monotonic()
+        count = count if request.get("ignore_eos") else min(count, NATURAL_TOKENS)
         scale = BUILD["slowness"] * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
         first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))
         if "messages" in request:

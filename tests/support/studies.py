@@ -4,6 +4,7 @@ from tuner.commands.preparation.defining import Inventory, define, referenced_va
 from tuner.core.records import Config, Failure, Outcome, Point
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
+from tuner.execution.workloads import own_traffic
 from tuner.models.checkpoint import Checkpoint
 from tuner.spec.loading import load_spec
 
@@ -23,6 +24,7 @@ def definition(
         model=spec.model[0],
         config=Config(flags=spec.engine.flags, env=spec.engine.env),
         referenced=referenced_values(spec),
+        own=own_traffic(spec.workload),
     )
 
 

@@ -37,6 +37,8 @@ class Contest:
             return [launch for launch in self.launches if launch.confirms == trial.number]
 
         history = [each for each in launches if trial.number in (each.number, each.confirms) and each.curve]
+        # What it did on a trace's typical stretch says nothing of the peak, on which it is relaunched.
+        history = [each for each in history if each.curve[0].stretch == history[-1].curve[0].stretch]
         latest = self.launches[-1].number if self.launches else 0
         self.baseline = Baseline(relaunches(trial), trial, own.found, goal, latest, history)
         self.finalists = [Contender(relaunches(c.launch), c.launch, c, goal, latest) for c in finalists]
@@ -75,7 +77,7 @@ class Contest:
     def drift(self) -> float:
         """How the baseline's relaunches stand to its trial, as a logarithm. 0 where noise explains it."""
         own, metric = self.baseline, self.metric
-        if (found := own.found) is None:
+        if (found := own.found) is None or found.point.stretch == "typical":
             return 0.0
         same_load = (p for c in own.confirmed if c.point.amount == found.point.amount for p in c.samples)
         again = [Candidate(own.trial, point).merit(metric, self._goal) for point in same_load]

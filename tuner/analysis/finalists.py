@@ -20,7 +20,7 @@ def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     lead = leader.merit(goal.gain_metric, goal) - baseline.merit(goal.gain_metric, goal)
     others = {name: leader.merit(name, goal) - baseline.merit(name, goal) for name in goal.objectives}
     # At a fixed rate, throughput has no noise, and a tie on it is exact.
-    enough = 0 if leader.point.request_rate and lead == 0 else _CLEAR_OTHER_GAIN
+    enough = 0 if leader.point.is_open_loop and lead == 0 else _CLEAR_OTHER_GAIN
     best_other = max(others, key=others.__getitem__)
     is_tied = lead <= math.log1p(WORTHWHILE_GAIN)
     return best_other if is_tied and others[best_other] > enough else goal.gain_metric

@@ -55,7 +55,8 @@ def quantity(metric: str, value: float) -> str:
         return f"a context of {value:,.0f} tokens"
     if metric == "error_rate":
         return f"{value:.1%} errors"
-    return f"{figure(value)} {'tok/s' if metric == 'throughput' else 'requests/s'}"
+    units = {"throughput": "tok/s", "goodput": "requests/s of goodput", "inputs_per_s": "inputs/s"}
+    return f"{figure(value)} {units.get(metric, 'requests/s')}"
 
 
 def figures(result: Result, point: OperatingPoint) -> str:

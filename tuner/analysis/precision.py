@@ -30,7 +30,7 @@ def probe_tokens(study: Situation) -> int:
     searched = extremes(study.search.flags.get(engine.flags.named_for("context"), []))
     lengths = (study.checkpoint.context, engine.space.context(study.baseline.flags), *searched)
     context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
-    return output_check.long_prompt_tokens(study.workload.longest_request, context)
+    return output_check.long_prompt_tokens(study.longest_request, context)
 
 
 def _answers(launch: Launch) -> list[Answer]:

@@ -19,6 +19,7 @@ from tuner.core.records import (
     Stop,
     Stress,
 )
+from tuner.core.traffic import TrafficSummary
 
 FORMAT = 1
 Verdict = Literal["improved", "unconfirmed", "keep_baseline", "rescued", "nothing_works"]
@@ -114,6 +115,7 @@ class Result(Record):
     engine: dict[str, Any] = {}
     workload: dict[str, Any] = {}
     prompts_digest: str | None = None
+    traffic: TrafficSummary | None = None
     slo: dict[str, float] = {}
     objectives: list[str] = []
     prefer: str = ""

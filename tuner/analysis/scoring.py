@@ -67,7 +67,7 @@ class Scorer:
 def _metric(goal: Goal, best: OperatingPoint) -> str:
     """What the config was chosen for, where launches can differ in it."""
     metric = "throughput" if goal.gain_metric in ("context", "error_rate") else goal.gain_metric
-    if best.request_rate and is_rate(metric):
+    if best.is_open_loop and is_rate(metric):
         return goal.model_copy(update={"prefer": "latency"}).leading_metric
     return metric
 

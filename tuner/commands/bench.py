@@ -13,19 +13,19 @@ from tuner.core.goal import broken_limits
 from tuner.core.metrics import METRICS
 from tuner.core.records import Point
 from tuner.core.secrets import Redactor
+from tuner.core.traffic import TrafficSummary
 from tuner.core.units import seconds
 from tuner.engines.monitor import Observation
 from tuner.engines.registry import ENGINES, VLLM
 from tuner.execution.measuring import measure_with_gauges
-from tuner.execution.workloads import own_prompts, prompt_plan
-from tuner.load.client import Client, Endpoint
-from tuner.load.curve import FINE, FixedLevels, LoadSearch
-from tuner.load.prompt_files import PromptSample
+from tuner.execution.workloads import describe_traffic, load_search, own_traffic, pooling_api, prompt_plan
+from tuner.load.client import Client, Endpoint, ServerRefuses
+from tuner.load.curve import FINE, FixedLevels
+from tuner.load.files.own_traffic import OwnTraffic
 from tuner.load.prompts import PromptPlan
-from tuner.load.tester import LoadTester, ServerRefuses
+from tuner.load.tester import LoadTester
 from tuner.spec.loading import load_spec
 from tuner.spec.schema import Spec
-from tuner.spec.workload import complete_workload
 
 _MOST_PROCESSES = 16
 
@@ -53,8 +53,12 @@ def bench(
     processes: int | None = None,
     timeout: float | str = "10m",
     on_level: Callable[[str], None] = lambda load: None,
+    on_traffic: Callable[[dict[str, Any]], None] = lambda figures: None,
 ) -> list[dict[str, Any]]:
-    """A row of metrics per load level. `workload` and `slo` are as in a spec."""
+    """A row of metrics per load level. `workload` and `slo` are as in a spec.
+
+    Before any load, `on_traffic` is given figures about what will be sent.
+    """
     try:
         spec = load_spec({"model": "-", "workload": workload, "slo": slo, "objectives": ["throughput"]})
     except BadInput as error:
@@ -63,8 +67,8 @@ def bench(
         endpoint = Endpoint(base_url(url), model or "", (api_key or "").strip() or None, seconds(timeout))
     except ValueError as error:
         raise BadInput(f"timeout: {error}") from None
-    own = own_prompts(spec.workload)
-    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(own))
+    own = own_traffic(spec.workload, prefers_whole=True)
+    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(own, on_traffic))
 
 
 class _Bench:
@@ -75,11 +79,15 @@ class _Bench:
         self._served: list[str] = []
         self._redact = Redactor({"api-key": client.endpoint.api_key or ""}, {})
 
-    async def run(self, own: PromptSample | None) -> list[dict[str, Any]]:
+    async def run(
+        self, own: OwnTraffic | None, on_traffic: Callable[[dict[str, Any]], None]
+    ) -> list[dict[str, Any]]:
         try:
             context = await self._identify_the_model()
-            workload = complete_workload(self._spec.workload, context)
-            return await self._measure(prompt_plan(workload, own, None), context)
+            workload = self._spec._completed_workload(context, on_cpu=False, pooling=pooling_api(own))
+            traffic = describe_traffic(workload, own, context)
+            on_traffic(traffic.model_dump(mode="json"))
+            return await self._measure(prompt_plan(workload, own, None, context), traffic, context)
         finally:
             await self._client.close()
 
@@ -103,17 +111,20 @@ class _Bench:
             await engine.monitor.describe(self._client, observed)
         return context if isinstance(context, int) else observed.context
 
-    async def _measure(self, prompts: PromptPlan, context: int | None) -> list[dict[str, Any]]:
+    async def _measure(
+        self, prompts: PromptPlan, traffic: TrafficSummary, context: int | None
+    ) -> list[dict[str, Any]]:
         client, monitor, workload, slo = self._client, self._monitor, self._spec.workload, self._spec.slo
         tester = LoadTester(
             client,
             prompts,
             duration_s=workload.duration,
             seed=0,
+            slo=slo,
             processes=self._processes,
             drain=monitor.drain,
         )
-        plan = FixedLevels(workload.levels) if workload.levels else LoadSearch(slo, precision=FINE)
+        plan = FixedLevels(workload.levels) if workload.levels else load_search(traffic, slo, None, FINE)
         points: list[Point] = []
         try:
             await tester.warm_up()
@@ -128,7 +139,7 @@ class _Bench:
                 raise self._explain(refusal) from None
             lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
             points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
-        found = plan.answer(points) if isinstance(plan, LoadSearch) else None
+        found = None if isinstance(plan, FixedLevels) else plan.answer(points)
         points.sort(key=lambda point: point.amount)
         return [self._row(point.pooled_with(points), found) for point in points]
 
@@ -136,15 +147,17 @@ class _Bench:
         said = self._redact(str(refusal))
         if refusal.status in (401, 403):
             return BadInput(f"the server wants an API key: give --api-key, or set VLLM_API_KEY. ({said})")
+        if refusal.status == 404 and self._client.endpoint.model in self._served:
+            return BadInput(f"the server lacks this route. For another kind of model, give --api. ({said})")
         if refusal.status == 404 and self._served:
             return BadInput(f"the server serves {', '.join(self._served)}. Give that as --model. ({said})")
         if refusal.is_rejection:
             return BadInput(f"the server refuses these requests: {said}")
         return MachineFault(f"the server failed: {said}")
 
-    def _row(self, point: Point, found: int | None) -> dict[str, Any]:
-        details = point.model_dump(exclude={"metrics", "devices", "beyond_knee"})
+    def _row(self, point: Point, found: float | None) -> dict[str, Any]:
+        details = point.model_dump(exclude={"metrics", "devices", "beyond_knee", "goodput_limits"})
         details["caveats"] = {code: self._redact(text) for code, text in point.caveats.items()}
         judged = {"broken_limits": list(broken_limits(point.metrics, self._spec.slo))}
-        chosen = {"chosen": point.concurrency == found} if found else {}
+        chosen = {"chosen": point.amount == found} if found else {}
         return point.load.model_dump() | dict.fromkeys(METRICS) | point.metrics | details | judged | chosen

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from tuner.core.metrics import METRICS, Preference
+from tuner.core.traffic import SAMPLING, Api
 from tuner.engines.registry import ENGINES
 from tuner.spec.schema import Spec
 from tuner.spec.workload import PRESETS
@@ -72,9 +73,22 @@ _WORKLOAD = {
     "input_tokens": _key("A number, or a range such as 200-800.", *_LENGTH),
     "output_tokens": _key("A number, or a range.", *_LENGTH),
     "prefix_tokens": _key("How much of the input all prompts share.", _AMOUNT),
-    "prompts": _key("A file of your own prompts: JSONL, ShareGPT JSON or CSV.", _TEXT),
+    "prompts": _key("Your own prompts or request log: JSONL, JSON, CSV, Parquet or text.", _TEXT),
     "prompt_field": _key("Its field or column.", _TEXT),
-    "api": _key("Which route is measured.", {"enum": ["completions", "chat"]}),
+    "api": _key("Which route is measured.", {"enum": list(get_args(Api))}),
+    "trace": _key("A file of arrival times, with lengths or whole requests.", _TEXT),
+    "speed": _key("How many times as fast it is replayed.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
+    "time_unit": _key("Of its timestamps, where they are plain numbers.", {"enum": ["s", "ms", "us", "ns"]}),
+    "ignore_fields": _one_or_more("Fields of the file that are not to be used."),
+    "sampling": _key(
+        "For requests that state none.", _section({name: {"type": "number"} for name in SAMPLING})
+    ),
+    "turns": _key("Of a made-up session: a number, or a range.", *_LENGTH),
+    "turn_tokens": _key("What each later turn adds. Default: a tenth of the input.", *_LENGTH),
+    "think_time": _key("Between an answer and the next turn, as in 2s.", _AMOUNT),
+    "images": _key("In each made-up chat request.", _AMOUNT),
+    "image_size": _key("In pixels. Default: 512x512.", _AMOUNT, _list(_AMOUNT)),
+    "inputs_per_request": _key("Texts to embed, or documents to rank. Default: 1 and 10.", _AMOUNT),
     "concurrency": _key("Users at once. Default: auto.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
     "request_rate": _one_or_more("Poisson arrivals a second.", _AMOUNT),
     "batch": _key("This many requests, sent at once.", _AMOUNT),

@@ -10,6 +10,7 @@ from statistics import fmean
 from tuner.analysis import phrases
 from tuner.analysis.pacing import RESERVED_LAUNCHES
 from tuner.analysis.result import Result
+from tuner.analysis.traffic_text import traffic_lines
 from tuner.core.records import Launch
 from tuner.core.units import duration_text
 from tuner.study.progress import Progress
@@ -40,6 +41,8 @@ class PrintedProgress(Progress):
             resumed = f"resuming after {phrases.trials_used(result)}" if result.trials else "a new study"
             engine = f"{result.engine['kind']} {result.engine['version']}"
             self._say(f"{phrases.title(result)}, {engine}: {resumed}")
+            for line in traffic_lines(result.traffic) if result.traffic else ():
+                self._say(line)
         elif result.running:
             self._say(self._progress_line(_key(result)), lasts=False)
 

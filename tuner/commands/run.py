@@ -18,7 +18,7 @@ from tuner.core.units import duration_text
 from tuner.engines.build import UNKNOWN_VERSION
 from tuner.execution.builds import check_installed
 from tuner.execution.opening import open_executor
-from tuner.execution.workloads import own_prompts
+from tuner.execution.workloads import own_traffic
 from tuner.exports.report.index import write_index
 from tuner.search.definition import StoredStudy
 from tuner.spec.schema import Spec
@@ -52,7 +52,7 @@ def run_specs(
     check_before_starting(specs, local=not context.ray_address)
     if ends_at := context.ends_at:
         progress.preparing(f"it ends by {clock_text(ends_at)}, in {duration_text(ends_at - time.time())}")
-    inputs = [Inputs(spec, referenced_values(spec), own_prompts(spec.workload)) for spec in specs]
+    inputs = [Inputs(spec, referenced_values(spec), own_traffic(spec.workload)) for spec in specs]
     workspaces = {spec.name: Workspace(out, spec.name, context.storage) for spec in specs}
     with disk_errors(), ExitStack() as stack:
         stores = {name: stack.enter_context(workspace.writing()) for name, workspace in workspaces.items()}

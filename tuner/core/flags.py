@@ -71,6 +71,7 @@ class Flag:
 
     # When it applies.
     choices: Callable[[Any], list[Any]] | None = None  # for the default space, from a `Situation`
+    needs: Literal["generation", "kv_cache"] | None = None  # which an embedding model may lack
     is_tunable: bool = False  # it changes only speed and memory, so a default space may drop it
     is_submittable: bool = False  # it loads no code or file, so a service allows it, as it does a tunable one
     submittable_keys: str = ""  # of its JSON, since other keys may name a class or a folder

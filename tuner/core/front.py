@@ -17,10 +17,13 @@ class Candidate:
     samples: tuple[Point, ...] = ()  # the relaunches that it is the mean of
 
     def value(self, metric: str) -> float:
-        """At a fixed rate, all that keep up serve the same but for the luck of the arrivals."""
-        if self.point.request_rate and is_rate(metric):
-            return self.point.request_rate / (self.point.devices if metric == "throughput" else 1)
-        return self.point.metrics[metric]
+        """At a fixed rate or speed, all that keep up serve the same but for the luck of the arrivals."""
+        point = self.point
+        if not (point.is_open_loop and is_rate(metric)):
+            return point.metrics[metric]
+        if metric == "goodput":
+            return point.amount * point.metrics[metric] / (point.metrics["requests_per_s"] or 1)
+        return point.amount / (point.devices if metric == "throughput" else 1)
 
     def costs(self, goal: Goal) -> tuple[float, ...]:
         return tuple(cost(name, self.value(name)) for name in goal.objectives)

@@ -20,6 +20,10 @@ class Goal(Record):
         return "context" in (*self.objectives, *self.slo, self.prefer)
 
     @property
+    def needs_goodput(self) -> bool:
+        return "goodput" in (*self.objectives, *self.slo)
+
+    @property
     def leading_metric(self) -> str:
         """The metric that `prefer` ranks by."""
         if self.prefer == "latency":

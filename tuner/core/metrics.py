@@ -1,5 +1,6 @@
 """The names of what is measured, and which way is better."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 Preference = Literal["throughput", "latency", "balanced", "context"]
@@ -8,6 +9,8 @@ STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 METRICS = (
     "throughput",
     "requests_per_s",
+    "goodput",
+    "inputs_per_s",
     "error_rate",
     "context",
     *(f"{latency}_{statistic}_ms" for latency in LATENCIES for statistic in STATISTICS),
@@ -15,7 +18,12 @@ METRICS = (
 
 
 def is_rate(metric: str) -> bool:
-    return metric in ("throughput", "requests_per_s")
+    return metric in ("throughput", "requests_per_s", "goodput", "inputs_per_s")
+
+
+def latency_limits(slo: Mapping[str, float]) -> dict[str, float]:
+    """The limits that one request can meet or miss."""
+    return {name: limit for name, limit in sorted(slo.items()) if name.endswith("_ms")}
 
 
 def higher_is_better(metric: str) -> bool:

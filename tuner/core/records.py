@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -34,6 +34,7 @@ MAX_CONCURRENCY = 4096
 _BY_CHANCE = 2.5  # standard deviations
 State = Literal["running", "complete", "pruned", "fail"]
 Purpose = Literal["baseline", "search", "retry", "confirmation"]
+StretchName = Literal["whole", "typical", "peak"]
 
 
 class Record(BaseModel):
@@ -50,23 +51,31 @@ class Config(Record):
 
 
 class Load(Record):
-    """Users who each wait for their answer, requests at a rate, or a batch of `concurrency` requests."""
+    """Users who each wait for their answer, requests at a rate, a batch of `concurrency`, or a trace."""
 
     concurrency: int | None = None
     request_rate: float | None = None
     is_batch: bool = False
+    speed: float | None = None  # of a trace, as a multiple of how it was recorded
 
     @property
     def amount(self) -> float:
-        return self.concurrency or self.request_rate or 0
+        return self.concurrency or self.request_rate or self.speed or 0
+
+    @property
+    def is_open_loop(self) -> bool:
+        """Requests arrive whether or not the server keeps up."""
+        return bool(self.request_rate or self.speed)
 
     @property
     def load(self) -> "Load":
-        return Load(concurrency=self.concurrency, request_rate=self.request_rate, is_batch=self.is_batch)
+        return Load(**{name: getattr(self, name) for name in Load.model_fields})
 
     def __str__(self) -> str:
         if self.request_rate:
             return f"{self.request_rate:g} requests/s"
+        if self.speed:
+            return f"{self.speed:g}x speed"
         if self.is_batch:
             return f"a batch of {self.concurrency}"
         return f"{self.concurrency} user{'s' * (self.amount > 1)}"
@@ -93,6 +102,14 @@ class Point(Load):
     most_running: int | None = None
     most_waiting: int | None = None
     cache_usage: float | None = None
+    stretch: StretchName | None = None  # of a trace
+    goodput_limits: dict[str, float] = {}  # that each request was held against
+
+    def under(self, limits: Mapping[str, float]) -> "Point":
+        """Without its goodput, if that was counted against other limits."""
+        if limits == self.goodput_limits or "goodput" not in self.metrics:
+            return self
+        return self.model_copy(update={"metrics": {n: v for n, v in self.metrics.items() if n != "goodput"}})
 
     def pooled_with(self, points: Sequence["Point"]) -> "Point":
         """With the error rate of `points`, which include it, where its own requests are too few to show less.
@@ -125,6 +142,7 @@ class Answer(Record):
     text: str
     tokens: list[str] = []
     likely: list[list[str]] = []
+    values: list[float] = []  # in place of text: the start of an embedding, or a reranker's scores
 
 
 class OutputSample(Record):

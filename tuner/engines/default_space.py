@@ -13,7 +13,8 @@ _MOST_LENGTHS = 6
 def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     engine, own = ENGINES[study.build.kind], study.baseline.flags | study.baseline.env
     choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
-    choices = {name: values for name, values in choices.items() if values}
+    has = {None: True, "generation": not study.workload.is_pooling, "kv_cache": study.has_kv_cache}
+    choices = {name: values for name, values in choices.items() if values and has[engine.flags[name].needs]}
     guesses = engine.space.first_guesses(study, choices)
     name = engine.flags.named_for("context")
     if study.goal.needs_context and name and (lengths := _lengths(study)):
@@ -23,7 +24,7 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     for name in dict.fromkeys([*choices, *own]):
         # The baseline's own value is a choice too, and its other tunable settings may be dropped.
         flag = engine.flags[name]
-        may_drop = flag.is_tunable and (study.device.is_cpu or "_CPU_" not in name)
+        may_drop = flag.is_tunable and has[flag.needs] and (study.device.is_cpu or "_CPU_" not in name)
         values = [own.get(name), *choices.get(name, []), *[None] * may_drop]
         values = distinct([None if value == flag.default else value for value in values])
         if name not in pinned and len(values) > 1:
@@ -53,7 +54,7 @@ def _lengths(study: Situation) -> list[int]:
     """Halving from the most that the model holds, down to what the workload and the SLO need."""
     stated = ENGINES[study.build.kind].space.context(study.baseline.flags) or 0
     longest = max(study.checkpoint.context or 4 * stated, stated)
-    shortest = max(study.workload.longest_request, study.goal.slo.get("context", 0))
+    shortest = max(study.longest_request, study.goal.slo.get("context", 0))
     halves = [longest >> step for step in range(_MOST_LENGTHS) if longest >> step >= shortest]
     floor = [int(shortest)] if "context" in study.goal.slo and shortest <= longest else []
     is_only_a_limit = "context" not in study.goal.objectives

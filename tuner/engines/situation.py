@@ -7,6 +7,7 @@ from pydantic import Field
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
 from tuner.core.records import Config, Record
+from tuner.core.traffic import TrafficSummary
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
 from tuner.models.checkpoint import Checkpoint
@@ -29,12 +30,21 @@ class Situation(Record):
     max_devices: int
     build: Build
     workload: Workload
+    traffic: TrafficSummary | None = None  # a study of release 0.1.0 has none
     baseline: Config
     goal: Goal
     search: SearchSpace = SearchSpace()
     # Only the default space needs these, so they are not stored.
     host_cores: int = Field(default=1, exclude=True)
     allow_lossy: bool = Field(default=False, exclude=True)
+
+    @property
+    def longest_request(self) -> int:
+        return max(self.workload.longest_request, self.traffic.longest_request if self.traffic else 0)
+
+    @property
+    def has_kv_cache(self) -> bool:
+        return not self.checkpoint.is_encoder
 
     def checkpoint_for(self, config: Config) -> Checkpoint:
         return self.alternatives.get(config.flags.get(CHECKPOINT, ""), self.checkpoint)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.records import Config
+from tuner.core.traffic import Api
 from tuner.engines.situation import Situation
+from tuner.models.checkpoint import Checkpoint
 
 Choices = dict[str, list[Any]]  # by flag or variable
 
@@ -20,6 +22,10 @@ class SpaceRules:
     def devices(self, config: Config, available: int) -> int:
         """How many accelerators the config takes."""
         return 1
+
+    def pooling_api(self, checkpoint: Checkpoint, flags: Mapping[str, Any]) -> Api | None:
+        """What it serves, if it embeds or ranks and does not generate."""
+        return checkpoint.pooling
 
     def is_refused(self, config: Config) -> bool:
         """Whether every version rejects it, for a reason that no single flag's record gives."""

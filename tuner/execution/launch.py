@@ -29,10 +29,10 @@ from tuner.execution.images import runtime_of
 from tuner.execution.locks import Claim
 from tuner.execution.measuring import Findings, Measuring
 from tuner.load.assignment import Assignment
-from tuner.load.client import Client, Endpoint
+from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.output_check import bad_output
 from tuner.load.prompts import PromptPlan
-from tuner.load.tester import LoadTester, ServerRefuses
+from tuner.load.tester import LoadTester
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.hub_cache import hub_cache_holding, with_hub_references
 from tuner.runtimes.native.process import thread_confined_to
@@ -231,6 +231,7 @@ class _Launch:
             duration_s=request.duration_s,
             seed=request.seed,
             devices=request.device_count,
+            slo=request.assignment.goal.slo,
             processes=(1, claiming.client_processes(self._claim.devices)),
             drain=monitor.drain,
         )

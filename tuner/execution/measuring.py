@@ -16,12 +16,11 @@ from tuner.load.assignment import Assignment
 from tuner.load.client import Client
 from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
+from tuner.load.speed_search import SpeedSearch
 from tuner.load.tester import LoadTester
 
 # Each reading costs the server some milliseconds, so they get rarer.
 _FIRST_READING_S, _RAREST_READING_S = 0.5, 5.0
-# An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
-_FALLBACK_SHARES = (0.8, 0.9, 1.0)
 # How far above its highest level a load search is assumed to be able to climb.
 _HEADROOM = 8
 # More than these would only wait in the queue.
@@ -60,7 +59,8 @@ class Measuring:
         """What shows its output to be garbage, if anything does."""
         if self.assignment.asks_probes:
             self.phase("checking its output")
-            self.findings.answers = await output_check.ask(self.client, self.assignment.probe_tokens)
+            tokens, api = self.assignment.probe_tokens, self.tester.prompts.api
+            self.findings.answers = await output_check.ask(self.client, tokens, api)
         return output_check.garbage(self.findings.answers, self.assignment.reference)
 
     async def measure(self) -> None:
@@ -72,7 +72,7 @@ class Measuring:
             searched = findings.probes if assignment.confirms else findings.points
             await self._follow(search, searched)
             searched[:] = _marked_past_the_knee(searched, search)
-            levels = levels or (_around(search.answer(searched) or 1, search) if assignment.confirms else [])
+            levels = levels or (search.around(searched) if assignment.confirms else [])
         if levels:
             await self._follow(FixedLevels(levels), findings.points)
 
@@ -83,7 +83,7 @@ class Measuring:
             self.phase(f"driving it with {users} prompts that fill its context")
             self.findings.stress = await self.tester.stress(users, context, self.assignment.stress_s)
 
-    async def _follow(self, plan: LoadSearch | FixedLevels, points: list[Point]) -> None:
+    async def _follow(self, plan: LoadSearch | SpeedSearch | FixedLevels, points: list[Point]) -> None:
         while load := plan.next(points):
             if isinstance(plan, FixedLevels):
                 highest = plan.levels[-1].concurrency or 0
@@ -99,15 +99,11 @@ class Measuring:
 
 
 def _requests_in_flight(point: Point) -> int:
-    return point.concurrency or max(1, math.ceil(point.amount * point.metrics.get("e2e_mean_ms", 0) / 1000))
+    rate = point.request_rate or point.metrics.get("requests_per_s", 0)
+    return point.concurrency or max(1, math.ceil(rate * point.metrics.get("e2e_mean_ms", 0) / 1000))
 
 
-def _around(users: int, search: LoadSearch) -> list[Load]:
-    shares = (1.0,) if search.seeks_knee else _FALLBACK_SHARES
-    return [Load(concurrency=n) for n in sorted({max(1, math.floor(users * share)) for share in shares})]
-
-
-def _marked_past_the_knee(points: list[Point], search: LoadSearch) -> list[Point]:
+def _marked_past_the_knee(points: list[Point], search: LoadSearch | SpeedSearch) -> list[Point]:
     """Past the knee, load buys only latency, and whichever point is highest there is so by luck."""
     knee = next((point for point in points if point.concurrency == search.answer(points)), None)
     if not search.seeks_knee or knee is None or slo_violation(knee.metrics, search.slo):
@@ -118,6 +114,12 @@ def _marked_past_the_knee(points: list[Point], search: LoadSearch) -> list[Point
 async def measure_with_gauges(tester: LoadTester, client: Client, monitor: Monitor, load: Load) -> Point:
     before, readings = await monitor.gauges(client), list[Gauges]()
 
+    async def restart() -> None:
+        """A trace's lead-in is not part of the level."""
+        nonlocal before
+        before = await monitor.gauges(client)
+        readings.clear()
+
     async def watch() -> None:
         pause_s = _FIRST_READING_S
         while (before.running, before.waiting, before.cache_usage) != (None,) * 3:
@@ -127,7 +129,7 @@ async def measure_with_gauges(tester: LoadTester, client: Client, monitor: Monit
 
     watching = asyncio.ensure_future(watch())
     try:
-        point = await tester.measure(load)
+        point = await tester.measure(load, restart if load.speed else None)
     finally:
         watching.cancel()
         await asyncio.gather(watching, return_exceptions=True)

@@ -6,27 +6,45 @@ from collections.abc import Sequence
 from typing import Any
 
 from tuner.analysis.phrases import table
+from tuner.analysis.traffic_text import throughput_unit, traffic_lines
 from tuner.core.errors import DONE, NO_VERDICT, NOTHING_WORKS
 from tuner.core.metrics import figure
 from tuner.core.records import Load
+from tuner.core.traffic import POOLING_APIS, TrafficSummary
 
-_LATENCIES = ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "e2e_p95_ms")
-_COLUMNS = ("throughput", "requests_per_s", *_LATENCIES, "error_rate")
+_STREAMED = ("ttft_p50_ms", "ttft_p95_ms", "tpot_p50_ms", "tpot_p95_ms", "e2e_p95_ms")
+_POOLED = ("inputs_per_s", "e2e_p50_ms", "e2e_p95_ms")
 
 
-def print_levels(levels: Sequence[dict[str, Any]], *, as_json: bool) -> None:
+def print_traffic(figures: dict[str, Any]) -> None:
+    traffic = TrafficSummary.model_validate(figures)
+    print(
+        *traffic_lines(traffic), *(f"warning: {text}" for text in traffic.warnings), sep="\n", file=sys.stderr
+    )
+
+
+def print_levels(
+    levels: Sequence[dict[str, Any]], traffic: dict[str, Any], *, as_json: bool, has_slo: bool
+) -> None:
     loads = [Load.model_validate(level) for level in levels]
     if as_json:
-        print(json.dumps({"levels": levels}, indent=1))
+        print(json.dumps({"levels": levels, "traffic": traffic}, indent=1))
     else:
-        rows = [["", "load", *(name.removesuffix("_ms") for name in _COLUMNS), "requests"]]
+        latencies = _POOLED if traffic["api"] in POOLING_APIS else _STREAMED
+        columns = ("throughput", "requests_per_s", *["goodput"] * has_slo, *latencies, "error_rate")
+        rows = [["", "load", *(name.removesuffix("_ms") for name in columns), "requests"]]
         for load, level in zip(loads, levels, strict=True):
-            figures = ["-" if level[name] is None else figure(level[name]) for name in _COLUMNS]
+            figures = ["-" if level[name] is None else figure(level[name]) for name in columns]
             rows.append(["*" * level.get("chosen", False), str(load), *figures, str(level["requests"])])
         print("\n".join(table(rows)))
-        print("Throughput is the server's output tokens per second, and latencies are in ms.")
+        print(f"Throughput is the server's {throughput_unit(traffic['api'])}, and latencies are in ms.")
         if any("chosen" in level for level in levels):
-            print("* is the highest load within the SLO or, where none limits a latency, the knee.")
+            otherwise = (
+                "that the server keeps up with"
+                if loads[0].speed
+                else "or, where none limits a latency, the knee"
+            )
+            print(f"* is the highest load within the SLO {otherwise}.")
     has_choice = any(level.get("chosen") for level in levels)
     for load, level in zip(loads, levels, strict=True):
         if has_choice and not (level["chosen"] or "server_failed" in level["caveats"]):

@@ -9,6 +9,7 @@ import yaml
 
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
@@ -71,7 +72,7 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
         f"Measured at {best.load}, with {unpack.workload_of(result)}.",
         f"Over {best.requests} requests ({basis}):",
         *figures,
-        "Throughput is output tokens per second and per device.",
+        f"Throughput is {throughput_unit(result.workload.get('api'))} and per device.",
         *["It is lossy: it quantizes what the baseline does not, or is another checkpoint."]
         * any(trial.lossy for trial in result.trials if trial.number == best.trial),
         *(f"Warning: {warning}" for warning in result.warnings),

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from tuner.analysis.traffic_text import traffic_lines
+from tuner.core.traffic import TrafficSummary
 from tuner.core.units import duration_text
 
 _FITS = {True: "the baseline fits", False: "the baseline won't start", None: "not known"}
@@ -30,6 +32,7 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
         gib = other["weights_gib"]
         weights = "" if gib is None else f", with {gib:g} GiB of weights per device"
         yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}"
+    yield from traffic_lines(TrafficSummary.model_validate(study["traffic"]))
     for title in ("searched", "fixed"):
         settings = [f"{name}: {_shown(v)}" for part in study[title].values() for name, v in part.items()]
         for index, text in enumerate(settings or ["nothing"]):

@@ -12,6 +12,7 @@ from tuner.analysis.verdict import corrected_pool
 from tuner.core.errors import BadInput, NoSuchPoint
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
+from tuner.core.metrics import latency_limits
 from tuner.core.records import Launch
 from tuner.spec.loading import checked_keys
 from tuner.study.judging import operating_point
@@ -85,6 +86,10 @@ def _goal(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
     checked = checked_keys(asked | {"prefer": prefer or result.prefer})
     gone = {name.lower().replace("-", "_") for name in lifted}
     limits = {name: limit for name, limit in (result.slo | checked.slo).items() if name not in gone}
+    if unpack.goal_of(result).needs_goodput and latency_limits(limits) != latency_limits(result.slo):
+        raise BadInput(
+            "its goodput was counted against the study's own limits. For others, run the spec again."
+        )
     return Goal(slo=limits, objectives=result.objectives, prefer=checked.prefer)
 
 

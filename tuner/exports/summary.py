@@ -9,6 +9,7 @@ from pathlib import Path
 from tuner.analysis import phrases
 from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.retuning import Retuning
+from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.metrics import figure
 from tuner.core.secrets import references
 from tuner.exports import retune_summaries
@@ -103,7 +104,7 @@ def _front(result: Result) -> Iterator[str]:
         measured = [figure(point.metrics[name]) for name in metrics]
         mark, confirmed = "*" * (point == result.best), "yes" if point.confirmed else "no"
         rows.append([mark, str(point.trial), str(point.load), *measured, confirmed])
-    yield "\nThe front (throughput in output tokens per second and per device):"
+    yield f"\nThe front (throughput in {throughput_unit(result.workload.get('api'))} and per device):"
     yield from (f" {line}" for line in phrases.table(rows))
     for trial, point in sorted({point.trial: point for point in result.front}.items()):
         yield f"  trial {trial}: {phrases.changes(result, point.flags, point.env)}"

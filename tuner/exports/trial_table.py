@@ -8,9 +8,10 @@ from typing import Any
 from tuner.analysis.result import Result
 from tuner.core.metrics import METRICS
 
-_FIRST_COLUMNS = ("trial", "purpose", "confirms", "state", "concurrency", "request_rate", "on_front")
+_FIRST_COLUMNS = ("trial", "purpose", "confirms", "state", "concurrency", "request_rate", "speed", "on_front")
 _LAST_COLUMNS = (
     "requests",
+    "stretch",
     "caveats",
     "stopped_early",
     "kv_cache_tokens",

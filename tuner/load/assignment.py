@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from tuner.core.goal import Goal
 from tuner.core.records import Answer, Load, Point
 from tuner.load.curve import LoadSearch
+from tuner.load.speed_search import SpeedSearch
 
 
 @dataclass(frozen=True)
 class Assignment:
     goal: Goal
     levels: list[Load] = field(default_factory=list)
-    search: LoadSearch | None = None
+    search: LoadSearch | SpeedSearch | None = None
     # The front so far. A launch that plainly can't reach it stops early.
     rivals: list[Point] = field(default_factory=list)
     asks_probes: bool = False
@@ -20,5 +21,5 @@ class Assignment:
     # A confirmation's search only finds the loads, which are then measured afresh.
     confirms: bool = False
     stress_s: float = 0  # the longest that it is then driven with prompts that fill its context
-    # All trials get the same lengths and arrivals. So do all repeats, but other ones.
+    # All trials get the same lengths and arrivals. So do all repeats, but other ones: of a trace, its peak.
     is_repeat: bool = False

@@ -31,7 +31,7 @@ def caveats(
 
 def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:
     if metrics.get("queue_growth"):
-        yield "overloaded", "The server does not keep up with this rate, so no higher one is tried."
+        yield "overloaded", "The server does not keep up with this load, so no higher one is tried."
     lag_ms, share = client_lag_ms(window), window.client_cpu_share
     harmless_ms = max(_HARMLESS_MS, _HARMLESS_SHARE * metrics.get("ttft_p50_ms", 0))
     if _LOOP_TURNS * lag_ms > harmless_ms or share > _SATURATED:
@@ -41,7 +41,7 @@ def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Itera
 
 def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
     lifetimes = window.seconds / fmean(reply.lifetime for reply in window.replies)
-    if not traffic.batch and lifetimes < FEWEST_LIFETIMES * 0.9:
+    if not (traffic.batch or traffic.speed) and lifetimes < FEWEST_LIFETIMES * 0.9:
         lasted = f"The level lasted {lifetimes:.1f} request lifetimes"
         yield "too_short", f"{lasted}, and a steady state needs {FEWEST_LIFETIMES}. Measure longer."
     answered = sum(reply.error is None for reply in window.replies)
@@ -55,15 +55,20 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         failed = f"{errors.total()} of {len(window.replies)} requests failed"
         yield "errors", f"{failed}, such as with: {errors.most_common(1)[0][0]}"
     if any(not reply.from_usage for reply in good):
-        yield "no_usage", "The server sent no usage, so each chunk was counted as one token."
+        yield "no_usage", "The server sent no usage, so each chunk, or each input, was counted as one token."
     elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
         cause = "the server does not honour ignore_eos"
         yield "short_output", f"{short} answers were shorter than asked: {cause}."
-    if good and not any(reply.gaps for reply in good) and any(reply.tokens > 1 for reply in good):
+    if not any(reply.gaps for reply in good) and any(reply.tokens > 1 and not reply.inputs for reply in good):
         seen = "Each answer came in one chunk, so there is no TPOT or ITL"
         yield "not_streamed", f"{seen}. Is a proxy buffering?"
-    low, high = traffic.prompts.input_tokens
-    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens and not traffic.prompts.own]
+    plan = traffic.prompts
+    if alias := plan.base_model_alias:
+        seen = f"The server has no model '{alias}', so its requests went to '{traffic.endpoint.model}'"
+        yield "other_model", f"{seen}. If it is a LoRA adapter, serve it with lora-modules."
+    low, high = plan.input_tokens
+    is_as_asked = not (plan.own or plan.images or plan.turns[1] > 1)
+    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens and is_as_asked]
     least, most = low * (1 - _LENGTH_TOLERANCE) - 1, high * (1 + _LENGTH_TOLERANCE) + 1
     if lengths and not least <= (mean := fmean(lengths)) <= most:
         seen = f"Prompts came to {mean:.0f} tokens, not what was asked"

@@ -9,18 +9,29 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from tuner.load.prompts import Request
-from tuner.load.stream import Reply, StreamReader
+from tuner.load.privacy import without_text
+from tuner.load.request import ROUTES, Request
+from tuner.load.stream import Reply, StreamReader, read_whole
 
 # The transport lets some of aiohttp's own errors through.
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _SHORT_TIMEOUT_S = 10.0
-_FORCED_STREAM = {
-    "ignore_eos": True,
-    "temperature": 0,
-    "stream": True,
-    "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-}
+_STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_STOPS = {"stop", "stop_token_ids"}  # which may end even a forced answer
+
+Prepared = tuple[Request, httpx.Request]
+
+
+class ServerRefuses(Exception):
+    """The server is no longer healthy, or failed every request of a level."""
+
+    def __init__(self, error: str | None, status: int | None = None) -> None:
+        super().__init__(error)
+        self.status = status
+
+    @property
+    def is_rejection(self) -> bool:
+        return self.status is not None and 400 <= self.status < 500
 
 
 @dataclass(frozen=True)
@@ -77,30 +88,47 @@ class Client:
         """A server that has no /health says so with a 404, which a dead one can't."""
         return (response := await self.get("/health")) is not None and not response.is_server_error
 
-    async def complete(self, request: Request, scheduled_at: float | None = None) -> Reply:
-        """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
-        path = "/v1/chat/completions" if "messages" in request.input else "/v1/completions"
-        body = {"model": self.endpoint.model, "max_tokens": request.output_tokens, **_FORCED_STREAM}
+    def prepare(self, request: Request) -> Prepared:
+        """Encoding a long prompt takes milliseconds, so a trace does it before the request is due."""
+        body = {"model": self.endpoint.model, **request.body, **(_STREAM if request.is_streamed else {})}
+        body |= {"max_tokens": request.forced_tokens, "ignore_eos": True} if request.forced_tokens else {}
         closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
-        content = json.dumps(body | request.input)
-        prepared = self._http.build_request("POST", path, content=content, headers=closing)
-        reply = Reply(sent_at=scheduled_at or time.monotonic(), asked_tokens=request.output_tokens)
+        content = json.dumps(body, separators=(",", ":"))
+        return request, self._http.build_request(
+            "POST", ROUTES[request.api], content=content, headers=closing
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        return await self.send(self.prepare(request))
+
+    async def send(self, prepared: Prepared, scheduled_at: float | None = None) -> Reply:
+        """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
+        request, encoded = prepared
+        reply = Reply(sent_at=scheduled_at or time.monotonic(), choices=request.body.get("n", 1))
+        if request.forced_tokens and not request.body.keys() & _STOPS:
+            reply.asked_tokens = request.forced_tokens
         try:
-            response = await self._http.send(prepared, stream=True)
+            response = await self._http.send(encoded, stream=True)
             try:
-                await self._read(response, reply)
+                await self._read(response, request, reply)
             finally:
                 await response.aclose()
         except _TRANSPORT_ERRORS as error:
             reply.error = reply.error or f"{type(error).__name__}: {error}"
         reply.ended_at = time.monotonic()
+        if reply.error and request.is_private:
+            reply.error = without_text(reply.error, request.body)
         return reply
 
-    async def _read(self, response: httpx.Response, reply: Reply) -> None:
+    async def _read(self, response: httpx.Response, request: Request, reply: Reply) -> None:
         reply.status = response.status_code
         if not response.is_success:
             body = " ".join((await response.aread()).decode(errors="replace").split())
             reply.error = f"HTTP {response.status_code}: {body[:500]}"
+            return
+        if not request.is_streamed:
+            read_whole(await response.aread(), reply, request.inputs)
+            self.heard_at = time.monotonic()
             return
         reader = StreamReader(reply)
         # The raw stream: httpx's layers of decoders cost more per token than parsing does.

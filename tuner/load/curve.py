@@ -12,6 +12,14 @@ FINE, COARSE = 1.05, 1.3
 # Doubling the load for less than this is past the knee.
 _WORTHWHILE_GAIN = 1.1
 _KNEE_SHARE = 0.95
+# An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
+FALLBACK_SHARES = (0.8, 0.9, 1.0)
+
+
+def is_beyond(point: Point, slo: Mapping[str, float]) -> bool:
+    # More load can only mend a limit on throughput, so those don't end the climb.
+    ceilings = {name: limit for name, limit in slo.items() if not higher_is_better(name)}
+    return slo_violation(point.metrics, ceilings) > 0
 
 
 @dataclass(frozen=True)
@@ -41,14 +49,14 @@ class LoadSearch:
             return max(within, default=None)
         return min(users for users, rate in within.items() if rate >= _KNEE_SHARE * max(within.values()))
 
-    def is_beyond(self, point: Point) -> bool:
-        # More load can only mend a limit on throughput, so those don't end the climb.
-        ceilings = {name: limit for name, limit in self.slo.items() if not higher_is_better(name)}
-        return slo_violation(point.metrics, ceilings) > 0
+    def around(self, measured: Sequence[Point]) -> list[Load]:
+        """The loads at which the answer is confirmed."""
+        users, shares = self.answer(measured) or 1, (1.0,) if self.seeks_knee else FALLBACK_SHARES
+        return [Load(concurrency=n) for n in sorted({max(1, math.floor(users * share)) for share in shares})]
 
     def _within(self, curve: Mapping[int, Point]) -> dict[int, float]:
         """Throughput at each level below the lowest that broke a limit."""
-        edge = min((users for users, point in curve.items() if self.is_beyond(point)), default=math.inf)
+        edge = min((users for users, point in curve.items() if is_beyond(point, self.slo)), default=math.inf)
         return {users: point.metrics["throughput"] for users, point in curve.items() if users < edge}
 
     def _next_users(self, curve: Mapping[int, Point]) -> int | None:

@@ -6,14 +6,19 @@ picks one that the other side never considered.
 """
 
 import asyncio
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from tuner.core.records import Answer, Failure
+from tuner.core.traffic import POOLING_APIS, Api
 from tuner.load.client import Client
+from tuner.load.request import ROUTES
 
 _ANSWER_TOKENS, _ALTERNATIVES = 16, 5
 _MOST_DISAGREEMENTS = 1
+# So much of an embedding is kept. It may move by this share of its length, which is a cosine of 0.98.
+_DIMENSIONS, _MOST_DISTANCE = 64, 0.2
 _TOKENS_PER_ENTRY = 20  # at most, in the common tokenizers
 _SHORT = {
     "fact": "The capital of France is Paris. The capital of Italy is",
@@ -35,8 +40,11 @@ def long_prompt_tokens(input_tokens: int, context: int | None) -> int:
     return min(max(2 * input_tokens, 512), 4096, (context or 4096) - 4 * _ANSWER_TOKENS)
 
 
-async def ask(client: Client, long_tokens: int) -> list[Answer]:
+async def ask(client: Client, long_tokens: int, api: Api = "completions") -> list[Answer]:
     """The second wave builds on the first, so it reads what the first left in the cache."""
+    if api in POOLING_APIS:
+        pooled = await asyncio.gather(*(_pooled(client, api, name, text) for name, text in _SHORT.items()))
+        return [answer for answer in pooled if answer]
     boxes = range(1, 300)[: max(1, long_tokens // _TOKENS_PER_ENTRY)]
     entries = (f"Box {n} holds {n * 7 % 9 + 2} {_THINGS[n % 7]} and is kept on the shelf." for n in boxes)
     ledger = " ".join(entries)
@@ -61,6 +69,23 @@ async def _answer(client: Client, name: str, prompt: str) -> Answer | None:
     return None
 
 
+async def _pooled(client: Client, api: Api, name: str, text: str) -> Answer | None:
+    if api == "embeddings":
+        vector = await client.post_json(ROUTES[api], {"input": text}, "data", 0, "embedding")
+        values = vector[:_DIMENSIONS] if isinstance(vector, list) else []
+    else:
+        ranked = await client.post_json(
+            ROUTES[api], {"query": text, "documents": [*_SHORT.values()]}, "results"
+        )
+        values = [
+            each.get("relevance_score") for each in sorted(ranked or (), key=lambda each: each["index"])
+        ]
+    if not (values and all(isinstance(value, int | float) and math.isfinite(value) for value in values)):
+        return None
+    rounded = [float(f"{value:.4g}") for value in values]
+    return Answer(probe=name, text=" ".join(map(str, rounded[:4])), values=rounded)
+
+
 def _steps(detail: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     if steps := detail.get("content"):  # some engines answer in the form of the chat API
         likely = [[each["token"] for each in step.get("top_logprobs") or ()] for step in steps]
@@ -73,7 +98,7 @@ def garbage(answers: Sequence[Answer], reference: Sequence[Answer]) -> str | Non
     given = {answer.probe: answer for answer in answers}
     wrong = [expected for expected in reference if not _agrees(given.get(expected.probe), expected)]
     # With text alone, drift in a first word looks like garbage, so it takes a majority.
-    has_detail = all(answer.likely for answer in (*answers, *reference))
+    has_detail = all(answer.likely or answer.values for answer in (*answers, *reference))
     if len(wrong) <= (_MOST_DISAGREEMENTS if has_detail else len(reference) // 2):
         return None
     example = wrong[0]
@@ -87,6 +112,9 @@ def garbage(answers: Sequence[Answer], reference: Sequence[Answer]) -> str | Non
 def _agrees(answer: Answer | None, expected: Answer) -> bool:
     if answer is None:
         return False
+    if expected.values:
+        is_comparable, size = len(answer.values) == len(expected.values), math.hypot(*expected.values)
+        return is_comparable and math.dist(answer.values, expected.values) <= _MOST_DISTANCE * size
     if not (answer.likely and expected.likely):
         return answer.text.split()[:1] == expected.text.split()[:1]
     steps = zip(answer.tokens, expected.tokens, answer.likely, expected.likely, strict=False)

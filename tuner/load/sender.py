@@ -1,17 +1,21 @@
 """One event loop's share of a load level. It only sends; the level decides what counts."""
 
 import asyncio
-import math
 import random
 import time
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tuner.load.client import Client, Endpoint
-from tuner.load.prompts import PromptPlan, Request, requests
+from tuner.load.client import Client, Endpoint, Prepared
+from tuner.load.files.own_traffic import Replay
+from tuner.load.prompts import PromptPlan
+from tuner.load.replaying import Replayer
+from tuner.load.request import Request
 from tuner.load.stream import Reply
+from tuner.load.synthetic import synthetic_sessions
 
+PREPARE_S = 0.3  # how long before it is due a trace's request is made ready
 _PAUSE_AFTER_ERROR_S = 0.05
 _LAG_PROBE_S = 0.01
 _START_SPREAD_S_PER_USER = 0.002
@@ -22,17 +26,25 @@ _MOST_OPEN_AT_A_RATE = 4096
 
 @dataclass(frozen=True)
 class Traffic:
-    """Exactly one of `users`, `rate` and `batch` is set. Each is the whole level's, over all senders."""
+    """Exactly one of `users`, `rate`, `batch` and `speed` is set. It is the level's, over all senders."""
 
     endpoint: Endpoint
     prompts: PromptPlan
     seed: int
-    salt: str
+    salt: str  # new for each level, which keeps the cache cold
     users: int = 0
     rate: float = 0.0
     batch: int = 0
     sender: int = 0
     senders: int = 1
+    is_first_level: bool = False
+    # Of a trace.
+    speed: float = 0.0
+    passes: int = 1
+    start_at: float = 0.0
+
+    def replayer(self) -> Replayer:
+        return Replayer(self.prompts, self.seed, self.salt, is_first_level=self.is_first_level)
 
 
 @dataclass
@@ -51,8 +63,12 @@ class Sender:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
         self._client = Client(traffic.endpoint)
-        prompts, seed = traffic.prompts, traffic.seed
-        self._requests = requests(prompts, seed, traffic.salt, traffic.sender, traffic.senders)
+        self._replayer = traffic.replayer()
+        self._sessions: Iterator[list[Request]] = (
+            map(list, self._replayer.sessions(traffic.sender, traffic.senders))
+            if traffic.prompts.own
+            else synthetic_sessions(traffic.prompts, traffic.seed, traffic.salt, traffic.sender)
+        )
         self._rng = random.Random(f"{traffic.seed}/timing/{traffic.sender}")
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
@@ -68,8 +84,13 @@ class Sender:
             self._ramping += 1
             self._spawn(self._user(index))
         if traffic.rate:
-            self._spawn(self._arrivals(traffic.rate / traffic.senders))
-        jobs, started = iter(range(traffic.sender, traffic.batch, traffic.senders)), time.monotonic()
+            self._spawn(self._arrivals(traffic.rate / traffic.prompts.mean_turns / traffic.senders))
+        if traffic.speed and traffic.prompts.replay:
+            self._spawn(self._replay(traffic.prompts.replay))
+        jobs, started = (
+            self._first(len(range(traffic.sender, traffic.batch, traffic.senders))),
+            time.monotonic(),
+        )
         for _ in range(traffic.sender, min(traffic.batch, _MOST_OPEN_IN_A_BATCH), traffic.senders):
             self._spawn(self._work_off(jobs, started))
 
@@ -101,37 +122,73 @@ class Sender:
 
     async def _user(self, index: int) -> None:
         # Different starts and first lengths put the users out of step, as real ones are.
-        users, first = self._traffic.users, next(self._requests)
+        users, first = self._traffic.users, next(self._sessions)
         await asyncio.sleep(self._rng.uniform(0, (users - 1) * _START_SPREAD_S_PER_USER))
-        await self._send(replace(first, output_tokens=math.ceil(first.output_tokens * (index + 1) / users)))
+        ramp = 1 + index * len(first) // users
+        if len(first) == 1 and not self._traffic.prompts.is_log:
+            first = [first[0].shortened((index + 1) / users)]
+        await self._converse([replace(turn, think_s=0) for turn in first[:ramp]])
         self._ramping -= 1
-        for request in self._requests:
-            await self._send(request)
+        await self._converse(first[ramp:])
+        for session in self._sessions:
+            await self._converse(session)
 
     async def _arrivals(self, rate: float) -> None:
         due = time.monotonic()
-        for request in self._requests:
-            await asyncio.sleep(due - time.monotonic())
-            # A timer may fire a moment early, and latency can't be negative.
-            scheduled = min(due, time.monotonic())
-            if len(self._in_flight) * self._traffic.senders < _MOST_OPEN_AT_A_RATE:
-                self._spawn(self._send(request, scheduled))
-            else:
-                error = f"{_MOST_OPEN_AT_A_RATE} requests were already waiting"
-                self._report.replies.append(Reply(scheduled, time.monotonic(), error=error))
+        for session in self._sessions:
+            self._spawn(self._converse(session, await _at(due)))
             due += self._rng.expovariate(rate)
 
-    async def _work_off(self, jobs: Iterator[int], started: float) -> None:
-        for _ in jobs:
-            await self._send(next(self._requests), started)
+    async def _work_off(self, sessions: Iterator[list[Request]], started: float) -> None:
+        for session in sessions:
+            await self._converse(session, started)
 
-    async def _send(self, request: Request, scheduled_at: float | None = None) -> None:
-        key = object()
+    def _first(self, requests: int) -> Iterator[list[Request]]:
+        """Sessions that have so many in all."""
+        while requests > 0:
+            session = next(self._sessions)[:requests]
+            requests -= len(session)
+            yield session
+
+    async def _converse(self, turns: list[Request], scheduled_at: float | None = None) -> None:
+        for turn in turns:
+            if turn.think_s:
+                await asyncio.sleep(turn.think_s)
+            await self._send(self._client.prepare(turn), scheduled_at, ends_session=turn is turns[-1])
+            scheduled_at = None
+
+    async def _replay(self, replay: Replay) -> None:
+        traffic = self._traffic
+        for number in range(traffic.passes):
+            origin = traffic.start_at + number * replay.stretch.seconds / traffic.speed
+            for session in replay.sessions[traffic.sender :: traffic.senders]:
+                await _at(origin + (session[0].at_s or 0) / traffic.speed - PREPARE_S)
+                self._spawn(self._replay_session(self._replayer.turns(session, number), origin))
+
+    async def _replay_session(self, turns: Iterator[Request], origin: float) -> None:
+        """A turn goes when it is due, but not before the last answer and the think time are over."""
+        speed, answered_at = self._traffic.speed, 0.0
+        for turn in turns:
+            due = max(origin + turn.at_s / speed, answered_at + turn.think_s / speed)
+            await _at(due - PREPARE_S)
+            prepared = self._client.prepare(turn)
+            await self._send(prepared, await _at(due))
+            answered_at = time.monotonic()
+
+    async def _send(
+        self, prepared: Prepared, scheduled_at: float | None, *, ends_session: bool = True
+    ) -> None:
+        traffic, key = self._traffic, object()
+        if (traffic.rate or traffic.speed) and len(self._in_flight) * traffic.senders >= _MOST_OPEN_AT_A_RATE:
+            error, now = f"{_MOST_OPEN_AT_A_RATE} requests were already waiting", time.monotonic()
+            self._report.replies.append(Reply(scheduled_at or now, now, error=error))
+            return
         self._in_flight[key] = scheduled_at or time.monotonic()
-        reply = await self._client.complete(request, scheduled_at)
+        reply = await self._client.send(prepared, scheduled_at)
         if reply.error:
             await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
             reply.ended_at = time.monotonic()
+        reply.paused_s, reply.ends_session = prepared[0].think_s, ends_session
         del self._in_flight[key]
         self._report.replies.append(reply)
 
@@ -141,3 +198,9 @@ class Sender:
             before = time.monotonic()
             await asyncio.sleep(_LAG_PROBE_S)
             self._report.lags.append(max(0.0, time.monotonic() - before - _LAG_PROBE_S))
+
+
+async def _at(due: float) -> float:
+    """Waits until then, and returns the time to count from. A timer may fire a moment early."""
+    await asyncio.sleep(due - time.monotonic())
+    return min(due, time.monotonic())

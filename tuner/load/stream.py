@@ -1,9 +1,12 @@
-"""Reads one streamed answer, and notes when its tokens came."""
+"""Reads one answer, and notes when its tokens came."""
 
 import json
+import re
 from array import array
 from dataclasses import dataclass, field
 from typing import Any
+
+_INPUT_TOKENS = re.compile(rb'"(?:prompt|total)_tokens":\s*(\d+)')
 
 
 @dataclass(slots=True)
@@ -22,10 +25,24 @@ class Reply:
     from_usage: bool = False
     error: str | None = None
     status: int | None = None
+    choices: int = 1  # that were written side by side
+    inputs: int = 0  # that were embedded or ranked. Its tokens are then theirs.
+    paused_s: float = 0.0  # the think time before it
+    ends_session: bool = True
 
     @property
     def lifetime(self) -> float:
         return self.ended_at - self.sent_at
+
+
+def read_whole(body: bytes, reply: Reply, inputs: int) -> None:
+    """An answer of vectors or scores. Parsing its thousands of numbers would only slow the client."""
+    if b'"embedding' not in body and b'score"' not in body:
+        reply.error = f"an answer with no embedding or score: {body[:300].decode(errors='replace')}"
+    elif usage := _INPUT_TOKENS.search(body, max(0, body.rfind(b'"usage"'))):
+        reply.tokens, reply.from_usage = int(usage[1]), True
+        reply.prompt_tokens = round(reply.tokens / inputs)
+    reply.inputs, reply.tokens = inputs, reply.tokens or inputs
 
 
 class StreamReader:

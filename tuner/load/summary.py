@@ -1,10 +1,11 @@
 """Turns the replies of one load level into its metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tuner.core.metrics import STATISTICS
+from tuner.core.metrics import LATENCIES, STATISTICS
 from tuner.load.stream import Reply
 
 # A queue that grows more slowly than this, in seconds per second, is chance.
@@ -13,11 +14,11 @@ _STANDARD_ERRORS = 3
 
 
 def closed_loop_seconds(replies: Sequence[Reply], users: int) -> float:
-    """Little's law: the users were never idle, so this is the time that the replies took together.
+    """Little's law: a user is always waiting or thinking, so this is the time that the replies took together.
 
     Counting tokens between two instants would instead depend on where a batch was at each.
     """
-    return sum(reply.lifetime for reply in replies) / users
+    return sum(reply.lifetime + reply.paused_s for reply in replies) / users
 
 
 def queue_growth(replies: Sequence[Reply]) -> float:
@@ -33,7 +34,9 @@ def queue_growth(replies: Sequence[Reply]) -> float:
     return slope if slope > max(_GROWING, _STANDARD_ERRORS * error) else 0.0
 
 
-def summarize(replies: Sequence[Reply], seconds: float, devices: int) -> dict[str, float]:
+def summarize(
+    replies: Sequence[Reply], seconds: float, devices: int, limits: Mapping[str, float] | None = None
+) -> dict[str, float]:
     """`seconds` is the time that serving these replies took. A latency with no samples is left out."""
     good = [reply for reply in replies if reply.error is None]
     metrics = {
@@ -41,17 +44,51 @@ def summarize(replies: Sequence[Reply], seconds: float, devices: int) -> dict[st
         "requests_per_s": len(good) / seconds,
         "error_rate": 1 - len(good) / len(replies),
     }
-    streamed = (reply for reply in good if reply.gaps)
-    tpot = [(r.last_at - (r.first_at or 0)) / max(1, r.tokens - r.first_tokens) for r in streamed]
-    gaps = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
+    if inputs := sum(reply.inputs for reply in good):
+        metrics["inputs_per_s"] = inputs / seconds
+    if limits is not None:
+        metrics["goodput"] = sum(_meets(reply, limits) for reply in good) / seconds
     samples = {
-        "ttft": np.array([(reply.first_at or 0) - reply.sent_at for reply in good]),
-        "tpot": np.array(tpot),
-        "itl": gaps,
-        "e2e": np.array([reply.lifetime for reply in good]),
+        name: np.array([value for reply in good if (value := of(reply)) is not None])
+        for name, of in _OF_A_REPLY.items()
     }
-    for latency, values in samples.items():
-        for name in STATISTICS if len(values) else ():
-            value = values.mean(dtype=np.float64) if name == "mean" else np.percentile(values, int(name[1:]))
-            metrics[f"{latency}_{name}_ms"] = float(value) * 1000
+    samples["itl"] = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
+    for latency in LATENCIES:
+        for name in STATISTICS if len(samples[latency]) else ():
+            metrics[f"{latency}_{name}_ms"] = _statistic(name, samples[latency]) * 1000
     return {name: float(f"{value:.6g}") for name, value in metrics.items()}
+
+
+def _statistic(name: str, values: Any) -> float:
+    return float(
+        np.mean(values, dtype=np.float64) if name == "mean" else np.percentile(values, int(name[1:]))
+    )
+
+
+def _meets(reply: Reply, limits: Mapping[str, float]) -> bool:
+    """A request has one of each latency but ITL, whose statistic is taken over its own gaps."""
+    for name, limit_ms in limits.items():
+        latency, statistic, _ = name.split("_")
+        if latency == "itl":
+            own = _statistic(statistic, reply.gaps) if reply.gaps else None
+        else:
+            own = _OF_A_REPLY[latency](reply)
+        if own is not None and own * 1000 > limit_ms:
+            return False
+    return True
+
+
+def _ttft(reply: Reply) -> float | None:
+    return None if reply.first_at is None else reply.first_at - reply.sent_at
+
+
+def _tpot(reply: Reply) -> float | None:
+    later_tokens = max(1, reply.tokens / reply.choices - reply.first_tokens)
+    return (reply.last_at - (reply.first_at or 0)) / later_tokens if reply.gaps else None
+
+
+_OF_A_REPLY: dict[str, Callable[[Reply], float | None]] = {
+    "ttft": _ttft,
+    "tpot": _tpot,
+    "e2e": lambda reply: reply.lifetime,
+}

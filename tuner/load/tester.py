@@ -7,35 +7,32 @@ import math
 import resource
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
+from tuner.core.metrics import latency_limits
 from tuner.core.records import Load, Point, Stress
+from tuner.core.traffic import POOLING_APIS
 from tuner.load import caveats, summary
-from tuner.load.client import Client
-from tuner.load.prompts import WORDS, PromptPlan, Request, as_input, requests
-from tuner.load.sender import Report, Sender, Traffic
+from tuner.load.client import Client, ServerRefuses
+from tuner.load.prompts import PromptPlan
+from tuner.load.replay_window import ReplayWindow
+from tuner.load.sender import PREPARE_S, Report, Sender, Traffic
 from tuner.load.sender_process import SenderProcess
 from tuner.load.stream import Reply
+from tuner.load.warm_up import WarmUp
 from tuner.load.window import Window
 
 _REPORT_S = 0.05
 # A client that lags while it uses less than this was kept off its core; more processes won't help.
 _NEEDS_MORE_CORES = 0.6
-_WARM_UP_TOKENS, _WARM_UP_ATTEMPTS = 4, 3
 _STRESS_OUTPUT_TOKENS = 16
-
-
-class ServerRefuses(Exception):
-    """The server is no longer healthy, or failed every request of a level."""
-
-    def __init__(self, error: str | None, status: int | None = None) -> None:
-        super().__init__(error)
-        self.status = status
-
-    @property
-    def is_rejection(self) -> bool:
-        return self.status is not None and 400 <= self.status < 500
+# Text can't be sized to the token, and a prompt beyond the context is refused.
+_STRESS_TEXT_SHARE = 0.9
+_LEAD_IN_USERS = 8
+_PROCESS_START_S = 1.5
+# A fast replay of a stretch is only a burst. While the speed is searched for, it is repeated for this long.
+_SHORTEST_REPLAY_S = 30.0
 
 
 class LoadTester:
@@ -47,38 +44,43 @@ class LoadTester:
         duration_s: float | None,
         seed: int,
         devices: int = 1,
+        slo: Mapping[str, float] | None = None,  # for the goodput
         processes: tuple[int, int] = (1, 1),  # to start with, and at most
         drain: Callable[[Client], Awaitable[None]] | None = None,  # after a level has cut its last requests
     ) -> None:
         self._client, self._prompts, self._drain = client, prompts, drain
         self._duration_s, self._seed, self._devices = duration_s, seed, devices
         self._senders, self._most_senders = processes
+        self._limits, self._is_first_level = latency_limits(slo or {}), True
         self._stray_error: str | None = None  # a launch may have one
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # each stream is a socket, and 1,024 is a usual limit
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    async def warm_up(self) -> None:
-        """Lets the server do its first-request work, and learns what form of prompt it takes."""
-        if self._prompts.chat and not self._prompts.own:
-            await self._calibrate_text()
-        reply = await self._one_request()
-        if reply.status in (400, 422) and not (self._prompts.as_text or self._prompts.own):
-            await self._calibrate_text()
-            reply = await self._one_request()
-        # One of the user's own prompts may be too long. That counts against a level, and is no refusal.
-        if reply.error and not (self._prompts.own and reply.status == 400):
-            raise ServerRefuses(reply.error, reply.status)
+    @property
+    def prompts(self) -> PromptPlan:
+        return self._prompts
 
-    async def measure(self, load: Load) -> Point:
+    async def warm_up(self) -> None:
+        warming = WarmUp(self._client, self._prompts, self._seed)
+        self._prompts, self._stray_error = await warming.run(), warming.stray_error
+
+    async def measure(self, load: Load, on_start: Callable[[], Awaitable[None]] | None = None) -> Point:
+        """`on_start` is awaited once the cache is as the level should find it."""
         while True:
-            traffic = self._traffic(load)
-            window = Window(traffic, self._duration_s)
+            traffic, self._is_first_level = self._traffic(load), False
+            await self._lead_in(traffic)
+            if on_start:
+                await on_start()
+            head_start_s = PREPARE_S + _PROCESS_START_S * traffic.senders * (traffic.senders > 1)
+            traffic = replace(traffic, start_at=time.monotonic() + head_start_s)
+            window = ReplayWindow(traffic) if traffic.speed else Window(traffic, self._duration_s)
             async with self._running(traffic) as senders:
                 while not window.take(await self._reports(senders)):
                     pass
             errors = [reply.error for reply in window.replies if reply.error]
-            if len(errors) == 1 and not self._stray_error:
+            # A trace is not replayed twice: it may be hours long, and would fail at the same request.
+            if len(errors) == 1 and not (self._stray_error or traffic.speed):
                 self._stray_error = errors[0]
                 continue
             point = self._point(load, traffic, window)
@@ -86,12 +88,12 @@ class LoadTester:
             if not overworked or self._senders >= self._most_senders:
                 return point
             self._senders = min(2 * self._senders, self._most_senders)
+            if point.stretch == "whole":
+                return point
 
     async def stress(self, users: int, context: int, limit_s: float) -> Stress:
         """Sends `users` requests at once that each fill the context, for at most `limit_s`."""
-        output = min(_STRESS_OUTPUT_TOKENS, context // 2)
-        length = context - output - 1
-        prompts = PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
+        prompts = self._filling(context)
         traffic = Traffic(self._client.endpoint, prompts, self._seed, secrets.token_hex(8), batch=users)
         started, replies = time.monotonic(), list[Reply]()
         async with self._running(traffic) as senders:
@@ -103,7 +105,7 @@ class LoadTester:
             raise ServerRefuses("it stopped answering under its longest prompts")
         return Stress(
             users=users,
-            input_tokens=length,
+            input_tokens=prompts.input_tokens[0],
             answered=len(replies) - len(errors),
             failed=len(errors),
             error=errors[0] if errors else None,
@@ -117,32 +119,18 @@ class LoadTester:
                 return None
         return f"a request of {context:,} tokens failed: {stress.error}"
 
-    async def _one_request(self) -> Reply:
-        request = next(requests(self._prompts, self._seed, secrets.token_hex(8)))
-        output_tokens = min(request.output_tokens, _WARM_UP_TOKENS)
-        return await self._retried(replace(request, output_tokens=output_tokens))
-
-    async def _retried(self, request: Request) -> Reply:
-        """A refusal would only be repeated."""
-        for _ in range(_WARM_UP_ATTEMPTS):
-            reply = await self._client.complete(request)
-            if not reply.error or 400 <= (reply.status or 0) < 500:
-                break
-            self._stray_error = reply.error
-        return reply
-
-    async def _calibrate_text(self) -> None:
-        """Two requests show what a word and the template cost, with no tokenizer on this side."""
-        words = max(2, min(len(WORDS), self._prompts.input_tokens[0] // 2))
-        inputs = (as_input(" ".join(WORDS[:count]), self._prompts.chat) for count in (1, words))
-        one, many = [(await self._retried(Request(each, 1))).prompt_tokens for each in inputs]
-        self._prompts = replace(self._prompts, as_text=True)
-        if one and many and many > one:
-            per_word = (many - one) / (words - 1)
-            template = round(one - per_word)
-            self._prompts = replace(self._prompts, tokens_per_word=per_word, template_tokens=template)
+    def _filling(self, context: int) -> PromptPlan:
+        if self._prompts.api in POOLING_APIS:
+            length = math.floor(context * _STRESS_TEXT_SHARE)
+            return replace(self._prompts, input_tokens=(length, length), own=(), replay=None, inputs=1)
+        output = min(_STRESS_OUTPUT_TOKENS, context // 2)
+        length = context - output - 1
+        return PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
 
     def _traffic(self, load: Load) -> Traffic:
+        replay, passes = self._prompts.replay, 1
+        if self._prompts.is_speed_searched and replay and load.speed and (seconds := replay.stretch.seconds):
+            passes = math.ceil(min(1, _SHORTEST_REPLAY_S / seconds) * load.speed)
         return Traffic(
             self._client.endpoint,
             self._prompts,
@@ -152,7 +140,24 @@ class LoadTester:
             rate=load.request_rate or 0.0,
             batch=load.concurrency or 0 if load.is_batch else 0,
             senders=min(self._senders, load.concurrency or self._senders),
+            is_first_level=self._is_first_level,
+            speed=load.speed or 0.0,
+            passes=passes,
         )
+
+    async def _lead_in(self, traffic: Traffic) -> None:
+        """Fills the cache with what a stretch reuses from before its start."""
+        earlier = self._prompts.replay.lead_in if self._prompts.replay and traffic.speed else ()
+        replayer = traffic.replayer()
+        requests = (replayer.request(each, number) for number in range(traffic.passes) for each in earlier)
+
+        async def send() -> None:
+            for request in requests:
+                await self._client.complete(
+                    replace(request, forced_tokens=1 if request.is_streamed else None)
+                )
+
+        await asyncio.gather(*(send() for _ in range(_LEAD_IN_USERS)))
 
     @contextlib.asynccontextmanager
     async def _running(self, traffic: Traffic) -> AsyncIterator[Sequence[Sender | SenderProcess]]:
@@ -180,13 +185,13 @@ class LoadTester:
         return reports
 
     def _point(self, load: Load, traffic: Traffic, window: Window) -> Point:
-        replies = window.replies
-        growth = summary.queue_growth(replies) if traffic.rate else 0.0
-        if all(reply.error for reply in replies) and not (traffic.rate and replies[-1].status is None):
+        replies, growth, replay = window.replies, window.queue_growth(), self._prompts.replay
+        if all(reply.error for reply in replies) and not (load.is_open_loop and replies[-1].status is None):
             raise ServerRefuses(replies[0].error, replies[0].status)
         seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
-        metrics = summary.summarize(replies, seconds * (1 + growth), self._devices)
-        metrics |= {"queue_growth": round(growth, 3)} if traffic.rate else {}
+        seconds *= 1 + growth * bool(traffic.rate)  # a replay's window already lasts until its last answer
+        metrics = summary.summarize(replies, seconds, self._devices, self._limits)
+        metrics |= {"queue_growth": round(growth, 3)} if load.is_open_loop else {}
         return Point(
             **load.model_dump(),
             metrics=metrics,
@@ -195,5 +200,7 @@ class LoadTester:
             seconds=round(window.seconds, 2),
             client_lag_ms=round(caveats.client_lag_ms(window), 2),
             client_processes=traffic.senders,
+            stretch=replay.stretch.name if replay else None,
+            goodput_limits=self._limits,
             caveats=caveats.caveats(window, traffic, metrics, self._stray_error),
         )

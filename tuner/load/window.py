@@ -11,6 +11,7 @@ from statistics import fmean
 
 from tuner.load.sender import Report, Traffic
 from tuner.load.stream import Reply
+from tuner.load.summary import queue_growth
 
 FEWEST_LIFETIMES = 3
 # With no duration given, a level lasts until its two halves agree, within these bounds.
@@ -47,13 +48,12 @@ class Window:
         """Adds what the senders report, and says whether the level is over."""
         now, replies = time.monotonic(), [reply for report in reports for reply in report.replies]
         if self.opened_at is None and not self._traffic.batch:
-            warm = replies if self._traffic.rate else not any(report.ramping for report in reports)
-            if warm:
+            has_ended_one = any(reply.ends_session for reply in replies)
+            if has_ended_one if self._traffic.rate else not any(report.ramping for report in reports):
                 self.opened_at, self._first_lifetime = now, max((r.lifetime for r in replies), default=0.0)
             return False
         if self.closed_at is None:
-            self.lags += [lag for report in reports for lag in report.lags]
-            self._cpu_s += sum(report.cpu_s for report in reports)
+            self._note_the_client(reports)
         if self._traffic.batch:
             return self._take_batch(replies)
         self._count(replies)
@@ -66,6 +66,13 @@ class Window:
             self.replies += [Reply(at, now, error="still unanswered long after the level") for at in waiting]
             return True
         return not waiting and not self._reopens()
+
+    def queue_growth(self) -> float:
+        return queue_growth(self.replies) if self._traffic.rate else 0.0
+
+    def _note_the_client(self, reports: Sequence[Report]) -> None:
+        self.lags += [lag for report in reports for lag in report.lags]
+        self._cpu_s += sum(report.cpu_s for report in reports)
 
     def _count(self, replies: list[Reply]) -> None:
         counted = [reply for reply in replies if self._holds(reply.sent_at)]
@@ -95,6 +102,8 @@ class Window:
 
     def _has_enough(self, now: float, started: int) -> bool:
         elapsed, users = now - (self.opened_at or now), self._traffic.users
+        if started < self._traffic.prompts.mean_turns:  # early and late turns differ
+            return False
         if self._duration_s is not None:
             return elapsed >= self._duration_s and started >= max(2, users)
         if (

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -10,12 +11,16 @@ from typing import Any, Literal
 from tuner.core.files import GIB
 from tuner.core.records import Record
 from tuner.core.shape import Shape
+from tuner.core.traffic import Api
 from tuner.models import gguf
 from tuner.models.shape import shape_of, text_config, whole
 
 Source = Literal["folder", "huggingface", "modelscope"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")
 _SAMPLE_BYTES = 64 * 1024
+CONFIG_FILES = ["config.json", "modules.json", "sentence_bert_config.json"]
+_HAS_MODULES = "has modules.json"
+_ENCODERS = re.compile(r"bert|^(mpnet|electra|new|gte)$")
 
 
 class Checkpoint(Record):
@@ -30,17 +35,27 @@ class Checkpoint(Record):
     rope_theta: float | None = None
     shape: Shape | None = None
     verifier: str | None = None  # the model that a speculator is served with
+    pooling: Api | None = None  # what it is for, if it does not generate
+    is_encoder: bool = False  # it reads a whole text at once, and so keeps no KV cache
 
 
 def describe(path: Path, source: Source, revision: str | None = None) -> Checkpoint:
     if path.is_dir():
         names = weight_files(p.name for p in sorted(path.iterdir()) if p.is_file())
-        weights, config = [path / name for name in names], read_json(path / "config.json")
+        weights, config = [path / name for name in names], read_config(path)
     else:
         weights, config = gguf.shards_of(path), gguf.config_in(path)
     size = max(sum(file.stat().st_size for file in weights), _indexed_size(path))
     revision = revision or _sampled_digest([*weights, *path.glob("config.json")])
     return from_config(config, size, source=source, path=str(path), revision=revision)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """With what a Sentence Transformers model says of itself in files of its own, which vLLM follows."""
+    config = read_json(folder / "config.json")
+    if longest := whole(read_json(folder / "sentence_bert_config.json"), "max_seq_length"):
+        config["max_position_embeddings"] = longest
+    return config | {_HAS_MODULES: True} if (folder / "modules.json").exists() else config
 
 
 def from_config(
@@ -67,7 +82,19 @@ def from_config(
         rope_theta=theta if isinstance(theta, int | float) else None,
         shape=shape_of(config),
         verifier=_verifier(config),
+        pooling=_pooling(config),
+        is_encoder=_is_encoder(config),
     )
+
+
+def _is_encoder(config: dict[str, Any]) -> bool:
+    return bool(_ENCODERS.search(str(config.get("model_type")))) and not config.get("is_decoder")
+
+
+def _pooling(config: dict[str, Any]) -> Api | None:
+    if "ForSequenceClassification" in str(config.get("architectures")):
+        return "rerank"
+    return "embeddings" if config.get(_HAS_MODULES) or _is_encoder(config) else None
 
 
 def _verifier(config: dict[str, Any]) -> str | None:

@@ -11,7 +11,16 @@ from pathlib import Path
 from tuner.core.errors import ModelUnavailable
 from tuner.core.files import GIB, free_bytes, write_atomically
 from tuner.models import gguf
-from tuner.models.checkpoint import Checkpoint, Source, describe, from_config, read_json, weight_files
+from tuner.models.checkpoint import (
+    CONFIG_FILES,
+    Checkpoint,
+    Source,
+    describe,
+    from_config,
+    read_config,
+    read_json,
+    weight_files,
+)
 from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted
 
 _TEXT_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".spm", ".vocab", ".yaml")
@@ -45,7 +54,7 @@ def _from_hugging_face(wanted: Wanted) -> Checkpoint:
             sizes[name] = hub.get_hf_file_metadata(hub.hf_hub_url(repo, name, revision=commit)).size
     if wanted.only_looking:
         with tempfile.TemporaryDirectory() as elsewhere:
-            hub.snapshot_download(repo, revision=commit, cache_dir=elsewhere, allow_patterns=["config.json"])
+            hub.snapshot_download(repo, revision=commit, cache_dir=elsewhere, allow_patterns=CONFIG_FILES)
             size = sum(sizes[name] or 0 for name in weights)
             return _looked_at(Path(elsewhere), size, "huggingface", commit)
     _prepare_download(
@@ -75,7 +84,7 @@ def _from_modelscope(wanted: Wanted) -> Checkpoint:
     weights = _weights(list(sizes), wanted)
     if wanted.only_looking:
         with tempfile.TemporaryDirectory() as elsewhere:
-            download(["config.json"], elsewhere)
+            download(CONFIG_FILES, elsewhere)
             return _looked_at(Path(elsewhere), sum(sizes[name] or 0 for name in weights), "modelscope", "")
     folder = download(small_files(sizes) or ["README.md"])
     _prepare_download(
@@ -104,7 +113,7 @@ def _repository(wanted: Wanted) -> str:
 
 
 def _looked_at(downloads: Path, size_bytes: int, source: Source, revision: str) -> Checkpoint:
-    config = next((read_json(path) for path in downloads.rglob("config.json")), {})
+    config = next((read_config(path.parent) for path in downloads.rglob("config.json")), {})
     return from_config(config, size_bytes, source=source, path="", revision=revision)
 
 

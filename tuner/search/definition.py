@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
+from tuner.core.metrics import latency_limits
 from tuner.core.records import Answer, Config, Launch, Record, Stop
 from tuner.devices.device import DeviceKind
 from tuner.engines.engine import Engine
@@ -64,7 +65,7 @@ class Definition(Situation):
     def conditions(self) -> dict[str, Any]:
         # The prompts count, not where their file lies.
         workload = self.workload.model_dump(mode="json")
-        workload |= {"prompts": self.prompts_digest, "prompt_field": None}
+        workload |= {"prompts": self.prompts_digest, "prompt_field": None, "trace": None}
         # These labels are hashed, so rewording one would orphan every stored study.
         flags, env = json.loads(FLAGS.identity(self.baseline))
         return {
@@ -76,6 +77,8 @@ class Definition(Situation):
             "the value of a reference": self.references_digest,
             **({"the result that it retunes": self.predecessor.digest} if self.predecessor else {}),
             **{f"workload.{key}": value for key, value in workload.items() if value is not None},
+            # It is counted as the requests end, so other limits need other launches.
+            **({"the limits of goodput": latency_limits(self.goal.slo)} if self.goal.needs_goodput else {}),
             **{f"--{name}": value for name, value in flags.items()},
             **{f"${name}": value for name, value in env.items()},
         }

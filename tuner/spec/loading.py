@@ -139,8 +139,8 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
     spec.model = [_anchored(model, folder) for model in spec.model]
     if spec.search:
         spec.search.model = [_anchored(model, folder) for model in spec.search.model]
-    if spec.workload.prompts:
-        spec.workload.prompts = _anchored(spec.workload.prompts, folder)
+    if file := spec.workload.file:
+        spec.workload = spec.workload.with_file(_anchored(file, folder))
     anchor_engine(spec.engine, folder)
 
 

@@ -12,6 +12,7 @@ from tuner.core import secrets, units
 from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
 from tuner.core.metrics import METRICS, Preference
+from tuner.core.traffic import POOLING_APIS, Api
 from tuner.spec import engine_rules
 from tuner.spec.container import ContainerSection, read_image
 from tuner.spec.device_choice import DescribedDevice, read_devices
@@ -20,7 +21,7 @@ from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, read_env_domains, read_flag_domains
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced, flag_name, flag_table, read_env, read_flags, read_mapping
-from tuner.spec.workload import Workload
+from tuner.spec.workload import Workload, complete_workload
 
 
 def _texts(raw: Any) -> list[str]:
@@ -208,6 +209,27 @@ class Spec(Section):
         for section, names in (("slo", list(self.slo)), ("objectives", self.objectives)):
             if self.workload.output_tokens == 1 and any(n.startswith(("tpot", "itl")) for n in names):
                 raise Misplaced((section,), "an output of one token has no TPOT or ITL. Use ttft or e2e.")
+        if self.workload.api:
+            self._check_metrics_of(self.workload.api)
+
+    def _check_metrics_of(self, api: str) -> None:
+        lacking = ("ttft", "tpot", "itl") if api in POOLING_APIS else ("inputs_per_s",)
+        for section, names in (("slo", list(self.slo)), ("objectives", self.objectives)):
+            if name := next((name for name in names if name.startswith(lacking)), None):
+                instead = "e2e" if api in POOLING_APIS else "requests_per_s"
+                raise Misplaced((section,), f"the {api} API has no {name}. Use {instead}.")
+
+    def _completed_workload(self, context: int | None, *, on_cpu: bool, pooling: Api | None) -> Workload:
+        """Only now is it known which API is measured."""
+        try:
+            workload = complete_workload(self.workload, context, on_cpu=on_cpu, pooling=pooling)
+        except Misplaced as mistake:
+            raise self._error(("workload", *mistake.location), str(mistake)) from None
+        try:
+            self._check_metrics_of(workload.api or "completions")
+        except Misplaced as mistake:
+            raise self._error(mistake.location, str(mistake)) from None
+        return workload
 
     def _conceal_secrets(self) -> None:
         taken = secrets.references(self.model_dump(mode="json"))

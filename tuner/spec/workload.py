@@ -1,8 +1,9 @@
 """The `workload` of a spec: what is sent, and how much of it."""
 
+import contextlib
 import re
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, product
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
@@ -10,18 +11,52 @@ from pydantic import BeforeValidator, model_validator
 from tuner.core import units
 from tuner.core.errors import suggestion
 from tuner.core.records import MAX_CONCURRENCY, Load
+from tuner.core.traffic import POOLING_APIS, SAMPLING, Api
 from tuner.spec.section import Count, Seconds, Section
-from tuner.spec.settings import Misplaced
+from tuner.spec.settings import Misplaced, read_mapping
 
 _LONGEST_REQUEST = 16 * 2**20
 _SPAN = re.compile(r"(\w[\w.,]*?)\s*(?:-|\.\.|\u2013|to)\s*(\w[\w.,]*)")
-LOADS = ("concurrency", "request_rate", "batch")
+LOADS = ("concurrency", "request_rate", "batch", "speed")
+FILES = ("prompts", "trace")
+# These shape made-up requests, so a file has no use for them.
+_MADE_UP = (
+    "input_tokens",
+    "prefix_tokens",
+    "turns",
+    "turn_tokens",
+    "images",
+    "image_size",
+    "inputs_per_request",
+)
+_OF_GENERATION = ("output_tokens", "sampling", "turns", "turn_tokens", "think_time", "images")
+_NEEDS = {
+    "prompt_field": FILES,
+    "ignore_fields": FILES,
+    "speed": ("trace",),
+    "time_unit": ("trace",),
+    "turn_tokens": ("turns",),
+    "think_time": ("turns", *FILES),
+    "image_size": ("images",),
+}
+_MOST_TURNS, _WIDEST_IMAGE = 1000, 8192
+_USUAL_DOCUMENTS = 10
 PRESETS: dict[str, dict[str, Any]] = {
     "chat": {"input_tokens": [200, 1800], "output_tokens": [100, 400]},
     "code": {"input_tokens": [1000, 3000], "output_tokens": [20, 120]},
     "rag": {"input_tokens": [3000, 6000], "output_tokens": [100, 300]},
     "long-context": {"input_tokens": [24_000, 32_000], "output_tokens": [200, 600]},
     "batch": {"input_tokens": [500, 1500], "output_tokens": [100, 400], "batch": 1000},
+    # A long system prompt with tools, and then a tool's result after each short answer.
+    "agent": {
+        "input_tokens": [3000, 5000],
+        "prefix_tokens": 2500,
+        "output_tokens": [50, 300],
+        "turns": [4, 10],
+        "turn_tokens": [100, 900],
+        "think_time": 1,
+        "sampling": {"temperature": 0.7},
+    },
 }
 
 
@@ -65,6 +100,47 @@ def _rates(raw: Any) -> list[float]:
     raise ValueError(f"expected requests per second, as in 0.5 or [2, 4]. {advice}")
 
 
+def _speeds(raw: Any) -> list[float] | str:
+    if isinstance(raw, str) and raw.lower() == "auto":
+        return "auto"
+    if levels := _levels(raw, lambda item: units.number(str(item).lower().removesuffix("x")), 100_000):
+        return levels
+    raise ValueError("expected auto, or how many times as fast as it was recorded, as in 2 or [1, 2, 4].")
+
+
+def _turns(raw: Any) -> int | tuple[int, int]:
+    with contextlib.suppress(ValueError):
+        if bounds(turns := _length(raw))[1] <= _MOST_TURNS:
+            return turns
+    raise ValueError(f"expected a number of turns up to {_MOST_TURNS}, or a range such as 2-8.")
+
+
+def _pause(raw: Any) -> float:
+    return 0.0 if re.fullmatch(r"0+(\.0*)? ?m?s?", str(raw).strip()) else units.seconds(raw)
+
+
+def _sampling(raw: Any) -> dict[str, Any]:
+    def read(typed: str, value: Any) -> tuple[str, Any]:
+        if (name := typed.replace("-", "_")) not in SAMPLING:
+            raise ValueError(f"is not a sampling setting. {suggestion(name, SAMPLING)}")
+        return name, units.number(value)
+
+    return read_mapping(raw, read)
+
+
+def _pixels(raw: Any) -> tuple[int, int]:
+    sides = raw if isinstance(raw, list | tuple) else re.split(r"\s*[x*\u00d7]\s*", str(raw).lower())
+    with contextlib.suppress(ValueError):
+        width, height = map(units.count, sides * 2 if len(sides) == 1 else sides)
+        if max(width, height) <= _WIDEST_IMAGE:
+            return width, height
+    raise ValueError(f"expected a width and a height of up to {_WIDEST_IMAGE} pixels, as in 1024x768.")
+
+
+def _names(raw: Any) -> list[str]:
+    return sorted({str(name).strip() for name in (raw if isinstance(raw, list) else str(raw).split(","))})
+
+
 def _prefix(raw: Any) -> int | None:
     return units.count(raw) if units.number(raw) else None
 
@@ -84,15 +160,45 @@ class Workload(Section):
     prefix_tokens: Annotated[int | None, BeforeValidator(_prefix)] = None
     prompts: str | None = None
     prompt_field: str | None = None
-    api: Literal["completions", "chat"] | None = None
+    api: Api | None = None
     concurrency: Annotated[list[int] | Literal["auto"], BeforeValidator(_users)] | None = None
     request_rate: Annotated[list[float], BeforeValidator(_rates)] | None = None
     batch: Count | None = None
     duration: Seconds | None = None
+    trace: str | None = None
+    speed: Annotated[list[float] | Literal["auto"], BeforeValidator(_speeds)] | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    ignore_fields: Annotated[list[str], BeforeValidator(_names)] | None = None
+    sampling: Annotated[dict[str, Any], BeforeValidator(_sampling)] | None = None
+    turns: Annotated[int | tuple[int, int], BeforeValidator(_turns)] | None = None
+    turn_tokens: Length | None = None
+    think_time: Annotated[float, BeforeValidator(_pause)] | None = None
+    images: Count | None = None
+    image_size: Annotated[tuple[int, int], BeforeValidator(_pixels)] | None = None
+    inputs_per_request: Count | None = None
+
+    @property
+    def file_key(self) -> str:
+        return "trace" if self.trace else "prompts"
+
+    @property
+    def file(self) -> str | None:
+        """Of the user's own requests."""
+        return self.trace or self.prompts
+
+    def with_file(self, path: str) -> "Workload":
+        return self.model_copy(update={self.file_key: path})
+
+    @property
+    def is_pooling(self) -> bool:
+        """Its texts are embedded or ranked, and nothing is generated."""
+        return self.api in POOLING_APIS
 
     @property
     def levels(self) -> list[Load]:
         """Empty where the load is to be searched for."""
+        if self.trace:
+            return [] if self.speed == "auto" else [Load(speed=speed) for speed in self.speed or [1.0]]
         if self.batch:
             return [Load(concurrency=self.batch, is_batch=True)]
         if self.request_rate:
@@ -101,15 +207,21 @@ class Workload(Section):
 
     @property
     def longest_request(self) -> int:
-        return bounds(self.input_tokens or self.prefix_tokens)[1] + bounds(self.output_tokens)[1]
+        answer, later = bounds(self.output_tokens)[1] * (not self.is_pooling), bounds(self.turns)[1] - 1
+        first = bounds(self.input_tokens or self.prefix_tokens)[1] + answer
+        return first + later * (bounds(self.turn_tokens)[1] + answer)
 
     def __str__(self) -> str:
         def span(length: int | tuple[int, int] | None) -> str:
             return "-".join(map(str, dict.fromkeys(bounds(length))))
 
-        prompts = f"the prompts of {self.prompts}" if self.prompts else f"{span(self.input_tokens)} tokens in"
-        shared = f" ({self.prefix_tokens} of them shared)" if self.prefix_tokens else ""
-        return prompts + shared + (f" and {span(self.output_tokens)} out" if self.output_tokens else "")
+        own = f"the trace {self.trace}" if self.trace else f"the prompts of {self.prompts}"
+        text = own if self.file else f"{span(self.input_tokens)} tokens in"
+        text += f" ({self.prefix_tokens} of them shared)" if self.prefix_tokens else ""
+        text += f" and {span(self.output_tokens)} out" if self.output_tokens else ""
+        text += f", over {span(self.turns)} turns" if self.turns else ""
+        text += f", with {self.images} image{'s' * (self.images > 1)}" if self.images else ""
+        return text + (f", for the {self.api} API" if self.is_pooling else "")
 
     @classmethod
     def _expand(cls, raw: Any) -> Any:
@@ -122,33 +234,69 @@ class Workload(Section):
         name = str(given["preset"]).lower().replace("_", "-")
         if name not in PRESETS:
             raise Misplaced(("preset",), f"'{given['preset']}' is not a preset. {suggestion(name, PRESETS)}")
-        settled = {*(LOADS if given.keys() & LOADS else ()), *["input_tokens"] * ("prompts" in given)}
+        settled = {*LOADS} if given.keys() & {*LOADS, "trace"} else set()
+        settled |= {*_MADE_UP, "think_time"} if given.keys() & FILES else set()
+        settled |= {"prefix_tokens"} if "input_tokens" in given else set()
+        settled |= {*_OF_GENERATION} if given.get("api") in POOLING_APIS else set()
         preset = {key: value for key, value in PRESETS[name].items() if key not in settled}
         return preset | given | {"preset": name}
 
     @model_validator(mode="after")
     def _check(self) -> "Workload":
-        exclusive = [*combinations(LOADS, 2), ("prompts", "input_tokens"), ("prompts", "prefix_tokens")]
+        for key, needed in _NEEDS.items():
+            if getattr(self, key) and not any(getattr(self, other) for other in needed):
+                raise Misplaced((key,), f"needs {' or '.join(map(repr, needed))}.")
+        exclusive = [
+            FILES,
+            *product(["trace"], LOADS[:-1]),
+            *combinations(LOADS, 2),
+            *product(FILES, _MADE_UP),
+        ]
         for one, other in exclusive:
             if getattr(self, one) and getattr(self, other):
                 raise Misplaced((other,), f"can't be combined with '{one}'. Keep one of the two.")
         if self.batch and self.duration:
             raise Misplaced(("duration",), "a batch lasts until it is done. Remove the duration.")
-        if self.prompt_field and not self.prompts:
-            raise Misplaced(("prompt_field",), "needs 'prompts', the file that holds it.")
         if self.prefix_tokens and self.prefix_tokens >= bounds(self.input_tokens)[0]:
             raise Misplaced(("prefix_tokens",), "is part of the input, so set input_tokens above it.")
+        if self.api:
+            self.check_api(self.api)
         return self
 
+    def check_api(self, api: Api) -> None:
+        unfit = (
+            _OF_GENERATION if api in POOLING_APIS else ("inputs_per_request", *["images"] * (api != "chat"))
+        )
+        if key := next((key for key in unfit if getattr(self, key)), None):
+            raise Misplaced((key,), f"has no meaning for the {api} API. Remove it, or set another api.")
 
-def complete_workload(asked: Workload, context: int | None, *, on_cpu: bool = False) -> Workload:
-    """Fills in what is left out, with token counts that suit the device and fit the context."""
-    changes: dict[str, Any] = {"preset": None, "concurrency": asked.concurrency if asked.levels else "auto"}
-    if not asked.prompts:
+
+def complete_workload(
+    asked: Workload, context: int | None, *, on_cpu: bool = False, pooling: Api | None = None
+) -> Workload:
+    """Fills in what is left out, with token counts that suit the device and fit the context.
+
+    `pooling` is the API that the model or the file calls for, if it is not for generation.
+    """
+    is_searched = not (asked.levels or asked.trace)
+    api = asked.api or pooling
+    changes: dict[str, Any] = {"preset": None, "concurrency": "auto" if is_searched else asked.concurrency}
+    changes |= {"api": api, "speed": asked.speed or ([1.0] if asked.trace else None)}
+    if api or asked.inputs_per_request:
+        asked.check_api(api or "chat")
+    room = context or _LONGEST_REQUEST
+    if api in POOLING_APIS and not asked.file:
+        changes["input_tokens"] = asked.input_tokens or max(1, min(128 if on_cpu else 256, room // 2))
+        changes["inputs_per_request"] = asked.inputs_per_request or (
+            _USUAL_DOCUMENTS if api == "rerank" else 1
+        )
+    elif not asked.file:
         usual_input, usual_output = (128, 32) if on_cpu else (1000, 250)
-        room = context or _LONGEST_REQUEST
-        room_left = room - bounds(asked.input_tokens)[1]
+        room //= bounds(asked.turns)[1]
+        room_left = room if asked.turns else room - bounds(asked.input_tokens)[1]
         output = asked.output_tokens or max(1, min(usual_output, room // 4, room_left))
         prompt = asked.input_tokens or max(1, min(usual_input, room - bounds(output)[1]))
         changes |= {"input_tokens": prompt, "output_tokens": output}
+        if asked.turns:
+            changes["turn_tokens"] = asked.turn_tokens or max(1, sum(bounds(prompt)) // 20)
     return asked.model_copy(update=changes)

@@ -12,8 +12,9 @@ from tuner.analysis.significance import MOST_LAUNCHES
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.goal import slo_violation
 from tuner.core.records import Launch, Load, Stop
+from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
-from tuner.load.curve import FINE, LoadSearch
+from tuner.load.curve import FINE
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
@@ -76,8 +77,8 @@ def _assignment(study: Definition, contest: Contest, side: Contender, stress_s: 
     if is_baseline and is_first and study.workload.levels:  # a slow trial must not cost it a whole level
         theirs = [each.found.point.load for each in contest.finalists if each.found]
         levels = [load for load in study.workload.levels if load in levels or load in theirs]
-    start = max((load.concurrency or 1 for load in levels), default=None)
-    search = LoadSearch(goal.slo, start, FINE, with_single_user=False)
+    start = max((load.amount for load in levels), default=None)
+    search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     searches = not search.seeks_knee or (is_first and not (is_baseline and found))
     stress_s = stress_s if is_first and not is_baseline else 0
@@ -96,6 +97,8 @@ def _levels(study: Definition, side: Contender) -> list[Load]:
     index = curve.index(point)
     ceilings = {name: limit * _TIGHT for name, limit in slo.items() if name.endswith("_ms")}
     lower = curve[:index][-1:] if slo_violation(point.metrics, ceilings) else []
+    if point.stretch == "typical":  # any of its speeds may be too much at the peak
+        lower = curve[:index]
     higher = [p for p in curve[index + 1 :][:1] if 0 < slo_violation(p.metrics, slo) <= EDGE_TOLERANCE]
     neighbours = study.goal.prefer == "throughput"
     return [each.load for each in ([*lower, point, *higher] if neighbours else [point])]

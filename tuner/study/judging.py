@@ -10,6 +10,7 @@ from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
+from tuner.core.metrics import latency_limits
 from tuner.core.records import Config, Launch, Outcome, OutputSample, Stop
 from tuner.core.secrets import map_strings
 from tuner.core.version import __version__
@@ -36,7 +37,8 @@ def judge(
         return point_of(candidate) if candidate else None
 
     def summary(launch: Launch) -> TrialSummary:
-        return _summary(launch, lossy=definition.is_lossy(launch.config), in_space=launch.number in in_space)
+        found = _summary(launch, lossy=definition.is_lossy(launch.config), in_space=launch.number in in_space)
+        return found.model_copy(update={"points": [p.under(latency_limits(goal.slo)) for p in found.points]})
 
     lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
     is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
@@ -52,6 +54,7 @@ def judge(
         engine=map_strings(definition.build.model_dump(), lambda _, text: home_relative(text)),
         workload=definition.workload.model_dump(mode="json", exclude_none=True),
         prompts_digest=definition.prompts_digest,
+        traffic=definition.traffic,
         **goal.model_dump(),
         best=shown(now.best),
         baseline=shown(now.baseline),
@@ -99,7 +102,7 @@ def operating_point(
     candidate: Candidate, goal: Goal, devices: int, others: Sequence[Candidate]
 ) -> OperatingPoint:
     """`others` help to gauge the noise."""
-    config, point = candidate.launch.config, candidate.point
+    config, point = candidate.launch.config, candidate.point.under(latency_limits(goal.slo))
     peers = [c for c in others if c.samples and c.launch is not candidate.launch]
 
     def interval_of(name: str) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from tuner.execution.launch import LaunchRequest
 from tuner.execution.nodes import Node
 from tuner.execution.workloads import prompt_plan
 from tuner.load.assignment import Assignment
-from tuner.load.prompt_files import PromptSample
+from tuner.load.files.own_traffic import OwnTraffic
 from tuner.load.prompts import PromptPlan
 from tuner.models.checkpoint import Checkpoint
 from tuner.search.definition import Definition
@@ -46,15 +46,19 @@ class Plan:
     definition: Definition
     sites: dict[Node, Site]
     referenced: dict[str, str]
-    own: PromptSample | None
+    own: OwnTraffic | None
 
     @property
     def capacities(self) -> dict[Node, int]:
         return {node: site.pool.capacity for node, site in self.sites.items()}
 
     @cached_property
-    def prompts(self) -> PromptPlan:
-        return prompt_plan(self.definition.workload, self.own, self.definition.checkpoint.vocabulary)
+    def _prompts(self) -> dict[bool, PromptPlan]:
+        """By whether they are for a repeat."""
+        study = self.definition
+        context = study.traffic.context if study.traffic else None
+        known = study.workload, self.own, study.checkpoint.vocabulary, context
+        return {is_repeat: prompt_plan(*known, at_peak=is_repeat) for is_repeat in (False, True)}
 
     def request(
         self, node: Node, launch: Launch, assignment: Assignment, used: Collection[int]
@@ -75,7 +79,7 @@ class Plan:
             build=site.build,
             candidates=same[:count] if len(same) >= count else same + others,
             device_count=count,
-            prompts=self.prompts,
+            prompts=self._prompts[assignment.is_repeat],
             duration_s=study.workload.duration,
             assignment=assignment,
             startup_timeout_s=engine.startup_timeout or usual_startup_s,

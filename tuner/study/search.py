@@ -9,8 +9,9 @@ from tuner.analysis.pacing import trial_seconds
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.records import Config, Launch, Outcome, Purpose, Stop
 from tuner.engines.registry import FLAGS
+from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
-from tuner.load.curve import COARSE, FINE, LoadSearch
+from tuner.load.curve import COARSE, FINE
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.optuna_study import OptunaStudy
 from tuner.search.proposing import Proposal, Proposer
@@ -114,8 +115,8 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
     goal, is_baseline = study.goal, launch.purpose == "baseline"
     front = pareto_front(candidates(trials, goal), goal)
     busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
-    start = busiest.point.concurrency if busiest else None
-    search = LoadSearch(goal.slo, start, FINE if is_baseline else COARSE)
+    start = busiest.point.amount if busiest else None
+    search = load_search(study.traffic, goal.slo, start, FINE if is_baseline else COARSE)
     reference = precision.reference_launch(trials)
     checks = study.output_check and precision.has_real_weights(study.baseline)
     expected = precision.expected_answers(launch.config, trials) if checks else []

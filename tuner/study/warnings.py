@@ -30,6 +30,7 @@ def warnings_about(
         *definition.notes,
         *_about_rewritten_flags(definition, launches),
         *_about_the_figures(definition, now),
+        *_about_the_stretches(now),
         *_about_the_baseline(now, definition.goal),
         *_about_the_relaunches(now),
         *_about_the_finalists(now),
@@ -61,6 +62,14 @@ def _about_the_figures(definition: Definition, now: Conclusion) -> Iterator[str]
         thin = tuple(f"_{name}_ms" for name in thin_percentiles(point.requests))
         if used := [name for name in dict.fromkeys([*goal.objectives, *goal.slo]) if name.endswith(thin)]:
             yield f"{where}: {point.requests} requests are too few for {', '.join(used)}. Measure longer."
+
+
+def _about_the_stretches(now: Conclusion) -> Iterator[str]:
+    stretches = {candidate.point.stretch for candidate in now.pool}
+    if now.best and now.best.point.stretch == "typical":
+        yield "The best config was measured on the trace's typical stretch, and not confirmed at its peak."
+    elif stretches == {"typical", "peak"}:
+        yield "Confirmed points are of the trace's peak, and the others of its lighter, typical stretch."
 
 
 def _about_the_baseline(now: Conclusion, goal: Goal) -> Iterator[str]:

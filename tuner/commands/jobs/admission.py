@@ -137,7 +137,7 @@ def problems_in(error: BadInput) -> list[dict[str, Any]]:
 def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
     """What this machine lacks. Found only at the job's start, a slip would cost a night."""
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
-    for place, path in (paths | {("workload", "prompts"): spec.workload.prompts}).items():
+    for place, path in (paths | {("workload", spec.workload.file_key): spec.workload.file}).items():
         if path and os.path.isabs(path) and not os.path.exists(path):
             yield place, "is not there on the service's machine."
     known = {"auto", "cpu", *(device.name for device in settings.devices)}

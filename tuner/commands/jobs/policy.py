@@ -43,8 +43,8 @@ class Policy:
         for index, device in enumerate(spec.device):
             if isinstance(device, DescribedDevice) and device not in self._devices:
                 yield ("device", index), "only the operator may describe a device. Give its name."
-        if spec.workload.prompts:
-            yield from _at(("workload", "prompts"), self._path(spec.workload.prompts))
+        if file := spec.workload.file:
+            yield from _at(("workload", spec.workload.file_key), self._path(file))
         yield from self._settings(("engine",), spec.engine.flags, spec.engine.env, spec._literals)
         if search := spec.search:
             for index, model in enumerate(search.model):

@@ -25,6 +25,7 @@ from tuner.engines.registry import ENGINES
 from tuner.engines.vllm.weights import has_real_size
 from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node, survey_node
+from tuner.execution.workloads import own_traffic
 from tuner.models.checkpoint import Checkpoint
 from tuner.search.definition import Definition, devices_needed
 from tuner.search.space import Space
@@ -59,7 +60,7 @@ def plan(
 class _Planner:
     def __init__(self, spec: Spec) -> None:
         self.spec, self.node = spec, Node("", "", None)
-        self._channel = Channel(dict(os.environ))
+        self._own, self._channel = own_traffic(spec.workload), Channel(dict(os.environ))
         self.node.survey = survey_node(self._channel)
         names = secrets.references(spec.model_dump(mode="json"))
         self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
@@ -107,7 +108,15 @@ class _Planner:
             checkpoint=checkpoint,
             alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)},
         )
-        return define(spec, found, folder="", model=model, config=self.config, referenced=self._referenced)
+        return define(
+            spec,
+            found,
+            folder="",
+            model=model,
+            config=self.config,
+            referenced=self._referenced,
+            own=self._own,
+        )
 
     def _look_up(self, model: str) -> tuple[Checkpoint, str]:
         """With what kept it from being read, if anything did."""
@@ -168,7 +177,7 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
 def _cache_too_small(study: Definition, found: MemoryEstimate) -> Iterator[str]:
     users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
     tokens = (found.kv_tokens or 0) * study.baseline.flags.get("data-parallel-size", 1)
-    held = tokens // study.workload.longest_request
+    held = tokens // study.longest_request
     if found.fits and 0 < held < users:
         yield f"The workload has {users} users, but the KV cache holds {held} of its longest requests."
 
@@ -181,6 +190,7 @@ def _search(study: Definition) -> dict[str, Any]:
         "searched": searched,
         "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
         "workload": study.workload.model_dump(mode="json", exclude_none=True),
+        "traffic": study.traffic and study.traffic.model_dump(mode="json"),
         "trials": trials,
         "duration_s": round(seconds),
     }
@@ -193,7 +203,10 @@ def _expected_length(study: Definition) -> tuple[int, float]:
     is_compiled = bool(eager) and not study.baseline.flags.get(eager)
     loading_s = _S_PER_GIB * study.checkpoint.weights_gib
     start_s = study.engine.space.startup_s + _COMPILE_S * is_compiled + loading_s
-    launch_s = start_s + (len(workload.levels) or _SEARCHED_LEVELS) * (workload.duration or _LEVEL_S)
+    load_s = (len(workload.levels) or _SEARCHED_LEVELS) * (workload.duration or _LEVEL_S)
+    if study.traffic and study.traffic.stretches and workload.levels:
+        load_s = sum(study.traffic.stretches[0].seconds / load.amount for load in workload.levels)
+    launch_s = start_s + load_s
     side_by_side = max(1, study.max_devices // study.devices_for(study.baseline))
     confirming_s = RESERVED_LAUNCHES * launch_s * (study.confirm and bool(space.dimensions))
     limit_s = study.budget.time or math.inf

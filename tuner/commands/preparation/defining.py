@@ -1,5 +1,6 @@
 """Combines a spec with what a node holds into a study's definition."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,17 +10,20 @@ from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
 from tuner.core.records import Config
+from tuner.core.traffic import TrafficSummary
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.engines.default_space import default_space
 from tuner.engines.fitting import Fitted, fit_to_build
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import SearchSpace
+from tuner.execution.workloads import describe_traffic, pooling_api
+from tuner.load.files.own_traffic import OwnTraffic
 from tuner.models.checkpoint import Checkpoint
 from tuner.search.definition import Definition, devices_needed
 from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
-from tuner.spec.workload import Workload, complete_workload
+from tuner.spec.workload import Workload
 
 
 def referenced_values(spec: Spec) -> dict[str, str]:
@@ -56,12 +60,20 @@ class Inventory:
 
 
 def define(
-    spec: Spec, found: Inventory, *, folder: str, model: str, config: Config, referenced: Mapping[str, str]
+    spec: Spec,
+    found: Inventory,
+    *,
+    folder: str,
+    model: str,
+    config: Config,
+    referenced: Mapping[str, str],
+    own: OwnTraffic | None = None,
 ) -> Definition:
     kind, fitted = found.device.kind, fit_to_build(spec, config, found.build, found.checkpoint.rope_theta)
     baseline = FLAGS.measured_part(fitted.config, kind.variable)
     serving_flags = {name: v for name, v in fitted.config.flags.items() if name not in baseline.flags}
     serving_env = {name: v for name, v in fitted.config.env.items() if name not in baseline.env}
+    workload, traffic = _workload(spec, model, baseline, found, own)
     study = Definition(
         **spec.model_dump(include={"name", "allow_lossy", "sampler", "confirm", "output_check", "seed"}),
         folder=folder,
@@ -73,7 +85,9 @@ def define(
         max_devices=width_allowed(spec, baseline, kind, found.capacity),
         host_cores=found.host_cores,
         build=found.build,
-        workload=_workload(spec, model, baseline, found.device, found.checkpoint),
+        workload=workload,
+        traffic=traffic,
+        prompts_digest=own and own.digest,
         baseline=baseline,
         serving=Config(flags=serving_flags, env=serving_env),
         references_digest=_references_digest(baseline, referenced, spec._literals),
@@ -83,6 +97,7 @@ def define(
     )
     study = study.model_copy(update={"search": _space(study, fitted)})
     notes = [*fitted.notes, *_widths_left_out(study), *_context_out_of_reach(study)]
+    notes += [*traffic.warnings, *_models_not_served(study, traffic)]
     return study.model_copy(update={"notes": notes})
 
 
@@ -129,17 +144,32 @@ def _context_out_of_reach(study: Definition) -> Iterator[str]:
         yield f"context is an objective, but {flag} is not searched. Add it under search.flags."
 
 
-def _workload(spec: Spec, model: str, baseline: Config, device: Device, checkpoint: Checkpoint) -> Workload:
+def _models_not_served(study: Definition, traffic: TrafficSummary) -> Iterator[str]:
+    """A launch asks the server. This only gives notice before it."""
+    named = f"{study.model} {json.dumps(study.baseline.flags)}"
+    if len(unknown := [name for name in traffic.models if name not in named]) > 1:
+        advice = "Serve them with lora-modules or served-model-name, or set workload.ignore_fields to model."
+        yield f"The requests name models that the baseline does not: {', '.join(unknown)}. {advice}"
+    elif unknown:
+        advice = "If it is a LoRA adapter, serve it with lora-modules."
+        yield f"Unless the server knows '{unknown[0]}', its requests go to {study.model}. {advice}"
+
+
+def _workload(
+    spec: Spec, model: str, baseline: Config, found: Inventory, own: OwnTraffic | None
+) -> tuple[Workload, TrafficSummary]:
+    checkpoint, space = found.checkpoint, ENGINES[spec.engine.kind].space
     of_the_model = None if FLAGS.extends_context(baseline) else checkpoint.context
-    limits = [of_the_model, ENGINES[spec.engine.kind].space.context(baseline.flags)]
+    limits = [of_the_model, space.context(baseline.flags)]
     context = min((limit for limit in limits if limit and limit > 0), default=None)
-    workload = complete_workload(spec.workload, context, on_cpu=device.kind.is_cpu)
+    pooling = pooling_api(own) or space.pooling_api(checkpoint, baseline.flags)
+    workload = spec._completed_workload(context, on_cpu=found.device.kind.is_cpu, pooling=pooling)
     needed = workload.longest_request
     if context and needed > context:
         place = ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens")
         problem = f"a request takes {needed:,} tokens, more than the {context:,} that {model} can hold."
         raise spec._error(place, f"{problem} Shorten the workload, or choose a model with a longer context.")
-    return workload
+    return workload, describe_traffic(workload, own, context)
 
 
 def _references_digest(baseline: Config, referenced: Mapping[str, str], literals: Mapping[str, str]) -> str:

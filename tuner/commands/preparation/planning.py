@@ -22,7 +22,7 @@ from tuner.execution.executor import Executor
 from tuner.execution.images import prepare_image
 from tuner.execution.nodes import Node, survey_node
 from tuner.execution.scripts import shell_command
-from tuner.load.prompt_files import PromptSample
+from tuner.load.files.own_traffic import OwnTraffic
 from tuner.search.definition import devices_needed
 from tuner.spec.schema import Spec
 from tuner.study.plan import Plan, Site
@@ -32,7 +32,7 @@ from tuner.study.progress import Clock, Progress
 class Inputs(NamedTuple):
     spec: Spec
     referenced: dict[str, str]  # the value behind each ${NAME}
-    own: PromptSample | None
+    own: OwnTraffic | None
 
 
 class Preparation:
@@ -131,7 +131,9 @@ def _plan_one(
         checkpoint=site.downloads.checkpoint,
         alternatives=site.downloads.alternatives,
     )
-    definition = define(spec, found, folder=folder, model=model, config=config, referenced=referenced)
+    definition = define(
+        spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own
+    )
 
     def refusals(settings: list[list[str]]) -> list[str | None] | None:
         answers = each_node.run([node], refusals_of, site.build, settings, fitted.env, referenced)
@@ -140,7 +142,6 @@ def _plan_one(
     definition = with_checked_values(definition, spec, refusals)
     for note in definition.notes:
         each_node.progress.warning(note)
-    definition = definition.model_copy(update={"prompts_digest": own and own.digest})
     return Plan(spec, definition, sites, referenced, own)
 
 

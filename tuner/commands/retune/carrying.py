@@ -20,6 +20,7 @@ from tuner.engines.registry import FLAGS
 from tuner.engines.scripts import home_expanded
 from tuner.search.definition import Definition, Predecessor, StoredStudy
 from tuner.spec.schema import Budget, Spec
+from tuner.spec.workload import FILES
 
 USUAL_TRIALS = 8
 
@@ -75,9 +76,9 @@ def _facts(result: Result, best: OperatingPoint, now: Definition) -> Iterator[tu
         yield both("model", result.model, now.model)
         yield both("model revision", *_revisions(result, best, now))
     workload = now.workload.model_dump(mode="json", exclude_none=True)
-    for key in (key for key in workload | result.workload if key != "prompts"):
+    for key in (key for key in workload | result.workload if key not in FILES):
         yield both(f"workload.{key}", result.workload.get(key), workload.get(key))
-    yield both("workload.prompts (digest)", result.prompts_digest, now.prompts_digest)
+    yield both(f"workload.{now.workload.file_key} (digest)", result.prompts_digest, now.prompts_digest)
     for name in now.goal.slo | result.slo:
         yield both(f"slo.{name}", result.slo.get(name), now.goal.slo.get(name))
     yield both("objectives", ", ".join(result.objectives), ", ".join(now.goal.objectives))
@@ -117,7 +118,8 @@ def successor_of(
     launches = (launch for launch in unpack.launches_of(result) if launch.is_trial)
     trials = [each.model_copy(update={"config": carry(each.config, spec, now).config}) for each in launches]
     build, device, workload = unpack.build_of(result), unpack.kind_of(result), unpack.workload_of(result)
-    then = successor.model_copy(update={"build": build, "device": device, "workload": workload})
+    conditions = {"build": build, "device": device, "workload": workload, "traffic": result.traffic}
+    then = successor.model_copy(update=conditions)
     return successor.model_copy(update={"predecessor": predecessor}), StoredStudy(then, None, trials)
 
 
@@ -138,8 +140,9 @@ def with_history(
 
 def against_stored(result: Result, best: OperatingPoint, found: Result) -> Gain | None:
     metric = unpack.goal_of(found).gain_metric
-    before, after = (each.workload | {"prompts": each.prompts_digest} for each in (result, found))
+    before, after = (each.workload | dict.fromkeys(FILES, each.prompts_digest) for each in (result, found))
+    has_other_limits = metric == "goodput" and result.slo != found.slo
     old, new = best.metrics.get(metric), found.best.metrics.get(metric) if found.best else None
-    if before != after or not old or not new:
+    if before != after or has_other_limits or not old or not new:
         return None
     return Gain(metric=metric, ratio=round(new / old if higher_is_better(metric) else old / new, 4))

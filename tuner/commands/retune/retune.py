@@ -23,7 +23,7 @@ from tuner.core.records import Config
 from tuner.engines.registry import FLAGS
 from tuner.execution.executor import Executor
 from tuner.execution.opening import open_executor
-from tuner.execution.workloads import own_prompts
+from tuner.execution.workloads import own_traffic
 from tuner.exports.deployment import CommittedYaml
 from tuner.exports.files import is_held_back
 from tuner.exports.loading import load_result, result_file
@@ -83,7 +83,7 @@ class _Retune:
         check_before_starting([self._spec], local=not context.ray_address)
         require_paths(self._spec, local=not context.ray_address)
         self._asked = checked_keys({"budget.trials": request.trials, "budget.time": request.time}).budget
-        self._own = own_prompts(self._spec.workload)
+        self._own = own_traffic(self._spec.workload)
         self._referenced = referenced_values(self._spec)
         for name in set(secrets.references([self._best.flags, self._best.env])) - self._referenced.keys():
             if name not in os.environ:
@@ -154,6 +154,8 @@ class _Retune:
     def _prepare(self, spec: Spec) -> Plan:
         referenced = self._referenced if spec is self._spec else referenced_values(spec)
         kind = unpack.kind_of(self._result)
+        # The old engine's plan is given the result's own requests later, so its file need not be there.
+        spec = spec if spec is self._spec else spec.model_copy(update={"workload": self._spec.workload})
         plan, *others = self._preparation.plan(Inputs(spec, referenced, self._own), self._clock, kind)
         if others:
             raise BadInput(f"there is no {kind} here, but several other kinds. Choose one with --device.")

@@ -15,9 +15,9 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config, Launch, Load
 from tuner.execution.nodes import Node
-from tuner.execution.workloads import own_prompts
+from tuner.execution.workloads import own_traffic
 from tuner.load.assignment import Assignment
-from tuner.load.prompt_files import PromptSample
+from tuner.load.files.own_traffic import OwnTraffic
 from tuner.spec.schema import Spec
 from tuner.storage.workspace import Workspace
 from tuner.study.check import Check, Setup
@@ -47,9 +47,13 @@ class Sides:
             raise BadInput(f"{problem} Tune these afresh with `tuner run`.")
         self._workload, self._sample = unpack.workload_of(self.result), self._old_prompts()
         is_comparable = (self._sample and self._sample.digest) == self.result.prompts_digest
+        self._traffic = self.result.traffic
         if not is_comparable:
-            self.notes.append("The prompts that were measured are gone, so the stored figures don't compare.")
-            self._workload, self._sample = now.workload, self.plan.own
+            gone = "The requests that were measured are gone, or their file is now read more fully"
+            self.notes.append(f"{gone}, so the stored figures don't compare.")
+            self._workload, self._sample, self._traffic = now.workload, self.plan.own, now.traffic
+        if self.best.speed and not self._workload.trace:
+            raise BadInput("the trace that was replayed is gone. Name one, or start afresh with `tuner run`.")
         self.scorer = Scorer(self.result, self.best, is_comparable=is_comparable)
         self.node: Node = max(self.plan.sites, key=lambda node: self.plan.sites[node].pool.capacity)
 
@@ -67,7 +71,8 @@ class Sides:
     def add_new_spec(self, config: Config) -> None:
         """Its lightest load shows whether it can meet the SLO at all."""
         now = self.plan.definition
-        loads = {Load(concurrency=1), self.best.load}
+        loads = {Load(concurrency=1), self.best.load} - {Load(speed=self.best.speed)}
+        loads = {Load(speed=self.best.speed or 1)} if now.workload.trace else loads
         levels = now.workload.levels or sorted(loads, key=lambda load: load.amount)
         self.setups["new_spec"] = Setup(config, Assignment(now.goal, levels, is_repeat=True))
         self.plans["new_spec"] = self._on_the_node(self.plan)
@@ -113,7 +118,9 @@ class Sides:
     def _add(self, name: SideName, plan: Plan, config: Config, **changes: Any) -> None:
         """Under the result's own workload."""
         seed = self.result.spec.get("seed", 0)
-        then = plan.definition.model_copy(update={"workload": self._workload, "seed": seed})
+        then = plan.definition.model_copy(
+            update={"workload": self._workload, "traffic": self._traffic, "seed": seed}
+        )
         assignment = Assignment(self.scorer.goal, self.scorer.loads, is_repeat=self.best.confirmed)
         self.setups[name] = Setup(config, replace(assignment, **changes))
         self.plans[name] = self._on_the_node(replace(plan, definition=then, own=self._sample))
@@ -121,11 +128,11 @@ class Sides:
     def _on_the_node(self, plan: Plan) -> Plan:
         return replace(plan, sites={self.node: plan.sites[self.node]})
 
-    def _old_prompts(self) -> PromptSample | None:
+    def _old_prompts(self) -> OwnTraffic | None:
         if self.plan.own and self.plan.own.digest == self.result.prompts_digest:
             return self.plan.own
         try:
-            return own_prompts(stored_spec(self.result).workload)
+            return own_traffic(stored_spec(self.result).workload)
         except BadInput:
             return None
 

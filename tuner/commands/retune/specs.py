@@ -12,7 +12,7 @@ from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
 from tuner.engines.registry import ENGINES
 from tuner.execution.fetching import local_checkpoint
-from tuner.load.prompt_files import read_prompts
+from tuner.execution.workloads import own_traffic
 from tuner.spec.document import Document
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
@@ -52,12 +52,13 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         return local_checkpoint(place, is_gguf=is_gguf).revision == result.revision
 
     def has_the_prompts(place: Path) -> bool:
-        return read_prompts(place, spec.workload.prompt_field).digest == result.prompts_digest
+        own = own_traffic(spec.workload.with_file(str(place)))
+        return own is not None and own.digest == result.prompts_digest
 
     if not spec.engine.container.path_outside(spec.model[0]):
         spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
-    if spec.workload.prompts:
-        spec.workload.prompts = _moved(spec.workload.prompts, result.folder, has_the_prompts)
+    if file := spec.workload.file:
+        spec.workload = spec.workload.with_file(_moved(file, result.folder, has_the_prompts))
     return spec
 
 
@@ -77,7 +78,7 @@ def _moved(path: str, home: str | None, is_same: Callable[[Path], bool]) -> str:
 def require_paths(spec: Spec, *, local: bool) -> None:
     """A cluster's nodes may hold a model that this machine lacks."""
     for key, path in (
-        ("workload.prompts", spec.workload.prompts),
+        (f"workload.{spec.workload.file_key}", spec.workload.file),
         ("model", local and spec.engine.path_on_host(spec.model[0])),
     ):
         if path and os.path.isabs(path) and not os.path.exists(path):

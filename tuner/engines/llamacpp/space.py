@@ -51,5 +51,5 @@ class LlamaSpace(SpaceRules):
         context = self.context(baseline | {"ctx-size": baseline.get("ctx-size") or study.checkpoint.context})
         if "ctx-size" in search.flags or not context:
             return sharing
-        per_slot = study.workload.longest_request if may_share else context
+        per_slot = study.longest_request if may_share else context
         return sharing | {"ctx-size": max(context, slots * per_slot)}

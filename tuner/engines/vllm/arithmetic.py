@@ -90,6 +90,8 @@ class _Arithmetic:
                 f"The weights take {weights_gib:.1f} GiB of each device, more than the {budget:.1f} GiB "
                 f"that {share}. Use more devices, a quantized checkpoint or cpu-offload-gb."
             )
+        elif self.checkpoint.is_encoder:
+            self._judge_encoder(found, self.kind.memory_gib - weights_gib)
         elif shape:
             costs, overhead = cache_costs(shape, self._flags, self._batched_tokens), self._overhead_gib(shape)
             left = budget - weights_gib - overhead
@@ -104,6 +106,14 @@ class _Arithmetic:
                 room = f"the weights leave about {max(0, left):.1f}"
                 found.refuse(f"The KV cache is given {fixed:.1f} GiB, and {room}.")
             self._judge_context(found, costs, fixed or max(0.0, hoped), is_overridden=bool(blocks))
+
+    def _judge_encoder(self, found: MemoryEstimate, left_gib: float) -> None:
+        needed = _RUNTIME_GIB + self.terms(self.checkpoint.shape or _TYPICAL).layer
+        found.fits, found.longest_context = True, self.checkpoint.context
+        batch = f"A batch of {self._batched_tokens:,} tokens takes about {needed:.2f} GiB beside the weights"
+        found.notes.append(f"It is an encoder, which keeps no KV cache. {batch}.")
+        if needed / 2 > left_gib:
+            found.refuse(f"{batch}, and {left_gib:.2f} is left. Lower max-num-batched-tokens.")
 
     def _judge_context(
         self, found: MemoryEstimate, costs: CacheCosts, hoped_gib: float, *, is_overridden: bool
@@ -150,7 +160,7 @@ class _Arithmetic:
         return Terms(
             weights=weights.per_device_gib(self.checkpoint, self._flags),
             offloaded=self._offloaded_gib,
-            sampler=_LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
+            sampler=0 if self.checkpoint.pooling else _LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
             layer=layer / GIB,
             budget=self.kind.memory_gib * self._utilization,
             fixed_cache=fixed_cache_gib(self.kind, self.config),
@@ -208,7 +218,7 @@ class _Arithmetic:
             if self._is_large
             else 2048
         )
-        usual = whole_prompts or by_size
+        usual = whole_prompts or max(by_size, (self._context or 0) * self.checkpoint.is_encoder)
         return count_in(self._flags, "max-num-batched-tokens", usual)
 
     @property

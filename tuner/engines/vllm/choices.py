@@ -13,6 +13,7 @@ _WEIGHTS_SHARE = 0.9
 # The versions of vLLM that brought these.
 _GRAPH_MODES, _ASYNC_BY_DEFAULT = (0, 12), (0, 14)
 _UPSTREAM_GPUS = ("nvidia", "amd")
+_CORES_PER_API_SERVER = 2
 
 
 def by_device(
@@ -44,7 +45,8 @@ def tensor_widths(study: Situation) -> list[int]:
     widths = [n for n in (1, 2, 4, 8, 16) if n <= widest and not (study.checkpoint.attention_heads or n) % n]
     spread = max([1, *stages(study), *replicas(study)])
     fitting = [n for n in widths if n * spread >= _fewest_devices(study)]
-    return [] if study.device.is_cpu else fitting or widths
+    is_too_small = study.checkpoint.is_encoder and 1 in fitting  # to gain from being split
+    return [] if study.device.is_cpu or is_too_small else fitting or widths
 
 
 def attention_backends(study: Situation) -> list[str]:
@@ -74,17 +76,28 @@ def cache_types(study: Situation) -> list[str]:
 
 
 def prefix_caching(study: Situation) -> list[bool]:
-    """Synthetic prompts share only the prefix that is stated."""
-    is_shared = study.workload.prompts or study.workload.prefix_tokens
+    """Made-up prompts share only a prefix that is stated, their earlier turns, or a trace's hashes."""
+    traffic = study.traffic
+    is_shared = traffic and (traffic.has_text or traffic.shared_prefix)
     return [study.baseline.flags.get("enable-prefix-caching") is False] if is_shared else []
 
 
 def drafts(study: Situation) -> list[dict[str, Any]]:
     """Synthetic prompts repeat nothing that a draft could guess."""
     has_its_own = any(name.startswith("spec") for name in study.baseline.flags)
-    if has_its_own or not study.workload.prompts or study.device.vendor not in _UPSTREAM_GPUS:
+    if (
+        has_its_own
+        or not (study.traffic and study.traffic.has_text)
+        or study.device.vendor not in _UPSTREAM_GPUS
+    ):
         return []
     return [{"method": "ngram", "num_speculative_tokens": n, "prompt_lookup_max": 4} for n in (2, 5)]
+
+
+def api_servers(study: Situation) -> list[int]:
+    """A small embedding model waits for the process that tokenizes its inputs and encodes its vectors."""
+    is_wanted = study.workload.is_pooling and not study.device.is_cpu
+    return [n for n in (2, 4) if is_wanted and _CORES_PER_API_SERVER * n <= study.host_cores]
 
 
 def cpu_cache_sizes(study: Situation) -> list[str]:

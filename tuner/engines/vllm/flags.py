@@ -13,7 +13,7 @@ from tuner.engines.vllm.choices import by_device
 _tunable = partial(Flag, is_tunable=True)
 _width = partial(_tunable, takes="count", default=1, multiplies_devices=True)
 _limit = partial(_tunable, frees=-1, is_limit=True, prior=Prior(spread=0.006, risk=0.02))
-_cache_size = partial(_limit, sizes_cache=True)
+_cache_size = partial(_limit, sizes_cache=True, needs="kv_cache")
 _submittable = partial(Flag, is_submittable=True)
 _NO_RAY = {"ray": "expected mp or uni: a trial runs on one node, and must not start a Ray cluster of its own"}
 _CODE_GONE, _RECOMPUTED = "that code is gone", "a preempted request is always computed again"
@@ -45,7 +45,11 @@ _LEVERS = (
     _cache_size("kv-cache-memory-bytes", synonyms=("kv-cache-memory",), takes="count"),
     _cache_size("num-gpu-blocks-override", takes="count"),
     _tunable(
-        "block-size", takes="count", choices=by_device(cpu=[32, 64]), prior=Prior(spread=0.02, risk=0.4)
+        "block-size",
+        needs="kv_cache",
+        takes="count",
+        choices=by_device(cpu=[32, 64]),
+        prior=Prior(spread=0.02, risk=0.4),
     ),
     _tunable(
         "enforce-eager",
@@ -56,7 +60,11 @@ _LEVERS = (
         prior=Prior(0.25, 0.05, 0.15, risk=0.3),
     ),
     _tunable(
-        "async-scheduling", takes="switch", choices=choices.scheduling, prior=Prior(-0.05, -0.04, 0.04, 0.5)
+        "async-scheduling",
+        needs="generation",
+        takes="switch",
+        choices=choices.scheduling,
+        prior=Prior(-0.05, -0.04, 0.04, 0.5),
     ),
     _width(
         "pipeline-parallel-size",
@@ -92,12 +100,14 @@ _LEVERS = (
     _tunable(
         "attention-backend",
         former_variable="VLLM_ATTENTION_BACKEND",
+        needs="kv_cache",
         choices=choices.attention_backends,
         prior=(_BACKEND := Prior(spread=0.09, risk=1)),
     ),
     _tunable(
         "compilation-config",
         short=("cc",),
+        needs="generation",
         choices=choices.graph_modes,
         submittable_keys="mode level cudagraph_mode cudagraph_capture_sizes max_cudagraph_capture_size "
         "compile_sizes custom_ops full_cuda_graph use_cudagraph use_inductor_graph_partition pass_config.*",
@@ -106,6 +116,7 @@ _LEVERS = (
     _tunable(
         "kv-cache-dtype",
         default="auto",
+        needs="kv_cache",
         choices=choices.cache_types,
         quantizes="cache",
         changes_memory=True,
@@ -113,6 +124,7 @@ _LEVERS = (
     ),
     Flag(
         "enable-prefix-caching",
+        needs="kv_cache",
         choices=choices.prefix_caching,
         is_submittable=True,
         prior=Prior(-0.03, -0.12, 0.1, risk=0.2),
@@ -120,6 +132,7 @@ _LEVERS = (
     Flag(
         "speculative-config",
         short=("sc",),
+        needs="generation",
         choices=choices.drafts,
         submittable_keys="method num_speculative_tokens prompt_lookup_max prompt_lookup_min",
         changes_memory=True,
@@ -143,6 +156,13 @@ _LEVERS = (
         quantizes="weights",
         changes_memory=True,
         prior=Prior(risk=1.5),
+    ),
+    Flag(
+        "api-server-count",
+        takes="count",
+        choices=choices.api_servers,
+        is_submittable=True,
+        prior=Prior(0.0, -0.1, 0.15, risk=0.3),
     ),
     _tunable("cpu-offload-gb", default=0, frees=0.5, prior=Prior(0.5, 0.4, 0.25, risk=0.1)),
     _tunable("disable-custom-all-reduce", default=False, prior=Prior(0.02, 0.01, 0.04, risk=0.2)),
@@ -208,7 +228,7 @@ _OTHERS = (
         is_submittable=True,
     ),
     *flags_named(
-        "all2all-backend api-server-count cudagraph-capture-sizes decode-context-parallel-size "
+        "all2all-backend cudagraph-capture-sizes decode-context-parallel-size "
         "disable-cascade-attn disable-hybrid-kv-cache-manager enable-dbo enable-eplb "
         "enable-prompt-tokens-details expert-placement-strategy language-model-only linear-backend "
         "long-prefill-token-threshold mamba-cache-dtype mamba-cache-mode mamba-ssm-cache-dtype max-logprobs "

@@ -47,8 +47,8 @@ class VllmMemory(Memory):
     def share_needed(self, config: Config) -> float:
         return _utilization(config)
 
-    def terms(self, study: Situation, config: Config) -> Terms:
-        return arithmetic.terms(study, config)
+    def terms(self, study: Situation, config: Config) -> Terms | None:
+        return arithmetic.terms(study, config) if study.has_kv_cache else None
 
     def relevant_settings(self, config: Config) -> Hashable:
         flags = ((name, str(value)) for name, value in config.flags.items() if _bears_on_memory(name))

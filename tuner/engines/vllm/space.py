@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.records import Config
+from tuner.core.traffic import Api
 from tuner.devices.vendors import support_of
 from tuner.engines.situation import Situation
 from tuner.engines.space import Choices, SpaceRules
 from tuner.engines.vllm import arithmetic
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
-from tuner.spec.workload import bounds
+from tuner.models.checkpoint import Checkpoint
 
 _USUAL_PROMPT, _LARGE_BATCH = 4000, 16384
 # Some models can't split an image over batches, and then refuse a batch that is smaller than one.
@@ -32,12 +33,21 @@ class VllmSpace(SpaceRules):
     def devices(self, config: Config, available: int) -> int:
         return VLLM_FLAGS.device_count(config)
 
+    def pooling_api(self, checkpoint: Checkpoint, flags: Mapping[str, Any]) -> Api | None:
+        asked = {str(flags.get(name)) for name in ("runner", "convert", "task")}
+        if asked & {"classify", "score"} or "ForSequenceClassification" in str(flags.get("hf-overrides")):
+            return "rerank"
+        if asked & {"pooling", "embed", "embedding"}:
+            return checkpoint.pooling or "embeddings"
+        return None if "generate" in asked else checkpoint.pooling
+
     def refine(self, study: Situation, choices: Choices) -> Choices:
         """A vendor's choices replace the usual ones. Of limits that the load never reaches, one is enough."""
         support, workload = support_of(study.device), study.workload
         choices = choices | copy.deepcopy(support.flags) | support.env
         users = max((load.concurrency or math.inf for load in workload.levels), default=math.inf)
-        prompt = bounds(workload.input_tokens)[1] if workload.input_tokens else _USUAL_PROMPT
+        users *= math.ceil(study.traffic.inputs) if study.traffic else 1  # each input is a sequence
+        prompt = study.traffic.input_tokens.longest if study.traffic else _USUAL_PROMPT
         tokens = max(users * prompt, _IMAGE_TOKENS * _takes_images(study))
         for name, needed in (("max-num-seqs", users), ("max-num-batched-tokens", tokens)):
             enough = min((choice for choice in choices[name] if choice >= needed), default=math.inf)
@@ -46,6 +56,9 @@ class VllmSpace(SpaceRules):
             choices["max-num-batched-tokens"] = [
                 n for n in choices["max-num-batched-tokens"] if n >= _IMAGE_TOKENS
             ]
+        if workload.is_pooling:  # many such models can't read a prompt in chunks
+            context = stated_context(study.baseline.flags) or study.checkpoint.context or 0
+            choices["max-num-batched-tokens"] = [n for n in choices["max-num-batched-tokens"] if n >= context]
         if prompt > max(choices["max-num-batched-tokens"], default=0) >= _LARGE_BATCH:
             choices["max-num-batched-tokens"].append(2 * _LARGE_BATCH)
         return choices

@@ -11,6 +11,7 @@ from tuner.exports.deployment import Deployment
 
 _USUAL_AXES = ("throughput", "e2e_p95_ms", "ttft_p95_ms", "tpot_p95_ms", "itl_p95_ms", "e2e_p50_ms")
 _LABELS = {"throughput": "Tokens/s per device", "requests_per_s": "Requests/s", "context": "Context (tokens)"}
+_LABELS |= {"goodput": "Goodput (requests/s)", "inputs_per_s": "Inputs/s"}
 
 
 def label(metric: str) -> str:
@@ -48,12 +49,13 @@ def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candi
         changes = phrases.changes(result, own.flags, own.env)
         return {"changes": changes, "command": Deployment(result, own).command}
 
+    load = pool[0].point
     vertical = next((name for name in metrics if higher_is_better(name)), "throughput")
     return {
         "labels": {name: label(name) for name in metrics},
         "axes": {"x": next((name for name in metrics if name != vertical), vertical), "y": vertical},
         "slo": result.slo,
-        "loadLabel": "Requests/s" if pool[0].point.request_rate else "Users",
+        "loadLabel": "Requests/s" if load.request_rate else "Speed of the trace" if load.speed else "Users",
         "points": [point(each) for each in sorted(pool, key=lambda each: each.point.amount)],
         "configs": {number: config(each) for number, each in bests.items()},
         "progress": {"metric": goal.leading_metric, "trials": _progress(result, bests)},

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tuner.analysis import effects, phrases, unpack
 from tuner.analysis.result import Result, TrialSummary
+from tuner.analysis.traffic_text import throughput_unit, traffic_facts
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.records import Failure
 from tuner.exports.deployment import Deployment
@@ -37,6 +38,8 @@ def report_html(result: Result) -> str:
         differences=phrases.differences(phrases.baseline_config(result), best) if best else [],
         command=Deployment(result, best).command if best else None,
         workload=unpack.workload_of(result),
+        traffic=traffic_facts(result.traffic) if result.traffic else [],
+        throughput_unit=throughput_unit(result.workload.get("api")),
         device=unpack.kind_of(result),
         bests=bests,
         endings={trial.number: _ending(result, trial, bests.get(trial.number)) for trial in result.trials},

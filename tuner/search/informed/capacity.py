@@ -55,6 +55,11 @@ class Capacity:
                     is_the_limit = has_queue(point) and not has_full_cache(point)
                     self._usual_batch = running if is_the_limit else max(self._usual_batch, running)
         prompt, answer = (fmean(bounds(n or 500)) for n in (workload.input_tokens, workload.output_tokens))
+        if (traffic := study.traffic) and (workload.file or workload.turns or workload.is_pooling):
+            prompt = traffic.input_tokens.mean
+            answer = (
+                traffic.output_tokens.mean if traffic.output_tokens else answer * (not workload.is_pooling)
+            )
         expected = prompt - (workload.prefix_tokens or 0) + 0.75 * answer
         self._request_tokens = median(held) if held else expected
 

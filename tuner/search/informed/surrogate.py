@@ -72,6 +72,7 @@ class Surrogate:
         self._shapes: dict[str, tuple[float, float]] = {}
         self._ms_per_time = self._tokens_per_request = 0.0
         self._is_open_loop = False
+        self._per_load: dict[str, float] = {}  # each rate, per unit of an open loop's load
 
     def fit(
         self, launches: Sequence[Launch], inputs: Inputs, rng: np.random.Generator, prior: WeightPrior | None
@@ -135,7 +136,7 @@ class Surrogate:
         owned = [(index, point) for index, launch in enumerate(launches) for point in launch.curve]
         owner, points = np.array([index for index, _ in owned]), [point for _, point in owned]
         asking = np.array([point.amount for point in points], dtype=float)
-        self._is_open_loop = points[0].request_rate is not None
+        self._is_open_loop = points[0].is_open_loop
         running = asking if self._is_open_loop else np.minimum(asking, inputs.limits.requests[owner])
         gauged = [p.most_running and (p.most_running if has_queue(p) else p.concurrency) for p in points]
         running = np.array([seen or usual for seen, usual in zip(gauged, running, strict=True)])
@@ -183,8 +184,11 @@ class Surrogate:
         if name == OVERLOAD:
             errors, growth = (np.nan_to_num(_values(rows.points, n)) for n in ("error_rate", "queue_growth"))
             return np.log1p(100 * errors + 30 * growth), 0.0
-        values, crowding = np.maximum(_values(rows.points, name), 1e-6), rows.asking / rows.running
+        # Within the SLO, where it counts, goodput is nearly every request.
+        measured = _values(rows.points, "requests_per_s" if name == "goodput" else name)
+        values, crowding = np.maximum(measured, 1e-6), rows.asking / rows.running
         if is_rate(name):
+            self._per_load[name] = float(np.nanmedian(values / rows.asking))
             return np.log(values / rows.running) + time, 0.0
         if name.startswith("ttft"):
             own = np.maximum(values - self._ms_per_time * np.exp(time) * (crowding - 1), 0.02 * values)
@@ -195,7 +199,8 @@ class Surrogate:
         if name == OVERLOAD:
             return ratio
         if is_rate(name):
-            return np.log(asking) + 0 * time if self._is_open_loop else ratio + np.log(running) - time
+            offered = np.log(asking * self._per_load[name]) + 0 * time
+            return offered if self._is_open_loop else ratio + np.log(running) - time
         if name.startswith("ttft"):
             return time + np.log(np.exp(ratio) + self._ms_per_time * (asking / running - 1))
         return time + ratio + (np.log(asking / running) if name.startswith("e2e") else 0)

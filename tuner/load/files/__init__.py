@@ -1,0 +1,1 @@
+"""Reads the user's prompts, request logs and traces."""

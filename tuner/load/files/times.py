@@ -1,0 +1,35 @@
+"""Arrival times, as dates or as numbers in some unit."""
+
+from datetime import datetime, timezone
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from tuner.core import units
+from tuner.load.files.fields import Malformed
+
+_as_datetime = TypeAdapter(datetime).validator.validate_python
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=timezone.utc)
+UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+# Seconds since 1970 lie between these, from 2001 to 2286.
+_EARLIEST, _LATEST = 1e9, 1e10
+
+
+def time_in(value: Any, line: int) -> float:
+    """A date in seconds, and a number as it is."""
+    if type(value) in (int, float) and -1e20 < value < 1e20:
+        return float(value)
+    if isinstance(value, str) and ":" not in value and (number := units.number_in(value)) is not None:
+        return number
+    try:
+        # Python's logging puts a comma before the milliseconds.
+        moment = _as_datetime(value.strip().replace(",", ".") if isinstance(value, str) else value)
+    except ValidationError:
+        expected = "a number, or a date and time such as 2026-01-31 18:17:03.25"
+        raise Malformed(line, f"timestamp: expected {expected}, but found {units.describe(value)}.") from None
+    return float((moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)).total_seconds())
+
+
+def unit_since_1970(time: float) -> str | None:
+    return next((name for name, seconds in UNITS.items() if _EARLIEST <= time * seconds < _LATEST), None)

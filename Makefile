@@ -42,6 +42,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.proposals
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
+	$(BIN)/python -m benchmarks.traces
+	$(BIN)/python -m benchmarks.replay_agreement
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.polling
 

@@ -12,11 +12,13 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import uvloop
 
 TTFT_MS, TOKEN_MS = 100, 20
 due: defaultdict[int, list["Connection"]] = defaultdict(list)
+NOTES = Path(sys.argv[1]).open("wb", 0) if __name__ == "__main__" and sys.argv[1:] else None  # noqa: SIM115
 
 
 def chunk(event: object) -> bytes:
@@ -47,6 +49,8 @@ class Connection(asyncio.Protocol):
             self.transport.write(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
         elif asked := re.search(rb'"max_tokens": ?(\d+)', body):
             self.left = self.tokens = int(asked[1])
+            if NOTES:
+                NOTES.write(b"%f %s\n" % (time.monotonic(), body))
             self.transport.write(HEAD)
             due[now_ms() + TTFT_MS].append(self)
         else:
@@ -77,8 +81,9 @@ async def serve() -> None:
 
 
 @contextlib.contextmanager
-def timed_server() -> Iterator[str]:
-    with subprocess.Popen([sys.executable, __file__], stdout=subprocess.PIPE, text=True) as server:
+def timed_server(*notes: Path) -> Iterator[str]:
+    """Given a file, it notes there when each request arrived, and its body."""
+    with subprocess.Popen([sys.executable, __file__, *notes], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield f"http://127.0.0.1:{server.stdout.readline().strip()}"
         finally:

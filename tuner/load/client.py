@@ -1,12 +1,12 @@
 """Talks to an OpenAI-compatible server."""
 
-import json
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
 import httpx
+import orjson
 from httpx_aiohttp import AiohttpTransport
 
 from tuner.load.privacy import without_text
@@ -58,6 +58,8 @@ class Client:
             timeout=httpx.Timeout(None, connect=60, read=endpoint.silence_s),
             trust_env=False,  # a proxy would be measured along with the server
         )
+        # Parsing a URL takes longer than all else in building a request.
+        self._urls = {api: httpx.URL(endpoint.url + route) for api, route in ROUTES.items()}
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -93,9 +95,9 @@ class Client:
         body = {"model": self.endpoint.model, **request.body, **(_STREAM if request.is_streamed else {})}
         body |= {"max_tokens": request.forced_tokens, "ignore_eos": True} if request.forced_tokens else {}
         closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
-        content = json.dumps(body, separators=(",", ":"))
+        content = orjson.dumps(body)
         return request, self._http.build_request(
-            "POST", ROUTES[request.api], content=content, headers=closing
+            "POST", self._urls[request.api], content=content, headers=closing
         )
 
     async def complete(self, request: Request) -> Reply:

@@ -6,6 +6,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 _INPUT_TOKENS = re.compile(rb'"(?:prompt|total)_tokens":\s*(\d+)')
 
 
@@ -45,6 +47,13 @@ def read_whole(body: bytes, reply: Reply, inputs: int) -> None:
     reply.inputs, reply.tokens = inputs, reply.tokens or inputs
 
 
+def _parsed(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:  # a token may be half a character
+        return json.loads(data.decode(errors="replace"))
+
+
 class StreamReader:
     """Parses server-sent events from bytes that may be cut anywhere."""
 
@@ -78,7 +87,7 @@ class StreamReader:
             self._finished = True
         elif data:
             try:
-                self._read_event(json.loads(data.decode(errors="replace")), now)
+                self._read_event(_parsed(data), now)
             except (ValueError, LookupError, TypeError, AttributeError):
                 self._fail(f"a malformed event: {data[:300].decode(errors='replace')}")
 

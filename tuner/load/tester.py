@@ -30,7 +30,8 @@ _STRESS_OUTPUT_TOKENS = 16
 # Text can't be sized to the token, and a prompt beyond the context is refused.
 _STRESS_TEXT_SHARE = 0.9
 _LEAD_IN_USERS = 8
-_PROCESS_START_S = 1.5
+_PROCESS_START_S = 3.0
+_SENDS_PER_S = 400  # that one process keeps on time
 # A fast replay of a stretch is only a burst. While the speed is searched for, it is repeated for this long.
 _SHORTEST_REPLAY_S = 30.0
 
@@ -72,7 +73,7 @@ class LoadTester:
             await self._lead_in(traffic)
             if on_start:
                 await on_start()
-            head_start_s = PREPARE_S + _PROCESS_START_S * traffic.senders * (traffic.senders > 1)
+            head_start_s = PREPARE_S + _PROCESS_START_S * (traffic.senders > 1)
             traffic = replace(traffic, start_at=time.monotonic() + head_start_s)
             window = ReplayWindow(traffic) if traffic.speed else Window(traffic, self._duration_s)
             async with self._running(traffic) as senders:
@@ -128,7 +129,14 @@ class LoadTester:
         return PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
 
     def _traffic(self, load: Load) -> Traffic:
-        replay, passes = self._prompts.replay, 1
+        replay, passes, senders = (
+            self._prompts.replay,
+            1,
+            min(self._senders, load.concurrency or self._senders),
+        )
+        if replay and load.speed:
+            needed = math.ceil(replay.stretch.peak_rate * load.speed / _SENDS_PER_S)
+            senders = max(senders, min(needed, self._most_senders))
         if self._prompts.is_speed_searched and replay and load.speed and (seconds := replay.stretch.seconds):
             passes = math.ceil(min(1, _SHORTEST_REPLAY_S / seconds) * load.speed)
         return Traffic(
@@ -139,7 +147,7 @@ class LoadTester:
             users=0 if load.is_batch else load.concurrency or 0,
             rate=load.request_rate or 0.0,
             batch=load.concurrency or 0 if load.is_batch else 0,
-            senders=min(self._senders, load.concurrency or self._senders),
+            senders=senders,
             is_first_level=self._is_first_level,
             speed=load.speed or 0.0,
             passes=passes,

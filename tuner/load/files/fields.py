@@ -4,6 +4,8 @@ import ast
 import contextlib
 import functools
 import json
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 Fields = dict[str, Any]
@@ -59,6 +61,18 @@ def flattened(record: dict[str, Any]) -> Fields:
         if isinstance(inner := structured(fields[name]), dict):
             _merge(fields, name, inner)
     return fields
+
+
+def columns_of(records: Sequence[Any]) -> dict[str, Sequence[Any]] | None:
+    """Where all have the same flat layout, which is quick to tell. Otherwise each needs `flattened`."""
+    if set(map(type, records)) != {dict} or len(set(map(len, records))) > 1:
+        return None
+    names, nested, has_twins = _layout(tuple(records[0]))
+    columns = (list(map(itemgetter(key), records)) for key in records[0])
+    try:
+        return None if nested or has_twins else dict(zip(names, columns, strict=True))
+    except KeyError:
+        return None
 
 
 def structured(value: Any) -> Any:

@@ -4,20 +4,23 @@ import bz2
 import contextlib
 import csv
 import gzip
+import io
 import itertools
 import json
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any, TextIO
+
+import orjson
 
 from tuner.core.errors import BadInput
 from tuner.core.text import ACCEPTED, text_stream
 from tuner.load.files.fields import Malformed, canonical
 
-_LONGEST_RECORD = 64_000_000
+_CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -51,19 +54,14 @@ _UNSUPPORTED_SUFFIXES = {
 Records = Iterator[tuple[int, Any]]  # each with the line it starts on, or its row
 
 
-class _Everything:
-    def __contains__(self, line: object) -> bool:
-        return True
-
-
 @contextlib.contextmanager
-def reading(path: Path, columns: Container[str], lines: Container[int] = _Everything()) -> Iterator[Records]:
-    """The records that start on `lines`. A table's header is the first line that has one of `columns`."""
+def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) -> Iterator[Records]:
+    """All, or those that start on `lines`. A table's header is the first line that has one of `columns`."""
     unit = "line"
     try:
         if (packing := _packing(path)) == ".parquet":
             unit = "row"
-            yield (each for each in _parquet_rows(path) if each[0] in lines)
+            yield _only(lines, _parquet_rows(path))
             return
         suffix = Path(path.name.lower().removesuffix(packing)).suffix
         opened = _DECOMPRESSORS[packing](path) if packing else path.open("rb")
@@ -89,39 +87,61 @@ def _packing(path: Path) -> str:
     return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), "")
 
 
-def _records(file: TextIO, suffix: str, columns: Container[str], lines: Container[int]) -> Records:
+def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines: Set[int] | None) -> Records:
     start = file.read(16384).lstrip()
     file.seek(0)
     if not start:
         return iter(())
     is_json = suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"'))
     if suffix == ".txt" and not _STARTS_AS_JSON.match(start):
-        is_table = _header(start.splitlines()[0], columns)
-        records = _csv_rows(file, columns) if is_table else enumerate(map(str.strip, _lines(file)), 1)
-    elif suffix in (".csv", ".tsv") or not is_json:
-        records = _csv_rows(file, columns)
-    elif start.startswith("["):
-        records = _json_array(file)
-    else:
-        return _json_lines(file, lines)
-    return (each for each in records if each[0] in lines and each[1] != "")
+        if not _header(start.splitlines()[0], columns):
+            return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
+    elif is_json and suffix not in (".csv", ".tsv"):
+        return _only(lines, _json_array(file)) if start.startswith("[") else _json_lines(file, lines)
+    return _csv_rows(file, columns, lines)
+
+
+def _only(lines: Set[int] | None, records: Records) -> Records:
+    return records if lines is None else (each for each in records if each[0] in lines)
+
+
+def _chunks(file: TextIO) -> Iterator[tuple[int, str]]:
+    """Of whole lines, with the number of the first."""
+    number = 1
+    while text := file.read(_CHUNK_CHARACTERS):
+        if len(rest := file.readline(_LONGEST_RECORD)) == _LONGEST_RECORD:
+            raise Malformed(number + text.count("\n"), f"is over {_LONGEST_RECORD:,} characters long.")
+        yield number, (text := (text + rest).rstrip("\x1a"))
+        number += text.count("\n")
 
 
 def _lines(file: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(_LONGEST_RECORD), ""), 1):
-        if len(line) == _LONGEST_RECORD:
-            raise Malformed(number, f"is over {_LONGEST_RECORD:,} characters long.")
-        yield line.rstrip("\x1a")
+    return itertools.chain.from_iterable(io.StringIO(text, newline="") for _, text in _chunks(file))
 
 
-def _json_lines(file: TextIO, wanted: Container[int]) -> Records:
-    for number, line in enumerate(_lines(file), 1):
-        try:
-            if number in wanted and line and not line.isspace():
-                yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
-            raise Malformed(number, f"{problem}. Put one whole record on each line.") from None
+def _json_lines(file: io.TextIOWrapper, wanted: Set[int] | None) -> Records:
+    def records(first: int, text: str) -> Iterable[tuple[int, Any]]:
+        lines = text.removesuffix("\n").split("\n")
+        if wanted is None:
+            with contextlib.suppress(orjson.JSONDecodeError):  # at a blank line, for one
+                return enumerate(list(map(orjson.loads, lines)), first)
+        elif wanted.isdisjoint(range(first, first + len(lines))):
+            return ()
+        return (
+            (n, _lenient_json(line, n)) for n, line in _only(wanted, enumerate(lines, first)) if line.strip()
+        )
+
+    file.reconfigure(newline=None)
+    return itertools.chain.from_iterable(itertools.starmap(records, _chunks(file)))
+
+
+def _lenient_json(line: str, number: int) -> Any:
+    """Python also takes the NaN that it writes, and leaves damaged text for a later check to name."""
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
+        raise Malformed(number, f"{problem}. Put one whole record on each line.") from None
 
 
 def _json_array(file: TextIO) -> Records:
@@ -159,29 +179,34 @@ def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
     return (names, delimiter) if any(canonical(name) in columns for name in names) else None
 
 
-def _csv_rows(file: TextIO, columns: Container[str]) -> Records:
+def _csv_rows(file: TextIO, columns: Container[str], wanted: Set[int] | None) -> Records:
     csv.field_size_limit(_LONGEST_RECORD)
     lines = _lines(file)
     for above, line in enumerate(itertools.islice(lines, 20), 1):  # a spreadsheet may put titles first
         if header := _header(line, columns):
-            yield from _csv_body(lines, *header, above)
-            return
+            return _csv_body(lines, *header, above, wanted)
     advice = "Add a header, set prompt_field, or end its name in .txt if each line is a prompt."
     raise Malformed(1, f"no column has a known name, such as 'prompt' or 'timestamp'. {advice}")
 
 
-def _csv_body(lines: Iterator[str], names: list[str], delimiter: str, above: int) -> Records:
+def _csv_body(
+    lines: Iterator[str], names: list[str], delimiter: str, above: int, wanted: Set[int] | None
+) -> Records:
     reader, line = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), above + 1
     try:
         for row in reader:
-            if len(row) > len(names) and any(cell.strip() for cell in row[len(names) :]):
-                advice = f"Quote a prompt that holds '{delimiter}'."
-                raise Malformed(line, f"has more cells than the header. {advice}")
-            if any(row) and row != names:
-                yield line, dict(zip(names, row + [""] * (len(names) - len(row)), strict=False))
+            if (wanted is None or line in wanted) and any(row) and row != names:
+                cells = row if len(row) == len(names) else _to_the_header(row, len(names), line, delimiter)
+                yield line, dict(zip(names, cells))  # noqa: B905 - a keyword slows a million calls
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise Malformed(line, f"not valid CSV ({error}). Look for a quote that is not closed.") from None
+
+
+def _to_the_header(row: list[str], width: int, line: int, delimiter: str) -> list[str]:
+    if any(cell.strip() for cell in row[width:]):
+        raise Malformed(line, f"has more cells than the header. Quote a prompt that holds '{delimiter}'.")
+    return row + [""] * (width - len(row))
 
 
 def _parquet_rows(path: Path) -> Records:

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import orjson
+
 from tuner.core import units
 from tuner.core.text import ACCEPTED
 from tuner.core.traffic import SAMPLING, Api
@@ -60,7 +62,7 @@ class RecordReader:
 
     def __post_init__(self) -> None:
         self.prompt_fields = (canonical(self.prompt_field),) if self.prompt_field else PROMPT_FIELDS
-        self._ignore = [canonical(name) for name in self.ignore]
+        self.ignored_names = [canonical(name) for name in self.ignore]
 
     def fields_of(self, record: Any, line: int) -> Fields:
         if isinstance(record, str):
@@ -68,7 +70,7 @@ class RecordReader:
         if not isinstance(record, dict):
             raise Malformed(line, 'expected a record such as {"prompt": "..."}.')
         fields = flattened(record)
-        for name in self._ignore:
+        for name in self.ignored_names:
             if name in fields:
                 fields[f"{name} (ignore_fields)"] = fields.pop(name)
         return fields
@@ -258,6 +260,6 @@ def _is_open(messages: list[Message]) -> bool:
 
 def _check_text(request: Recorded, line: int) -> None:
     try:
-        request.text.encode()
-    except UnicodeError:
+        orjson.dumps([request.content, request.settings])
+    except orjson.JSONEncodeError:
         raise Malformed(line, f"is not {ACCEPTED} text. Save the file as UTF-8.") from None

@@ -1,8 +1,13 @@
 """Arrival times, as dates or as numbers in some unit."""
 
+import contextlib
+import warnings
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from tuner.core import units
@@ -14,11 +19,12 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=timezone.utc)
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 # Seconds since 1970 lie between these, from 2001 to 2286.
 _EARLIEST, _LATEST = 1e9, 1e10
+_LARGEST = 1e20
 
 
 def time_in(value: Any, line: int) -> float:
     """A date in seconds, and a number as it is."""
-    if type(value) in (int, float) and -1e20 < value < 1e20:
+    if type(value) in (int, float) and abs(value) < _LARGEST:
         return float(value)
     if isinstance(value, str) and ":" not in value and (number := units.number_in(value)) is not None:
         return number
@@ -29,6 +35,17 @@ def time_in(value: Any, line: int) -> float:
         expected = "a number, or a date and time such as 2026-01-31 18:17:03.25"
         raise Malformed(line, f"timestamp: expected {expected}, but found {units.describe(value)}.") from None
     return float((moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)).total_seconds())
+
+
+def times_in(values: Sequence[Any]) -> NDArray[Any] | None:
+    """As `time_in`, but quick. None unless they are all plain numbers, or all dates of no time zone."""
+    with warnings.catch_warnings(), contextlib.suppress(TypeError, ValueError, OverflowError, Warning):
+        warnings.simplefilter("error")  # numpy only warns of a time zone
+        if isinstance(values[0], str) and all(":" in value for value in values):
+            return np.array(values, dtype="datetime64[us]").astype(np.int64) / 1e6
+        found = np.array(values, dtype=float)
+        return found if found.ndim == 1 and (abs(found) < _LARGEST).all() else None
+    return None
 
 
 def unit_since_1970(time: float) -> str | None:

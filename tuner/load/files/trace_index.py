@@ -1,148 +1,179 @@
-"""A first pass over a trace, which keeps a few numbers of each request. A day's trace has millions."""
+"""A first pass over a trace, which keeps a few numbers of each request.
 
-import mmap
+A day's trace has millions, so it works on a column of a batch at a time, and not on rows.
+"""
+
+import contextlib
+import functools
+import itertools
+import operator
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.load.files.fields import EMPTY, Fields, Malformed
+from tuner.load.files.fields import EMPTY, Malformed, columns_of
 from tuner.load.files.formats import Records
 from tuner.load.files.own_traffic import BLOCK_TOKENS
 from tuner.load.files.records import ANSWER_FIELDS, TIME_FIELDS, RecordReader, answer_in, blocks_in, length_in
-from tuner.load.files.times import UNITS, time_in, unit_since_1970
+from tuner.load.files.times import UNITS, time_in, times_in, unit_since_1970
 from tuner.load.recorded import BYTES_PER_TOKEN
 
+Array = NDArray[Any]
+Columns = dict[str, Sequence[Any]]
+
+_BATCH = 256
 # Tables that stand in for sets of millions of blocks and sessions. A rare collision only blurs a share.
 _BLOCK_SLOTS, _SESSION_SLOTS = 1 << 26, 1 << 20
-_ROWS_FOR_THE_BLOCK_SIZE = 200
-_BLOCK_SIZES = [BLOCK_TOKENS, *(2**n for n in range(13))]
+_BLOCK_SIZES = [BLOCK_TOKENS, *(2**n for n in range(13) if 2**n != BLOCK_TOKENS)]
 
 
 @dataclass(frozen=True)
 class TraceIndex:
     """Each array has a value per request, in the order of their arrival."""
 
-    lines: NDArray[Any]
-    earlier: NDArray[Any]  # the line of the same session's previous request, or -1
-    times: NDArray[Any]  # in seconds from the first
-    inputs: NDArray[Any]  # in tokens, as are the next two
-    outputs: NDArray[Any]
-    reused: NDArray[Any]
-    sizes: NDArray[Any]  # about how many characters it takes to hold
+    lines: Array
+    earlier: Array  # the line of the same session's previous request, or -1
+    times: Array  # in seconds from the first
+    inputs: Array  # in tokens, as are the next two
+    outputs: Array
+    reused: Array
+    sizes: Array  # about how many characters it takes to hold
     block_tokens: int
     assumed_unit: str | None  # of the times, where nothing states it
 
 
 def index_trace(records: Records, reader: RecordReader, unit: str | None) -> TraceIndex | None:
     """None where it has no requests."""
-    columns, first = _Columns(reader), None
-    for line, record in records:
-        columns.add(reader.fields_of(record, line), line)
-        first = first or record
-    return columns.finished(unit, is_like_mooncake="input_length" in first) if first else None
+    indexer = _Indexer(reader)
+    while batch := list(itertools.islice(records, _BATCH)):
+        indexer.add([line for line, _ in batch], [record for _, record in batch])
+    return indexer.finished(unit) if indexer.count else None
 
 
-class _Columns:
+class _Indexer:
     def __init__(self, reader: RecordReader) -> None:
-        self._reader = reader
-        self.times = array("d")
-        self._inputs, self._outputs, self._sizes = array("f"), array("f"), array("f")
-        self._lines, self._reused_blocks, self._earlier = array("i"), array("i"), array("i")
-        self._seen = mmap.mmap(-1, _BLOCK_SLOTS)  # takes memory only where it is written
-        self._sessions, self._latest = (
-            array("q", bytes(8 * _SESSION_SLOTS)),
-            array("i", bytes(4 * _SESSION_SLOTS)),
-        )
+        self._reader, self.count = reader, 0
+        self._parts: dict[str, list[Array]] = defaultdict(list)
+        self._seen = np.zeros(_BLOCK_SLOTS, dtype=bool)  # takes memory only where it is written
+        self._latest: dict[int, tuple[str, int, float]] = {}  # a session, and its last turn's place and time
         self._block_sizes = Counter[int]()
-        self._time_field = TIME_FIELDS[0]
+        self._time_field, self._has_mooncakes_names = TIME_FIELDS[0], False
 
-    def add(self, fields: Fields, line: int) -> None:
-        if (time := fields.get(self._time_field)) in EMPTY:
-            time = self._other_time(fields, line)
-        size = 0
-        for name in fields.keys() & self._reader.prompt_fields:
-            size += _characters(fields[name])
-        if (inputs := fields.get("input_tokens")) in EMPTY:
-            inputs = size / BYTES_PER_TOKEN
-        if (outputs := fields.get("output_tokens")) in EMPTY:
-            outputs = sum(len(answer_in(fields.get(name))) for name in ANSWER_FIELDS) / BYTES_PER_TOKEN
-        inputs = inputs if type(inputs) is int and inputs >= 0 else length_in(inputs, "input_tokens", line)
-        outputs = (
-            outputs if type(outputs) is int and outputs >= 0 else length_in(outputs, "output_tokens", line)
+    def add(self, lines: Sequence[int], records: Sequence[Any]) -> None:
+        columns = columns_of(records) or self._row_by_row(lines, records)
+        columns = {name: values for name, values in columns.items() if name not in self._reader.ignored_names}
+        if not self.count:
+            self._has_mooncakes_names = "input_length" in records[0]
+            self._time_field = next((name for name in TIME_FIELDS if name in columns), self._time_field)
+        sizes, answers = np.zeros((2, len(lines)), dtype=np.float32)
+        for name in columns.keys() & self._reader.prompt_fields:
+            sizes += list(map(_characters, columns[name]))
+        for name in columns.keys() & ANSWER_FIELDS:
+            answers += [len(answer_in(value)) for value in columns[name]]
+        inputs = _lengths("input_tokens", columns, lines, sizes)
+        times, earlier = self._times(columns, lines)
+        found = {
+            "lines": np.array(lines, dtype=np.int32),
+            "earlier": earlier,
+            "times": times,
+            "inputs": inputs,
+            "outputs": _lengths("output_tokens", columns, lines, answers),
+            "blocks": self._seen_before(columns.get("hash_ids", ()), lines, inputs),
+            "sizes": sizes,
+        }
+        for name, values in found.items():
+            self._parts[name].append(values)
+        self.count += len(lines)
+
+    def _row_by_row(self, lines: Sequence[int], records: Sequence[Any]) -> Columns:
+        rows = list(map(self._reader.fields_of, records, lines))
+        return {name: [row.get(name) for row in rows] for name in set().union(*rows)}
+
+    def _times(self, columns: Columns, lines: Sequence[int]) -> tuple[Array, Array]:
+        """With the place of each one's previous turn. A later turn that has no time follows that one."""
+        written, earlier = (
+            columns.get(self._time_field, [None] * len(lines)),
+            np.full(len(lines), -1, np.int32),
         )
-        blocks, session = fields.get("hash_ids"), fields.get("session_id")
-        self._reused_blocks.append(self._seen_before(blocks, inputs, line) if blocks else -1)
-        self._earlier.append(-1 if session in EMPTY else self._previous_turn(str(session)))
-        self.times.append(time_in(time, line))
-        self._lines.append(line)
-        self._inputs.append(inputs)
-        self._outputs.append(outputs)
-        self._sizes.append(size)
+        times = times_in(written)
+        if times is None:
+            times = np.array(
+                [np.nan if v in EMPTY else time_in(v, n) for v, n in zip(written, lines, strict=True)]
+            )
+        for row, session in enumerate(columns.get("session_id", ())):
+            if session not in EMPTY:
+                slot = hash(session := str(session)) % _SESSION_SLOTS
+                if (latest := self._latest.get(slot)) and latest[0] == session:
+                    earlier[row] = latest[1]
+                    times[row] = latest[2] if np.isnan(times[row]) else times[row]
+                self._latest[slot] = session, self.count + row, times[row]
+        for row in np.flatnonzero(np.isnan(times)).tolist():
+            advice = " A file without arrival times is given as `prompts`, not as `trace`."
+            raise Malformed(lines[row], "has no 'timestamp'." + advice * (not self.count + row))
+        return times, earlier
 
-    def _other_time(self, fields: Fields, line: int) -> Any:
-        for name in TIME_FIELDS:
-            if fields.get(name) not in EMPTY:
-                self._time_field = name
-                return fields[name]
-        if self.times and fields.get("session_id") not in EMPTY:  # it follows the turn before it
-            return self.times[self._latest[hash(str(fields["session_id"])) % _SESSION_SLOTS]]
-        advice = "" if self.times else " A file without arrival times is given as `prompts`, not as `trace`."
-        raise Malformed(line, f"has no 'timestamp'.{advice}")
+    def _seen_before(self, hash_ids: Sequence[Any], lines: Sequence[int], inputs: Array) -> Array:
+        """How many of each one's first blocks an earlier request had, or -1 where it has none."""
+        found = np.full(len(lines), -1, dtype=np.int32)
+        if not any(hash_ids):
+            return found
+        slots = None
+        if set(map(type, hash_ids)) == {list}:
+            with contextlib.suppress(TypeError, ValueError, OverflowError):
+                slots = np.asarray(array("Q", functools.reduce(operator.iadd, hash_ids, []))).view(np.int64)
+                slots &= _BLOCK_SLOTS - 1
+        if slots is None:
+            hash_ids = [blocks_in(each or (), line) for each, line in zip(hash_ids, lines, strict=True)]
+            slots = np.array([block % _BLOCK_SLOTS for each in hash_ids for block in each], dtype=np.int64)
+        counts = np.fromiter(map(len, hash_ids), np.int64)
+        if not self._block_sizes:
+            self._block_sizes.update({n: int((abs(counts * n - inputs) < n).sum()) for n in _BLOCK_SIZES})
+        unseen = np.flatnonzero(~self._seen[slots])
+        new = np.sort(unseen[np.unique(slots[unseen], return_index=True)[1]])
+        self._seen[slots] = True
+        starts = np.cumsum(counts) - counts
+        first_new = np.append(new, len(slots))[np.searchsorted(new, starts)]
+        return np.where(counts > 0, np.minimum(counts, first_new - starts), found).astype(np.int32)
 
-    def _seen_before(self, blocks: Any, tokens: float, line: int) -> int:
-        """How many of its first blocks an earlier request had."""
-        if type(blocks) is not list or type(blocks[0]) is not int:
-            blocks = blocks_in(blocks, line)
-        if len(self.times) < _ROWS_FOR_THE_BLOCK_SIZE:
-            self._block_sizes.update(n for n in _BLOCK_SIZES if abs(len(blocks) * n - tokens) < n)
-        seen, count = self._seen, 0
-        try:
-            for block in blocks:
-                if not seen[block % _BLOCK_SLOTS]:
-                    break
-                count += 1
-            for block in blocks[count:]:
-                seen[block % _BLOCK_SLOTS] = 1
-        except TypeError:
-            raise Malformed(line, "hash_ids: expected a list of whole numbers.") from None
-        return count
-
-    def _previous_turn(self, session: str) -> int:
-        key = hash(session)
-        slot = key % _SESSION_SLOTS
-        previous = self._latest[slot] if self._sessions[slot] == key else -1
-        self._sessions[slot], self._latest[slot] = key, len(self.times)
-        return previous
-
-    def finished(self, unit: str | None, *, is_like_mooncake: bool) -> TraceIndex:
-        self._seen.close()
-        times, inputs, earlier = np.asarray(self.times), np.asarray(self._inputs), np.asarray(self._earlier)
-        block_tokens = max(_BLOCK_SIZES, key=self._block_sizes.__getitem__)
-        blocks = np.asarray(self._reused_blocks)
+    def finished(self, unit: str | None) -> TraceIndex:
+        del self._seen, self._latest
+        each = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
+        block_tokens, blocks = max(_BLOCK_SIZES, key=self._block_sizes.__getitem__), each.pop("blocks")
+        times, inputs, earlier = each["times"], each["inputs"], each["earlier"]
         of_the_session = np.where(earlier < 0, 0, inputs[earlier])
-        reused = np.minimum(inputs, np.where(blocks < 0, of_the_session, blocks * np.float32(block_tokens)))
+        by_blocks = (blocks * block_tokens).astype(np.float32)
+        each["reused"] = np.minimum(inputs, np.where(blocks < 0, of_the_session, by_blocks))
+        each["earlier"] = np.where(earlier < 0, -1, each["lines"][earlier])
         stated = unit_since_1970(times[0]) or unit or self._time_field.partition("_")[2]
         # Other traces borrow Mooncake's names, but count seconds with a fraction and have smaller blocks.
-        is_mooncake = (
-            self._block_sizes[BLOCK_TOKENS] * (block_tokens == BLOCK_TOKENS) or (times % 1 == 0).all()
-        )
-        unit = stated or ("ms" if is_like_mooncake and is_mooncake else "s")
-        order, lines = np.argsort(times, kind="stable"), np.asarray(self._lines)
-        return TraceIndex(
-            lines=lines[order],
-            earlier=np.where(earlier < 0, -1, lines[earlier])[order],
-            times=(times[order] - times.min()) * UNITS[unit],
-            inputs=inputs[order],
-            outputs=np.asarray(self._outputs)[order],
-            reused=reused[order],
-            sizes=np.asarray(self._sizes)[order],
-            block_tokens=block_tokens,
-            assumed_unit=None if stated else unit,
-        )
+        is_alike = (self._block_sizes and block_tokens == BLOCK_TOKENS) or (times % 1 == 0).all()
+        unit = stated or ("ms" if self._has_mooncakes_names and is_alike else "s")
+        times -= times.min()
+        times *= UNITS[unit]
+        order = np.argsort(times, kind="stable")
+        for values in each.values():
+            values[:] = values[order]
+        return TraceIndex(**each, block_tokens=block_tokens, assumed_unit=None if stated else unit)
+
+
+def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: Array) -> Array:
+    """Where a record gives none, it is estimated from the size of its text."""
+    estimates = characters / BYTES_PER_TOKEN
+    if name not in columns:
+        return estimates
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        found = np.array(columns[name], dtype=float)
+        if found.ndim == 1 and ((found >= 0) & (found < 2**31)).all():
+            return found.astype(np.float32)
+    rows = zip(columns[name], lines, estimates, strict=True)
+    return np.array(
+        [guess if v in EMPTY else length_in(v, name, line) for v, line, guess in rows], np.float32
+    )
 
 
 def _characters(content: Any) -> int:

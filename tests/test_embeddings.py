@@ -35,6 +35,11 @@ def test_an_encoder_has_no_cache_to_plan_or_to_tune(tmp_path):
     }
 
 
+def test_on_a_cpu_an_encoder_is_kept_from_claiming_the_hosts_memory(tmp_path):
+    [plan] = tuner.plan({"model": str(make_model(tmp_path / "encoder", **BERT)), "device": "cpu"})
+    assert plan["searched"]["env"]["VLLM_CPU_KVCACHE_SPACE"] == [None, "1"]
+
+
 def test_a_decoder_embeds_where_its_files_or_the_flags_say_so(tmp_path):
     model = make_model(
         tmp_path / "decoder", **BERT | {"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}

@@ -25,7 +25,7 @@ def tuned(lab, model, flags, workload, **keys):
 
 def test_minilm_is_tuned_as_an_embedding_server(lab, vllm):
     workload = {"input_tokens": 64, "concurrency": [1, 8], "duration": "3s"}
-    flags = {"enforce-eager": True}
+    flags = {"enforce-eager": True, "kv-cache-memory-bytes": "100M"}
     result = tuned(
         lab, "sentence-transformers/all-MiniLM-L6-v2", flags, workload, pin=[*flags], budget={"trials": 2}
     )
@@ -40,7 +40,7 @@ def test_minilm_is_tuned_as_an_embedding_server(lab, vllm):
 def test_a_reranker_is_measured(lab, vllm):
     workload = {"input_tokens": 64, "concurrency": 2, "duration": "3s"}
     search = {"flags": {"dtype": ["bfloat16"]}}
-    flags = {"enforce-eager": True, "dtype": "float32"}
+    flags = {"enforce-eager": True, "dtype": "float32", "kv-cache-memory-bytes": "100M"}
     result = tuned(lab, "cross-encoder/ms-marco-MiniLM-L6-v2", flags, workload, search=search)
     metrics = result["best"]["metrics"]
     assert (result["workload"]["api"], metrics["error_rate"]) == ("rerank", 0)

@@ -105,6 +105,8 @@ def cpu_cache_sizes(study: Situation) -> list[str]:
     is_sized = study.baseline.flags.keys() & {"kv-cache-memory-bytes", "gpu-memory-utilization"}
     if is_sized or not study.device.is_cpu:
         return []
+    if not study.has_kv_cache:  # vLLM still refuses to start unless that much is free
+        return ["1"]
     return [str(max(1, round(study.device.memory_gib * share))) for share in (0.15, 0.4)]
 
 

@@ -13,7 +13,7 @@ from tuner.engines.vllm.choices import by_device
 _tunable = partial(Flag, is_tunable=True)
 _width = partial(_tunable, takes="count", default=1, multiplies_devices=True)
 _limit = partial(_tunable, frees=-1, is_limit=True, prior=Prior(spread=0.006, risk=0.02))
-_cache_size = partial(_limit, sizes_cache=True, needs="kv_cache")
+_cache_size = partial(_limit, sizes_cache=True)
 _submittable = partial(Flag, is_submittable=True)
 _NO_RAY = {"ray": "expected mp or uni: a trial runs on one node, and must not start a Ray cluster of its own"}
 _CODE_GONE, _RECOMPUTED = "that code is gone", "a preempted request is always computed again"
@@ -41,7 +41,12 @@ _LEVERS = (
         frees=-1,
         prior=Prior(-0.005, -0.025, 0.035, risk=0.05),
     ),
-    _cache_size("gpu-memory-utilization", takes="share", choices=by_device(accelerator=[0.85, 0.9, 0.95])),
+    _cache_size(
+        "gpu-memory-utilization",
+        needs="kv_cache",
+        takes="share",
+        choices=by_device(accelerator=[0.85, 0.9, 0.95]),
+    ),
     _cache_size("kv-cache-memory-bytes", synonyms=("kv-cache-memory",), takes="count"),
     _cache_size("num-gpu-blocks-override", takes="count"),
     _tunable(

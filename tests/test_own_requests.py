@@ -13,13 +13,14 @@ from PIL import Image
 import tuner
 from tests.support.studies import definition
 from tests.support.traffic import chat_log, write_lines
-from tuner.load.privacy import without_text
+from tuner.load.privacy import without_any_text, without_text
+from tuner.load.recorded import Recorded
 from tuner.load.stream import Reply
 from tuner.load.summary import summarize
 
 HI = [{"role": "user", "content": "hi there"}]
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
-ADDED = ("pid", "at", "stream", "stream_options", "cache_salt")
+ADDED = ("pid", "at", "stream", "stream_options")
 
 
 @pytest.fixture
@@ -29,9 +30,13 @@ def replay(lab, serve):
     def send(records, *flags, **workload):
         file = write_lines(lab.folder / "log.jsonl", records)
         levels = tuner.bench(serve("--record", "1", *flags), {"prompts": file, **workload})
-        return levels, [note for note in lab.notes("requests") if "cache_salt" in note]
+        return levels, [note for note in lab.notes("requests") if not is_the_warm_up(note)]
 
     return send
+
+
+def is_the_warm_up(body):
+    return len(str(body["messages"][0]["content"]).split()) == 32
 
 
 def own_part(body):
@@ -81,9 +86,9 @@ def test_a_user_sends_turns_in_order_after_the_answer_and_the_think_time(replay)
 @pytest.mark.parametrize("flags", [[], ["--knows-cache-salt", "1"]])
 def test_no_pass_over_a_log_inherits_a_cache(replay, flags):
     _, bodies = replay([{"messages": HI, "seed": 1}], *flags, concurrency=[1, 2], duration=0.2)
-    texts, salts = ({json.dumps(body[name]) for body in bodies} for name in ("messages", "cache_salt"))
+    texts, salts = ({json.dumps(body.get(name)) for body in bodies} for name in ("messages", "cache_salt"))
     assert bodies[0]["messages"] == HI
-    assert (len(salts), len(texts)) == (len(bodies), 1 if flags else len(bodies))
+    assert (len(salts), len(texts)) == ((len(bodies), 1) if flags else (1, len(bodies)))
 
 
 def test_one_unknown_model_is_the_base_model_and_that_is_said(replay):
@@ -158,6 +163,13 @@ def test_an_error_keeps_its_cause_and_loses_the_prompt(words, separator):
         )
         assert said.startswith("HTTP 400: too long. Got")
         assert not any(word in said for word in (*words, "79d8"))
+
+
+def test_a_grammar_and_a_line_of_the_engines_log_lose_the_users_text_too():
+    assert without_text("bad regex (Jane Doe", {"guided_regex": "(Jane Doe", "n": 2}) == "bad regex ([...]"
+    sessions = [(Recorded("I am out of ideas about my divorce"),)]
+    said = without_any_text("CUDA out of memory: prompt='I am out of ideas ab", sessions)
+    assert said == "CUDA out of memory: prompt='[...]"
 
 
 def test_goodput_counts_the_requests_that_meet_every_limit():

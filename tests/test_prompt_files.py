@@ -153,6 +153,9 @@ def test_the_whole_prompt_is_found_wherever_a_record_keeps_it(record, content):
         ({"response": '{"a": "xxxxxxx"}'}, 4, None),
         ({"usage": {"completion_tokens": 30}, "n": 3}, 10, None),
         ({"output_length": 7}, 7, None),
+        ({"response": 'data: {"choices": [], "usage": {"completion_tokens": 6}}\n\ndata: [DONE]'}, 6, None),
+        ({"response": "<html>502 Bad Gateway</html>", "status": 502}, None, None),
+        ({"max_tokens": -1}, None, None),
         ({"max_new_tokens": 9}, None, 9),
         ({"max_output_tokens": 9}, None, 9),
         ({"max_tokens": 9, "max_completion_tokens": None}, None, 9),
@@ -179,7 +182,7 @@ def test_a_log_is_the_same_in_each_format(tmp_path):
 
 
 def test_a_text_file_has_a_prompt_on_each_line():
-    prompts = ['"Hello," she said; why?', "[INST] one, two", "a\tb"]
+    prompts = ["Answer this, question, by question", '"Hello," she said; why?', "[INST] one, two", "a\tb"]
     assert contents(read("p.txt", "\r\n\r\n".join(prompts))) == prompts
 
 
@@ -217,6 +220,65 @@ def test_turns_come_in_order_however_a_log_is_shuffled(rng, marks):
     sessions = read("p.jsonl", "\n".join(map(json.dumps, records))).sessions
     asked = sorted([each.content[-1]["content"] for each in session] for session in sessions)
     assert asked == [[f"{session} {number}" for number in range(4)] for session in "abc"]
+
+
+def test_transcripts_under_one_id_keep_all_their_turns():
+    talks = ([*turn(name, 1), {"role": "assistant", "content": "ok"}] for name in "ab")
+    [session] = read(
+        "p.jsonl", "\n".join(json.dumps({"session_id": 1, "messages": each}) for each in talks)
+    ).sessions
+    assert [each.content[-1]["content"] for each in session] == ["a 0", "a 1", "b 0", "b 1"]
+
+
+def test_a_data_sets_columns_are_not_taken_for_settings():
+    records = [
+        {
+            "prompt": "hi",
+            "seed": "abc",
+            "tools": "calculator",
+            "user": "ada",
+            "delay": "none",
+            "response": {"a": 1},
+        },
+        {"conversation": HI, "model": "vicuna"},
+    ]
+    sample = read("p.jsonl", "\n".join(map(json.dumps, records)))
+    assert (sample.is_log, len(sample.ignored)) == (False, 6)
+
+
+@pytest.mark.parametrize("name", ["usage", "response", "completion_tokens", "output_tokens"])
+def test_a_nested_field_can_be_ignored(tmp_path, name):
+    (file := tmp_path / "p.jsonl").write_text(
+        '{"prompt": "a", "response": {"usage": {"completion_tokens": 9}}}'
+    )
+    sample = read_prompts(file, ignore=[name])
+    assert (next(sample.requests).output_tokens, len(sample.ignored), sample.notes) == (None, 1, [])
+
+
+def test_a_log_of_the_responses_api_is_sent_as_chat():
+    call = {"call_id": "1", "name": "f", "arguments": "{}"}
+    items = [
+        *HI,
+        call | {"type": "function_call"},
+        {"type": "function_call_output", "call_id": "1", "output": "4"},
+    ]
+    record = {
+        "input": items,
+        "tools": [{"type": "function", "name": "f"}],
+        "text": {"format": {"type": "json_object"}},
+    }
+    [request] = read("p.jsonl", json.dumps(record)).requests
+    assert [message["role"] for message in request.messages] == ["user", "assistant", "tool"]
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert request.settings == {"tools": tools, "response_format": {"type": "json_object"}}
+
+
+def test_a_spreadsheets_decimal_comma_is_read():
+    assert next(read("p.csv", "prompt;temperature\nhi;0,7\n").requests).settings == {"temperature": 0.7}
+
+
+def test_a_usage_with_no_answer_shows_an_embedding():
+    assert next(read("p.jsonl", '{"input": "a", "usage": {"prompt_tokens": 3}}').requests).api == "embeddings"
 
 
 def test_a_sample_keeps_sessions_whole(monkeypatch):

@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 import tuner
 from tests.support.studies import definition
 from tests.support.traffic import chat_log, trace_row, write_lines
-from tuner.core.records import Point
+from tuner.core.records import Outcome, Point
 from tuner.load.files.trace_file import read_trace
 from tuner.load.speed_search import SpeedSearch
+from tuner.study.judging import judge
+from tuner.study.study import Study
 
 TIMES = [0, 1.5, 4]
 START = datetime(2026, 3, 1, 23, 59, 58, tzinfo=timezone.utc)
@@ -71,6 +73,7 @@ def test_mooncakes_jsonl_and_azures_csv_give_the_same_requests(tmp_path):
         ({"timestamp": math.nan, "input_length": 5}, "line 2: timestamp: expected"),
         ({"timestamp": 1, "input_length": -5}, "line 2: input_tokens: expected a number from 0"),
         ({"timestamp": 1, "input_length": 5, "hash_ids": 3}, "line 2: hash_ids"),
+        ({"timestamp": 2e13, "input_length": 5}, "line 1: the unit of timestamps|decades"),
         ({"timestamp": 1}, "line 2: has no 'prompt' or 'messages' or 'input_length'"),
     ],
 )
@@ -152,10 +155,52 @@ def test_a_turn_that_is_due_still_waits_for_the_last_answer(lab, serve):
     assert level["e2e_p99_ms"] < 600
 
 
+def test_sessions_that_fall_behind_their_times_are_an_overload(lab, serve):
+    records = [
+        each | {"timestamp": n % 10 * 0.03 + n // 10 * 0.001} for n, each in enumerate(chat_log(2, 10))
+    ]
+    [level] = tuner.bench(serve("--ttft-ms", 100), {"trace": write_lines(lab.folder / "t.jsonl", records)})
+    assert level["broken_limits"] == ["queue_growth"]
+
+
+def test_empty_rows_and_unknown_fields_are_counted_over_the_whole_trace(tmp_path):
+    rows = [{"timestamp": n, "time": 0.5, "prompt": "hi" if n < 500 else None} for n in range(1000)]
+    write_lines(tmp_path / "t.jsonl", [rows[0] | {"region": "eu"}, *rows[1:]])
+    own = read_trace(tmp_path / "t.jsonl", ignore=["temprature"], duration_s=10)
+    assert (own.total, own.trace.seconds, own.ignored) == (500, 499, {"time": 1000, "region": 1})
+    assert [note.split()[-1] for note in own.notes] == ["500.", "has.", "time_unit."]
+
+
+def test_a_stray_timestamp_is_named(tmp_path):
+    write_lines(tmp_path / "t.jsonl", ({"timestamp": at, "prompt": "hi"} for at in (1.8e9, 0, 1.8e9 + 1)))
+    with pytest.raises(tuner.BadInput, match="line 2: its timestamp is decades away"):
+        read_trace(tmp_path / "t.jsonl")
+
+
+@pytest.mark.parametrize("prefer", ["throughput", "balanced"])
+def test_figures_of_the_peak_are_never_set_against_typical_ones(tmp_path, store, prefer):
+    """Both configs hold any speed on the typical stretch, and only the lowest at the peak."""
+    file = write_lines(tmp_path / "t.jsonl", map(trace_row, range(600)))
+    keys = {"workload": {"trace": file, "speed": [1, 2, 4]}, "slo": {"e2e_p95_ms": 500}, "prefer": prefer}
+    study, gains = Study(definition(confirm=True, search={"flags": {"x": [2]}}, **keys), store), []
+    while launch := study.ask():
+        assignment, faster = study.assignment(launch), 1.1 if launch.config.flags else 1
+        stretch, scale = ("peak", 400) if assignment.is_repeat else ("typical", 100 / faster)
+        metrics = (
+            {"throughput": n.speed, "e2e_p95_ms": scale * n.speed, "error_rate": 0} for n in assignment.levels
+        )
+        points = [Point(speed=each["throughput"], metrics=each, stretch=stretch) for each in metrics]
+        study.tell(launch, Outcome(points=points))
+        found = judge(study.definition, study.journal.launches, None)
+        gains += [found.gain.ratio] if found.gain else []
+    assert max(gains, default=1) <= 1.1
+    assert (found.verdict, {point.speed for point in found.front}) == ("keep_baseline", {1})
+
+
 def test_requests_beyond_the_context_are_left_out_with_a_warning(tmp_path):
     file = write_lines(tmp_path / "t.jsonl", [trace_row(0, 90, 10), trace_row(1, 5000)])
     study = definition(workload={"trace": file}, engine={"flags": {"max-model-len": 100}})
-    assert (study.traffic.sent, study.longest_request) == (1, 100)
+    assert (study.traffic.sent, study.traffic.stretches[0].requests, study.longest_request) == (1, 1, 100)
     assert "1 of the 2 requests to replay are left out" in study.notes[0]
 
 

@@ -44,19 +44,21 @@ def _requests(traffic: TrafficSummary) -> str:
     if traffic.sent and traffic.requests:
         is_all = traffic.sent >= traffic.requests
         count = f"all {traffic.sent:,} " if is_all else f"{traffic.sent:,} of {traffic.requests:,} "
-    return f"{count}{traffic.api} requests, with {text}{inputs}{images}"
+    count, noun = ("1 ", "request") if traffic.requests == 1 else (count, "requests")
+    return f"{count}{traffic.api} {noun}, with {text}{inputs}{images}"
 
 
 def _lengths(traffic: TrafficSummary) -> str:
     def span(lengths: Lengths, way: str) -> str:
         longest = f" on average ({lengths.longest:,} at most)" if lengths.longest != lengths.mean else ""
-        return f"{lengths.mean:,} tokens {way}{longest}"
+        return f"{lengths.mean:,} token{'s' * (lengths.mean != 1)} {way}{longest}"
 
     text = span(traffic.input_tokens, "in")
     text += f", {span(traffic.output_tokens, 'out')}" if traffic.output_tokens else ""
     text += "; where the file gives none, 4 bytes count as a token" * traffic.is_estimated
     if traffic.natural_stops:
-        return f"{text}; {traffic.natural_stops:,} answers stop by themselves, or at their max_tokens"
+        why = "tools, a format or no recorded length"
+        return f"{text}; the length is not forced in {traffic.natural_stops:,} that have {why}"
     return text
 
 
@@ -84,7 +86,8 @@ def _about_the_trace(traffic: TrafficSummary) -> Iterator[tuple[str, str]]:
 
 
 def _figures(stretch: Stretch) -> str:
-    rate = f"{figure(stretch.rate)} a second ({stretch.peak_rate:g} in the busiest)"
+    rate = f"{figure(stretch.rate)} a second"
+    rate += f" ({stretch.peak_rate:g} in the busiest)" if stretch.peak_rate > stretch.rate else ""
     lengths = f"{stretch.input_tokens:,} tokens in, {stretch.output_tokens:,} out"
     shared = f", {stretch.shared_prefix:.0%} shared" if stretch.shared_prefix else ""
     return f"{stretch.requests:,} requests, {rate}; {lengths}{shared}"

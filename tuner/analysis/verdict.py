@@ -34,13 +34,21 @@ def conclude(study: Situation, allowed: Sequence[Launch], stop: Stop | None) -> 
     pool = corrected_pool(allowed, sides, goal)
     if last and last.launches and (last.is_decided or (out_of_time and last.rounds >= FEWEST_LAUNCHES)):
         verdict, best, baseline, gain = _confirmed(last)
+        pool = at_the_peak(pool) or pool
     else:
+        if at_the_peak(pool):  # only some are measured there yet, and the rest would seem to beat them
+            pool, last = corrected_pool(allowed, [], goal), None
         verdict, best, baseline, gain = _searched(pool, study, last.baseline if last else None)
     front = pareto_front(pool, goal)
     # A point that was measured once, and luckily, must not push the answer off the front.
     if best and best not in front:
         front = sorted([*front, best], key=lambda candidate: candidate.costs(goal))
     return Conclusion(verdict, best, baseline, gain, pool, front, held)
+
+
+def at_the_peak(pool: Sequence[Candidate]) -> list[Candidate]:
+    """Those that were measured on a trace's peak. They don't compare with the others."""
+    return [candidate for candidate in pool if candidate.point.stretch == "peak"]
 
 
 def corrected_pool(allowed: Sequence[Launch], sides: Sequence[Contender], goal: Goal) -> list[Candidate]:

@@ -30,7 +30,7 @@ class Stretch(Record):
     peak_rate: float  # in its busiest second
     input_tokens: int  # means
     output_tokens: int
-    shared_prefix: float
+    shared_prefix: float | None  # not known where some requests are left out
 
     @property
     def rate(self) -> float:

@@ -35,7 +35,7 @@ def check_context(spec: Spec) -> None:
     for length in [engine.space.context(spec.engine.flags), *extremes(searched)]:
         if isinstance(length, int) and 0 < length < needed:
             raise Misplaced(
-                ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens"),
+                ("workload", spec.workload.length_key),
                 f"a request takes {needed:,} tokens, and {flag} leaves it {length:,}. "
                 f"Shorten the workload, or raise {flag} to {needed} or more.",
             )

@@ -31,6 +31,7 @@ from tuner.execution.measuring import Findings, Measuring
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.output_check import bad_output
+from tuner.load.privacy import without_any_text
 from tuner.load.prompts import PromptPlan
 from tuner.load.tester import LoadTester
 from tuner.models.checkpoint import Checkpoint
@@ -120,6 +121,8 @@ class _Launch:
         found = self._findings.model_dump() | {"effective": self._observed.settings}
         if failure := self._failure(process, failed):
             said = failure.model_dump(include={"cause", "advice", "observed", "unknown_flags"})
+            if self._ready_at:
+                said["cause"] = without_any_text(failure.cause, self._request.prompts.own)
             failure = failure.model_copy(update=secrets.map_strings(said, lambda _, text: self._redact(text)))
         return Outcome(
             **secrets.map_strings(found, lambda _, text: self._redact(text)),

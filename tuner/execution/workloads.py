@@ -11,6 +11,7 @@ from tuner.load.curve import LoadSearch
 from tuner.load.describing import describe_own, describe_synthetic
 from tuner.load.files.own_traffic import OwnTraffic, Replay
 from tuner.load.files.prompt_file import read_prompts
+from tuner.load.files.stretches import narrowed
 from tuner.load.files.trace_file import read_trace
 from tuner.load.prompts import GREEDY, PromptPlan
 from tuner.load.recorded import Recorded
@@ -86,6 +87,7 @@ def describe_traffic(workload: Workload, own: OwnTraffic | None, context: int | 
     if own is None:
         return describe_synthetic(plan)
     found = describe_own(plan, own)
+    stretches = [_fitted(replay, workload, context).stretch for replay in own.replays]
     lengths = [_exact_length(turn, workload) for turn in own.requests]
     fitting = [length for length in lengths if length <= (context or length)]
     warnings = list(found.warnings)
@@ -98,6 +100,7 @@ def describe_traffic(workload: Workload, own: OwnTraffic | None, context: int | 
         "longest_request": max(fitting),
         "context": context if own.trace else None,
         "warnings": warnings,
+        "stretches": stretches,
     }
     return found.model_copy(update=update)
 
@@ -129,7 +132,10 @@ def _fitted(replay: Replay, workload: Workload, context: int | None) -> Replay:
     if not (sessions := tuple(filter(None, map(fitting, replay.sessions)))):
         problem = f"none of the requests to replay fits in the context of {context:,} tokens."
         raise BadInput(f"{workload.trace}: {problem} Serve a longer context.")
-    return replace(replay, sessions=sessions, lead_in=fitting(replay.lead_in))
+    sent, stretch = [turn for session in sessions for turn in session], replay.stretch
+    if len(sent) < sum(map(len, replay.sessions)):
+        stretch = narrowed(stretch, sent)
+    return Replay(stretch, sessions, fitting(replay.lead_in))
 
 
 def _check_the_api(workload: Workload, own: OwnTraffic, api: Api) -> None:
@@ -139,5 +145,5 @@ def _check_the_api(workload: Workload, own: OwnTraffic, api: Api) -> None:
             f"{workload.file}: to be reranked, each record needs a 'query' and a list of 'documents'."
         )
     if other := kinds.intersection(POOLING_APIS) - {api} or (api == "embeddings" and kinds & {"chat"}):
-        problem = f"holds {min(other)} requests, and the {api} API is measured."
+        problem = f"holds {min(other)} requests, which can't be measured as {api} requests or beside them."
         raise BadInput(f"{workload.file}: {problem} Give each kind of request a file of its own.")

@@ -8,7 +8,7 @@ from tuner.analysis import phrases, unpack
 from tuner.analysis.contenders import Contender
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.significance import WORTHWHILE_GAIN
-from tuner.analysis.verdict import corrected_pool
+from tuner.analysis.verdict import at_the_peak, corrected_pool
 from tuner.core.errors import BadInput, NoSuchPoint
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
@@ -43,6 +43,7 @@ def pick(
     if goal == unpack.goal_of(result) and trial is None and load is None and result.best:
         return result
     pool = servable_points(result, goal)
+    pool = (at_the_peak(pool) if trial is None else []) or pool
     front = pareto_front(pool, goal)
     chosen = _choose(result, _matching(result, pool, trial, load), goal, front)
 

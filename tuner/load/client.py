@@ -93,7 +93,9 @@ class Client:
     def prepare(self, request: Request) -> Prepared:
         """Encoding a long prompt takes milliseconds, so a trace does it before the request is due."""
         body = {"model": self.endpoint.model, **request.body, **(_STREAM if request.is_streamed else {})}
-        body |= {"max_tokens": request.forced_tokens, "ignore_eos": True} if request.forced_tokens else {}
+        if forced := request.forced_tokens:
+            body |= {"max_tokens": forced, "ignore_eos": True}
+            body |= {"min_tokens": forced} if body.get("min_tokens", 0) > forced else {}
         closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
         content = orjson.dumps(body)
         return request, self._http.build_request(

@@ -91,9 +91,9 @@ def _outputs(plan: PromptPlan, sent: Sequence[Recorded]) -> Lengths | None:
 def _warnings(plan: PromptPlan, sent: Sequence[Recorded]) -> Iterator[str]:
     images = [url for turn in sent for url in turn.images]
     if images and plan.api != "chat":
-        yield f"{len(images):,} images are not sent, since only the chat API takes them."
+        yield f"Its images ({len(images):,}) are not sent, since only the chat API takes them."
     elif linked := sum(not url.startswith("data:") for url in images):
-        yield f"{linked:,} images are links. The server will fetch them, and that time is measured too."
+        yield f"The server will fetch the images that are only links ({linked:,}), and that is timed too."
 
 
 def _shared_prefix(plan: PromptPlan) -> float:

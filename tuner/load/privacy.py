@@ -1,27 +1,43 @@
 """Keeps the user's text out of the errors that a result quotes. Servers echo what they refuse."""
 
-import itertools
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
-_NOT_ASCII = re.compile(r"(?:\\+u[0-9a-fA-F]{4}|\\+x[0-9a-fA-F]{2}|[^\0-\x7f])+")
+from tuner.load.recorded import Session
+
+_NOT_ASCII = re.compile(r"(?:\\+u[0-9a-fA-F]{0,4}|\\+x[0-9a-fA-F]{0,2}|[^\0-\x7f])+")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 _WORD = re.compile(r"[^\W_]+")
 _LONGEST = 2000
-_TEXT_FIELDS = ("messages", "prompt", "input", "query", "documents", "suffix", "user", "tools")
 _HIDDEN = "\0"
+# Among thousands of prompts, any two words of an error are somewhere side by side.
+_WORDS_OF_ONE_REQUEST, _WORDS_OF_ANY = 2, 4
 
 
 def without_text(error: str, body: dict[str, Any]) -> str:
-    """Hides each word that the request has beside the same neighbour, and each that is not ASCII."""
-    own = _plain(json.dumps([body[name] for name in _TEXT_FIELDS if name in body]))
-    text, error = f" {' '.join(_WORD.findall(own))} ", _plain(error[:_LONGEST])
-    words = _WORD.findall(error)
-    pairs = [False, *(f" {one} {other}" in text for one, other in itertools.pairwise(words)), False]
+    """For a server's answer to that request."""
+    private = [
+        value for name, value in body.items() if name != "model" and not isinstance(value, int | float)
+    ]
+    return _masked(error, json.dumps(private), _WORDS_OF_ONE_REQUEST)
+
+
+def without_any_text(line: str, sessions: Iterable[Session]) -> str:
+    """For a line of the engine's log, which may quote any request."""
+    texts = [session[-1].text for session in sessions if session[-1].content is not None]
+    return _masked(line, json.dumps(texts), _WORDS_OF_ANY) if texts else line
+
+
+def _masked(error: str, private: str, run: int) -> str:
+    """Hides each run of so many words that the private JSON has, its one-word strings, and all but ASCII."""
+    private, error = _plain(private), _plain(error[:_LONGEST])
+    text, words = f" {' '.join(_WORD.findall(private))} ", _WORD.findall(error)
+    starts = {n for n in range(len(words) - run + 1) if f" {' '.join(words[n : n + run])}" in text}
     hidden = (
-        before or after or not word.isascii() or f'"{word}"' in own
-        for word, (before, after) in zip(words, itertools.pairwise(pairs), strict=False)
+        not starts.isdisjoint(range(n - run + 1, n + 1)) or not word.isascii() or f'"{word}"' in private
+        for n, word in enumerate(words)
     )
     masked = _WORD.sub(lambda word: _HIDDEN if next(hidden) else word[0], error)
     return re.sub(rf"{_HIDDEN}(?:[\W_]*{_HIDDEN})*", "[...]", masked)

@@ -49,7 +49,9 @@ class ReplayWindow(Window):
     def queue_growth(self) -> float:
         """A burst near the end also makes the wait grow, so the server must be left well behind too."""
         backlog_s = self._start + self.seconds - self._due_by - max(self._early_lifetimes())
-        return queue_growth(self.replies) if backlog_s > _BACKLOG * self._length_s > 0 else 0.0
+        # Sessions that wait for their answers fall behind without any request taking longer.
+        as_due = [Reply(reply.sent_at - reply.held_s, reply.ended_at) for reply in self.replies]
+        return queue_growth(as_due) if backlog_s > _BACKLOG * self._length_s > 0 else 0.0
 
     def _early_lifetimes(self) -> list[float]:
         """Of the first tenth of the requests, before a queue has built up."""

@@ -41,7 +41,7 @@ def forced_length(plan: PromptPlan, recorded: Recorded) -> int | None:
     if recorded.has_grammar or plan.api in POOLING_APIS:
         return None
     # Left alone, the completions route stops after 16 tokens.
-    stops_itself = plan.is_log and ("max_tokens" in recorded.settings or api_of(plan, recorded) == "chat")
+    stops_itself = "max_tokens" in recorded.settings or (plan.is_log and api_of(plan, recorded) == "chat")
     return recorded.output_tokens or (None if stops_itself else USUAL_OUTPUT_TOKENS)
 
 
@@ -80,7 +80,8 @@ class Replayer:
         else:
             is_repeat = bool(number) or not self._is_first_level
             body = settings | _body(api, self._cold(recorded, salt) if is_repeat else recorded.content)
-            body["cache_salt"] = f"{settings.get('cache_salt', '')}{salt.replace('/', '-')}"
+            if plan.takes_cache_salt:
+                body["cache_salt"] = f"{settings.get('cache_salt', '')}{salt.replace('/', '-')}"
         think_s = (recorded.think_s if plan.think_s is None else plan.think_s) * is_later
         is_private = recorded.content is not None
         return Request(api, body, forced, recorded.inputs, think_s, recorded.at_s or 0, is_private)

@@ -167,16 +167,24 @@ class Sender:
 
     async def _replay_session(self, turns: Iterator[Request], origin: float) -> None:
         """A turn goes when it is due, but not before the last answer and the think time are over."""
-        speed, answered_at = self._traffic.speed, 0.0
+        speed, answered_at, before, held_s = self._traffic.speed, 0.0, -1.0, 0.0
         for turn in turns:
-            due = max(origin + turn.at_s / speed, answered_at + turn.think_s / speed)
+            recorded = origin + turn.at_s / speed
+            due = max(recorded, answered_at + turn.think_s / speed)
+            # A turn with no time of its own is never late.
+            held_s, before = due - recorded if turn.at_s > before else held_s, turn.at_s
             await _at(due - PREPARE_S)
             prepared = self._client.prepare(turn)
-            await self._send(prepared, await _at(due))
+            await self._send(prepared, await _at(due), held_s=held_s)
             answered_at = time.monotonic()
 
     async def _send(
-        self, prepared: Prepared, scheduled_at: float | None, *, ends_session: bool = True
+        self,
+        prepared: Prepared,
+        scheduled_at: float | None,
+        *,
+        ends_session: bool = True,
+        held_s: float = 0.0,
     ) -> None:
         traffic, key = self._traffic, object()
         if (traffic.rate or traffic.speed) and len(self._in_flight) * traffic.senders >= _MOST_OPEN_AT_A_RATE:
@@ -188,7 +196,7 @@ class Sender:
         if reply.error:
             await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
             reply.ended_at = time.monotonic()
-        reply.paused_s, reply.ends_session = prepared[0].think_s, ends_session
+        reply.paused_s, reply.ends_session, reply.held_s = prepared[0].think_s, ends_session, held_s
         del self._in_flight[key]
         self._report.replies.append(reply)
 

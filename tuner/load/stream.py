@@ -31,6 +31,7 @@ class Reply:
     inputs: int = 0  # that were embedded or ranked. Its tokens are then theirs.
     paused_s: float = 0.0  # the think time before it
     ends_session: bool = True
+    held_s: float = 0.0  # past its time in a trace, by the session's last answer
 
     @property
     def lifetime(self) -> float:

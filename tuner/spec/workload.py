@@ -1,22 +1,17 @@
 """The `workload` of a spec: what is sent, and how much of it."""
 
-import contextlib
-import re
-from collections.abc import Callable
 from itertools import combinations, product
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
-from tuner.core import units
 from tuner.core.errors import suggestion
-from tuner.core.records import MAX_CONCURRENCY, Load
-from tuner.core.traffic import POOLING_APIS, SAMPLING, Api
+from tuner.core.records import Load
+from tuner.core.traffic import POOLING_APIS, Api
+from tuner.spec import workload_values as values
 from tuner.spec.section import Count, Seconds, Section
-from tuner.spec.settings import Misplaced, read_mapping
+from tuner.spec.settings import Misplaced
 
-_LONGEST_REQUEST = 16 * 2**20
-_SPAN = re.compile(r"(\w[\w.,]*?)\s*(?:-|\.\.|\u2013|to)\s*(\w[\w.,]*)")
 LOADS = ("concurrency", "request_rate", "batch", "speed")
 FILES = ("prompts", "trace")
 # These shape made-up requests, so a file has no use for them.
@@ -39,7 +34,6 @@ _NEEDS = {
     "think_time": ("turns", *FILES),
     "image_size": ("images",),
 }
-_MOST_TURNS, _WIDEST_IMAGE = 1000, 8192
 _USUAL_DOCUMENTS = 10
 PRESETS: dict[str, dict[str, Any]] = {
     "chat": {"input_tokens": [200, 1800], "output_tokens": [100, 400]},
@@ -60,94 +54,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def _length(raw: Any) -> int | tuple[int, int]:
-    if isinstance(raw, dict) and raw.keys() == {"low", "high"}:
-        raw = [raw["low"], raw["high"]]
-    elif isinstance(raw, str) and (ends := _SPAN.fullmatch(raw)):
-        raw = list(ends.groups())
-    if isinstance(raw, dict) or (isinstance(raw, list | tuple) and len(raw) != 2):
-        raise ValueError("expected a number of tokens, or a range such as 200-800.")
-    low, high = map(units.count, raw if isinstance(raw, list | tuple) else [raw, raw])
-    if low > high:
-        raise ValueError(f"the range is empty: {low} is above {high}. Swap them.")
-    if high > _LONGEST_REQUEST:
-        raise ValueError(f"{high:,} tokens is more than any model holds.")
-    return low if low == high else (low, high)
-
-
-def _levels(raw: Any, read: Callable[[Any], float], highest: float) -> list[float]:
-    """Empty if `raw` is not a list of loads."""
-    typed = re.split(r"\s*,\s*|\s+", raw.strip()) if isinstance(raw, str) else raw
-    try:
-        levels = sorted({read(item) for item in (typed if isinstance(typed, list | tuple) else [typed])})
-    except ValueError:
-        return []
-    return levels if levels and levels[0] > 0 and levels[-1] <= highest else []
-
-
-def _users(raw: Any) -> list[float] | str:
-    if isinstance(raw, str) and raw.lower() == "auto":
-        return "auto"
-    if levels := _levels(raw, units.count, MAX_CONCURRENCY):
-        return levels
-    raise ValueError(f"expected auto, or numbers of users from 1 to {MAX_CONCURRENCY}, as in [1, 8, 32].")
-
-
-def _rates(raw: Any) -> list[float]:
-    if levels := _levels(raw, units.number, 10_000):
-        return levels
-    advice = "To find the most, use concurrency: auto."
-    raise ValueError(f"expected requests per second, as in 0.5 or [2, 4]. {advice}")
-
-
-def _speeds(raw: Any) -> list[float] | str:
-    if isinstance(raw, str) and raw.lower() == "auto":
-        return "auto"
-    if levels := _levels(raw, lambda item: units.number(str(item).lower().removesuffix("x")), 100_000):
-        return levels
-    raise ValueError("expected auto, or how many times as fast as it was recorded, as in 2 or [1, 2, 4].")
-
-
-def _turns(raw: Any) -> int | tuple[int, int]:
-    with contextlib.suppress(ValueError):
-        if bounds(turns := _length(raw))[1] <= _MOST_TURNS:
-            return turns
-    raise ValueError(f"expected a number of turns up to {_MOST_TURNS}, or a range such as 2-8.")
-
-
-def _pause(raw: Any) -> float:
-    return 0.0 if re.fullmatch(r"0+(\.0*)? ?m?s?", str(raw).strip()) else units.seconds(raw)
-
-
-def _sampling(raw: Any) -> dict[str, Any]:
-    def read(typed: str, value: Any) -> tuple[str, Any]:
-        if (name := typed.replace("-", "_")) not in SAMPLING:
-            raise ValueError(f"is not a sampling setting. {suggestion(name, SAMPLING)}")
-        return name, units.number(value)
-
-    return read_mapping(raw, read)
-
-
-def _pixels(raw: Any) -> tuple[int, int]:
-    sides = raw if isinstance(raw, list | tuple) else re.split(r"\s*[x*\u00d7]\s*", str(raw).lower())
-    with contextlib.suppress(ValueError):
-        width, height = map(units.count, sides * 2 if len(sides) == 1 else sides)
-        if max(width, height) <= _WIDEST_IMAGE:
-            return width, height
-    raise ValueError(f"expected a width and a height of up to {_WIDEST_IMAGE} pixels, as in 1024x768.")
-
-
-def _names(raw: Any) -> list[str]:
-    return sorted({str(name).strip() for name in (raw if isinstance(raw, list) else str(raw).split(","))})
-
-
-def _prefix(raw: Any) -> int | None:
-    return units.count(raw) if units.number(raw) else None
-
-
-Length = Annotated[int | tuple[int, int], BeforeValidator(_length)]
-
-
 def bounds(length: int | tuple[int, int] | None) -> tuple[int, int]:
     """A length that is left out takes one token at least."""
     return length if isinstance(length, tuple) else (length or 1, length or 1)
@@ -155,26 +61,26 @@ def bounds(length: int | tuple[int, int] | None) -> tuple[int, int]:
 
 class Workload(Section):
     preset: str | None = None
-    input_tokens: Length | None = None
-    output_tokens: Length | None = None
-    prefix_tokens: Annotated[int | None, BeforeValidator(_prefix)] = None
+    input_tokens: values.Length | None = None
+    output_tokens: values.Length | None = None
+    prefix_tokens: values.Prefix = None
     prompts: str | None = None
     prompt_field: str | None = None
     api: Api | None = None
-    concurrency: Annotated[list[int] | Literal["auto"], BeforeValidator(_users)] | None = None
-    request_rate: Annotated[list[float], BeforeValidator(_rates)] | None = None
+    concurrency: values.Users | None = None
+    request_rate: values.Rates | None = None
     batch: Count | None = None
     duration: Seconds | None = None
     trace: str | None = None
-    speed: Annotated[list[float] | Literal["auto"], BeforeValidator(_speeds)] | None = None
+    speed: values.Speeds | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    ignore_fields: Annotated[list[str], BeforeValidator(_names)] | None = None
-    sampling: Annotated[dict[str, Any], BeforeValidator(_sampling)] | None = None
-    turns: Annotated[int | tuple[int, int], BeforeValidator(_turns)] | None = None
-    turn_tokens: Length | None = None
-    think_time: Annotated[float, BeforeValidator(_pause)] | None = None
+    ignore_fields: values.FieldNames | None = None
+    sampling: values.Sampling | None = None
+    turns: values.Turns | None = None
+    turn_tokens: values.Length | None = None
+    think_time: values.Pause | None = None
     images: Count | None = None
-    image_size: Annotated[tuple[int, int], BeforeValidator(_pixels)] | None = None
+    image_size: values.Pixels | None = None
     inputs_per_request: Count | None = None
 
     @property
@@ -204,6 +110,11 @@ class Workload(Section):
         if self.request_rate:
             return [Load(request_rate=rate) for rate in self.request_rate]
         return [Load(concurrency=n) for n in self.concurrency] if isinstance(self.concurrency, list) else []
+
+    @property
+    def length_key(self) -> str:
+        """What to name where its requests are too long."""
+        return "turns" if self.turns else "input_tokens" if self.input_tokens else "output_tokens"
 
     @property
     def longest_request(self) -> int:
@@ -284,7 +195,7 @@ def complete_workload(
     changes |= {"api": api, "speed": asked.speed or ([1.0] if asked.trace else None)}
     if api or asked.inputs_per_request:
         asked.check_api(api or "chat")
-    room = context or _LONGEST_REQUEST
+    room = context or values.LONGEST_REQUEST
     if api in POOLING_APIS and not asked.file:
         changes["input_tokens"] = asked.input_tokens or max(1, min(128 if on_cpu else 256, room // 2))
         changes["inputs_per_request"] = asked.inputs_per_request or (

@@ -82,8 +82,9 @@ def _assignment(study: Definition, contest: Contest, side: Contender, stress_s: 
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     searches = not search.seeks_knee or (is_first and not (is_baseline and found))
     stress_s = stress_s if is_first and not is_baseline else 0
+    is_peak = found is not None and found.point.stretch == "typical"
     fixed = Assignment(goal, levels, confirms=True, stress_s=stress_s, is_repeat=True)
-    if study.workload.levels or not searches or (goal.prefer != "throughput" and levels):
+    if study.workload.levels or not searches or (goal.prefer != "throughput" and levels and not is_peak):
         return fixed
     return replace(fixed, search=search, levels=[] if is_first else levels)
 
@@ -98,7 +99,7 @@ def _levels(study: Definition, side: Contender) -> list[Load]:
     ceilings = {name: limit * _TIGHT for name, limit in slo.items() if name.endswith("_ms")}
     lower = curve[:index][-1:] if slo_violation(point.metrics, ceilings) else []
     if point.stretch == "typical":  # any of its speeds may be too much at the peak
-        lower = curve[:index]
+        return [each.load for each in curve[: index + 1]]
     higher = [p for p in curve[index + 1 :][:1] if 0 < slo_violation(p.metrics, slo) <= EDGE_TOLERANCE]
     neighbours = study.goal.prefer == "throughput"
     return [each.load for each in ([*lower, point, *higher] if neighbours else [point])]

@@ -8,7 +8,7 @@ from tuner.analysis.comparison import as_ratio
 from tuner.analysis.contenders import Baseline
 from tuner.analysis.phrases import launch_name
 from tuner.analysis.precision import reference_launch
-from tuner.analysis.verdict import Conclusion
+from tuner.analysis.verdict import Conclusion, at_the_peak
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import figure, thin_percentiles
@@ -65,11 +65,10 @@ def _about_the_figures(definition: Definition, now: Conclusion) -> Iterator[str]
 
 
 def _about_the_stretches(now: Conclusion) -> Iterator[str]:
-    stretches = {candidate.point.stretch for candidate in now.pool}
     if now.best and now.best.point.stretch == "typical":
         yield "The best config was measured on the trace's typical stretch, and not confirmed at its peak."
-    elif stretches == {"typical", "peak"}:
-        yield "Confirmed points are of the trace's peak, and the others of its lighter, typical stretch."
+    elif at_the_peak(now.pool):
+        yield "These figures are of the trace's peak. The trials' own are of its lighter, typical stretch."
 
 
 def _about_the_baseline(now: Conclusion, goal: Goal) -> Iterator[str]:

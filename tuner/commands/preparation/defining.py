@@ -166,7 +166,7 @@ def _workload(
     workload = spec._completed_workload(context, on_cpu=found.device.kind.is_cpu, pooling=pooling)
     needed = workload.longest_request
     if context and needed > context:
-        place = ("workload", "input_tokens" if spec.workload.input_tokens else "output_tokens")
+        place = ("workload", spec.workload.length_key)
         problem = f"a request takes {needed:,} tokens, more than the {context:,} that {model} can hold."
         raise spec._error(place, f"{problem} Shorten the workload, or choose a model with a longer context.")
     return workload, describe_traffic(workload, own, context)

@@ -23,6 +23,7 @@ from tuner.load.files.fields import Malformed, canonical
 _CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
+_ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # By their first bytes, since a file's name is often wrong.
 _SIGNATURES = {
@@ -94,7 +95,7 @@ def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines
         return iter(())
     is_json = suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"'))
     if suffix == ".txt" and not _STARTS_AS_JSON.match(start):
-        if not _header(start.splitlines()[0], columns):
+        if not (_ONLY_NAMES.fullmatch(first := start.splitlines()[0]) and _header(first, columns)):
             return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
     elif is_json and suffix not in (".csv", ".tsv"):
         return _only(lines, _json_array(file)) if start.startswith("[") else _json_lines(file, lines)

@@ -49,6 +49,9 @@ class OwnTraffic:
             for session in sessions:
                 for facts in self._facts(session):
                     hashed.update(json.dumps(facts).encode())
+        for replay in self.replays:
+            earlier = [facts for turn in replay.lead_in for facts in self._facts((turn,))]
+            hashed.update(json.dumps([replay.stretch.seconds, earlier]).encode())
         return hashed.hexdigest()[:16]
 
     def _facts(self, session: Session) -> Iterable[list[object]]:

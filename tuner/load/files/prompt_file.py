@@ -23,11 +23,9 @@ def read_prompts(path: Path, field: str | None = None, ignore: Collection[str] =
         entries, total = _sample(filter(None, (reader.read(record, line) for line, record in records)))
     if not entries:
         raise BadInput(f"{path}: holds no prompts.")
-    sessions, notes = sessions_of(entries), list[str]()
-    if reader.empty:
-        notes.append(f"{reader.empty:,} of its records have no prompt, and are left out.")
+    sessions, notes = sessions_of(entries), reader.notes()
     if reader.ignored.keys() & TIME_FIELDS:
-        notes.append("Its timestamps only order a session's turns. To replay them, give the file as `trace`.")
+        notes.append("Its arrival times are not replayed. For that, give the file as `trace`.")
     merged = sum(len(entry.turns) for entry in entries) - sum(map(len, sessions))
     return OwnTraffic(tuple(sessions), total - merged, reader.is_log, dict(reader.ignored), notes)
 

@@ -1,6 +1,5 @@
 """Turns one record into the request that it describes, and counts what is not used of it."""
 
-import hashlib
 import itertools
 import math
 from collections import Counter
@@ -10,33 +9,21 @@ from typing import Any
 
 import orjson
 
-from tuner.core import units
 from tuner.core.text import ACCEPTED
-from tuner.core.traffic import SAMPLING, Api
-from tuner.load.files.fields import EMPTY, Fields, Malformed, canonical, flattened, structured
+from tuner.core.traffic import Api
+from tuner.load.files.fields import IGNORED, Fields, Malformed, canonical, flattened, plain, structured
 from tuner.load.files.messages import Message, images_in, read_message, requests_in, text_of, unsent_keys
+from tuner.load.files.other_apis import from_responses_api
+from tuner.load.files.settings import take_settings
+from tuner.load.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in, number_for, number_in
 from tuner.load.recorded import Recorded, tokens_in
 
 CHAT_FIELDS = ("messages", "conversations")
 PROMPT_FIELDS = (*CHAT_FIELDS, "prompt", "question", "instruction", "text", "input", "query")
 TIME_FIELDS = ("timestamp", "timestamp_ms", "timestamp_s")
-ANSWER_FIELDS = ("choices", "completion", "response", "answer", "output")
-_NUMBERS = {
-    *SAMPLING,
-    *("max_tokens", "min_tokens", "n", "best_of", "top_logprobs", "thinking_token_budget"),
-    *("truncate_prompt_tokens", "top_n", "dimensions"),
-}
-_OTHER_SETTINGS = """
-    model user priority cache_salt stop stop_token_ids ignore_eos include_stop_str_in_output echo suffix
-    logprobs prompt_logprobs logit_bias bad_words allowed_token_ids use_beam_search
-    skip_special_tokens add_special_tokens add_generation_prompt continue_final_message chat_template_kwargs
-    tools tool_choice parallel_tool_calls functions function_call reasoning_effort include_reasoning
-    response_format structured_outputs guided_json guided_regex guided_choice guided_grammar
-    grammar json_schema mm_processor_kwargs documents encoding_format
-"""
-_SETTINGS = {*_NUMBERS, *_OTHER_SETTINGS.split()}  # which are sent as they are
 _ROUTES: dict[str, Api] = {"/embeddings": "embeddings", "/rerank": "rerank", "/completions": "completions"}
 _MOST_NAMES = 50
+_ALWAYS_OURS = {"stream", "stream_options"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,18 +49,23 @@ class RecordReader:
 
     def __post_init__(self) -> None:
         self.prompt_fields = (canonical(self.prompt_field),) if self.prompt_field else PROMPT_FIELDS
-        self.ignored_names = [canonical(name) for name in self.ignore]
+        self.names_to_ignore = frozenset(map(plain, self.ignore))
 
     def fields_of(self, record: Any, line: int) -> Fields:
         if isinstance(record, str):
             return {self.prompt_fields[-1] if self.prompt_field else "prompt": record}
         if not isinstance(record, dict):
             raise Malformed(line, 'expected a record such as {"prompt": "..."}.')
-        fields = flattened(record)
-        for name in self.ignored_names:
-            if name in fields:
-                fields[f"{name} (ignore_fields)"] = fields.pop(name)
-        return fields
+        return from_responses_api(flattened(record, self.names_to_ignore))
+
+    def notes(self) -> list[str]:
+        """On the file as a whole, once it is read."""
+        marked = [name.removesuffix(IGNORED).split(".") for name in self.ignored if name.endswith(IGNORED)]
+        met = {name for path in marked for name in (*path, ".".join(path), canonical(path[-1]))}
+        found = [f"Records that have no prompt are left out: {self.empty:,}."] * bool(self.empty)
+        return found + [
+            f"ignore_fields names {name}, which no record has." for name in sorted(self.names_to_ignore - met)
+        ]
 
     def read(self, record: Any, line: int) -> Entry | None:
         """None if it has nothing to send."""
@@ -88,13 +80,13 @@ class RecordReader:
             self.empty += 1
             return None
         entry = self._completed(turns, fields, line)
-        self._ignore_all(fields.keys() - {"stream", "stream_options"})
+        self.note_ignored(fields.keys() - _ALWAYS_OURS)
         return entry
 
-    def _ignore_all(self, names: Collection[str]) -> None:
+    def note_ignored(self, names: Collection[str]) -> None:
         for name in names:
             is_listed = name in self.ignored or len(self.ignored) < _MOST_NAMES
-            self.ignored[(name[:40] or "(no name)") if is_listed else "(others)"] += 1
+            self.ignored[(name[:60] or "(no name)") if is_listed else "(others)"] += 1
 
     def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
         if "input_tokens" in fields:
@@ -109,14 +101,23 @@ class RecordReader:
             return self._conversation(parsed, fields, line, is_transcript=name == "conversations")
         if name in CHAT_FIELDS and str(content).lstrip().startswith(("[{", "{")):
             raise Malformed(line, f"'{name}' is not a valid JSON list of messages.")
-        if isinstance(content, list) and (name == "input" or api == "embeddings"):
+        # An answer of no tokens, by its usage, was an embedding.
+        if name == "input" and fields.keys() & {"usage", "output_tokens"} == {"usage"} and api is None:
+            api = "embeddings"
+        if (
+            isinstance(content, list)
+            and (name == "input" or api == "embeddings")
+            and not _has_mappings(content)
+        ):
             return [Recorded(content, api="embeddings")]
         if isinstance(content, list) and all(type(each) is int for each in content):
             return [Recorded(content, input_tokens=len(content))]
-        if isinstance(content, list):
+        if isinstance(content, list) and _has_mappings(content):
             return self._conversation(content, fields, line, is_transcript=False)
         if not isinstance(content, str):
-            raise Malformed(line, f"'{name}' is neither text nor a list of messages.")
+            raise Malformed(
+                line, f"'{name}' is neither text nor a list of messages. Give each prompt a record."
+            )
         if not content.strip():
             return []
         if name == "query" and isinstance(structured(fields.get("documents")), list):
@@ -132,7 +133,9 @@ class RecordReader:
         self, turns: list[Any], fields: Fields, line: int, *, is_transcript: bool
     ) -> list[Recorded]:
         messages = [read_message(turn, line) for turn in turns]
-        self._ignore_all({f"messages.{key}" for turn in turns for key in unsent_keys(turn)})
+        self.note_ignored({f"messages.{key}" for turn in turns for key in unsent_keys(turn)})
+        if is_transcript and "model" in fields and not fields.keys() & {"usage", "temperature", "max_tokens"}:
+            fields["model that wrote the answers"] = fields.pop("model")
         if is_transcript:  # ShareGPT splits long talks, so some start with an answer
             messages = list(itertools.dropwhile(lambda message: message["role"] == "assistant", messages))
         if "system" in fields and messages and messages[0]["role"] != "system":
@@ -148,84 +151,41 @@ class RecordReader:
         return [Recorded(messages[:end], n, "chat") for end, n in zip(ends, lengths, strict=True)]
 
     def _completed(self, turns: list[Recorded], fields: Fields, line: int) -> Entry:
-        last = turns[-1]
-        settings = {name: _setting(name, fields.pop(name), line) for name in fields.keys() & _SETTINGS}
-        settings = dict(sorted(settings.items()))
-        answer = next((answer_in(fields.pop(name)) for name in ANSWER_FIELDS if name in fields), "")
-        by_text = last.output_tokens or (tokens_in(answer) if answer else None)
-        input_tokens, output_tokens = (
-            _taken(name, fields, line) for name in ("input_tokens", "output_tokens")
-        )
-        if output_tokens is not None:
-            output_tokens = max(1, math.ceil(output_tokens / settings.get("n", 1)))
-        think_s = _taken("think_time", fields, line) or (_taken("think_time_ms", fields, line) or 0) / 1000
-        turns = (
-            [replace(turn, settings=settings, think_s=think_s) for turn in turns]
-            if settings or think_s
-            else turns
-        )
-        turns[-1] = replace(
-            turns[-1],
-            input_tokens=last.input_tokens or (None if input_tokens is None else max(1, int(input_tokens))),
-            output_tokens=output_tokens or (by_text and min(by_text, settings.get("max_tokens", by_text))),
-        )
-        _check_text(turns[-1], line)
+        settings = take_settings(fields, line)
+        think_s = _taken("think_time", fields) or (_taken("think_time_ms", fields) or 0) / 1000
+        if settings or think_s:
+            turns = [replace(turn, settings=settings, think_s=think_s) for turn in turns]
+        last = turns[-1] = _with_its_lengths(turns[-1], fields, line)
+        _check_text(last, line)
         time_field = next((name for name in TIME_FIELDS if name in fields), None)
         time = fields.pop(time_field) if time_field and self.is_trace else fields.get(time_field or "")
         session, has_usage = fields.pop("session_id", None), fields.pop("usage", False)
-        turn = None if session is None else _number_or_none(fields.pop("turn", None))
+        turn = None if session is None else _taken("turn", fields)
         self.is_log |= bool(settings or has_usage or session is not None or (time and last.api == "chat"))
-        return Entry(turns, line, None if session is None else session_number(session), turn, time)
+        return Entry(turns, line, None if session is None else number_for(session), turn, time)
 
 
-def session_number(name: Any) -> int:
-    """The same in every process, as Python's own hash is not."""
-    return int.from_bytes(hashlib.blake2b(str(name).encode(errors="replace"), digest_size=6).digest(), "big")
+def _with_its_lengths(request: Recorded, fields: Fields, line: int) -> Recorded:
+    is_an_error = (number_in(fields.get("status", fields.get("status_code"))) or 0) >= 400
+    names = (name for name in ANSWER_FIELDS if answer_in(fields.get(name)) and not is_an_error)
+    answer = next((answer_in(fields.pop(name)) for name in names), "")
+    written = request.output_tokens or (tokens_in(answer) if answer else None)
+    written = written and min(written, request.settings.get("max_tokens", written))
+    read = request.input_tokens
+    if "output_tokens" in fields:
+        total = length_in(fields.pop("output_tokens"), "output_tokens", line)
+        written = max(1, math.ceil(total / request.settings.get("n", 1)))
+    if "input_tokens" in fields:
+        read = max(1, int(length_in(fields.pop("input_tokens"), "input_tokens", line)))
+    return replace(request, input_tokens=read, output_tokens=written)
 
 
-def blocks_in(hash_ids: Any, line: int) -> tuple[int, ...]:
-    if not isinstance(blocks := structured(hash_ids), list | tuple):
-        raise Malformed(line, "hash_ids: expected a list of numbers.")
-    return tuple(each if type(each) is int else session_number(each) for each in blocks)
-
-
-def length_in(value: Any, name: str, line: int) -> float:
-    """A number that is not negative."""
-    try:
-        found = int(value) if type(value) is str and value.isdecimal() else units.number(value)
-    except ValueError as error:
-        raise Malformed(line, f"{name}: {error}") from None
-    if not 0 <= found < 2**31:
-        raise Malformed(line, f"{name}: expected a number from 0 to 2 billion, but found {found}.")
+def _taken(name: str, fields: Fields) -> float | None:
+    """What is no such number stays in `fields`, and so is reported as ignored."""
+    if (found := number_in(fields.get(name))) is None or found < 0:
+        return None
+    del fields[name]
     return found
-
-
-def answer_in(value: Any) -> str:
-    if isinstance(value, list) and value and isinstance(choice := value[0], dict):
-        message = choice.get("message")
-        return text_of(message) if isinstance(message, dict) else str(choice.get("text") or "")
-    return value if isinstance(value, str) else ""
-
-
-def _taken(name: str, fields: Fields, line: int) -> float | None:
-    return length_in(fields.pop(name), name, line) if name in fields else None
-
-
-def _number_or_none(value: Any) -> float | None:
-    return None if value in EMPTY else units.number_in(str(value))
-
-
-def _setting(name: str, value: Any, line: int) -> Any:
-    try:
-        if name in _NUMBERS:
-            return units.count(value) if name in ("max_tokens", "n") else units.number(value)
-    except ValueError as error:
-        raise Malformed(line, f"{name}: {error}") from None
-    if not isinstance(value, str) or name in ("model", "user", "suffix", "cache_salt", "guided_regex"):
-        return str(value) if name == "model" else value
-    # A table holds every value as text.
-    readings = (units.truth_in(value), units.number_in(value)) if name != "stop" else ()
-    return next((each for each in readings if each is not None), structured(value))
 
 
 def _route(fields: Fields) -> Api | None:
@@ -247,6 +207,10 @@ def _with_its_context(name: str, text: str, fields: Fields) -> str:
 
 def _is_chat(items: list[Any]) -> bool:
     return bool(items) and all(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items)
+
+
+def _has_mappings(items: list[Any]) -> bool:
+    return any(isinstance(item, dict) for item in items)
 
 
 def _is_blank(message: Message) -> bool:

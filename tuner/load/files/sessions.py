@@ -2,13 +2,13 @@
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tuner.load.files.fields import Malformed
 from tuner.load.files.messages import Message, text_of
 from tuner.load.files.records import Entry
 from tuner.load.files.times import time_in
-from tuner.load.recorded import Session
+from tuner.load.recorded import Recorded, Session
 
 
 def sessions_of(entries: Sequence[Entry]) -> list[Session]:
@@ -20,8 +20,17 @@ def sessions_of(entries: Sequence[Entry]) -> list[Session]:
     groups = [*map(_in_order, named.values()), *_chains([each for each in entries if each.session is None])]
     place = {id(entry): index for index, entry in enumerate(entries)}
     groups.sort(key=lambda group: place[id(group[0])])
-    # Of records that continue each other, each repeats the earlier turns.
-    return [tuple(g[0].turns if len(g) == 1 else [each.turns[-1] for each in g]) for g in groups]
+    return [tuple(_turns(group)) for group in groups]
+
+
+def _turns(entries: list[Entry]) -> Iterator[Recorded]:
+    """A record that continues another repeats its turns."""
+    sent = set[int]()
+    for entry in entries:
+        for turn in entry.turns:
+            if turn is entry.turns[-1] or _key(turn.messages) not in sent:
+                yield turn
+            sent.update([_key(turn.messages)] if len(entries) > 1 else ())
 
 
 def _in_order(entries: list[Entry]) -> list[Entry]:

@@ -1,5 +1,7 @@
 """Chooses the parts of a long trace that are replayed: a typical one, and its peak."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from tuner.core.records import StretchName
 from tuner.core.traffic import Stretch
 from tuner.load.files.trace_index import TraceIndex
+from tuner.load.recorded import Recorded
 
 Array = NDArray[Any]
 _STARTS_PER_LENGTH, _MOST_STARTS = 8, 20_000
@@ -36,6 +39,18 @@ def choose_stretches(index: TraceIndex, seconds: float) -> list[tuple[Stretch, s
 
 def whole_trace(index: TraceIndex) -> Stretch:
     return _described("whole", index, slice(None), float(index.times[-1]))
+
+
+def narrowed(stretch: Stretch, sent: Sequence[Recorded]) -> Stretch:
+    """To those of its requests that are sent."""
+    figures = {
+        "requests": len(sent),
+        "peak_rate": int(_arrivals_within(np.sort([each.at_s or 0 for each in sent]), 1.0).max()),
+        "input_tokens": round(fmean(each.prompt_tokens for each in sent)),
+        "output_tokens": round(fmean(each.output_tokens or 0 for each in sent)),
+        "shared_prefix": None,
+    }
+    return stretch.model_copy(update=figures)
 
 
 def _fullness(index: TraceIndex, rows: slice) -> float:

@@ -30,7 +30,9 @@ def time_in(value: Any, line: int) -> float:
         return number
     try:
         # Python's logging puts a comma before the milliseconds.
-        moment = _as_datetime(value.strip().replace(",", ".") if isinstance(value, str) else value)
+        moment = _as_datetime(
+            value.strip().replace(",", ".").replace(" UTC", "Z") if isinstance(value, str) else value
+        )
     except ValidationError:
         expected = "a number, or a date and time such as 2026-01-31 18:17:03.25"
         raise Malformed(line, f"timestamp: expected {expected}, but found {units.describe(value)}.") from None
@@ -46,6 +48,11 @@ def times_in(values: Sequence[Any]) -> NDArray[Any] | None:
         found = np.array(values, dtype=float)
         return found if found.ndim == 1 and (abs(found) < _LARGEST).all() else None
     return None
+
+
+def is_beyond_any_trace(time: float) -> bool:
+    """Too large to count from a trace's start, in seconds or milliseconds."""
+    return time >= _LATEST
 
 
 def unit_since_1970(time: float) -> str | None:

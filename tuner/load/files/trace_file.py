@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -48,7 +49,8 @@ def read_trace(
     replays = tuple(_replay(stretch, index, rows, entries) for stretch, rows in chosen)
     if not all(replay.sessions for replay in replays):
         raise BadInput(f"{path}: its records have no prompts, and no lengths.")
-    notes = [f"{reader.empty:,} of its records have no prompt, and are left out."] * bool(reader.empty)
+    reader.ignored |= Counter(index.unknown_fields)
+    notes = reader.notes()
     if unit := index.assumed_unit:
         notes.append(f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit.")
     has_text = any(turn.content is not None for session in replays[0].sessions for turn in session)

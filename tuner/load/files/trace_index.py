@@ -11,6 +11,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from numpy.typing import NDArray
 from tuner.load.files.fields import EMPTY, Malformed, columns_of
 from tuner.load.files.formats import Records
 from tuner.load.files.own_traffic import BLOCK_TOKENS
-from tuner.load.files.records import ANSWER_FIELDS, TIME_FIELDS, RecordReader, answer_in, blocks_in, length_in
-from tuner.load.files.times import UNITS, time_in, times_in, unit_since_1970
+from tuner.load.files.records import PROMPT_FIELDS, TIME_FIELDS, RecordReader
+from tuner.load.files.settings import SETTINGS
+from tuner.load.files.times import UNITS, is_beyond_any_trace, time_in, times_in, unit_since_1970
+from tuner.load.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in
 from tuner.load.recorded import BYTES_PER_TOKEN
 
 Array = NDArray[Any]
@@ -30,6 +33,20 @@ _BATCH = 256
 # Tables that stand in for sets of millions of blocks and sessions. A rare collision only blurs a share.
 _BLOCK_SLOTS, _SESSION_SLOTS = 1 << 26, 1 << 20
 _BLOCK_SIZES = [BLOCK_TOKENS, *(2**n for n in range(13) if 2**n != BLOCK_TOKENS)]
+_KNOWN = {
+    *(*PROMPT_FIELDS, *TIME_FIELDS, *ANSWER_FIELDS, *SETTINGS),
+    *(
+        "input_tokens",
+        "output_tokens",
+        "hash_ids",
+        "usage",
+        "session_id",
+        "turn",
+        "think_time",
+        "think_time_ms",
+    ),
+    *("system", "context", "url", "stream", "stream_options"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,7 @@ class TraceIndex:
     reused: Array
     sizes: Array  # about how many characters it takes to hold
     block_tokens: int
+    unknown_fields: dict[str, int]  # with how many records have each
     assumed_unit: str | None  # of the times, where nothing states it
 
 
@@ -61,18 +79,33 @@ class _Indexer:
         self._parts: dict[str, list[Array]] = defaultdict(list)
         self._seen = np.zeros(_BLOCK_SLOTS, dtype=bool)  # takes memory only where it is written
         self._latest: dict[int, tuple[str, int, float]] = {}  # a session, and its last turn's place and time
-        self._block_sizes = Counter[int]()
+        self._block_sizes, self.unknown = Counter[int](), Counter[str]()
         self._time_field, self._has_mooncakes_names = TIME_FIELDS[0], False
 
     def add(self, lines: Sequence[int], records: Sequence[Any]) -> None:
-        columns = columns_of(records) or self._row_by_row(lines, records)
-        columns = {name: values for name, values in columns.items() if name not in self._reader.ignored_names}
+        reader = self._reader
+        columns = columns_of(records, reader.names_to_ignore) or self._row_by_row(lines, records)
         if not self.count:
             self._has_mooncakes_names = "input_length" in records[0]
             self._time_field = next((name for name in TIME_FIELDS if name in columns), self._time_field)
+        for name in columns.keys() - _KNOWN - {*reader.prompt_fields}:
+            self.unknown[name] += sum(value not in EMPTY for value in columns[name]) * (
+                len(self.unknown) < 50
+            )
         sizes, answers = np.zeros((2, len(lines)), dtype=np.float32)
-        for name in columns.keys() & self._reader.prompt_fields:
+        for name in (texts := columns.keys() & reader.prompt_fields):
             sizes += list(map(_characters, columns[name]))
+        stated = columns.get("input_tokens", [None] * len(lines))
+        if texts and not all(kept := [size or n not in EMPTY for size, n in zip(sizes, stated, strict=True)]):
+            reader.empty += len(kept) - sum(map(bool, kept))
+            lines, sizes, answers = (
+                list(compress(lines, kept)),
+                sizes[np.array(kept, bool)],
+                answers[np.array(kept, bool)],
+            )
+            columns = {name: list(compress(values, kept)) for name, values in columns.items()}
+            if not lines:
+                return
         for name in columns.keys() & ANSWER_FIELDS:
             answers += [len(answer_in(value)) for value in columns[name]]
         inputs = _lengths("input_tokens", columns, lines, sizes)
@@ -113,7 +146,7 @@ class _Indexer:
                     times[row] = latest[2] if np.isnan(times[row]) else times[row]
                 self._latest[slot] = session, self.count + row, times[row]
         for row in np.flatnonzero(np.isnan(times)).tolist():
-            advice = " A file without arrival times is given as `prompts`, not as `trace`."
+            advice = " Give its arrival time that name or, if it has none, give the file as `prompts`."
             raise Malformed(lines[row], "has no 'timestamp'." + advice * (not self.count + row))
         return times, earlier
 
@@ -149,7 +182,7 @@ class _Indexer:
         by_blocks = (blocks * block_tokens).astype(np.float32)
         each["reused"] = np.minimum(inputs, np.where(blocks < 0, of_the_session, by_blocks))
         each["earlier"] = np.where(earlier < 0, -1, each["lines"][earlier])
-        stated = unit_since_1970(times[0]) or unit or self._time_field.partition("_")[2]
+        stated = _unit_of_dates(times, each["lines"], unit) or unit or self._time_field.partition("_")[2]
         # Other traces borrow Mooncake's names, but count seconds with a fraction and have smaller blocks.
         is_alike = (self._block_sizes and block_tokens == BLOCK_TOKENS) or (times % 1 == 0).all()
         unit = stated or ("ms" if self._has_mooncakes_names and is_alike else "s")
@@ -158,7 +191,26 @@ class _Indexer:
         order = np.argsort(times, kind="stable")
         for values in each.values():
             values[:] = values[order]
-        return TraceIndex(**each, block_tokens=block_tokens, assumed_unit=None if stated else unit)
+        unknown, assumed = (
+            {name[:60]: count for name, count in self.unknown.items() if count},
+            None if stated else unit,
+        )
+        return TraceIndex(**each, block_tokens=block_tokens, unknown_fields=unknown, assumed_unit=assumed)
+
+
+def _unit_of_dates(times: Array, lines: Array, stated: str | None) -> str | None:
+    """Where they count from 1970. One that does not would stretch the trace over decades."""
+    usual, ends = float(np.median(times)), (int(times.argmin()), int(times.argmax()))
+    unit = unit_since_1970(usual)
+    if stated and min(times[end] for end in ends) < usual / 100:
+        return None  # they count from the trace's start, in a small unit
+    for end in ends if unit else ():
+        if unit_since_1970(times[end]) != unit:
+            raise Malformed(int(lines[end]), "its timestamp is decades away from the others.")
+    if not (unit or stated) and is_beyond_any_trace(usual):
+        advice = "Write dates as 2026-01-31 18:17:03, or set time_unit."
+        raise Malformed(int(lines[0]), f"the unit of timestamps such as {usual:.0f} can't be told. {advice}")
+    return unit
 
 
 def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: Array) -> Array:

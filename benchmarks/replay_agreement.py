@@ -18,7 +18,7 @@ from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 AIPERF, ROUNDS, REQUESTS, RATE, BLOCK = "aiperf==0.13.0", 2, 30, 0.45, 128
-ENVIRONMENT = os.environ | QUIET_ENVIRONMENT | {"HF_HUB_OFFLINE": "1"}
+ENVIRONMENT = os.environ | QUIET_ENVIRONMENT
 
 
 def rows(turn: int) -> list[dict]:
@@ -38,6 +38,7 @@ def ours(url: str, trace: str) -> dict:
 
 def theirs(url: str, trace: str, folder: Path, turn: int) -> dict:
     """Its figures, under the tuner's names."""
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "hub")}
     argv = [
         folder / "env/bin/aiperf",
         "profile",
@@ -46,7 +47,7 @@ def theirs(url: str, trace: str, folder: Path, turn: int) -> dict:
         "--model",
         "m",
         "--tokenizer",
-        example_engine()[1],
+        "local/m",
     ]
     argv += ["--endpoint-type", "completions", "--streaming", "--input-file", trace, "--fixed-schedule"]
     argv += ["--custom-dataset-type", "mooncake_trace", "--isl-block-size", BLOCK, "--random-seed", turn]
@@ -58,7 +59,10 @@ def theirs(url: str, trace: str, folder: Path, turn: int) -> dict:
         "--use-server-token-count",
     ]
     argv += ["--no-gpu-telemetry", "--no-server-metrics", "--ui", "none", "--artifact-dir", folder / "out"]
-    subprocess.run(list(map(str, argv)), env=ENVIRONMENT, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run(
+        list(map(str, argv)), env=ENVIRONMENT | offline, cwd=folder, capture_output=True, check=False
+    )
+    assert done.returncode == 0, done.stdout.decode(errors="replace")[-3000:]
     found = json.loads((folder / "out/profile_export_aiperf.json").read_text())
     return {
         "throughput": found["output_token_throughput"]["avg"],
@@ -67,14 +71,24 @@ def theirs(url: str, trace: str, folder: Path, turn: int) -> dict:
     }
 
 
+def cache_the_tokenizer(folder: Path) -> None:
+    """AIPerf takes one only from a hub's cache."""
+    repository, commit = folder / "hub/models--local--m", "0" * 40
+    for part in ("refs", "snapshots"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    (repository / "snapshots" / commit).symlink_to(example_engine()[1])
+
+
 def compare(url: str, folder: Path) -> bool:
     runs = []
+    cache_the_tokenizer(folder)
     for turn in range(ROUNDS):
         trace = write_lines(folder / "trace.jsonl", rows(turn))
-        runs.append((ours(url, trace), theirs(url, trace, folder, turn)))
+        runs.append((theirs(url, trace, folder, turn), ours(url, trace)))
     agree = True
     for metric in ("throughput", "e2e_p50_ms", "ttft_p50_ms"):
-        one, other = ([run[side][metric] for run in runs] for side in (0, 1))
+        one, other = ([run[side][metric] for run in runs] for side in (1, 0))
         difference = fmean(one) / fmean(other) - 1
         agree &= abs(difference) <= 0.1
         spreads = [f"{fmean(each):.1f} ({min(each):.1f} to {max(each):.1f})" for each in (one, other)]

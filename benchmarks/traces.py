@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.timed_server import timed_server
 from tests.support.lab import TUNER, make_model
 
-REPLAY_S, BLOCK = 100, 512
+REPLAY_S, BLOCK = 200, 512
 ROWS, MOST_S, MOST_MB = 1_000_000, 10, 300
 
 

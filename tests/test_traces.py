@@ -171,6 +171,12 @@ def test_empty_rows_and_unknown_fields_are_counted_over_the_whole_trace(tmp_path
     assert [note.split()[-1] for note in own.notes] == ["500.", "has.", "time_unit."]
 
 
+@pytest.mark.parametrize("block", [16, 64, 128, 512])
+def test_the_size_of_a_block_is_read_from_the_lengths(tmp_path, block):
+    write_lines(tmp_path / "t.jsonl", (trace_row(n, block + n, hash_ids=[0, n]) for n in range(1, 8)))
+    assert read_trace(tmp_path / "t.jsonl").block_tokens == block
+
+
 def test_a_stray_timestamp_is_named(tmp_path):
     write_lines(tmp_path / "t.jsonl", ({"timestamp": at, "prompt": "hi"} for at in (1.8e9, 0, 1.8e9 + 1)))
     with pytest.raises(tuner.BadInput, match="line 2: its timestamp is decades away"):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.core.errors import BadInput
 from tuner.core.traffic import Stretch
 from tuner.load.files.formats import reading
-from tuner.load.files.own_traffic import OwnTraffic, Replay
+from tuner.load.files.own_traffic import BLOCK_TOKENS, OwnTraffic, Replay
 from tuner.load.files.records import TIME_FIELDS, Entry, RecordReader
 from tuner.load.files.sessions import sessions_of
 from tuner.load.files.stretches import choose_stretches, whole_trace
@@ -53,6 +53,8 @@ def read_trace(
     notes = reader.notes()
     if unit := index.assumed_unit:
         notes.append(f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit.")
+    if index.block_tokens != BLOCK_TOKENS:
+        notes.append(f"By its lengths, each of its hash_ids stands for {index.block_tokens} tokens.")
     has_text = any(turn.content is not None for session in replays[0].sessions for turn in session)
     return OwnTraffic(
         sessions=replays[0].sessions,

@@ -165,7 +165,7 @@ class _Indexer:
             slots = np.array([block % _BLOCK_SLOTS for each in hash_ids for block in each], dtype=np.int64)
         counts = np.fromiter(map(len, hash_ids), np.int64)
         if not self._block_sizes:
-            self._block_sizes.update({n: int((abs(counts * n - inputs) < n).sum()) for n in _BLOCK_SIZES})
+            self._block_sizes.update({n: _votes(n, counts, inputs) for n in _BLOCK_SIZES})
         unseen = np.flatnonzero(~self._seen[slots])
         new = np.sort(unseen[np.unique(slots[unseen], return_index=True)[1]])
         self._seen[slots] = True
@@ -211,6 +211,12 @@ def _unit_of_dates(times: Array, lines: Array, stated: str | None) -> str | None
         advice = "Write dates as 2026-01-31 18:17:03, or set time_unit."
         raise Malformed(int(lines[0]), f"the unit of timestamps such as {usual:.0f} can't be told. {advice}")
     return unit
+
+
+def _votes(block_tokens: int, counts: Array, inputs: Array) -> int:
+    """For that size of block. A last, partial block has an id in Mooncake's traces, but not in all."""
+    blocks = inputs / block_tokens
+    return int(2 * (np.ceil(blocks) == counts).sum() + (np.floor(blocks) == counts).sum())
 
 
 def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: Array) -> Array:

@@ -277,6 +277,11 @@ def test_a_spreadsheets_decimal_comma_is_read():
     assert next(read("p.csv", "prompt;temperature\nhi;0,7\n").requests).settings == {"temperature": 0.7}
 
 
+def test_columns_with_no_name_and_a_nan_are_no_values():
+    assert contents(read("p.csv", "prompt,,\nhi,,\n")) == ["hi"]
+    assert next(read("p.jsonl", '{"prompt": "hi", "top_p": NaN}').requests).settings == {}
+
+
 def test_a_usage_with_no_answer_shows_an_embedding():
     assert next(read("p.jsonl", '{"input": "a", "usage": {"prompt_tokens": 3}}').requests).api == "embeddings"
 

@@ -70,8 +70,9 @@ def test_mooncakes_jsonl_and_azures_csv_give_the_same_requests(tmp_path):
     [
         ({"input_length": 5}, "line 2: has no 'timestamp'"),
         ({"timestamp": "noon", "input_length": 5}, "line 2: timestamp: expected a number, or a date"),
-        ({"timestamp": math.nan, "input_length": 5}, "line 2: timestamp: expected"),
-        ({"timestamp": 1, "input_length": -5}, "line 2: input_tokens: expected a number from 0"),
+        ({"timestamp": math.nan, "input_length": 5}, "line 2: has no 'timestamp'"),
+        ({"timestamp": 1, "input_length": -5}, "line 2: input_tokens: expected a whole number"),
+        ({"timestamp": 1, "input_length": "4.808"}, "line 2: input_tokens: expected a whole number"),
         ({"timestamp": 1, "input_length": 5, "hash_ids": 3}, "line 2: hash_ids"),
         ({"timestamp": 2e13, "input_length": 5}, "line 1: the unit of timestamps|decades"),
         ({"timestamp": 1}, "line 2: has no 'prompt' or 'messages' or 'input_length'"),

@@ -106,14 +106,15 @@ def _layout(
     # pandas.json_normalize writes a nested field as usage.completion_tokens.
     paths = [plain(key).split(".") for key in keys]
     spelled = [path[-1] if _NESTED.issuperset(path[:-1]) else ".".join(path) for path in paths]
-    names, twins = [""] * len(keys), []
+    found, twins = dict[int, str](), []
     for place in sorted(range(len(keys)), key=lambda n: (_PREFERENCE.get(spelled[n], -1), len(paths[n]))):
         name, written = canonical(spelled[place]), ".".join(paths[place])
         if not ignore.isdisjoint([name, written, *paths[place]]):
             name = f"{written}{IGNORED}"
-        elif name in names:
+        elif name in (names := list(found.values())):
             twins.append((name, name := written if written not in names else f"{written} ({place + 1})"))
-        names[place] = name
+        found[place] = name
+    names = [found[place] for place in range(len(keys))]
     return names, [name for name in names if name in _NESTED], twins
 
 

@@ -137,9 +137,9 @@ def _json_lines(file: io.TextIOWrapper, wanted: Set[int] | None) -> Records:
 
 
 def _lenient_json(line: str, number: int) -> Any:
-    """Python also takes the NaN that it writes, and leaves damaged text for a later check to name."""
+    """It takes the NaN that pandas writes for no value, and leaves damaged text for a later check to name."""
     try:
-        return json.loads(line)
+        return json.loads(line, parse_constant=lambda _: None)
     except (ValueError, RecursionError) as error:
         problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
         raise Malformed(number, f"{problem}. Put one whole record on each line.") from None

@@ -226,7 +226,7 @@ def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: Arra
         return estimates
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         found = np.array(columns[name], dtype=float)
-        if found.ndim == 1 and ((found >= 0) & (found < 2**31)).all():
+        if found.ndim == 1 and ((found >= 0) & (found < 2**31) & (found % 1 == 0)).all():
             return found.astype(np.float32)
     rows = zip(columns[name], lines, estimates, strict=True)
     return np.array(

@@ -30,8 +30,10 @@ def number_in(value: Any) -> int | float | None:
 
 
 def length_in(value: Any, name: str, line: int) -> float:
-    if (found := number_in(value)) is None or not 0 <= found < 2**31:
-        raise Malformed(line, f"{name}: expected a number from 0 up, but found {units.describe(value)}.")
+    if (found := number_in(value)) is None or not 0 <= found < 2**31 or found % 1:
+        raise Malformed(
+            line, f"{name}: expected a whole number from 0 up, but found {units.describe(value)}."
+        )
     return found
 
 

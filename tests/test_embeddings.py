@@ -86,7 +86,12 @@ def test_logged_requests_choose_their_route(lab, serve, record):
 @pytest.mark.parametrize("architecture", ["BertModel", "BertForSequenceClassification"])
 def test_it_is_tuned_and_a_config_with_other_vectors_is_pruned(lab, architecture):
     model = make_model(lab.folder / "encoder", **BERT | {"architectures": [architecture]})
-    keys = {"flags": {"token-ms": 20}, "search": {"token-ms": [1], "garble": [None, 1]}, "sampler": "random"}
+    keys = {
+        "flags": {"token-ms": 20},
+        "search": {"token-ms": [1], "garble": [None, 1]},
+        "sampler": "random",
+        "slo": {"context": 500},
+    }
     workload = {"concurrency": 2, "duration": 0.2, "inputs_per_request": 2}
     ran = lab.tuner("run", lab.spec(model=str(model), workload=workload, **keys), "--json")
     [result] = json.loads(ran.stdout)

@@ -178,6 +178,12 @@ def test_the_size_of_a_block_is_read_from_the_lengths(tmp_path, block):
     assert read_trace(tmp_path / "t.jsonl").block_tokens == block
 
 
+def test_a_trace_can_be_set_in_place_of_prompts():
+    spec = {"model": "m", "workload": {"prompts": "a.jsonl", "concurrency": 4}}
+    workload = tuner.load_spec(spec, {"workload.trace": "b.jsonl", "workload.speed": "2x"}).workload
+    assert (workload.file, [load.speed for load in workload.levels]) == ("b.jsonl", [2])
+
+
 def test_a_stray_timestamp_is_named(tmp_path):
     write_lines(tmp_path / "t.jsonl", ({"timestamp": at, "prompt": "hi"} for at in (1.8e9, 0, 1.8e9 + 1)))
     with pytest.raises(tuner.BadInput, match="line 2: its timestamp is decades away"):

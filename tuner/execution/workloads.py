@@ -9,7 +9,7 @@ from tuner.core.errors import BadInput
 from tuner.core.traffic import POOLING_APIS, Api, TrafficSummary
 from tuner.load.curve import LoadSearch
 from tuner.load.describing import describe_own, describe_synthetic
-from tuner.load.files.own_traffic import OwnTraffic, Replay
+from tuner.load.files.own_traffic import USUAL_OUTPUT_TOKENS, OwnTraffic, Replay
 from tuner.load.files.prompt_file import read_prompts
 from tuner.load.files.stretches import narrowed
 from tuner.load.files.trace_file import read_trace
@@ -121,8 +121,10 @@ def load_search(
 
 def _exact_length(turn: Recorded, workload: Workload) -> int:
     """0 where only the server can tell."""
-    answer = bounds(workload.output_tokens or turn.output_tokens)[1] * (workload.api not in POOLING_APIS)
-    return turn.prompt_tokens + answer if turn.content is None else 0
+    answer = (
+        workload.output_tokens or turn.output_tokens or turn.settings.get("max_tokens", USUAL_OUTPUT_TOKENS)
+    )
+    return turn.prompt_tokens + bounds(answer)[1] * (not workload.is_pooling) if turn.content is None else 0
 
 
 def _fitted(replay: Replay, workload: Workload, context: int | None) -> Replay:

@@ -123,17 +123,16 @@ class LoadTester:
     def _filling(self, context: int) -> PromptPlan:
         if self._prompts.api in POOLING_APIS:
             length = math.floor(context * _STRESS_TEXT_SHARE)
-            return replace(self._prompts, input_tokens=(length, length), own=(), replay=None, inputs=1)
+            return replace(
+                self._prompts, input_tokens=(length, length), own=(), replay=None, inputs=1, as_text=True
+            )
         output = min(_STRESS_OUTPUT_TOKENS, context // 2)
         length = context - output - 1
         return PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
 
     def _traffic(self, load: Load) -> Traffic:
-        replay, passes, senders = (
-            self._prompts.replay,
-            1,
-            min(self._senders, load.concurrency or self._senders),
-        )
+        replay, passes = self._prompts.replay, 1
+        senders = min(self._senders, load.concurrency or self._senders)
         if replay and load.speed:
             needed = math.ceil(replay.stretch.peak_rate * load.speed / _SENDS_PER_S)
             senders = max(senders, min(needed, self._most_senders))

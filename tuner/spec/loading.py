@@ -72,6 +72,14 @@ def as_loaded(spec: Spec | SpecSource) -> Spec:
     return spec if isinstance(spec, Spec) else load_spec(spec)
 
 
+# The keys of a workload that an override replaces, since they can't stand together.
+_IN_PLACE_OF = {
+    **dict.fromkeys(LOADS, LOADS),
+    "trace": ("prompts", "concurrency", "request_rate", "batch"),
+    "prompts": ("trace", "speed", "time_unit"),
+}
+
+
 def checked_keys(overrides: Mapping[str, Any]) -> Spec:
     """A spec of only these keys, so that an option is read and checked as its key would be."""
     return load_spec({"model": "m"}, overrides)
@@ -101,9 +109,8 @@ def _override(document: Document, key: str, value: Any) -> None:
         last = next((typed for typed in holder if _same_flag(typed, last)), last)
     for other in _replaced_by(key, value, holder):
         holder.pop(other, None)
-    if sections == ["workload"] and last in LOADS:
-        for other in LOADS:
-            holder.pop(other, None)
+    for other in _IN_PLACE_OF.get(last, ()) if sections == ["workload"] else ():
+        holder.pop(other, None)
     holder[last] = value
     document.overridden.add((*sections, last))
 

@@ -107,6 +107,11 @@ def test_output_that_is_lost_to_a_full_disk_is_an_error(lab):
     assert (listing.stderr.read(), listing.wait()) == (said, 5)
 
 
+def take_the_terminal():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may themselves run under nohup
+    fcntl.ioctl(0, termios.TIOCSCTTY)
+
+
 @pytest.mark.parametrize("executor", ["in-process", pytest.param("ray", marks=pytest.mark.slow)])
 def test_a_hang_up_stops_a_run_with_its_files_written(lab, executor):
     (lab.folder / "hold").touch()
@@ -114,7 +119,7 @@ def test_a_hang_up_stops_a_run_with_its_files_written(lab, executor):
     screen, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     spec = lab.spec(search={"behave": ["hold"]})
-    run = lab.fork("run", spec, preexec_fn=partial(fcntl.ioctl, 0, termios.TIOCSCTTY), **streams)
+    run = lab.fork("run", spec, preexec_fn=take_the_terminal, **streams)
     os.close(terminal)
     shown = b""
     while not (b"best so far" in shown and lab.notes("held")):

@@ -199,7 +199,7 @@ def test_a_missing_image_is_pulled_before_the_clock_starts(lab, containers, imag
         run = lab.start("run", spec_on(lab, containers, name), "--time", "12s")
         said = run.communicate()[1]
     assert f"pulling {name}" in said
-    assert "trial 0: starting the engine" in said
+    assert "asking the engine for its version" in said  # which a spent budget would not begin
 
 
 def test_a_retune_to_a_slower_image_exits_4_even_under_the_same_tag(lab, containers, image):

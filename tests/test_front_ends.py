@@ -13,7 +13,6 @@ import sys
 import termios
 import time
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest

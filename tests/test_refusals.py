@@ -251,7 +251,7 @@ def test_a_result_of_another_engine_may_be_compared_with_its_stored_figures(serv
 
 def test_no_assignment_undoes_the_engine_of_a_retune():
     options = RetuneOptions(assignments=["engine.command=", "engine={flags: {max-num-seqs: 8}}"])
-    spec = load_spec({"model": "m"}, retune_overrides(options, OfferedEngine(command=["theirs"])))
+    spec = load_spec({"model": "m"}, retune_overrides(options, OfferedEngine(command=["theirs"]), Settings()))
     assert (spec.engine.command, spec.engine.flags) == (["theirs"], {"max-num-seqs": 8})
 
 

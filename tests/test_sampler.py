@@ -185,14 +185,15 @@ def test_default_spaces_fit_the_model_the_version_and_the_workload(tmp_path):
         return definition(checkpoint=checkpoint, **keys).search.flags
 
     usual, prompted = space(), {"enable-prefix-caching", "speculative-config"}
-    assert {"attention-backend", "compilation-config", "async-scheduling", "enforce-eager"} <= usual.keys()
+    graphs = "compilation-config.cudagraph_mode"
+    assert {"attention-backend", graphs, "async-scheduling", "enforce-eager"} <= usual.keys()
     assert not usual.keys() & {*prompted, "pipeline-parallel-size", "data-parallel-size"}
     (tmp_path / "own.txt").write_text("Hello")
     assert space(workload={"prompts": str(tmp_path / "own.txt")}).keys() >= prompted
     assert space(workload={"input_tokens": 900, "prefix_tokens": 500}).keys() & prompted == {
         "enable-prefix-caching"
     }
-    assert ("compilation-config" in space(version="0.9.2"), space(version="0.9.2")["async-scheduling"]) == (
+    assert (graphs in space(version="0.9.2"), space(version="0.9.2")["async-scheduling"]) == (
         False,
         [None, True],
     )

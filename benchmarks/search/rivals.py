@@ -107,7 +107,7 @@ def _in_order(space: Space, landscape: Landscape) -> dict[str, list[Any]]:
     return {
         d.key: sorted(
             d.landmarks(),
-            key=lambda value, name=d.name: landscape.FLAGS[name].default if value is None else value,
+            key=lambda value, name=d.name: landscape.default_of(name) if value is None else value,
         )
         for d in space.dimensions
         if d.size > 2 and all(type(value) in (int, float, type(None)) for value in d.landmarks())

@@ -7,6 +7,7 @@ with `--behave hold` answers no request.
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -106,7 +107,7 @@ class Server:
         if request["model"] not in served or self.behaviour == "reject":
             return reply(400, {"error": "This request is refused"})
         if not request.get("stream"):
-            return reply(200, self.greedy_answer())
+            return reply(200, self.greedy_answer(request))
         if self.behaviour == "text-only" and isinstance(request.get("prompt"), list):
             return reply(400, {"error": "The prompt must be text"})
         self.requests += 1
@@ -154,18 +155,34 @@ class Server:
             + "".join(f'vllm:{name}_total{{engine="0"}} {count}.0\n' for name, count in counts.items())
         )
 
-    def greedy_answer(self):
-        is_garbage = (
-            self.flags.get("kv-cache-dtype") == "broken" or BUILD.get("garbles") or "garble" in self.flags
-        )
-        tokens = ["!", "?"] if is_garbage else ["a", "b"]
-        likely = dict.fromkeys(tokens, -1.0)
-        tokens = tokens[::-1] if "dtype" in self.flags else tokens
-        return {
-            "choices": [
-                {"text": "".join(tokens), "logprobs": {"tokens": tokens, "top_logprobs": [likely] * 2}}
-            ]
-        }
+    def greedy_answer(self, request):
+        """Its words follow from their place in the text. Another dtype swaps a few that are tied.
+
+        A checkpoint's own `faults` file, or flags, give `nonsense-from` a token, `differs-every` so many, and
+        `wrong-every` so many sums.
+        """
+        faults = Path(self.flags["model"], "faults")
+        faults = self.flags | BUILD | (json.loads(faults.read_text()) if faults.exists() else {})
+        prompt = request["messages"][-1]["content"] if "messages" in request else request["prompt"]
+        note("answers.jsonl", prompt=prompt[:40], model=self.flags["model"])
+        if found := re.fullmatch(r"What is (\d+) \+ (\d+)\?", prompt):
+            is_wrong = int(found[1]) % int(faults.get("wrong-every", 10**9)) == 0
+            text = f"That makes {int(found[1]) + int(found[2]) + is_wrong}."
+            return {"choices": [{"message": {"content": text}} if "messages" in request else {"text": text}]}
+        is_garbage = faults.get("kv-cache-dtype") == "broken" or faults.get("garbles") or "garble" in faults
+        said, steps = prompt.count(" w"), []
+        for written in range(min(request["max_tokens"], max(1, int(faults.get("answer-tokens", 64)) - said))):
+            place = said + written
+            likely = {f" w{place}": -0.5, f" w{place}b": -0.5 if place % 25 == 3 else -2.0}
+            differs = (place + 1) % int(faults.get("differs-every", 10**9)) == 0
+            if is_garbage or written >= int(faults.get("nonsense-from", 10**9)):
+                likely = {"!": -0.1, "?": -3.0}
+            elif differs or ("dtype" in faults and place % 25 == 3):
+                likely = dict(zip(reversed(likely), likely.values(), strict=True))
+            steps.append(likely)
+        tokens = [next(iter(likely)) for likely in steps]
+        detail = None if "no-logprobs" in faults else {"tokens": tokens, "top_logprobs": steps}
+        return {"choices": [{"text": "".join(tokens), "logprobs": detail}]}
 
     async def misbehave(self):
         if self.behaviour == "crash-under-load":

@@ -13,19 +13,39 @@ CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights
 
 
 def definition(
-    *, kind=GPU, checkpoint=CHECKPOINT, version="1.0", capacity=4, catalog=None, others=None, **keys
+    *,
+    kind=GPU,
+    checkpoint=CHECKPOINT,
+    version="1.0",
+    capacity=4,
+    catalog=None,
+    others=None,
+    drafts=None,
+    gated=False,
+    **keys,
 ):
+    """A formula gives no answers, so the quality gate is off unless it is `gated`."""
     spec = load_spec({"model": "acme/chat", "confirm": False, **keys})
     build = Build(kind=spec.engine.kind, command=["vllm", "serve"], version=version, flags=catalog or {})
-    return define(
+    study = define(
         spec,
-        Inventory(Device(kind=kind, index=0, uid="GPU-0"), capacity, 8, build, checkpoint, others or {}),
+        Inventory(
+            Device(kind=kind, index=0, uid="GPU-0"),
+            capacity,
+            8,
+            build,
+            checkpoint,
+            others or {},
+            drafts or {},
+            128 * capacity,
+        ),
         folder="chat--gpu",
         model=spec.model[0],
         config=Config(flags=spec.engine.flags, env=spec.engine.env),
         referenced=referenced_values(spec),
         own=own_traffic(spec.workload),
     )
+    return study if gated else study.model_copy(update={"gate": None})
 
 
 def point(throughput, latency=100.0, users=1, **more):

@@ -16,7 +16,7 @@ def trial_seconds(launches: Sequence[Launch]) -> float:
 
 def confirmation_seconds(definition: Situation, launches: Sequence[Launch]) -> float:
     """Until one has run: a start, and a trial's load or, of fixed levels, half of it."""
-    if measured := _mean_length([launch for launch in launches if not launch.is_trial]):
+    if measured := _mean_length([launch for launch in launches if launch.purpose == "confirmation"]):
         return measured
     loads = [each.outcome.load_s for each in launches if each.outcome and each.outcome.load_s and each.curve]
     spared = fmean(loads) / 2 if loads and len(definition.workload.levels) > 1 else 0

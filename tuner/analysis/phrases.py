@@ -4,10 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.result import OperatingPoint, Result, TrialSummary
+from tuner.analysis.unpack import goal_of
+from tuner.core.front import candidates, preferred
 from tuner.core.goal import DEFAULT_LIMITS
 from tuner.core.metrics import figure
-from tuner.core.records import Config, Failure, Point
+from tuner.core.records import Config, Failure, Launch, Outcome, Point
 
 MEANINGS = {
     "improved": "The gain held when both were launched again.",
@@ -77,6 +79,8 @@ def launch_name(number: int, confirms: int | None) -> str:
 def ending(
     state: str, points: Sequence[Point], failure: Failure | None, *, stopped_early: bool = False
 ) -> str:
+    if failure is None and not points:
+        return "its quality is scored"
     if failure is None:
         ordered = sorted(points, key=lambda point: point.amount)
         rates = " / ".join(figure(point.metrics["throughput"]) for point in ordered)
@@ -88,6 +92,41 @@ def ending(
     if state == "pruned":
         return f"pruned, {failure.kind}: {cause}"
     return f"not counted, since the config was not the cause: {cause}"
+
+
+def quality(trial: TrialSummary) -> str:
+    """Empty for one that computes as the baseline does."""
+    if trial.quality is None:
+        return ""
+    return (
+        "; ".join(map(str, trial.quality))
+        or "it changes numerics, and has not been compared with the baseline"
+    )
+
+
+def speculation(result: Result, best: OperatingPoint) -> str:
+    """How many of its drafts were accepted, at the nearest load that was measured."""
+    launches = (
+        each for each in (*result.confirmations, *result.trials) if best.trial in (each.number, each.confirms)
+    )
+    rated = [point for each in launches for point in each.points if point.acceptance_rate is not None]
+    point = min(rated, key=lambda each: abs(each.amount - best.amount), default=None)
+    return f"{point.acceptance_rate:.0%} of the drafted tokens are accepted at {point.load}" if point else ""
+
+
+def gated(result: Result) -> list[tuple[TrialSummary, str]]:
+    """The trials that the quality gate passed or refused, each with its figures at its preferred load."""
+    goal, found = goal_of(result), []
+    for trial in (t for t in result.trials if (t.failure.kind == "low_quality" if t.failure else t.quality)):
+        measured = Launch(
+            number=0, purpose="search", config=Config(), started_at=0, outcome=Outcome(points=trial.points)
+        )
+        best = preferred(candidates([measured], goal), goal)
+        shown = (
+            ", ".join(quantity(name, best.point.metrics[name]) for name in goal.objectives) if best else ""
+        )
+        found.append((trial, f"{shown} at {best.point.load}" if best else "not measured"))
+    return found
 
 
 def trials_used(result: Result) -> str:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from tuner.core import errors
 from tuner.core.metrics import figure
+from tuner.core.quality import Gate, QualitySample, Score
+from tuner.core.record import Record
 from tuner.core.records import (
     Config,
     Failure,
@@ -14,7 +16,6 @@ from tuner.core.records import (
     OutputSample,
     Point,
     Purpose,
-    Record,
     State,
     Stop,
     Stress,
@@ -68,6 +69,9 @@ class TrialSummary(Record):
     flags: dict[str, Any]
     env: dict[str, str]
     lossy: bool = False
+    # Against the baseline's. None where it computes as that does, and empty where it was not compared.
+    quality: list[Score] | None = None
+    takes_away: list[str] = []  # from clients, beside the user's own config
     in_space: bool = True  # of today's spec
     failure: Failure | None = None
     points: list[Point] = []
@@ -131,6 +135,8 @@ class Result(Record):
     warnings: list[str] = []
     trials: list[TrialSummary] = []
     confirmations: list[TrialSummary] = []
+    quality_gate: Gate | None = None
+    quality_sample: QualitySample | None = None  # that a retune holds the best config against
     output_sample: OutputSample | None = None
     spec: dict[str, Any] = {}
     tuner_version: str = ""
@@ -140,6 +146,10 @@ class Result(Record):
     running: bool = Field(default=False, exclude=True)
     trial_limit: int | None = Field(default=None, exclude=True)
     notices: list[str] = Field(default=[], exclude=True)  # where the results that it replaced are kept
+
+    @property
+    def best_trial(self) -> TrialSummary | None:
+        return next((each for each in self.trials if self.best and each.number == self.best.trial), None)
 
     @property
     def exit_status(self) -> int:

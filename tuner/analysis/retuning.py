@@ -6,7 +6,9 @@ from pydantic import Field, computed_field
 
 from tuner.analysis.result import Gain, Result
 from tuner.core import errors
-from tuner.core.records import Failure, Record, State
+from tuner.core.quality import Score
+from tuner.core.record import Record
+from tuner.core.records import Failure, State
 
 FORMAT = 1
 Verdict = Literal["unchanged", "faster", "regressed", "broken", "inconclusive"]
@@ -55,6 +57,7 @@ class Retuning(Record):
     threshold: float
     loads: list[str]
     comparison: Gain | None = None
+    quality: list[Score] = []  # with the old engine as their baseline
     launches: list[CheckLaunch] = []
     notes: list[str] = []
     search: Search | None = None

@@ -40,5 +40,5 @@ def launches_of(result: Result) -> list[Launch]:
             outcome=Outcome(**{name: getattr(each, name) for name in OUTCOME_FIELDS}),
         )
         for each in sorted([*result.trials, *result.confirmations], key=lambda each: each.number)
-        if each.state in ("complete", "pruned")
+        if each.state in ("complete", "pruned") and each.purpose != "quality"
     ]

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 from tuner.core.metrics import METRICS, Preference
+from tuner.core.quality import Match
 from tuner.core.traffic import SAMPLING, Api
 from tuner.engines.registry import ENGINES
 from tuner.spec.schema import Spec
@@ -68,6 +69,17 @@ _SEARCH = {
     "defaults": _key("Searches the default space too.", _SWITCH),
     "model": _one_or_more("Other checkpoints of the model."),
 }
+_QUALITY = {
+    "file": _key("Your questions: records of a prompt or messages, and an answer.", _TEXT),
+    "match": _key("How a reply is held against its answer. Default: auto.", {"enum": list(get_args(Match))}),
+    "max_tokens": _key("Of a reply. Default: 1024 for chat, and else 256.", _AMOUNT),
+    "command": _one_or_more("Your own scorer. It is given {url} and {model}, and prints a number."),
+    "timeout": _key("How long that may take. Default: 1h.", _AMOUNT),
+    "max_drop": _key("In the share of right answers, against the baseline. Default: 0.01.", _AMOUNT),
+    "min_agreement": _key(
+        "Without a file or command: of its tokens with the baseline's. Default: 0.9.", _AMOUNT
+    ),
+}
 _WORKLOAD = {
     "preset": _key("Fills in what is left out.", {"enum": list(PRESETS)}),
     "input_tokens": _key("A number, or a range such as 200-800.", *_LENGTH),
@@ -114,7 +126,14 @@ def spec_schema() -> Schema:
         "search": _key(
             "What to vary. Default: chosen for the model, device and workload.", _section(_SEARCH)
         ),
-        "allow_lossy": _key("Lets a default space quantize the KV cache.", _SWITCH),
+        "allow_lossy": _key("Lets a default space quantize weights and the KV cache.", _SWITCH),
+        "allow_publishers": _key(
+            "Whose checkpoints and drafts may be taken, besides the model's own. false looks for none.",
+            _TEXT,
+            _list(_TEXT),
+            _SWITCH,
+        ),
+        "quality": _key("What a config that changes numerics must show.", _TEXT, _section(_QUALITY)),
         "workload": _key("What is sent, and how much.", {"enum": list(PRESETS)}, _section(_WORKLOAD)),
         "slo": _key("A limit per metric.", _section(dict.fromkeys(METRICS, _AMOUNT))),
         "objectives": _one_or_more("The axes of the front.", {"enum": list(METRICS)}),

@@ -11,6 +11,7 @@ from pathlib import Path
 from tuner.analysis.result import Result
 from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
+from tuner.commands.preparation.gating import questions_of
 from tuner.commands.preparation.planning import Inputs, Preparation, without_trials
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.time_of_day import clock_text
@@ -100,5 +101,6 @@ def check_before_starting(specs: Sequence[Spec], *, local: bool) -> None:
         if spec.sampler == "gp" and not importlib.util.find_spec("torch"):
             problem = "Optuna's GP sampler needs torch beside the tuner: pip install torch"
             raise spec._error(("sampler",), problem)
+        questions_of(spec)
         if local:
             check_installed(spec.engine)

@@ -4,10 +4,11 @@ import functools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tuner.core.flags import UNQUANTIZED, Flag, Role
+from tuner.core.flags import Flag, Role
+from tuner.core.json_keys import nested, setting
 from tuner.core.records import Config
 
 
@@ -55,13 +56,13 @@ class FlagTable:
         flags, env = ({n: v for n, v in part.items() if n in kept} for part in (config.flags, config.env))
         return Config(flags=flags, env=env)
 
+    def without_defaults(self, flags: Mapping[str, Any]) -> dict[str, Any]:
+        changed = {name: value for name, value in flags.items() if value != self[name].default}
+        return {name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in changed.items()}
+
     def identity(self, config: Config) -> str:
         """Equal for two configs that the engine can't tell apart."""
-        changed = {name: value for name, value in config.flags.items() if value != self[name].default}
-        flags = {
-            name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in changed.items()
-        }
-        return json.dumps([flags, config.env], sort_keys=True)
+        return json.dumps([nested(self.without_defaults(config.flags)), config.env], sort_keys=True)
 
     def count_changes(self, config: Config, baseline: Config) -> int:
         new, old = (flags | env for flags, env in (json.loads(self.identity(c)) for c in (config, baseline)))
@@ -80,8 +81,13 @@ class FlagTable:
 
     def is_lossy(self, config: Config, baseline: Config) -> bool:
         """Whether it quantizes something that the baseline does not."""
-        quantized = {name: value for name, value in config.flags.items() if self[name].quantizes}
-        return any(value not in (*UNQUANTIZED, baseline.flags.get(name)) for name, value in quantized.items())
+        own, settings = baseline.flags | baseline.env, (config.flags | config.env).items()
+        return any(self[n].quantizes and v not in (*self[n].lossless_values, own.get(n)) for n, v in settings)
+
+    def taken_away(self, config: Config, baseline: Config) -> list[str]:
+        """What clients lose by it, a sentence for each setting."""
+        changed = (n for n, v in self.without_defaults(config.flags).items() if v != baseline.flags.get(n))
+        return [f"With {name}, {self[name].takes_away}." for name in changed if self[name].takes_away]
 
     def extends_context(self, config: Config) -> bool:
         """Whether it may reach past the context that the model states."""
@@ -89,8 +95,13 @@ class FlagTable:
 
     def numerics(self, config: Config) -> dict[str, Any]:
         """The settings that can change what the model says."""
-        settings = (config.flags | config.env).items()
-        return {n: value for n, value in settings if self[n].can_change_output and value != self[n].default}
+        settings = nested(config.flags) | config.env
+        settings |= {name: setting(settings, name) for name in self._flags if "." in name}
+        return {
+            name: value
+            for name, value in settings.items()
+            if self[name].can_change_output and value not in (None, self[name].default)
+        }
 
     def positive_form(self, flags: dict[str, Any]) -> dict[str, Any]:
         """The flags with no false in them, since some versions drop a false in a config file silently."""

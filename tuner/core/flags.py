@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from tuner.core.bottlenecks import Bottleneck
 from tuner.core.records import MEMORY_KINDS, FailureKind
 from tuner.core.secrets import references
 
@@ -72,6 +73,9 @@ class Flag:
     # When it applies.
     choices: Callable[[Any], list[Any]] | None = None  # for the default space, from a `Situation`
     needs: Literal["generation", "kv_cache"] | None = None  # which an embedding model may lack
+    # A default space leaves it out of a config unless this holds of the `Situation` and its settings.
+    only_if: Callable[[Any, Mapping[str, Any]], object] | None = None
+    implies: Callable[[Any], Mapping[str, Any]] | None = None  # the settings that a value needs with it
     is_tunable: bool = False  # it changes only speed and memory, so a default space may drop it
     is_submittable: bool = False  # it loads no code or file, so a service allows it, as it does a tunable one
     submittable_keys: str = ""  # of its JSON, since other keys may name a class or a folder
@@ -79,8 +83,10 @@ class Flag:
 
     # What it does to the output.
     changes_numerics: bool = False
-    quantizes: Literal["cache", "weights"] | None = None  # which makes it lossy
+    quantizes: Literal["cache", "weights", "activations"] | None = None  # which makes it lossy
+    lossless_values: tuple[Any, ...] = UNQUANTIZED
     extends_context: bool = False
+    takes_away: str = ""  # what clients lose by it, which each export then says
 
     # What it does to memory and speed.
     multiplies_devices: bool = False
@@ -90,6 +96,9 @@ class Flag:
     sizes_cache: bool = False
     is_limit: bool = False  # it acts only by capping the requests that run at once
     prior: Prior = Prior()
+    # In place of the prior's `alone` and `crowded`, where they depend on the `Situation` and the value.
+    effect: Callable[[Any, Any], tuple[float, float]] | None = None
+    relieves: Bottleneck | None = None  # it is tried only once the gauges show this
 
     @cached_property
     def value_type(self) -> ValueType:

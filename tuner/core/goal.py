@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tuner.core.metrics import Preference, cost, is_rate
-from tuner.core.records import Record
+from tuner.core.record import Record
 
 # A level that drops requests is no way to run a server, whether or not the SLO says so.
 DEFAULT_LIMITS = {"error_rate": 0.01}

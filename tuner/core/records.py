@@ -5,7 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from tuner.core.quality import QualitySample
+from tuner.core.record import Record
 
 FailureKind = Literal[
     "out_of_memory",
@@ -20,6 +23,7 @@ FailureKind = Literal[
     "engine_crash",
     "timeout",
     "bad_output",
+    "low_quality",
     "unknown",
 ]
 MEMORY_KINDS: frozenset[FailureKind] = frozenset(
@@ -33,14 +37,8 @@ MAX_CONCURRENCY = 4096
 
 _BY_CHANCE = 2.5  # standard deviations
 State = Literal["running", "complete", "pruned", "fail"]
-Purpose = Literal["baseline", "search", "retry", "confirmation"]
+Purpose = Literal["baseline", "search", "retry", "confirmation", "quality"]
 StretchName = Literal["whole", "typical", "peak"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, protected_namespaces=(), validate_by_name=True, serialize_by_alias=True
-    )
 
 
 class Config(Record):
@@ -98,6 +96,7 @@ class Point(Load):
     client_processes: int = 1
     preemptions: int | None = None
     prefix_hit_rate: float | None = None
+    acceptance_rate: float | None = None  # of the tokens that were drafted
     # The highest readings of the engine's gauges, over all its replicas.
     most_running: int | None = None
     most_waiting: int | None = None
@@ -189,6 +188,7 @@ class Outcome(Record):
     failure: Failure | None = None
     stopped_early: bool = False
     answers: list[Answer] = []
+    quality_sample: QualitySample | None = None
     stress: Stress | None = None
     kv_cache_tokens: int | None = None
     memory: dict[str, float] = {}  # `weights_gib` and `kv_gib` of a device, as the engine logs them
@@ -211,7 +211,7 @@ class Launch(Record):
     purpose: Purpose
     config: Config
     started_at: float
-    confirms: int | None = None  # the trial that a confirmation measures again
+    confirms: int | None = None  # the trial that it measures or scores again
     contest: str | None = None
     reason: str = ""  # why its config was chosen
     log: str = ""
@@ -241,7 +241,7 @@ class Launch(Record):
 
     @property
     def is_trial(self) -> bool:
-        return self.purpose != "confirmation"
+        return self.purpose not in ("confirmation", "quality")
 
     @property
     def curve(self) -> list[Point]:

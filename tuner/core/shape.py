@@ -1,6 +1,10 @@
 """The sizes that decide a model's memory."""
 
-from tuner.core.records import Record
+from typing import Literal
+
+from tuner.core.record import Record
+
+WeightFormat = Literal["fp8", "int8", "fp4", "int4"]
 
 
 class Shape(Record):

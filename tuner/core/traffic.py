@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from tuner.core.records import Record, StretchName
+from tuner.core.record import Record
+from tuner.core.records import StretchName
 
 Api = Literal["completions", "chat", "embeddings", "rerank"]
 POOLING_APIS = ("embeddings", "rerank")  # which generate nothing

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from tuner.core.files import GIB
+from tuner.core.shape import WeightFormat
 from tuner.devices import hygon, topology
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
@@ -83,9 +84,19 @@ def _device(index: int, name: str, gfx: str | None, total: float, used: float, d
     return Device(kind=kind, index=index, uid=f"amd-{index}", driver=driver, used_gib=used)
 
 
+_COMPUTES_IN: dict[str, tuple[WeightFormat, ...]] = {"cdna3": ("fp8",), "cdna4": ("fp8", "fp4")}
+
+
 def _support(kind: DeviceKind) -> Support:
-    has_aiter = (kind.architecture or "").startswith(("gfx94", "gfx95")) or "MI3" in kind.name.upper()
+    known_as = f"{kind.architecture} {kind.name}".lower()
+    generation = (
+        "cdna4" if re.search("gfx95|mi35", known_as) else "cdna3" * bool(re.search("gfx94|mi3", known_as))
+    )
+    has_aiter, native = bool(generation), _COMPUTES_IN.get(generation, ())
     return Support(
+        generation=generation,
+        weight_formats=(*native, "int4"),
+        computes_in=native,
         env={"VLLM_ROCM_USE_AITER": ["1"]} if has_aiter else {},
         refused_quantizations=("bitsandbytes", "gptq_marlin"),
         notes=("No bitsandbytes or gptq_marlin.", *["AITER kernels can be switched on."] * has_aiter),

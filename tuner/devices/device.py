@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.records import Record
-from tuner.core.shape import Shape
+from tuner.core.record import Record
+from tuner.core.shape import Shape, WeightFormat
 
 Environ = Mapping[str, str]
 
@@ -76,6 +76,10 @@ class Support:
     # These replace the choices of the default space; an empty list takes the flag out of it.
     flags: dict[str, list[Any]] = field(default_factory=dict)
     env: dict[str, list[str]] = field(default_factory=dict)
+    generation: str = ""  # such as hopper or cdna3, which decides the kernels that it has
+    # The formats of weights that it runs well, best first, and those that it need not widen to compute.
+    weight_formats: tuple[WeightFormat, ...] = ()
+    computes_in: tuple[WeightFormat, ...] = ()
     refused_quantizations: tuple[str, ...] = ()
     fp8_cache: bool = True
     block_size: int = 16

@@ -46,6 +46,7 @@ def _support(kind: DeviceKind) -> Support:
     return Support(
         flags={"block-size": [16, 64], "num-scheduler-steps": [8, 16], "enable-chunked-prefill": [True]},
         refused_quantizations=("awq_marlin", "gptq_marlin", "bitsandbytes"),
+        weight_formats=("int4",),
         fp8_cache=False,
         block_size=64,
         notes=(

@@ -52,6 +52,7 @@ def _support(kind: DeviceKind) -> Support:
         # The vendor's recipes for the K100_AI turn these kernels off.
         env={"VLLM_HCU_USE_CUSTOM_OPS": ["0"], "VLLM_HCU_USE_CUSTOM_QUANTIZATION_GEMM": ["0"]},
         refused_quantizations=("bitsandbytes", "mxfp4"),
+        weight_formats=("int8", "int4"),
         fp8_cache=False,
         pitfalls=_pitfalls,
         notes=(

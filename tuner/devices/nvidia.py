@@ -1,11 +1,13 @@
 """NVIDIA GPUs, read through NVML."""
 
 import contextlib
+import re
 from typing import Any
 
 import pynvml
 
 from tuner.core.files import GIB
+from tuner.core.shape import WeightFormat
 from tuner.devices import topology
 from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
 
@@ -13,6 +15,19 @@ from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, U
 _BYSTANDER_BYTES = GIB // 2
 _FIRST_SLICE = 100  # those of card 0 get the indexes from 100, and those of card 1 from 200
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+# By compute capability.
+_GENERATIONS = {12.0: "blackwell-rtx", 10.0: "blackwell", 9.0: "hopper", 8.9: "ada", 8.0: "ampere"}
+_RUNS: dict[WeightFormat, float] = {"fp8": 8.0, "fp4": 10.0, "int4": 7.5, "int8": 7.5}
+_COMPUTES_IN: dict[WeightFormat, float] = {"fp8": 8.9, "fp4": 10.0, "int8": 7.5}
+_BY_NAME = {
+    r"(rtx ?)?50\d0|pro 6000|gb10": 12.0,
+    r"g?b[123]00": 10.0,
+    r"g?h(20|[128]00)": 9.0,
+    r"(rtx ?)?40\d0|l(2|4|20|40s?)|ada": 8.9,
+    r"(rtx ?)?30\d0|a\d+g?": 8.0,
+    r"(rtx ?)?20\d0|t4": 7.5,
+    r"v100s?": 7.0,
+}
 
 
 def _read(environ: Environ) -> list[Device]:
@@ -87,14 +102,25 @@ def _has_workload(handle: Any) -> bool:
     return any((process.usedGpuMemory or 0) > _BYSTANDER_BYTES for process in processes)
 
 
+def _capability(kind: DeviceKind) -> float:
+    """Of a card that is only named, by that name. An unknown one is taken to be recent."""
+    named = (each for words, each in _BY_NAME.items() if re.search(rf"\b({words})\b", kind.name, re.I))
+    return float(kind.architecture or next(named, 8.9))
+
+
 def _support(kind: DeviceKind) -> Support:
-    capability = float(kind.architecture or "inf")
+    capability = _capability(kind)
+    generation = next((name for lowest, name in _GENERATIONS.items() if capability >= lowest), "")
+    native = tuple(name for name, lowest in _COMPUTES_IN.items() if capability >= lowest)
     limits = {
         7.5: "No AWQ, Marlin or INT8 kernels.",
         8.0: "No bfloat16: use float16.",
         8.9: "FP8 weights save memory, but are widened to compute.",
     }
     return Support(
+        generation=generation,
+        weight_formats=tuple(name for name, lowest in _RUNS.items() if capability >= lowest),
+        computes_in=native,
         refused_quantizations=("awq", "awq_marlin", "gptq_marlin") if capability < 7.5 else (),
         notes=tuple(note for lowest, note in limits.items() if capability < lowest),
     )

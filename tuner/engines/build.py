@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from tuner.core.records import Record
+from tuner.core.record import Record
 from tuner.devices.device import Device
 from tuner.engines.catalog import Option
 from tuner.spec.container import ContainerSection, Volume

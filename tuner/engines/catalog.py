@@ -7,7 +7,7 @@ from typing import Literal
 
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import is_negation
-from tuner.core.records import Record
+from tuner.core.record import Record
 
 _OPTION = re.compile(r"(?:^|, +)(--?)([A-Za-z][\w.-]*)")
 
@@ -17,6 +17,7 @@ class Option(Record):
 
     aliases: list[str] = []
     values: Literal["none", "optional", "one", "many"] = "one"
+    choices: list[str] = []  # where its help lists them
     takes_on_off: bool = False
     has_positive: bool = True
     has_negative: bool = False
@@ -57,6 +58,7 @@ def read_entry(head: str, *, name_index: int = 0, takes_one_value: bool = False)
     return name, Option(
         aliases=[each for each in spellings if each != name],
         values=_arity(value, takes_one_value),
+        choices=listed[1].split(",") if (listed := re.fullmatch(r"\{([\w,.-]+)\}", value)) else [],
         takes_on_off=re.search(r"\bon\b.*\boff\b", value) is not None,
         has_positive=bool(positive),
         has_negative=len(positive) < len(longs),

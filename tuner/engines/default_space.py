@@ -1,8 +1,10 @@
 """The space that a study gets where its spec gives none, from its engine's flag records."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from tuner.engines.registry import ENGINES
+from tuner.core.json_keys import head_of, setting
+from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import SearchSpace, Situation
 from tuner.engines.space import Choices
 from tuner.engines.translation import Translator, distinct
@@ -20,14 +22,16 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     if study.goal.needs_context and name and (lengths := _lengths(study)):
         choices[name] = lengths
         guesses.append({name: lengths[-1]})
-    choices, space = _in_this_build(choices, study), {}
+    choices, space = _unpinned(_in_this_build(choices, study), own, pinned), {}
+    # Where keys of a JSON flag are searched, the user's other keys stay.
+    kept = {*pinned, *(head_of(name) for name in choices if "." in name)}
     for name in dict.fromkeys([*choices, *own]):
         # The baseline's own value is a choice too, and its other tunable settings may be dropped.
         flag = engine.flags[name]
         may_drop = flag.is_tunable and has[flag.needs] and (study.device.is_cpu or "_CPU_" not in name)
-        values = [own.get(name), *choices.get(name, []), *[None] * may_drop]
+        values = [setting(own, name), *choices.get(name, []), *[None] * may_drop]
         values = distinct([None if value == flag.default else value for value in values])
-        if name not in pinned and len(values) > 1:
+        if name not in kept and len(values) > 1:
             space[name] = values
     possible = (
         {f"env.{n}" if n.isupper() else n: value for n, value in guess.items() if value in space.get(n, [])}
@@ -36,6 +40,7 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     return SearchSpace(
         flags={name: values for name, values in space.items() if not name.isupper()},
         env={name: values for name, values in space.items() if name.isupper()},
+        levers=list(space),
         first_guesses=list(filter(None, possible)),
     )
 
@@ -43,11 +48,34 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
 def _in_this_build(choices: Choices, study: Situation) -> Choices:
     engine, catalog = ENGINES[study.build.kind], study.build.flags
     translator = Translator(engine, catalog)
-    return {
-        name: values if name.isupper() else [translator.flag(name, value).value for value in values]
-        for name, values in choices.items()
-        if name.isupper() or (name in catalog if catalog else not engine.flags[name].removed)
-    }
+
+    def offered(name: str, values: list[Any]) -> list[Any]:
+        if name.isupper() or not catalog:
+            return [] if engine.flags[name].removed else values
+        if head_of(name) not in catalog:
+            return []
+        listed = catalog[name].choices if name in catalog else []
+        meant = (translator.flag(name, value).value for value in values)
+        return [value for value in meant if not listed or str(value) in listed]
+
+    return {name: found for name, values in choices.items() if (found := offered(name, values))}
+
+
+def _unpinned(choices: Choices, own: Mapping[str, Any], pinned: Collection[str]) -> Choices:
+    """A pin holds a flag's keys too, and holds against a value that needs it changed."""
+
+    def is_pinned(name: str) -> bool:
+        return name in pinned or head_of(name) in pinned
+
+    def may_set(name: str, value: Any) -> bool:
+        is_free = not is_pinned(name) and (name in choices or setting(own, name) is None)
+        return is_free or setting(own, name) == value
+
+    def allowed(name: str, values: list[Any]) -> list[Any]:
+        implies = FLAGS[name].implies or (lambda value: {})
+        return [value for value in values if all(may_set(*needed) for needed in implies(value).items())]
+
+    return {name: allowed(name, values) for name, values in choices.items() if not is_pinned(name)}
 
 
 def _lengths(study: Situation) -> list[int]:

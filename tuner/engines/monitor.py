@@ -37,6 +37,8 @@ class Gauges:
     preemptions: float | None = None
     prefix_queries: float | None = None
     prefix_hits: float | None = None
+    drafted: float | None = None  # tokens
+    accepted: float | None = None
 
 
 class Monitor:
@@ -53,6 +55,10 @@ class Monitor:
 
     async def gauges(self, client: "Client") -> Gauges:
         return Gauges()
+
+    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
+        """The ids that it would make of a text, or of messages in its chat template."""
+        return None
 
     async def drain(self, client: "Client") -> None:
         """Waits until it has dropped the requests that the end of a level cut."""

@@ -1,12 +1,14 @@
 """What an engine is told of a study."""
 
+import math
 from typing import Any
 
 from pydantic import Field
 
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
-from tuner.core.records import Config, Record
+from tuner.core.record import Record
+from tuner.core.records import Config
 from tuner.core.traffic import TrafficSummary
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
@@ -18,6 +20,7 @@ from tuner.spec.workload import Workload
 class SearchSpace(Record):
     flags: dict[str, Domain] = {}
     env: dict[str, Domain] = {}
+    levers: list[str] = []  # those that the default space chose, and not the spec
     # Tried first, each on top of the best config so far.
     first_guesses: list[dict[str, Any]] = []
     can_share_cache: bool = True  # between slots, where an engine otherwise splits its context over them
@@ -26,6 +29,7 @@ class SearchSpace(Record):
 class Situation(Record):
     checkpoint: Checkpoint
     alternatives: dict[str, Checkpoint] = {}  # the other checkpoints that are searched
+    drafts: dict[str, Checkpoint] = {}  # EAGLE models to speculate with
     device: DeviceKind
     max_devices: int
     build: Build
@@ -36,11 +40,29 @@ class Situation(Record):
     search: SearchSpace = SearchSpace()
     # Only the default space needs these, so they are not stored.
     host_cores: int = Field(default=1, exclude=True)
+    offload_gib: float = Field(default=0, exclude=True)  # of host memory, for each device's cache
     allow_lossy: bool = Field(default=False, exclude=True)
 
     @property
     def longest_request(self) -> int:
         return max(self.workload.longest_request, self.traffic.longest_request if self.traffic else 0)
+
+    @property
+    def most_users(self) -> float:
+        """Without bound where requests arrive at a rate, or the load is searched for."""
+        return max((load.concurrency or math.inf for load in self.workload.levels), default=math.inf)
+
+    @property
+    def fewest_users(self) -> int:
+        return min((load.concurrency or 1 for load in self.workload.levels), default=1)
+
+    @property
+    def has_real_prompts(self) -> bool:
+        return bool(self.traffic and self.traffic.has_text)
+
+    @property
+    def shared_prefix(self) -> float:
+        return self.traffic.shared_prefix if self.traffic else 0.0
 
     @property
     def has_kv_cache(self) -> bool:

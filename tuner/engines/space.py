@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.core.records import Config
+from tuner.core.shape import WeightFormat
 from tuner.core.traffic import Api
 from tuner.engines.situation import Situation
 from tuner.models.checkpoint import Checkpoint
@@ -37,6 +38,18 @@ class SpaceRules:
 
     def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
         """Settings that are likely to gain together, likeliest first."""
+        return []
+
+    def sibling_formats(self, study: Situation) -> tuple[WeightFormat, ...]:
+        """Those of the quantized checkpoints that are worth looking for, best first."""
+        return ()
+
+    def takes_drafts(self, study: Situation) -> bool:
+        """Whether an EAGLE draft is worth looking for."""
+        return False
+
+    def left_out(self, study: Situation) -> list[str]:
+        """A sentence for each lever that another spec would have let in."""
         return []
 
     def usual_values(self, study: Situation) -> dict[str, Any]:

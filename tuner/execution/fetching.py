@@ -9,10 +9,10 @@ from tuner.core.errors import ModelUnavailable
 from tuner.core.secrets import Redactor
 from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
-from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted, is_path
+from tuner.models.wanted import ERROR, PHASE, RESULT, Relatives, Sought, Wanted, is_path
 from tuner.runtimes.helpers import run_to_end
 
-_LOOKING_S = 20.0
+_LOOKING_S, _SEARCHING_S = 20.0, 90.0
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
@@ -48,3 +48,13 @@ def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Check
     silence = f"the hub did not answer about {wanted.model}." if wanted.only_looking else ""
     said = errors[-1] if errors else silence or f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
     raise ModelUnavailable(Redactor({}, env)(said))
+
+
+def find_relatives(channel: Channel, sought: Sought, engine_env: dict[str, str]) -> Relatives:
+    """It fetches no weights, and never fails: a study can do without them."""
+    channel.phase(f"looking on the hub for relatives of {sought.wanted.model}")
+    argv = [sys.executable, "-m", "tuner.models.relatives", sought.model_dump_json()]
+    _, lines = run_to_end(argv, channel.environ | engine_env | _QUIET, channel, timeout_s=_SEARCHING_S)
+    if answers := [line.removeprefix(RESULT) for line in lines if line.startswith(RESULT)]:
+        return Relatives.model_validate_json(answers[-1])
+    return Relatives(notes=[f"{sought.subject} were not looked for, since the hub did not answer."])

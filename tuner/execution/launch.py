@@ -28,6 +28,8 @@ from tuner.execution.health import LAST_WORDS_S, Health
 from tuner.execution.images import runtime_of
 from tuner.execution.locks import Claim
 from tuner.execution.measuring import Findings, Measuring
+from tuner.execution.sampling_quality import QualitySampler
+from tuner.execution.scorer import Scorer
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.output_check import bad_output
@@ -118,7 +120,9 @@ class _Launch:
             self._channel.phase("stopping the engine")
         finally:
             process.stop(quickly=failed and not self._channel.cancelled.is_set())
-        found = self._findings.model_dump() | {"effective": self._observed.settings}
+        found = self._findings.model_dump(exclude={"quality_sample"}) | {"effective": self._observed.settings}
+        if (sample := self._findings.quality_sample) and sample.error:
+            sample = sample.model_copy(update={"error": self._redact(sample.error)})
         if failure := self._failure(process, failed):
             said = failure.model_dump(include={"cause", "advice", "observed", "unknown_flags"})
             if self._ready_at:
@@ -127,6 +131,7 @@ class _Launch:
         return Outcome(
             **secrets.map_strings(found, lambda _, text: self._redact(text)),
             failure=failure,
+            quality_sample=sample,
             kv_cache_tokens=self._observed.kv_cache_tokens,
             memory=self._observed.memory,
             devices=[device.index for device in self._claim.devices],
@@ -188,6 +193,9 @@ class _Launch:
     def _on_line(self, line: str) -> None:
         self._health.on_line(line)
         self._engine.monitor.read_line(line, self._observed)
+        self._log(line)
+
+    def _log(self, line: str) -> None:
         self._channel.log(self._redact(line))
 
     async def _watch(self, process: Process) -> bool:
@@ -253,6 +261,12 @@ class _Launch:
             await measuring.measure()
             if not request.assignment.reference:
                 await measuring.check_output()
+            if task := request.assignment.quality:
+                phase("scoring its quality")
+                scorer = Scorer(self._channel.environ | request.referenced, self._log)
+                cache_tokens = self._observed.kv_cache_tokens
+                sampler = QualitySampler(client, monitor, scorer, request.prompts, context, cache_tokens)
+                self._findings.quality_sample = await sampler.sample(task, self._findings.points)
             batch_limit = self._flags.get(self._engine.flags.named_for("batch"))
             await measuring.stress(batch_limit if isinstance(batch_limit, int) else 0, context)
 

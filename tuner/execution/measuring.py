@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import figure
+from tuner.core.quality import QualitySample
 from tuner.core.records import Answer, Load, Point, Stress
 from tuner.engines.monitor import Gauges, Monitor
 from tuner.load import output_check
@@ -33,6 +34,7 @@ class Findings(BaseModel):
     points: list[Point] = []
     probes: list[Point] = []
     answers: list[Answer] = []
+    quality_sample: QualitySample | None = None
     stress: Stress | None = None
     stopped_early: bool = False
 
@@ -142,12 +144,15 @@ async def measure_with_gauges(tester: LoadTester, client: Client, monitor: Monit
     def rise(name: str) -> float:
         return float((getattr(after, name) or 0) - (getattr(before, name) or 0))
 
-    queries = rise("prefix_queries")
+    def rate(part: str, whole: str) -> float | None:
+        return round(rise(part) / rise(whole), 4) if rise(whole) > 0 else None
+
     gauged = {
         "most_running": peak("running"),
         "most_waiting": peak("waiting"),
         "cache_usage": peak("cache_usage", 4),
         "preemptions": None if after.preemptions is None else int(rise("preemptions")),
-        "prefix_hit_rate": round(rise("prefix_hits") / queries, 4) if queries > 0 else None,
+        "prefix_hit_rate": rate("prefix_hits", "prefix_queries"),
+        "acceptance_rate": rate("accepted", "drafted"),
     }
     return point.model_copy(update=gauged)

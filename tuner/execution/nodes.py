@@ -1,10 +1,15 @@
 """What a node of the cluster holds."""
 
+import os
+import shutil
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import psutil
+
 from tuner.core.channel import Channel
+from tuner.core.files import GIB
 from tuner.core.version import __version__
 from tuner.devices import cpu
 from tuner.devices.device import Device
@@ -23,6 +28,7 @@ class Survey:
     restrictions: dict[str, str]  # the variables of described devices, where they are set
     tuning_env: dict[str, str]
     tuner_version: str
+    shared_gib: float = 0  # of host memory, that engines may keep in /dev/shm
 
     @property
     def busy(self) -> list[Device]:
@@ -48,4 +54,10 @@ def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
         restrictions={name: environ[name] for name in variables if name in environ},
         tuning_env={name: value for name, value in environ.items() if FLAGS.is_tuning_variable(name)},
         tuner_version=__version__,
+        shared_gib=_shared_gib(),
     )
+
+
+def _shared_gib() -> float:
+    shared = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
+    return min(shared, psutil.virtual_memory().total / 2) / GIB

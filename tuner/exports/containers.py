@@ -18,8 +18,7 @@ from tuner.engines.registry import ENGINES
 from tuner.execution.scripts import Containerized
 from tuner.exports.deployment import Deployment, notes_on
 from tuner.runtimes.container.apptainer import is_file_image
-from tuner.runtimes.container.docker import SHARED_MEMORY
-from tuner.spec.container import Volume, options_in
+from tuner.spec.container import SHARED_MEMORY, Volume, options_in
 from tuner.spec.docker_run import COMPOSE_OPTIONS, long_option
 
 _LISTS = ("cap_add", "cap_drop", "group_add", "security_opt", "tmpfs")

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from tuner.analysis import unpack
-from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis import phrases, unpack
+from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
@@ -73,10 +73,14 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
         f"Over {best.requests} requests ({basis}):",
         *figures,
         f"Throughput is {throughput_unit(result.workload.get('api'))} and per device.",
-        *["It is lossy: it quantizes what the baseline does not, or is another checkpoint."]
-        * any(trial.lossy for trial in result.trials if trial.number == best.trial),
+        *(note for trial in result.trials if trial.number == best.trial for note in _what_it_costs(trial)),
         *(f"Warning: {warning}" for warning in result.warnings),
     ]
+
+
+def _what_it_costs(trial: TrialSummary) -> list[str]:
+    lossy = ["It is lossy: it quantizes what the baseline does not, or is another checkpoint."] * trial.lossy
+    return [*lossy, *[f"Quality: {phrases.quality(trial)}."] * (trial.quality is not None), *trial.takes_away]
 
 
 def best_yaml(result: Result, best: OperatingPoint) -> str:

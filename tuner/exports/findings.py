@@ -6,6 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from tuner.analysis.traffic_text import traffic_lines
+from tuner.core.json_keys import head_of
+from tuner.core.quality import Gate
 from tuner.core.traffic import TrafficSummary
 from tuner.core.units import duration_text
 
@@ -31,16 +33,25 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     for other in study["alternatives"]:
         gib = other["weights_gib"]
         weights = "" if gib is None else f", with {gib:g} GiB of weights per device"
-        yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}"
+        yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}{_download(other)}"
+    yield from (f"Draft:    {draft['model']}{_download(draft)}" for draft in study["drafts"])
     yield from traffic_lines(TrafficSummary.model_validate(study["traffic"]))
-    for title in ("searched", "fixed"):
-        settings = [f"{name}: {_shown(v)}" for part in study[title].values() for name, v in part.items()]
+    keys = study["searched_keys"]
+    for title, more in (("searched", keys), ("fixed", {})):
+        given = (study[title]["flags"] | more | study[title]["env"]).items()
+        settings = [f"{name}: {_shown(value)}" for name, value in given if name not in map(head_of, keys)]
         for index, text in enumerate(settings or ["nothing"]):
             yield f"{'' if index else title.capitalize() + ':':<10}{text}"
+    if study["quality"]:
+        yield f"Quality:  where a config changes numerics, {Gate.model_validate(study['quality'])}"
     trials = f"{study['trials']} trial{'s' * (study['trials'] != 1)}"
     yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
     yield from (f"Note: {note}" for note in study["notes"])
     yield from (f"Warning: {warning}" for warning in study["warnings"])
+
+
+def _download(checkpoint: dict[str, Any]) -> str:
+    return f"; {gib:.3g} GiB to download, unless it is cached" if (gib := checkpoint["download_gib"]) else ""
 
 
 def _shown(value: Any) -> str:

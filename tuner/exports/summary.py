@@ -122,6 +122,14 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"Gain:     {result.gain}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
+    if drafts := phrases.speculation(result, best):
+        yield f"Drafts:   {drafts}"
+    if own := result.best_trial:
+        yield from [f"Quality:  {phrases.quality(own)}"] * (own.quality is not None)
+        yield from (f"Note:     {each} To keep that out, add it to engine.pin." for each in own.takes_away)
+    for trial, figures in (each for each in phrases.gated(result) if each[0].failure):
+        yield f"Refused:  trial {trial.number}, {phrases.changes(result, trial.flags, trial.env)}"
+        yield f"          {figures}, but {trial.failure and trial.failure.cause}"
     kinds = []
     for kind, trials in _pruned_by_kind(result).items():
         kinds.append(f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})")

@@ -17,7 +17,9 @@ _LAST_COLUMNS = (
     "kv_cache_tokens",
     "preemptions",
     "prefix_hit_rate",
+    "acceptance_rate",
     "startup_s",
+    "quality",
     "failure_kind",
     "failure_cause",
     "reason",
@@ -31,6 +33,7 @@ def trials_csv(result: Result) -> str:
     for trial in sorted([*result.trials, *result.confirmations], key=lambda each: each.number):
         common = trial.model_dump() | {
             "trial": trial.number,
+            "quality": trial.quality[0].value if trial.quality else None,
             "failure_kind": trial.failure.kind if trial.failure else None,
             "failure_cause": trial.failure.cause if trial.failure else None,
             **{f"flags.{name}": value for name, value in trial.flags.items()},

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from tuner.core.goal import Goal
 from tuner.core.records import Answer, Load, Point
 from tuner.load.curve import LoadSearch
+from tuner.load.quality.task import QualityTask
 from tuner.load.speed_search import SpeedSearch
 
 
@@ -18,6 +19,7 @@ class Assignment:
     asks_probes: bool = False
     probe_tokens: int = 0  # the length of the output check's long prompts
     reference: list[Answer] = field(default_factory=list)
+    quality: QualityTask | None = None
     # A confirmation's search only finds the loads, which are then measured afresh.
     confirms: bool = False
     stress_s: float = 0  # the longest that it is then driven with prompts that fill its context

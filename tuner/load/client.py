@@ -15,7 +15,7 @@ from tuner.load.stream import Reply, StreamReader, read_whole
 
 # The transport lets some of aiohttp's own errors through.
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_SHORT_TIMEOUT_S = 10.0
+_SHORT_TIMEOUT_S, _LONGEST_ANSWER_S = 10.0, 1800.0
 _STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 _STOPS = {"stop", "stop_token_ids"}  # which may end even a forced answer
 
@@ -47,6 +47,7 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.heard_at = 0.0
+        self.last_refusal = ""  # of `post_json`, without the request's text
         # httpx's own transport falls seconds behind at a few hundred streams. Idle connections are
         # dropped before uvicorn's five seconds, so that none is closed under a request.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=2)
@@ -77,9 +78,13 @@ class Client:
 
     async def post_json(self, path: str, body: dict[str, Any], *keys: str | int) -> Any:
         try:
-            response = await self._http.post(path, json={"model": self.endpoint.model, **body})
-        except _TRANSPORT_ERRORS:
+            content = {"model": self.endpoint.model, **body}
+            response = await self._http.post(path, json=content, timeout=_LONGEST_ANSWER_S)
+        except _TRANSPORT_ERRORS as error:
+            self.last_refusal = f"{type(error).__name__}: {error}"
             return None
+        if not response.is_success:
+            self.last_refusal = f"HTTP {response.status_code}: {without_text(response.text, body)[:300]}"
         self.heard_at = time.monotonic()
         return _pick(response, keys)
 

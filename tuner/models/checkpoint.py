@@ -9,16 +9,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tuner.core.files import GIB
-from tuner.core.records import Record
-from tuner.core.shape import Shape
+from tuner.core.record import Record
+from tuner.core.shape import Shape, WeightFormat
 from tuner.core.traffic import Api
 from tuner.models import gguf
-from tuner.models.shape import shape_of, text_config, whole
+from tuner.models.shape import HEADS, shape_of, text_config, weight_format, whole
 
 Source = Literal["folder", "huggingface", "modelscope"]
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")
 _SAMPLE_BYTES = 64 * 1024
-CONFIG_FILES = ["config.json", "modules.json", "sentence_bert_config.json"]
+_INDEX = "model.safetensors.index.json"
+_MODELOPT, _ASCEND = "hf_quant_config.json", "quant_model_description.json"
+CONFIG_FILES = ["config.json", "modules.json", "sentence_bert_config.json", _MODELOPT, _ASCEND, _INDEX]
+_MTP_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules")
+_LACKS_MTP = "lacks the MTP layers that it states"
 _HAS_MODULES = "has modules.json"
 _ENCODERS = re.compile(r"bert|^(mpnet|electra|new|gte)$")
 
@@ -34,7 +38,11 @@ class Checkpoint(Record):
     experts: int | None = None
     rope_theta: float | None = None
     shape: Shape | None = None
+    weight_format: WeightFormat | None = None
+    mtp_layers: int = 0  # which predict several tokens at once
     verifier: str | None = None  # the model that a speculator is served with
+    draft_method: Literal["eagle", "eagle3"] | None = None  # if it is a draft model
+    drafts_for: tuple[int, int] | None = None  # a model of this hidden size and vocabulary
     pooling: Api | None = None  # what it is for, if it does not generate
     is_encoder: bool = False  # it reads a whole text at once, and so keeps no KV cache
 
@@ -51,11 +59,29 @@ def describe(path: Path, source: Source, revision: str | None = None) -> Checkpo
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """With what a Sentence Transformers model says of itself in files of its own, which vLLM follows."""
+    """With what the model's other files say of it, which vLLM follows."""
     config = read_json(folder / "config.json")
+    if config and not text_config(config).get("quantization_config") and (apart := _quantization_in(folder)):
+        config["quantization_config"] = apart
+    if _lacks_mtp_weights(folder, text_config(config)):
+        config[_LACKS_MTP] = True
     if longest := whole(read_json(folder / "sentence_bert_config.json"), "max_seq_length"):
         config["max_position_embeddings"] = longest
     return config | {_HAS_MODULES: True} if (folder / "modules.json").exists() else config
+
+
+def _quantization_in(folder: Path) -> dict[str, Any]:
+    if isinstance(modelopt := read_json(folder / _MODELOPT).get("quantization"), dict):
+        return {"quant_method": "modelopt", "quant_algo": modelopt.get("quant_algo")}
+    widths = re.findall(r"W([48])A", " ".join(map(str, read_json(folder / _ASCEND).values())))
+    return {"quant_method": "ascend", "bits": int(min(widths))} if widths else {}
+
+
+def _lacks_mtp_weights(folder: Path, text: dict[str, Any]) -> bool:
+    """Fine-tunes and quantized copies often keep the key, and drop the layers."""
+    tensors = read_json(folder / _INDEX).get("weight_map") if whole(text, *_MTP_KEYS) else None
+    of_mtp = re.compile(rf"mtp|nextn|layers\.{whole(text, 'num_hidden_layers')}\.")
+    return isinstance(tensors, dict) and not any(map(of_mtp.search, tensors))
 
 
 def from_config(
@@ -77,11 +103,15 @@ def from_config(
         weights_gib=round(size_bytes / GIB, 3),
         vocabulary=whole(text, "vocab_size") or None,
         context=stated if stated and ("factor" not in rope or is_included) else None,
-        attention_heads=whole(text, "num_attention_heads", "n_head") or None,
+        attention_heads=whole(text, *HEADS) or None,
         experts=whole(text, "num_experts", "num_local_experts", "n_routed_experts") or None,
         rope_theta=theta if isinstance(theta, int | float) else None,
         shape=shape_of(config),
+        weight_format=weight_format(config),
+        mtp_layers=0 if config.get(_LACKS_MTP) else whole(text, *_MTP_KEYS),
         verifier=_verifier(config),
+        draft_method=_draft_method(config),
+        drafts_for=_drafts_for(config) if _draft_method(config) else None,
         pooling=_pooling(config),
         is_encoder=_is_encoder(config),
     )
@@ -103,9 +133,27 @@ def _verifier(config: dict[str, Any]) -> str | None:
     return None
 
 
+def _draft_method(config: dict[str, Any]) -> Literal["eagle", "eagle3"] | None:
+    stated = f"{config.get('architectures')} {config.get('speculators_model_type')}".lower()
+    # Early EAGLE-3 drafts call themselves Llama, and show only by their smaller vocabulary.
+    return (
+        "eagle3"
+        if "eagle3" in stated or "draft_vocab_size" in config
+        else "eagle"
+        if "eagle" in stated
+        else None
+    )
+
+
+def _drafts_for(config: dict[str, Any]) -> tuple[int, int]:
+    layer = config.get("transformer_layer_config")
+    stated = text_config(config) | (layer if isinstance(layer, dict) else {})
+    return whole(stated, "target_hidden_size", "hidden_size"), whole(stated, "vocab_size")
+
+
 def _indexed_size(folder: Path) -> int:
     """The index states it, even while shards are missing."""
-    index = read_json(folder / "model.safetensors.index.json")
+    index = read_json(folder / _INDEX)
     size = index["metadata"].get("total_size") if isinstance(index.get("metadata"), dict) else None
     shards = index["weight_map"].values() if isinstance(index.get("weight_map"), dict) else ()
     is_whole = bool(shards) and all((folder / name).exists() for name in set(map(str, shards)))

@@ -28,7 +28,7 @@ _TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.model.v*", "*.tiktoken", "vo
 _SPARE_BYTES = GIB // 4
 
 
-def _from_hugging_face(wanted: Wanted) -> Checkpoint:
+def from_hugging_face(wanted: Wanted) -> Checkpoint:
     import huggingface_hub as hub
     from huggingface_hub.file_download import repo_folder_name
 
@@ -210,7 +210,7 @@ def main() -> None:
     # Otherwise ModelScope's client probes for a cloud provider's internal network.
     os.environ.setdefault("MODELSCOPE_DOWNLOAD_INTRA_CLOUD", "false")
     try:
-        checkpoint = _from_modelscope(wanted) if wanted.modelscope else _from_hugging_face(wanted)
+        checkpoint = _from_modelscope(wanted) if wanted.modelscope else from_hugging_face(wanted)
     except ModelUnavailable as error:
         print(f"\n{ERROR}{error}")
     except Exception as error:  # noqa: BLE001 - the two clients and their transports share no base class

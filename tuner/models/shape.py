@@ -1,9 +1,10 @@
 """Reads a model's shape from its config.json."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core.shape import Shape
+from tuner.core.shape import Shape, WeightFormat
 
 # Families whose layers are all described by the keys that are read here.
 _KNOWN_FAMILIES = (
@@ -20,6 +21,7 @@ _GEMMA3 = {
         "sliding_window_pattern": 6,
     },
 }
+HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 _FULL, _WINDOW, _STATE, _NONE = "full", "window", "state", "none"
 
 
@@ -43,7 +45,7 @@ def shape_of(config: Mapping[str, Any]) -> Shape | None:
     text = text_config(config)
     layers = whole(text, "num_hidden_layers", "n_layer", "num_layers")
     hidden = whole(text, "hidden_size", "n_embd")
-    heads = whole(text, "num_attention_heads", "n_head")
+    heads = whole(text, *HEADS)
     vocabulary = whole(text, "vocab_size", "padded_vocab_size")
     if not (0 < layers < 10_000 and hidden >= heads > 0 and vocabulary):
         return None
@@ -139,6 +141,17 @@ def _vision(vision: Any) -> int:
     hidden = whole(vision, "embed_dim", "hidden_size")
     layer = 4 * hidden * hidden + 2 * hidden * (whole(vision, "intermediate_size") or 4 * hidden)
     return whole(vision, "num_hidden_layers", "depth") * layer
+
+
+def weight_format(config: Mapping[str, Any]) -> WeightFormat | None:
+    """None where it is not quantized, or in some other way."""
+    settings = text_config(config).get("quantization_config")
+    method, bits = _quantization(settings)
+    if not bits or method in ("bitsandbytes", "gguf", "mlx", "unknown"):
+        return None
+    is_float = re.search(r"fp[48]|'float'", str(settings).lower())
+    formats: dict[int, WeightFormat] = {4: "fp4", 8: "fp8"} if is_float else {4: "int4", 8: "int8"}
+    return formats.get(4 if 4 <= bits < 6 else int(bits))
 
 
 def _quantization(settings: Any) -> tuple[str | None, float | None]:

@@ -1,6 +1,8 @@
 """What is to be fetched, and how the process that does it reports back."""
 
-from tuner.core.records import Record
+from tuner.core.record import Record
+from tuner.core.shape import WeightFormat
+from tuner.models.checkpoint import Checkpoint
 
 PHASE, RESULT, ERROR = "tuner-phase ", "tuner-result ", "tuner-error "
 
@@ -15,6 +17,31 @@ class Wanted(Record):
     gguf: bool = False  # one file of a folder, or of a repository as in REPOSITORY:Q8_0
     gguf_engine: str = ""  # one that loads such a file, to suggest
     only_looking: bool = False  # at its shape and size, with no weights downloaded
+
+
+class Sought(Record):
+    """Which of a model's relatives are to be looked for on the hub."""
+
+    wanted: Wanted
+    checkpoint: Checkpoint
+    publishers: list[str]  # besides its own. `*` is any.
+    formats: tuple[WeightFormat, ...]  # of quantized siblings, best first
+    drafts: bool
+
+    @property
+    def subject(self) -> str:
+        kinds = " and ".join(
+            [*["quantized checkpoints"] * bool(self.formats), *["EAGLE drafts"] * self.drafts]
+        )
+        return kinds[:1].upper() + kinds[1:]
+
+
+class Relatives(Record):
+    """By hub id, as their config.json and the hub's listing describe them."""
+
+    siblings: dict[str, Checkpoint] = {}
+    drafts: dict[str, Checkpoint] = {}
+    notes: list[str] = []  # on what was left out, or not looked for
 
 
 def is_path(model: str) -> bool:

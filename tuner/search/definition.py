@@ -1,6 +1,5 @@
 """Everything that defines a study. It is stored with the study's launches."""
 
-import json
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -8,11 +7,14 @@ from pydantic import Field
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import latency_limits
-from tuner.core.records import Answer, Config, Launch, Record, Stop
+from tuner.core.quality import Gate, QualitySample
+from tuner.core.record import Record
+from tuner.core.records import Answer, Config, Launch, Stop
 from tuner.devices.device import DeviceKind
 from tuner.engines.engine import Engine
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import Situation
+from tuner.load.quality.task import QualityTask
 from tuner.spec.schema import Budget
 
 
@@ -25,6 +27,7 @@ class Predecessor(Record):
     own: Config  # the spec's baseline
     seeds: list[Config] = []  # the rest of its front
     answers: list[Answer] = []
+    quality: QualitySample | None = None  # the old answers, where the baseline's have become worse
     served_as: str | None = None  # the model's folder where it is deployed
 
 
@@ -41,6 +44,8 @@ class Definition(Situation):
     sampler: str = "informed"
     confirm: bool = True
     output_check: bool = True
+    gate: Gate | None = None  # None where quality is not checked
+    quality_task: QualityTask | None = Field(default=None, exclude=True)
     seed: int
     spec: dict[str, Any]
     notes: list[str] = []  # how the spec was fitted to the engine and the devices
@@ -67,7 +72,7 @@ class Definition(Situation):
         workload = self.workload.model_dump(mode="json")
         workload |= {"prompts": self.prompts_digest, "prompt_field": None, "trace": None}
         # These labels are hashed, so rewording one would orphan every stored study.
-        flags, env = json.loads(FLAGS.identity(self.baseline))
+        flags, env = FLAGS.without_defaults(self.baseline.flags), self.baseline.env
         return {
             "the model": self.model,
             "the model's revision": self.checkpoint.revision,
@@ -86,8 +91,13 @@ class Definition(Situation):
     def devices_for(self, config: Config) -> int:
         return devices_needed(self.build.kind, self.device, config, self.max_devices)
 
+    @property
+    def own(self) -> Config:
+        """The spec's baseline, which a retune does not start from."""
+        return self.predecessor.own if self.predecessor else self.baseline
+
     def is_lossy(self, config: Config) -> bool:
-        return FLAGS.is_lossy(config, self.predecessor.own if self.predecessor else self.baseline)
+        return FLAGS.is_lossy(config, self.own)
 
     def model_argument(self, config: Config) -> str:
         """What the engine is given outside a trial."""

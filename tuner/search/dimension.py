@@ -11,6 +11,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from tuner.core.json_keys import setting
 from tuner.core.records import Config
 from tuner.core.units import number_in
 from tuner.engines.registry import FLAGS
@@ -95,12 +96,12 @@ class Dimension:
         return {_parameter(choice): choice for choice in extremes(self.domain)}
 
     def setting_in(self, config: Config) -> Any:
-        return (config.env if self.is_variable else config.flags).get(self.name)
+        return setting(config.env if self.is_variable else config.flags, self.name)
 
     def parameter_of(self, config: Config) -> Any:
         """The parameter that gives this config's setting, or OUTSIDE."""
-        setting, default = self.setting_in(config), FLAGS[self.name].default
-        spellings = [setting, None, default] if setting in (None, default) else [setting]
+        value, default = self.setting_in(config), FLAGS[self.name].default
+        spellings = [value, None, default] if value in (None, default) else [value]
         domain = self.domain
         if not isinstance(domain, Range):
             return next((_parameter(c) for s in spellings for c in domain if c == s), OUTSIDE)
@@ -114,8 +115,8 @@ class Dimension:
 
     def position(self, config: Config) -> float | None:
         """Where the config's setting lies among numeric values, from 0 to 1; None if it has no order."""
-        setting = self.setting_in(config)
-        number = _number(FLAGS[self.name].default if setting is None else setting)
+        value = self.setting_in(config)
+        number = _number(FLAGS[self.name].default if value is None else value)
         numbers = sorted(n for n in map(_number, self.landmarks()) if n is not None)
         if number is None or not numbers or numbers[0] == numbers[-1]:
             return None

@@ -6,7 +6,8 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.core.flags import CHECKPOINT
+from tuner.core.flags import CHECKPOINT, Flag
+from tuner.core.json_keys import head_of, nested, setting
 from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.engines.registry import FLAGS
@@ -32,19 +33,44 @@ class Space:
         self.widest = definition.max_devices  # of the nodes that are left
         self.correction = AS_COMPUTED
         self._definition = definition
+        self._own = self.baseline.flags | self.baseline.env
+        levers = [FLAGS[name] for name in search.levers]
+        self._implying = [flag for flag in levers if flag.implies]
+        self._conditional = [flag for flag in levers if flag.only_if and not self._is_users_exception(flag)]
+        written = (name for name in (*self.baseline.flags, *search.flags) if name not in search.levers)
+        self._dotted = {head_of(name) for name in written if "." in name}
 
     def config(self, parameters: Mapping[str, Any]) -> Config:
         """The baseline with these parameters in place of its own settings."""
-        flags, env = dict(self.baseline.flags), dict(self.baseline.env)
+        flags, env = dict(self.baseline.flags), dict[str, Any](self.baseline.env)
         for dimension in self.dimensions:
             if dimension.key in parameters:
-                settings: dict[str, Any] = env if dimension.is_variable else flags
+                settings = env if dimension.is_variable else flags
                 settings[dimension.name] = dimension.value(parameters[dimension.key])
-        study, flags = self._definition, {name: value for name, value in flags.items() if value is not None}
+        self._reconcile(flags, env)
+        study, flags = self._definition, nested(flags, self._dotted)
         if CHECKPOINT in flags:
             flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
         env = {name: value for name, value in env.items() if value is not None}
         return Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
+
+    def _reconcile(self, flags: dict[str, Any], env: dict[str, Any]) -> None:
+        """Leaves out each lever that would do nothing, or fail, and gives the others what they need."""
+        for flag in self._conditional:
+            settings = env if flag.name in env else flags
+            is_set = settings.get(flag.name) is not None
+            if is_set and flag.only_if and not flag.only_if(self._definition, flags | env):
+                settings[flag.name] = None
+        for flag in self._implying:
+            value = (env if flag.name in env else flags).get(flag.name)
+            if flag.implies and value not in (None, setting(self._own, flag.name)):
+                for name, needed in flag.implies(value).items():
+                    (env if name.isupper() else flags)[name] = needed
+
+    def _is_users_exception(self, flag: Flag) -> bool:
+        """The baseline sets it where its record would not, and may know better."""
+        is_set = setting(self._own, flag.name) is not None
+        return bool(is_set and flag.only_if and not flag.only_if(self._definition, self._own))
 
     def parameters(self, config: Config) -> Parameters:
         """Leaves out settings that the space can't express, such as a baseline's engine defaults."""
@@ -57,7 +83,8 @@ class Space:
         return is_same and self._definition.devices_for(config) <= self._definition.max_devices
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
-        return [launch for launch in launches if self.contains(launch.config)]
+        """Those that measure a config of today's space."""
+        return [each for each in launches if each.purpose != "quality" and self.contains(each.config)]
 
     def is_launchable(self, config: Config) -> bool:
         is_refused = FLAGS.conflict(config) or self._definition.engine.space.is_refused(config)

@@ -1,5 +1,6 @@
 """`engine.container`: how the container of `engine.image` is started."""
 
+import math
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator
 
 from tuner.core import secrets, units
+from tuner.core.files import GIB
 from tuner.spec.section import Section
 from tuner.spec.settings import Misplaced
 
@@ -30,6 +32,7 @@ _BELONG_ELSEWHERE = {
         "Remove it: the tuner starts, watches and removes the container itself."
     ),
 }
+SHARED_MEMORY = "16g"  # only what is used of it counts
 _IMAGE = re.compile(r"[\w/.~$][^\s'\"]*")
 
 
@@ -112,6 +115,12 @@ class ContainerSection(Section):
     shm_size: Annotated[str, BeforeValidator(_size)] | None = None
     ports: Texts | None = None  # that exports publish; a trial listens on loopback
     args: Annotated[list[str], BeforeValidator(_arguments)] = []
+
+    @property
+    def shm_gib(self) -> float:
+        """Without bound where it has the host's."""
+        size = units.number_in((self.shm_size or SHARED_MEMORY).upper().removesuffix("B")) or 0
+        return math.inf if self.option("--ipc") == "host" else size / GIB
 
     def option(self, *names: str) -> str | None:
         """The last value that `args` give it, which for a switch is "true"."""

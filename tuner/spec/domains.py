@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core.errors import suggestion
 from tuner.core.flags import is_negation
-from tuner.core.records import Record
+from tuner.core.record import Record
 from tuner.core.units import number, truth_in
 from tuner.spec import settings
 from tuner.spec.settings import Misplaced, checked_flag_value, flag_name, flag_table, read_mapping

@@ -102,6 +102,8 @@ def _override(document: Document, key: str, value: Any) -> None:
     for section in sections:
         if section == "workload" and isinstance(holder.get(section), str):
             holder[section] = {"preset": holder[section]}
+        if section == "quality" and isinstance(holder.get(section), str):
+            holder[section] = {"file": holder[section]}
         # A copy, since an alias may share the mapping.
         holder[section] = dict(holder[section]) if isinstance(holder.get(section), dict) else {}
         holder = holder[section]
@@ -148,6 +150,9 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
         spec.search.model = [_anchored(model, folder) for model in spec.search.model]
     if file := spec.workload.file:
         spec.workload = spec.workload.with_file(_anchored(file, folder))
+    if file := spec.quality.file:
+        spec.quality = spec.quality.model_copy(update={"file": _anchored(file, folder)})
+    spec._folder = os.path.abspath(folder)
     anchor_engine(spec.engine, folder)
 
 

@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, PrivateAttr, model_validator
 from tuner.core import secrets, units
 from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
+from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import head_of
 from tuner.core.metrics import METRICS, Preference
 from tuner.core.traffic import POOLING_APIS, Api
 from tuner.spec import engine_rules
@@ -19,6 +21,7 @@ from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.docker_run import with_container_keys
 from tuner.spec.document import Document, Location
 from tuner.spec.domains import Domain, read_env_domains, read_flag_domains
+from tuner.spec.quality import Quality
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced, flag_name, flag_table, read_env, read_flags, read_mapping
 from tuner.spec.workload import Workload, complete_workload
@@ -47,7 +50,10 @@ def _command(raw: Any) -> list[str]:
 
 def _pins(raw: Any) -> list[str]:
     names = _texts(raw) if raw else []
-    return [name if name.isupper() else flag_name(name).removeprefix("no-") for name in names]
+    return [
+        name if name.isupper() or name == CHECKPOINT else flag_name(name).removeprefix("no-")
+        for name in names
+    ]
 
 
 def _metric(typed: str) -> str:
@@ -89,6 +95,17 @@ def _prices(raw: Any) -> float | dict[str, float]:
     if isinstance(raw, dict):
         return read_mapping(raw, lambda name, value: (name, _price(value)))
     return _price(raw)
+
+
+def _publishers(raw: Any) -> list[str] | Literal[False]:
+    if (truth := units.truth_in(str(raw))) is not None:
+        return ["*"] if truth else False
+    names = _distinct_texts(raw) if raw != [] else []
+    if wrong := [name for name in names if not re.fullmatch(r"\w[\w.-]*|\*", name)]:
+        raise ValueError(
+            f"'{wrong[0]}' is no publisher, such as RedHatAI. A checkpoint belongs under search.model."
+        )
+    return names
 
 
 Names = Annotated[list[str], BeforeValidator(_distinct_texts)]
@@ -163,6 +180,9 @@ class Spec(Section):
     engine: EngineSection = EngineSection.model_construct()
     search: Search | None = None
     allow_lossy: bool = False
+    # Besides the model's own, whose checkpoints and drafts may be taken. False looks for none.
+    allow_publishers: Annotated[list[str] | Literal[False], BeforeValidator(_publishers)] = []
+    quality: Quality = Quality()
     workload: Workload = Workload()
     slo: Annotated[dict[str, float], BeforeValidator(_limits)] = {}
     objectives: Annotated[list[str], BeforeValidator(_objectives)] = ["throughput", "e2e_p95_ms"]
@@ -174,9 +194,11 @@ class Spec(Section):
     seed: int = 0
     price: Annotated[float | dict[str, float], BeforeValidator(_prices)] | None = None
 
+    _folder: str | None = PrivateAttr(default=None)  # of its file
     _literals: dict[str, str] = PrivateAttr(default_factory=dict)
     # Flags that an earlier build took. One that this build lacks is left out, not refused.
     _outdated: set[str] = PrivateAttr(default_factory=set)
+    _committed: dict[str, Any] = PrivateAttr(default_factory=dict)  # the flags that a retune starts from
     _document: Document = PrivateAttr(default_factory=lambda: Document("the spec"))
 
     def _error(self, location: Location, message: str) -> BadInput:
@@ -197,11 +219,17 @@ class Spec(Section):
         return self
 
     def _check_pins(self) -> None:
-        searched = [*self.search.flags, *self.search.env] if self.search else []
+        search = self.search or Search()
+        searched = [*search.flags, *search.env, *[CHECKPOINT] * bool(search.model)]
         for index, name in enumerate(self.engine.pin):
             if name in searched:
                 raise Misplaced(("engine", "pin", index), f"'{name}' is also searched. Remove it from one.")
-            known = [*self.engine.flags, *self.engine.env, *(f.name for f in flag_table() if f.is_tunable)]
+            known = [
+                *self.engine.flags,
+                *self.engine.env,
+                *(f.name for f in flag_table() if f.is_tunable or f.choices),
+            ]
+            known += [CHECKPOINT, *map(head_of, known)]
             if name not in known and not name.isupper():
                 raise Misplaced(("engine", "pin", index), f"'{name}' pins nothing. {suggestion(name, known)}")
 
@@ -233,6 +261,10 @@ class Spec(Section):
 
     def _conceal_secrets(self) -> None:
         taken = secrets.references(self.model_dump(mode="json"))
+        if command := self.quality.command:
+            self.quality = self.quality.model_copy(
+                update={"command": secrets.conceal(command, self._literals, taken)}
+            )
         own = self.engine.model_dump(exclude_unset=True, exclude={"image", "container"})
         concealed = secrets.conceal(own, self._literals, taken)
         self.engine = self.engine.model_copy(update=concealed)

@@ -13,7 +13,8 @@ from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 
 from tuner.core.errors import BadInput, MachineFault
-from tuner.core.records import Launch, Record, Stop
+from tuner.core.record import Record
+from tuner.core.records import Launch, Stop
 from tuner.core.secrets import without_passwords
 
 FORMAT = 1

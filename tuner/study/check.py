@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
 from tuner.analysis.comparison import EDGE_TOLERANCE, Side, as_gain, is_mid_round, rounds_of, whose_turn
 from tuner.analysis.phrases import quantity
+from tuner.analysis.quality_scores import USUAL_DOUBT, scores
 from tuner.analysis.result import Gain
 from tuner.analysis.retuning import CheckLaunch, SideName, Verdict
 from tuner.analysis.scoring import Scorer
 from tuner.analysis.significance import MOST_LAUNCHES, Estimate, difference
 from tuner.core.goal import broken_limits
+from tuner.core.quality import Gate, QualitySample, Score
 from tuner.core.records import Config, Failure, Launch, Outcome, Stop
 from tuner.load.assignment import Assignment
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
@@ -33,7 +35,15 @@ class Setup:
 
 
 class Check(Experiment[Finding]):
-    def __init__(self, scorer: Scorer, setups: Mapping[SideName, Setup], threshold: float) -> None:
+    def __init__(
+        self,
+        scorer: Scorer,
+        setups: Mapping[SideName, Setup],
+        threshold: float,
+        gate: Gate | None = None,
+        stored_quality: QualitySample | None = None,
+    ) -> None:
+        self._gate, self._stored_quality = gate, stored_quality
         self._scorer, self._setups, self._threshold = scorer, setups, threshold
         self.journal = Journal()
         self.side_of: dict[int, SideName] = {}  # by launch
@@ -48,7 +58,9 @@ class Check(Experiment[Finding]):
         return self.journal.add("confirmation", self._setups[name].config, contest="check")
 
     def assignment(self, launch: Launch) -> Assignment:
-        return self._setups[self.side_of[launch.number]].assignment
+        side = self.side_of[launch.number]
+        assignment = self._setups[side].assignment
+        return replace(assignment, quality=None) if self._quality_of(side) else assignment
 
     def verdict(self) -> Finding:
         verdict, reason = self._on_new_engine() or ("inconclusive", "It was stopped before it could tell.")
@@ -80,6 +92,19 @@ class Check(Experiment[Finding]):
         return as_gain(found, self._scorer.metric, len(self._side("new").measured)) if found else None
 
     @property
+    def quality(self) -> list[Score]:
+        """On the new engine, against what was stored or else against the old engine."""
+        new, old = self._quality_of("new"), self._stored_quality or self._quality_of("old")
+        return scores(self._gate, new, old, USUAL_DOUBT) if self._gate and new and old else []
+
+    def _quality_samples(self, name: SideName) -> list[QualitySample]:
+        outcomes = (launch.outcome for launch in self._side(name).measured)
+        return [each.quality_sample for each in outcomes if each and each.quality_sample]
+
+    def _quality_of(self, name: SideName) -> QualitySample | None:
+        return next((sample for sample in self._quality_samples(name) if not sample.error), None)
+
+    @property
     def launches(self) -> list[CheckLaunch]:
         return [self._summary(launch, launch.outcome) for launch in self.journal.launches if launch.outcome]
 
@@ -107,6 +132,12 @@ class Check(Experiment[Finding]):
                 f"The old engine itself measures {math.exp(drift.mean):.2f}x what was stored. "
                 "That comes from the machine, its driver or its load, and is not part of the verdict."
             )
+        if self._gate and self._side("new").measured:
+            compared = "; ".join(map(str, self.quality))
+            unknown = "Its quality was not compared: the result holds no score from today's quality gate."
+            notes.append(
+                f"Quality, with the old engine as the baseline: {compared}." if compared else unknown
+            )
         if (new := self._side("new")).failures and not new.fatal:
             failed = _described(new.failures[0])
             notes.append(f"One launch on the new engine failed, and is not counted: {failed}")
@@ -123,7 +154,11 @@ class Check(Experiment[Finding]):
             return "broken", f"It fails: {_described(failure)}"
         if lost := self._side("new").machine_fault:
             return "inconclusive", f"The machine kept failing: {_described(lost)}"
-        if is_mid_round(self._racing):
+        if worse := [score for score in self.quality if not score.passed]:
+            return "regressed", f"Its quality has fallen: {worse[0]}."
+        if len(errors := self._quality_samples("new")) > 1 and not self._quality_of("new"):
+            return "inconclusive", f"Its quality could not be scored: {errors[-1].error}."
+        if is_mid_round(self._racing) or (errors and not self._quality_of("new")):
             return None
         if self.basis == "stored" and not self._scorer.stored and self._side("new").measured:
             return "inconclusive", "It runs, but there is nothing to compare it with."

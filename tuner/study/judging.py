@@ -5,20 +5,26 @@ from collections.abc import Sequence
 
 from tuner.analysis.precision import probe_tokens, reference_launch
 from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Origin, Result, TrialSummary, Weights
+from tuner.analysis.scoreboard import Scoreboard
 from tuner.analysis.significance import interval
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import latency_limits
+from tuner.core.quality import QualitySample
 from tuner.core.records import Config, Launch, Outcome, OutputSample, Stop
 from tuner.core.secrets import map_strings
 from tuner.core.version import __version__
+from tuner.engines.registry import FLAGS
 from tuner.engines.scripts import home_relative
 from tuner.execution.scripts import shell_command
 from tuner.search.definition import Definition
 from tuner.search.space import Space
+from tuner.study.quality_gate import scoreboard
 from tuner.study.warnings import warnings_about
+
+_STORED_ANSWERS = 4
 
 
 def judge(
@@ -29,6 +35,8 @@ def judge(
     now = now or conclude(definition, allowed, stop)
     in_space, predecessor = {launch.number for launch in allowed}, definition.predecessor
 
+    board = scoreboard(definition, launches)
+
     def point_of(candidate: Candidate) -> OperatingPoint:
         devices = definition.devices_for(candidate.launch.config)
         return operating_point(candidate, goal, devices, [c for c in (now.best, now.baseline) if c])
@@ -38,7 +46,12 @@ def judge(
 
     def summary(launch: Launch) -> TrialSummary:
         found = _summary(launch, lossy=definition.is_lossy(launch.config), in_space=launch.number in in_space)
-        return found.model_copy(update={"points": [p.under(latency_limits(goal.slo)) for p in found.points]})
+        more = {
+            "points": [point.under(latency_limits(goal.slo)) for point in found.points],
+            "quality": board.scores_of(launch.config) if board and launch.is_trial and found.points else None,
+            "takes_away": FLAGS.taken_away(launch.config, definition.own),
+        }
+        return found.model_copy(update=more)
 
     lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
     is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
@@ -65,10 +78,12 @@ def judge(
         serving=definition.serving,
         stop=stop,
         reproduce=_reproduction(definition, launches, stop),
-        warnings=warnings_about(definition, launches, allowed, now),
+        warnings=warnings_about(definition, launches, allowed, now, board),
         trials=[summary(launch) for launch in launches if launch.is_trial],
         confirmations=[summary(launch) for launch in launches if not launch.is_trial],
         output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,
+        quality_gate=definition.gate,
+        quality_sample=_quality_sample(board, now.best.launch.config) if board and now.best else None,
         spec=definition.spec,
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
@@ -88,6 +103,14 @@ def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launc
     asked = (each.outcome.answers for each in (best, reference_launch(allowed)) if each and each.outcome)
     answers = next(filter(None, asked), None)
     return OutputSample(prompt_tokens=probe_tokens(definition), answers=answers) if answers else None
+
+
+def _quality_sample(board: Scoreboard, best: Config) -> QualitySample | None:
+    """Best's own marks, with no text that follows from the user's prompts."""
+    if not (board.reference and (sample := board.sample_of(best))):
+        return None
+    public = [each for each in board.reference.text if each.is_public][:_STORED_ANSWERS]
+    return sample.model_copy(update={"text": public, "agreed": [], "against": None})
 
 
 def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:

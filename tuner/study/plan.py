@@ -28,6 +28,7 @@ _STARTUP_S, _STARTUP_S_PER_GIB = 1800.0, 10.0
 class Downloads:
     checkpoint: Checkpoint
     alternatives: dict[str, Checkpoint] = field(default_factory=dict)
+    drafts: dict[str, Checkpoint] = field(default_factory=dict)
     other_models: dict[str, str] = field(default_factory=dict)  # the paths of repositories that flags name
 
 

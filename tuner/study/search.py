@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tuner.analysis import precision
 from tuner.analysis.pacing import trial_seconds
@@ -29,8 +29,15 @@ _REASONS = {"baseline": "it is what runs today", "retry": "the machine, not the 
 
 class Search(Experiment[Stop | None]):
     def __init__(
-        self, study: Definition, space: Space, journal: Journal, store: Store, earlier: Sequence[StoredStudy]
+        self,
+        study: Definition,
+        space: Space,
+        journal: Journal,
+        store: Store,
+        earlier: Sequence[StoredStudy],
+        is_ruled_out: Callable[[Config], bool],
     ) -> None:
+        self._is_ruled_out = is_ruled_out
         self._study, self._space, self.journal = study, space, journal
         self._proposer = Proposer(study, space, earlier)
         self._optuna = OptunaStudy(store.optuna, study, space, journal.trials)
@@ -95,7 +102,8 @@ class Search(Experiment[Stop | None]):
     def _propose(self, tried: set[str]) -> Proposal | Stop | None:
         def accepts(parameters: Parameters) -> bool:
             config = self._space.config(parameters)
-            return self._space.is_launchable(config) and FLAGS.identity(config) not in tried
+            is_new = FLAGS.identity(config) not in tried
+            return is_new and self._space.is_launchable(config) and not self._is_ruled_out(config)
 
         trials = self.journal.trials
         return self._proposer.propose(trials, accepts, random.Random(f"{self._study.seed}/{len(trials)}"))

@@ -1,6 +1,7 @@
-"""One study: its search, and then its confirmation. It knows nothing of processes."""
+"""One study: its search behind the quality gate, and then its confirmation. It knows nothing of processes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.analysis.comparison import MAX_ATTEMPTS
 from tuner.analysis.result import Result
@@ -13,6 +14,7 @@ from tuner.study.confirmation import Confirmation
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import StoredJournal
 from tuner.study.judging import judge
+from tuner.study.quality_gate import QualityGate
 from tuner.study.search import Search
 from tuner.study.stored import first_served_version
 
@@ -22,13 +24,14 @@ class Study(Experiment[Result]):
         """`earlier` studies steer its search."""
         self.definition, self._space = definition, Space(definition)
         self.journal = StoredJournal(definition, store)
-        self._search = Search(definition, self._space, self.journal, store, earlier)
+        self._gate = QualityGate(definition, self._space, self.journal)
+        self._search = Search(definition, self._space, self.journal, store, earlier, self._gate.rules_out)
         self._confirmation = Confirmation(definition, self._space, self.journal)
 
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
         journal = self.journal
         self._space.widest = int(min(self._space.widest, allowance.devices))
-        launch = None if journal.stop else self._search.ask(allowance)
+        launch = None if journal.stop else self._gate.ask(allowance) or self._search.ask(allowance)
         # Confirmations take turns, with nothing of the study beside them.
         if launch or journal.stop or journal.is_waiting or not (end := self._search.verdict()):
             return launch
@@ -37,7 +40,7 @@ class Study(Experiment[Result]):
         return launch
 
     def assignment(self, launch: Launch) -> Assignment:
-        return self._part_for(launch).assignment(launch)
+        return replace(self._part_for(launch).assignment(launch), quality=self._gate.task_for(launch))
 
     def tell(self, launch: Launch, outcome: Outcome) -> Launch:
         first, now = first_served_version(self.journal.launches), outcome.served_version
@@ -46,7 +49,8 @@ class Study(Experiment[Result]):
             outcome = fault("environment", change).model_copy(update={"served_version": now})
             message = f"{change}. Run again to start a study of the new one"
             self.journal.end(Stop(reason="faults", message=message))
-        finished = self._part_for(launch).tell(launch, outcome)
+        finished = self._part_for(launch).tell(launch, self._gate.judged(launch, outcome))
+        self._gate.after(finished)
         if finished.failure and finished.state == "fail" and self.journal.has_lost(launch.config):
             message = f"the machine failed {MAX_ATTEMPTS} launches of one config: {finished.failure.cause}"
             self.journal.end(Stop(reason="faults", message=message))
@@ -56,4 +60,6 @@ class Study(Experiment[Result]):
         return judge(self.definition, self.journal.launches, self.journal.stop, self._confirmation.verdict())
 
     def _part_for(self, launch: Launch) -> Experiment[object]:
+        if launch.purpose == "quality":
+            return self._gate
         return self._search if launch.is_trial else self._confirmation

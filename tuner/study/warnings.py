@@ -8,10 +8,13 @@ from tuner.analysis.comparison import as_ratio
 from tuner.analysis.contenders import Baseline
 from tuner.analysis.phrases import launch_name
 from tuner.analysis.precision import reference_launch
+from tuner.analysis.quality_scores import questions_needed
+from tuner.analysis.scoreboard import Scoreboard
 from tuner.analysis.verdict import Conclusion, at_the_peak
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import figure, thin_percentiles
+from tuner.core.quality import Gate
 from tuner.core.records import Launch
 from tuner.engines.monitor import rewritten
 from tuner.engines.registry import FLAGS
@@ -19,12 +22,17 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 
 _DRAWS = 40
+_FEW_CUT = 0.1
 _SAME_CACHE = 0.98
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
 
 
 def warnings_about(
-    definition: Definition, launches: Sequence[Launch], allowed: Sequence[Launch], now: Conclusion
+    definition: Definition,
+    launches: Sequence[Launch],
+    allowed: Sequence[Launch],
+    now: Conclusion,
+    board: Scoreboard | None,
 ) -> list[str]:
     found = (
         *definition.notes,
@@ -37,6 +45,7 @@ def warnings_about(
         *_about_the_cache_size(launches, now),
         *_about_failed_requests(allowed, now, definition.goal),
         *_about_the_output(definition, allowed, now),
+        *(_about_the_quality(definition.gate, board, now) if definition.gate and board else ()),
         *_about_the_space(definition, launches, allowed),
     )
     return list(dict.fromkeys(found))
@@ -155,6 +164,26 @@ def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Co
     if reference is None or FLAGS.numerics(reference.config) == FLAGS.numerics(now.best.launch.config):
         why = "no more precise config answered the check" if definition.output_check else "the check is off"
         yield f"The best config changes numerics, and its output was not checked: {why}. Read some of it."
+
+
+def _about_the_quality(gate: Gate, board: Scoreboard, now: Conclusion) -> Iterator[str]:
+    if (reference := board.reference) and reference.right:
+        count = len(reference.right)
+        if "1" not in reference.right:
+            yield "The baseline answers no question rightly, so quality.file shows nothing. Check it."
+        if reference.unanswered:
+            yield f"The baseline refused {reference.unanswered} of {count} questions. They count as wrong."
+        if (cut := reference.cut_short) > _FEW_CUT * count:
+            yield f"{cut} of the baseline's {count} answers were cut short. Raise quality.max_tokens."
+    scores = board.scores_of(now.best.launch.config) if now.best else None
+    if scores and not board.is_against_the_baseline:
+        yield "The baseline has no score, so quality is compared with the most precise config that has."
+    for score in scores or ():
+        if score.measure == "questions" and score.interval and score.interval[1] > gate.max_drop:
+            needed = questions_needed(gate.max_drop, (score.lost + score.gained) / score.count) or 0
+            more = f" About {needed:,} questions would tell." * (needed > score.count)
+            doubt = f"quality.file is too small to rule out a drop of {score.interval[1]:.1%}"
+            yield f"The best config passes the quality gate, but {doubt}.{more}"
 
 
 def _about_the_space(

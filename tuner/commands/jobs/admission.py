@@ -57,7 +57,12 @@ def runnable_spec(submission: Submission, settings: Settings) -> Spec:
     engine = settings.engines[_engine_for(spec, submission.engine, settings)]
     described = {device.name: device.model_dump() for device in settings.devices}
     devices = [described.get(d, d) if isinstance(d, str) else d.model_dump() for d in spec.device]
-    return load_spec(submission.content | {"device": devices}, engine.overrides)
+    return load_spec(submission.content | {"device": devices}, _operators(engine, settings))
+
+
+def _operators(engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
+    """A model that was found on the hub would pass by the list of those that are allowed."""
+    return engine.overrides | ({} if "*" in settings.allow.models else {"allow_publishers": False})
 
 
 def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings: Settings) -> Submission:
@@ -96,10 +101,10 @@ def vet_retune(
     return name, None if options.stored or old is None else settings.engines[old]
 
 
-def retune_overrides(options: RetuneOptions, engine: OfferedEngine) -> dict[str, Any]:
+def retune_overrides(options: RetuneOptions, engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
     """The operator's come last, so that no assignment undoes them."""
-    own = parse_assignments(options.assignments)
-    return {key: value for key, value in own.items() if key not in engine.overrides} | engine.overrides
+    own, operators = parse_assignments(options.assignments), _operators(engine, settings)
+    return {key: value for key, value in own.items() if key not in operators} | operators
 
 
 def as_spec(text: str) -> str:
@@ -137,7 +142,11 @@ def problems_in(error: BadInput) -> list[dict[str, Any]]:
 def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
     """What this machine lacks. Found only at the job's start, a slip would cost a night."""
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
-    for place, path in (paths | {("workload", spec.workload.file_key): spec.workload.file}).items():
+    paths |= {
+        ("workload", spec.workload.file_key): spec.workload.file,
+        ("quality", "file"): spec.quality.file,
+    }
+    for place, path in paths.items():
         if path and os.path.isabs(path) and not os.path.exists(path):
             yield place, "is not there on the service's machine."
     known = {"auto", "cpu", *(device.name for device in settings.devices)}

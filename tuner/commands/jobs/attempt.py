@@ -12,7 +12,7 @@ from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.records import Ending, Submission
 from tuner.commands.jobs.settings import Settings
 from tuner.core import errors
-from tuner.core.records import Record
+from tuner.core.record import Record
 
 GRACE_S = 40.0  # from being told to stop until it is killed
 _SERVICE_ONLY = ("TUNER_TOKEN", "TUNER_STORAGE")

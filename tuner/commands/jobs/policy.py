@@ -45,6 +45,19 @@ class Policy:
                 yield ("device", index), "only the operator may describe a device. Give its name."
         if file := spec.workload.file:
             yield from _at(("workload", spec.workload.file_key), self._path(file))
+        if file := spec.quality.file:
+            yield from _at(("quality", "file"), self._path(file))
+        allowed_commands = self._allow.quality_commands or []
+        if spec.quality.command and not {"*", spec.quality.command.strip()} & set(allowed_commands):
+            yield (
+                ("quality", "command"),
+                "runs a program, and is not among this service's allow.quality_commands.",
+            )
+        if spec.allow_publishers and "*" not in self._allow.models:
+            yield (
+                ("allow_publishers",),
+                "is not allowed where the service lists its models. Use search.model.",
+            )
         yield from self._settings(("engine",), spec.engine.flags, spec.engine.env, spec._literals)
         if search := spec.search:
             for index, model in enumerate(search.model):
@@ -60,6 +73,12 @@ class Policy:
             flags = dict(each.flags)
             if CHECKPOINT in flags:
                 yield from _at(("flags", CHECKPOINT), self._model(str(flags.pop(CHECKPOINT))))
+            if isinstance(draft := flags.get("speculative-config"), dict) and "model" in draft:
+                draft = flags["speculative-config"] = dict(draft)  # a default space may have found it
+                yield from _at(("flags", "speculative-config"), self._model(str(draft.pop("model"))))
+                yield from _at(
+                    ("flags", "speculative-config"), self._flag("revision", draft.pop("revision", None), {})
+                )
             # The service's own variables join every baseline.
             own = {name for name, value in each.env.items() if os.environ.get(name) == value}
             exempt = {name for name in own if FLAGS.is_tuning_variable(name) and not is_secret_name(name)}

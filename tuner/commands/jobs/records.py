@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tuner.core.errors import TunerError
-from tuner.core.records import Record, State
+from tuner.core.record import Record
+from tuner.core.records import State
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 # A fault, an interruption and the window's end leave a job to be resumed.

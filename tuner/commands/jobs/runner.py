@@ -85,7 +85,7 @@ class _Runner:
         engine, old = vet_retune(result, options, order.submission.engine, order.settings)
         request = Request(
             path=path,
-            overrides=retune_overrides(options, order.settings.engines[engine]),
+            overrides=retune_overrides(options, order.settings.engines[engine], order.settings),
             trials=options.trials,
             time=options.time,
             check_only=options.check,

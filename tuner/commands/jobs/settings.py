@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ValidationError, ValidationInfo
 
 from tuner.core import secrets, units
 from tuner.core.errors import suggestion
-from tuner.core.records import Record
+from tuner.core.record import Record
 from tuner.core.time_of_day import Window
 from tuner.spec.container import ContainerSection
 from tuner.spec.device_choice import DescribedDevice, read_devices
@@ -91,6 +91,7 @@ class Allow(Section):
     secrets: _AnyNames = None
     paths: _AnyNames = None
     models: list[str] = ["*"]  # hub ids; this one replaces its default
+    quality_commands: _AnyNames = None  # whole commands
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
 
+import itertools
 import math
 import os
 import re
@@ -11,10 +12,12 @@ from tuner.analysis.pacing import RESERVED_LAUNCHES
 from tuner.commands.plan.targets import Target, targets
 from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import alternatives_of, wanted_for
+from tuner.commands.preparation.relatives import relatives_of
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, ModelUnavailable
 from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import head_of, nested
 from tuner.core.records import Config
 from tuner.devices.device import Device
 from tuner.devices.vendors import DESCRIBED
@@ -22,19 +25,23 @@ from tuner.engines.build import Build
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.memory import MemoryEstimate
 from tuner.engines.registry import ENGINES
+from tuner.engines.translation import distinct
 from tuner.engines.vllm.weights import has_real_size
-from tuner.execution.fetching import fetch
+from tuner.execution.fetching import fetch, find_relatives
 from tuner.execution.nodes import Node, survey_node
 from tuner.execution.workloads import own_traffic
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.wanted import Relatives
 from tuner.search.definition import Definition, devices_needed
 from tuner.search.space import Space
+from tuner.spec.domains import extremes
 from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import Spec
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
 # Typical start-up and load times.
 _COMPILE_S, _S_PER_GIB = 120.0, 2.0
+_USUAL_CORES = 8  # to each accelerator, on a host that is not this one
 _SEARCHED_LEVELS, _LEVEL_S = 6, 45.0
 
 
@@ -62,7 +69,7 @@ class _Planner:
         self.spec, self.node = spec, Node("", "", None)
         self._own, self._channel = own_traffic(spec.workload), Channel(dict(os.environ))
         self.node.survey = survey_node(self._channel)
-        names = secrets.references(spec.model_dump(mode="json"))
+        names = secrets.references(spec.model_dump(mode="json", exclude={"quality"}))
         self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
         unset = [name for name in names if not self._referenced[name]]
         self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
@@ -78,8 +85,15 @@ class _Planner:
         checkpoint, trouble = self._look_up(model)
         needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
         available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
-        study = self._define(model, checkpoint, target, max(needed, available))
+        study = self._define(model, checkpoint, target, max(needed, available), Relatives())
+        wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
+        relatives = relatives_of(
+            self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
+        )
+        if relatives != Relatives():
+            study = self._define(model, checkpoint, target, max(needed, available), relatives)
         found = study.engine.memory.estimate(study, study.baseline)
+        found.notes += study.engine.space.left_out(study) if study.search.levers else []
         if needed > available:
             found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
@@ -92,10 +106,15 @@ class _Planner:
             "device": device | {"memory_gib": study.device.memory_gib or None},
             **_figures(found),
             "alternatives": list(_alternatives(study)),
+            "drafts": [
+                {"model": name, "download_gib": each.weights_gib} for name, each in study.drafts.items()
+            ],
             **_search(study),
         }
 
-    def _define(self, model: str, checkpoint: Checkpoint, target: Target, capacity: int) -> Definition:
+    def _define(
+        self, model: str, checkpoint: Checkpoint, target: Target, capacity: int, relatives: Relatives
+    ) -> Definition:
         spec = self.spec.model_copy(update={"max_devices": None})
         sources = " ".join([*(spec.engine.install or ()), spec.engine.image or ""])
         pinned = re.search(r"vllm[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
@@ -103,10 +122,14 @@ class _Planner:
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
             capacity=capacity,
-            host_cores=len(self.node.survey.cores),
+            host_cores=len(self.node.survey.cores) if target.is_here else _USUAL_CORES,
+            shared_gib=self.node.survey.shared_gib if target.is_here else target.kind.memory_gib * capacity,
             build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
             checkpoint=checkpoint,
-            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)},
+            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
+            | relatives.siblings,
+            drafts=relatives.drafts,
+            notes=relatives.notes,
         )
         return define(
             spec,
@@ -149,9 +172,10 @@ def _figures(found: MemoryEstimate) -> dict[str, Any]:
 
 def _alternatives(study: Definition) -> Iterator[dict[str, Any]]:
     """The baseline on each of the other checkpoints."""
-    for name in study.alternatives:
+    for name, checkpoint in study.alternatives.items():
         config = Space(study).config({CHECKPOINT: name})
-        yield {"model": name, **_figures(study.engine.memory.estimate(study, config))}
+        size = None if checkpoint.source == "folder" else checkpoint.weights_gib
+        yield {"model": name, "download_gib": size, **_figures(study.engine.memory.estimate(study, config))}
 
 
 def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
@@ -184,16 +208,35 @@ def _cache_too_small(study: Definition, found: MemoryEstimate) -> Iterator[str]:
 
 def _search(study: Definition) -> dict[str, Any]:
     searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
-    own = study.baseline.model_dump()
+    own, keys = study.baseline.model_dump(), [name for name in study.search.levers if "." in name]
+    searched_keys = {name: searched["flags"].pop(name) for name in keys}
+    searched["flags"] |= {
+        head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))
+    }
+    own["flags"] = nested(own["flags"], {head_of(name) for name in own["flags"]} - searched["flags"].keys())
     trials, seconds = _expected_length(study)
     return {
         "searched": searched,
+        "searched_keys": searched_keys,
         "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
         "workload": study.workload.model_dump(mode="json", exclude_none=True),
         "traffic": study.traffic and study.traffic.model_dump(mode="json"),
+        "quality": study.gate and study.gate.model_dump(),
         "trials": trials,
         "duration_s": round(seconds),
     }
+
+
+def _whole_values(study: Definition, head: str, keys: list[str]) -> list[Any]:
+    """Every JSON that the flag can get from its searched keys and the user's own."""
+    space, own_keys = Space(study), [name for name in keys if head_of(name) == head]
+    rows = itertools.product(*(extremes(study.search.flags[name]) for name in own_keys))
+    chosen = [dict(zip(own_keys, row, strict=True)) for row in rows]
+    guesses = [
+        {n: v for n, v in each.items() if not isinstance(v, dict)} for each in study.search.first_guesses
+    ]
+    configs = (space.config(guess | each) for guess in ({}, *guesses) for each in chosen)
+    return distinct([nested(config.flags).get(head) for config in configs])
 
 
 def _expected_length(study: Definition) -> tuple[int, float]:

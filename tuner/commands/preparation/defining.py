@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tuner.commands.preparation.gating import gating
 from tuner.core import secrets
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
@@ -25,6 +26,8 @@ from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload
 
+_SPARE_SHARE = 0.75  # the engine's processes talk through the rest
+
 
 def referenced_values(spec: Spec) -> dict[str, str]:
     """The value behind each ${NAME} in the spec."""
@@ -37,7 +40,8 @@ def referenced_values(spec: Spec) -> dict[str, str]:
                         place = (section, key, inner) if inner else (section, key)
                         raise spec._error(place, f"refers to ${{{name}}}, which is not set. Export it first.")
                     values[name] = spec._literals.get(name) or os.environ[name]
-    return values
+    in_the_scorer = secrets.references(spec.quality.command)  # whose shell reads all others
+    return values | {name: value for name, value in spec._literals.items() if name in in_the_scorer}
 
 
 def users_config(spec: Spec, ambient: Mapping[str, str], referenced: dict[str, str]) -> Config:
@@ -57,6 +61,9 @@ class Inventory:
     build: Build
     checkpoint: Checkpoint
     alternatives: dict[str, Checkpoint] = field(default_factory=dict)
+    drafts: dict[str, Checkpoint] = field(default_factory=dict)
+    shared_gib: float = 0  # of host memory, for all of a node's trials
+    notes: Sequence[str] = ()  # on what was not looked for
 
 
 def define(
@@ -74,16 +81,19 @@ def define(
     serving_flags = {name: v for name, v in fitted.config.flags.items() if name not in baseline.flags}
     serving_env = {name: v for name, v in fitted.config.env.items() if name not in baseline.env}
     workload, traffic = _workload(spec, model, baseline, found, own)
+    quality = gating(spec, workload, baseline)
     study = Definition(
         **spec.model_dump(include={"name", "allow_lossy", "sampler", "confirm", "output_check", "seed"}),
         folder=folder,
         model=model,
         checkpoint=found.checkpoint,
         alternatives=found.alternatives,
+        drafts=found.drafts,
         device=kind,
         driver=found.device.driver,
         max_devices=width_allowed(spec, baseline, kind, found.capacity),
         host_cores=found.host_cores,
+        offload_gib=_offload_gib(spec, found),
         build=found.build,
         workload=workload,
         traffic=traffic,
@@ -93,11 +103,13 @@ def define(
         references_digest=_references_digest(baseline, referenced, spec._literals),
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
+        gate=quality.gate,
+        quality_task=quality.task,
         spec=spec.model_dump(mode="json", exclude_defaults=True),
     )
     study = study.model_copy(update={"search": _space(study, fitted)})
-    notes = [*fitted.notes, *_widths_left_out(study), *_context_out_of_reach(study)]
-    notes += [*traffic.warnings, *_models_not_served(study, traffic)]
+    notes = [*fitted.notes, *found.notes, *_widths_left_out(study), *_context_out_of_reach(study)]
+    notes += [*traffic.warnings, *_models_not_served(study, traffic), *quality.notes]
     return study.model_copy(update={"notes": notes})
 
 
@@ -113,14 +125,24 @@ def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int)
     return allowed
 
 
+def _offload_gib(spec: Spec, found: Inventory) -> float:
+    """Trials run side by side, and a container has shared memory of its own."""
+    per_device = found.shared_gib / found.capacity
+    return min(per_device, _SPARE_SHARE * spec.engine.container.shm_gib) if spec.engine.image else per_device
+
+
 def _space(study: Definition, fitted: Fitted) -> SearchSpace:
     own, catalog = fitted.search or Search(defaults=True), study.build.flags
     alternatives = list(study.alternatives)
-    usual = default_space(study, [*fitted.pins, *own.flags, *own.env]) if own.defaults else SearchSpace()
+    pinned = [*fitted.pins, *own.flags, *own.env]
+    if study.quality_task and any(question.has_images for question in study.quality_task.questions):
+        pinned.append("language-model-only")
+    usual = default_space(study, pinned) if own.defaults else SearchSpace()
     checkpoints: dict[str, Domain] = {CHECKPOINT: [None, *alternatives]} if alternatives else {}
     return SearchSpace(
         flags=checkpoints | usual.flags | own.flags,
         env=usual.env | own.env,
+        levers=usual.levers,
         first_guesses=[*({CHECKPOINT: name} for name in alternatives), *usual.first_guesses],
         can_share_cache=not catalog or study.engine.space.shared_cache_flag in catalog,
     )

@@ -5,6 +5,8 @@ import re
 from tuner.commands.preparation.each_node import EachNode
 from tuner.core import secrets
 from tuner.core.errors import ModelUnavailable
+from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import setting
 from tuner.core.records import Config
 from tuner.engines.named_files import other_models
 from tuner.engines.registry import ENGINES
@@ -12,7 +14,7 @@ from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.hub_cache import CACHES_IN_IMAGES
-from tuner.models.wanted import Wanted, is_path
+from tuner.models.wanted import Relatives, Wanted, is_path
 from tuner.spec.container import ContainerSection
 from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
@@ -27,21 +29,21 @@ def download_to(
     by_node = {node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, env).items()}
     for name in alternatives_of(spec, model):
         alternative = wanted.model_copy(update={"model": spec.engine.path_on_host(name), "revision": None})
-        try:
-            found = _fetch_alike(each_node, list(by_node), alternative, env)
-        except ModelUnavailable as error:
-            each_node.progress.warning(f"the checkpoint {name} is not searched: {error}")
-            continue
-        by_node = {node: by_node[node] for node in found}
-        for node, checkpoint in found.items():
+        for node, checkpoint in _fetch_optional(each_node, by_node, alternative, env).items():
             by_node[node].alternatives[name] = checkpoint
     searched = spec.search.flags if spec.search else {}
-    settings = [config.flags, *({name: v} for name, domain in searched.items() for v in extremes(domain))]
+    settings = [
+        config.flags,
+        spec._committed,
+        *({name: v} for name, domain in searched.items() for v in extremes(domain)),
+    ]
     verifier = next(iter(by_node.values())).checkpoint.verifier
     named = [*(name for flags in settings for name in other_models(flags)), *filter(None, [verifier])]
     for name in dict.fromkeys(named):
         is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
-        revision = config.flags.get("tokenizer-revision") if is_tokenizer else None
+        drafting = (flags for flags in settings if setting(flags, "speculative-config.model") == name)
+        of_draft = next((setting(flags, "speculative-config.revision") for flags in drafting), None)
+        revision = config.flags.get("tokenizer-revision") if is_tokenizer else of_draft
         parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer or name == verifier, "gguf": False}
         other = wanted.model_copy(
             update={"model": spec.engine.path_on_host(name), "revision": revision, **parts}
@@ -53,8 +55,39 @@ def download_to(
     return by_node
 
 
+def add_relatives(
+    each_node: EachNode, by_node: dict[Node, Downloads], found: Relatives, wanted: Wanted, env: dict[str, str]
+) -> None:
+    for name in found.siblings:
+        sibling = wanted.model_copy(update={"model": name, "revision": None})
+        for node, checkpoint in _fetch_optional(each_node, by_node, sibling, env).items():
+            by_node[node].alternatives[name] = checkpoint
+    for name in found.drafts:
+        draft = wanted.model_copy(update={"model": name, "revision": None, "tokenizer": False})
+        for node, checkpoint in _fetch_optional(each_node, by_node, draft, env).items():
+            by_node[node].drafts[name] = checkpoint
+            by_node[node].other_models.setdefault(name, checkpoint.path)
+
+
 def alternatives_of(spec: Spec, model: str) -> list[str]:
-    return [name for name in (spec.search.model if spec.search else []) if name != model]
+    """Those that the spec lists or, in a retune, the one that was found on the hub and committed."""
+    listed = spec.search.model if spec.search else []
+    found = [spec._committed[CHECKPOINT]] if spec.allow_lossy and CHECKPOINT in spec._committed else []
+    return [name for name in listed or found if name != model]
+
+
+def _fetch_optional(
+    each_node: EachNode, by_node: dict[Node, Downloads], wanted: Wanted, env: dict[str, str]
+) -> dict[Node, Checkpoint]:
+    """Empty if no node can get it. Otherwise the nodes that can't are taken out of `by_node`."""
+    try:
+        found = _fetch_alike(each_node, list(by_node), wanted, env)
+    except ModelUnavailable as error:
+        each_node.progress.warning(f"the checkpoint {wanted.model} is not searched: {error}")
+        return {}
+    for node in by_node.keys() - found.keys():
+        del by_node[node]
+    return found
 
 
 def _fetch_alike(

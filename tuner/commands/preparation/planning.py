@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from tuner.analysis.result import Result
 from tuner.commands.preparation.defining import Inventory, define, users_config, width_allowed
-from tuner.commands.preparation.downloads import download_to
+from tuner.commands.preparation.downloads import add_relatives, download_to, wanted_for
 from tuner.commands.preparation.each_node import EachNode
+from tuner.commands.preparation.relatives import relatives_of
 from tuner.commands.preparation.selection import device_labels, device_variables, model_labels, select_kinds
 from tuner.commands.preparation.values import with_checked_values
 from tuner.core.errors import MachineFault, ModelUnavailable
@@ -19,11 +20,13 @@ from tuner.engines.registry import ENGINES
 from tuner.execution.builds import find_build, refusals_of
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
+from tuner.execution.fetching import find_relatives
 from tuner.execution.images import prepare_image
 from tuner.execution.nodes import Node, survey_node
 from tuner.execution.scripts import shell_command
 from tuner.load.files.own_traffic import OwnTraffic
-from tuner.search.definition import devices_needed
+from tuner.models.wanted import Relatives, Sought
+from tuner.search.definition import Definition, devices_needed
 from tuner.spec.schema import Spec
 from tuner.study.plan import Plan, Site
 from tuner.study.progress import Clock, Progress
@@ -122,18 +125,22 @@ def _plan_one(
         return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
     sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
     _leave_busy_devices(sites, spec, fitted, each_node.progress)
+
+    def defined(notes: Sequence[str] = ()) -> Definition:
+        found = _inventory(sites, notes)
+        return define(spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own)
+
+    definition, (wanted, env) = defined(), wanted_for(spec.engine, model, fitted, referenced)
+
+    def find(sought: Sought) -> Relatives:
+        found: dict[Node, Relatives] = each_node.run(list(sites)[:1], find_relatives, sought, env)
+        return next(iter(found.values()))
+
+    if (relatives := relatives_of(spec, definition, wanted, find)) != Relatives():
+        add_relatives(each_node, by_node, relatives, wanted, env)
+        sites = {node: sites[node] for node in by_node}
+        definition = defined(relatives.notes)
     node, site = next(iter(sites.items()))
-    found = Inventory(
-        device=site.pool.devices[0],
-        capacity=max(each.pool.capacity for each in sites.values()),
-        host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
-        build=site.build,
-        checkpoint=site.downloads.checkpoint,
-        alternatives=site.downloads.alternatives,
-    )
-    definition = define(
-        spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own
-    )
 
     def refusals(settings: list[list[str]]) -> list[str | None] | None:
         answers = each_node.run([node], refusals_of, site.build, settings, fitted.env, referenced)
@@ -143,6 +150,21 @@ def _plan_one(
     for note in definition.notes:
         each_node.progress.warning(note)
     return Plan(spec, definition, sites, referenced, own)
+
+
+def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:
+    node, site = next(iter(sites.items()))
+    return Inventory(
+        device=site.pool.devices[0],
+        capacity=max(each.pool.capacity for each in sites.values()),
+        host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
+        build=site.build,
+        checkpoint=site.downloads.checkpoint,
+        alternatives=site.downloads.alternatives,
+        drafts=site.downloads.drafts,
+        shared_gib=min(each.survey.shared_gib for each in sites),
+        notes=notes,
+    )
 
 
 def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:

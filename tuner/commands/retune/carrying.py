@@ -13,6 +13,7 @@ from tuner.commands.retune.specs import stored_spec
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import higher_is_better
+from tuner.core.quality import QualitySample
 from tuner.core.records import Config
 from tuner.engines.fitting import fit_to_build
 from tuner.engines.launching import argument_groups
@@ -82,6 +83,8 @@ def _facts(result: Result, best: OperatingPoint, now: Definition) -> Iterator[tu
     for name in now.goal.slo | result.slo:
         yield both(f"slo.{name}", result.slo.get(name), now.goal.slo.get(name))
     yield both("objectives", ", ".join(result.objectives), ", ".join(now.goal.objectives))
+    if result.quality_gate and now.gate:
+        yield both("quality (digest)", result.quality_gate.basis, now.gate.basis)
     yield both("prefer", result.prefer, now.goal.prefer)
 
 
@@ -124,7 +127,12 @@ def successor_of(
 
 
 def with_history(
-    successor: Definition, result: Result, best: OperatingPoint, checked: Retuning, spec: Spec
+    successor: Definition,
+    result: Result,
+    best: OperatingPoint,
+    checked: Retuning,
+    spec: Spec,
+    stored_quality: QualitySample | None,
 ) -> Definition:
     """Its exports must not hide a regression, nor take on the path that a folder has in this checkout."""
     assert successor.predecessor is not None
@@ -134,7 +142,8 @@ def with_history(
         before = f"On {result.engine['version']}, the baseline gave {figures(result, best)}"
         notes = [f"{before}. Here it is {checked.verdict}. {checked.reason}", *notes]
     served_as = home_expanded(weights.argument) if weights and is_the_same_folder else None
-    predecessor = successor.predecessor.model_copy(update={"served_as": served_as})
+    quality = None if all(score.passed for score in checked.quality) else stored_quality
+    predecessor = successor.predecessor.model_copy(update={"served_as": served_as, "quality": quality})
     return successor.model_copy(update={"notes": notes, "predecessor": predecessor})
 
 

@@ -110,7 +110,7 @@ class _Retune:
         has_new_goal = any(change.what.startswith(("workload.", "slo.")) for change in changes)
         if has_new_goal or FLAGS.identity(start) != FLAGS.identity(carried.config):
             sides.add_new_spec(start)
-        check = Check(sides.scorer, sides.setups, request.threshold)
+        check = Check(sides.scorer, sides.setups, request.threshold, now.gate, sides.stored_quality)
 
         def so_far(**more: Any) -> Retuning:
             verdict, reason = check.verdict()
@@ -126,6 +126,7 @@ class _Retune:
                 threshold=request.threshold,
                 loads=[str(load) for load in sides.scorer.loads],
                 comparison=check.gain,
+                quality=check.quality,
                 launches=check.launches,
                 notes=[*sides.notes, *check.notes()],
                 interrupted=self._clock.interrupt.is_set(),
@@ -179,7 +180,8 @@ class _Retune:
         budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
         spec, now, clock = self._spec, sides.plan.definition, self._context.clock(budget.time)
         successor, prior = carrying.successor_of(result, best, spec, now, start, budget)
-        plan = replace(sides.plan, definition=carrying.with_history(successor, result, best, checked, spec))
+        successor = carrying.with_history(successor, result, best, checked, spec, sides.stored_quality)
+        plan = replace(sides.plan, definition=successor)
         home = None if self._request.out else Path(result.folder or "")
         study = ExportedStudy(plan, self.workspace, store, clock, self._progress, [prior], home)
         run_experiments(executor, [study])

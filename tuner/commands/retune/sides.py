@@ -13,11 +13,13 @@ from tuner.commands.retune.carrying import Carried, has_same_weights
 from tuner.commands.retune.specs import old_engines, old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
+from tuner.core.quality import QualitySample
 from tuner.core.records import Config, Launch, Load
 from tuner.execution.nodes import Node
 from tuner.execution.workloads import own_traffic
 from tuner.load.assignment import Assignment
 from tuner.load.files.own_traffic import OwnTraffic
+from tuner.load.quality.task import QualityTask
 from tuner.spec.schema import Spec
 from tuner.storage.workspace import Workspace
 from tuner.study.check import Check, Setup
@@ -66,7 +68,22 @@ class Sides:
         elif now.output_check:
             why = "other weights may answer otherwise" if sample else "the result holds no answers"
             self.notes.append(f"Its output was not checked, since {why}.")
-        self._add("new", self.plan, carried.config, **check)
+        self._add("new", self.plan, carried.config, quality=self._quality_task(), **check)
+
+    @property
+    def stored_quality(self) -> QualitySample | None:
+        """What the committed config scored, if today's gate asks the same."""
+        gate, stored = self.plan.definition.gate, self.result.quality_sample
+        if not (gate and stored and stored.basis == gate.basis):
+            return None
+        is_comparable = stored.text and has_same_weights(self.result, self.best, self.plan.definition)
+        return stored if is_comparable or not gate.is_by_agreement else None
+
+    def _quality_task(self) -> QualityTask | None:
+        gate, task, stored = self.plan.definition.gate, self.plan.definition.quality_task, self.stored_quality
+        if not (gate and task and (stored or not gate.is_by_agreement)):
+            return None
+        return replace(task, reference=tuple(stored.text)) if stored else task
 
     def add_new_spec(self, config: Config) -> None:
         """Its lightest load shows whether it can meet the SLO at all."""
@@ -99,7 +116,8 @@ class Sides:
                 problems.append(error.cause.rstrip("."))
             else:
                 referenced = self.plan.referenced | plan.referenced
-                self._add("old", replace(plan, referenced=referenced), self.committed)
+                quality = None if self.stored_quality else self._quality_task()
+                self._add("old", replace(plan, referenced=referenced), self.committed, quality=quality)
                 return
         self.notes.append(f"The old engine can't be run: {problems[-1]}.")
 

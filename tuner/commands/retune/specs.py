@@ -59,6 +59,8 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
     if file := spec.workload.file:
         spec.workload = spec.workload.with_file(_moved(file, result.folder, has_the_prompts))
+    if file := spec.quality.file:
+        spec.quality = spec.quality.model_copy(update={"file": _moved(file, result.folder, Path.is_file)})
     return spec
 
 
@@ -79,6 +81,7 @@ def require_paths(spec: Spec, *, local: bool) -> None:
     """A cluster's nodes may hold a model that this machine lacks."""
     for key, path in (
         (f"workload.{spec.workload.file_key}", spec.workload.file),
+        ("quality.file", spec.quality.file),
         ("model", local and spec.engine.path_on_host(spec.model[0])),
     ):
         if path and os.path.isabs(path) and not os.path.exists(path):
@@ -99,6 +102,7 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
         raise BadInput(f"this result is of {old}. To move to {new}, use `tuner run`.")
     spec.name, spec.model = result.name, spec.model if len(spec.model) == 1 else stored.model
     tried = (name for trial in result.trials for name in trial.flags if name != CHECKPOINT)
+    spec._committed = result.best.flags if result.best else {}
     spec._outdated = {*stored.engine.flags, *(stored.search.flags if stored.search else ()), *tried}
     return spec
 
@@ -106,7 +110,8 @@ def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapp
 def old_spec(result: Result, wanted: Spec, revision: str | None, engine: Mapping[str, Any]) -> Spec:
     """It may give another build by now. `revision` pins the model, and `engine` says where that is."""
     spec = stored_spec(result, {**engine, "engine.check_flags": False})
-    spec.device, spec.max_devices = wanted.device, wanted.max_devices
+    spec.device, spec.max_devices, spec.quality = wanted.device, wanted.max_devices, wanted.quality
     spec.engine.flags |= {"revision": revision} if revision else {}
     spec._literals |= wanted._literals
+    spec._committed, spec._folder, spec.allow_publishers = wanted._committed, wanted._folder, False
     return spec

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tuner.engines.diagnosis.symptoms import symptom
 from tuner.engines.monitor import CONTEXT, Monitor, Observation
@@ -55,6 +55,14 @@ class LlamaMonitor(Monitor):
         }
         observed.settings |= {name: value for name, value in said.items() if value is not None}
         observed.version = str(await client.get_json("/props", "build_info") or "") or None
+
+    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
+        if not isinstance(prompt, str):
+            prompt = await client.post_json("/apply-template", {"messages": prompt}, "prompt")
+        ids: list[int] | None = await client.post_json(
+            "/tokenize", {"content": prompt, "add_special": True}, "tokens"
+        )
+        return ids if prompt else None
 
     async def drain(self, client: "Client") -> None:
         """It is slow to notice them, and until it does they hold their slots and their cache."""

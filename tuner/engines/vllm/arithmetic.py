@@ -154,7 +154,8 @@ class _Arithmetic:
 
     def terms(self, shape: Shape) -> Terms:
         tensor, batched = count_in(self._flags, "tensor-parallel-size"), self._batched_tokens
-        sequences = min(batched, count_in(self._flags, "max-num-seqs", 1024 if self._is_large else 256))
+        usual_sequences = (1024 if self._is_large else 256) * self._limits_factor
+        sequences = min(batched, count_in(self._flags, "max-num-seqs", usual_sequences))
         layer = batched * (3 * shape.ffn / tensor + 6 * shape.hidden) * weights.value_bytes(self._flags)
         costs, length = cache_costs(shape, self._flags, batched), self._context or 1
         return Terms(
@@ -219,7 +220,12 @@ class _Arithmetic:
             else 2048
         )
         usual = whole_prompts or max(by_size, (self._context or 0) * self.checkpoint.is_encoder)
-        return count_in(self._flags, "max-num-batched-tokens", usual)
+        return count_in(self._flags, "max-num-batched-tokens", usual * self._limits_factor)
+
+    @property
+    def _limits_factor(self) -> int:
+        """On the batch limits that are left out."""
+        return 2 if self._flags.get("performance-mode") == "throughput" else 1
 
     @property
     def _block_size(self) -> int:

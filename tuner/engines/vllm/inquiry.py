@@ -44,15 +44,20 @@ def refusals(settings: list[list[str]]) -> list[str | None]:
     found: list[str | None] = []
     for words in settings:
         try:
-            _check_backend(parser.parse_args(words))
+            _check_names(parser.parse_args(words))
             found.append(None)
         except Exception as error:  # noqa: BLE001 - a flag's type may raise anything
             found.append(" ".join(str(error).split())[:600])
     return found
 
 
-def _check_backend(parsed: argparse.Namespace) -> None:
-    """The parser takes any word for this one."""
+def _check_names(parsed: argparse.Namespace) -> None:
+    """The parser takes any word for these."""
+    method = getattr(parsed, "quantization", None) or ""
+    if method.startswith("fp8_per"):  # a vendor's plugin adds its own methods only later
+        known = importlib.import_module("vllm.model_executor.layers.quantization").QUANTIZATION_METHODS
+        if method not in known:
+            raise ValueError(f"it has no quantization method {method}")
     if backend := getattr(parsed, "attention_backend", None):
         importlib.import_module("vllm.config").AttentionConfig(backend=backend)
 

@@ -16,18 +16,21 @@ from tuner.engines.vllm import arithmetic, weights
 from tuner.engines.vllm.arithmetic import fixed_cache_gib
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import cache_costs
+from tuner.engines.vllm.levers.parallelism import splits_heads
 from tuner.engines.vllm.pitfalls import pitfalls, refusals
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
 
 # These move memory in ways that the arithmetic does not follow.
 _UNFOLLOWED = re.compile(
-    r"^offload|hf-overrides|load-format|context-parallel|kv-transfer|additional-config|blocks-override"
+    r"^offload|hf-overrides|load-format|prefill-context-parallel|kv-transfer|additional-config|blocks-override"
     r"|quantization-config|sliding-window"
 )
 # A checkpoint can hold tensors that are never loaded, such as a draft head.
 _LEAST_LOADED = 0.95
-_MEMORY_FLAG = "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window"
+_MEMORY_FLAG = (
+    "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window|performance"
+)
 _bears_on_memory = functools.cache(re.compile(_MEMORY_FLAG).search)
 
 
@@ -65,7 +68,7 @@ def surely_fails(
         return True
     if not (shape and shape.is_known_family) or any(map(_UNFOLLOWED.search, flags)):
         return False
-    if shape.heads % count_in(flags, "tensor-parallel-size"):
+    if not splits_heads(checkpoint, count_in(flags, "tensor-parallel-size")):
         return True
     if kind.is_cpu or not kind.memory_gib or not weights.has_real_size(checkpoint):
         return False

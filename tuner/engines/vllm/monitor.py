@@ -38,6 +38,8 @@ _GAUGES = {
     "num_preemptions": "preemptions",
     "prefix_cache_queries": "prefix_queries",
     "prefix_cache_hits": "prefix_hits",
+    "spec_decode_num_draft_tokens": "drafted",
+    "spec_decode_num_accepted_tokens": "accepted",
 }
 
 
@@ -70,6 +72,11 @@ class VllmMonitor(Monitor):
             if (name := _GAUGES.get(_short_name(sample.name))) and math.isfinite(sample.value):
                 readings[name].append(sample.value)
         return Gauges(**{n: (max if n == "cache_usage" else sum)(each) for n, each in readings.items()})
+
+    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
+        key = "prompt" if isinstance(prompt, str) else "messages"
+        ids: list[int] | None = await client.post_json("/tokenize", {key: prompt}, "tokens")
+        return ids
 
 
 async def _samples(client: "Client", *names: str) -> list[Sample]:

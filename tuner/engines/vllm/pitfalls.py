@@ -9,6 +9,7 @@ from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.levers.parallelism import splits_heads
 from tuner.engines.vllm.weights import has_real_size, lacks_its_quantization
 from tuner.models.checkpoint import Checkpoint
 
@@ -19,6 +20,8 @@ def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:
     heads, tensor = checkpoint.attention_heads, count_in(flags, "tensor-parallel-size")
     if heads and heads % tensor:
         yield f"The model's {heads} attention heads can't be split over a tensor-parallel-size of {tensor}."
+    elif (shape := checkpoint.shape) and shape.is_known_family and not splits_heads(checkpoint, tensor):
+        yield f"The model's {shape.kv_heads} KV heads can't be split over a tensor-parallel-size of {tensor}."
     length = stated_context(flags) or 0
     if length > (checkpoint.context or length) and not VLLM_FLAGS.extends_context(config):
         yield f"max-model-len is {length:,}, and the model holds {checkpoint.context:,} without rope scaling."

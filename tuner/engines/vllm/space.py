@@ -5,15 +5,19 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
+from tuner.core.shape import WeightFormat
 from tuner.core.traffic import Api
 from tuner.devices.vendors import support_of
 from tuner.engines.situation import Situation
 from tuner.engines.space import Choices, SpaceRules
 from tuner.engines.vllm import arithmetic
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.levers import speculation
 from tuner.models.checkpoint import Checkpoint
 
+_USUAL_GAINS = ("kv-cache-dtype", "quantization", "speculative-config")
 _USUAL_PROMPT, _LARGE_BATCH = 4000, 16384
 # Some models can't split an image over batches, and then refuse a batch that is smaller than one.
 _IMAGE_TOKENS = 2560
@@ -45,7 +49,9 @@ class VllmSpace(SpaceRules):
         """A vendor's choices replace the usual ones. Of limits that the load never reaches, one is enough."""
         support, workload = support_of(study.device), study.workload
         choices = choices | copy.deepcopy(support.flags) | support.env
-        users = max((load.concurrency or math.inf for load in workload.levels), default=math.inf)
+        if isinstance(own := study.baseline.flags.get("compilation-config"), dict):
+            choices["compilation-config"] = [own | each for each in choices.get("compilation-config", [])]
+        users = study.most_users
         users *= math.ceil(study.traffic.inputs) if study.traffic else 1  # each input is a sequence
         prompt = study.traffic.input_tokens.longest if study.traffic else _USUAL_PROMPT
         tokens = max(users * prompt, _IMAGE_TOKENS * _takes_images(study))
@@ -59,7 +65,7 @@ class VllmSpace(SpaceRules):
         if workload.is_pooling:  # many such models can't read a prompt in chunks
             context = stated_context(study.baseline.flags) or study.checkpoint.context or 0
             choices["max-num-batched-tokens"] = [n for n in choices["max-num-batched-tokens"] if n >= context]
-        if prompt > max(choices["max-num-batched-tokens"], default=0) >= _LARGE_BATCH:
+        if prompt > max(choices["max-num-batched-tokens"], default=0) == _LARGE_BATCH:
             choices["max-num-batched-tokens"].append(2 * _LARGE_BATCH)
         return choices
 
@@ -69,7 +75,7 @@ class VllmSpace(SpaceRules):
                 {"enforce-eager": None},
                 {"gpu-memory-utilization": 0.95, "max-num-batched-tokens": 8192},
                 {name: values[0] for name, values in support_of(study.device).env.items() if values},
-                {"kv-cache-dtype": "fp8"} if "kv-cache-dtype" in choices else {},
+                *({name: choices[name][0]} for name in _USUAL_GAINS if name in choices),
             ]
         first: dict[str, Any] = {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
         if (name := "VLLM_CPU_KVCACHE_SPACE") in choices and name not in study.baseline.env:
@@ -77,6 +83,28 @@ class VllmSpace(SpaceRules):
         if not study.device.native_bfloat16:  # the processor emulates it, at a fraction of float32's speed
             first["dtype"] = "float32"
         return [first, {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}]
+
+    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+        """Ascend's own format is not named in config.json, so older builds must be told."""
+        other = study.alternatives.get(flags.get(CHECKPOINT, ""))
+        is_ascends = other and other.shape and other.shape.quantization == "ascend"
+        return {"quantization": "ascend"} if is_ascends and "quantization" not in flags else {}
+
+    def sibling_formats(self, study: Situation) -> tuple[WeightFormat, ...]:
+        return support_of(study.device).weight_formats if study.has_kv_cache else ()
+
+    def takes_drafts(self, study: Situation) -> bool:
+        return "speculative-config" in study.search.levers and not study.device.is_cpu
+
+    def left_out(self, study: Situation) -> list[str]:
+        notes = []
+        if speculation.can_speculate(study) and not (
+            study.has_real_prompts or speculation.has_its_own(study)
+        ):
+            notes.append("Speculation is searched only on your own text. Give some as workload.prompts.")
+        if not study.allow_lossy and self.sibling_formats(study):
+            notes.append("Quantized weights and caches are searched only with allow_lossy: true.")
+        return notes
 
     def usual_values(self, study: Situation) -> dict[str, Any]:
         usual = arithmetic.terms(study, Config())

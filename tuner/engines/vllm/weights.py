@@ -66,8 +66,16 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     experts = shape.expert_parameters * (1 - 1 / count_in(flags, "data-parallel-size"))
     layers = (shape.layer_parameters - experts) * -(-shape.layers // stages) / shape.layers
     embeddings = shape.vocabulary * shape.hidden * (1 if shape.tied_embeddings or stages > 1 else 2)
-    unquantized = (embeddings + shape.vision_parameters) * value_bytes(flags)
+    vision = 0 if flags.get("language-model-only") else shape.vision_parameters
+    unquantized = (embeddings + vision) * value_bytes(flags)
     return correction * (layers * bits / 8 + unquantized) / tensor / GIB
+
+
+def whole_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
+    """On all devices together. Where only config.json is there, it comes from the shapes."""
+    is_known = has_real_size(checkpoint) or checkpoint.shape is None
+    as_stored = {"quantization": flags.get("quantization")}
+    return checkpoint.weights_gib if is_known else per_device_gib(checkpoint, as_stored)
 
 
 def _stored_gib(shape: Shape) -> float:

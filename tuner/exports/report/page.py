@@ -47,6 +47,7 @@ def report_html(result: Result) -> str:
         scored=len(scored),
         fewest=effects.FEWEST_TRIALS,
         gain_metric=goal.gain_metric,
+        gated=phrases.gated(result),
         causes=_causes(result),
         data=chart_data(result, pool, bests) if pool else None,
         plotly=get_plotlyjs() if pool else "",

@@ -19,9 +19,8 @@ from tuner.runtimes.container.mounts import volumes_for
 from tuner.runtimes.container.process import ContainerProcess, Label, remove_leftovers
 from tuner.runtimes.helpers import run_to_end
 from tuner.runtimes.runtime import Command, Process
-from tuner.spec.container import ContainerSection, Volume
+from tuner.spec.container import SHARED_MEMORY, ContainerSection, Volume
 
-SHARED_MEMORY = "16g"  # only what is used of it counts
 _ANSWER_S = 60.0
 _READ_BY_CLIENTS = re.compile(r"(PATH|HOME)$|(LD|XDG|DOCKER|CONTAINERS?)_")
 

@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 
+from tuner.core.bottlenecks import Bottleneck, bottlenecks
 from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.search.definition import Definition, StoredStudy
@@ -49,11 +50,14 @@ class Advisor:
     def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
         self._problem = Problem.of(study, space)
+        self._shown: dict[Bottleneck, str] | None = None
         self._seeds = study.predecessor.seeds if study.predecessor else []
         self._warm_start = learn_from(earlier, self._problem)
 
     def look(self, launches: Sequence[Launch], seed: int) -> Forecast:
         """It also corrects the arithmetic by which the space skips configs."""
+        if (shown := _bottlenecks_in(self._study, launches)) != self._shown:
+            self._problem, self._shown = Problem.of(self._study, self._space, shown), shown
         forecast = Forecast(self._problem, launches, np.random.default_rng(seed), self._warm_start)
         self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
         return forecast
@@ -132,6 +136,19 @@ class Advisor:
             return map(_Option, rows, configs, *(column.tolist() for column in figures))
 
         return leaders, rate
+
+
+def _bottlenecks_in(study: Definition, launches: Sequence[Launch]) -> dict[Bottleneck, str] | None:
+    """Each as it first showed. None where the engine has no gauges."""
+    gauged = [
+        (launch, point) for launch in reversed(launches) for point in launch.curve if point.most_running
+    ]
+    found = {
+        name: f"in trial {launch.number} {evidence}"
+        for launch, point in gauged
+        for name, evidence in bottlenecks(point, study.shared_prefix).items()
+    }
+    return found if gauged else None
 
 
 _Rate = Callable[[list[Parameters], list[Config]], Iterable[_Option]]

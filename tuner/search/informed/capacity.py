@@ -6,13 +6,12 @@ from statistics import fmean, median
 
 import numpy as np
 
+from tuner.core.bottlenecks import has_full_cache, has_queue
 from tuner.core.flags import count_in
-from tuner.core.records import Config, Launch, Point
+from tuner.core.records import Config, Launch
 from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
 from tuner.spec.workload import bounds
-
-_FULL = 0.9
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,6 @@ class Limits:
     @property
     def requests(self) -> Array:
         return np.maximum(1, np.minimum(self.batch, self.cache)) * self.replicas
-
-
-def has_full_cache(point: Point) -> bool:
-    return bool(point.preemptions) or (point.cache_usage or 0) > _FULL
-
-
-def has_queue(point: Point) -> bool:
-    """A few always wait for their prompt to be read."""
-    return (point.most_waiting or 0) > 0 and (point.most_running or 0) < 0.95 * (point.concurrency or 0)
 
 
 class Capacity:

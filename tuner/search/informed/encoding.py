@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tuner.core.records import Config
 from tuner.core.units import number_in
 from tuner.engines.registry import FLAGS
+from tuner.engines.situation import Situation
 from tuner.search.dimension import Dimension
 from tuner.spec.domains import Range
 
@@ -19,6 +20,7 @@ Array = NDArray[Any]
 _BUMPS = np.linspace(0, 1, 5)
 # A default space's first guesses are worth a launch or two.
 _GUESSED_GAIN = -0.08
+_IDLE = 0.002
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,15 @@ class Encoded:
 class Axis:
     """One searched setting."""
 
-    def __init__(self, dimension: Dimension, usual: Any, guesses: Sequence[Any]) -> None:
-        """`usual` is what leaving it out is likely to mean."""
-        self.dimension, self.name = dimension, dimension.name
-        self.flag, self.prior = FLAGS[self.name], FLAGS[self.name].prior
+    def __init__(
+        self, study: Situation, dimension: Dimension, usual: Any, guesses: Sequence[Any], *, is_idle: bool
+    ) -> None:
+        """`usual` is what leaving it out is likely to mean. It is idle if it relieves what no gauge shows."""
+        self._study, self.dimension, self.name = study, dimension, dimension.name
+        self.flag = FLAGS[self.name]
+        self.prior = (
+            replace(self.flag.prior, alone=0, crowded=0, spread=_IDLE) if is_idle else self.flag.prior
+        )
         self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
         self._guesses = [self._key(dimension.value(parameter)) for parameter in guesses]
@@ -54,6 +61,8 @@ class Axis:
             features, amount = self._features(key, value)
             guessed = _GUESSED_GAIN * (key in self._guesses and not self.flag.is_limit)
             effects = (amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded))
+            if self.flag.effect and value is not None:
+                effects = (effect for effect in self.flag.effect(self._study, value))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
 

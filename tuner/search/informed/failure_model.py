@@ -89,6 +89,8 @@ class FailureModel:
 
 def _suspicion(axis: Axis, failed: FailedConfig) -> float:
     value = axis.dimension.setting_in(failed.config)
+    if failed.failure.kind == "low_quality":
+        return (_NAMED if axis.flag.quantizes else 1) * axis.flag.can_change_output * (value is not None)
     if failed.failure.kind in MEMORY_KINDS:
         bears_on_memory = axis.flag.frees or axis.flag.changes_memory
         return 0.15 if bears_on_memory else 0.1 * axis.prior.spread * (value is not None)

@@ -6,9 +6,11 @@ from statistics import fmean
 
 import numpy as np
 
+from tuner.core.bottlenecks import Bottleneck
 from tuner.core.front import candidates, pareto_front
 from tuner.core.goal import slo_violation
 from tuner.core.records import MAX_CONCURRENCY, MEMORY_KINDS, Config, Launch
+from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
 from tuner.search.informed.capacity import Capacity
 from tuner.search.informed.encoding import Array, Axis, encode
@@ -27,22 +29,31 @@ _CHANCE_IF_TOO_LARGE = 0.3
 
 @dataclass(frozen=True)
 class Problem:
-    """What stays the same through a study."""
+    """What stays the same through a study, until its gauges show another bottleneck."""
 
     study: Definition
     axes: list[Axis]
     terms: MemoryTerms
     usual_batch: float
     is_small: bool
+    shown: dict[Bottleneck, str]  # each with its evidence
 
     @classmethod
-    def of(cls, study: Definition, space: Space) -> "Problem":
+    def of(cls, study: Definition, space: Space, shown: dict[Bottleneck, str] | None = None) -> "Problem":
+        """`shown` is None where there are no gauges to tell."""
         usual, first = study.engine.space.usual_values(study), study.search.first_guesses
         guesses = {d.key: [guess[d.key] for guess in first if d.key in guess] for d in space.dimensions}
-        axes = [Axis(d, usual.get(d.name), guesses[d.key]) for d in space.dimensions]
+        awaited = () if shown is None else study.search.levers
+        idle = {name for name in awaited if FLAGS[name].relieves not in (None, *(shown or ()))}
+        axes = [
+            Axis(study, d, usual.get(d.name), guesses[d.key], is_idle=d.name in idle)
+            for d in space.dimensions
+        ]
         batch = study.engine.flags[study.engine.flags.named_for("batch")]
         usual_batch = usual.get(batch.name) or batch.usual or MAX_CONCURRENCY
-        return cls(study, axes, MemoryTerms(study), float(usual_batch), space.size <= SMALL_SPACE)
+        return cls(
+            study, axes, MemoryTerms(study), float(usual_batch), space.size <= SMALL_SPACE, shown or {}
+        )
 
     def for_study(self, other: Definition) -> "Problem":
         return replace(self, study=other, terms=MemoryTerms(other))

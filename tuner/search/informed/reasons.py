@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tuner.core.bottlenecks import has_full_cache, has_queue
 from tuner.core.records import Config, Launch
-from tuner.search.informed.capacity import has_full_cache, has_queue
 from tuner.search.informed.encoding import encode
 from tuner.search.informed.forecast import Forecast
 
@@ -36,6 +36,10 @@ def reason_for(forecast: Forecast, leader: Launch, config: Config, capacity: flo
         return f"requests queued behind {limit} in trial {leader.number}"
     theirs, ours = encode(problem.axes, [leader.config, config]).codes
     changed = [axis for axis, is_changed in zip(problem.axes, theirs != ours, strict=True) if is_changed]
+    for axis in changed:
+        relieved = axis.flag.relieves
+        if relieved in problem.shown and axis.dimension.setting_in(leader.config) is None:
+            return f"{problem.shown[relieved]}, which {axis.name} may help with"
     names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.prior.spread)[:2])
     names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)
     if gain > _LIKELY_GAIN:

@@ -44,7 +44,8 @@ def learn_from(earlier: Sequence[StoredStudy], problem: Problem) -> WarmStart:
         same_weights = other.checkpoint.revision == study.checkpoint.revision
         is_as_full = same_weights and other.device.identity == study.device.identity
         for each in (launch for launch in launches if launch.state == "pruned"):
-            if each.failure and (is_as_full or each.failure.kind not in MEMORY_KINDS):
+            is_of_its_gate = each.failure and each.failure.kind == "low_quality"
+            if each.failure and not is_of_its_gate and (is_as_full or each.failure.kind not in MEMORY_KINDS):
                 found.failures.append(FailedConfig(each.config, each.failure, trust))
         if sum(bool(launch.curve) for launch in launches) > 1:
             rng = np.random.default_rng(0)

@@ -1,0 +1,58 @@
+"""From a spec's `quality` to a study's gate."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.analysis.precision import has_real_weights
+from tuner.analysis.quality_scores import questions_needed
+from tuner.core.files import digest
+from tuner.core.quality import Gate
+from tuner.core.records import Config
+from tuner.load.quality.questions import Question, read_questions
+from tuner.load.quality.task import QualityTask
+from tuner.spec.schema import Spec
+from tuner.spec.workload import Workload
+
+
+class Gating(NamedTuple):
+    gate: Gate | None = None
+    task: QualityTask | None = None
+    notes: tuple[str, ...] = ()
+
+
+def questions_of(spec: Spec) -> tuple[list[Question], list[str]]:
+    """With the file's fields that are not used."""
+    return read_questions(Path(spec.quality.file), spec.quality.match) if spec.quality.file else ([], [])
+
+
+def gating(spec: Spec, workload: Workload, baseline: Config) -> Gating:
+    quality, (questions, unused) = spec.quality, questions_of(spec)
+    if questions and workload.is_pooling:
+        problem = f"the {workload.api} API answers no questions. Score it with quality.command."
+        raise spec._error(("quality", "file"), problem)
+    can_compare = spec.output_check and has_real_weights(baseline) and not workload.is_pooling
+    if not (questions or quality.command or can_compare):
+        return Gating()
+    asked = [(each.content, list(map(str, each.answers)), each.settings) for each in questions]
+    gate = Gate(
+        basis=digest([asked, quality.match, quality.max_tokens, quality.command]),
+        questions=len(questions),
+        has_command=bool(quality.command),
+        **quality.model_dump(include={"match", "max_drop", "min_agreement"}),
+    )
+    task = QualityTask(
+        gate.basis,
+        tuple(questions),
+        quality.match,
+        quality.max_tokens,
+        quality.command,
+        spec._folder,
+        quality.timeout,
+    )
+    notes = [f"These fields of quality.file are not used: {', '.join(unused)}."] * bool(unused)
+    if 0 < len(questions) < (needed := questions_needed(gate.max_drop) or 0):
+        notes.append(
+            f"quality.file is too small to show a drop of {100 * gate.max_drop:g}%: that takes at least "
+            f"{needed:,} questions, and it has {len(questions):,}. Larger drops still show."
+        )
+    return Gating(gate, task, tuple(notes))

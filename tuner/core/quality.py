@@ -1,0 +1,98 @@
+"""What a launch found of a config's quality, and how that compares with the baseline's."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from tuner.core.record import Record
+
+Match = Literal["auto", "exact", "contains", "number", "choice", "json"]
+Token = int | str  # its id, where the engine gives one
+# The likeliest tokens, from the chosen one down, and how many of them are as good as tied.
+Step = tuple[list[Token], int]
+
+
+def _from_text(steps: Any) -> Any:
+    return json.loads(steps) if isinstance(steps, str) else steps
+
+
+class Continuation(Record):
+    """A greedy answer that other configs are held against."""
+
+    prompt: str  # its name
+    is_public: bool  # the prompt is one of the tuner's, and not the user's
+    # On one line, or result.json would have thousands more.
+    steps: Annotated[list[Step], BeforeValidator(_from_text), PlainSerializer(json.dumps, when_used="json")]
+
+
+class QualitySample(Record):
+    basis: str  # what was asked, as `Gate.basis`
+    right: str | None = None  # a 1 or a 0 for each question
+    unanswered: int = 0  # questions, which count as wrong
+    cut_short: int = 0  # wrong answers that ran into max_tokens
+    number: float | None = None  # that the user's scorer gave
+    text: list[Continuation] = []  # of a reference
+    against: str | None = None  # a digest of the text that it was held against
+    agreed: list[tuple[int, int]] = []  # for each answer, the tokens that agree and those compared
+    derailed: int = 0  # answers that turned to nonsense
+    error: str | None = None  # why it has no score
+
+
+class Gate(Record):
+    """What a config's quality must show."""
+
+    basis: str  # equal for two gates that ask the same
+    questions: int = 0
+    match: Match = "auto"
+    has_command: bool = False
+    max_drop: float
+    min_agreement: float
+
+    @property
+    def is_by_agreement(self) -> bool:
+        return not (self.questions or self.has_command)
+
+    def __str__(self) -> str:
+        if self.is_by_agreement:
+            return f"its likeliest token must be the baseline's {_percent(self.min_agreement)} of the time"
+        scores = [
+            *[f"{self.questions:,} questions"] * bool(self.questions),
+            *["quality.command"] * self.has_command,
+        ]
+        return f"it may lose {_percent(self.max_drop)} against the baseline on {' and on '.join(scores)}"
+
+
+class Score(Record):
+    """Shares, from 0 to 1."""
+
+    measure: Literal["questions", "command", "agreement"]
+    value: float
+    baseline: float = 1.0
+    interval: tuple[float, float] | None = None  # 95%, of the drop from the baseline
+    count: int = 0  # questions or tokens
+    lost: int = 0  # questions that only the baseline answers rightly, or answers that derailed
+    gained: int = 0
+    passed: bool
+
+    @property
+    def drop(self) -> float:
+        return self.baseline - self.value
+
+    def __str__(self) -> str:
+        low, high = self.interval or (0, 0)
+        if self.measure == "agreement":
+            spread = f" ({1 - high:.1%} to {1 - low:.1%})" * bool(self.interval)
+            derailed = f"; {self.lost} of its answers turned to nonsense" * bool(self.lost)
+            return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with the baseline's{derailed}"
+        against = f"against the baseline's {self.baseline:.1%}"
+        if self.measure == "command":
+            return f"quality.command gives {self.value:.1%} {against}"
+        change = (
+            f"{self.lost} lost and {self.gained} gained, a drop of {self.drop:.1%} ({low:.1%} to {high:.1%})"
+        )
+        return f"{self.value:.1%} of {self.count:,} answers are right {against}: {change}"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:g}%"

@@ -1,0 +1,1 @@
+"""The settings that a default space searches: each is one record, beside the rules of when it can pay."""

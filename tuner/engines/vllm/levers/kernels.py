@@ -1,0 +1,151 @@
+"""Which kernels do the work. Each fits only some formats of weights and some generations of devices."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tuner.core.flags import Prior
+from tuner.core.shape import WeightFormat
+from tuner.devices.vendors import support_of
+from tuner.engines.situation import Situation
+from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, tunable
+from tuner.engines.vllm.levers.quantization import format_in, formats_searched
+
+_AITER = {"VLLM_ROCM_USE_AITER": "1"}
+_BACKEND = Prior(spread=0.09, risk=1)
+_MLA = {
+    "hopper": ["FLASHMLA", "FLASH_ATTN_MLA"],
+    "blackwell": ["CUTLASS_MLA", "FLASHINFER_MLA"],
+    "cdna3": ["ROCM_AITER_MLA"],
+    "cdna4": ["ROCM_AITER_MLA"],
+}
+# By the device's generation, and then by the format of the weights.
+_Backends = Mapping[str, Mapping[WeightFormat | None, str]]
+_WEIGHT_ONLY: Mapping[WeightFormat | None, str] = {"int4": "humming marlin", "fp4": "humming marlin"}
+_ON_CDNA: Mapping[WeightFormat | None, str] = {None: "aiter triton", "fp8": "aiter triton", "fp4": "aiter"}
+_MOE: _Backends = {
+    "ampere": _WEIGHT_ONLY,
+    "ada": _WEIGHT_ONLY,
+    "hopper": {
+        **_WEIGHT_ONLY,
+        None: "flashinfer_cutlass triton",
+        "fp8": "deep_gemm flashinfer_cutlass triton",
+    },
+    "blackwell": {
+        None: "flashinfer_trtllm flashinfer_cutlass",
+        "fp8": "flashinfer_trtllm deep_gemm flashinfer_cutlass",
+        "fp4": "flashinfer_trtllm flashinfer_cutlass flashinfer_cutedsl",
+        "int4": "flashinfer_trtllm marlin",
+    },
+    "blackwell-rtx": {"fp4": "flashinfer_cutlass flashinfer_b12x marlin"},
+    "cdna3": _ON_CDNA,
+    "cdna4": _ON_CDNA,
+}
+_LINEAR: _Backends = {
+    "ampere": _WEIGHT_ONLY,
+    "ada": _WEIGHT_ONLY,
+    "hopper": {"int4": "humming machete marlin", "fp4": "humming marlin", "fp8": "cutlass deep_gemm"},
+    "blackwell": {"fp8": "cutlass deep_gemm", "fp4": "flashinfer_cutlass flashinfer_trtllm flashinfer_cudnn"},
+    "blackwell-rtx": {"fp4": "flashinfer_cutlass flashinfer_b12x"},
+}
+
+
+def _runnable(study: Situation, names: list[str]) -> list[str]:
+    packages = study.build.packages
+    has_flashinfer = not packages or "flashinfer-python" in packages.keys() - study.build.unusable
+    return [name for name in dict.fromkeys(names) if has_flashinfer or "flashinfer" not in name.lower()]
+
+
+def _attention(study: Situation) -> list[str]:
+    vendor, shape, generation = (
+        study.device.vendor,
+        study.checkpoint.shape,
+        support_of(study.device).generation,
+    )
+    if vendor not in UPSTREAM_GPUS:
+        return []
+    if shape and shape.latent:
+        return _runnable(study, [*_MLA.get(generation, ()), "TRITON_MLA"])
+    own = (
+        ["FLASHINFER"]
+        if vendor == "nvidia"
+        else ["ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN"] * bool(generation)
+    )
+    return _runnable(study, [*own, "TRITON_ATTN"])
+
+
+def _for_format(backends: _Backends, study: Situation, weight_format: WeightFormat | None) -> list[str]:
+    return backends.get(support_of(study.device).generation, {}).get(weight_format, "").split()
+
+
+def _offered(backends: _Backends, study: Situation) -> list[str]:
+    formats = sorted(formats_searched(study), key=str)
+    return _runnable(study, [name for each in formats for name in _for_format(backends, study, each)])
+
+
+def _fits(backends: _Backends, name: str, study: Situation, settings: Settings) -> bool:
+    return settings[name] in _for_format(backends, study, format_in(study, settings))
+
+
+def _needs_aiter(backend: Any) -> Mapping[str, Any]:
+    return _AITER if "aiter" in str(backend).lower() else {}
+
+
+def _effect(study: Situation, backend: Any) -> tuple[float, float]:
+    """The engine's own pick is usually the best, but for those that are published to beat it."""
+    is_known_better = _needs_aiter(backend) or (backend, support_of(study.device).generation) == (
+        "humming",
+        "hopper",
+    )
+    return (-0.04, -0.08) if is_known_better else (0.0, 0.0)
+
+
+def _block_sizes(study: Situation) -> list[int]:
+    is_latent = study.checkpoint.shape and study.checkpoint.shape.latent  # whose kernels fix it
+    return [32, 64] if study.device.is_cpu or (study.device.vendor == "amd" and not is_latent) else []
+
+
+_backend = partial(tunable, implies=_needs_aiter, effect=_effect)
+
+LEVERS = (
+    _backend(
+        "attention-backend",
+        former_variable="VLLM_ATTENTION_BACKEND",
+        needs="kv_cache",
+        choices=_attention,
+        prior=_BACKEND,
+    ),
+    tunable("VLLM_ATTENTION_BACKEND", prior=_BACKEND),
+    _backend(
+        "moe-backend",
+        choices=lambda study: _offered(_MOE, study) if study.checkpoint.experts else [],
+        only_if=partial(_fits, _MOE, "moe-backend"),
+        prior=_BACKEND,
+    ),
+    _backend(
+        "linear-backend",
+        choices=partial(_offered, _LINEAR),
+        only_if=partial(_fits, _LINEAR, "linear-backend"),
+        prior=Prior(spread=0.045, risk=0.5),
+    ),
+    tunable(
+        "block-size",
+        needs="kv_cache",
+        takes="count",
+        choices=_block_sizes,
+        prior=Prior(spread=0.02, risk=0.4),
+    ),
+    tunable(
+        "VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT",
+        needs="kv_cache",
+        choices=lambda study: ["1"] * ("ROCM_AITER_FA" in _attention(study)),
+        only_if=lambda _, on: on.get("attention-backend") == "ROCM_AITER_FA",
+        changes_numerics=True,
+        prior=Prior(0.0, -0.04, 0.04),
+    ),
+    tunable(
+        "additional-config.weight_nz_mode",
+        choices=lambda study: [2] * (support_of(study.device).generation == "910"),
+        prior=Prior(-0.02, -0.03, 0.04),
+    ),
+)

@@ -1,0 +1,106 @@
+"""How a model and its cache are split over devices."""
+
+from functools import partial
+
+from tuner.core.flags import Prior, count_in
+from tuner.devices.vendors import support_of
+from tuner.engines.situation import Situation
+from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, devices_to_hold, tunable
+from tuner.engines.vllm.levers.quantization import at_load
+from tuner.models.checkpoint import Checkpoint
+
+_width = partial(tunable, takes="count", default=1, multiplies_devices=True)
+_WIDTHS = (1, 2, 4, 8, 16)
+_FP8_SIZE = 0.52
+
+
+def splits_heads(checkpoint: Checkpoint, width: int) -> bool:
+    """KV heads are shared out or, where there are too few, repeated. Either must come out even."""
+    shape = checkpoint.shape
+    kv_heads = shape.kv_heads if shape and not shape.latent else 1
+    return not (checkpoint.attention_heads or width) % width and not (kv_heads % width and width % kv_heads)
+
+
+def _possible_widths(study: Situation) -> list[int]:
+    widest = min(study.max_devices, support_of(study.device).widest_tensor_parallel)
+    return [n for n in _WIDTHS if n <= widest and splits_heads(study.checkpoint, n)]
+
+
+def _stages(study: Situation) -> list[int]:
+    """Where one device holds the model, they only add latency."""
+    needed, widest = devices_to_hold(study, study.checkpoint), max(_possible_widths(study))
+    return [n for n in (2, 4, 8) if n <= study.max_devices and needed > (1 if n == 2 else widest * n / 2)]
+
+
+def _replicas(study: Situation) -> list[int]:
+    """Replicas of a dense model are separate servers, which per-device figures already cover."""
+    return [n for n in (2, 4, 8) if n <= study.max_devices and study.checkpoint.experts]
+
+
+def _tensor_widths(study: Situation) -> list[int]:
+    own = devices_to_hold(study, study.checkpoint) * (_FP8_SIZE if at_load(study) else 1)
+    fewest = min([own, *(devices_to_hold(study, each) for each in study.alternatives.values())])
+    widths, spread = _possible_widths(study), max([1, *_stages(study), *_replicas(study)])
+    fitting = [n for n in widths if n * spread >= fewest]
+    is_too_small = study.checkpoint.is_encoder and 1 in fitting  # to gain from being split
+    return [] if study.device.is_cpu or is_too_small else fitting or widths
+
+
+def _cache_copies(study: Situation, width: int) -> int:
+    """How many devices of a tensor-parallel group hold the same part of the KV cache."""
+    shape = study.checkpoint.shape
+    return 1 if shape is None else width if shape.latent else max(1, width // shape.kv_heads)
+
+
+def _context_splits(study: Situation) -> list[int]:
+    widest = max([count_in(study.baseline.flags, "tensor-parallel-size"), *_tensor_widths(study)])
+    can_split = study.device.vendor in UPSTREAM_GPUS or support_of(study.device).generation == "910"
+    return [n for n in _WIDTHS[1:] if can_split and not _cache_copies(study, widest) % n]
+
+
+def _divides_the_copies(study: Situation, settings: Settings) -> bool:
+    copies = _cache_copies(study, count_in(settings, "tensor-parallel-size"))
+    return not copies % count_in(settings, "decode-context-parallel-size")
+
+
+LEVERS = (
+    _width("pipeline-parallel-size", short=("pp",), choices=_stages, frees=2, prior=Prior(0.03, -0.5, 0.14)),
+    tunable(
+        "enable-expert-parallel",
+        short=("ep",),
+        default=False,
+        choices=lambda study: [True] if study.max_devices > 1 and study.checkpoint.experts else [],
+        only_if=lambda _, on: count_in(on, "tensor-parallel-size") * count_in(on, "data-parallel-size") > 1,
+        prior=Prior(spread=0.1, risk=1),
+    ),
+    _width(
+        "data-parallel-size",
+        role="replicas",
+        short=("dp",),
+        choices=_replicas,
+        frees=1,
+        prior=Prior(spread=0.12),
+    ),
+    _width(
+        "tensor-parallel-size",
+        short=("tp",),
+        max_in_error=r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)",
+        choices=_tensor_widths,
+        frees=2,
+        prior=Prior(-0.45, -0.7, 0.14, risk=0.4),
+    ),
+    _width("prefill-context-parallel-size"),
+    # It costs a little in each step. The larger cache that it gives is in the memory arithmetic.
+    tunable(
+        "decode-context-parallel-size",
+        short=("dcp",),
+        takes="count",
+        usual=1,
+        needs="kv_cache",
+        choices=_context_splits,
+        only_if=_divides_the_copies,
+        changes_numerics=True,
+        changes_memory=True,
+        prior=Prior(0.04, -0.02, 0.04, risk=1),
+    ),
+)

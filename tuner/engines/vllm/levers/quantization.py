@@ -1,0 +1,120 @@
+"""The lossy levers, which only `allow_lossy` lets in."""
+
+from tuner.core.flags import CHECKPOINT, Flag, Prior, count_in
+from tuner.core.shape import WeightFormat
+from tuner.devices.vendors import support_of
+from tuner.engines.common_flags import effect_of_quantizing
+from tuner.engines.situation import Situation
+from tuner.engines.vllm.levers.common import (
+    UPSTREAM_GPUS,
+    Settings,
+    checkpoint_in,
+    devices_to_hold,
+    has_own,
+    tunable,
+)
+from tuner.engines.vllm.versions import is_at_least
+
+_SCHEMES_BY_NAME = (0, 20)  # before it, plain fp8 quantized at load
+_CROWDS_THE_CACHE = 0.5  # of one device
+
+
+def at_load(study: Situation) -> list[str]:
+    """A device that widens FP8 to compute gains only by the memory that it saves."""
+    support, shape = support_of(study.device), study.checkpoint.shape
+    is_quantized = has_own(study, "quantization", "quantization-config") or (shape and shape.quantization)
+    if not study.allow_lossy or is_quantized or study.checkpoint.is_encoder:
+        return []
+    is_native, is_new = "fp8" in support.computes_in, is_at_least(study.build.version, _SCHEMES_BY_NAME)
+    is_tight = (
+        "fp8" in support.weight_formats and devices_to_hold(study, study.checkpoint) > _CROWDS_THE_CACHE
+    )
+    if not (is_native or is_tight):
+        return []
+    # Scales by block lose less, and so may pass the quality gate where one scale does not.
+    return ["fp8_per_tensor", *["fp8_per_block"] * is_native] if is_new else ["fp8"]
+
+
+def formats_searched(study: Situation) -> set[WeightFormat | None]:
+    found = {each.weight_format for each in (study.checkpoint, *study.alternatives.values())}
+    is_fp8 = at_load(study) or "fp8" in str(study.baseline.flags.get("quantization"))
+    return found | {"fp8"} if is_fp8 else found
+
+
+def format_in(study: Situation, settings: Settings) -> WeightFormat | None:
+    is_fp8 = "fp8" in str(settings.get("quantization"))
+    return checkpoint_in(study, settings).weight_format or ("fp8" if is_fp8 else None)
+
+
+def _cache_types(study: Situation) -> list[str]:
+    return ["fp8"] if study.allow_lossy and support_of(study.device).fp8_cache else []
+
+
+def _skipped_layers(study: Situation) -> list[str]:
+    """A short window saves next to nothing, and would still pay for the conversion."""
+    shape = study.checkpoint.shape
+    return (
+        ["sliding_window"]
+        if _cache_types(study) and shape and shape.window_layers and shape.full_layers
+        else []
+    )
+
+
+def _state_types(study: Situation) -> list[str]:
+    has_state = study.checkpoint.shape and study.checkpoint.shape.state_bytes
+    return ["float16"] if study.allow_lossy and has_state and study.device.vendor in UPSTREAM_GPUS else []
+
+
+def _reductions(study: Situation) -> list[str]:
+    has_quick_reduce = support_of(study.device).generation.startswith("cdna") and study.max_devices > 1
+    return ["FP", *["INT8", "INT4"] * study.allow_lossy] if has_quick_reduce else []
+
+
+LEVERS = (
+    Flag(
+        "quantization",
+        short=("q",),
+        choices=at_load,
+        only_if=lambda _, on: not on.get(CHECKPOINT),
+        is_submittable=True,
+        of_checkpoint=True,
+        quantizes="weights",
+        changes_memory=True,
+        prior=Prior(risk=1.5),
+        effect=lambda study, value: effect_of_quantizing(study, 0.55, "fp8") if "fp8" in value else (0, 0),
+    ),
+    tunable(
+        "kv-cache-dtype",
+        default="auto",
+        needs="kv_cache",
+        choices=_cache_types,
+        quantizes="cache",
+        changes_memory=True,
+        prior=Prior(0.0, -0.08, 0.08, risk=1),
+    ),
+    tunable(
+        "kv-cache-dtype-skip-layers",
+        needs="kv_cache",
+        choices=_skipped_layers,
+        only_if=lambda _, on: "fp8" in str(on.get("kv-cache-dtype")),
+        prior=Prior(-0.01, -0.01, 0.02),
+    ),
+    Flag(
+        "mamba-ssm-cache-dtype",
+        choices=_state_types,
+        is_submittable=True,
+        quantizes="cache",
+        lossless_values=(None, "auto", "float32"),
+        changes_memory=True,
+        prior=Prior(0.0, -0.06, 0.05),
+    ),
+    tunable(
+        "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION",
+        choices=_reductions,
+        only_if=lambda _, on: count_in(on, "tensor-parallel-size") > 1,
+        quantizes="activations",
+        lossless_values=(None, "NONE", "FP"),
+        prior=Prior(spread=0.03, risk=0.3),
+        effect=lambda _, value: (0, {"INT4": -0.05, "INT6": -0.04, "INT8": -0.03}.get(value, -0.01)),
+    ),
+)

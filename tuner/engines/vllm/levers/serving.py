@@ -1,0 +1,124 @@
+"""How requests are batched, scheduled and streamed."""
+
+from typing import Any
+
+from tuner.core.bottlenecks import MANY_STREAMS
+from tuner.core.flags import Flag, Prior
+from tuner.engines.situation import Situation
+from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, by_device, tunable
+from tuner.engines.vllm.versions import is_at_least
+
+_ASYNC_BY_DEFAULT = (0, 14)
+_CORES_PER_API_SERVER = 2
+_LARGE_DEVICE_GIB = 60
+_SMALL_BATCH = 32  # up to which interactivity mode captures a graph for each size
+
+
+def _batched_tokens(study: Situation) -> list[int]:
+    if study.device.is_cpu:
+        return [512, 1024, 4096, 8192]
+    return [
+        512,
+        1024,
+        2048,
+        4096,
+        8192,
+        16384,
+        *[32768, 65536] * (study.device.memory_gib >= _LARGE_DEVICE_GIB),
+    ]
+
+
+def _scheduling(study: Situation) -> list[bool]:
+    return [] if study.device.is_cpu else [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
+
+
+def _has_many_streams(study: Situation) -> bool:
+    return study.most_users >= MANY_STREAMS and not study.device.is_cpu
+
+
+def _performance_modes(study: Situation) -> list[str]:
+    modes = {"interactivity": study.fewest_users <= _SMALL_BATCH, "throughput": _has_many_streams(study)}
+    return [mode for mode, can_pay in modes.items() if can_pay and study.device.vendor in UPSTREAM_GPUS]
+
+
+def _mode_effect(study: Situation, mode: Any) -> tuple[float, float]:
+    return (-0.01, 0.0) if mode == "interactivity" else (0.0, -0.02)
+
+
+def _stream_intervals(study: Situation) -> list[int]:
+    """Not where the gaps between tokens are what the user cares about."""
+    cares = any(name.startswith("itl") for name in (*study.goal.objectives, *study.goal.slo))
+    return [10, 20] if _has_many_streams(study) and not cares else []
+
+
+def _api_servers(study: Situation) -> list[int]:
+    """One process tokenizes all prompts and streams all answers. A small embedding model waits for it too."""
+    is_wanted = _has_many_streams(study) or (study.workload.is_pooling and not study.device.is_cpu)
+    return [n for n in (2, 4) if is_wanted and _CORES_PER_API_SERVER * n <= study.host_cores]
+
+
+def _text_only(study: Situation) -> list[bool]:
+    shape = study.checkpoint.shape
+    return [True] if shape and shape.vision_parameters and study.traffic and not study.traffic.images else []
+
+
+LEVERS = (
+    tunable(
+        "max-num-seqs",
+        role="batch",
+        takes="count",
+        choices=by_device(cpu=[16, 64, 256], accelerator=[4, 16, 32, 64, 128, 256, 512, 1024]),
+        frees=-1,
+        is_limit=True,
+        prior=Prior(spread=0.006, risk=0.02),
+    ),
+    tunable(
+        "max-num-batched-tokens",
+        takes="count",
+        at_least="max-num-seqs",
+        choices=_batched_tokens,
+        frees=-1,
+        prior=Prior(-0.005, -0.025, 0.035, risk=0.05),
+    ),
+    tunable(
+        "async-scheduling",
+        needs="generation",
+        takes="switch",
+        choices=_scheduling,
+        prior=Prior(-0.05, -0.04, 0.04, 0.5),
+    ),
+    tunable(
+        "performance-mode",
+        needs="generation",
+        choices=_performance_modes,
+        prior=Prior(spread=0.03, risk=0.2),
+        effect=_mode_effect,
+    ),
+    Flag(
+        "stream-interval",
+        takes="count",
+        usual=1,
+        needs="generation",
+        choices=_stream_intervals,
+        is_submittable=True,
+        takes_away="tokens reach clients in bursts, several in each chunk",
+        prior=Prior(0.0, -0.015, 0.025, risk=0.05),
+        relieves="many_streams",
+    ),
+    Flag(
+        "api-server-count",
+        takes="count",
+        usual=1,
+        choices=_api_servers,
+        is_submittable=True,
+        prior=Prior(0.0, -0.04, 0.08, risk=0.3),
+    ),
+    Flag(
+        "language-model-only",
+        choices=_text_only,
+        is_submittable=True,
+        takes_away="the server refuses images, audio and video",
+        changes_memory=True,
+        prior=Prior(-0.03, -0.03, 0.03, risk=0.2),
+    ),
+)

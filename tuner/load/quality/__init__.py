@@ -1,0 +1,1 @@
+"""Asks a running engine what shows the quality of its answers."""

@@ -1,0 +1,67 @@
+"""Puts the user's questions to an engine."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from tuner.core.quality import QualitySample
+from tuner.core.traffic import Api
+from tuner.load.client import Client
+from tuner.load.quality.matching import is_right
+from tuner.load.quality.questions import Question
+from tuner.load.quality.task import QualityTask
+from tuner.load.request import ROUTES, body_for
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
+_MAX_TOKENS = {"chat": 1024, "completions": 256}  # without a chat template, a model rarely stops by itself
+_BYTES_PER_TOKEN, _TEMPLATE_TOKENS = 3, 64  # on the safe side
+_SHORTEST_ANSWER = 16
+
+
+async def each_of(
+    items: Sequence[Item], ask: Callable[[Item], Awaitable[Found | None]], users: int
+) -> list[Found | None]:
+    """One that fails is asked again alone, since the others may have filled the cache."""
+    slots = asyncio.Semaphore(users)
+
+    async def in_turn(item: Item) -> Found | None:
+        async with slots:
+            return await ask(item)
+
+    first = await asyncio.gather(*map(in_turn, items))
+    return [await ask(item) if found is None else found for item, found in zip(items, first, strict=True)]
+
+
+async def ask_questions(
+    client: Client, task: QualityTask, api: Api, context: int | None, users: int
+) -> QualitySample:
+    """A plain prompt goes to the route that the workload uses."""
+
+    async def ask(question: Question) -> tuple[bool, bool] | None:
+        route: Api = "chat" if isinstance(question.content, list) or api == "chat" else "completions"
+        choice = await client.post_json(ROUTES[route], _body(question, route, task, context), "choices", 0)
+        if not isinstance(choice, dict):
+            return None
+        reply = str(choice.get("text") or (choice.get("message") or {}).get("content") or "")
+        right = any(is_right(reply, answer, task.match) for answer in question.answers)
+        return right, not right and route == "chat" and choice.get("finish_reason") == "length"
+
+    marks = await each_of(task.questions, ask, users)
+    if not any(marks):
+        return QualitySample(basis=task.basis, error=f"it answered no question: {client.last_refusal}")
+    return QualitySample(
+        basis=task.basis,
+        right="".join("1" if mark and mark[0] else "0" for mark in marks),
+        unanswered=marks.count(None),
+        cut_short=sum(mark[1] for mark in marks if mark),
+    )
+
+
+def _body(question: Question, route: Api, task: QualityTask, context: int | None) -> dict[str, Any]:
+    content, tokens = question.content, task.max_tokens or _MAX_TOKENS[route]
+    if context and not question.has_images:  # vLLM refuses a request whose limit reaches past its context
+        taken = len(str(content).encode()) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS
+        tokens = min(tokens, max(_SHORTEST_ANSWER, context - taken))
+    asked = {"messages": content} if isinstance(content, list) else body_for(route, content)
+    return {**asked, "temperature": 0, "max_tokens": tokens, **question.settings}

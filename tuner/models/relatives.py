@@ -1,0 +1,175 @@
+"""Looks on Hugging Face for a model's quantized siblings and its EAGLE drafts. It runs as a process."""
+
+import re
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.hubs import from_hugging_face
+from tuner.models.wanted import RESULT, Relatives, Sought
+
+_USUAL_ENDINGS = {"fp8": "FP8", "fp4": "NVFP4", "int4": "AWQ GPTQ-Int4", "int8": "W8A8"}
+_USUAL_DRAFTS = ("{}-speculator.eagle3", "{}-Eagle3", "{}_eagle3", "EAGLE3-{}")
+_OF_OTHER_ENGINES = re.compile(r"gguf|mlx|onnx|bnb|exl[23]|openvino", re.IGNORECASE)
+_DRAFT_WORDS = re.compile(r"[\W_]*(speculator|eagle-?3?|draft)", re.IGNORECASE)
+_MARKS = (
+    r"(nv|mx)?fp[48]|awq|gptq|int[48]|w\d+a\d+|quantized|dynamic|block|speculator|eagle3?"  # after its name
+)
+_SAME_SHAPES = (
+    "layers",
+    "hidden",
+    "heads",
+    "kv_heads",
+    "head_size",
+    "latent",
+    "vocabulary",
+    "expert_parameters",
+)
+# Each is a download, and a launch or more.
+_MOST_SIBLINGS, _MOST_DRAFTS = 2, 1
+_MOST_LISTED, _MOST_READ, _MOST_NAMED = 100, 12, 3
+_LARGEST_SHARE = 0.8  # of the model's own size
+
+
+class _Search:
+    def __init__(self, sought: Sought) -> None:
+        self._sought, self._model, self.notes = sought, sought.wanted.model, list[str]()
+        self._has_hub = True
+        try:
+            self._model = (
+                hub.HfApi().model_info(self._model, timeout=10).id or self._model
+            )  # as the hub spells it
+        except Exception as error:  # noqa: BLE001 - the client's transports share no base class
+            self._has_hub = False
+            self._not_looked_for(
+                f"the hub can't be asked ({type(error).__name__})", "Only the cache was read"
+            )
+        own, _, self._name = self._model.rpartition("/")
+        self._publishers = [own, *sought.publishers]
+
+    def siblings(self) -> dict[str, Checkpoint]:
+        """The likeliest of each format."""
+        formats = self._sought.formats
+        usual = [f"{self._name}-{ending}" for each in formats for ending in _USUAL_ENDINGS[each].split()]
+        listed = self._listed(filter=f"base_model:quantized:{self._model}")
+        read = self._read(
+            [name for name in listed if not _OF_OTHER_ENGINES.search(name)], usual, "Quantized copies"
+        )
+        fitting = [(name, each) for name, each in read.items() if each.weight_format in formats]
+        same = [(name, each) for name, each in fitting if self._is_kept(name, self._unlike_the_model(each))]
+        firsts = (next((pair for pair in same if pair[1].weight_format == each), None) for each in formats)
+        return dict(list(filter(None, firsts))[:_MOST_SIBLINGS])
+
+    def drafts(self) -> dict[str, Checkpoint]:
+        """The hub has no relation for drafts, so they are known by their names."""
+        listed = [name for name in self._listed(search=f"{self._name} eagle") if "eagle" in name.lower()]
+        read = self._read(listed, [pattern.format(self._name) for pattern in _USUAL_DRAFTS], "Drafts")
+        named = [
+            (name, each)
+            for name, each in read.items()
+            if each.draft_method and self._is_its_draft(name, each)
+        ]
+        shape = self._sought.checkpoint.shape
+        sizes = (shape.hidden, shape.vocabulary) if shape else None
+        other = "its hidden size or vocabulary is not the model's"
+        return dict(
+            [p for p in named if self._is_kept(p[0], other * (p[1].drafts_for != sizes))][:_MOST_DRAFTS]
+        )
+
+    def _listed(self, **query: Any) -> list[str]:
+        """The most downloaded first."""
+        if not self._has_hub:
+            return []
+        try:
+            listings = [hub.HfApi().list_models(**query, sort="downloads", limit=_MOST_LISTED)]
+            # A popular model has more copies by strangers than one page holds.
+            listings += [
+                hub.HfApi().list_models(**query, author=each) for each in self._publishers if each != "*"
+            ]
+            return list(dict.fromkeys(each.id for listing in listings for each in listing))
+        except Exception as error:  # noqa: BLE001 - a mirror may answer anything
+            self._not_looked_for(
+                f"the hub gives no listing ({type(error).__name__})", "Only the usual names were tried"
+            )
+            return []
+
+    def _read(self, listed: list[str], usual: list[str], what: str) -> dict[str, Checkpoint]:
+        """Those that exist and may be taken, the model's own publisher first."""
+        guessed = [
+            f"{publisher}/{name}" for publisher in self._publishers if publisher != "*" for name in usual
+        ]
+        if strangers := [name for name in listed if self._rank(name) is None][:_MOST_NAMED]:
+            advice = "To search one, add its publisher to allow_publishers."
+            self.notes.append(
+                f"{what} by other publishers are left out, such as {', '.join(strangers)}. {advice}"
+            )
+        allowed = [name for name in listed if self._rank(name) is not None][:_MOST_READ]
+        spelled = {name.lower(): name for name in (*guessed, *allowed)}
+        ordered = dict.fromkeys(spelled[name.lower()] for name in (*allowed, *guessed))
+        names = sorted(ordered if self._has_hub else self._cached(), key=lambda name: self._rank(name) or 0)
+        with ThreadPoolExecutor(8) as pool:
+            found = dict(zip(names, pool.map(self._look_at, names), strict=True))
+        for name in (name for name in allowed if not found.get(name)):
+            self._is_kept(name, "it can't be read, and may be gated")
+        return {name: each for name, each in found.items() if each and each.weights_gib}
+
+    def _cached(self) -> Iterable[str]:
+        """What an earlier run fetched, so that its study can go on."""
+        folders = Path(self._sought.wanted.download_dir or hub.constants.HF_HUB_CACHE).glob("models--*--*")
+        names = (folder.name.removeprefix("models--").replace("--", "/", 1) for folder in sorted(folders))
+        of_this_model = re.compile(
+            rf"[^/]+/(eagle3?-)?{re.escape(self._name)}([-_.]({_MARKS}))*", re.IGNORECASE
+        )
+        return [name for name in names if self._rank(name) is not None and of_this_model.fullmatch(name)]
+
+    def _look_at(self, name: str) -> Checkpoint | None:
+        changes = {"model": name, "revision": None, "only_looking": True}
+        try:
+            return from_hugging_face(self._sought.wanted.model_copy(update=changes))
+        except Exception:  # noqa: BLE001 - most usual names do not exist
+            return None
+
+    def _rank(self, name: str) -> int | None:
+        publisher = name.partition("/")[0].lower()
+        return next((n for n, each in enumerate(self._publishers) if each.lower() in (publisher, "*")), None)
+
+    def _unlike_the_model(self, other: Checkpoint) -> str:
+        own = self._sought.checkpoint
+        if not (own.shape and other.shape):
+            return "its shapes can't be compared with the model's"
+        if names := [name for name in _SAME_SHAPES if getattr(own.shape, name) != getattr(other.shape, name)]:
+            return f"its shapes are not the model's ({', '.join(names)})"
+        if own.shape.vision_parameters and not other.shape.vision_parameters:
+            return "it takes no images"
+        if (other.context or sys.maxsize) < (own.context or 0):
+            return "its context is shorter"
+        return "it is no smaller" * (0 < _LARGEST_SHARE * own.weights_gib < other.weights_gib)
+
+    def _is_its_draft(self, name: str, draft: Checkpoint) -> bool:
+        """A fine-tune has the same shapes as its base, and a longer name."""
+        target = draft.verifier or _DRAFT_WORDS.sub("", name.partition("/")[2])
+        return target.rpartition("/")[2].strip("-_.").lower() == self._name.lower()
+
+    def _is_kept(self, name: str, why_not: str) -> bool:
+        self.notes += [f"{name} is not searched: {why_not}."] * bool(why_not)
+        return not why_not
+
+    def _not_looked_for(self, why: str, instead: str) -> None:
+        self.notes.append(f"{self._sought.subject} were not looked for, since {why}. {instead}.")
+
+
+def main() -> None:
+    sought = Sought.model_validate_json(sys.argv[1])
+    search = _Search(sought)
+    siblings, drafts = search.siblings() if sought.formats else {}, search.drafts() if sought.drafts else {}
+    found = Relatives(siblings=siblings, drafts=drafts, notes=list(dict.fromkeys(search.notes)))
+    print(f"\n{RESULT}{found.model_dump_json()}")
+
+
+if __name__ == "__main__":
+    main()

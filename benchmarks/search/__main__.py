@@ -12,7 +12,7 @@ def main() -> None:
     # Only the rivals' results are committed.
     files = {
         False: RESULTS / "rivals.jsonl",
-        True: RESULTS / f"ours-{source_digest('search', 'memory')}.jsonl",
+        True: RESULTS / f"ours-{source_digest('search', 'engines', 'core')}.jsonl",
     }
 
     def kept() -> dict[Run, dict]:

@@ -117,6 +117,7 @@ class Simulated(Landscape):
                 "most_running": level.running,
                 "most_waiting": level.waiting,
                 "cache_usage": level.cache_usage,
+                "prefix_hit_rate": level.prefix_hit_rate,
             }
             points.append(
                 Point(

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.search.landscapes import MOST_LAUNCHES
+from benchmarks.search.lever_scenes import LEVER_SCENES
 from benchmarks.search.rivals import RIVALS
-from benchmarks.search.runs import OURS, TABLE
+from benchmarks.search.runs import LEVER_RIVALS, OURS, TABLE, landscape, true_front
 from benchmarks.search.scenes import SCENES
-from benchmarks.search.scoring import TARGET
+from benchmarks.search.scoring import TARGET, share_of
 
 Row = dict[str, Any]
 DEFAULTS_BEST = "l40s-defaults-best"
@@ -76,6 +77,7 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
             if name in OURS
             else "",
         )
+    yield from _lever_table(rows)
     yield ""
     for scene in (*SCENES, TABLE):
         ours = _of(rows, scene, "tuner")
@@ -89,6 +91,29 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
             f"a config works by launch {max(run['first_working'] for run in ours)}; with wrong estimates "
             f"{blurred}"
         )
+
+
+def _lever_table(rows: Sequence[Row]) -> Iterator[str]:
+    names = ["tuner", *LEVER_RIVALS]
+    columns = ["Settings", "Without its lever", *names, "Share at 15", "Runs that arrive", "Stops after"]
+    yield from ("", _line("In the default space", *columns), _line(*["---"] * (len(columns) + 1)))
+    for name, scene in LEVER_SCENES.items():
+        land, ours = landscape(name), _of(rows, name, "tuner")
+        without = share_of(
+            true_front(name), (p for each in land.configs(scene.lever) for p in land.truth(each))
+        )
+        yield _line(
+            name + " (kept out)" * scene.is_kept_out,
+            len(land.study.search.levers) + bool(scene.siblings),
+            f"{without:.0%}",
+            *(median(map(_launches, _of(rows, name, each))) for each in names),
+            f"{median([share for n, share in run['progress'] if n <= 15][-1] for run in ours):.0%}",
+            f"{np.mean([run['launches'] < MOST_LAUNCHES for run in ours]):.0%}",
+            median(run["stopped_after"] for run in ours),
+        )
+    for title, scenes in (("these", LEVER_SCENES), ("all", SCENES | LEVER_SCENES)):
+        medians = [median(map(_launches, _of(rows, scene, "tuner"))) for scene in scenes]
+        yield f"\nMedian over {title} {len(scenes)} scenes: {median(medians):g}"
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:

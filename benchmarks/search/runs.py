@@ -8,6 +8,8 @@ from optuna.storages import InMemoryStorage
 
 from benchmarks.search.kept import RESULTS, append, read
 from benchmarks.search.landscapes import Landscape, Pair, Simulated
+from benchmarks.search.lever_landscapes import InTheDefaultSpace
+from benchmarks.search.lever_scenes import LEVER_SCENES
 from benchmarks.search.rivals import RIVALS, run_rival
 from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
@@ -19,6 +21,7 @@ from tuner.study.study import Study
 TABLE = "recorded-table"
 # The tuner's own sampler, with how far its memory estimates are from the truth.
 OURS = {"tuner": 0.0, "tuner+30%": 0.3, "tuner-30%": -0.3, "tuner-blind": None}
+LEVER_RIVALS = ("random", "tpe-pruned")
 _SEEDS = {"gp": 5}  # it is slow
 
 
@@ -32,6 +35,7 @@ def planned() -> list[Run]:
     """The table lacks the grid's values, and is replayed with the estimates that it came with."""
     pairs = [(strategy, scene) for strategy in (*OURS, *RIVALS) for scene in SCENES]
     pairs += [(strategy, TABLE) for strategy in ("tuner", *RIVALS) if strategy != "grid"]
+    pairs += [(strategy, scene) for strategy in ("tuner", *LEVER_RIVALS) for scene in LEVER_SCENES]
     return [
         Run(strategy, scene, seed) for strategy, scene in pairs for seed in range(_SEEDS.get(strategy, 20))
     ]
@@ -51,6 +55,8 @@ class NoStore:
 
 @functools.cache
 def landscape(scene: str, estimate_error: float | None = 0.0) -> Landscape:
+    if scene in LEVER_SCENES:
+        return InTheDefaultSpace(LEVER_SCENES[scene], estimate_error)
     return Recorded() if scene == TABLE else Simulated(scene_named(scene), estimate_error)
 
 

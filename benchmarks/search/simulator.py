@@ -68,6 +68,7 @@ class Level:
     waiting: int
     cache_usage: float
     is_preempting: bool
+    prefix_hit_rate: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

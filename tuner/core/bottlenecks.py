@@ -4,8 +4,11 @@ from typing import Literal
 
 from tuner.core.records import Point
 
-Bottleneck = Literal["evictions", "many_streams"]
+Bottleneck = Literal["evictions", "large_steps", "api_server"]
 MANY_STREAMS = 128
+_LARGE_STEP = 256  # requests
+# Rates from which one API server's process may fall behind.
+_TOKENS_PER_S, _REQUESTS_PER_S = 5000, 200
 _FULL = 0.9
 # A level starts with a cold cache, so it never hits all that its prompts share.
 _USUAL_HITS, _LEAST_MISSED = 0.7, 0.05
@@ -28,6 +31,11 @@ def bottlenecks(point: Point, shared_prefix: float) -> dict[Bottleneck, str]:
         found["evictions"] = f"the prefix cache hit {hits:.0%} where the prompts share {shared_prefix:.0%}"
     elif point.preemptions:
         found["evictions"] = f"{point.preemptions} requests were preempted"
-    if (point.most_running or 0) >= MANY_STREAMS:
-        found["many_streams"] = f"{point.most_running} requests ran at once"
+    running, tokens_per_s = point.most_running or 0, point.metrics["throughput"] * point.devices
+    if running >= _LARGE_STEP:
+        found["large_steps"] = f"{running} requests ran at once"
+    if running >= MANY_STREAMS and tokens_per_s >= _TOKENS_PER_S:
+        found["api_server"] = f"{running} streams got {tokens_per_s:,.0f} tokens a second"
+    elif (rate := point.metrics.get("requests_per_s", 0)) >= _REQUESTS_PER_S:
+        found["api_server"] = f"{rate:,.0f} requests came each second"
     return found

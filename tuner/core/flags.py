@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -44,6 +44,12 @@ class Prior:
     spread: float = 0.2
     risk: float = 0.7  # how readily it is blamed for a failure other than of memory
     idle_under: str = ""  # a switch that makes it do nothing
+    weight: Callable[[Any], float] | None = None  # on the first three, where the `Situation` decides how much
+
+    def scaled(self, factor: float) -> "Prior":
+        return replace(
+            self, alone=factor * self.alone, crowded=factor * self.crowded, spread=factor * self.spread
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a launch found of a config's quality, and how that compares with the baseline's."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, PlainSerializer
 
@@ -9,8 +9,12 @@ from tuner.core.record import Record
 
 Match = Literal["auto", "exact", "contains", "number", "choice", "json"]
 Token = int | str  # its id, where the engine gives one
-# The likeliest tokens, from the chosen one down, and how many of them are as good as tied.
-Step = tuple[list[Token], int]
+
+
+class Step(NamedTuple):
+    likely: list[Token]  # from the chosen one down
+    tied: int = 1  # how many of those are as good as tied
+    is_sure: bool = True  # false where very many tokens would do, as at a name in a story
 
 
 def _from_text(steps: Any) -> Any:

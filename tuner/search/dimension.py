@@ -46,7 +46,7 @@ class Dimension:
     def at(self, index: int) -> Any:
         domain = self.domain
         if not isinstance(domain, Range):
-            return _parameter(domain[index])
+            return as_parameter(domain[index])
         value = _exact(domain.low) + index * _exact(domain.step or 1)
         return int(value) if domain.whole else float(value)
 
@@ -82,7 +82,7 @@ class Dimension:
         """Every choice, or a range's ends and middle."""
         domain = self.domain
         if not isinstance(domain, Range):
-            return [_parameter(choice) for choice in domain]
+            return [as_parameter(choice) for choice in domain]
         middle = math.sqrt(domain.low * domain.high) if domain.log else (domain.low + domain.high) / 2
         return [self.tidy(value) for value in (domain.low, middle, domain.high)]
 
@@ -93,7 +93,7 @@ class Dimension:
 
     @cached_property
     def _choices(self) -> dict[Any, Any]:
-        return {_parameter(choice): choice for choice in extremes(self.domain)}
+        return {as_parameter(choice): choice for choice in extremes(self.domain)}
 
     def setting_in(self, config: Config) -> Any:
         return setting(config.env if self.is_variable else config.flags, self.name)
@@ -104,7 +104,7 @@ class Dimension:
         spellings = [value, None, default] if value in (None, default) else [value]
         domain = self.domain
         if not isinstance(domain, Range):
-            return next((_parameter(c) for s in spellings for c in domain if c == s), OUTSIDE)
+            return next((as_parameter(c) for s in spellings for c in domain if c == s), OUTSIDE)
         numbers = (number_in(s) if isinstance(s, str) else s for s in spellings)
         number = next((n for n in numbers if isinstance(n, int | float)), None)
         if number is None or not domain.low <= number <= domain.high:
@@ -125,7 +125,7 @@ class Dimension:
         return min(1.0, max(0.0, (scale(number) - low) / (high - low)))
 
 
-def _parameter(value: Any) -> Any:
+def as_parameter(value: Any) -> Any:
     return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else value
 
 

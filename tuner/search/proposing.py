@@ -93,7 +93,7 @@ class Proposer:
         space, goal = self._space, self._study.goal
         best = preferred(candidates(space.allowed(launches), goal), goal)
         known = [space.parameters(launch.config) for launch in launches if launch.counts]
-        for guess in self._study.search.first_guesses:
+        for guess in space.guesses:
             parameters = space.parameters(best.launch.config if best else space.baseline) | guess
             if accepts(parameters) and not any(guess.items() <= other.items() for other in known):
                 return Proposal(parameters, f"{' and '.join(guess)} is a likely gain")

@@ -12,7 +12,7 @@ from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
-from tuner.search.dimension import OUTSIDE, Dimension
+from tuner.search.dimension import OUTSIDE, Dimension, as_parameter
 
 Parameters = dict[str, Any]
 Accepts = Callable[[Parameters], bool]  # whether they may be launched next
@@ -30,6 +30,7 @@ class Space:
         ]
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
         self.size = math.prod(dimension.size for dimension in self.dimensions)
+        self.guesses = [{k: as_parameter(v) for k, v in guess.items()} for guess in search.first_guesses]
         self.widest = definition.max_devices  # of the nodes that are left
         self.correction = AS_COMPUTED
         self._definition = definition

@@ -232,10 +232,7 @@ def _whole_values(study: Definition, head: str, keys: list[str]) -> list[Any]:
     space, own_keys = Space(study), [name for name in keys if head_of(name) == head]
     rows = itertools.product(*(extremes(study.search.flags[name]) for name in own_keys))
     chosen = [dict(zip(own_keys, row, strict=True)) for row in rows]
-    guesses = [
-        {n: v for n, v in each.items() if not isinstance(v, dict)} for each in study.search.first_guesses
-    ]
-    configs = (space.config(guess | each) for guess in ({}, *guesses) for each in chosen)
+    configs = (space.config(guess | each) for guess in ({}, *space.guesses) for each in chosen)
     return distinct([nested(config.flags).get(head) for config in configs])
 
 

@@ -4,6 +4,7 @@ The config writes greedily. Where it differs, it is put back on the reference's 
 So its decoding kernels and its cache are what is tested, and no engine needs to score a prompt.
 """
 
+import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ _TOKENS, _ANSWERS = 256, 8
 _WRITING_S, _FEWEST_TOKENS, _FEWEST_ANSWERS = 30.0, 48, 2
 _ALTERNATIVES = 5
 _TIE = 0.1  # in log-probability, which is about bfloat16's own rounding
+_SURE = math.log(0.3)
 _FIRST_WINDOW = 32  # after a difference. What is written past the next one is wasted.
 _MOST_DIFFERENCES = 40  # in one answer, by when its figure is plain
 _WORDS_TO_TELL = 8
@@ -72,22 +74,23 @@ class Agreement:
         )
 
     async def _follow(self, prompt: Prompt, expected: list[Step]) -> _Comparison | None:
-        tokens = [likely[0] for likely, _ in expected]
+        tokens = [step.likely[0] for step in expected]
         start = await self._start_of(prompt) if isinstance(tokens[0], int) else prompt.as_text
         done, differences, window = 0, 0, len(tokens)
         while done < len(tokens) and differences < _MOST_DIFFERENCES:
             window = min(window, len(tokens) - done)
             if (steps := await self._continue(start, tokens[:done], window)) is None:
                 return None
-            same = next((n for n, step in enumerate(steps) if step[0][0] != tokens[done + n]), len(steps))
+            same = next((n for n, step in enumerate(steps) if step.likely[0] != tokens[done + n]), len(steps))
             done += same
             if steps and same == len(steps):
                 window *= 2
                 continue
-            likely, tied = expected[done]
             if steps and _derails(steps[same:], expected[done:]):  # no rounding does that
                 return _Comparison(done - differences, len(tokens), has_derailed=True)
-            differences += not (steps and steps[same][0][0] in likely[:tied])
+            differences += not (
+                steps and steps[same].likely[0] in expected[done].likely[: expected[done].tied]
+            )
             done, window = done + 1, _FIRST_WINDOW
         return _Comparison(done - differences, done)
 
@@ -111,10 +114,10 @@ class Agreement:
 
 def _derails(ours: list[Step], theirs: list[Step]) -> bool:
     """At a difference. Rounding swaps likely tokens, and a fault picks one that neither side would share."""
-    (our_likely, _), (their_likely, _) = ours[0], theirs[0]
+    our_likely, their_likely = ours[0].likely, theirs[0].likely
     if len(our_likely) > 1 or len(their_likely) > 1:
-        return our_likely[0] not in their_likely and their_likely[0] not in our_likely
-    written, expected = ([likely[0] for likely, _ in steps] for steps in (ours, theirs))
+        return theirs[0].is_sure and our_likely[0] not in their_likely and their_likely[0] not in our_likely
+    written, expected = ([step.likely[0] for step in steps] for steps in (ours, theirs))
     return min(len(written), len(expected)) >= _WORDS_TO_TELL and set(written).isdisjoint(expected)
 
 
@@ -129,7 +132,7 @@ def _steps(choice: dict[str, Any], as_ids: bool) -> list[Step]:
         tops = ({_token(name): value for name, value in (top or {}).items()} for top in listed)
         return [_step(_token(token), top) for token, top in zip(tokens, tops, strict=False)]
     bare = choice.get("token_ids") or re.findall(r"\s*\S+", str(choice.get("text") or ""))
-    return [([token], 1) for token in bare]
+    return [Step([token]) for token in bare]
 
 
 def _token(name: str) -> Token:
@@ -140,4 +143,4 @@ def _step(chosen: Token, top: dict[Token, float | None]) -> Step:
     known = {token: value for token, value in top.items() if value is not None}
     others = sorted(known.keys() - {chosen}, key=known.__getitem__, reverse=True)
     tied = sum(known.get(chosen, 0) - known[token] <= _TIE for token in others)
-    return [chosen, *others], 1 + tied
+    return Step([chosen, *others], 1 + tied, known.get(chosen, 0) >= _SURE)

@@ -42,9 +42,10 @@ class Axis:
         """`usual` is what leaving it out is likely to mean. It is idle if it relieves what no gauge shows."""
         self._study, self.dimension, self.name = study, dimension, dimension.name
         self.flag = FLAGS[self.name]
-        self.prior = (
-            replace(self.flag.prior, alone=0, crowded=0, spread=_IDLE) if is_idle else self.flag.prior
-        )
+        prior, is_lever = self.flag.prior, self.name in study.search.levers
+        self.prior = prior.scaled(prior.weight(study)) if prior.weight and is_lever else prior
+        if is_idle:  # but what the user listed may matter in ways that no gauge shows
+            self.prior = replace(prior, alone=0, crowded=0, spread=_IDLE if is_lever else prior.spread)
         self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
         self._guesses = [self._key(dimension.value(parameter)) for parameter in guesses]
@@ -61,8 +62,8 @@ class Axis:
             features, amount = self._features(key, value)
             guessed = _GUESSED_GAIN * (key in self._guesses and not self.flag.is_limit)
             effects = (amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded))
-            if self.flag.effect and value is not None:
-                effects = (effect for effect in self.flag.effect(self._study, value))
+            if self.flag.effect and (meant := self._usual if value is None else value) is not None:
+                effects = (effect for effect in self.flag.effect(self._study, meant))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
 

@@ -41,9 +41,9 @@ class Problem:
     @classmethod
     def of(cls, study: Definition, space: Space, shown: dict[Bottleneck, str] | None = None) -> "Problem":
         """`shown` is None where there are no gauges to tell."""
-        usual, first = study.engine.space.usual_values(study), study.search.first_guesses
+        usual, first = study.engine.space.usual_values(study), space.guesses
         guesses = {d.key: [guess[d.key] for guess in first if d.key in guess] for d in space.dimensions}
-        awaited = () if shown is None else study.search.levers
+        awaited = () if shown is None else [dimension.name for dimension in space.dimensions]
         idle = {name for name in awaited if FLAGS[name].relieves not in (None, *(shown or ()))}
         axes = [
             Axis(study, d, usual.get(d.name), guesses[d.key], is_idle=d.name in idle)

@@ -38,7 +38,8 @@ def reason_for(forecast: Forecast, leader: Launch, config: Config, capacity: flo
     changed = [axis for axis, is_changed in zip(problem.axes, theirs != ours, strict=True) if is_changed]
     for axis in changed:
         relieved = axis.flag.relieves
-        if relieved in problem.shown and axis.dimension.setting_in(leader.config) is None:
+        is_new = all(axis.dimension.setting_in(each.config) is None for each in forecast.measured)
+        if relieved in problem.shown and is_new and not axis.flag.is_limit:
             return f"{problem.shown[relieved]}, which {axis.name} may help with"
     names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.prior.spread)[:2])
     names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)

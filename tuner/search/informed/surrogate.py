@@ -22,6 +22,8 @@ TIME = "time"
 # Failed requests and a growing queue, as one logarithm that is above this where a point is unusable.
 OVERLOAD, OVERLOAD_LIMIT = "overload", np.log(2.5)
 _DRAWS = 40
+# Of the posterior's spread. At its full width, the doubts of twenty settings add up to more than a known gain.
+_BOLDNESS = 0.6
 _PAIRS, _PAIR_SCALE = 64, 2.0
 _CROWD_DOUBLINGS = 7
 _BENDS, _KNOTS = np.array([0.0, 3, 6, 9]), np.arange(0.0, 12, 1.5)
@@ -101,7 +103,8 @@ class Surrogate:
                     regression.targets -= regression.design @ prior_mean
                 regression.adapt(np.append(self._groups, np.full(design.shape[1] - len(self._groups), -1)))
                 scales, self._time = regression.scales, regression
-            self._weights[name] = (regression.sample(_DRAWS, rng) + prior_mean[:, None]).astype(np.float32)
+            draws = regression.sample(_DRAWS, rng) + prior_mean[:, None]
+            self._weights[name] = (draws[:, :1] + _BOLDNESS * (draws - draws[:, :1])).astype(np.float32)
 
     def prior(self) -> WeightPrior:
         mean, known = (part[: len(self._groups)] for part in self._time.posterior())

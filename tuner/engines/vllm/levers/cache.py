@@ -52,6 +52,8 @@ LEVERS = (
         needs="kv_cache",
         takes="share",
         choices=by_device(accelerator=[0.85, 0.9, 0.95]),
+        prior=Prior(-0.1, -0.3, 0.006, risk=0.02),
+        relieves="evictions",
     ),
     _size("kv-cache-memory-bytes", synonyms=("kv-cache-memory",), takes="count"),
     _size("num-gpu-blocks-override", takes="count"),
@@ -61,7 +63,7 @@ LEVERS = (
         needs="kv_cache",
         choices=_prefix_caching,
         is_submittable=True,
-        prior=Prior(-0.03, -0.12, 0.1, risk=0.2),
+        prior=Prior(-0.03, -0.12, 0.1, risk=0.2, weight=lambda study: 0.1 + 2 * study.shared_prefix),
     ),
     Flag(
         "kv-offloading-size",
@@ -69,7 +71,7 @@ LEVERS = (
         choices=_offload_sizes,
         only_if=lambda _, on: on.get("enable-prefix-caching") is not False,
         is_submittable=True,
-        prior=Prior(0.0, -0.2, 0.25),
+        prior=Prior(-0.1, -0.3, 0.25),
         relieves="evictions",
     ),
 )

@@ -84,7 +84,7 @@ LEVERS = (
         _MODE,
         choices=lambda study: [0] * _is_upstream(study, _GRAPH_MODES),  # 0 does not compile
         only_if=lambda _, on: setting(on, _GRAPH_MODE) == "FULL_DECODE_ONLY",
-        prior=Prior(0.03, 0.03, 0.04, idle_under="enforce-eager"),
+        prior=Prior(0.03, 0.03, 0.02, idle_under="enforce-eager"),
     ),
     _fusion(
         "compilation-config.pass_config.fuse_attn_quant",
@@ -106,8 +106,8 @@ LEVERS = (
         choices=_capture_sizes,
         only_if=has_graphs,
         frees=-0.5,
-        prior=Prior(0.0, -0.015, 0.02, risk=0.2),
-        relieves="many_streams",
+        prior=Prior(0.0, -0.015, 0.012, risk=0.2),
+        relieves="large_steps",
     ),
     tunable(
         "optimization-level", short=("O",), prior=Prior(spread=0.06, risk=0.5, idle_under="enforce-eager")

@@ -87,7 +87,7 @@ LEVERS = (
         max_in_error=r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)",
         choices=_tensor_widths,
         frees=2,
-        prior=Prior(-0.45, -0.7, 0.14, risk=0.4),
+        prior=Prior(-0.43, -0.62, 0.14, risk=0.4),
     ),
     _width("prefill-context-parallel-size"),
     # It costs a little in each step. The larger cache that it gives is in the memory arithmetic.

@@ -1,5 +1,6 @@
 """How requests are batched, scheduled and streamed."""
 
+import math
 from typing import Any
 
 from tuner.core.bottlenecks import MANY_STREAMS
@@ -11,6 +12,7 @@ from tuner.engines.vllm.versions import is_at_least
 _ASYNC_BY_DEFAULT = (0, 14)
 _CORES_PER_API_SERVER = 2
 _LARGE_DEVICE_GIB = 60
+_TOKENS_PER_READ = 200  # that a device computes in the time that it takes to read the weights
 _SMALL_BATCH = 32  # up to which interactivity mode captures a graph for each size
 
 
@@ -26,6 +28,12 @@ def _batched_tokens(study: Situation) -> list[int]:
         16384,
         *[32768, 65536] * (study.device.memory_gib >= _LARGE_DEVICE_GIB),
     ]
+
+
+def _batch_effect(study: Situation, tokens: Any) -> tuple[float, float]:
+    """Each step reads the weights once, so small steps are dear, and beyond a few thousand little is gained."""
+    crowded = math.log1p(_TOKENS_PER_READ / tokens) if isinstance(tokens, int) else 0.0
+    return 0.1 * crowded, crowded
 
 
 def _scheduling(study: Situation) -> list[bool]:
@@ -78,7 +86,8 @@ LEVERS = (
         at_least="max-num-seqs",
         choices=_batched_tokens,
         frees=-1,
-        prior=Prior(-0.005, -0.025, 0.035, risk=0.05),
+        prior=Prior(-0.005, -0.025, 0.02, risk=0.05),
+        effect=_batch_effect,
     ),
     tunable(
         "async-scheduling",
@@ -91,7 +100,7 @@ LEVERS = (
         "performance-mode",
         needs="generation",
         choices=_performance_modes,
-        prior=Prior(spread=0.03, risk=0.2),
+        prior=Prior(spread=0.015, risk=0.2),
         effect=_mode_effect,
     ),
     Flag(
@@ -102,8 +111,8 @@ LEVERS = (
         choices=_stream_intervals,
         is_submittable=True,
         takes_away="tokens reach clients in bursts, several in each chunk",
-        prior=Prior(0.0, -0.015, 0.025, risk=0.05),
-        relieves="many_streams",
+        prior=Prior(0.0, -0.012, 0.008, risk=0.05),
+        relieves="api_server",
     ),
     Flag(
         "api-server-count",
@@ -111,7 +120,8 @@ LEVERS = (
         usual=1,
         choices=_api_servers,
         is_submittable=True,
-        prior=Prior(0.0, -0.04, 0.08, risk=0.3),
+        prior=Prior(0.0, -0.1, 0.15, risk=0.3, weight=lambda study: 1 if study.workload.is_pooling else 0.2),
+        relieves="api_server",
     ),
     Flag(
         "language-model-only",

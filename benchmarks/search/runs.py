@@ -35,10 +35,13 @@ def planned() -> list[Run]:
     """The table lacks the grid's values, and is replayed with the estimates that it came with."""
     pairs = [(strategy, scene) for strategy in (*OURS, *RIVALS) for scene in SCENES]
     pairs += [(strategy, TABLE) for strategy in ("tuner", *RIVALS) if strategy != "grid"]
-    pairs += [(strategy, scene) for strategy in ("tuner", *LEVER_RIVALS) for scene in LEVER_SCENES]
-    return [
-        Run(strategy, scene, seed) for strategy, scene in pairs for seed in range(_SEEDS.get(strategy, 20))
-    ]
+    seeds = {pair: _SEEDS.get(pair[0], 20) for pair in pairs}
+    seeds |= {
+        (name, scene): 20 if name == "tuner" else 5
+        for name in ("tuner", *LEVER_RIVALS)
+        for scene in LEVER_SCENES
+    }
+    return [Run(*pair, seed) for pair, count in seeds.items() for seed in range(count)]
 
 
 class NoStore:

@@ -23,8 +23,9 @@ _MUTANTS, _RANDOM_DRAWS, _CLIMBS, _LEADERS = 120, 30, 3, 3
 _CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
 _RULED_OUT, _LONG_SHOT = 0.08, 0.25
 _CHANGE_PENALTY = 0.98  # for each setting changed, so that none is changed for nothing
+_UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
 # A launch is not worth its time for less than this share of the hypervolume.
-WORTHWHILE = 0.008
+WORTHWHILE = 0.005
 FEWEST_TRIALS_TO_CONVERGE = 10
 
 
@@ -97,13 +98,19 @@ class Advisor:
         why += ", with earlier studies as a prior" * bool(self._warm_start.studies)
         return Advice(best.parameters, why, best.gain >= WORTHWHILE or best.tries_something_new)
 
-    def _changes(self, inputs: Inputs) -> Array:
-        return (inputs.encoded.codes != encode(self._problem.axes, [self._study.baseline]).codes).sum(axis=1)
+    def _thrift(self, inputs: Inputs) -> Array:
+        """A factor on each one's score, for the settings that it changes."""
+        axes, may_stop = self._problem.axes, self._study.budget.stop_early
+        changed = inputs.encoded.codes != encode(axes, [self._study.baseline]).codes
+        unasked = 0 if may_stop else _UNASKED_PENALTY
+        return np.where(changed, [unasked if a.awaits_gauges else _CHANGE_PENALTY for a in axes], 1).prod(
+            axis=1
+        )
 
     def _rate_for_a_start(self, forecast: Forecast) -> "_Rate":
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[_Option]:
             inputs, chance = forecast.inputs(configs)
-            score = chance**6 * _CHANGE_PENALTY ** self._changes(inputs)
+            score = chance**6 * self._thrift(inputs)
             score = score * inputs.devices**-0.05 * np.minimum(inputs.limits.batch, 256) ** 0.05
             return map(_Option, rows, configs, score.tolist())
 
@@ -130,7 +137,7 @@ class Advisor:
             doubt = curves["throughput"].std(axis=2).mean(axis=1)  # breaks ties where nothing is promised
             cost = forecast.seconds(configs) * inputs.devices**0.5
             worth = (gain + 1e-3 * doubt + 1e-9) * chance**_CHANCE_POWER * cost**-_COST_POWER
-            score = worth * _CHANGE_PENALTY ** self._changes(inputs) * (chance > _RULED_OUT)
+            score = worth * self._thrift(inputs) * (chance > _RULED_OUT)
             is_new = forecast.has_untried_choice(inputs) & (chance > _LONG_SHOT)
             figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, is_new)
             return map(_Option, rows, configs, *(column.tolist() for column in figures))

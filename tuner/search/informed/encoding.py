@@ -46,6 +46,7 @@ class Axis:
         self.prior = prior.scaled(prior.weight(study)) if prior.weight and is_lever else prior
         if is_idle:  # but what the user listed may matter in ways that no gauge shows
             self.prior = replace(prior, alone=0, crowded=0, spread=_IDLE if is_lever else prior.spread)
+        self.awaits_gauges = is_idle and is_lever and not self.flag.is_limit
         self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
         self._guesses = [self._key(dimension.value(parameter)) for parameter in guesses]
@@ -61,9 +62,9 @@ class Axis:
         if (key := self._key(value)) not in self._known:
             features, amount = self._features(key, value)
             guessed = _GUESSED_GAIN * (key in self._guesses and not self.flag.is_limit)
-            effects = (amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded))
+            effects = iter([amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded)])
             if self.flag.effect and (meant := self._usual if value is None else value) is not None:
-                effects = (effect for effect in self.flag.effect(self._study, meant))
+                effects = iter(self.flag.effect(self._study, meant))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
 

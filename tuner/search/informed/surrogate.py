@@ -22,7 +22,7 @@ TIME = "time"
 # Failed requests and a growing queue, as one logarithm that is above this where a point is unusable.
 OVERLOAD, OVERLOAD_LIMIT = "overload", np.log(2.5)
 _DRAWS = 40
-# Of the posterior's spread. At its full width, the doubts of twenty settings add up to more than a known gain.
+# Of the posterior's spread. At full width, the doubts of twenty settings outweigh a known gain.
 _BOLDNESS = 0.6
 _PAIRS, _PAIR_SCALE = 64, 2.0
 _CROWD_DOUBLINGS = 7

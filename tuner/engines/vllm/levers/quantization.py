@@ -16,6 +16,7 @@ from tuner.engines.vllm.levers.common import (
 from tuner.engines.vllm.versions import is_at_least
 
 _SCHEMES_BY_NAME = (0, 20)  # before it, plain fp8 quantized at load
+_CACHE_BREAKS_EVEN = 1500  # tokens of context, in a crowd
 _CROWDS_THE_CACHE = 0.5  # of one device
 
 
@@ -48,6 +49,12 @@ def format_in(study: Situation, settings: Settings) -> WeightFormat | None:
 
 def _cache_types(study: Situation) -> list[str]:
     return ["fp8"] if study.allow_lossy and support_of(study.device).fp8_cache else []
+
+
+def _cache_effect(study: Situation, dtype: str) -> tuple[float, float]:
+    """Converting costs a little, and halves what a step reads of each context. More room is counted apart."""
+    tokens = study.traffic.input_tokens.mean if study.traffic else study.longest_request
+    return (0, 0) if dtype == "auto" else (0.02, max(-0.15, 0.02 * (1 - tokens / _CACHE_BREAKS_EVEN)))
 
 
 def _skipped_layers(study: Situation) -> list[str]:
@@ -90,7 +97,8 @@ LEVERS = (
         choices=_cache_types,
         quantizes="cache",
         changes_memory=True,
-        prior=Prior(0.0, -0.08, 0.08, risk=1),
+        prior=Prior(spread=0.08, risk=1),
+        effect=_cache_effect,
     ),
     tunable(
         "kv-cache-dtype-skip-layers",

@@ -6,7 +6,7 @@ from typing import Any
 from tuner.core.bottlenecks import MANY_STREAMS
 from tuner.core.flags import Flag, Prior
 from tuner.engines.situation import Situation
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, by_device, tunable
+from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
 from tuner.engines.vllm.versions import is_at_least
 
 _ASYNC_BY_DEFAULT = (0, 14)
@@ -31,7 +31,7 @@ def _batched_tokens(study: Situation) -> list[int]:
 
 
 def _batch_effect(study: Situation, tokens: Any) -> tuple[float, float]:
-    """Each step reads the weights once, so small steps are dear, and beyond a few thousand little is gained."""
+    """Each step reads the weights, so small steps are dear. Past a few thousand, little is gained."""
     crowded = math.log1p(_TOKENS_PER_READ / tokens) if isinstance(tokens, int) else 0.0
     return 0.1 * crowded, crowded
 
@@ -49,8 +49,11 @@ def _performance_modes(study: Situation) -> list[str]:
     return [mode for mode, can_pay in modes.items() if can_pay and study.device.vendor in UPSTREAM_GPUS]
 
 
-def _mode_effect(study: Situation, mode: Any) -> tuple[float, float]:
-    return (-0.01, 0.0) if mode == "interactivity" else (0.0, -0.02)
+def _changes_something(study: Situation, settings: Settings) -> bool:
+    """Throughput mode only doubles the batch limits that are left out."""
+    if settings["performance-mode"] == "throughput":
+        return not (settings.get("max-num-seqs") and settings.get("max-num-batched-tokens"))
+    return has_graphs(study, settings)
 
 
 def _stream_intervals(study: Situation) -> list[int]:
@@ -100,8 +103,8 @@ LEVERS = (
         "performance-mode",
         needs="generation",
         choices=_performance_modes,
+        only_if=_changes_something,
         prior=Prior(spread=0.015, risk=0.2),
-        effect=_mode_effect,
     ),
     Flag(
         "stream-interval",

@@ -72,6 +72,8 @@ def die(reason):
 
 class Server:
     def __init__(self, flags, behaviour):
+        own = Path(flags["model"], "faults")  # a checkpoint's, which outrank the flags
+        flags = flags | (json.loads(own.read_text()) if own.is_file() else {})
         self.flags, self.behaviour, self.requests = flags, behaviour, 0
         self.slots = asyncio.Semaphore(int(flags.get("max-num-seqs", 1000)))
 
@@ -158,11 +160,10 @@ class Server:
     def greedy_answer(self, request):
         """Its words follow from their place in the text. Another dtype swaps a few that are tied.
 
-        A checkpoint's own `faults` file, or flags, give `nonsense-from` a token, `differs-every` so many, and
+        Flags give `nonsense-from` a token, `differs-every` so many, and
         `wrong-every` so many sums.
         """
-        faults = Path(self.flags["model"], "faults")
-        faults = self.flags | BUILD | (json.loads(faults.read_text()) if faults.exists() else {})
+        faults = self.flags | BUILD
         prompt = request["messages"][-1]["content"] if "messages" in request else request["prompt"]
         note("answers.jsonl", prompt=prompt[:40], model=self.flags["model"])
         if found := re.fullmatch(r"What is (\d+) \+ (\d+)\?", prompt):
@@ -170,7 +171,7 @@ class Server:
             text = f"That makes {int(found[1]) + int(found[2]) + is_wrong}."
             return {"choices": [{"message": {"content": text}} if "messages" in request else {"text": text}]}
         is_garbage = faults.get("kv-cache-dtype") == "broken" or faults.get("garbles") or "garble" in faults
-        said, steps = prompt.count(" w"), []
+        said, steps = len(re.findall(r" w\d", prompt)), []
         for written in range(min(request["max_tokens"], max(1, int(faults.get("answer-tokens", 64)) - said))):
             place = said + written
             likely = {f" w{place}": -0.5, f" w{place}b": -0.5 if place % 25 == 3 else -2.0}

@@ -41,14 +41,15 @@ class Space:
         written = (name for name in (*self.baseline.flags, *search.flags) if name not in search.levers)
         self._dotted = {head_of(name) for name in written if "." in name}
 
-    def config(self, parameters: Mapping[str, Any]) -> Config:
+    def config(self, parameters: Mapping[str, Any], *, as_given: bool = False) -> Config:
         """The baseline with these parameters in place of its own settings."""
         flags, env = dict(self.baseline.flags), dict[str, Any](self.baseline.env)
         for dimension in self.dimensions:
             if dimension.key in parameters:
                 settings = env if dimension.is_variable else flags
                 settings[dimension.name] = dimension.value(parameters[dimension.key])
-        self._reconcile(flags, env)
+        if not as_given:
+            self._reconcile(flags, env)
         study, flags = self._definition, nested(flags, self._dotted)
         if CHECKPOINT in flags:
             flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
@@ -80,7 +81,11 @@ class Space:
 
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
-        is_same = FLAGS.identity(self.config(self.parameters(config))) == FLAGS.identity(config)
+        parameters, identity = self.parameters(config), FLAGS.identity(config)
+        # An earlier release launched levers that today would be left out, or given a companion.
+        is_same = any(
+            FLAGS.identity(self.config(parameters, as_given=way)) == identity for way in (False, True)
+        )
         return is_same and self._definition.devices_for(config) <= self._definition.max_devices
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:

@@ -1,0 +1,176 @@
+"""The quality gate from end to end, on the stand-in. Each other checkpoint is faster than the baseline."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from tests.support.lab import STAND_IN, make_model
+from tests.support.studies import CHECKPOINT, definition, fails, works
+from tests.support.traffic import write_lines
+from tuner import load_spec
+from tuner.commands.jobs.policy import Policy
+from tuner.commands.jobs.settings import Settings
+from tuner.core.quality import QualitySample
+from tuner.study.study import Study
+
+SUMS = [{"prompt": f"What is {n} + 7?", "answer": n + 7} for n in range(1, 61)]
+
+
+def spec_with(lab, checkpoints, searched=None, **keys):
+    for name, faults in checkpoints.items():
+        (make_model(lab.folder / name, name=name) / "faults").write_text(json.dumps({"token-ms": 5} | faults))
+    path = lab.spec(flags={"token-ms": 40}, budget={"stop_early": False}, **keys)
+    content = yaml.safe_load(path.read_text())
+    content["search"] = {"model": [f"./{name}" for name in checkpoints], "flags": searched or {}}
+    path.write_text(yaml.safe_dump(content))
+    return path
+
+
+def by_checkpoint(lab):
+    return {trial["flags"].get("model", "/").rpartition("/")[2]: trial for trial in lab.result()["trials"]}
+
+
+def best_checkpoint(lab):
+    return yaml.safe_load((lab.reports() / "best.yaml").read_text())["model"].rpartition("/")[2]
+
+
+@pytest.mark.parametrize("more", [{}, {"no-logprobs": True}])
+def test_garbage_from_token_20_is_refused_with_no_quality_key(lab, more):
+    said = lab.tuner("run", spec_with(lab, {"broken": {"nonsense-from": 20, **more}})).stdout
+    trial = by_checkpoint(lab)["broken"]
+    assert (trial["failure"]["kind"], best_checkpoint(lab)) == ("low_quality", "tiny")
+    assert trial["quality"][0]["value"] == pytest.approx(20 / 64, abs=0.001)
+    assert (
+        trial["points"][0]["metrics"]["throughput"]
+        > lab.result()["trials"][0]["points"][0]["metrics"]["throughput"]
+    )
+    for text in (said, (lab.reports() / "report.html").read_text()):
+        assert "31.2%" in text
+        assert "tok/s" in text[text.lower().index("refused") :]
+    assert "can't be served" in lab.tuner("export", "job", "--trial", 1, expect=2).stderr
+
+
+def test_drift_passes_and_another_limit_is_judged_without_a_launch(lab):
+    spec = spec_with(lab, {"close": {"differs-every": 32, "token-ms": 18}, "far": {"differs-every": 5}})
+    lab.tuner("run", spec)
+    scores = {
+        name: trial["quality"] and trial["quality"][0]["value"] for name, trial in by_checkpoint(lab).items()
+    }
+    assert scores == {
+        "": None,
+        "close": pytest.approx(62 / 64, abs=1e-3),
+        "far": pytest.approx(52 / 64, abs=1e-3),
+    }
+    assert (best_checkpoint(lab), "96.9%" in (lab.reports() / "best.yaml").read_text()) == ("close", True)
+    lab.tuner("run", spec, "--set", "quality.min_agreement=80%")
+    assert (best_checkpoint(lab), len(lab.notes())) == ("far", 3)
+
+
+def test_the_users_own_prompts_are_used_and_stay_out_of_the_result(lab):
+    prompts = write_lines(lab.folder / "own.jsonl", [{"prompt": f"Secret plan {n}"} for n in range(30)])
+    workload = {"prompts": prompts, "output_tokens": 4, "concurrency": 2, "duration": 0.15}
+    lab.tuner("run", spec_with(lab, {"good": {}}, workload=workload))
+    asked = [each["prompt"] for each in lab.notes("answers") if each["model"].endswith("good")]
+    assert sum(prompt.startswith("Secret plan") for prompt in asked) >= 6
+    assert all(each["is_public"] for each in lab.result()["quality_sample"]["text"])
+    assert "Secret" not in (lab.reports() / "result.json").read_text()
+
+
+def test_questions_are_asked_once_of_each_numerics_and_a_refused_one_is_not_launched_again(lab):
+    quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS), "max_drop": "5%"}
+    checkpoints = {"good": {"wrong-every": 30, "token-ms": 18}, "poor": {"wrong-every": 4}}
+    lab.tuner("run", spec_with(lab, checkpoints, {"x": [1, 2, 3]}, quality=quality))
+    trials = lab.result()["trials"]
+    [poor] = [trial for trial in trials if trial["flags"].get("model", "").endswith("poor")]
+    [score] = poor["quality"]
+    assert (score["value"], score["baseline"], score["lost"], score["passed"]) == (0.75, 1, 15, False)
+    assert score["interval"][0] < 0.25 < score["interval"][1]
+    assert (len(trials), best_checkpoint(lab)) == (8, "good")
+    assert sum(each["prompt"].startswith("What is") for each in lab.notes("answers")) == 3 * len(SUMS)
+    assert "too small to rule out a drop of" in " ".join(lab.result()["warnings"])
+
+
+def test_a_file_that_is_added_later_scores_the_baseline_and_the_front(lab):
+    spec = spec_with(lab, {"poor": {"wrong-every": 4}})
+    lab.tuner("run", spec)
+    assert best_checkpoint(lab) == "poor"
+    lab.tuner("run", spec, "--set", f"quality={write_lines(lab.folder / 'sums.jsonl', SUMS)}")
+    assert (best_checkpoint(lab), lab.states()) == ("tiny", ["complete", "pruned"])
+    assert [(each["purpose"], each["confirms"]) for each in lab.result()["confirmations"]] == [
+        ("quality", 0),
+        ("quality", 1),
+    ]
+
+
+SCORER = """
+import json, os, sys, urllib.request
+def ask(n):
+    body = json.dumps({"model": os.environ["TUNER_MODEL"], "prompt": f"What is {n} + 1?"}).encode()
+    return json.load(urllib.request.urlopen(sys.argv[1] + "/v1/completions", body))["choices"][0]["text"]
+print("scoring 20 sums")
+print("accuracy:", 5 * sum(str(n + 1) in ask(n) for n in range(1, 21)))
+"""
+
+
+def test_a_scorer_decides_and_one_that_fails_stops_the_run_until_it_is_mended(lab):
+    spec = spec_with(
+        lab, {"poor": {"wrong-every": 4}}, quality={"command": f"{STAND_IN[0]} score.py {{url}}"}
+    )
+    said = lab.tuner("run", spec, expect=5).stdout
+    assert ("could not be scored" in said, "score.py" in said, len(lab.notes())) == (True, True, 1)
+    (lab.folder / "score.py").write_text(SCORER)
+    lab.tuner("run", spec)
+    [score] = by_checkpoint(lab)["poor"]["quality"]
+    assert (score["value"], score["baseline"], best_checkpoint(lab)) == (0.75, 1, "tiny")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "has_file"), [({"nonsense-from": 20}, False), ({"wrong-every": 4}, True)])
+def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, fault, has_file):
+    quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)} if has_file else {}
+    old = {"command": lab.build("old", version="1.0.0")}
+    lab.tuner("run", lab.spec(engine=old, flags={"token-ms": 40}, quality=quality, confirm=True))
+    shutil.copytree(lab.reports(), lab.folder / "deploy")
+    committed = (lab.folder / "deploy" / "result.json").read_bytes()
+    check = ("retune", "deploy", "--json", "--threshold", "40%", "--command")
+    same = json.loads(lab.tuner(*check, lab.build("same", version="1.1.0"), "--check").stdout)
+    assert [score["passed"] for score in same["quality"]] == [True]
+    worse = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **fault), expect=4).stdout)
+    assert (worse["verdict"], worse["reason"][:22]) == ("regressed", "Its quality has fallen")
+    assert (worse["search"]["exported"], (lab.folder / "deploy" / "result.json").read_bytes()) == (
+        False,
+        committed,
+    )
+
+
+def test_the_service_runs_only_the_scorers_that_its_operator_lists():
+    def problems(quality, **allow):
+        policy = Policy(Settings.model_validate({"allow": allow}))
+        return [place for place, _ in policy.against_spec(load_spec({"model": "a/b", "quality": quality}))]
+
+    assert problems({"command": "score {url}", "file": "/etc/passwd"}) == [
+        ("quality", "file"),
+        ("quality", "command"),
+    ]
+    assert problems({"command": "score {url}"}, quality_commands=["score {url}"]) == []
+    assert problems({"command": "score {url}; id"}, quality_commands=["score *"]) == [("quality", "command")]
+
+
+def test_a_config_whose_scoring_keeps_failing_is_not_exported(store):
+    others = {"acme/awq": CHECKPOINT.model_copy(update={"revision": "def"})}
+    keys = {"others": others, "search": {"model": ["acme/awq"]}, "quality": {"command": "score"}}
+    study = Study(definition(gated=True, **keys), store)
+    while launch := study.ask():
+        basis, is_other = study.assignment(launch).quality.basis, "model" in launch.config.flags
+        sample = (
+            QualitySample(basis=basis, error="it hung")
+            if is_other
+            else QualitySample(basis=basis, number=0.8)
+        )
+        outcome = works(300 if is_other else 100).model_copy(update={"quality_sample": sample})
+        study.tell(launch, fails("engine_crash") if launch.purpose == "quality" else outcome)
+    result = study.verdict()
+    assert (result.best.trial, len(result.confirmations)) == (0, 1)
+    assert result.trials[1].failure.cause == "it could not be scored: it broke"

@@ -192,6 +192,27 @@ def test_a_trial_of_release_0_1_0_stays_in_the_space():
     graphs = {"compilation-config": {"cudagraph_mode": "FULL_DECODE_ONLY", "mode": 0}}
     assert Space(study_of()).contains(Config(flags=graphs))
     assert Space(study_of(device="MI300X")).contains(Config(flags={"attention-backend": "ROCM_AITER_FA"}))
+    assert Space(study_of(engine={"flags": {"compilation-config": {"custom_ops": ["all"]}}})).contains(
+        Config()
+    )
+
+
+@pytest.mark.parametrize("own", [{}, {"cudagraph_mode": None, "mode": 3}])
+def test_the_baseline_is_in_its_own_space(own):
+    space = Space(study_of(engine={"flags": {"compilation-config": own}}))
+    assert space.config(space.parameters(space.baseline)) == space.baseline
+
+
+def test_layers_that_the_user_keeps_unquantized_stay_so():
+    flags = {"kv-cache-dtype": "fp8", "kv-cache-dtype-skip-layers": "sliding_window"}
+    assert "kv-cache-dtype-skip-layers" not in study_of(shapes.GEMMA_4B, engine={"flags": flags}).search.flags
+
+
+@pytest.mark.parametrize(
+    "flags", [{"compilation-config.custom_ops": "all"}, {"compilation-config": {"custom_ops": "all"}}]
+)
+def test_a_key_that_changes_numerics_counts_in_either_form(flags):
+    assert FLAGS.numerics(Config(flags=flags)) == {"compilation-config.custom_ops": "all"}
 
 
 @pytest.mark.parametrize("device", ["H200", "MI300X", "910B"])

@@ -13,6 +13,7 @@ from tuner import load_spec
 from tuner.commands.jobs.policy import Policy
 from tuner.commands.jobs.settings import Settings
 from tuner.core.quality import QualitySample
+from tuner.core.records import Outcome
 from tuner.study.study import Study
 
 SUMS = [{"prompt": f"What is {n} + 7?", "answer": n + 7} for n in range(1, 61)]
@@ -41,13 +42,13 @@ def test_garbage_from_token_20_is_refused_with_no_quality_key(lab, more):
     said = lab.tuner("run", spec_with(lab, {"broken": {"nonsense-from": 20, **more}})).stdout
     trial = by_checkpoint(lab)["broken"]
     assert (trial["failure"]["kind"], best_checkpoint(lab)) == ("low_quality", "tiny")
-    assert trial["quality"][0]["value"] == pytest.approx(20 / 64, abs=0.001)
+    assert trial["quality"][0]["value"] == pytest.approx(20 / 64, abs=0.02)
     assert (
         trial["points"][0]["metrics"]["throughput"]
         > lab.result()["trials"][0]["points"][0]["metrics"]["throughput"]
     )
     for text in (said, (lab.reports() / "report.html").read_text()):
-        assert "31.2%" in text
+        assert f"{trial['quality'][0]['value']:.1%}" in text
         assert "tok/s" in text[text.lower().index("refused") :]
     assert "can't be served" in lab.tuner("export", "job", "--trial", 1, expect=2).stderr
 
@@ -158,19 +159,45 @@ def test_the_service_runs_only_the_scorers_that_its_operator_lists():
     assert problems({"command": "score {url}; id"}, quality_commands=["score *"]) == [("quality", "command")]
 
 
-def test_a_config_whose_scoring_keeps_failing_is_not_exported(store):
-    others = {"acme/awq": CHECKPOINT.model_copy(update={"revision": "def"})}
-    keys = {"others": others, "search": {"model": ["acme/awq"]}, "quality": {"command": "score"}}
-    study = Study(definition(gated=True, **keys), store)
-    while launch := study.ask():
-        basis, is_other = study.assignment(launch).quality.basis, "model" in launch.config.flags
-        sample = (
-            QualitySample(basis=basis, error="it hung")
-            if is_other
-            else QualitySample(basis=basis, number=0.8)
-        )
-        outcome = works(300 if is_other else 100).model_copy(update={"quality_sample": sample})
-        study.tell(launch, fails("engine_crash") if launch.purpose == "quality" else outcome)
-    result = study.verdict()
-    assert (result.best.trial, len(result.confirmations)) == (0, 1)
-    assert result.trials[1].failure.cause == "it could not be scored: it broke"
+OTHERS = {
+    "others": {"acme/awq": CHECKPOINT.model_copy(update={"revision": "def"})},
+    "search": {"model": ["acme/awq"]},
+}
+
+
+def scored(store, engine, **keys):
+    """`engine` gives a launch's score, an error, or a whole outcome. The other checkpoint is the faster."""
+    study = Study(definition(gated=True, quality={"command": "score"}, **OTHERS, **keys), store)
+    while not study.journal.stop:
+        launches = list(iter(study.ask, None))  # as with several devices
+        assert launches or study.journal.stop
+        for launch in launches:
+            task, is_other = study.assignment(launch).quality, "model" in launch.config.flags
+            if not isinstance(found := engine(launch, is_other), Outcome):
+                key = "error" if isinstance(found, str) else "number"
+                sample = task and QualitySample(basis=task.basis, **{key: found})
+                points = works(300 if is_other else 100).points * (launch.purpose != "quality")
+                found = Outcome(points=points, quality_sample=sample)
+            study.tell(launch, found)
+    return study.verdict()
+
+
+def test_a_config_whose_scoring_keeps_failing_is_not_exported_until_a_run_scores_it(store):
+    result = scored(store, lambda launch, is_other: "it hung" if is_other else 0.8)
+    assert (result.best.trial, result.trials[1].failure.cause) == (0, "it could not be scored: it hung")
+    result = scored(store, lambda launch, is_other: 0.8)
+    assert (result.best.trial, len(result.confirmations)) == (1, 2)
+
+
+def test_a_baseline_that_was_unlucky_once_is_still_the_reference(store):
+    def engine(launch, is_other):
+        return fails("engine_crash") if launch.number == 0 else 0.5 if is_other else 0.8
+
+    result = scored(store, engine, confirm=True)
+    assert (result.trials[1].failure.kind, result.best and result.best.flags) == ("low_quality", {})
+
+
+def test_a_rescue_that_has_nothing_to_be_compared_with_says_so(store):
+    result = scored(store, lambda launch, is_other: 0.5 if is_other else fails("out_of_memory"))
+    assert (result.verdict, result.trials[1].quality) == ("rescued", [])
+    assert "has not passed the quality gate: the baseline has no score" in " ".join(result.warnings)

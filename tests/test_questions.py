@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner import BadInput, load_spec
-from tuner.analysis.quality_scores import LOSSY_DOUBT, USUAL_DOUBT, drop_interval, questions_needed, scores
+from tuner.analysis.quality_scores import drop_interval, questions_needed, scores
 from tuner.core.quality import Gate, QualitySample
+from tuner.core.secrets import resolve
 from tuner.execution.scorer import score_in
 from tuner.load.quality.matching import is_right
 from tuner.load.quality.questions import read_questions
@@ -128,18 +129,20 @@ def test_a_scorers_number_is_read_and_a_table_is_not_guessed_at(lines, score):
     assert score_in(lines) == score
 
 
-def passes(lost, gained, count, doubt, max_drop=0.01):
+def passes(lost, gained, count, is_lossy, max_drop=0.01):
     same = "1" * (count - lost - gained)
     theirs, ours = (QualitySample(basis="", right=a * lost + b * gained + same) for a, b in ("10", "01"))
-    [score] = scores(Gate(basis="", questions=count, max_drop=max_drop, min_agreement=0), ours, theirs, doubt)
+    [score] = scores(
+        Gate(basis="", questions=count, max_drop=max_drop, min_agreement=0), ours, theirs, is_lossy=is_lossy
+    )
     assert (score.lost, score.gained) == (lost, gained)
     return score.passed
 
 
 def test_a_drop_refuses_only_beyond_the_limit_and_beyond_chance():
-    assert [passes(lost, 0, 20, LOSSY_DOUBT) for lost in (1, 2)] == [True, False]
-    assert [passes(lost, 0, 20, USUAL_DOUBT) for lost in (4, 5)] == [True, False]
-    assert [passes(lost, 0, 1000, LOSSY_DOUBT, 0.03) for lost in (30, 31)] == [True, False]
+    assert [passes(lost, 0, 20, True) for lost in (1, 2)] == [True, False]
+    assert [passes(lost, 0, 20, False) for lost in (4, 5)] == [True, False]
+    assert [passes(lost, 0, 1000, True, 0.03) for lost in (30, 31)] == [True, False]
 
 
 @pytest.mark.parametrize(("count", "down", "up"), [(30, 0.1, 0.02), (300, 0.04, 0.03), (100, 0.0, 0.0)])
@@ -156,3 +159,29 @@ def test_the_interval_covers_the_true_drop(count, down, up):
 def test_the_questions_needed_are_enough_where_none_change(max_drop):
     needed = questions_needed(max_drop)
     assert drop_interval(0, 0, needed)[1] <= max_drop + 1e-4 < drop_interval(0, 0, needed // 2)[1]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "HF_TOKEN=s3cr3t ev",
+        "ev --api-key 's3cr3t' {url}",
+        "ev --model_args=url={url},api_key=s3cr3t,n=2",
+        "ev --api-key=s3cr3t",
+    ],
+)
+def test_a_secret_in_a_scorers_command_is_concealed(command):
+    spec = load_spec({"model": "m", "quality": {"command": command}})
+    assert ("s3cr3t" in spec.quality.command, resolve(spec.quality.command, spec._literals)) == (
+        False,
+        command,
+    )
+
+
+def test_a_retune_holds_agreement_to_what_the_config_had_on_those_prompts():
+    gate, earlier = (
+        Gate(basis="", max_drop=0, min_agreement=0.9),
+        QualitySample(basis="", agreed=[(425, 500)]),
+    )
+    now = [QualitySample(basis="", agreed=[(agreed, 500)]) for agreed in (422, 380)]
+    assert [scores(gate, each, earlier, is_lossy=False)[0].passed for each in now] == [True, False]

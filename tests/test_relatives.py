@@ -149,9 +149,9 @@ def test_for_a_folder_it_says_what_was_not_looked_for(lab, hub):
 
 @pytest.mark.slow
 def test_a_run_fetches_and_serves_them_and_goes_on_without_the_hub(lab, hub, nvml):
-    hub.gib = 100
+    hub.gib = 2**21
     pretend_gpus(lab, nvml, "81559 0 9 NVIDIA H100")
-    flags = ["host", "port", "served-model-name", "speculative-config"]
+    flags = ["host", "port", "served-model-name", "max-model-len", "speculative-config"]
     engine = {"command": lab.build("vllm", version="0.32.0", flags=flags)}
     spec = spec_in(lab, model="Acme/Chat-8B", engine=engine, budget={"trials": 12, "stop_early": False})
     lab.tuner("run", spec)

@@ -123,7 +123,7 @@ def contests(study: Situation, allowed: Sequence[Launch], *, hurried: bool = Fal
     """The last is the current one. The others lost all their finalists, or found the machine slower."""
     goal, trials = study.goal, [launch for launch in allowed if launch.is_trial]
     own = next((launch for launch in trials if launch.purpose == "baseline" and launch.counts), None)
-    if own is None or not any(launch.curve for launch in trials):
+    if own is None or not any(launch.curve for launch in allowed):
         return []
     pool = candidates(trials, goal)
     found = to_beat = preferred(candidates([own], goal), goal, pareto_front(pool, goal))

@@ -24,13 +24,16 @@ def has_real_weights(config: Config) -> bool:
     return config.flags.get("load-format") != "dummy"
 
 
-def probe_tokens(study: Situation) -> int:
-    """The check's long prompts are the same for every config, so they must fit the shortest context."""
+def shortest_context(study: Situation) -> int | None:
+    """Checks ask every config the same, so that must fit."""
     engine = ENGINES[study.build.kind]
     searched = extremes(study.search.flags.get(engine.flags.named_for("context"), []))
     lengths = (study.checkpoint.context, engine.space.context(study.baseline.flags), *searched)
-    context = min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
-    return output_check.long_prompt_tokens(study.longest_request, context)
+    return min((n for n in lengths if isinstance(n, int) and n > 0), default=None)
+
+
+def probe_tokens(study: Situation) -> int:
+    return output_check.long_prompt_tokens(study.longest_request, shortest_context(study))
 
 
 def _answers(launch: Launch) -> list[Answer]:

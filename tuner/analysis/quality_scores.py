@@ -11,21 +11,23 @@ from tuner.core.quality import Gate, QualitySample, Score
 _Z = NormalDist().inv_cdf(0.975)
 # Rounding alone flips a few answers each way. So a drop counts only if chance would give it more rarely
 # than this. A lossy config gets little benefit of the doubt: two lost and none gained is enough.
-LOSSY_DOUBT, USUAL_DOUBT = 0.25, 0.05
+_LOSSY_LEVEL, _USUAL_LEVEL = 0.25, 0.05
 _ROUNDING = 1e-9
 
 
-def scores(gate: Gate, sample: QualitySample, reference: QualitySample, doubt: float) -> list[Score]:
+def scores(gate: Gate, sample: QualitySample, reference: QualitySample, *, is_lossy: bool) -> list[Score]:
     found = []
     if sample.right and reference.right:
-        found.append(_on_questions(sample.right, reference.right, gate.max_drop, doubt))
+        found.append(_on_questions(sample.right, reference.right, gate.max_drop, is_lossy))
     if sample.number is not None and reference.number is not None:
         scale = 100 if reference.number > 1 else 1
         value, baseline = sample.number / scale, reference.number / scale
         passed = baseline - value <= gate.max_drop + _ROUNDING
         found.append(Score(measure="command", value=value, baseline=baseline, passed=passed))
     if sample.agreed:
-        found.append(_on_agreement(sample.agreed, sample.derailed, gate.min_agreement, doubt))
+        # A retune asks only some of the prompts, on which the config may always have agreed less.
+        least = min(gate.min_agreement, _share_of(reference.agreed) if reference.agreed else 1)
+        found.append(_on_agreement(sample.agreed, sample.derailed, least, is_lossy))
     return found
 
 
@@ -43,12 +45,13 @@ def questions_needed(max_drop: float, changed_share: float = 0) -> int | None:
     return math.ceil(max(_Z * math.sqrt(2) / max_drop, _Z**2 * changed_share / max_drop**2))
 
 
-def _on_questions(ours: str, theirs: str, max_drop: float, doubt: float) -> Score:
+def _on_questions(ours: str, theirs: str, max_drop: float, is_lossy: bool) -> Score:
     pairs, count = list(zip(theirs, ours, strict=True)), len(ours)
     lost, gained = pairs.count(("1", "0")), pairs.count(("0", "1"))
     is_too_large = (lost - gained) / count > max_drop + _ROUNDING
-    is_refused = is_too_large and bdtr(gained, lost + gained, 0.5) <= doubt + _ROUNDING
-    is_blind = "1" not in theirs and doubt == LOSSY_DOUBT  # no drop could show
+    level = _LOSSY_LEVEL if is_lossy else _USUAL_LEVEL
+    is_refused = is_too_large and bdtr(gained, lost + gained, 0.5) <= level + _ROUNDING
+    is_blind = "1" not in theirs and is_lossy  # no drop could show
     return Score(
         measure="questions",
         value=ours.count("1") / count,
@@ -61,17 +64,21 @@ def _on_questions(ours: str, theirs: str, max_drop: float, doubt: float) -> Scor
     )
 
 
-def _on_agreement(answers: Sequence[tuple[int, int]], derailed: int, least: float, doubt: float) -> Score:
+def _share_of(answers: Sequence[tuple[int, int]]) -> float:
+    return sum(agreed for agreed, _ in answers) / sum(compared for _, compared in answers)
+
+
+def _on_agreement(answers: Sequence[tuple[int, int]], derailed: int, least: float, is_lossy: bool) -> Score:
     """The tokens of one answer go together, so the interval is over answers."""
     count, total = sum(compared for _, compared in answers), len(answers)
-    share = sum(agreed for agreed, _ in answers) / count
+    share = _share_of(answers)
     margin = _Z * math.sqrt((share * (1 - share) + 1 / count) / count)
     chance = margin
     if total > 2:
         variance = sum((agreed - share * compared) ** 2 for agreed, compared in answers) * total / (total - 1)
         margin = max(margin, stdtrit(total - 1, 0.975) * math.sqrt(variance) / count)
     interval = round(max(0, 1 - share - margin), 4), round(min(1, 1 - share + margin), 4)
-    passed = share + chance * (doubt == USUAL_DOUBT) >= least
+    passed = share + chance * (not is_lossy) >= least
     return Score(
         measure="agreement",
         value=round(share, 4),

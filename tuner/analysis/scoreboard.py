@@ -4,14 +4,11 @@ import json
 from collections.abc import Sequence
 
 from tuner.analysis.precision import precision
-from tuner.analysis.quality_scores import LOSSY_DOUBT, USUAL_DOUBT, scores
+from tuner.analysis.quality_scores import scores
 from tuner.core.quality import Gate, QualitySample, Score
 from tuner.core.records import Config, Failure, Launch
 from tuner.engines.registry import FLAGS
 from tuner.load.quality.task import text_digest
-
-_MOST_ATTEMPTS = 2
-_ADVICE = "To accept it, raise quality.max_drop or lower quality.min_agreement, and run the same command."
 
 
 def numerics_key(config: Config) -> str:
@@ -43,7 +40,7 @@ class Scoreboard:
     @property
     def is_against_the_baseline(self) -> bool:
         config = self.reference_config
-        return self.reference is not None and (config is None or self._rank(config)[0])
+        return self.reference is not None and (config is None or self.is_baselines(config))
 
     def is_reference(self, config: Config) -> bool:
         return self.reference_config is not None and numerics_key(config) == numerics_key(
@@ -63,41 +60,37 @@ class Scoreboard:
         return next((sample for sample in own if sample.against == self._against), None)
 
     def needs_scoring(self, config: Config) -> bool:
-        if self.would_be_reference(config):
-            return True
-        has_something_to_ask = self._against or not self._gate.is_by_agreement
-        return bool(has_something_to_ask) and self.sample_of(config) is None
+        return self.would_be_reference(config) or self.sample_of(config) is None
 
-    def has_run_out_of_attempts(self, config: Config) -> bool:
-        return len(self._errors(config)) >= _MOST_ATTEMPTS
+    def errors_of(self, config: Config, since: int = 0) -> list[str]:
+        """Why it could not be scored, in the launches from that number on."""
+        own = self._samples.get(numerics_key(config), ())
+        return [sample.error for launch, sample in own if sample.error and launch.number >= since]
 
     def scores_of(self, config: Config) -> list[Score] | None:
-        """None for one that computes as the reference does, and empty for one that has not been compared."""
-        if self.is_reference(config) or (self.reference is None and self._rank(config)[0]):
+        """None for one that computes as the baseline does, and empty for one that has not been compared."""
+        if self.is_baselines(config) and (self.reference_config or not self.reference):
             return None
         sample, own = self.sample_of(config), self.reference_config or self._baseline
-        doubt = LOSSY_DOUBT if FLAGS.is_lossy(config, own) else USUAL_DOUBT
-        return scores(self._gate, sample, self.reference, doubt) if sample and self.reference else []
+        if not (sample and self.reference) or self.is_reference(config):
+            return []
+        return scores(self._gate, sample, self.reference, is_lossy=FLAGS.is_lossy(config, own))
 
-    def failure_of(self, config: Config) -> Failure | None:
-        found = self.scores_of(config)
-        if failed := [score for score in found or () if not score.passed]:
-            is_blind = failed[0].measure == "questions" and not failed[0].baseline
-            limit = (
-                "The baseline gets none right, so no drop could show"
-                if is_blind
-                else f"To pass, {self._gate}"
-            )
-            return Failure(kind="low_quality", cause=f"{failed[0]}. {limit}", advice=_ADVICE)
-        if found == [] and self.has_run_out_of_attempts(config) and not self.would_be_reference(config):
-            return Failure(kind="low_quality", cause=f"it could not be scored: {self._errors(config)[-1]}")
-        return None
+    def refusal_of(self, config: Config) -> Failure | None:
+        if not (failed := [score for score in self.scores_of(config) or () if not score.passed]):
+            return None
+        is_blind = failed[0].measure == "questions" and not failed[0].baseline
+        why = "The baseline gets none right, so no drop could show" if is_blind else f"To pass, {self._gate}"
+        limit = "lower quality.min_agreement" if self._gate.is_by_agreement else "raise quality.max_drop"
+        advice = "Check the file's answers, and quality.match." if is_blind else f"To accept it, {limit}."
+        return Failure(kind="low_quality", cause=f"{failed[0]}. {why}", advice=advice)
 
-    def _errors(self, config: Config) -> list[str]:
-        return [sample.error for _, sample in self._samples.get(numerics_key(config), ()) if sample.error]
+    def is_baselines(self, config: Config) -> bool:
+        """Whether it has the baseline's numerics."""
+        return numerics_key(config) == numerics_key(self._baseline)
 
     def _rank(self, config: Config) -> tuple[bool, int]:
-        is_own = numerics_key(config) == numerics_key(self._baseline)
+        is_own = self.is_baselines(config)
         return is_own, 0 if is_own else precision(config)
 
     def _sample_of(self, launch: Launch) -> QualitySample | None:

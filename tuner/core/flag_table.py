@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.core.flags import Flag, Role
-from tuner.core.json_keys import nested, setting
+from tuner.core.json_keys import nested
 from tuner.core.records import Config
 
 
@@ -95,13 +95,14 @@ class FlagTable:
 
     def numerics(self, config: Config) -> dict[str, Any]:
         """The settings that can change what the model says."""
-        settings = nested(config.flags) | config.env
-        settings |= {name: setting(settings, name) for name in self._flags if "." in name}
-        return {
-            name: value
-            for name, value in settings.items()
-            if self[name].can_change_output and value not in (None, self[name].default)
-        }
+        return dict(self._numerics_in(nested(config.flags) | config.env))
+
+    def _numerics_in(self, settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, value in settings.items():
+            if not self[name].can_change_output and isinstance(value, dict):
+                yield from self._numerics_in({f"{name}.{key}": each for key, each in value.items()})
+            elif self[name].can_change_output and value not in (None, self[name].default):
+                yield name, value
 
     def positive_form(self, flags: dict[str, Any]) -> dict[str, Any]:
         """The flags with no false in them, since some versions drop a false in a config file silently."""

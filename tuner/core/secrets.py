@@ -31,6 +31,10 @@ _CUT_URL_PASSWORD = re.compile(r"(?P<before>://[^/\s:@\[]*:)(?!\d+\W*$)[^/\s@]+$
 _SHORTEST_CUT = 300  # no error or log line is cut to less
 # Shorter values, such as a device count given by reference, would blank out half of a log.
 _SHORTEST_GUESSED_SECRET = 8
+_ASSIGNMENT = re.compile(
+    r"(?P<before>(?:--(?P<flag>[\w-]*(?:key|token|secret|password)) +|(?P<name>\w[\w-]*)=)[\"']?)"
+    r"(?P<value>[^\s,\"'$=-][^\s,\"'=]*=*)(?![^\s,\"'])"
+)
 
 
 def is_secret_name(name: str) -> bool:
@@ -84,6 +88,16 @@ def conceal(value: Any, literals: dict[str, str], taken: Collection[str] = ()) -
         return _URL_PASSWORD.sub(lambda m: m["before"] + reference_to(m["password"], f"{key}_password"), text)
 
     return map_strings(value, change)
+
+
+def conceal_in_command(command: str, literals: dict[str, str], taken: Collection[str] = ()) -> str:
+    """As `conceal`, for each NAME=VALUE and --name VALUE of a shell command."""
+
+    def concealed(found: re.Match[str]) -> str:
+        name = found["flag"] or found["name"]
+        return f"{found['before']}{conceal({name: found['value']}, literals, taken)[name]}"
+
+    return str(conceal(_ASSIGNMENT.sub(concealed, command), literals, taken))
 
 
 class Redactor:

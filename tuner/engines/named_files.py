@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import setting
 from tuner.core.secrets import map_strings
 
 _NAMES_A_MODEL = re.compile(r"(tokenizer|spec-model|speculative-config\.model|lora-modules(\.path)?)$")
@@ -17,6 +18,12 @@ def other_models(flags: Mapping[str, Any]) -> list[str]:
     """Repositories of a hub. Trials run offline, so these are fetched beforehand too."""
     named = _named(flags, _NAMES_A_MODEL)
     return [name for name in named if re.fullmatch(r"\w[^/$]*/[^/$]+", name)]
+
+
+def revision_of(name: str, flags: Mapping[str, Any]) -> str | None:
+    """That the flags give one of their `other_models`."""
+    keys = {"tokenizer": "tokenizer-revision", "speculative-config.model": "speculative-config.revision"}
+    return next((setting(flags, keys[key]) for key in keys if setting(flags, key) == name), None)
 
 
 def files_named(flags: Mapping[str, Any]) -> list[str]:

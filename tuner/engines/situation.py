@@ -41,6 +41,7 @@ class Situation(Record):
     # Only the default space needs these, so they are not stored.
     host_cores: int = Field(default=1, exclude=True)
     offload_gib: float = Field(default=0, exclude=True)  # of host memory, for each device's cache
+    sends_images: bool = Field(default=False, exclude=True)
     allow_lossy: bool = Field(default=False, exclude=True)
 
     @property

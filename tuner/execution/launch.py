@@ -35,6 +35,7 @@ from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.output_check import bad_output
 from tuner.load.privacy import without_any_text
 from tuner.load.prompts import PromptPlan
+from tuner.load.recorded import Recorded
 from tuner.load.tester import LoadTester
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.hub_cache import hub_cache_holding, with_hub_references
@@ -122,11 +123,11 @@ class _Launch:
             process.stop(quickly=failed and not self._channel.cancelled.is_set())
         found = self._findings.model_dump(exclude={"quality_sample"}) | {"effective": self._observed.settings}
         if (sample := self._findings.quality_sample) and sample.error:
-            sample = sample.model_copy(update={"error": self._redact(sample.error)})
+            sample = sample.model_copy(update={"error": self._redact(self._without_text(sample.error))})
         if failure := self._failure(process, failed):
             said = failure.model_dump(include={"cause", "advice", "observed", "unknown_flags"})
             if self._ready_at:
-                said["cause"] = without_any_text(failure.cause, self._request.prompts.own)
+                said["cause"] = self._without_text(failure.cause)
             failure = failure.model_copy(update=secrets.map_strings(said, lambda _, text: self._redact(text)))
         return Outcome(
             **secrets.map_strings(found, lambda _, text: self._redact(text)),
@@ -140,6 +141,11 @@ class _Launch:
             startup_s=round((self._ready_at or ended_at) - launched_at, 2),
             load_s=round(ended_at - self._ready_at, 2) if self._ready_at else None,
         )
+
+    def _without_text(self, line: str) -> str:
+        task = self._request.assignment.quality
+        asked = [(Recorded(str(question.content)),) for question in task.questions] if task else []
+        return without_any_text(line, [*self._request.prompts.own, *asked])
 
     def _local_config(self) -> Config:
         """With this node's paths and port, and with references in place of secrets."""
@@ -263,7 +269,7 @@ class _Launch:
                 await measuring.check_output()
             if task := request.assignment.quality:
                 phase("scoring its quality")
-                scorer = Scorer(self._channel.environ | request.referenced, self._log)
+                scorer = Scorer(self._channel.environ, request.referenced, self._log)
                 cache_tokens = self._observed.kv_cache_tokens
                 sampler = QualitySampler(client, monitor, scorer, request.prompts, context, cache_tokens)
                 self._findings.quality_sample = await sampler.sample(task, self._findings.points)

@@ -43,6 +43,7 @@ class QualitySampler:
     async def _sample(self, task: QualityTask, points: Sequence[Point]) -> QualitySample:
         client, found = self.client, QualitySample(basis=task.basis)
         users = min(_MOST_USERS, max(1, (self.cache_tokens or self.context or 0) // _USUAL_REQUEST_TOKENS))
+        context = min(filter(None, (self.context, task.context)), default=None)
         if not (task.questions or task.command):
             agreement = Agreement(
                 client, partial(self.monitor.tokenize, client), prompts_of(self.prompts), users
@@ -50,9 +51,9 @@ class QualitySampler:
             if task.reference:
                 return await agreement.compare(task)
             rates = [point.metrics["throughput"] * point.devices for point in points]
-            return await agreement.write(task, max([task.tokens_per_s, *rates]), self.context)
+            return await agreement.write(task, max([task.tokens_per_s, *rates]), context)
         if task.questions:
-            found = await ask_questions(client, task, self.prompts.api, self.context, users)
+            found = await ask_questions(client, task, self.prompts.api, context, users)
         if task.command and not found.error:
             try:
                 return found.model_copy(update={"number": await self.scorer.run(task, client.endpoint)})

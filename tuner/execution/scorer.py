@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from tuner.core.secrets import REFERENCE
 from tuner.core.units import duration_text
 from tuner.load.client import Endpoint
 from tuner.load.quality.task import QualityTask
@@ -26,6 +27,7 @@ class NoScore(Exception):
 @dataclass(frozen=True)
 class Scorer:
     environ: Mapping[str, str]
+    referenced: Mapping[str, str]  # the secrets that were taken out of the command
     log: Callable[[str], None]
 
     async def run(self, task: QualityTask, endpoint: Endpoint) -> float:
@@ -37,6 +39,7 @@ class Scorer:
 
         named = {"{url}": endpoint.url, "{model}": shlex.quote(endpoint.model)}
         script = re.sub(r"(?<!\$)\{(url|model)\}", lambda found: named[found[0]], task.command or "")
+        script = REFERENCE.sub(lambda found: self.referenced.get(found[1], found[0]), script)
         folder = task.folder if task.folder and os.path.isdir(task.folder) else None
         process = GuardedProcess(["sh", "-c", script], self._environment(endpoint), keep, cwd=folder)
         deadline = time.monotonic() + task.timeout_s

@@ -46,8 +46,12 @@ class Space:
         flags, env = dict(self.baseline.flags), dict[str, Any](self.baseline.env)
         for dimension in self.dimensions:
             if dimension.key in parameters:
-                settings = env if dimension.is_variable else flags
-                settings[dimension.name] = dimension.value(parameters[dimension.key])
+                settings, value = (
+                    env if dimension.is_variable else flags,
+                    dimension.value(parameters[dimension.key]),
+                )
+                if value is not None or setting(settings, dimension.name) is not None:
+                    settings[dimension.name] = value
         if not as_given:
             self._reconcile(flags, env)
         study, flags = self._definition, nested(flags, self._dotted)
@@ -82,11 +86,18 @@ class Space:
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
         parameters, identity = self.parameters(config), FLAGS.identity(config)
-        # An earlier release launched levers that today would be left out, or given a companion.
-        is_same = any(
-            FLAGS.identity(self.config(parameters, as_given=way)) == identity for way in (False, True)
-        )
+        is_same = identity in (FLAGS.identity(self.config(parameters)), FLAGS.identity(self.baseline))
+        is_same = is_same or identity == FLAGS.identity(self._as_released(parameters, config))
         return is_same and self._definition.devices_for(config) <= self._definition.max_devices
+
+    def _as_released(self, parameters: Parameters, config: Config) -> Config:
+        """Release 0.1.0 did not reconcile levers, and could drop the whole of the user's JSON flag."""
+        given = self.config(parameters, as_given=True)
+        heads = {head_of(name) for name in self._definition.search.levers if "." in name}
+        flags = {
+            name: value for name, value in given.flags.items() if name in config.flags or name not in heads
+        }
+        return Config(flags=flags, env=given.env)
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         """Those that measure a config of today's space."""

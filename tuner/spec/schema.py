@@ -263,7 +263,7 @@ class Spec(Section):
         taken = secrets.references(self.model_dump(mode="json"))
         if command := self.quality.command:
             self.quality = self.quality.model_copy(
-                update={"command": secrets.conceal(command, self._literals, taken)}
+                update={"command": secrets.conceal_in_command(command, self._literals, taken)}
             )
         own = self.engine.model_dump(exclude_unset=True, exclude={"image", "container"})
         concealed = secrets.conceal(own, self._literals, taken)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tuner.analysis.comparison import EDGE_TOLERANCE, Side, as_gain, is_mid_round, rounds_of, whose_turn
 from tuner.analysis.phrases import quantity
-from tuner.analysis.quality_scores import USUAL_DOUBT, scores
+from tuner.analysis.quality_scores import scores
 from tuner.analysis.result import Gain
 from tuner.analysis.retuning import CheckLaunch, SideName, Verdict
 from tuner.analysis.scoring import Scorer
@@ -95,7 +95,7 @@ class Check(Experiment[Finding]):
     def quality(self) -> list[Score]:
         """On the new engine, against what was stored or else against the old engine."""
         new, old = self._quality_of("new"), self._stored_quality or self._quality_of("old")
-        return scores(self._gate, new, old, USUAL_DOUBT) if self._gate and new and old else []
+        return scores(self._gate, new, old, is_lossy=False) if self._gate and new and old else []
 
     def _quality_samples(self, name: SideName) -> list[QualitySample]:
         outcomes = (launch.outcome for launch in self._side(name).measured)
@@ -134,7 +134,11 @@ class Check(Experiment[Finding]):
             )
         if self._gate and self._side("new").measured:
             compared = "; ".join(map(str, self.quality))
-            unknown = "Its quality was not compared: the result holds no score from today's quality gate."
+            errors = (
+                each.error for side in ("new", "old") for each in self._quality_samples(side) if each.error
+            )
+            why = next(errors, "the result holds no score from today's quality gate")
+            unknown = f"Its quality was not compared: {why}."
             notes.append(
                 f"Quality, with the old engine as the baseline: {compared}." if compared else unknown
             )

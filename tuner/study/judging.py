@@ -109,8 +109,12 @@ def _quality_sample(board: Scoreboard, best: Config) -> QualitySample | None:
     """Best's own marks, with no text that follows from the user's prompts."""
     if not (board.reference and (sample := board.sample_of(best))):
         return None
-    public = [each for each in board.reference.text if each.is_public][:_STORED_ANSWERS]
-    return sample.model_copy(update={"text": public, "agreed": [], "against": None})
+    text = board.reference.text
+    public = [place for place, each in enumerate(text) if each.is_public][:_STORED_ANSWERS]
+    agreed = [sample.agreed[place] for place in public if sample.against]
+    return sample.model_copy(
+        update={"text": [text[place] for place in public], "agreed": agreed, "against": None}
+    )
 
 
 def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:

@@ -7,10 +7,11 @@ older than today's questions.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.analysis.precision import shortest_context
 from tuner.analysis.scoreboard import Scoreboard, numerics_key
 from tuner.analysis.verdict import conclude
 from tuner.core.quality import QualitySample
-from tuner.core.records import Config, Launch, Outcome, Stop
+from tuner.core.records import Config, Failure, Launch, Outcome, Stop
 from tuner.engines.registry import FLAGS
 from tuner.load.assignment import Assignment
 from tuner.load.quality.task import QualityTask
@@ -18,6 +19,8 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import Journal
+
+_MOST_ATTEMPTS = 2
 
 
 def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | None:
@@ -29,28 +32,41 @@ def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | No
 class QualityGate(Experiment[None]):
     def __init__(self, study: Definition, space: Space, journal: Journal) -> None:
         self._study, self._space, self.journal = study, space, journal
-        self.review()
+        self._first_of_the_run = len(journal.launches)  # a new run tries again what could not be scored
+        self._review()
 
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
-        owed = (trial for trial in self._owed() if self._space.has_room_for(trial.config))
-        if (trial := next(owed, None)) is None:
-            return None
-        return self.journal.add(
-            "quality", trial.config, confirms=trial.number, reason="it has no quality score"
-        )
+        asked = {numerics_key(each.config) for each in self.journal.launches if each.state == "running"}
+        for launch in self._unscored(self._board) if self._board else ():
+            if numerics_key(launch.config) not in asked and self._space.has_room_for(launch.config):
+                trial = launch.number if launch.confirms is None else launch.confirms
+                return self.journal.add(
+                    "quality", launch.config, confirms=trial, reason="it has no quality score"
+                )
+        return None
 
     def assignment(self, launch: Launch) -> Assignment:
         return Assignment(self._study.goal)
+
+    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
+        if self._study.gate and outcome.failure:
+            sample = QualitySample(basis=self._study.gate.basis, error=outcome.failure.cause)
+            outcome = outcome.model_copy(update={"quality_sample": sample})
+        return self.journal.finish(launch, outcome)
+
+    def verdict(self) -> None:
+        """It stands in the trials' own failures."""
 
     def task_for(self, launch: Launch) -> QualityTask | None:
         board, task = self._board, self._study.quality_task
         if not (board and task and launch.purpose != "confirmation" and board.needs_scoring(launch.config)):
             return None
+        task = replace(task, context=shortest_context(self._study))
         if board.reference and not board.would_be_reference(launch.config):
             return replace(task, reference=tuple(board.reference.text))
-        measured = self.journal.launches[launch.confirms].curve if launch.confirms is not None else []
+        points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
-            task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in measured), default=0)
+            task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)
         )
 
     def judged(self, launch: Launch, outcome: Outcome) -> Outcome:
@@ -60,71 +76,65 @@ class QualityGate(Experiment[None]):
         )
         if board is None or not launch.is_trial or outcome.failure:
             return outcome
-        return outcome.model_copy(update={"failure": board.failure_of(launch.config)})
-
-    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
-        if self._study.gate and not outcome.quality_sample:
-            why = outcome.failure.cause if outcome.failure else "it was not asked"
-            sample = QualitySample(basis=self._study.gate.basis, error=why)
-            outcome = outcome.model_copy(update={"quality_sample": sample})
-        return self.journal.finish(launch, outcome)
-
-    def verdict(self) -> None:
-        """It stands in the trials' own failures."""
+        return outcome.model_copy(update={"failure": self._failure_of(launch.config, board)})
 
     def after(self, launch: Launch) -> None:
-        """Without the baseline's score no other means anything, so the night is not spent."""
-        sample, is_own = launch.outcome and launch.outcome.quality_sample, self._is_own(launch.config)
-        if sample and sample.error and is_own and launch.state == "complete":
+        """The user's questions or scorer mean nothing without the baseline's score, so the run ends."""
+        self._review()
+        gate, sample = self._study.gate, launch.outcome and launch.outcome.quality_sample
+        is_needed = gate and not gate.is_by_agreement and not self._changes(launch.config)
+        if is_needed and sample and sample.error and launch.state == "complete":
             message = f"the baseline's quality could not be scored: {sample.error}"
             self.journal.end(Stop(reason="faults", message=message))
-        self.review()
 
-    def review(self) -> None:
+    def rules_out(self, config: Config) -> bool:
+        """It has all the changes of a config that was refused. With more, it would pass only by luck."""
+        changes = self._changes(config).items() if self._refused else {}.items()
+        return any(all(change in changes for change in each.items()) for each in self._refused)
+
+    def _review(self) -> None:
         """A later score, or another limit in the spec, may refuse a trial or let it back in."""
         self._board = board = scoreboard(self._study, self.journal.launches)
         self._refused: list[dict[str, object]] = []
         for trial in self.journal.trials:
             if trial.outcome and (trial.failure is None or trial.failure.kind == "low_quality"):
-                failure = board and board.failure_of(trial.config)
+                failure = self._failure_of(trial.config, board) if board else None
                 if failure != trial.failure:
                     self.journal.note(trial, outcome=trial.outcome.model_copy(update={"failure": failure}))
-                if failure and (changes := self._changes(trial.config)):
+                if board and board.refusal_of(trial.config) and (changes := self._changes(trial.config)):
                     self._refused.append(changes)
 
-    def rules_out(self, config: Config) -> bool:
-        """It has all the changes of a config that was refused. More of them would pass only by luck."""
-        changes = self._changes(config) if self._refused else {}
-        return any(
-            all(name in changes and changes[name] == v for name, v in each.items()) for each in self._refused
-        )
+    def _failure_of(self, config: Config, board: Scoreboard) -> Failure | None:
+        is_comparable = board.needs_scoring(config) and not board.would_be_reference(config)
+        if is_comparable and not self._has_attempts_left(config, board):
+            cause = f"it could not be scored: {board.errors_of(config)[-1]}"
+            return Failure(kind="low_quality", cause=cause, advice="The same command tries it again.")
+        return board.refusal_of(config)
+
+    def _has_attempts_left(self, config: Config, board: Scoreboard) -> bool:
+        return len(board.errors_of(config, self._first_of_the_run)) < _MOST_ATTEMPTS
 
     def _changes(self, config: Config) -> dict[str, object]:
         new, old = FLAGS.numerics(config), FLAGS.numerics(self._study.baseline)
         return {name: new.get(name) for name in new | old if new.get(name) != old.get(name)}
 
-    def _is_own(self, config: Config) -> bool:
-        return not self._changes(config)
-
-    def _owed(self) -> list[Launch]:
-        """The baseline first, and then the trials that may be exported."""
-        board, gate, launches = self._board, self._study.gate, self.journal.launches
-        if not (board and gate):
-            return []
-        asked = {numerics_key(each.config) for each in launches if each.state == "running"}
-        unscored = [
-            trial for trial in self.journal.trials if trial.curve and board.needs_scoring(trial.config)
+    def _unscored(self, board: Scoreboard) -> list[Launch]:
+        """The launches that are owed a score: the baseline's first, and then those that may be exported."""
+        measured = [launch for launch in self.journal.launches if launch.curve]
+        owed = [
+            e for e in measured if board.needs_scoring(e.config) and self._has_attempts_left(e.config, board)
         ]
-        if not unscored or (gate.is_by_agreement and all(self._is_own(trial.config) for trial in unscored)):
+        is_optional = (
+            self._study.gate and self._study.gate.is_by_agreement
+        )  # until there is something to compare
+        if not owed or (is_optional and all(board.is_baselines(each.config) for each in measured)):
             return []
-        now = conclude(self._study, self._space.allowed(launches), None)
-        finalists = {side.trial.number for contest in now.contests[-1:] for side in contest.finalists}
-        matter = finalists | {each.launch.number for each in now.front}
-        others = [trial for trial in unscored if trial.number in matter and not self._is_own(trial.config)]
-        crashes = sum(
-            e.purpose == "quality" and e.state == "pruned" and self._is_own(e.config) for e in launches
-        )
-        own = [trial for trial in unscored if self._is_own(trial.config) and crashes < 2]
-        first = own[:1] if others or not gate.is_by_agreement else []
-        left = first or [trial for trial in others if not board.has_run_out_of_attempts(trial.config)]
-        return [trial for trial in left if numerics_key(trial.config) not in asked]
+        contenders = [trial for trial in self._contenders() if not board.is_baselines(trial.config)]
+        if own := [launch for launch in owed if board.is_baselines(launch.config)]:
+            return own if contenders or not is_optional else []
+        return [trial for trial in contenders if trial in owed]
+
+    def _contenders(self) -> list[Launch]:
+        now = conclude(self._study, self._space.allowed(self.journal.launches), None)
+        finalists = (side.trial for contest in now.contests[-1:] for side in contest.finalists)
+        return [*finalists, *(each.launch for each in now.front)]

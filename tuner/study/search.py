@@ -47,7 +47,7 @@ class Search(Experiment[Stop | None]):
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
         launches, is_waiting = self.journal.launches, self.journal.is_waiting
         # Until something works, each launch decides the next.
-        if self._end or self._has_nothing_new or (is_waiting and not any(each.curve for each in launches)):
+        if self._end or (is_waiting and (self._has_nothing_new or not any(each.curve for each in launches))):
             return None
         tried = {FLAGS.identity(launch.config) for launch in launches if launch.counts}
         used = sum(launch.counts for launch in launches)

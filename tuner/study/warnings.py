@@ -23,6 +23,7 @@ from tuner.search.space import Space
 
 _DRAWS = 40
 _FEW_CUT = 0.1
+_NOT_YET = "the same command scores it"
 _SAME_CACHE = 0.98
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
 
@@ -45,7 +46,7 @@ def warnings_about(
         *_about_the_cache_size(launches, now),
         *_about_failed_requests(allowed, now, definition.goal),
         *_about_the_output(definition, allowed, now),
-        *(_about_the_quality(definition.gate, board, now) if definition.gate and board else ()),
+        *(_about_the_quality(definition, definition.gate, board, now) if definition.gate and board else ()),
         *_about_the_space(definition, launches, allowed),
     )
     return list(dict.fromkeys(found))
@@ -161,12 +162,17 @@ def _about_the_output(definition: Definition, allowed: Sequence[Launch], now: Co
     if now.best is None or FLAGS.numerics(now.best.launch.config) == FLAGS.numerics(definition.baseline):
         return
     reference = reference_launch(allowed)
-    if reference is None or FLAGS.numerics(reference.config) == FLAGS.numerics(now.best.launch.config):
+    is_its_own = reference is None or FLAGS.numerics(reference.config) == FLAGS.numerics(
+        now.best.launch.config
+    )
+    if is_its_own or not definition.output_check:
         why = "no more precise config answered the check" if definition.output_check else "the check is off"
         yield f"The best config changes numerics, and its output was not checked: {why}. Read some of it."
 
 
-def _about_the_quality(gate: Gate, board: Scoreboard, now: Conclusion) -> Iterator[str]:
+def _about_the_quality(
+    definition: Definition, gate: Gate, board: Scoreboard, now: Conclusion
+) -> Iterator[str]:
     if (reference := board.reference) and reference.right:
         count = len(reference.right)
         if "1" not in reference.right:
@@ -176,6 +182,12 @@ def _about_the_quality(gate: Gate, board: Scoreboard, now: Conclusion) -> Iterat
         if (cut := reference.cut_short) > _FEW_CUT * count:
             yield f"{cut} of the baseline's {count} answers were cut short. Raise quality.max_tokens."
     scores = board.scores_of(now.best.launch.config) if now.best else None
+    if now.best and scores == []:
+        errors = [*board.errors_of(definition.baseline), *board.errors_of(now.best.launch.config)]
+        why = (
+            errors[-1] if errors else "the baseline has no score" if not board.is_against_the_baseline else ""
+        )
+        yield f"The best config changes numerics, and has not passed the quality gate: {why or _NOT_YET}."
     if scores and not board.is_against_the_baseline:
         yield "The baseline has no score, so quality is compared with the most precise config that has."
     for score in scores or ():

@@ -105,6 +105,7 @@ def define(
         budget=spec.budget,
         gate=quality.gate,
         quality_task=quality.task,
+        sends_images=bool(traffic.images or (quality.task and quality.task.has_images)),
         spec=spec.model_dump(mode="json", exclude_defaults=True),
     )
     study = study.model_copy(update={"search": _space(study, fitted)})
@@ -134,10 +135,7 @@ def _offload_gib(spec: Spec, found: Inventory) -> float:
 def _space(study: Definition, fitted: Fitted) -> SearchSpace:
     own, catalog = fitted.search or Search(defaults=True), study.build.flags
     alternatives = list(study.alternatives)
-    pinned = [*fitted.pins, *own.flags, *own.env]
-    if study.quality_task and any(question.has_images for question in study.quality_task.questions):
-        pinned.append("language-model-only")
-    usual = default_space(study, pinned) if own.defaults else SearchSpace()
+    usual = default_space(study, [*fitted.pins, *own.flags, *own.env]) if own.defaults else SearchSpace()
     checkpoints: dict[str, Domain] = {CHECKPOINT: [None, *alternatives]} if alternatives else {}
     return SearchSpace(
         flags=checkpoints | usual.flags | own.flags,

@@ -6,9 +6,8 @@ from tuner.commands.preparation.each_node import EachNode
 from tuner.core import secrets
 from tuner.core.errors import ModelUnavailable
 from tuner.core.flags import CHECKPOINT
-from tuner.core.json_keys import setting
 from tuner.core.records import Config
-from tuner.engines.named_files import other_models
+from tuner.engines.named_files import other_models, revision_of
 from tuner.engines.registry import ENGINES
 from tuner.execution.fetching import fetch
 from tuner.execution.nodes import Node
@@ -41,9 +40,7 @@ def download_to(
     named = [*(name for flags in settings for name in other_models(flags)), *filter(None, [verifier])]
     for name in dict.fromkeys(named):
         is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
-        drafting = (flags for flags in settings if setting(flags, "speculative-config.model") == name)
-        of_draft = next((setting(flags, "speculative-config.revision") for flags in drafting), None)
-        revision = config.flags.get("tokenizer-revision") if is_tokenizer else of_draft
+        revision = next(filter(None, (revision_of(name, config.flags | flags) for flags in settings)), None)
         parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer or name == verifier, "gguf": False}
         other = wanted.model_copy(
             update={"model": spec.engine.path_on_host(name), "revision": revision, **parts}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tuner.core.quality import Continuation, QualitySample, Step, Token
 from tuner.load.client import Client
 from tuner.load.files.messages import Message
-from tuner.load.quality.asking import each_of
+from tuner.load.quality.asking import each_of, most_tokens_in
 from tuner.load.quality.prompts import Prompt
 from tuner.load.quality.task import QualityTask, text_digest
 
@@ -42,10 +42,14 @@ class Agreement:
     async def write(self, task: QualityTask, tokens_per_s: float, context: int | None) -> QualitySample:
         """Answers stop where they will, so short ones are made up for with more."""
         wanted = min(_TOKENS * _ANSWERS, int(tokens_per_s * _WRITING_S) or _TOKENS * _ANSWERS)
-        length = min(_TOKENS, max(_FEWEST_TOKENS, wanted // _FEWEST_ANSWERS), (context or 2 * _TOKENS) // 2)
+        length = min(_TOKENS, max(_FEWEST_TOKENS, wanted // _FEWEST_ANSWERS))
 
         async def answer(prompt: Prompt) -> Continuation | None:
-            steps = await self._continue(await self._start_of(prompt), [], length)
+            start = await self._start_of(prompt)
+            room = (
+                (context or math.inf) - 1 - (len(start) if isinstance(start, list) else most_tokens_in(start))
+            )
+            steps = await self._continue(start, [], int(min(length, room))) if room > 0 else None
             return (
                 Continuation(prompt=prompt.name, is_public=prompt.is_public, steps=steps) if steps else None
             )
@@ -55,7 +59,8 @@ class Agreement:
             count = max(count, _FEWEST_ANSWERS - len(text))
             text += filter(None, await each_of(left[:count], answer, self._users))
             left = left[count:]
-        return QualitySample(basis=task.basis, text=text)
+        error = None if text else f"it gave no answer: {self._client.last_refusal or 'each was empty'}"
+        return QualitySample(basis=task.basis, text=text, error=error)
 
     async def compare(self, task: QualityTask) -> QualitySample:
         prompts = {prompt.name: prompt for prompt in self._prompts}

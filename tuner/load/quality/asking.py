@@ -58,10 +58,13 @@ async def ask_questions(
     )
 
 
+def most_tokens_in(text: str) -> int:
+    return len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS
+
+
 def _body(question: Question, route: Api, task: QualityTask, context: int | None) -> dict[str, Any]:
     content, tokens = question.content, task.max_tokens or _MAX_TOKENS[route]
     if context and not question.has_images:  # vLLM refuses a request whose limit reaches past its context
-        taken = len(str(content).encode()) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS
-        tokens = min(tokens, max(_SHORTEST_ANSWER, context - taken))
+        tokens = min(tokens, max(_SHORTEST_ANSWER, context - most_tokens_in(str(content))))
     asked = {"messages": content} if isinstance(content, list) else body_for(route, content)
     return {**asked, "temperature": 0, "max_tokens": tokens, **question.settings}

@@ -18,8 +18,13 @@ class QualityTask:
     command: str | None = None
     folder: str | None = None  # where that runs
     timeout_s: float = 0
+    context: int | None = None  # the shortest of any config
     reference: tuple[Continuation, ...] = ()
     tokens_per_s: float = 0  # that the config has been measured to give, if this launch measures nothing
+
+    @property
+    def has_images(self) -> bool:
+        return any(question.has_images for question in self.questions)
 
 
 def text_digest(text: tuple[Continuation, ...] | list[Continuation]) -> str:

@@ -100,8 +100,9 @@ LEVERS = (
         prior=Prior(spread=0.08, risk=1),
         effect=_cache_effect,
     ),
-    tunable(
+    Flag(
         "kv-cache-dtype-skip-layers",
+        is_submittable=True,
         needs="kv_cache",
         choices=_skipped_layers,
         only_if=lambda _, on: "fp8" in str(on.get("kv-cache-dtype")),

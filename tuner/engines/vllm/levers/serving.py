@@ -70,7 +70,7 @@ def _api_servers(study: Situation) -> list[int]:
 
 def _text_only(study: Situation) -> list[bool]:
     shape = study.checkpoint.shape
-    return [True] if shape and shape.vision_parameters and study.traffic and not study.traffic.images else []
+    return [True] if shape and shape.vision_parameters and not study.sends_images else []
 
 
 LEVERS = (

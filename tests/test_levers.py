@@ -126,6 +126,10 @@ def test_a_tensor_width_suits_the_heads(heads, kv_heads, widths):
     assert choices("tensor-parallel-size", config, count=8) == widths
 
 
+def test_stages_are_offered_that_can_hold_the_model_on_an_odd_number_of_devices():
+    assert choices("pipeline-parallel-size", shapes.QWEN3_235B, count=7) == [2, 7]
+
+
 def test_speculation_needs_real_prompts_and_mtp_its_layers(own):
     def methods(config, **keys):
         return {

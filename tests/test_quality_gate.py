@@ -105,6 +105,15 @@ def test_a_file_that_is_added_later_scores_the_baseline_and_the_front(lab):
     ]
 
 
+def test_a_config_is_not_exported_while_it_waits_for_a_new_score(lab):
+    quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)}
+    spec = spec_with(lab, {"poor": {"wrong-every": 4}}, quality=quality)
+    lab.tuner("run", spec)
+    said = lab.tuner("run", spec, "--set", "quality.command=./typo.sh", expect=5).stdout
+    assert (best_checkpoint(lab), "trial 1 can't be exported" in said) == ("tiny", True)
+    assert "has not passed the quality gate" in lab.tuner("export", "job", "--trial", 1, expect=2).stderr
+
+
 SCORER = """
 import json, os, sys, urllib.request
 def ask(n):
@@ -112,6 +121,7 @@ def ask(n):
     return json.load(urllib.request.urlopen(sys.argv[1] + "/v1/completions", body))["choices"][0]["text"]
 print("scoring 20 sums")
 print("accuracy:", 5 * sum(str(n + 1) in ask(n) for n in range(1, 21)))
+print("score: 3", file=sys.stderr)
 """
 
 

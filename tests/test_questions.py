@@ -31,6 +31,11 @@ from tuner.load.quality.questions import read_questions
         ("B", "A careful look shows that the answer is (B).", "B is tempting, but the answer is C"),
         ("A", " A. Neon\nQuestion: pick B", "A metal conducts, so B"),
         ("C", "c", "Certainly not"),
+        ("B", "A. Neon is no metal.\nB. Iron is.\nAnswer: B", "<think>B"),
+        ("1/2", "It is 1 / 2.", "-1/2"),
+        ("x > 3", "So x>3", "x < 3"),
+        (True, "Yes.", "No, that is not true"),
+        (42, " The answer is 42.\n\nQ: What is 1 + 1?", "<think>maybe 42"),
         ({"a": [1, 2]}, 'Here:\n```json\n{"a":[1,2.0]}\n```', '{"b": {"a": [1, 2]}}'),
     ],
 )
@@ -70,6 +75,14 @@ ASKED = {"role": "user", "content": "Q?"}
         ({"messages": [ASKED, {"role": "assistant", "content": "yes"}]}, [ASKED], ("yes",)),
         ({"system": "S", "prompt": "Q?", "target": "x"}, [{"role": "system", "content": "S"}, ASKED], ("x",)),
         ({"question": "Q?", "choices": ["x", "y"], "answer": 1}, "Q?\nA. x\nB. y\nAnswer:", ("B",)),
+        ({"question": "Q?", "A": "x", "B": "y", "answer": "y"}, "Q?\nA. x\nB. y\nAnswer:", ("B",)),
+        (
+            {"question": "Q?", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "1"},
+            "Q?\nA. x\nB. y\nAnswer:",
+            ("A",),
+        ),
+        ({"question": "Q?", "answers": {"text": ["a", "b"], "answer_start": [0, 5]}}, "Q?", ("a", "b")),
+        ({"instruction": "Translate.", "input": "cat", "output": "chat"}, "Translate.\n\ncat", ("chat",)),
         ({"context": "C.", "question": "Q?", "answer": '{"a": 1}'}, "C.\n\nQ?", ({"a": 1},)),
     ],
 )
@@ -119,7 +132,7 @@ def test_a_key_that_would_do_nothing_is_refused(quality, words):
     ("lines", "score"),
     [
         (["0.81"], 0.81),
-        (["accuracy: 81.5%", "done in 3 s"], 0.815),
+        (["accuracy: 81.5%", "elapsed: 12.5"], 0.815),
         (['{"score": 1}'], 1),
         (["|gsm8k|exact_match|0.81|±|0.01|"], None),
         (["nan"], None),
@@ -137,6 +150,12 @@ def passes(lost, gained, count, is_lossy, max_drop=0.01):
     )
     assert (score.lost, score.gained) == (lost, gained)
     return score.passed
+
+
+@pytest.mark.parametrize("baseline", [{"right": "1" + "0" * 299}, {"number": 0}])
+def test_a_baseline_that_scores_next_to_nothing_passes_no_lossy_config(baseline):
+    gate, same = Gate(basis="", max_drop=0.01, min_agreement=0), QualitySample(basis="", **baseline)
+    assert [scores(gate, same, same, is_lossy=each)[0].passed for each in (True, False)] == [False, True]
 
 
 def test_a_drop_refuses_only_beyond_the_limit_and_beyond_chance():

@@ -80,7 +80,7 @@ def ending(
     state: str, points: Sequence[Point], failure: Failure | None, *, stopped_early: bool = False
 ) -> str:
     if failure is None and not points:
-        return "its quality is scored"
+        return "launched only for the quality gate"
     if failure is None:
         ordered = sorted(points, key=lambda point: point.amount)
         rates = " / ".join(figure(point.metrics["throughput"]) for point in ordered)

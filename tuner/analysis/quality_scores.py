@@ -22,13 +22,20 @@ def scores(gate: Gate, sample: QualitySample, reference: QualitySample, *, is_lo
     if sample.number is not None and reference.number is not None:
         scale = 100 if reference.number > 1 else 1
         value, baseline = sample.number / scale, reference.number / scale
-        passed = baseline - value <= gate.max_drop + _ROUNDING
+        passed = baseline - value <= gate.max_drop + _ROUNDING and not (
+            is_lossy and is_blind(baseline, gate.max_drop)
+        )
         found.append(Score(measure="command", value=value, baseline=baseline, passed=passed))
     if sample.agreed:
         # A retune asks only some of the prompts, on which the config may always have agreed less.
         least = min(gate.min_agreement, _share_of(reference.agreed) if reference.agreed else 1)
         found.append(_on_agreement(sample.agreed, sample.derailed, least, is_lossy))
     return found
+
+
+def is_blind(baseline: float, max_drop: float, questions: float = math.inf) -> bool:
+    """The baseline scores so little that losing all of it would pass."""
+    return baseline <= max(max_drop, 1 / questions)
 
 
 def drop_interval(lost: int, gained: int, count: int) -> tuple[float, float]:
@@ -51,7 +58,7 @@ def _on_questions(ours: str, theirs: str, max_drop: float, is_lossy: bool) -> Sc
     is_too_large = (lost - gained) / count > max_drop + _ROUNDING
     level = _LOSSY_LEVEL if is_lossy else _USUAL_LEVEL
     is_refused = is_too_large and bdtr(gained, lost + gained, 0.5) <= level + _ROUNDING
-    is_blind = "1" not in theirs and is_lossy  # no drop could show
+    is_refused = is_refused or (is_lossy and is_blind(theirs.count("1") / count, max_drop, count))
     return Score(
         measure="questions",
         value=ours.count("1") / count,
@@ -60,7 +67,7 @@ def _on_questions(ours: str, theirs: str, max_drop: float, is_lossy: bool) -> Sc
         count=count,
         lost=lost,
         gained=gained,
-        passed=not (is_refused or is_blind),
+        passed=not is_refused,
     )
 
 

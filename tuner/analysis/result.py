@@ -71,6 +71,7 @@ class TrialSummary(Record):
     lossy: bool = False
     # Against the baseline's. None where it computes as that does, and empty where it was not compared.
     quality: list[Score] | None = None
+    awaits_score: bool = False  # and can't be exported until then
     takes_away: list[str] = []  # from clients, beside the user's own config
     in_space: bool = True  # of today's spec
     failure: Failure | None = None

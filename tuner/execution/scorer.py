@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shlex
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -15,9 +16,12 @@ from tuner.load.client import Endpoint
 from tuner.load.quality.task import QualityTask
 from tuner.runtimes.native.process import GuardedProcess
 
-# Alone on its line, or after one name. In a table, the last number is more often an error than a score.
-_SCORE = re.compile(r"""\{?["']?(?:[A-Za-z][\w ,@.-]*["']?\s*[:=]\s*)?(\d*\.?\d+(?:e-\d+)?)\s*(%?)\}?""")
-_POLL_S = 0.1
+# Alone on its line, or after a score's name. In a table, the last number is more often an error than a score.
+_NAME = r"[\w ,@.-]*(?:acc|score|match|f1|pass|correct)[\w ,@.-]*"
+_SCORE = re.compile(
+    rf"""\{{?["']?(?:{_NAME}["']?\s*[:=]\s*)?(\d*\.?\d+(?:e-\d+)?)\s*(%?)\}}?""", re.IGNORECASE
+)
+_POLL_S, _KEPT_LINES = 0.1, 200
 
 
 class NoScore(Exception):
@@ -31,15 +35,35 @@ class Scorer:
     log: Callable[[str], None]
 
     async def run(self, task: QualityTask, endpoint: Endpoint) -> float:
-        lines = deque[str](maxlen=20)
-
-        def keep(line: str) -> None:
-            self.log(f"[quality.command] {line}")
-            lines.extend(filter(None, [line.strip()]))
-
         named = {"{url}": endpoint.url, "{model}": shlex.quote(endpoint.model)}
         script = re.sub(r"(?<!\$)\{(url|model)\}", lambda found: named[found[0]], task.command or "")
         script = REFERENCE.sub(lambda found: self.referenced.get(found[1], found[0]), script)
+        # Only standard output holds the score, and a guarded process merges the two.
+        with tempfile.NamedTemporaryFile("r", errors="replace") as output:
+            status, errors = await self._wait_for(
+                f"exec >{shlex.quote(output.name)}\n{script}", task, endpoint
+            )
+            printed = list(deque(filter(None, map(str.strip, output)), maxlen=_KEPT_LINES))
+        for line in printed:
+            self.log(f"[quality.command] {line}")
+        last = (errors or printed) if status else (printed or errors)
+        said = f"Its last line was: {last[-1][:300]}" if last else "It printed nothing"
+        if status != 0:
+            raise NoScore(f"quality.command ended with status {status}. {said}")
+        if (score := score_in(printed)) is None:
+            raise NoScore(f"quality.command must print a score from 0 to 1 on standard output. {said}")
+        return score
+
+    async def _wait_for(
+        self, script: str, task: QualityTask, endpoint: Endpoint
+    ) -> tuple[int | None, list[str]]:
+        """Its exit status, and the last line of its standard error."""
+        errors = deque[str](maxlen=1)
+
+        def keep(line: str) -> None:
+            self.log(f"[quality.command] {line}")
+            errors.extend(filter(None, [line.strip()]))
+
         folder = task.folder if task.folder and os.path.isdir(task.folder) else None
         process = GuardedProcess(["sh", "-c", script], self._environment(endpoint), keep, cwd=folder)
         deadline = time.monotonic() + task.timeout_s
@@ -50,12 +74,7 @@ class Scorer:
                 await asyncio.sleep(_POLL_S)
         finally:
             process.stop(quickly=True)
-        said = f"Its last line was: {lines[-1][:300]}" if lines else "It printed nothing"
-        if process.exit_code != 0:
-            raise NoScore(f"quality.command ended with status {process.exit_code}. {said}")
-        if (score := score_in(list(lines))) is None:
-            raise NoScore(f"quality.command must end by printing a score from 0 to 1, or to 100. {said}")
-        return score
+        return process.exit_code, list(errors)
 
     def _environment(self, endpoint: Endpoint) -> dict[str, str]:
         """The user's own key for OpenAI must not reach the engine, nor a proxy its requests."""

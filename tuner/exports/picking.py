@@ -20,7 +20,11 @@ from tuner.study.judging import operating_point
 
 def servable_points(result: Result, goal: Goal) -> list[Candidate]:
     """Every point that may be served, with the means of its confirmation where it had one."""
-    outside = {each.number for each in (*result.trials, *result.confirmations) if not each.in_space}
+    outside = {
+        each.number
+        for each in (*result.trials, *result.confirmations)
+        if not each.in_space or each.awaits_score
+    }
     allowed = [launch for launch in unpack.launches_of(result) if launch.number not in outside]
     latest: dict[int | None, list[Launch]] = {}
     for launch in (each for each in allowed if not each.is_trial):
@@ -116,6 +120,8 @@ def _why_not_servable(result: Result, number: int) -> str:
     launches = (each for each in (trial, *result.confirmations) if each is trial or each.confirms == number)
     if failure := next((each.failure for each in launches if each.state == "pruned"), trial.failure):
         return f"can't be served: it failed with {failure.kind}: {failure.cause}"
+    if trial.awaits_score:
+        return "has not passed the quality gate yet. Run its spec again to score it."
     return "has no figures for the objectives yet." if trial.in_space else "lies outside the search space."
 
 

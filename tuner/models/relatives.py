@@ -111,7 +111,7 @@ class _Search:
         allowed = [name for name in listed if self._rank(name) is not None][:_MOST_READ]
         spelled = {name.lower(): name for name in (*guessed, *allowed)}
         ordered = dict.fromkeys(spelled[name.lower()] for name in (*allowed, *guessed))
-        names = sorted(ordered if self._has_hub else self._cached(), key=lambda name: self._rank(name) or 0)
+        names = sorted(ordered if self._has_hub else self._cached(), key=self._order)
         with ThreadPoolExecutor(8) as pool:
             found = dict(zip(names, pool.map(self._look_at, names), strict=True))
         for name in (name for name in allowed if not found.get(name)):
@@ -122,10 +122,16 @@ class _Search:
         """What an earlier run fetched, so that its study can go on."""
         folders = Path(self._sought.wanted.download_dir or hub.constants.HF_HUB_CACHE).glob("models--*--*")
         names = (folder.name.removeprefix("models--").replace("--", "/", 1) for folder in sorted(folders))
-        of_this_model = re.compile(
-            rf"[^/]+/(eagle3?-)?{re.escape(self._name)}([-_.]({_MARKS}))*", re.IGNORECASE
+        return [name for name in names if self._rank(name) is not None and self._has_a_plain_name(name)]
+
+    def _has_a_plain_name(self, name: str) -> bool:
+        """The model's own, and words for a format or a draft."""
+        return bool(
+            re.fullmatch(rf"[^/]+/(eagle3?-)?{re.escape(self._name)}([-_.]({_MARKS}))*", name, re.IGNORECASE)
         )
-        return [name for name in names if self._rank(name) is not None and of_this_model.fullmatch(name)]
+
+    def _order(self, name: str) -> tuple[int, bool]:
+        return self._rank(name) or 0, not self._has_a_plain_name(name)
 
     def _look_at(self, name: str) -> Checkpoint | None:
         changes = {"model": name, "revision": None, "only_looking": True}

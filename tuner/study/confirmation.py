@@ -19,6 +19,7 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import NODES_LOST, Journal
+from tuner.study.quality_gate import cleared
 
 # A point that uses this much of a limit may break it next time.
 _TIGHT = 0.75
@@ -34,7 +35,7 @@ class Confirmation(Experiment[Conclusion]):
         launches, self._seconds_left = self.journal.launches, allowance.seconds
         needed_s = confirmation_seconds(self._study, launches)
         hurried = allowance.seconds < 3 * MOST_LAUNCHES * needed_s
-        held = contests(self._study, self._space.allowed(launches), hurried=hurried)
+        held = contests(self._study, self._allowed, hurried=hurried)
         side = held[-1].next_side() if held and self._study.confirm else None
         if side is None or not (held[-1].finalists or _may_meet_slo(held[-1].baseline)):
             return None
@@ -49,7 +50,7 @@ class Confirmation(Experiment[Conclusion]):
 
     def assignment(self, launch: Launch) -> Assignment:
         launches = self.journal.launches
-        contest = contests(self._study, self._space.allowed(launches))[-1]
+        contest = contests(self._study, self._allowed)[-1]
         side = next(s for s in (contest.baseline, *contest.finalists) if s.trial.number == launch.confirms)
         stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
         assignment = _assignment(self._study, contest, side, stress_s)
@@ -61,8 +62,12 @@ class Confirmation(Experiment[Conclusion]):
             return replace(assignment, asks_probes=True, reference=expected, probe_tokens=tokens)
         return assignment
 
+    @property
+    def _allowed(self) -> list[Launch]:
+        return cleared(self._study, self.journal.launches, self._space.allowed(self.journal.launches))
+
     def verdict(self) -> Conclusion:
-        return conclude(self._study, self._space.allowed(self.journal.launches), self.journal.stop)
+        return conclude(self._study, self._allowed, self.journal.stop)
 
 
 def _may_meet_slo(own: Baseline) -> bool:

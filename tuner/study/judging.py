@@ -21,8 +21,8 @@ from tuner.engines.scripts import home_relative
 from tuner.execution.scripts import shell_command
 from tuner.search.definition import Definition
 from tuner.search.space import Space
-from tuner.study.quality_gate import scoreboard
-from tuner.study.warnings import warnings_about
+from tuner.study.quality_gate import cleared, scoreboard
+from tuner.study.warnings import about_the_unscored, warnings_about
 
 _STORED_ANSWERS = 4
 
@@ -32,7 +32,9 @@ def judge(
 ) -> Result:
     goal, space = definition.goal, Space(definition)
     allowed = space.allowed(launches)
-    now = now or conclude(definition, allowed, stop)
+    servable = cleared(definition, launches, allowed)
+    now = now or conclude(definition, servable, stop)
+    held_back = [launch.number for launch in allowed if not any(launch is each for each in servable)]
     in_space, predecessor = {launch.number for launch in allowed}, definition.predecessor
 
     board = scoreboard(definition, launches)
@@ -49,6 +51,7 @@ def judge(
         more = {
             "points": [point.under(latency_limits(goal.slo)) for point in found.points],
             "quality": board.scores_of(launch.config) if board and launch.is_trial and found.points else None,
+            "awaits_score": launch.number in held_back,
             "takes_away": FLAGS.taken_away(launch.config, definition.own),
         }
         return found.model_copy(update=more)
@@ -78,7 +81,10 @@ def judge(
         serving=definition.serving,
         stop=stop,
         reproduce=_reproduction(definition, launches, stop),
-        warnings=warnings_about(definition, launches, allowed, now, board),
+        warnings=[
+            *warnings_about(definition, launches, allowed, now, board),
+            *about_the_unscored(held_back, launches),
+        ],
         trials=[summary(launch) for launch in launches if launch.is_trial],
         confirmations=[summary(launch) for launch in launches if not launch.is_trial],
         output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,

@@ -29,6 +29,25 @@ def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | No
     return Scoreboard(study.gate, study.baseline, launches, earlier) if study.gate else None
 
 
+def cleared(study: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]) -> list[Launch]:
+    """Those of `allowed` that may be exported.
+
+    One without a score may be only if the baseline never worked, or if it just rounds otherwise and the user
+    gave no questions or scorer.
+    """
+    board = scoreboard(study, launches)
+    if not (
+        board and study.gate and any(each.curve and board.is_baselines(each.config) for each in launches)
+    ):
+        return list(allowed)
+
+    def is_held_back(config: Config) -> bool:
+        must_pass = not (study.gate and study.gate.is_by_agreement) or FLAGS.is_lossy(config, study.baseline)
+        return must_pass and board.scores_of(config) == []
+
+    return [launch for launch in allowed if not (launch.curve and is_held_back(launch.config))]
+
+
 class QualityGate(Experiment[None]):
     def __init__(self, study: Definition, space: Space, journal: Journal) -> None:
         self._study, self._space, self.journal = study, space, journal

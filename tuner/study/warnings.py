@@ -8,7 +8,7 @@ from tuner.analysis.comparison import as_ratio
 from tuner.analysis.contenders import Baseline
 from tuner.analysis.phrases import launch_name
 from tuner.analysis.precision import reference_launch
-from tuner.analysis.quality_scores import questions_needed
+from tuner.analysis.quality_scores import is_blind, questions_needed
 from tuner.analysis.scoreboard import Scoreboard
 from tuner.analysis.verdict import Conclusion, at_the_peak
 from tuner.core.front import candidates, pareto_front, preferred
@@ -22,7 +22,7 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 
 _DRAWS = 40
-_FEW_CUT = 0.1
+_FEW_CUT, _SMALL_SCALE = 0.1, 10
 _NOT_YET = "the same command scores it"
 _SAME_CACHE = 0.98
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
@@ -50,6 +50,14 @@ def warnings_about(
         *_about_the_space(definition, launches, allowed),
     )
     return list(dict.fromkeys(found))
+
+
+def about_the_unscored(held_back: Sequence[int], launches: Sequence[Launch]) -> Iterator[str]:
+    if trials := [str(each.number) for each in launches if each.is_trial and each.number in held_back]:
+        samples = (each.outcome.quality_sample for each in reversed(launches) if each.outcome)
+        error = next(filter(None, (sample and sample.error for sample in samples)), None)
+        why = f"Scoring failed: {error}." if error else "A run scores any that would be on the front."
+        yield f"Without a quality score, trial {', '.join(trials)} can't be exported. {why}"
 
 
 def _about_rewritten_flags(definition: Definition, launches: Sequence[Launch]) -> Iterator[str]:
@@ -175,12 +183,17 @@ def _about_the_quality(
 ) -> Iterator[str]:
     if (reference := board.reference) and reference.right:
         count = len(reference.right)
-        if "1" not in reference.right:
-            yield "The baseline answers no question rightly, so quality.file shows nothing. Check it."
+        if is_blind((right := reference.right.count("1")) / count, gate.max_drop, count):
+            yield f"The baseline answers {right} of {count} questions rightly, so quality.file shows nothing."
         if reference.unanswered:
             yield f"The baseline refused {reference.unanswered} of {count} questions. They count as wrong."
         if (cut := reference.cut_short) > _FEW_CUT * count:
             yield f"{cut} of the baseline's {count} answers were cut short. Raise quality.max_tokens."
+    if reference and reference.number is not None:
+        if is_blind(reference.number, gate.max_drop):
+            yield f"quality.command gives the baseline {reference.number:g}, so it shows nothing."
+        elif 1 < reference.number <= _SMALL_SCALE:
+            yield f"The scorer's {reference.number:g} is read as a percentage. If it is none, print a share."
     scores = board.scores_of(now.best.launch.config) if now.best else None
     if now.best and scores == []:
         errors = [*board.errors_of(definition.baseline), *board.errors_of(now.best.launch.config)]

@@ -94,6 +94,10 @@ class _Planner:
             study = self._define(model, checkpoint, target, max(needed, available), relatives)
         found = study.engine.memory.estimate(study, study.baseline)
         found.notes += study.engine.space.left_out(study) if study.search.levers else []
+        if self.spec.allow_lossy and self.spec.search and not self.spec.search.defaults:
+            found.notes.append(
+                "allow_lossy adds only to the default space. For that, set search.defaults: true."
+            )
         if needed > available:
             found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]

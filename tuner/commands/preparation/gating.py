@@ -1,5 +1,6 @@
 """From a spec's `quality` to a study's gate."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,15 @@ def questions_of(spec: Spec) -> tuple[list[Question], list[str]]:
     return read_questions(Path(spec.quality.file), spec.quality.match) if spec.quality.file else ([], [])
 
 
+def _scripts(spec: Spec) -> list[str]:
+    """Those that the scorer's command names. An edited one scores afresh."""
+    paths = (
+        Path(spec._folder or "", name)
+        for name in re.findall(r"[\w./-]+\.(?:py|sh)\b", spec.quality.command or "")
+    )
+    return [path.read_text(errors="replace") for path in paths if path.is_file()]
+
+
 def gating(spec: Spec, workload: Workload, baseline: Config) -> Gating:
     quality, (questions, unused) = spec.quality, questions_of(spec)
     if questions and workload.is_pooling:
@@ -32,10 +42,11 @@ def gating(spec: Spec, workload: Workload, baseline: Config) -> Gating:
         raise spec._error(("quality", "file"), problem)
     can_compare = spec.output_check and has_real_weights(baseline) and not workload.is_pooling
     if not (questions or quality.command or can_compare):
-        return Gating()
+        unchecked = "With output_check: false and no quality.file, nothing checks a lossy config's quality."
+        return Gating(notes=(unchecked,) * (spec.allow_lossy and not spec.output_check))
     asked = [(each.content, list(map(str, each.answers)), each.settings) for each in questions]
     gate = Gate(
-        basis=digest([asked, quality.match, quality.max_tokens, quality.command]),
+        basis=digest([asked, quality.match, quality.max_tokens, quality.command, *_scripts(spec)]),
         questions=len(questions),
         has_command=bool(quality.command),
         **quality.model_dump(include={"match", "max_drop", "min_agreement"}),

@@ -45,6 +45,7 @@ async def ask_questions(
             return None
         reply = str(choice.get("text") or (choice.get("message") or {}).get("content") or "")
         right = any(is_right(reply, answer, task.match) for answer in question.answers)
+        right = right or (question.option is not None and is_right(reply, question.option, "exact"))
         return right, not right and route == "chat" and choice.get("finish_reason") == "length"
 
     marks = await each_of(task.questions, ask, users)

@@ -11,7 +11,11 @@ from typing import Any
 from tuner.core.quality import Match
 
 _NUMBER = re.compile(r"(?<![\d.])(?:(?<![A-Za-z0-9])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?")
-_THOUGHT = re.compile(r"^.*</think>", re.DOTALL)
+# Thinking, and the next question that a model without a chat template goes on to make up.
+_NOT_THE_ANSWER = re.compile(r"^.*</think>|<think>.*|(?<=\S)\s*\n(Q|Question|User):.*", re.DOTALL)
+_TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(rf"{_NUMBER.pattern}|[<>=/^]|[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+[+#]*")
 _LETTER = r"(?<![A-Za-z])([A-J])(?![A-Za-z'])"
 _ANNOUNCED = re.compile(rf"(?:(?i:answer|option|choice)\W*(?:(?i:is)\W*)?|boxed\W+|答案.{{0,3}}?){_LETTER}")
 _ALONE = re.compile(r"[\W_]*([A-Ja-j])(?:[.):\]*]|[ \t]*(?:\n|$))")
@@ -29,7 +33,9 @@ def kind_of(answer: Any) -> Match:
 
 
 def is_right(reply: str, answer: Any, match: Match) -> bool:
-    return _MATCHES[kind_of(answer) if match == "auto" else match](_THOUGHT.sub("", reply).strip(), answer)
+    return _MATCHES[kind_of(answer) if match == "auto" else match](
+        _NOT_THE_ANSWER.sub("", reply).strip(), answer
+    )
 
 
 def _plain_signs(text: str) -> str:
@@ -37,8 +43,7 @@ def _plain_signs(text: str) -> str:
 
 
 def _words(text: Any) -> str:
-    """Chinese and Japanese have no spaces, so each of their characters counts as a word."""
-    words = re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+[+#]*", _plain_signs(str(text)).casefold())
+    words = _WORD.findall(_plain_signs(str(text)).casefold())
     return " ".join(words) or str(text).strip()
 
 
@@ -47,6 +52,8 @@ def _exact(reply: str, answer: Any) -> bool:
 
 
 def _contains(reply: str, answer: Any) -> bool:
+    if (truth := _TRUTHS.get(_words(answer))) is not None:
+        return next((_TRUTHS[word] for word in _words(reply).split() if word in _TRUTHS), None) == truth
     return f" {_words(answer)} " in f" {_words(reply)} "
 
 
@@ -63,7 +70,7 @@ def _number(reply: str, answer: Any) -> bool:
 
 def _choice(reply: str, answer: Any) -> bool:
     at_the_start = [found[1]] if (found := _ALONE.match(reply)) else []
-    letters = at_the_start or _ANNOUNCED.findall(reply) or _IN_PASSING.findall(reply)
+    letters = _ANNOUNCED.findall(reply) or at_the_start or _IN_PASSING.findall(reply)
     return bool(letters) and letters[-1].upper() == str(answer).strip("(). ").upper()
 
 

@@ -1,5 +1,6 @@
 """How a model and its cache are split over devices."""
 
+import math
 from functools import partial
 
 from tuner.core.flags import Prior, count_in
@@ -27,9 +28,11 @@ def _possible_widths(study: Situation) -> list[int]:
 
 
 def _stages(study: Situation) -> list[int]:
-    """Where one device holds the model, they only add latency."""
-    needed, widest = devices_to_hold(study, study.checkpoint), max(_possible_widths(study))
-    return [n for n in (2, 4, 8) if n <= study.max_devices and needed > (1 if n == 2 else widest * n / 2)]
+    """Where one device holds the model, they only add latency. More than two are for where it must spread."""
+    needed, widths = devices_to_hold(study, study.checkpoint), _possible_widths(study)
+    fewest = {width: math.ceil(needed / width) for width in widths}
+    enough = min((n for width, n in fewest.items() if n * width <= study.max_devices), default=2)
+    return sorted({2, max(2, enough)}) if needed > 1 and study.max_devices > 1 else []
 
 
 def _replicas(study: Situation) -> list[int]:

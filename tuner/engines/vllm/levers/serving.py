@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.core.bottlenecks import MANY_STREAMS
 from tuner.core.flags import Flag, Prior
+from tuner.core.json_keys import setting
 from tuner.engines.situation import Situation
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
 from tuner.engines.vllm.versions import is_at_least
@@ -70,7 +71,8 @@ def _api_servers(study: Situation) -> list[int]:
 
 def _text_only(study: Situation) -> list[bool]:
     shape = study.checkpoint.shape
-    return [True] if shape and shape.vision_parameters and not study.sends_images else []
+    takes_images = study.sends_images or setting(study.baseline.flags, "limit-mm-per-prompt.image")
+    return [True] if shape and shape.vision_parameters and not takes_images else []
 
 
 LEVERS = (

@@ -35,7 +35,7 @@ from tuner.runtimes.helpers import wait_for_end
 from tuner.runtimes.runtime import Command
 from tuner.spec.schema import EngineSection
 
-_FORMAT = 1
+_FORMAT = 2
 _FLAGS, _REFUSALS = TypeAdapter(dict[str, Option]), TypeAdapter(list[str | None])
 _TIMEOUT_S = 300.0
 # A wrapper may drop the option, start a server and sit there.

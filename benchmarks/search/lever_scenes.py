@@ -119,7 +119,6 @@ LEVER_SCENES = {
         {},
         [32, 128, 256],
         {},
-        is_kept_out=True,
         lever=("decode-context-parallel-size", "data-parallel-size", "pipeline-parallel-size"),
     ),
 }

@@ -103,7 +103,7 @@ def _lever_table(rows: Sequence[Row]) -> Iterator[str]:
             true_front(name), (p for each in land.configs(scene.lever) for p in land.truth(each))
         )
         yield _line(
-            name + " (kept out)" * scene.is_kept_out,
+            name,
             len(land.study.search.levers) + bool(scene.siblings),
             f"{without:.0%}",
             *(median(map(_launches, _of(rows, name, each))) for each in names),

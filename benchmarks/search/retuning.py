@@ -47,7 +47,7 @@ def perform(scene: str, seed: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    kept = RESULTS / f"ours-retuning-{source_digest('search', 'memory', 'retuning')}.jsonl"
+    kept = RESULTS / f"ours-retuning-{source_digest('search', 'engines', 'core')}.jsonl"
     done = {(row["scene"], row["seed"]) for row in read(kept)}
     missing = [pair for pair in product(NAMES, range(SEEDS)) if pair not in done]
     with ProcessPoolExecutor() as pool:

@@ -13,6 +13,7 @@ from tuner.engines.memory import AS_COMPUTED
 from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension, as_parameter
+from tuner.spec.domains import extremes
 
 Parameters = dict[str, Any]
 Accepts = Callable[[Parameters], bool]  # whether they may be launched next
@@ -62,16 +63,23 @@ class Space:
 
     def _reconcile(self, flags: dict[str, Any], env: dict[str, Any]) -> None:
         """Leaves out each lever that would do nothing, or fail, and gives the others what they need."""
+        study = self._definition
         for flag in self._conditional:
             settings = env if flag.name in env else flags
-            is_set = settings.get(flag.name) is not None
-            if is_set and flag.only_if and not flag.only_if(self._definition, flags | env):
-                settings[flag.name] = None
+            while (
+                settings.get(flag.name) is not None and flag.only_if and not flag.only_if(study, flags | env)
+            ):
+                settings[flag.name] = self._next_lower(flag.name, settings[flag.name])
         for flag in self._implying:
             value = (env if flag.name in env else flags).get(flag.name)
             if flag.implies and value not in (None, setting(self._own, flag.name)):
                 for name, needed in flag.implies(value).items():
                     (env if name.isupper() else flags)[name] = needed
+
+    def _next_lower(self, name: str, value: Any) -> int | None:
+        """A count that is too large for a config gives way to a smaller one."""
+        choices = extremes(self._definition.search.flags.get(name, [])) if type(value) is int else []
+        return max((choice for choice in choices if type(choice) is int and choice < value), default=None)
 
     def _is_users_exception(self, flag: Flag) -> bool:
         """The baseline sets it where its record would not, and may know better."""

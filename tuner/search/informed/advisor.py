@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 from random import Random
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tuner.core.bottlenecks import Bottleneck, bottlenecks
 from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
+from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.forecast import Forecast, Problem
@@ -203,3 +205,9 @@ class _HillClimb:
         for dimension in self._space.dimensions:
             drawn = [dimension.draw(self._rng) for _ in range(4 * isinstance(dimension.domain, Range))]
             yield from (row | {dimension.key: value} for value in (*dimension.landmarks()[:24], *drawn))
+        # The same devices can be split in other ways, and that takes two changes at once.
+        widths = [each for each in self._space.dimensions if FLAGS[each.name].multiplies_devices]
+        for one, other in combinations(widths, 2):
+            yield from (
+                row | {one.key: a, other.key: b} for a, b in product(one.landmarks(), other.landmarks())
+            )

@@ -40,6 +40,11 @@ def _replicas(study: Situation) -> list[int]:
     return [n for n in (2, 4, 8) if n <= study.max_devices and study.checkpoint.experts]
 
 
+def _replica_effect(study: Situation, replicas: int) -> tuple[float, float]:
+    """The ranks share out the experts, so each reads fewer weights. Its smaller batch is counted apart."""
+    return -0.35 * math.log2(replicas) * bool(study.checkpoint.experts), 0.0
+
+
 def _tensor_widths(study: Situation) -> list[int]:
     own = devices_to_hold(study, study.checkpoint) * (_FP8_SIZE if at_load(study) else 1)
     fewest = min([own, *(devices_to_hold(study, each) for each in study.alternatives.values())])
@@ -83,6 +88,7 @@ LEVERS = (
         choices=_replicas,
         frees=1,
         prior=Prior(spread=0.12),
+        effect=_replica_effect,
     ),
     _width(
         "tensor-parallel-size",

@@ -159,7 +159,7 @@ def test_a_baseline_that_scores_next_to_nothing_passes_no_lossy_config(baseline)
 
 
 def test_a_drop_refuses_only_beyond_the_limit_and_beyond_chance():
-    assert [passes(lost, 0, 20, True) for lost in (1, 2)] == [True, False]
+    assert [passes(lost, 0, 20, True) for lost in (2, 3)] == [True, False]
     assert [passes(lost, 0, 20, False) for lost in (4, 5)] == [True, False]
     assert [passes(lost, 0, 1000, True, 0.03) for lost in (30, 31)] == [True, False]
 

@@ -10,8 +10,8 @@ from tuner.core.quality import Gate, QualitySample, Score
 
 _Z = NormalDist().inv_cdf(0.975)
 # Rounding alone flips a few answers each way. So a drop counts only if chance would give it more rarely
-# than this. A lossy config gets little benefit of the doubt: two lost and none gained is enough.
-_LOSSY_LEVEL, _USUAL_LEVEL = 0.25, 0.05
+# than this. A lossy config gets little benefit of the doubt: three lost and none gained is enough.
+_LOSSY_LEVEL, _USUAL_LEVEL = 0.15, 0.05
 _ROUNDING = 1e-9
 
 

@@ -56,8 +56,11 @@ class Monitor:
     async def gauges(self, client: "Client") -> Gauges:
         return Gauges()
 
-    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
-        """The ids that it would make of a text, or of messages in its chat template."""
+    async def as_prompt(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | str | None:
+        """A text, or messages in its chat template, for the completions route.
+
+        Ids are best, since text that is continued may be split into other tokens.
+        """
         return None
 
     async def drain(self, client: "Client") -> None:

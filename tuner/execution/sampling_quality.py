@@ -46,7 +46,7 @@ class QualitySampler:
         context = min(filter(None, (self.context, task.context)), default=None)
         if not (task.questions or task.command):
             agreement = Agreement(
-                client, partial(self.monitor.tokenize, client), prompts_of(self.prompts), users
+                client, partial(self.monitor.as_prompt, client), prompts_of(self.prompts), users
             )
             if task.reference:
                 return await agreement.compare(task)

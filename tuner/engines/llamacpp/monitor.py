@@ -56,13 +56,12 @@ class LlamaMonitor(Monitor):
         observed.settings |= {name: value for name, value in said.items() if value is not None}
         observed.version = str(await client.get_json("/props", "build_info") or "") or None
 
-    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
-        if not isinstance(prompt, str):
-            prompt = await client.post_json("/apply-template", {"messages": prompt}, "prompt")
-        ids: list[int] | None = await client.post_json(
-            "/tokenize", {"content": prompt, "add_special": True}, "tokens"
-        )
-        return ids if prompt else None
+    async def as_prompt(self, client: "Client", prompt: str | list[dict[str, Any]]) -> str | None:
+        """Text, since the ids that it lists for an answer lack the first tokens of a split character."""
+        if isinstance(prompt, str):
+            return prompt
+        text: str | None = await client.post_json("/apply-template", {"messages": prompt}, "prompt")
+        return text
 
     async def drain(self, client: "Client") -> None:
         """It is slow to notice them, and until it does they hold their slots and their cache."""

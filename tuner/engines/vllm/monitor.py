@@ -73,7 +73,7 @@ class VllmMonitor(Monitor):
                 readings[name].append(sample.value)
         return Gauges(**{n: (max if n == "cache_usage" else sum)(each) for n, each in readings.items()})
 
-    async def tokenize(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
+    async def as_prompt(self, client: "Client", prompt: str | list[dict[str, Any]]) -> list[int] | None:
         key = "prompt" if isinstance(prompt, str) else "messages"
         ids: list[int] | None = await client.post_json("/tokenize", {key: prompt}, "tokens")
         return ids

@@ -7,6 +7,7 @@ So its decoding kernels and its cache are what is tested, and no engine needs to
 import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tuner.core.quality import Continuation, QualitySample, Step, Token
@@ -16,7 +17,7 @@ from tuner.load.quality.asking import each_of, most_tokens_in
 from tuner.load.quality.prompts import Prompt
 from tuner.load.quality.task import QualityTask, text_digest
 
-Tokenize = Callable[[str | list[Message]], Awaitable[list[int] | None]]
+AsPrompt = Callable[[str | list[Message]], Awaitable[list[int] | str | None]]
 
 _TOKENS, _ANSWERS = 256, 8
 # A slow engine writes fewer and shorter answers.
@@ -27,6 +28,7 @@ _SURE = math.log(0.3)
 _FIRST_WINDOW = 32  # after a difference. What is written past the next one is wasted.
 _MOST_DIFFERENCES = 40  # in one answer, by when its figure is plain
 _WORDS_TO_TELL = 8
+_TOKENS_PER_CHARACTER = 4  # at most. An engine may list none until the character is whole.
 
 
 class _Comparison(NamedTuple):
@@ -36,24 +38,15 @@ class _Comparison(NamedTuple):
 
 
 class Agreement:
-    def __init__(self, client: Client, tokenize: Tokenize, prompts: Sequence[Prompt], users: int) -> None:
-        self._client, self._tokenize, self._prompts, self._users = client, tokenize, prompts, users
+    def __init__(self, client: Client, as_prompt: AsPrompt, prompts: Sequence[Prompt], users: int) -> None:
+        self._client, self._as_prompt, self._prompts, self._users = client, as_prompt, prompts, users
 
     async def write(self, task: QualityTask, tokens_per_s: float, context: int | None) -> QualitySample:
-        """Answers stop where they will, so short ones are made up for with more."""
+        """Answers stop where they will. If they are short, more prompts are asked."""
         wanted = min(_TOKENS * _ANSWERS, int(tokens_per_s * _WRITING_S) or _TOKENS * _ANSWERS)
         length = min(_TOKENS, max(_FEWEST_TOKENS, wanted // _FEWEST_ANSWERS))
 
-        async def answer(prompt: Prompt) -> Continuation | None:
-            start = await self._start_of(prompt)
-            room = (
-                (context or math.inf) - 1 - (len(start) if isinstance(start, list) else most_tokens_in(start))
-            )
-            steps = await self._continue(start, [], int(min(length, room))) if room > 0 else None
-            return (
-                Continuation(prompt=prompt.name, is_public=prompt.is_public, steps=steps) if steps else None
-            )
-
+        answer = partial(self._answer, length=length, context=context or math.inf)
         text, left = list[Continuation](), list(self._prompts)
         while left and (count := (wanted - sum(len(each.steps) for each in text)) // length or not text) > 0:
             count = max(count, _FEWEST_ANSWERS - len(text))
@@ -78,9 +71,20 @@ class Agreement:
             derailed=sum(each.has_derailed for each in found if each),
         )
 
+    async def _answer(self, prompt: Prompt, length: int, context: float) -> Continuation | None:
+        start = await self._start_of(prompt)
+        taken = len(start) if isinstance(start, list) else most_tokens_in(start)
+        if (count := int(min(length, context - _TOKENS_PER_CHARACTER - taken))) < 1:
+            return None
+        steps = await self._continue(start, [], count)
+        if steps and isinstance(start, list) and isinstance(steps[0].likely[0], str):  # it names no ids
+            steps = await self._continue(prompt.as_text, [], count)
+        return Continuation(prompt=prompt.name, is_public=prompt.is_public, steps=steps) if steps else None
+
     async def _follow(self, prompt: Prompt, expected: list[Step]) -> _Comparison | None:
         tokens = [step.likely[0] for step in expected]
-        start = await self._start_of(prompt) if isinstance(tokens[0], int) else prompt.as_text
+        start = await self._start_of(prompt)
+        start = prompt.as_text if isinstance(start, list) and isinstance(tokens[0], str) else start
         done, differences, window = 0, 0, len(tokens)
         while done < len(tokens) and differences < _MOST_DIFFERENCES:
             window = min(window, len(tokens) - done)
@@ -100,20 +104,19 @@ class Agreement:
         return _Comparison(done - differences, done)
 
     async def _start_of(self, prompt: Prompt) -> list[int] | str:
-        """As ids where the engine gives them, since text that is joined may be split into other tokens."""
         content: Any = prompt.content
-        return content if isinstance(content[0], int) else await self._tokenize(content) or prompt.as_text
+        return content if isinstance(content[0], int) else await self._as_prompt(content) or prompt.as_text
 
     async def _continue(self, start: list[int] | str, said: list[Token], count: int) -> list[Step] | None:
         as_ids = isinstance(start, list) and all(isinstance(token, int) for token in said)
         prompt = [*start, *said] if as_ids else f"{start}{''.join(map(str, said))}"
-        request = {"prompt": prompt, "max_tokens": count, "temperature": 0}
+        request = {"prompt": prompt, "max_tokens": max(count, _TOKENS_PER_CHARACTER), "temperature": 0}
         # Some speculative decoders give no log-probabilities.
         detail = {"return_tokens_as_token_ids": True} if as_ids else {}
         for options in ({"logprobs": _ALTERNATIVES, **detail}, {"return_token_ids": True} if as_ids else {}):
             choice = await self._client.post_json("/v1/completions", request | options, "choices", 0)
             if isinstance(choice, dict):
-                return _steps(choice, as_ids)[:count]
+                return _steps(choice)[:count]
         return None
 
 
@@ -126,12 +129,13 @@ def _derails(ours: list[Step], theirs: list[Step]) -> bool:
     return min(len(written), len(expected)) >= _WORDS_TO_TELL and set(written).isdisjoint(expected)
 
 
-def _steps(choice: dict[str, Any], as_ids: bool) -> list[Step]:
+def _steps(choice: dict[str, Any]) -> list[Step]:
     detail = choice.get("logprobs") or {}
     if content := detail.get("content"):  # some engines answer in the form of the chat API
-        key = "id" if as_ids else "token"
-        tops = ({each[key]: each["logprob"] for each in step.get("top_logprobs") or ()} for step in content)
-        return [_step(step[key], top) for step, top in zip(content, tops, strict=True)]
+        tops = (
+            {each["token"]: each["logprob"] for each in step.get("top_logprobs") or ()} for step in content
+        )
+        return [_step(step["token"], top) for step, top in zip(content, tops, strict=True)]
     if tokens := detail.get("tokens"):
         listed = detail.get("top_logprobs") or [{}] * len(tokens)
         tops = ({_token(name): value for name, value in (top or {}).items()} for top in listed)

@@ -85,7 +85,9 @@ def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorde
     wanted = {"block-size": 32, "dtype": "float32", "context": 512, "enable-prefix-caching": False}
     assert baseline["effective"].items() >= wanted.items()
     assert not [warning for warning in result["warnings"] if "The engine ran with" in warning]
-    assert vllm.flags.items() <= ENGINES["vllm"].command_line.known_flags.items()
+    # The list of known flags spans versions, so it holds their forms and not their choices.
+    forms = {name: option.model_copy(update={"choices": []}) for name, option in vllm.flags.items()}
+    assert forms.items() <= ENGINES["vllm"].command_line.known_flags.items()
 
 
 def test_its_own_parser_refuses_bad_values_before_any_launch(lab, vllm):

@@ -134,7 +134,7 @@ def record(table: Table) -> None:
                 device_count=1,
                 prompts=prompt_plan(spec.workload, None, checkpoint.vocabulary),
                 duration_s=spec.workload.duration,
-                assignment=Assignment(Goal(), spec.workload.levels),
+                assignment=Assignment(Goal(slo={}, objectives=["throughput"], prefer="throughput"), spec.workload.levels),
                 startup_timeout_s=600,
                 stall_timeout_s=120,
                 seed=0,

@@ -1,4 +1,4 @@
-"""Records the real tables: `python -m benchmarks.search.recording [TABLE]`. It resumes where it was stopped."""
+"""Records what is missing of the real tables: `python -m benchmarks.search.recording [TABLE]`."""
 
 import itertools
 import json
@@ -97,6 +97,7 @@ _LLAMA = Table(
                 "threads": [1, 2],
                 "flash-attn": [None, "off"],
                 "ubatch-size": [None, 4],
+                # Listed, so that more slots bring no other flags with them.
                 "ctx-size": [2048],
                 "kv-unified": [None],
             }
@@ -109,7 +110,10 @@ TABLES = {table.name: table for table in (_VLLM, _LLAMA)}
 
 def record(table: Table) -> None:
     engine = table.spec["engine"] | table.program
-    channel, spec = Channel(dict(os.environ)), load_spec(table.spec | {"model": table.model, "engine": engine})
+    channel, spec = (
+        Channel(dict(os.environ)),
+        load_spec(table.spec | {"model": table.model, "engine": engine}),
+    )
     build = find_build(channel, spec.engine, {})
     checkpoint = fetch(channel, Wanted(model=table.model, gguf=table.model.endswith(".gguf")), {})
     [device] = cpu.VENDOR.read({})
@@ -134,7 +138,9 @@ def record(table: Table) -> None:
                 device_count=1,
                 prompts=prompt_plan(spec.workload, None, checkpoint.vocabulary),
                 duration_s=spec.workload.duration,
-                assignment=Assignment(Goal(slo={}, objectives=["throughput"], prefer="throughput"), spec.workload.levels),
+                assignment=Assignment(
+                    Goal(slo={}, objectives=["throughput"], prefer="throughput"), spec.workload.levels
+                ),
                 startup_timeout_s=600,
                 stall_timeout_s=120,
                 seed=0,

@@ -1,16 +1,18 @@
 """The configs of a confirmation, each with what its relaunches measured."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 from tuner.analysis.comparison import EDGE_TOLERANCE, MAX_ATTEMPTS, Side
+from tuner.analysis.finalists import CLEAR_LEAD
 from tuner.analysis.significance import FEWEST_LAUNCHES
 from tuner.core.front import Candidate, preferred
 from tuner.core.goal import Goal
 from tuner.core.metrics import higher_is_better
-from tuner.core.records import MEMORY_KINDS, TRANSIENT_KINDS, Failure, Launch, Point
+from tuner.core.records import MEMORY_KINDS, TRANSIENT_KINDS, Failure, Launch, Point, Soak
 
 # What overturns the baseline's earlier figures takes more rounds, since two launches can both be slow.
 ROUNDS_TO_OVERTURN = 3
@@ -34,9 +36,48 @@ class Contender(Side):
         return last.failure if last.number < self.contest_reached else None
 
     @cached_property
+    def evidence(self) -> list[Launch]:
+        """Its relaunches. A trial may have been lucky, so it counts only beside a single one that agrees."""
+        is_single = len(self.measured) == 1 and not self.slowdowns
+        return (
+            [self.trial, *self.measured] if is_single and self.disagreement <= CLEAR_LEAD else self.measured
+        )
+
+    @cached_property
+    def disagreement(self) -> float:
+        """Between its trial and its first relaunch, as a logarithm, at the highest load of both."""
+        own = {(point.amount, point.stretch): point for point in self.trial.curve}
+        again = (point for launch in self.measured[:1] for point in reversed(launch.curve))
+        pairs = ((own[p.amount, p.stretch], p) for p in again if (p.amount, p.stretch) in own)
+        pair = [Candidate(self.trial, point) for point in next(pairs, ())]
+        if not (pair and all(each.is_usable(self.goal) for each in pair)):
+            return math.inf
+        # At a fixed rate, launches differ in latency alone.
+        metrics = self.goal.objectives if pair[0].point.is_open_loop else [self.goal.gain_metric]
+        return max(abs(pair[0].merit(name, self.goal) - pair[1].merit(name, self.goal)) for name in metrics)
+
+    @cached_property
+    def soaks(self) -> list[Soak]:
+        return [launch.outcome.soak for launch in self.measured if launch.outcome and launch.outcome.soak]
+
+    @property
+    def slowdowns(self) -> list[float]:
+        return [soak.slowdown for soak in self.soaks if soak.slowdown]
+
+    @property
+    def decays(self) -> bool:
+        """Once may have been the machine."""
+        return len(self.slowdowns) >= FEWEST_LAUNCHES
+
+    @property
+    def is_measured(self) -> bool:
+        """Enough to give its figures."""
+        return len(self.measured) >= FEWEST_LAUNCHES or bool(self.best and not self.best.violation(self.goal))
+
+    @cached_property
     def confirmed(self) -> list[Candidate]:
-        """The mean over relaunches, at each load that all of them measured."""
-        curves = [{point.amount: point for point in launch.curve} for launch in self.measured]
+        """The mean over its evidence, at each load that all of that measured."""
+        curves = [{point.amount: point for point in launch.curve} for launch in self.evidence]
         if len(curves) < FEWEST_LAUNCHES:
             return []
         samples = [tuple(c[load] for c in curves) for load in curves[0] if all(load in c for c in curves)]
@@ -92,7 +133,7 @@ class Baseline(Contender):
 
     @property
     def latest(self) -> Candidate | None:
-        return self.best or self.found or self.at_its_best
+        return (self.best if self.is_measured or not self.found else None) or self.found or self.at_its_best
 
     @property
     def fatal(self) -> Failure | None:
@@ -115,7 +156,8 @@ class Baseline(Contender):
     @property
     def is_out(self) -> bool:
         if not self.has_met_slo:
-            return super().is_out
+            loose = self._goal_at_fixed_loads
+            return super().is_out or bool(self.best and self.best.violation(loose))
         return self.always_misses_slo and len(self.measured) >= ROUNDS_TO_OVERTURN
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from tuner.analysis.significance import WORTHWHILE_GAIN
 from tuner.core.front import Candidate, candidates, pareto_front, preferred
@@ -11,7 +12,12 @@ from tuner.engines.registry import FLAGS
 
 # A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
 _CONTENDS = math.log(1.1)
-_LEAST_PROMISE = math.log(1.02)
+LEAST_PROMISE = math.log(1.02)
+# One relaunch of each side can confirm a lead of this much.
+CLEAR_LEAD = math.log(1.25)
+_MOST_FINALISTS = 5
+# A config with one change more must be this much faster, so that none is changed for nothing.
+PRICE_OF_A_CHANGE = 0.005
 _CLEAR_OTHER_GAIN = math.log(1.25)
 
 
@@ -26,24 +32,31 @@ def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     return best_other if is_tied and others[best_other] > enough else goal.gain_metric
 
 
-def choose_finalists(
+class Shortlist(NamedTuple):
+    metric: str  # that decides
+    finalists: Sequence[Candidate] = ()
+    # The leader, and its rival that is nearest to the baseline. Release 0.1.0 relaunched these.
+    pair: Sequence[Candidate] = ()
+
+
+def shortlist(
     pool: Sequence[Candidate], baseline: Candidate | None, own: Config, goal: Goal, dropped: Collection[int]
-) -> tuple[list[Candidate], str]:
-    """The leader and its nearest-to-baseline rival, with the metric that decides."""
+) -> Shortlist:
+    """One finalist where the lead is clear. A small lead may be luck, so then there are several."""
     pool = [c for c in pool if c.launch.number not in dropped and not c.violation(goal)]
     front = pareto_front(pool, goal)
     launches = {c.launch.number: c.launch for c in pool if c.launch.purpose != "baseline"}
     bests = [best for each in launches.values() if (best := preferred(candidates([each], goal), goal, front))]
     leader = preferred(bests, goal, front)
     if leader is None:
-        return [], goal.gain_metric
+        return Shortlist(goal.gain_metric)
     metric, bar = goal.gain_metric, -math.inf
     if baseline and not baseline.violation(goal):
         metric = deciding_metric(leader, baseline, goal)
-        bar = baseline.merit(metric, goal) + _LEAST_PROMISE
+        bar = baseline.merit(metric, goal) + LEAST_PROMISE
         trails = baseline.merit(goal.gain_metric, goal) - leader.merit(goal.gain_metric, goal)
         if leader.merit(metric, goal) <= bar or trails > math.log1p(WORTHWHILE_GAIN):
-            return [], goal.gain_metric
+            return Shortlist(goal.gain_metric)
 
     def contends(rival: Candidate) -> bool:
         gap = max(leader.merit(m, goal) - rival.merit(m, goal) for m in (metric, goal.gain_metric))
@@ -52,4 +65,11 @@ def choose_finalists(
     def simplest_then_best(rival: Candidate) -> tuple[int, float]:
         return FLAGS.count_changes(rival.launch.config, own), -rival.merit(metric, goal)
 
-    return [leader, *sorted(filter(contends, bests), key=simplest_then_best)[:1]], metric
+    def worth(each: Candidate) -> float:
+        return each.merit(metric, goal) - PRICE_OF_A_CHANGE * FLAGS.count_changes(each.launch.config, own)
+
+    rivals = list(filter(contends, bests))
+    ranked = sorted([leader, *rivals], key=worth, reverse=True)
+    is_clear = leader.merit(metric, goal) - bar + LEAST_PROMISE >= CLEAR_LEAD
+    chosen = ranked[: 1 if is_clear else _MOST_FINALISTS]
+    return Shortlist(metric, chosen, [leader, *sorted(rivals, key=simplest_then_best)[:1]])

@@ -1,13 +1,30 @@
-"""How long launches take, from those that have ended."""
+"""How long launches take, and where the time went, from those that have ended."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from tuner.core.records import Launch
+from tuner.analysis.result import DeviceTime
+from tuner.core.records import Config, Launch
 from tuner.engines.situation import Situation
 
-# Two rounds are the fewest, and a third decides most of the rest.
+# One round confirms a large gain, and a second or third most of the rest.
 RESERVED_LAUNCHES = 6
+
+
+def device_time(launches: Sequence[Launch], devices_for: Callable[[Config], int]) -> DeviceTime:
+    spent = dict.fromkeys(DeviceTime.model_fields, 0.0)
+    for launch in launches:
+        if launch.outcome and launch.ended_at:
+            starting, loaded = launch.outcome.startup_s or 0, launch.outcome.load_s or 0
+            held = max(launch.ended_at - launch.started_at, starting + loaded)
+            working = (
+                {"startup_s": starting, "load_s": loaded}
+                if launch.is_trial
+                else {"confirmation_s": starting + loaded}
+            )
+            for name, seconds in (working | {"idle_s": held - starting - loaded, "total_s": held}).items():
+                spent[name] += seconds * devices_for(launch.config)
+    return DeviceTime(**{name: round(seconds, 1) for name, seconds in spent.items()})
 
 
 def trial_seconds(launches: Sequence[Launch]) -> float:

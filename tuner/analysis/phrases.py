@@ -4,16 +4,17 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.analysis.result import OperatingPoint, Result, TrialSummary
+from tuner.analysis.result import DeviceTime, OperatingPoint, Result, TrialSummary
 from tuner.analysis.unpack import goal_of
 from tuner.core.front import candidates, preferred
 from tuner.core.goal import DEFAULT_LIMITS
 from tuner.core.metrics import figure
 from tuner.core.records import Config, Failure, Launch, Outcome, Point
+from tuner.core.units import duration_text
 
 MEANINGS = {
     "improved": "The gain held when both were launched again.",
-    "unconfirmed": "Confirmation is off, or has not finished.",
+    "unconfirmed": "Confirmation is off or has not finished, or the config slows down over time.",
     "keep_baseline": "No other config was shown to be better.",
     "rescued": "This config works where the baseline does not.",
 }
@@ -65,6 +66,25 @@ def figures(result: Result, point: OperatingPoint) -> str:
     shown = dict.fromkeys([*result.objectives, *point.broken_limits])
     listed = ", ".join(quantity(name, point.metrics[name]) for name in shown if name in point.metrics)
     return f"{listed} at {point.load}"
+
+
+def device_time(spent: DeviceTime) -> str:
+    parts = {
+        "start-up": spent.startup_s,
+        "load": spent.load_s,
+        "confirmation": spent.confirmation_s,
+        "idle": spent.idle_s,
+    }
+    shares = ", ".join(f"{seconds / (spent.total_s or 1):.0%} {name}" for name, seconds in parts.items())
+    return f"{duration_text(spent.total_s)} ({shares})"
+
+
+def soak(result: Result, point: OperatingPoint) -> str | None:
+    """None where it was not soaked, or a warning says how that went."""
+    soaks = [each.soak for each in result.confirmations if each.confirms == point.trial and each.soak]
+    if not soaks or any(each.slowdown for each in soaks):
+        return None
+    return f"it kept its pace for {duration_text(max(each.seconds for each in soaks))} under load"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

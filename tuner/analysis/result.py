@@ -16,6 +16,7 @@ from tuner.core.records import (
     OutputSample,
     Point,
     Purpose,
+    Soak,
     State,
     Stop,
     Stress,
@@ -81,6 +82,7 @@ class TrialSummary(Record):
     effective: dict[str, Any] = {}
     preemptions: int | None = None
     stress: Stress | None = None
+    soak: Soak | None = None
     phase: str = ""
     log: str = ""
     started_at: float | None = None
@@ -98,6 +100,16 @@ class Weights(Record):
     source: str
     revision: str
     argument: str  # what the engine is given for it
+
+
+class DeviceTime(Record):
+    """Where it went, in seconds times the devices that each launch held."""
+
+    total_s: float
+    startup_s: float  # of the trials, those that failed too
+    load_s: float  # of the trials, with their checks of output and quality
+    confirmation_s: float  # of all the relaunches
+    idle_s: float  # held with no engine at work, as while one stops, and all of a launch that was lost
 
 
 class Origin(Record):
@@ -132,6 +144,7 @@ class Result(Record):
     front: list[OperatingPoint] = []
     serving: Config = Config()
     stop: Stop | None = None
+    device_time: DeviceTime | None = None
     reproduce: str | None = None
     warnings: list[str] = []
     trials: list[TrialSummary] = []

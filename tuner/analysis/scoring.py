@@ -6,6 +6,7 @@ from statistics import fmean
 
 from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.significance import pooled_noise
 from tuner.core.front import Candidate
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import is_rate
@@ -38,6 +39,8 @@ class Scorer:
         own = result.baseline if result.baseline and result.baseline.trial != best.trial else None
         # The baseline's relaunches say more of the machine's noise.
         self.peers = self._merits(_curves(result, own), own.amount) if own else []
+        repeated = [group for group in (self.stored, self.peers) if len(group) > 1]
+        self.noise = pooled_noise(repeated) if repeated else None
 
     def score(self, curve: Sequence[Point]) -> float:
         """A logarithm, higher for more capacity."""
@@ -75,7 +78,7 @@ def _metric(goal: Goal, best: OperatingPoint) -> str:
 def _curves(result: Result, point: OperatingPoint) -> list[list[Point]]:
     """Of the launches that its figures come from."""
     again = [t for t in result.confirmations if t.confirms == point.trial and t.state == "complete"]
-    own = again if point.confirmed else [each for each in result.trials if each.number == point.trial]
+    own = [*(each for each in result.trials if each.number == point.trial), *again * point.confirmed]
     curves = [each.points for each in own if any(p.amount == point.amount for p in each.points)]
     summary = Point(**point.load.model_dump(), metrics=point.metrics, devices=point.devices)
     return curves[-point.launches :] or [[summary]]

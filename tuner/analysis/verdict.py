@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from tuner.analysis.comparison import Side, as_ratio
 from tuner.analysis.contenders import Baseline, Contender
 from tuner.analysis.contest import Contest, contests
-from tuner.analysis.finalists import choose_finalists
+from tuner.analysis.finalists import shortlist
 from tuner.analysis.result import Gain, Verdict
 from tuner.analysis.significance import FEWEST_LAUNCHES, WORTHWHILE_GAIN
 from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.goal import Goal
 from tuner.core.records import Launch, Stop
 from tuner.engines.situation import Situation
+
+_CUT_SHORT = ("interrupted", "faults")
 
 
 @dataclass
@@ -29,10 +31,10 @@ class Conclusion:
 
 def conclude(study: Situation, allowed: Sequence[Launch], stop: Stop | None) -> Conclusion:
     goal, held = study.goal, contests(study, allowed)
-    last, out_of_time = held[-1] if held else None, stop is not None and stop.reason == "time"
+    last, has_ended = held[-1] if held else None, stop is not None and stop.reason not in _CUT_SHORT
     sides = [*(side for contest in held for side in contest.finalists), *(c.baseline for c in held[-1:])]
     pool = corrected_pool(allowed, sides, goal)
-    if last and last.launches and (last.is_decided or (out_of_time and last.rounds >= FEWEST_LAUNCHES)):
+    if last and last.launches and (last.is_decided or (has_ended and last.rounds >= FEWEST_LAUNCHES)):
         verdict, best, baseline, gain = _confirmed(last)
         pool = at_the_peak(pool) or pool
     else:
@@ -64,6 +66,7 @@ def corrected_pool(allowed: Sequence[Launch], sides: Sequence[Contender], goal: 
     pool = candidates([launch for launch in allowed if launch.is_trial and launch.number not in dead], goal)
     for side in (side for side in sides if side.trial.number not in dead):
         from_load = min((c.point.amount for c in side.confirmed), default=math.inf)
+        from_load = 0 if side.decays else from_load  # its trial was over before that showed
         pool = [c for c in pool if c.launch is not side.trial or c.point.amount < from_load] + side.confirmed
     return pool
 
@@ -75,8 +78,8 @@ def _confirmed(contest: Contest) -> Decision:
     own, winner = contest.baseline, contest.winner
     if winner and (own.is_out or own.keeps_failing):
         return "rescued", winner.best, own.latest, None
-    if winner:
-        return "improved", winner.best, own.latest, contest.gain(winner)
+    if winner:  # what slows down may go on doing so
+        return "unconfirmed" if winner.decays else "improved", winner.best, own.latest, contest.gain(winner)
     if own.has_met_slo:
         return "keep_baseline", own.latest, own.latest, None
     return "nothing_works", None, own.latest, None
@@ -89,7 +92,7 @@ def _searched(pool: list[Candidate], study: Situation, own: Baseline | None) -> 
         baseline = own.at_its_best
     if baseline is None or baseline.violation(goal):
         return ("rescued" if front else "nothing_works"), preferred(front, goal), baseline, None
-    finalists, metric = choose_finalists(pool, baseline, study.baseline, goal, ())
+    metric, _, finalists = shortlist(pool, baseline, study.baseline, goal, ())
     lead = finalists[0].merit(metric, goal) - baseline.merit(metric, goal) if finalists else 0.0
     if lead <= math.log1p(WORTHWHILE_GAIN):
         return "keep_baseline", baseline, baseline, None

@@ -17,7 +17,7 @@ from tuner.core.traffic import TrafficSummary
 from tuner.core.units import seconds
 from tuner.engines.monitor import Observation
 from tuner.engines.registry import ENGINES, VLLM
-from tuner.execution.measuring import measure_with_gauges
+from tuner.execution.gauging import gauged
 from tuner.execution.workloads import describe_traffic, load_search, own_traffic, pooling_api, prompt_plan
 from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.curve import FINE, FixedLevels
@@ -132,7 +132,9 @@ class _Bench:
             served = {"context": context} if serves_context else {}
             while load := plan.next(points):
                 self._on_level(str(load))
-                point = await measure_with_gauges(tester, client, monitor, load)
+                async with gauged(client, monitor, load) as gauges:
+                    point = await tester.measure(load, gauges.on_start)
+                point = gauges.added_to(point)
                 points.append(point.model_copy(update={"metrics": point.metrics | served}))
         except ServerRefuses as refusal:
             if not points:

@@ -10,13 +10,12 @@ from tuner.core.records import Launch
 from tuner.engines.build import UNKNOWN_VERSION
 from tuner.exports.files import copy_notice, placed, write_exports
 from tuner.search.definition import Definition, StoredStudy
-from tuner.search.sampler import INFORMED
 from tuner.storage.store import Store
 from tuner.storage.workspace import Workspace
 from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress
 from tuner.study.scheduled import Scheduled
-from tuner.study.stored import as_stored, earlier_studies, stored_studies
+from tuner.study.stored import as_stored, earlier_studies, stored_studies, with_earlier_noise
 from tuner.study.study import Study
 
 
@@ -37,7 +36,8 @@ class ExportedStudy(Scheduled):
             progress.warning(notice)
         if definition.build.version.startswith(UNKNOWN_VERSION):
             progress.warning("the engine's command gives no version, so an upgrade shows only at a launch.")
-        stored = earlier_studies(workspace.out, store) if definition.sampler == INFORMED else []
+        stored = earlier_studies(workspace.out, store)
+        definition = with_earlier_noise(definition, [*prior, *stored])
         copied = definition.predecessor and definition.predecessor.fingerprint
         earlier = [*prior, *(each for each in stored if each.definition.fingerprint != copied)]
         self._study = Study(definition, store, earlier)

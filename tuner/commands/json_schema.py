@@ -141,6 +141,9 @@ def spec_schema() -> Schema:
         "budget": _key("When to stop.", _section(budget)),
         "sampler": _key("Default: informed.", {"enum": samplers}),
         "confirm": _key("Whether a gain is measured again.", _SWITCH),
+        "soak": _key(
+            "How long the winner is held under its load, as in 10m. Default: 60s.", _AMOUNT, _SWITCH
+        ),
         "output_check": _key("Whether answers are checked for garbage.", _SWITCH),
         "seed": _key("Seeds the search, the prompts and the arrivals.", {"type": "integer"}),
         "price": _key("What one device costs an hour, or that by name.", _AMOUNT, _mapping(_AMOUNT)),

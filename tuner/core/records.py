@@ -162,6 +162,14 @@ class Stress(Record):
     seconds: float
 
 
+class Soak(Record):
+    """How a config lasted under its preferred load."""
+
+    seconds: float
+    # The latency at the end over that at the start, where it rose by more than noise does.
+    slowdown: float | None = None
+
+
 class Failure(Record):
     kind: FailureKind
     cause: str
@@ -190,6 +198,7 @@ class Outcome(Record):
     answers: list[Answer] = []
     quality_sample: QualitySample | None = None
     stress: Stress | None = None
+    soak: Soak | None = None
     kv_cache_tokens: int | None = None
     memory: dict[str, float] = {}  # `weights_gib` and `kv_gib` of a device, as the engine logs them
     devices: list[int] = []

@@ -38,6 +38,9 @@ class Situation(Record):
     baseline: Config
     goal: Goal
     search: SearchSpace = SearchSpace()
+    soak_s: float = 0  # a study of release 0.1.0 had none
+    # Between launches of one config in earlier studies here: the deviation, and its degrees of freedom.
+    earlier_noise: tuple[float, int] | None = None
     # Only the default space needs these, so they are not stored.
     host_cores: int = Field(default=1, exclude=True)
     offload_gib: float = Field(default=0, exclude=True)  # of host memory, for each device's cache

@@ -1,7 +1,7 @@
 """Carries out a launch's assignment on a server that is ready."""
 
-import asyncio
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,8 +10,10 @@ from pydantic import BaseModel
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import figure
 from tuner.core.quality import QualitySample
-from tuner.core.records import Answer, Load, Point, Stress
-from tuner.engines.monitor import Gauges, Monitor
+from tuner.core.records import Answer, Load, Point, Soak, Stress
+from tuner.core.units import duration_text
+from tuner.engines.monitor import Monitor
+from tuner.execution.gauging import gauged
 from tuner.load import output_check
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client
@@ -20,8 +22,6 @@ from tuner.load.early_stop import is_out_of_reach
 from tuner.load.speed_search import SpeedSearch
 from tuner.load.tester import LoadTester
 
-# Each reading costs the server some milliseconds, so they get rarer.
-_FIRST_READING_S, _RAREST_READING_S = 0.5, 5.0
 # How far above its highest level a load search is assumed to be able to climb.
 _HEADROOM = 8
 # More than these would only wait in the queue.
@@ -36,6 +36,7 @@ class Findings(BaseModel):
     answers: list[Answer] = []
     quality_sample: QualitySample | None = None
     stress: Stress | None = None
+    soak: Soak | None = None
     stopped_early: bool = False
 
 
@@ -72,11 +73,24 @@ class Measuring:
         levels = assignment.levels
         if search := assignment.search:
             searched = findings.probes if assignment.confirms else findings.points
-            await self._follow(search, searched)
+            await self._follow(search, searched, is_brief=assignment.is_brief or assignment.confirms)
             searched[:] = _marked_past_the_knee(searched, search)
             levels = levels or (search.around(searched) if assignment.confirms else [])
+        if levels and assignment.soak_s is not None:
+            soaked = assignment.soak_load if assignment.soak_load in levels else levels[-1]
+            await self._soak(soaked, assignment.soak_s)
         if levels:
-            await self._follow(FixedLevels(levels), findings.points)
+            await self._follow(FixedLevels(levels), findings.points, is_brief=assignment.is_brief)
+            findings.points.sort(key=lambda point: point.amount)
+
+    async def _soak(self, load: Load, seconds: float) -> None:
+        """It comes first, so that its start shows the engine when it is fresh."""
+        self.phase(f"soaking it for {duration_text(seconds)} at {load}" if seconds else f"measuring {load}")
+        started = time.monotonic()
+        async with gauged(self.client, self.monitor, load) as gauges:
+            point, slowdown = await self.tester.soak(load, seconds, gauges.on_start)
+        self._keep(gauges.added_to(point), self.findings.points)
+        self.findings.soak = Soak(seconds=round(time.monotonic() - started, 1), slowdown=slowdown)
 
     async def stress(self, batch_limit: int, context: int | None) -> None:
         if self.assignment.stress_s and context:
@@ -85,7 +99,9 @@ class Measuring:
             self.phase(f"driving it with {users} prompts that fill its context")
             self.findings.stress = await self.tester.stress(users, context, self.assignment.stress_s)
 
-    async def _follow(self, plan: LoadSearch | SpeedSearch | FixedLevels, points: list[Point]) -> None:
+    async def _follow(
+        self, plan: LoadSearch | SpeedSearch | FixedLevels, points: list[Point], *, is_brief: bool
+    ) -> None:
         while load := plan.next(points):
             if isinstance(plan, FixedLevels):
                 highest = plan.levels[-1].concurrency or 0
@@ -96,8 +112,12 @@ class Measuring:
                 return
             last = points and f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})"
             self.phase(f"measuring {load}{last or ''}")
-            point = await measure_with_gauges(self.tester, self.client, self.monitor, load)
-            points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
+            async with gauged(self.client, self.monitor, load) as gauges:
+                point = await self.tester.measure(load, gauges.on_start, is_brief=is_brief)
+            self._keep(gauges.added_to(point), points)
+
+    def _keep(self, point: Point, points: list[Point]) -> None:
+        points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
 
 
 def _requests_in_flight(point: Point) -> int:
@@ -111,48 +131,3 @@ def _marked_past_the_knee(points: list[Point], search: LoadSearch | SpeedSearch)
     if not search.seeks_knee or knee is None or slo_violation(knee.metrics, search.slo):
         return list(points)
     return [point.model_copy(update={"beyond_knee": point.amount > knee.amount}) for point in points]
-
-
-async def measure_with_gauges(tester: LoadTester, client: Client, monitor: Monitor, load: Load) -> Point:
-    before, readings = await monitor.gauges(client), list[Gauges]()
-
-    async def restart() -> None:
-        """A trace's lead-in is not part of the level."""
-        nonlocal before
-        before = await monitor.gauges(client)
-        readings.clear()
-
-    async def watch() -> None:
-        pause_s = _FIRST_READING_S
-        while (before.running, before.waiting, before.cache_usage) != (None,) * 3:
-            await asyncio.sleep(pause_s)
-            pause_s = min(1.5 * pause_s, _RAREST_READING_S)
-            readings.append(await monitor.gauges(client))
-
-    watching = asyncio.ensure_future(watch())
-    try:
-        point = await tester.measure(load, restart if load.speed else None)
-    finally:
-        watching.cancel()
-        await asyncio.gather(watching, return_exceptions=True)
-    after = await monitor.gauges(client)
-
-    def peak(name: str, digits: int | None = None) -> float | None:
-        values = [value for each in readings if (value := getattr(each, name)) is not None]
-        return round(max(values), digits) if values else None
-
-    def rise(name: str) -> float:
-        return float((getattr(after, name) or 0) - (getattr(before, name) or 0))
-
-    def rate(part: str, whole: str) -> float | None:
-        return round(rise(part) / rise(whole), 4) if rise(whole) > 0 else None
-
-    gauged = {
-        "most_running": peak("running"),
-        "most_waiting": peak("waiting"),
-        "cache_usage": peak("cache_usage", 4),
-        "preemptions": None if after.preemptions is None else int(rise("preemptions")),
-        "prefix_hit_rate": rate("prefix_hits", "prefix_queries"),
-        "acceptance_rate": rate("accepted", "drafted"),
-    }
-    return point.model_copy(update=gauged)

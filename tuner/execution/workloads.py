@@ -112,11 +112,12 @@ def load_search(
     precision: float,
     *,
     with_single_user: bool = True,
+    to_beat: float = math.inf,
 ) -> LoadSearch | SpeedSearch:
     if traffic and traffic.stretches:
         first = float(f"{max(1, traffic.stretches[0].seconds / _FIRST_REPLAY_S):.2g}")
         return SpeedSearch(slo, start, precision, first)
-    return LoadSearch(slo, round(start) if start else None, precision, with_single_user)
+    return LoadSearch(slo, round(start) if start else None, precision, with_single_user, to_beat)
 
 
 def _exact_length(turn: Recorded, workload: Workload) -> int:

@@ -68,6 +68,8 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
         yield from _answer(result, result.best)
     else:
         yield from _no_answer(result)
+    if result.device_time and result.device_time.total_s:
+        yield f"Device time: {phrases.device_time(result.device_time)}"
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield from result.notices
     if holds_another_study(result):
@@ -120,6 +122,8 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"Baseline: {phrases.baseline_figures(result)}"
     if result.gain:
         yield f"Gain:     {result.gain}"
+    if soak := phrases.soak(result, best):
+        yield f"Soak:     {soak}"
     if lossless := result.best_lossless:
         yield f"Lossless: {phrases.figures(result, lossless)} (trial {lossless.trial}); the best is lossy"
     if drafts := phrases.speculation(result, best):

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 
 from tuner.core.metrics import thin_percentiles
+from tuner.load.length import FEWEST_LIFETIMES
 from tuner.load.sender import Traffic
-from tuner.load.window import FEWEST_LIFETIMES, Window
+from tuner.load.steadiness import change_of_pace
+from tuner.load.window import Window
 
-CLIENT_BOUND = "client_bound"
+CLIENT_BOUND, UNSTEADY = "client_bound", "unsteady"
 # A request passes through the client's event loop about this often before its first token is timed.
 _LOOP_TURNS = 3
 _HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
@@ -41,9 +43,14 @@ def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Itera
 
 def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
     lifetimes = window.seconds / fmean(reply.lifetime for reply in window.replies)
-    if not (traffic.batch or traffic.speed) and lifetimes < FEWEST_LIFETIMES * 0.9:
+    is_even = not (traffic.batch or traffic.speed)
+    if is_even and not window.is_brief and lifetimes < FEWEST_LIFETIMES * 0.9:
         lasted = f"The level lasted {lifetimes:.1f} request lifetimes"
         yield "too_short", f"{lasted}, and a steady state needs {FEWEST_LIFETIMES}. Measure longer."
+    change = change_of_pace(window.replies, 0.5, at_a_rate=bool(traffic.rate))
+    if is_even and change and not window.queue_growth():
+        seen = f"Requests took {change:.2f}x as long in the level's second half as in its first"
+        yield UNSTEADY, f"{seen}, so its figures are those of neither. Measure longer."
     answered = sum(reply.error is None for reply in window.replies)
     if thin := thin_percentiles(answered):
         yield "few_requests", f"{answered} requests are too few for {', '.join(thin)}. Measure more."

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.core.goal import slo_violation
-from tuner.core.metrics import higher_is_better
+from tuner.core.metrics import higher_is_better, latency_limits
 from tuner.core.records import MAX_CONCURRENCY, Load, Point
 
 FINE, COARSE = 1.05, 1.3
 # Doubling the load for less than this is past the knee.
 _WORTHWHILE_GAIN = 1.1
 _KNEE_SHARE = 0.95
+_SMOOTH, _AIM_BELOW = math.log(2), math.log(1.012)
 # An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
 FALLBACK_SHARES = (0.8, 0.9, 1.0)
 
@@ -30,6 +31,9 @@ class LoadSearch:
     start: int | None = None  # what earlier launches found
     precision: float = COARSE  # the ratio of users to which the answer is narrowed
     with_single_user: bool = True  # which is the front's other end
+    to_beat: float = (
+        math.inf
+    )  # one whose throughput may be higher is narrowed finely, since it may be exported
 
     @property
     def seeks_knee(self) -> bool:
@@ -65,15 +69,15 @@ class LoadSearch:
             return self._below(min(curve), curve)
         top = max(within)
         if edge := min((users for users in curve if users > top), default=None):
-            if users := self._between(top, edge):
+            if users := self._between(curve[top], curve[edge]):
                 return users
         elif top < MAX_CONCURRENCY and self._is_climbing(within):
-            return min(MAX_CONCURRENCY, math.ceil(top * self._step(curve)))
+            return min(MAX_CONCURRENCY, math.ceil(top * self._step(curve, 1 / self._usage(curve[top]))))
         knee = self.answer(list(curve.values()))
         if not self.seeks_knee or knee is None:
             return None
         lower = max((users for users in within if users < knee), default=None)
-        return self._between(lower, knee) if lower else self._below(knee, curve)
+        return self._between(curve[lower], curve[knee]) if lower else self._below(knee, curve)
 
     def _is_climbing(self, within: Mapping[int, float]) -> bool:
         # A limit on TPOT alone may never break, so even an SLO's climb ends on a long plateau.
@@ -83,20 +87,34 @@ class LoadSearch:
             return True  # nothing near it has been measured yet
         return earlier is None or within[top] > within[earlier] * _WORTHWHILE_GAIN
 
-    def _step(self, curve: Mapping[int, Point]) -> float:
+    def _step(self, curve: Mapping[int, Point], at_least: float = 1) -> float:
         """From a known start, steps begin small and grow, since the answer is likely near."""
         if self.start is None:
             return 4
-        return 2 if self.seeks_knee else min(4.0, self.precision**2 ** len(curve.keys() - {1}))
+        growing = self.precision**2 ** len(curve.keys() - {1})
+        return 2 if self.seeks_knee else min(4.0, max(growing, at_least))
+
+    def _usage(self, point: Point) -> float:
+        """Of its tightest limit on latency."""
+        shares = (point.metrics.get(name, 0) / limit for name, limit in latency_limits(self.slo).items())
+        return max(shares, default=0) or 1
 
     def _below(self, users: int, curve: Mapping[int, Point]) -> int | None:
         return max(1, math.floor(users / self._step(curve))) if users > 1 else None
 
-    def _between(self, low: int, high: int) -> int | None:
-        if high <= max(low + 1, low * self.precision):
+    def _between(self, lower: Point, upper: Point) -> int | None:
+        low, high = int(lower.amount), int(upper.amount)
+        may_lead = max(point.metrics["throughput"] for point in (lower, upper)) > self.to_beat
+        precision, share = FINE if may_lead else self.precision, 0.5
+        if high <= max(low + 1, low * precision):
             return None
+        below, above = math.log(self._usage(lower)), math.log(self._usage(upper))
+        if below <= 0 < above < _SMOOTH:  # latency rises evenly here, so the edge can be read off the line
+            if (high / low) ** (below / (below - above)) < math.sqrt(precision):
+                return None
+            share = min(0.9, max(0.1, below / (below - above) - _AIM_BELOW / math.log(high / low)))
         # One user says little about where the edge is, so look just below the start first.
-        middle = round(math.sqrt(low * high)) if low > 1 or not self.start else high // 2
+        middle = round(low * (high / low) ** share) if low > 1 or not self.start else high // 2
         return min(max(middle, low + 1), high - 1)
 
 
@@ -106,5 +124,6 @@ class FixedLevels:
 
     def next(self, measured: Sequence[Point]) -> Load | None:
         # Once a rate is more than the server can keep up with, so is every higher one.
-        overloaded = any(point.metrics.get("queue_growth") for point in measured)
-        return self.levels[len(measured)] if len(measured) < len(self.levels) and not overloaded else None
+        too_much = min((p.amount for p in measured if p.metrics.get("queue_growth")), default=math.inf)
+        done = [point.load for point in measured]
+        return next((load for load in self.levels if load not in done and load.amount < too_much), None)

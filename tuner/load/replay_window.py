@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from statistics import median
 
+from tuner.load.length import Length
 from tuner.load.sender import Report, Traffic
 from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth
@@ -16,7 +17,7 @@ _BACKLOG = 0.1
 
 class ReplayWindow(Window):
     def __init__(self, traffic: Traffic) -> None:
-        super().__init__(traffic, None)
+        super().__init__(traffic, Length())
         replay = traffic.prompts.replay
         assert replay is not None
         self.opened_at = self._start = traffic.start_at

@@ -126,7 +126,7 @@ class Sender:
         await asyncio.sleep(self._rng.uniform(0, (users - 1) * _START_SPREAD_S_PER_USER))
         ramp = 1 + index * len(first) // users
         if len(first) == 1 and not self._traffic.prompts.is_log:
-            first = [first[0].shortened((index + 1) / users)]
+            first = [first[0].shortened(ramp_share(index, users))]
         await self._converse([replace(turn, think_s=0) for turn in first[:ramp]])
         self._ramping -= 1
         await self._converse(first[ramp:])
@@ -206,6 +206,11 @@ class Sender:
             before = time.monotonic()
             await asyncio.sleep(_LAG_PROBE_S)
             self._report.lags.append(max(0.0, time.monotonic() - before - _LAG_PROBE_S))
+
+
+def ramp_share(index: int, users: int) -> float:
+    """Of a whole answer, for that user's first."""
+    return index / users
 
 
 async def _at(due: float) -> float:

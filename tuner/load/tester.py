@@ -13,8 +13,9 @@ from dataclasses import replace
 from tuner.core.metrics import latency_limits
 from tuner.core.records import Load, Point, Stress
 from tuner.core.traffic import POOLING_APIS
-from tuner.load import caveats, summary
+from tuner.load import caveats, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
+from tuner.load.length import Length
 from tuner.load.prompts import PromptPlan
 from tuner.load.replay_window import ReplayWindow
 from tuner.load.sender import PREPARE_S, Report, Sender, Traffic
@@ -34,6 +35,8 @@ _PROCESS_START_S = 3.0
 _SENDS_PER_S = 400  # that one process keeps on time
 # A fast replay of a stretch is only a burst. While the speed is searched for, it is repeated for this long.
 _SHORTEST_REPLAY_S = 30.0
+_END_OF_A_SOAK = 0.25
+OnStart = Callable[[], Awaitable[None]]
 
 
 class LoadTester:
@@ -66,8 +69,30 @@ class LoadTester:
         warming = WarmUp(self._client, self._prompts, self._seed)
         self._prompts, self._stray_error = await warming.run(), warming.stray_error
 
-    async def measure(self, load: Load, on_start: Callable[[], Awaitable[None]] | None = None) -> Point:
+    async def measure(self, load: Load, on_start: OnStart | None = None, *, is_brief: bool = False) -> Point:
         """`on_start` is awaited once the cache is as the level should find it."""
+        length = Length(self._duration_s, is_brief=is_brief, limits=self._limits)
+        return self._point(load, *await self._level(load, length, on_start))
+
+    async def soak(
+        self, load: Load, seconds: float, on_start: OnStart | None = None
+    ) -> tuple[Point, float | None]:
+        """Holds the load for so long. If the server slows down: the end's figures, and the factor."""
+        if load.is_batch or load.speed:  # these end by themselves, so they are sent again
+            ends_at = time.monotonic() + seconds
+            first = last = await self.measure(load, on_start)
+            while time.monotonic() < ends_at:
+                last = await self.measure(load, on_start)
+            before, after = (point.metrics.get("e2e_mean_ms", math.nan) for point in (first, last))
+            return (last, round(after / before, 2)) if after > steadiness.NOTABLE * before else (first, None)
+        traffic, window = await self._level(load, Length(self._duration_s, at_least_s=seconds), on_start)
+        change = steadiness.change_of_pace(window.replies, _END_OF_A_SOAK, at_a_rate=load.is_open_loop)
+        if not change or change < 1:
+            return self._point(load, traffic, window), None
+        window.keep_the_last(_END_OF_A_SOAK)
+        return self._point(load, traffic, window), change
+
+    async def _level(self, load: Load, length: Length, on_start: OnStart | None) -> tuple[Traffic, Window]:
         while True:
             traffic, self._is_first_level = self._traffic(load), False
             await self._lead_in(traffic)
@@ -75,7 +100,7 @@ class LoadTester:
                 await on_start()
             head_start_s = PREPARE_S + _PROCESS_START_S * (traffic.senders > 1)
             traffic = replace(traffic, start_at=time.monotonic() + head_start_s)
-            window = ReplayWindow(traffic) if traffic.speed else Window(traffic, self._duration_s)
+            window = ReplayWindow(traffic) if traffic.speed else Window(traffic, length)
             async with self._running(traffic) as senders:
                 while not window.take(await self._reports(senders)):
                     pass
@@ -87,10 +112,10 @@ class LoadTester:
             point = self._point(load, traffic, window)
             overworked = caveats.CLIENT_BOUND in point.caveats and window.client_cpu_share > _NEEDS_MORE_CORES
             if not overworked or self._senders >= self._most_senders:
-                return point
+                return traffic, window
             self._senders = min(2 * self._senders, self._most_senders)
             if point.stretch == "whole":
-                return point
+                return traffic, window
 
     async def stress(self, users: int, context: int, limit_s: float) -> Stress:
         """Sends `users` requests at once that each fill the context, for at most `limit_s`."""

@@ -1,4 +1,4 @@
-"""Decides which requests of a level count, and when it has seen enough.
+"""Decides which requests of a level count.
 
 Every request that starts inside the window counts, and the load is held until the last of them
 ends. So neither the burst at the start nor a preference for quick requests is in the figures.
@@ -7,24 +7,20 @@ ends. So neither the burst at the start nor a preference for quick requests is i
 import math
 import time
 from collections.abc import Sequence
-from statistics import fmean
 
+from tuner.load.length import FEWEST_LIFETIMES, SHORTEST_S, Length
 from tuner.load.sender import Report, Traffic
+from tuner.load.steadiness import part
 from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth
 
-FEWEST_LIFETIMES = 3
-# With no duration given, a level lasts until its two halves agree, within these bounds.
-_SHORTEST_S, _LONGEST_S, _MOST_LIFETIMES = 10.0, 60.0, 6
-_FEWEST_ARRIVALS = 20
-_STEADY = 0.05
 # At a rate that it can't serve, a server's queue would take without bound to empty.
 _TAIL_WINDOWS, _TAIL_LIFETIMES = 2, 10
 
 
 class Window:
-    def __init__(self, traffic: Traffic, duration_s: float | None) -> None:
-        self._traffic, self._duration_s = traffic, duration_s
+    def __init__(self, traffic: Traffic, length: Length) -> None:
+        self._traffic, self._length = traffic, length
         self.opened_at: float | None = None
         self.closed_at: float | None = None
         self.replies: list[Reply] = []
@@ -34,10 +30,15 @@ class Window:
         self._lifetime_sum = 0.0
         self._first_lifetime = 0.0
         self._judged_at = 0.0
+        self._has_reopened = False
 
     @property
     def seconds(self) -> float:
         return (self.closed_at or 0.0) - (self.opened_at or 0.0)
+
+    @property
+    def is_brief(self) -> bool:
+        return self._length.is_brief and self._length.duration_s is None
 
     @property
     def client_cpu_share(self) -> float:
@@ -50,7 +51,9 @@ class Window:
         if self.opened_at is None and not self._traffic.batch:
             has_ended_one = any(reply.ends_session for reply in replies)
             if has_ended_one if self._traffic.rate else not any(report.ramping for report in reports):
-                self.opened_at, self._first_lifetime = now, max((r.lifetime for r in replies), default=0.0)
+                # Not `now`, or the request that followed the ramp's last would be lost.
+                self.opened_at = max((reply.ended_at for reply in replies), default=now)
+                self._first_lifetime = max((reply.lifetime for reply in replies), default=0.0)
             return False
         if self.closed_at is None:
             self._note_the_client(reports)
@@ -61,7 +64,7 @@ class Window:
         if self.closed_at is None:
             self.closed_at = now if self._has_enough(now, len(self.replies) + len(waiting)) else None
             return False
-        patience = max(_TAIL_WINDOWS * self.seconds, _TAIL_LIFETIMES * self._first_lifetime, _SHORTEST_S)
+        patience = max(_TAIL_WINDOWS * self.seconds, _TAIL_LIFETIMES * self._first_lifetime, SHORTEST_S)
         if self._traffic.rate and now - self.closed_at > patience:
             self.replies += [Reply(at, now, error="still unanswered long after the level") for at in waiting]
             return True
@@ -69,6 +72,11 @@ class Window:
 
     def queue_growth(self) -> float:
         return queue_growth(self.replies) if self._traffic.rate else 0.0
+
+    def keep_the_last(self, share: float) -> None:
+        self.replies = part(self.replies, share, is_last=True)
+        self.opened_at = min(reply.sent_at for reply in self.replies)
+        self._cpu_s *= share
 
     def _note_the_client(self, reports: Sequence[Report]) -> None:
         self.lags += [lag for report in reports for lag in report.lags]
@@ -82,10 +90,15 @@ class Window:
 
     def _reopens(self) -> bool:
         """Only now are the slowest requests known. If they show the window to be too short, it goes on."""
-        is_short = self.seconds * len(self.replies) < FEWEST_LIFETIMES * self._lifetime_sum
-        if not (is_short and self._traffic.users and self._duration_s is None):
+        length, traffic = self._length, self._traffic
+        if not traffic.users or length.duration_s is not None:
             return False
-        later, self._later, self.closed_at = self._later, [], None
+        is_enough = self.seconds >= FEWEST_LIFETIMES * self._lifetime
+        if length.is_brief:
+            is_enough = length.is_settled(traffic, self.seconds, self.replies, self._lifetime)
+        if is_enough:
+            return False
+        later, self._later, self.closed_at, self._has_reopened = self._later, [], None, True
         self._count(later)
         return True
 
@@ -101,26 +114,18 @@ class Window:
         return (self.opened_at or 0.0) <= sent_at < (self.closed_at or math.inf)
 
     def _has_enough(self, now: float, started: int) -> bool:
-        elapsed, users = now - (self.opened_at or now), self._traffic.users
-        if started < self._traffic.prompts.mean_turns:  # early and late turns differ
+        length, elapsed = self._length, now - (self.opened_at or now)
+        if not length.may_close(self._traffic, elapsed, started, self._lifetime):
             return False
-        if self._duration_s is not None:
-            return elapsed >= self._duration_s and started >= max(2, users)
-        if (
-            elapsed < _SHORTEST_S
-            or not self.replies
-            or started < (FEWEST_LIFETIMES * users or _FEWEST_ARRIVALS)
-        ):
-            return False
-        lifetime = self._lifetime_sum / len(self.replies)
-        if self._traffic.rate:  # under overload it grows for as long as one waits
-            lifetime = min(lifetime, _TAIL_LIFETIMES * self._first_lifetime)
-        if elapsed < FEWEST_LIFETIMES * lifetime or now - self._judged_at < 1:
+        if length.is_brief and self._traffic.users and not self._has_reopened:
+            return True  # it is judged once its requests have ended
+        if length.duration_s is None and now - self._judged_at < 1:
             return False
         self._judged_at = now
-        return elapsed >= max(_LONGEST_S, _MOST_LIFETIMES * lifetime) or self._is_steady()
+        return length.is_settled(self._traffic, elapsed, self.replies, self._lifetime)
 
-    def _is_steady(self) -> bool:
-        times = [reply.lifetime for reply in self.replies]
-        half = len(times) // 2
-        return half > 0 and math.isclose(fmean(times[:half]), fmean(times[half:]), rel_tol=_STEADY)
+    @property
+    def _lifetime(self) -> float:
+        lifetime = self._lifetime_sum / max(1, len(self.replies))
+        # Under overload it grows for as long as one waits.
+        return min(lifetime, _TAIL_LIFETIMES * self._first_lifetime) if self._traffic.rate else lifetime

@@ -23,6 +23,7 @@ from tuner.study.journal import Journal
 # `unchanged` must rule out a loss this far beyond the threshold: the first early on, the second at last.
 _EARLY_SLACK, _LAST_SLACK = 0.05, 0.10
 _SLACK_RISK = 0.1
+_RISK = 0.008  # of calling a loss, at each look
 Finding = tuple[Verdict, str]
 
 
@@ -126,7 +127,7 @@ class Check(Experiment[Finding]):
             notes.append(f"The old engine no longer runs here: {_described(lost)}")
         if self.basis == "stored" and stored and not self._scorer.is_confirmed:
             notes.append("The stored figure is from one launch, so only a large change can show.")
-        drift = difference(self._scores("old"), stored, self._scorer.peers)
+        drift = difference(self._scores("old"), stored, [self._scorer.peers])
         if drift and _verdict_on(drift, self._threshold, is_last=True) in ("regressed", "faster"):
             notes.append(
                 f"The old engine itself measures {math.exp(drift.mean):.2f}x what was stored. "
@@ -197,8 +198,8 @@ class Check(Experiment[Finding]):
 
     def _change(self) -> Estimate | None:
         if self.basis == "alternating":
-            return difference(self._scores("new"), self._scores("old"))
-        return difference(self._scores("new"), self._scorer.stored, self._scorer.peers)
+            return difference(self._scores("new"), self._scores("old"), earlier=self._scorer.noise)
+        return difference(self._scores("new"), self._scorer.stored, [self._scorer.peers])
 
     def _is_owed(self, name: SideName) -> bool:
         side = self._side(name)
@@ -226,9 +227,9 @@ def _verdict_on(found: Estimate | None, threshold: float, *, is_last: bool) -> V
         return undecided
     limit = math.log1p(-threshold)
     if found.mean < limit:
-        return "regressed" if Estimate(-found.mean, found.error, found.freedom).is_gain(1) else undecided
+        return "regressed" if Estimate(-found.mean, found.error, found.freedom).is_gain(_RISK) else undecided
     if found.mean > math.log1p(threshold):
-        if found.is_gain(1):
+        if found.is_gain():
             return "faster"
         if not is_last:
             return None

@@ -8,13 +8,13 @@ from tuner.analysis.comparison import EDGE_TOLERANCE
 from tuner.analysis.contenders import Baseline, Contender
 from tuner.analysis.contest import Contest, contests
 from tuner.analysis.pacing import confirmation_seconds, trial_seconds
-from tuner.analysis.significance import MOST_LAUNCHES
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.goal import slo_violation
-from tuner.core.records import Launch, Load, Stop
+from tuner.core.metrics import latency_limits
+from tuner.core.records import Launch, Load, Point, Stop
 from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
-from tuner.load.curve import FINE
+from tuner.load.curve import FALLBACK_SHARES, FINE
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
@@ -23,6 +23,7 @@ from tuner.study.quality_gate import cleared
 
 # A point that uses this much of a limit may break it next time.
 _TIGHT = 0.75
+_LAUNCHES_FOR_A_RACE = 15
 _SHORTEST_STRESS_S = 30.0
 
 
@@ -34,7 +35,7 @@ class Confirmation(Experiment[Conclusion]):
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
         launches, self._seconds_left = self.journal.launches, allowance.seconds
         needed_s = confirmation_seconds(self._study, launches)
-        hurried = allowance.seconds < 3 * MOST_LAUNCHES * needed_s
+        hurried = allowance.seconds < _LAUNCHES_FOR_A_RACE * needed_s
         held = contests(self._study, self._allowed, hurried=hurried)
         side = held[-1].next_side() if held and self._study.confirm else None
         if side is None or not (held[-1].finalists or _may_meet_slo(held[-1].baseline)):
@@ -51,9 +52,18 @@ class Confirmation(Experiment[Conclusion]):
     def assignment(self, launch: Launch) -> Assignment:
         launches = self.journal.launches
         contest = contests(self._study, self._allowed)[-1]
-        side = next(s for s in (contest.baseline, *contest.finalists) if s.trial.number == launch.confirms)
-        stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
-        assignment = _assignment(self._study, contest, side, stress_s)
+        side = next(s for s in contest.sides if s.trial.number == launch.confirms)
+        assignment = _assignment(self._study, contest, side)
+        if _is_due_a_soak(contest, side):
+            soak_s = min(self._study.soak_s, self._seconds_left / 3)
+            is_searched = assignment.search and not assignment.levels
+            load = None if is_searched or not side.found else side.found.point.load
+            assignment = replace(assignment, soak_s=soak_s, soak_load=load)
+        if side is contest.favourite and not any(
+            each.outcome and each.outcome.stress for each in side.measured
+        ):
+            stress_s = min(self._seconds_left / 10, max(_SHORTEST_STRESS_S, trial_seconds(launches) / 2))
+            assignment = replace(assignment, stress_s=stress_s)
         # Garbage can come and go from launch to launch.
         if self._study.output_check and (
             expected := precision.expected_answers(launch.config, self.journal.trials)
@@ -75,7 +85,15 @@ def _may_meet_slo(own: Baseline) -> bool:
     return own.found is None or own.found.violation(own.goal) <= 1
 
 
-def _assignment(study: Definition, contest: Contest, side: Contender, stress_s: float) -> Assignment:
+def _is_due_a_soak(contest: Contest, side: Contender) -> bool:
+    """Whichever may be exported, once. After a slowdown all are, so that they compare as they last."""
+    if any(each.slowdowns for each in contest.sides):
+        return True
+    may_stay = side is contest.baseline and (side.measured or not contest.leads_clearly)
+    return not side.soaks and bool(may_stay or side is contest.favourite)
+
+
+def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignment:
     goal, found = study.goal, side.found
     is_first, is_baseline = not side.measured, isinstance(side, Baseline)
     levels = [point.load for point in side.measured[0].curve] if side.measured else _levels(study, side)
@@ -86,12 +104,41 @@ def _assignment(study: Definition, contest: Contest, side: Contender, stress_s: 
     search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     searches = not search.seeks_knee or (is_first and not (is_baseline and found))
-    stress_s = stress_s if is_first and not is_baseline else 0
     is_peak = found is not None and found.point.stretch == "typical"
-    fixed = Assignment(goal, levels, confirms=True, stress_s=stress_s, is_repeat=True)
+    fixed = Assignment(goal, levels, confirms=True, is_repeat=True)
+    if (
+        found
+        and not is_peak
+        and not found.violation(goal)
+        and (contest.leads_clearly or not contest.finalists)
+    ):
+        # Where the edge lies does not decide, so its trial's will do.
+        return (
+            replace(fixed, levels=_with_a_fallback(study, found.point))
+            if is_first and not study.workload.levels
+            else fixed
+        )
     if study.workload.levels or not searches or (goal.prefer != "throughput" and levels and not is_peak):
         return fixed
     return replace(fixed, search=search, levels=[] if is_first else levels)
+
+
+def _with_a_fallback(study: Definition, point: Point) -> list[Load]:
+    """Its load and, in case that does not hold the SLO on average, a little less."""
+    if not _is_tight(study, point):
+        return [point.load]
+    share = FALLBACK_SHARES[0 if point.amount < 10 else 1]
+    less = (
+        Load(speed=float(f"{point.speed * share:.3g}"))
+        if point.speed
+        else Load(concurrency=max(1, math.floor(point.amount * share)))
+    )
+    return list(dict.fromkeys([less, point.load]))
+
+
+def _is_tight(study: Definition, point: Point) -> bool:
+    ceilings = {name: limit * _TIGHT for name, limit in latency_limits(study.goal.slo).items()}
+    return slo_violation(point.metrics, ceilings) > 0
 
 
 def _levels(study: Definition, side: Contender) -> list[Load]:
@@ -101,8 +148,7 @@ def _levels(study: Definition, side: Contender) -> list[Load]:
     point, slo = side.found.point, study.goal.slo
     curve = sorted(side.trial.curve, key=lambda each: each.amount)
     index = curve.index(point)
-    ceilings = {name: limit * _TIGHT for name, limit in slo.items() if name.endswith("_ms")}
-    lower = curve[:index][-1:] if slo_violation(point.metrics, ceilings) else []
+    lower = curve[:index][-1:] if _is_tight(study, point) else []
     if point.stretch == "typical":  # any of its speeds may be too much at the peak
         return [each.load for each in curve[: index + 1]]
     higher = [p for p in curve[index + 1 :][:1] if 0 < slo_violation(p.metrics, slo) <= EDGE_TOLERANCE]

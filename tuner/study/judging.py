@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from tuner.analysis.pacing import device_time
 from tuner.analysis.precision import probe_tokens, reference_launch
 from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.analysis.scoreboard import Scoreboard
@@ -80,6 +81,7 @@ def judge(
         front=[point_of(candidate) for candidate in now.front],
         serving=definition.serving,
         stop=stop,
+        device_time=device_time(launches, definition.devices_for),
         reproduce=_reproduction(definition, launches, stop),
         warnings=[
             *warnings_about(definition, launches, allowed, now, board),

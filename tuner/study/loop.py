@@ -46,5 +46,5 @@ def _reserved_seconds(asking: Scheduled, scheduled: Sequence[Scheduled]) -> floa
     kind, needed_s = asking.plan.definition.device.identity, 0.0
     for study, journal in ((each.plan.definition, each.journal) for each in scheduled):
         if study.confirm and study.device.identity == kind and not journal.stop:
-            needed_s += RESERVED_LAUNCHES * confirmation_seconds(study, journal.launches)
+            needed_s += RESERVED_LAUNCHES * confirmation_seconds(study, journal.launches) + study.soak_s
     return min(needed_s, _MOST_RESERVED * (asking.clock.budget_s or 0))

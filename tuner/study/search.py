@@ -124,7 +124,8 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
     front = pareto_front(candidates(trials, goal), goal)
     busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
     start = busiest.point.amount if busiest else None
-    search = load_search(study.traffic, goal.slo, start, FINE if is_baseline else COARSE)
+    to_beat = busiest.point.metrics["throughput"] if busiest else 0
+    search = load_search(study.traffic, goal.slo, start, FINE if is_baseline else COARSE, to_beat=to_beat)
     reference = precision.reference_launch(trials)
     checks = study.output_check and precision.has_real_weights(study.baseline)
     expected = precision.expected_answers(launch.config, trials) if checks else []
@@ -136,6 +137,7 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
         search=None if study.workload.levels else search,
         goal=goal,
         rivals=[] if is_baseline else [candidate.point for candidate in front],
+        is_brief=study.confirm,
         asks_probes=checks,
         reference=expected,
         probe_tokens=precision.probe_tokens(study),

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from tuner.analysis.contest import launch_noise
 from tuner.core.errors import TunerError
 from tuner.core.records import Config, Launch
 from tuner.search.definition import Definition, StoredStudy
@@ -29,6 +30,16 @@ def earlier_studies(out: Path, store: Store) -> list[StoredStudy]:
         with contextlib.suppress(TunerError, ValueError), workspace.reading() as other:
             found += stored_studies(other, path.parent.name)
     return found
+
+
+def with_earlier_noise(study: Definition, stored: Sequence[StoredStudy]) -> Definition:
+    """A study that goes on keeps what it began with, so that later ones don't change its verdict."""
+    for own in (each.definition for each in stored):
+        if (own.name, own.fingerprint) == (study.name, study.fingerprint):
+            return study.model_copy(update={"earlier_noise": own.earlier_noise})
+    alike = (each for each in stored if each.definition.device.identity == study.device.identity)
+    noise = launch_noise((each.definition, each.launches) for each in alike)
+    return study.model_copy(update={"earlier_noise": noise and tuple(noise)})
 
 
 def first_served_version(launches: Sequence[Launch]) -> str | None:

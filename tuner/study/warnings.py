@@ -16,6 +16,7 @@ from tuner.core.goal import Goal, broken_limits
 from tuner.core.metrics import figure, thin_percentiles
 from tuner.core.quality import Gate
 from tuner.core.records import Launch
+from tuner.core.units import duration_text
 from tuner.engines.monitor import rewritten
 from tuner.engines.registry import FLAGS
 from tuner.search.definition import Definition
@@ -43,6 +44,7 @@ def warnings_about(
         *_about_the_baseline(now, definition.goal),
         *_about_the_relaunches(now),
         *_about_the_finalists(now),
+        *_about_the_soaks(definition, now),
         *_about_the_cache_size(launches, now),
         *_about_failed_requests(allowed, now, definition.goal),
         *_about_the_output(definition, allowed, now),
@@ -117,7 +119,7 @@ def _trouble_with(own: Baseline, now: Conclusion) -> str | None:
 
 
 def _about_the_relaunches(now: Conclusion) -> Iterator[str]:
-    for side in (side for contest in now.contests for side in (contest.baseline, *contest.finalists)):
+    for side in (side for contest in now.contests for side in contest.sides):
         name = "The baseline" if isinstance(side, Baseline) else f"Trial {side.trial.number}"
         for launch in (side.trial, *side.launches) if side.found or side.measured else ():
             if failure := launch.failure:
@@ -141,6 +143,23 @@ def _about_the_finalists(now: Conclusion) -> Iterator[str]:
             more = "" if contest.is_decided else " Time ran out; run the same command to finish."
             found = "it is worse" if gain.interval and gain.interval[1] < 1 else "no gain beyond the noise"
             yield f"{name}, launched again, measured {gain}: {found}.{more}"
+
+
+def _about_the_soaks(definition: Definition, now: Conclusion) -> Iterator[str]:
+    for side in (side for contest in now.contests for side in contest.sides if side.soaks):
+        name = "The baseline" if isinstance(side, Baseline) else f"Trial {side.trial.number}"
+        longest_s, is_best = (
+            max(soak.seconds for soak in side.soaks),
+            now.best and now.best.launch is side.trial,
+        )
+        if slowdowns := side.slowdowns:
+            seen = f"requests took {max(slowdowns):.1f}x as long after {duration_text(longest_s)} under load"
+            if side.decays:
+                yield f"{name} slows down over time: {seen}. It is judged by that, and may get slower still."
+            else:
+                yield f"{name} slowed down in 1 of {len(side.soaks)} soaks: {seen}. Try a longer `soak`."
+        elif is_best and longest_s < 0.9 * definition.soak_s:
+            yield f"{name} was soaked for only {duration_text(longest_s)}, since the time budget had no more."
 
 
 def _about_failed_requests(allowed: Sequence[Launch], now: Conclusion, goal: Goal) -> Iterator[str]:

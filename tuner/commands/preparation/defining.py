@@ -103,6 +103,7 @@ def define(
         references_digest=_references_digest(baseline, referenced, spec._literals),
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
+        soak_s=spec.soak,
         gate=quality.gate,
         quality_task=quality.task,
         sends_images=bool(traffic.images or (quality.task and quality.task.has_images)),

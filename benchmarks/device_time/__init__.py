@@ -1,0 +1,1 @@
+"""Device time to a confirmed answer, beside the last release."""

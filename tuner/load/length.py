@@ -1,0 +1,75 @@
+"""How long a level's window stays open."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
+
+from tuner.load.sender import Traffic
+from tuner.load.stream import Reply
+from tuner.load.summary import summarize
+
+FEWEST_LIFETIMES = 3
+SHORTEST_S, _LONGEST_S, _MOST_LIFETIMES = 10.0, 60.0, 6
+_FEWEST_ARRIVALS = 20
+_STEADY = 0.05
+_BRIEF_S, _BRIEF_REQUESTS, _BRIEF_LIFETIMES = 2.0, 40, 2
+_PRECISE = 0.03  # the standard error of the mean latency, as a share of it
+_PLAINLY = 1.5  # so far from a limit, more requests would not change the side that it is on
+
+
+@dataclass(frozen=True)
+class Length:
+    """By default, a window lasts until its two halves agree."""
+
+    duration_s: float | None = None  # the user's own, which replaces all else
+    at_least_s: float = 0.0
+    # It only has to rank a trial, so it ends once its figures are precise or its side of the SLO is plain.
+    is_brief: bool = False
+    limits: Mapping[str, float] = field(default_factory=dict)
+
+    def may_close(self, traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:
+        """Whether so much could be enough. `lifetime_s` is 0 while no request has ended."""
+        users = traffic.users
+        if started < traffic.prompts.mean_turns or elapsed_s < self.at_least_s:  # early and late turns differ
+            return False
+        if self.duration_s is not None:
+            return elapsed_s >= self.duration_s and started >= max(2, users)
+        if not self.is_brief:
+            return _is_long(traffic, elapsed_s, started, lifetime_s)
+        if users:  # each request spans a lifetime of the server's work, so one round of them shows it all
+            return elapsed_s >= _BRIEF_S and started >= max(2, min(users, _BRIEF_REQUESTS), users / 2)
+        has_seen_a_queue = lifetime_s and elapsed_s >= max(SHORTEST_S / 2, _BRIEF_LIFETIMES * lifetime_s)
+        return bool(has_seen_a_queue) and started >= _FEWEST_ARRIVALS
+
+    def is_settled(
+        self, traffic: Traffic, elapsed_s: float, replies: Sequence[Reply], lifetime_s: float
+    ) -> bool:
+        """Whether these replies, which are all that the window holds so far, give its answer."""
+        if self.duration_s is not None or (self.is_brief and self._is_plain(traffic, replies)):
+            return True
+        if not _is_long(traffic, elapsed_s, len(replies), lifetime_s):
+            return False
+        is_longest = elapsed_s >= max(_LONGEST_S, _MOST_LIFETIMES * lifetime_s)
+        return is_longest or (self.is_brief and bool(traffic.users)) or _halves_agree(replies)
+
+    def _is_plain(self, traffic: Traffic, replies: Sequence[Reply]) -> bool:
+        times = [reply.lifetime for reply in replies]
+        if len(times) < 2:
+            return False
+        metrics = summarize(replies, 1.0, 1)
+        usage = max((metrics.get(name, 0) / limit for name, limit in self.limits.items()), default=0)
+        is_precise = stdev(times) / math.sqrt(len(times)) <= _PRECISE * fmean(times)
+        # At a rate, the SLO is what decides, and only bursts bring a server near it.
+        return usage > _PLAINLY or is_precise or bool(traffic.rate and 0 < usage < 1 / _PLAINLY)
+
+
+def _is_long(traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:
+    has_requests = started >= ((FEWEST_LIFETIMES - 1) * traffic.users or _FEWEST_ARRIVALS)
+    return bool(lifetime_s) and has_requests and elapsed_s >= max(SHORTEST_S, FEWEST_LIFETIMES * lifetime_s)
+
+
+def _halves_agree(replies: Sequence[Reply]) -> bool:
+    times = [reply.lifetime for reply in replies]
+    half = len(times) // 2
+    return half > 0 and math.isclose(fmean(times[:half]), fmean(times[half:]), rel_tol=_STEADY)

@@ -8,9 +8,9 @@ from tests.support.contests import simulate
 STUDIES, CONFIGS = 1000, 30
 # The true gain, how many configs have it, the launch noise, and the bounds on the share called improved.
 SCENES = [
-    (0.0, 0, 0.05, (0, 0.05)),
-    (0.0, 0, 0.15, (0, 0.05)),
-    (0.1, 1, 0.05, (0, 1)),
+    (0.0, 0, 0.05, (0, 0.02)),
+    (0.0, 0, 0.15, (0, 0.03)),
+    (0.1, 1, 0.05, (0.5, 1)),
     (0.2, 1, 0.05, (0.85, 1)),
     (0.2, 29, 0.05, (0.85, 1)),
     (1.0, 1, 0.05, (0.85, 1)),

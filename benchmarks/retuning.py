@@ -22,6 +22,7 @@ def main() -> int:
         shares = Counter({v: n / RUNS for v, n in Counter(check.verdict()[0] for check in checks).items()})
         if (slowdown, noise) == (0, 0.05):
             missed |= shares["regressed"] > 0.03 or shares["inconclusive"] > 0.1
+        missed |= slowdown == 0.1 and shares["regressed"] < 0.8
         missed |= slowdown == 0.2 and shares["regressed"] < 0.9
         scene = (
             f"slowdown {slowdown:4.0%}, noise {noise:3.0%}, {basis}, "

@@ -21,6 +21,7 @@ from tests.test_confirmation import result_of, scripted, study
 from tuner import export_point, load_result
 from tuner.analysis.contest import contests
 from tuner.commands.preparation.each_node import EachNode
+from tuner.core.files import digest
 from tuner.core.records import Config, Outcome, fault
 from tuner.devices import vendors
 from tuner.devices.device import Support
@@ -158,13 +159,21 @@ def test_a_confirmed_winner_returns_when_the_space_is_widened_again(store):
 
 
 def test_a_finalist_that_the_first_release_dropped_after_one_crash_stays_out(store):
-    done = drive(study(store), scripted(x0=[100], x1=[300, "engine_crash", 300], x2=[290]))
-    kept = [
-        each
-        for each in done.journal.launches
-        if each.is_trial or each.config.flags != {"x": 1} or each.failure
-    ]
-    contest = contests(done.definition, kept)[-1]
+    done = drive(study(store), scripted(x0=[100], x1=[300], x2=[290]), launches=3)
+    numbers = {trial.config.flags.get("x", 0): trial.number for trial in done.journal.trials}
+    pair = digest([done.definition.goal.model_dump(), "throughput", [numbers[1], numbers[2]]], 8)
+    for x, outcome in (
+        (0, works(100)),
+        (1, fails("engine_crash")),
+        (2, works(290)),
+        (0, works(100)),
+        (2, works(290)),
+    ):
+        trial = done.journal.launches[numbers[x]]
+        done.journal.finish(
+            done.journal.add("confirmation", trial.config, confirms=trial.number, contest=pair), outcome
+        )
+    contest = contests(done.definition, done.journal.launches)[-1]
     assert (contest.next_side(), contest.winner.trial.config.flags) == (None, {"x": 2})
 
 

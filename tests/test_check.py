@@ -146,4 +146,4 @@ def test_noise_is_seldom_a_regression_and_a_slowdown_seldom_missed(sides):
         verdicts[1]["regressed"] >= 52,
         verdicts[2]["inconclusive"] >= 10,
     ) == (True,) * 3
-    assert max(max(Counter(sides_of(check)).values()) for check in (*same, *slower, *wild)) == 5
+    assert max(max(Counter(sides_of(check)).values()) for check in (*same, *slower, *wild)) == 10

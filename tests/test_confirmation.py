@@ -43,7 +43,7 @@ def test_equal_configs_are_rarely_called_improved_and_a_real_gain_nearly_always(
     better = [simulate(seed, [100] * 9 + [120]) for seed in range(100)]
     assert sum(result.verdict == "improved" for result in equal) <= 6
     assert sum(result.verdict == "improved" for result in better) >= 85
-    assert all(2 <= result.best.launches <= 5 for result in (*equal, *better))
+    assert all(2 <= result.best.launches <= 10 for result in (*equal, *better))
 
 
 def test_intervals_hold_the_truth_as_often_as_they_say():
@@ -63,7 +63,14 @@ def test_the_difference_is_students_t(seed, launches):
     assert estimate.mean + estimate.margin() == pytest.approx(expected.high)
 
 
-def test_a_clear_gain_takes_two_launches_a_side_and_their_figures_are_exported(store):
+def test_a_clear_gain_takes_one_relaunch_a_side(store):
+    result = result_of(drive(study(store), scripted(x0=[100, 104], x1=[300, 290], x2=[280])))
+    assert [each.confirms for each in result.confirmations] == [0, result.best.trial]
+    assert (result.verdict, result.best.metrics["throughput"], result.best.launches) == ("improved", 295, 2)
+    assert 1 < result.gain.interval[0] < 295 / 102 < result.gain.interval[1]
+
+
+def test_a_trial_that_its_relaunch_does_not_bear_out_is_left_out_of_the_figures(store):
     done = drive(study(store), scripted(x0=[90, 100, 102], x1=[400, 300, 310], x2=[50]))
     result = result_of(done)
     assert [launch.config.flags.get("x") for launch in done.journal.launches[3:]] == [None, 1, None, 1]
@@ -81,10 +88,15 @@ def test_a_lucky_trial_does_not_survive(store):
     assert (result.verdict, result.best.trial, len(result.confirmations)) == ("keep_baseline", 0, 4)
 
 
-def test_a_gain_inside_the_noise_stops_at_five_launches_a_side(store):
-    noisy = scripted(x0=[100, 80, 120, 80, 120, 100], x1=[130, 90, 135, 90, 135, 110], x2=[50])
+def test_the_best_of_several_close_trials_is_found_though_another_was_luckier(store):
+    result = result_of(drive(study(store), scripted(x0=[100], x1=[114, 100], x2=[110, 111])))
+    assert (result.verdict, result.best.flags, result.gain.ratio) == ("improved", {"x": 2}, 1.11)
+
+
+def test_a_gain_inside_the_noise_stops_at_ten_launches_a_side(store):
+    noisy = scripted(x0=[100, *[80, 120] * 5], x1=[130, *[90, 135] * 5], x2=[50])
     result = result_of(drive(study(store), noisy))
-    assert (result.verdict, len(result.confirmations)) == ("keep_baseline", 10)
+    assert (result.verdict, len(result.confirmations)) == ("keep_baseline", 20)
     assert any("no gain beyond the noise" in warning for warning in result.warnings)
 
 
@@ -145,10 +157,10 @@ def test_at_a_fixed_rate_fewer_devices_rank_first_and_then_latency(store):
 
 def test_confirmation_survives_a_crash_and_a_fault_and_is_not_done_twice(store):
     engine = scripted(x0=[100, fault("unknown", "lost"), 100], x1=[300], x2=[50])
-    assert drive(study(store), engine, launches=5).ask().purpose == "confirmation"
+    assert drive(study(store), engine, launches=4).ask().purpose == "confirmation"
     resumed = drive(study(store), engine)
     assert result_of(resumed).verdict == "improved"
-    assert len(drive(study(store), engine).journal.launches) == len(resumed.journal.launches) == 9
+    assert len(drive(study(store), engine).journal.launches) == len(resumed.journal.launches) == 7
 
 
 def test_the_search_leaves_the_time_that_confirmation_needs(store):
@@ -165,7 +177,7 @@ def test_an_slos_edge_is_searched_in_every_confirmation_and_compared_by_capacity
     done, asked = study(store, (1,), workload={}, slo={"e2e_p95_ms": 200}), []
     while launch := done.ask():
         asked.append(done.assignment(launch))
-        users = 20 if launch.config.flags else 10
+        users = 24 if launch.config.flags else 20
         curve = [point(users * 10, 199, users), point(users * 11, 230, users + 1)]
         fallback = [point(users * 9, 180, users - 1), point(users * 10, 205, users)]
         done.tell(
@@ -173,14 +185,14 @@ def test_an_slos_edge_is_searched_in_every_confirmation_and_compared_by_capacity
         )
     assert [(each.search.start, each.search.precision) for each in asked[:4]] == [
         (None, 1.05),
-        (10, 1.3),
-        (10, 1.05),
+        (20, 1.3),
         (20, 1.05),
+        (24, 1.05),
     ]
-    assert [each.stress_s > 0 for each in asked[2:]] == [False, True, False, False]
+    assert [each.stress_s > 0 for each in asked[2:4]] == [False, True]
     result = result_of(done)
-    # At 20 users it missed the limit on average, so that is not what is exported.
-    assert (result.gain.ratio, result.best.concurrency, result.best.broken_limits) == (2, 19, [])
+    # At 24 users it missed the limit on average, so that is not what is exported.
+    assert (result.gain.ratio, result.best.concurrency, result.best.broken_limits) == (1.2, 23, [])
 
 
 def test_without_a_baseline_the_most_precise_config_exposes_earlier_garbage(store):

@@ -15,6 +15,7 @@ from tuner.core.metrics import thin_percentiles
 from tuner.core.records import Answer
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
+from tuner.load.length import Length
 from tuner.load.output_check import garbage
 from tuner.load.prompts import PromptPlan
 from tuner.load.recorded import Recorded
@@ -132,7 +133,7 @@ def test_percentiles_need_requests_beyond_them():
 
 @pytest.mark.parametrize("lifetimes", [(300.0, 300.0), (1.0, 40.0)])
 def test_a_window_lasts_three_lifetimes_and_waits_for_its_slowest_request(monkeypatch, lifetimes):
-    window, sent, started = Window(Traffic(None, PromptPlan(), 0, "", users=2), None), [1.0, 1.0], []
+    window, sent, started = Window(Traffic(None, PromptPlan(), 0, "", users=2), Length()), [1.0, 1.0], []
     for now in itertools.count(2):
         monkeypatch.setattr("time.monotonic", lambda now=now: now)
         done = [user for user in (0, 1) if now >= sent[user] + lifetimes[user]]

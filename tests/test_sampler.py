@@ -53,7 +53,7 @@ def simulated(scene, estimate_error=0.0, earlier=(), seed=0):
 def test_it_rescues_reaches_the_front_and_stops_saying_why_it_chose_each(estimate_error):
     done, run = simulated("h100-32b-no-start", estimate_error)
     assert (run["first_working"] <= 4, done.journal.stop.reason) == (True, "converged")
-    assert run["launches"] <= run["stopped_after"] <= 30
+    assert (run["progress"][-1][1] > 0.85, run["stopped_after"] <= 16) == (True, True)
     assert len({launch.reason for launch in done.journal.launches} - {""}) >= 5
 
 
@@ -224,7 +224,7 @@ def test_only_a_curve_beyond_the_front_has_a_gain(pairs, factor):
 
     goal = Goal(slo={}, objectives=["throughput", "e2e_p95_ms"], prefer="throughput")
     gain = ExpectedGain(goal, curves(1), curves(factor), load_is_searched=False)
-    assert gain.of(curves(1 / factor)).item() == 0 < gain.of(curves(factor)).item()
+    assert gain.of(curves(1 / factor))[0].item() == 0 < gain.of(curves(factor))[0].item()
 
 
 def test_draws_of_the_regression_have_the_posteriors_mean_and_spread():

@@ -35,9 +35,9 @@ def optuna_trials(store):
     return optuna.load_study(study_name=name, storage=store.optuna).trials
 
 
-def test_a_small_space_is_tried_once_through_and_ends(store):
+def test_a_space_is_tried_once_through_and_ends(store):
     search = {"flags": {"enforce-eager": [False, True], "a": [1, None, {"b": 2}], "tp": [1, 2, 8]}}
-    done = drive(study(store, search=search), lambda flags: works())
+    done = drive(Study(definition(search=search, budget={"stop_early": False}), store), lambda flags: works())
     assert done.journal.stop.reason == "exhausted"
     assert (done.journal.launches[0].purpose, done.journal.launches[0].config.flags) == ("baseline", {})
     # One of the twelve is the baseline, and eight devices are more than there are.

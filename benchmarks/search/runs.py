@@ -10,19 +10,24 @@ from benchmarks.search.kept import RESULTS, append, read
 from benchmarks.search.landscapes import Landscape, Pair, Simulated
 from benchmarks.search.lever_landscapes import InTheDefaultSpace
 from benchmarks.search.lever_scenes import LEVER_SCENES
+from benchmarks.search.predicted import PREDICTED_SCENES
+from benchmarks.search.recording import TABLES
 from benchmarks.search.rivals import RIVALS, run_rival
 from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
 from tuner.core.files import digest
 from tuner.search.space import Space
+from tuner.spec.schema import Budget
 from tuner.study.study import Study
 
-TABLE = "recorded-table"
-# The tuner's own sampler, with how far its memory estimates are from the truth.
-OURS = {"tuner": 0.0, "tuner+30%": 0.3, "tuner-30%": -0.3, "tuner-blind": None}
+# The tuner's own sampler, with how far its memory estimates are from the truth. Like the rivals, it goes on
+# until it has the front. Only BY_DEFAULT stops by itself.
+BY_DEFAULT = "tuner-stopping"
+OURS = {"tuner": 0.0, BY_DEFAULT: 0.0, "tuner+30%": 0.3, "tuner-30%": -0.3, "tuner-blind": None}
 LEVER_RIVALS = ("random", "tpe-pruned")
-_SEEDS = {"gp": 5}  # it is slow
+_SEEDS = {"gp": 5, "tuner+30%": 5, "tuner-30%": 5, "tuner-blind": 5}
+_PATIENCE = 50  # of the tuner's own launches, after which it counts as never arriving
 
 
 class Run(NamedTuple):
@@ -32,13 +37,19 @@ class Run(NamedTuple):
 
 
 def planned() -> list[Run]:
-    """The table lacks the grid's values, and is replayed with the estimates that it came with."""
+    """The tables lack the grid's values, and are replayed with the estimates that they came with."""
     pairs = [(strategy, scene) for strategy in (*OURS, *RIVALS) for scene in SCENES]
-    pairs += [(strategy, TABLE) for strategy in ("tuner", *RIVALS) if strategy != "grid"]
+    others = (*PREDICTED_SCENES, *TABLES)
+    pairs += [
+        (strategy, scene)
+        for strategy in ("tuner", BY_DEFAULT, *RIVALS)
+        if strategy != "grid"
+        for scene in others
+    ]
     seeds = {pair: _SEEDS.get(pair[0], 20) for pair in pairs}
     seeds |= {
-        (name, scene): 20 if name == "tuner" else 5
-        for name in ("tuner", *LEVER_RIVALS)
+        (name, scene): 10 if name in OURS else 5
+        for name in ("tuner", BY_DEFAULT, *LEVER_RIVALS)
         for scene in LEVER_SCENES
     }
     return [Run(*pair, seed) for pair, count in seeds.items() for seed in range(count)]
@@ -60,7 +71,9 @@ class NoStore:
 def landscape(scene: str, estimate_error: float | None = 0.0) -> Landscape:
     if scene in LEVER_SCENES:
         return InTheDefaultSpace(LEVER_SCENES[scene], estimate_error)
-    return Recorded() if scene == TABLE else Simulated(scene_named(scene), estimate_error)
+    if scene in TABLES:
+        return Recorded(TABLES[scene])
+    return Simulated(PREDICTED_SCENES.get(scene) or scene_named(scene), estimate_error)
 
 
 @functools.cache
@@ -89,14 +102,17 @@ def perform(run: Run) -> dict[str, Any]:
     if run.strategy in RIVALS:
         run_rival(run.strategy, tally, run.seed)
     else:
-        drive(Study(tally.landscape.definition(seed=run.seed), NoStore()), tally, run.seed)
+        study = tally.landscape.definition(seed=run.seed)
+        if run.strategy != BY_DEFAULT:
+            study = study.model_copy(update={"budget": Budget(trials=_PATIENCE, stop_early=False)})
+        drive(Study(study, NoStore()), tally, run.seed)
     return {**run._asdict(), "of": fingerprint(run.scene), **tally.summary()}
 
 
 def drive(study: Study, tally: Tally, seed: int) -> None:
-    """Until the study stops by itself, or its budget ends."""
-    rng = random.Random(seed)
-    while launch := study.ask():
+    """Until the study stops by itself or, if it may not, until it has the front."""
+    rng, may_stop = random.Random(seed), study.definition.budget.stop_early
+    while (may_stop or not tally.has_arrived) and (launch := study.ask()):
         outcome = tally.landscape.launch(launch.config, rng)
         study.tell(launch, outcome)
         tally.add(launch.config, outcome)

@@ -18,7 +18,6 @@ class Scene:
     concurrency: list[int] | str
     slo: dict[str, float]
     noise: float = 0.03
-    is_kept_out: bool = False  # of the work on the sampler
 
 
 def _graphs(*modes: str) -> list[Any]:
@@ -215,7 +214,6 @@ SCENES = {
         "auto",
         {"ttft_p95_ms": 5000, "tpot_p95_ms": 150},
         noise=0.05,
-        is_kept_out=True,
     ),
     "mi300x-72b-rag": Scene(
         Simulator(
@@ -243,7 +241,6 @@ SCENES = {
         | {"max-num-seqs": [None, 16, 64, 256], "max-num-batched-tokens": [None, 1024, 2048, 16384]},
         [1, 4, 16, 48, 128],
         {"ttft_p95_ms": 6000},
-        is_kept_out=True,
     ),
     "4090-8b-crowded": Scene(
         Simulator(
@@ -269,7 +266,6 @@ SCENES = {
         | {"tensor-parallel-size": [1, 2], "disable-custom-all-reduce": [None, True]},
         [1, 8, 32, 64, 128],
         {"e2e_p95_ms": 60000},
-        is_kept_out=True,
     ),
 }
 

@@ -90,6 +90,7 @@ class Lab:
             "search": {"flags": search or {}},
             "workload": {"input_tokens": 8, "output_tokens": 4, "concurrency": [1, 4], "duration": 0.15},
             "confirm": False,
+            "soak": 0,
             **rest,
         }
         path = self.folder / f"{name}.yaml"

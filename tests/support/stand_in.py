@@ -75,6 +75,7 @@ class Server:
         own = Path(flags["model"], "faults")  # a checkpoint's, which outrank the flags
         flags = flags | (json.loads(own.read_text()) if own.is_file() else {})
         self.flags, self.behaviour, self.requests = flags, behaviour, 0
+        self.up_since = time.monotonic()
         self.slots = asyncio.Semaphore(int(flags.get("max-num-seqs", 1000)))
 
     async def connection(self, reader, writer):
@@ -207,6 +208,7 @@ class Server:
         count, started = request.get("max_tokens", NATURAL_TOKENS), time.monotonic()
         count = count if request.get("ignore_eos") else min(count, NATURAL_TOKENS)
         scale = BUILD["slowness"] * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
+        scale *= 3 if time.monotonic() - self.up_since > float(self.flags.get("slows-after", "inf")) else 1
         first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))
         if "messages" in request:
             send(json.dumps({"choices": [{"delta": {"role": "assistant", "content": ""}}]}))

@@ -10,7 +10,7 @@ from tuner.analysis.comparison import EDGE_TOLERANCE, MAX_ATTEMPTS, Side
 from tuner.analysis.finalists import CLEAR_LEAD
 from tuner.analysis.significance import FEWEST_LAUNCHES
 from tuner.core.front import Candidate, preferred
-from tuner.core.goal import Goal
+from tuner.core.goal import Goal, slo_violation
 from tuner.core.metrics import higher_is_better
 from tuner.core.records import MEMORY_KINDS, TRANSIENT_KINDS, Failure, Launch, Point, Soak
 
@@ -72,7 +72,10 @@ class Contender(Side):
     @property
     def is_measured(self) -> bool:
         """Enough to give its figures."""
-        return len(self.measured) >= FEWEST_LAUNCHES or bool(self.best and not self.best.violation(self.goal))
+        holds = self.best and not any(
+            slo_violation(each.metrics, self.goal.slo) for each in self.best.samples
+        )
+        return len(self.measured) >= FEWEST_LAUNCHES or bool(holds)
 
     @cached_property
     def confirmed(self) -> list[Candidate]:
@@ -102,9 +105,17 @@ class Contender(Side):
     def _best_of_each_launch(self) -> list[Candidate]:
         """Where the load is searched for, that makes the edge's noise count."""
         probes = [launch.outcome.probes if launch.outcome else [] for launch in self.measured]
+        if not all(probes) and (at_one_load := self._at_its_best_load):
+            return at_one_load
         curves = probes if all(probes) else [launch.curve for launch in self.measured]
         goal = self.goal if all(probes) else self._goal_at_fixed_loads
         return [best for curve in curves if (best := self._preferred(curve, goal))]
+
+    @property
+    def _at_its_best_load(self) -> list[Candidate]:
+        """It is exported at one load, so a launch just over a limit there must not count a step lower."""
+        samples = self.best.samples[-len(self.measured) :] if self.best else ()
+        return [Candidate(self.trial, point) for point in samples]
 
     def scores(self, metric: str) -> list[float]:
         return [best.merit(metric, self.goal) for best in self._best_of_each_launch]
@@ -159,6 +170,10 @@ class Baseline(Contender):
             loose = self._goal_at_fixed_loads
             return super().is_out or bool(self.best and self.best.violation(loose))
         return self.always_misses_slo and len(self.measured) >= ROUNDS_TO_OVERTURN
+
+    @property
+    def _at_its_best_load(self) -> list[Candidate]:
+        return []  # each launch counts at its own best
 
     @property
     def _goal_at_fixed_loads(self) -> Goal:

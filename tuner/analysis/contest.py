@@ -10,7 +10,7 @@ from statistics import fmean
 
 from tuner.analysis.comparison import as_gain, is_mid_round, rounds_of, whose_turn
 from tuner.analysis.contenders import ROUNDS_TO_OVERTURN, Baseline, Contender
-from tuner.analysis.finalists import CLEAR_LEAD, LEAST_PROMISE, PRICE_OF_A_CHANGE, shortlist
+from tuner.analysis.finalists import CLEAR_LEAD, PRICE_OF_A_CHANGE, shortlist
 from tuner.analysis.result import Gain
 from tuner.analysis.significance import (
     FEWEST_LAUNCHES,
@@ -29,6 +29,7 @@ from tuner.engines.situation import Situation
 
 _MOST_CONTESTS = 3
 _RISK_AT_FIRST_SIGHT = 0.005
+_WORTH_A_RELAUNCH = math.log(1.035)
 _DRIFT, _DRIFT_ERRORS = math.log(1.1), 2
 
 
@@ -80,10 +81,9 @@ class Contest:
 
     @property
     def favourite(self) -> Contender | None:
-        """The finalist that is ahead so far."""
-        return max(
-            (side for side in self._racing if side is not self.baseline), key=self._worth, default=None
-        )
+        """The finalist that is ahead, once it could win in its next launch."""
+        left = [side for side in self._racing if side is not self.baseline]
+        return max(left, key=self._worth) if len(left) == 1 or rounds_of(left) else None
 
     def next_side(self) -> Contender | None:
         racing = self._racing
@@ -205,7 +205,7 @@ class Contest:
         if not is_comparable or max(new) - min(new) > CLEAR_LEAD or max(old) - min(old) > CLEAR_LEAD:
             return False
         if len(new) == 1:
-            return new[0] - fmean(old) < LEAST_PROMISE
+            return new[0] - fmean(old) < _WORTH_A_RELAUNCH
         return new[1] <= old[1] and fmean(new) - fmean(old) < math.log1p(WORTHWHILE_GAIN)
 
     def _beats_the_baseline(self, side: Contender) -> bool:

@@ -15,9 +15,9 @@ _CONTENDS = math.log(1.1)
 LEAST_PROMISE = math.log(1.02)
 # One relaunch of each side can confirm a lead of this much.
 CLEAR_LEAD = math.log(1.25)
-_MOST_FINALISTS = 5
+_MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
 # A config with one change more must be this much faster, so that none is changed for nothing.
-PRICE_OF_A_CHANGE = 0.005
+PRICE_OF_A_CHANGE = 0.01
 _CLEAR_OTHER_GAIN = math.log(1.25)
 
 
@@ -71,5 +71,7 @@ def shortlist(
     rivals = list(filter(contends, bests))
     ranked = sorted([leader, *rivals], key=worth, reverse=True)
     is_clear = leader.merit(metric, goal) - bar + LEAST_PROMISE >= CLEAR_LEAD
-    chosen = ranked[: 1 if is_clear else _MOST_FINALISTS]
+    chosen = ranked[
+        : 1 if is_clear else min(_MOST_FINALISTS, max(2, math.ceil(len(bests) / _TRIALS_PER_FINALIST)))
+    ]
     return Shortlist(metric, chosen, [leader, *sorted(rivals, key=simplest_then_best)[:1]])

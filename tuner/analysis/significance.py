@@ -49,7 +49,7 @@ class Estimate:
 
     @property
     def is_futile(self) -> bool:
-        return self.mean + self.error / 2 < math.log1p(WORTHWHILE_GAIN)
+        return self.mean + self.error / 3 < math.log1p(WORTHWHILE_GAIN)
 
 
 def pooled_noise(groups: Sequence[Sequence[float]]) -> Noise:

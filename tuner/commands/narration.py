@@ -110,6 +110,6 @@ def _seconds_left(result: Result, budget_left_s: float | None, side_by_side: int
     lengths = [t.seconds for t in result.trials if t.seconds and t.state in ("complete", "pruned")]
     if not lengths or not result.trial_limit:
         return budget_left_s
-    confirming = max(1, RESERVED_LAUNCHES - len(result.confirmations)) * result.spec.get("confirm", True)
+    confirming = max(1, RESERVED_LAUNCHES // 2 - len(result.confirmations)) * result.spec.get("confirm", True)
     at_this_pace = fmean(lengths) * (max(0, result.trial_limit - len(lengths)) / side_by_side + confirming)
     return at_this_pace if budget_left_s is None else min(at_this_pace, budget_left_s)

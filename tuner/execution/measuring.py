@@ -17,7 +17,7 @@ from tuner.execution.gauging import gauged
 from tuner.load import output_check
 from tuner.load.assignment import Assignment
 from tuner.load.client import Client
-from tuner.load.curve import FixedLevels, LoadSearch
+from tuner.load.curve import BackingOff, FixedLevels, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.speed_search import SpeedSearch
 from tuner.load.tester import LoadTester
@@ -80,7 +80,8 @@ class Measuring:
             soaked = assignment.soak_load if assignment.soak_load in levels else levels[-1]
             await self._soak(soaked, assignment.soak_s)
         if levels:
-            await self._follow(FixedLevels(levels), findings.points, is_brief=assignment.is_brief)
+            plan = BackingOff(levels[0], assignment.goal.slo) if assignment.backs_off else FixedLevels(levels)
+            await self._follow(plan, findings.points, is_brief=assignment.is_brief)
             findings.points.sort(key=lambda point: point.amount)
 
     async def _soak(self, load: Load, seconds: float) -> None:
@@ -100,7 +101,11 @@ class Measuring:
             self.findings.stress = await self.tester.stress(users, context, self.assignment.stress_s)
 
     async def _follow(
-        self, plan: LoadSearch | SpeedSearch | FixedLevels, points: list[Point], *, is_brief: bool
+        self,
+        plan: LoadSearch | SpeedSearch | FixedLevels | BackingOff,
+        points: list[Point],
+        *,
+        is_brief: bool,
     ) -> None:
         while load := plan.next(points):
             if isinstance(plan, FixedLevels):

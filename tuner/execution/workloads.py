@@ -112,11 +112,11 @@ def load_search(
     precision: float,
     *,
     with_single_user: bool = True,
-    to_beat: float = math.inf,
+    to_beat: float | None = None,
 ) -> LoadSearch | SpeedSearch:
     if traffic and traffic.stretches:
         first = float(f"{max(1, traffic.stretches[0].seconds / _FIRST_REPLAY_S):.2g}")
-        return SpeedSearch(slo, start, precision, first)
+        return SpeedSearch(slo, start and float(f"{start:.3g}"), precision, first)
     return LoadSearch(slo, round(start) if start else None, precision, with_single_user, to_beat)
 
 

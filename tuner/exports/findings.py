@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from tuner.analysis import phrases
+from tuner.analysis.result import DeviceTime
 from tuner.analysis.traffic_text import traffic_lines
 from tuner.core.json_keys import head_of
 from tuner.core.quality import Gate
@@ -46,6 +48,9 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
         yield f"Quality:  where a config changes numerics, {Gate.model_validate(study['quality'])}"
     trials = f"{study['trials']} trial{'s' * (study['trials'] != 1)}"
     yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
+    spent, likely = DeviceTime(**study["device_time"]), study["likely_trials"]
+    ending = f", if the search stops by itself after {likely} trials" * (likely < study["trials"])
+    yield f"Device time: roughly {phrases.device_time(spent)}{ending}"
     yield from (f"Note: {note}" for note in study["notes"])
     yield from (f"Warning: {warning}" for warning in study["warnings"])
 

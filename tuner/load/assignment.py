@@ -22,6 +22,7 @@ class Assignment:
     quality: QualityTask | None = None
     # A confirmation's search only finds the loads, which are then measured afresh.
     confirms: bool = False
+    backs_off: bool = False  # from its one level, until the SLO holds with a margin
     is_brief: bool = False  # its levels only have to rank it, since a winner is measured again
     # Its preferred load is held for so long. Where that is searched for, it is the highest.
     soak_s: float | None = None

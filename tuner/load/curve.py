@@ -12,6 +12,8 @@ FINE, COARSE = 1.05, 1.3
 # Doubling the load for less than this is past the knee.
 _WORTHWHILE_GAIN = 1.1
 _KNEE_SHARE = 0.95
+_MARGIN, _STEP_BACK, _MOST_STEPS_BACK = 0.94, 0.9, 3
+_ROUGH, _WORTH_A_LEVEL = 2.5, 1.015
 _SMOOTH, _AIM_BELOW = math.log(2), math.log(1.012)
 # An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
 FALLBACK_SHARES = (0.8, 0.9, 1.0)
@@ -31,9 +33,8 @@ class LoadSearch:
     start: int | None = None  # what earlier launches found
     precision: float = COARSE  # the ratio of users to which the answer is narrowed
     with_single_user: bool = True  # which is the front's other end
-    to_beat: float = (
-        math.inf
-    )  # one whose throughput may be higher is narrowed finely, since it may be exported
+    # The best throughput so far. With it, levels are spent only on a config that may reach it.
+    to_beat: float | None = None
 
     @property
     def seeks_knee(self) -> bool:
@@ -81,7 +82,8 @@ class LoadSearch:
 
     def _is_climbing(self, within: Mapping[int, float]) -> bool:
         # A limit on TPOT alone may never break, so even an SLO's climb ends on a long plateau.
-        top, span = max(within), 2 if self.seeks_knee else 8
+        top = max(within)
+        span = 2 if self.seeks_knee or self.to_beat is not None else 8
         earlier = max((users for users in within if users * span <= top), default=None)
         if self.start and earlier == 1 and top == self.start:
             return True  # nothing near it has been measured yet
@@ -102,17 +104,25 @@ class LoadSearch:
     def _below(self, users: int, curve: Mapping[int, Point]) -> int | None:
         return max(1, math.floor(users / self._step(curve))) if users > 1 else None
 
+    def _precision(self, lower: Point, upper: Point, edge: float) -> float:
+        """`edge` is how far the answer may lie from the lower towards the upper."""
+        if self.to_beat is None:
+            return self.precision
+        low, high = lower.metrics["throughput"], upper.metrics["throughput"]
+        hoped = max(low, low + edge * (high - low))
+        if hoped < self.to_beat:
+            return _ROUGH
+        return FINE if self.seeks_knee or hoped > low * _WORTH_A_LEVEL else math.inf
+
     def _between(self, lower: Point, upper: Point) -> int | None:
         low, high = int(lower.amount), int(upper.amount)
-        may_lead = max(point.metrics["throughput"] for point in (lower, upper)) > self.to_beat
-        precision, share = FINE if may_lead else self.precision, 0.5
-        if high <= max(low + 1, low * precision):
-            return None
         below, above = math.log(self._usage(lower)), math.log(self._usage(upper))
-        if below <= 0 < above < _SMOOTH:  # latency rises evenly here, so the edge can be read off the line
-            if (high / low) ** (below / (below - above)) < math.sqrt(precision):
-                return None
-            share = min(0.9, max(0.1, below / (below - above) - _AIM_BELOW / math.log(high / low)))
+        # Where latency rises evenly, the edge can be read off the line between the two.
+        edge = below / (below - above) if below <= 0 < above < _SMOOTH else None
+        precision = self._precision(lower, upper, edge or 1)
+        if high <= max(low + 1, low * precision) or (edge and (high / low) ** edge < math.sqrt(precision)):
+            return None
+        share = 0.5 if edge is None else min(0.9, max(0.1, edge - _AIM_BELOW / math.log(high / low)))
         # One user says little about where the edge is, so look just below the start first.
         middle = round(low * (high / low) ** share) if low > 1 or not self.start else high // 2
         return min(max(middle, low + 1), high - 1)
@@ -127,3 +137,27 @@ class FixedLevels:
         too_much = min((p.amount for p in measured if p.metrics.get("queue_growth")), default=math.inf)
         done = [point.load for point in measured]
         return next((load for load in self.levels if load not in done and load.amount < too_much), None)
+
+
+@dataclass(frozen=True)
+class BackingOff:
+    """From an edge that another launch found, down to a load that holds the SLO with a margin."""
+
+    edge: Load
+    slo: Mapping[str, float]
+
+    def next(self, measured: Sequence[Point]) -> Load | None:
+        if not measured:
+            return self.edge
+        lowest = min(measured, key=lambda point: point.amount)
+        tighter = {name: limit * _MARGIN for name, limit in latency_limits(self.slo).items()}
+        if (
+            len(measured) > _MOST_STEPS_BACK
+            or lowest.concurrency == 1
+            or not is_beyond(lowest, {**self.slo, **tighter})
+        ):
+            return None
+        less = lowest.amount * _STEP_BACK ** len(measured)
+        return (
+            Load(speed=float(f"{less:.3g}")) if lowest.speed else Load(concurrency=max(1, math.floor(less)))
+        )

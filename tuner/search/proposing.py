@@ -8,16 +8,18 @@ from random import Random
 from optuna.samplers import BaseSampler
 from threadpoolctl import ThreadpoolController
 
-from tuner.core.front import candidates, pareto_front, preferred
-from tuner.core.records import MEMORY_KINDS, Launch, Stop
+from tuner.core.front import Candidate, candidates, pareto_front, preferred
+from tuner.core.records import MEMORY_KINDS, Config, Launch, Stop
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.advisor import FEWEST_TRIALS_TO_CONVERGE, WORTHWHILE, Advice, Advisor
-from tuner.search.informed.forecast import SMALL_SPACE, Forecast
+from tuner.search.informed.forecast import Forecast
+from tuner.search.informed.placing import Placement, place
 from tuner.search.rescue import rescue
 from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
 from tuner.search.space import Accepts, Parameters, Space
 
 _MOST_SEEDS = 3
+_TRIED_IN_FULL = 8  # a space this small was most likely written out to be compared
 _NOTHING_LEFT = (
     "the configs that are left would probably fail to start, or differ from a measured one "
     "only in a batch or cache limit that this load never reaches"
@@ -34,6 +36,7 @@ class Proposal:
 class Proposer:
     def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space, self._earlier = study, space, earlier
+        self._forecast: Forecast | None = None
 
     @cached_property
     def _advisor(self) -> Advisor:
@@ -45,11 +48,21 @@ class Proposer:
         with _thread_pools().limit(limits=1):
             return self._propose(trials, accepts, rng)
 
+    def placement(self, config: Config, front: Sequence[Candidate]) -> Placement | None:
+        """None where all its loads are to be measured."""
+        forecast, study = self._forecast, self._study
+        is_thrifty = study.confirm and study.budget.stop_early and self._space.size > _TRIED_IN_FULL
+        return (
+            place(forecast, config, front)
+            if is_thrifty and front and forecast and forecast.measured
+            else None
+        )
+
     def _propose(self, launches: Sequence[Launch], accepts: Accepts, rng: Random) -> Proposal | Stop | None:
         is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
         # A config that the space no longer allows is not on the front, though its failure still teaches.
         relevant = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
-        forecast = self._advisor.look(relevant, rng.getrandbits(32)) if is_informed else None
+        self._forecast = forecast = self._advisor.look(relevant, rng.getrandbits(32)) if is_informed else None
         if (fallback := self._space.find(accepts, rng)) is None:
             return None
         if seed := self._seed(forecast, accepts):
@@ -78,12 +91,14 @@ class Proposer:
         return next(filter(accepts, map(self._space.parameters, seeds)), None)
 
     def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
-        used = sum(each.counts for each in launches)
-        is_early = used < FEWEST_TRIALS_TO_CONVERGE or self._space.size <= SMALL_SPACE
+        is_early = (
+            sum(bool(each.curve) for each in launches) < FEWEST_TRIALS_TO_CONVERGE
+            or self._space.size <= _TRIED_IN_FULL
+        )
         if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
             return None
         has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)
-        hope = f"add {WORTHWHILE:.1%} to the front" if has_front else "come nearer to the SLO"
+        hope = f"gain {WORTHWHILE:.1%}" if has_front else "come nearer to the SLO"
         why = f"more launches are unlikely to pay: no other config is expected to {hope}"
         return Stop(reason="converged", message=why)
 

@@ -23,7 +23,7 @@ from tuner.study.journal import Journal
 # `unchanged` must rule out a loss this far beyond the threshold: the first early on, the second at last.
 _EARLY_SLACK, _LAST_SLACK = 0.05, 0.10
 _SLACK_RISK = 0.1
-_RISK = 0.008  # of calling a loss, at each look
+_RISK = 0.007  # of calling a loss, at each look
 Finding = tuple[Verdict, str]
 
 

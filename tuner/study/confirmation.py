@@ -11,10 +11,10 @@ from tuner.analysis.pacing import confirmation_seconds, trial_seconds
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import latency_limits
-from tuner.core.records import Launch, Load, Point, Stop
+from tuner.core.records import Launch, Load, Stop
 from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
-from tuner.load.curve import FALLBACK_SHARES, FINE
+from tuner.load.curve import FINE
 from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
@@ -89,68 +89,47 @@ def _is_due_a_soak(contest: Contest, side: Contender) -> bool:
     """Whichever may be exported, once. After a slowdown all are, so that they compare as they last."""
     if any(each.slowdowns for each in contest.sides):
         return True
-    may_stay = side is contest.baseline and (side.measured or not contest.leads_clearly)
-    return not side.soaks and bool(may_stay or side is contest.favourite)
+    if side is contest.baseline:
+        return not side.soaks and bool(side.measured or not contest.leads_clearly)
+    return not side.soaks and side is contest.favourite
 
 
 def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignment:
-    goal, found = study.goal, side.found
-    is_first, is_baseline = not side.measured, isinstance(side, Baseline)
-    levels = [point.load for point in side.measured[0].curve] if side.measured else _levels(study, side)
-    if is_baseline and is_first and study.workload.levels:  # a slow trial must not cost it a whole level
-        theirs = [each.found.point.load for each in contest.finalists if each.found]
-        levels = [load for load in study.workload.levels if load in levels or load in theirs]
+    goal, found, is_first = study.goal, side.found, not side.measured
+    levels = _levels(study, contest, side) if is_first else [point.load for point in side.measured[0].curve]
+    fixed = Assignment(goal, levels, confirms=True, is_repeat=True)
+    is_peak = found is not None and found.point.stretch == "typical"
+    if study.workload.levels or (goal.prefer != "throughput" and levels and not is_peak):
+        return fixed
+    if found and not (is_peak or found.violation(goal)) and (contest.leads_clearly or not contest.finalists):
+        # Just where the edge lies decides nothing, so its trial's will do.
+        return replace(fixed, levels=[found.point.load], backs_off=True) if is_first else fixed
     start = max((load.amount for load in levels), default=None)
     search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
-    searches = not search.seeks_knee or (is_first and not (is_baseline and found))
-    is_peak = found is not None and found.point.stretch == "typical"
-    fixed = Assignment(goal, levels, confirms=True, is_repeat=True)
-    if (
-        found
-        and not is_peak
-        and not found.violation(goal)
-        and (contest.leads_clearly or not contest.finalists)
-    ):
-        # Where the edge lies does not decide, so its trial's will do.
-        return (
-            replace(fixed, levels=_with_a_fallback(study, found.point))
-            if is_first and not study.workload.levels
-            else fixed
-        )
-    if study.workload.levels or not searches or (goal.prefer != "throughput" and levels and not is_peak):
+    if search.seeks_knee and not (is_first and not (side is contest.baseline and found)):
         return fixed
     return replace(fixed, search=search, levels=[] if is_first else levels)
 
 
-def _with_a_fallback(study: Definition, point: Point) -> list[Load]:
-    """Its load and, in case that does not hold the SLO on average, a little less."""
-    if not _is_tight(study, point):
-        return [point.load]
-    share = FALLBACK_SHARES[0 if point.amount < 10 else 1]
-    less = (
-        Load(speed=float(f"{point.speed * share:.3g}"))
-        if point.speed
-        else Load(concurrency=max(1, math.floor(point.amount * share)))
-    )
-    return list(dict.fromkeys([less, point.load]))
-
-
-def _is_tight(study: Definition, point: Point) -> bool:
-    ceilings = {name: limit * _TIGHT for name, limit in latency_limits(study.goal.slo).items()}
-    return slo_violation(point.metrics, ceilings) > 0
-
-
-def _levels(study: Definition, side: Contender) -> list[Load]:
+def _levels(study: Definition, contest: Contest, side: Contender) -> list[Load]:
     """Its preferred load, and a neighbour that noise could make the preferred one."""
     if side.found is None:
         return study.workload.levels
     point, slo = side.found.point, study.goal.slo
     curve = sorted(side.trial.curve, key=lambda each: each.amount)
     index = curve.index(point)
-    lower = curve[:index][-1:] if _is_tight(study, point) else []
     if point.stretch == "typical":  # any of its speeds may be too much at the peak
         return [each.load for each in curve[: index + 1]]
+    ceilings = {name: limit * _TIGHT for name, limit in latency_limits(slo).items()}
+    lower = curve[:index][-1:] if slo_violation(point.metrics, ceilings) else []
     higher = [p for p in curve[index + 1 :][:1] if 0 < slo_violation(p.metrics, slo) <= EDGE_TOLERANCE]
-    neighbours = study.goal.prefer == "throughput"
-    return [each.load for each in ([*lower, point, *higher] if neighbours else [point])]
+    own = [each.load for each in ([*lower, point, *higher] if study.goal.prefer == "throughput" else [point])]
+    if side is not contest.baseline or not study.workload.levels:
+        return own
+    # A slow trial must not cost the baseline a whole level.
+    settled = [
+        each.load for each in curve if contest.leads_clearly and not 0 < slo_violation(each.metrics, slo) <= 1
+    ]
+    theirs = [each.found.point.load for each in contest.finalists if each.found]
+    return [load for load in study.workload.levels if load in own or (load in theirs and load not in settled)]

@@ -73,7 +73,7 @@ class Search(Experiment[Stop | None]):
         return None
 
     def assignment(self, launch: Launch) -> Assignment:
-        return _assignment(self._study, launch, self._space.allowed(self.journal.trials))
+        return _assignment(self._study, launch, self._space.allowed(self.journal.trials), self._proposer)
 
     def tell(self, launch: Launch, outcome: Outcome) -> Launch:
         """The journal is written first, since Optuna can be rebuilt from it."""
@@ -119,13 +119,22 @@ class Search(Experiment[Stop | None]):
         return self.journal.add(purpose, config, reason=reason)
 
 
-def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> Assignment:
+def _assignment(
+    study: Definition, launch: Launch, trials: Sequence[Launch], proposer: Proposer
+) -> Assignment:
     goal, is_baseline = study.goal, launch.purpose == "baseline"
     front = pareto_front(candidates(trials, goal), goal)
     busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
-    start = busiest.point.amount if busiest else None
-    to_beat = busiest.point.metrics["throughput"] if busiest else 0
-    search = load_search(study.traffic, goal.slo, start, FINE if is_baseline else COARSE, to_beat=to_beat)
+    placed = None if is_baseline else proposer.placement(launch.config, front)
+    start = (placed and placed.edge) or (busiest.point.amount if busiest else None)
+    search = load_search(
+        study.traffic,
+        goal.slo,
+        start,
+        FINE if is_baseline else COARSE,
+        with_single_user=not placed or 1 in placed.loads,
+        to_beat=(busiest.point.metrics["throughput"] if busiest else 0) if study.confirm else None,
+    )
     reference = precision.reference_launch(trials)
     checks = study.output_check and precision.has_real_weights(study.baseline)
     expected = precision.expected_answers(launch.config, trials) if checks else []
@@ -133,7 +142,7 @@ def _assignment(study: Definition, launch: Launch, trials: Sequence[Launch]) -> 
     if checks and study.predecessor and not (reference and reference.purpose == "baseline"):
         expected = study.predecessor.answers or expected
     return Assignment(
-        levels=study.workload.levels,
+        levels=[load for load in study.workload.levels if not placed or load.amount in placed.loads],
         search=None if study.workload.levels else search,
         goal=goal,
         rivals=[] if is_baseline else [candidate.point for candidate in front],

@@ -1,14 +1,13 @@
 """What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
 
 import itertools
-import math
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tuner.analysis.pacing import RESERVED_LAUNCHES
+from tuner.commands.plan.duration import expected_length
 from tuner.commands.plan.targets import Target, targets
 from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import alternatives_of, wanted_for
@@ -39,10 +38,7 @@ from tuner.spec.loading import SpecSource, as_loaded
 from tuner.spec.schema import Spec
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
-# Typical start-up and load times.
-_COMPILE_S, _S_PER_GIB = 120.0, 2.0
 _USUAL_CORES = 8  # to each accelerator, on a host that is not this one
-_SEARCHED_LEVELS, _LEVEL_S = 6, 45.0
 
 
 def plan(
@@ -218,7 +214,7 @@ def _search(study: Definition) -> dict[str, Any]:
         head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))
     }
     own["flags"] = nested(own["flags"], {head_of(name) for name in own["flags"]} - searched["flags"].keys())
-    trials, seconds = _expected_length(study)
+    expected = expected_length(study)
     return {
         "searched": searched,
         "searched_keys": searched_keys,
@@ -226,8 +222,10 @@ def _search(study: Definition) -> dict[str, Any]:
         "workload": study.workload.model_dump(mode="json", exclude_none=True),
         "traffic": study.traffic and study.traffic.model_dump(mode="json"),
         "quality": study.gate and study.gate.model_dump(),
-        "trials": trials,
-        "duration_s": round(seconds),
+        "trials": expected.most_trials,
+        "duration_s": round(expected.longest_s),
+        "likely_trials": expected.likely_trials,
+        "device_time": expected.device_time.model_dump(),
     }
 
 
@@ -238,22 +236,3 @@ def _whole_values(study: Definition, head: str, keys: list[str]) -> list[Any]:
     chosen = [dict(zip(own_keys, row, strict=True)) for row in rows]
     configs = (space.config(guess | each) for guess in ({}, *space.guesses) for each in chosen)
     return distinct([nested(config.flags).get(head) for config in configs])
-
-
-def _expected_length(study: Definition) -> tuple[int, float]:
-    """Its trials, and the seconds that they and the confirmation take, guessed from typical times."""
-    space, workload = Space(study), study.workload
-    eager = study.engine.flags.named_for("eager")
-    is_compiled = bool(eager) and not study.baseline.flags.get(eager)
-    loading_s = _S_PER_GIB * study.checkpoint.weights_gib
-    start_s = study.engine.space.startup_s + _COMPILE_S * is_compiled + loading_s
-    load_s = (len(workload.levels) or _SEARCHED_LEVELS) * (workload.duration or _LEVEL_S)
-    if study.traffic and study.traffic.stretches and workload.levels:
-        load_s = sum(study.traffic.stretches[0].seconds / load.amount for load in workload.levels)
-    launch_s = start_s + load_s
-    side_by_side = max(1, study.max_devices // study.devices_for(study.baseline))
-    confirming_s = RESERVED_LAUNCHES * launch_s * (study.confirm and bool(space.dimensions))
-    limit_s = study.budget.time or math.inf
-    affordable = max(1, (limit_s - confirming_s) / launch_s * side_by_side)
-    trials = int(min(study.budget.trial_limit or math.inf, space.size + bool(space.dimensions), affordable))
-    return trials, min(limit_s, (1 + math.ceil((trials - 1) / side_by_side)) * launch_s + confirming_s)

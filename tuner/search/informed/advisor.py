@@ -24,11 +24,12 @@ from tuner.spec.domains import Range
 _MUTANTS, _RANDOM_DRAWS, _CLIMBS, _LEADERS = 120, 30, 3, 3
 _CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
 _RULED_OUT, _LONG_SHOT = 0.08, 0.25
+_HOPE_OF_THE_UNTRIED = 0.06
 _CHANGE_PENALTY = 0.98  # for each setting changed, so that none is changed for nothing
 _UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
-# A launch is not worth its time for less than this share of the hypervolume.
-WORTHWHILE = 0.005
-FEWEST_TRIALS_TO_CONVERGE = 10
+# A smaller gain could not be told from the noise between launches.
+WORTHWHILE = 0.015
+FEWEST_TRIALS_TO_CONVERGE = 5  # that worked
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class _Option:
     gain: float = 1
     likely_gain: float = 0
     capacity: float = 0
-    tries_something_new: bool = False
+    untried: int = 0  # how many of its settings may matter, and have not been seen yet
+    promise: float = 0  # ranks those: the best config, with as many of them as are likely to do no harm
 
 
 class Advisor:
@@ -93,12 +95,13 @@ class Advisor:
         best = first(options)
         if best and best.gain < WORTHWHILE:  # before giving up, take a risk or a cost, or a long shot
             bolder = first(sorted((o for o in options if o.gain >= WORTHWHILE), key=lambda o: -o.gain))
-            best = bolder or first(o for o in options if o.tries_something_new) or best
+            novel = sorted((o for o in options if o.untried), key=lambda o: -o.promise)
+            best = bolder or first(novel) or best
         if best is None:
             return None
         why = reason_for(forecast, leaders[0], best.config, best.capacity, best.likely_gain)
         why += ", with earlier studies as a prior" * bool(self._warm_start.studies)
-        return Advice(best.parameters, why, best.gain >= WORTHWHILE or best.tries_something_new)
+        return Advice(best.parameters, why, best.gain >= WORTHWHILE or best.untried > 0)
 
     def _thrift(self, inputs: Inputs) -> Array:
         """A factor on each one's score, for the settings that it changes."""
@@ -121,8 +124,10 @@ class Advisor:
     def _rate_for_gain(self, forecast: Forecast, running: Sequence[Config]) -> tuple[list[Launch], "_Rate"]:
         launched = forecast.curves([launch.config for launch in forecast.measured], forecast.known)
         is_searched = not self._study.workload.levels
-        shares = ExpectedGain(self._study.goal, launched, launched, load_is_searched=is_searched).shares
-        leaders = [forecast.measured[index] for index in np.argsort(-shares, kind="stable")[:_LEADERS]]
+        so_far = ExpectedGain(self._study.goal, launched, launched, load_is_searched=is_searched)
+        best = forecast.measured[int(np.argmax(so_far.of(launched)[1]))]
+        ranked = (forecast.measured[index] for index in np.argsort(-so_far.shares, kind="stable"))
+        leaders = [best, *(launch for launch in ranked if launch is not best)][:_LEADERS]
         if running:
             pending = forecast.curves(running, forecast.inputs(running)[0])
             launched = {name: np.concatenate([values, pending[name]]) for name, values in launched.items()}
@@ -134,14 +139,15 @@ class Advisor:
             if not gains:  # the first round of candidates shows how far the front may reach
                 hoped = {name: values[chance > 0.5] for name, values in curves.items()}
                 gains.append(ExpectedGain(self._study.goal, launched, hoped, load_is_searched=is_searched))
-            draws = gains[0].of(curves)
+            draws, lead = gains[0].of(curves)
             gain = draws[:, 1:].mean(axis=1)
             doubt = curves["throughput"].std(axis=2).mean(axis=1)  # breaks ties where nothing is promised
             cost = forecast.seconds(configs) * inputs.devices**0.5
             worth = (gain + 1e-3 * doubt + 1e-9) * chance**_CHANCE_POWER * cost**-_COST_POWER
             score = worth * self._thrift(inputs) * (chance > _RULED_OUT)
-            is_new = forecast.has_untried_choice(inputs) & (chance > _LONG_SHOT)
-            figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, is_new)
+            untried = forecast.untried_choices(inputs, best.config) * (chance > _LONG_SHOT)
+            promise = lead + _HOPE_OF_THE_UNTRIED * untried + np.log(chance * self._thrift(inputs) + 1e-9)
+            figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, untried, promise)
             return map(_Option, rows, configs, *(column.tolist() for column in figures))
 
         return leaders, rate

@@ -21,6 +21,7 @@ _BUMPS = np.linspace(0, 1, 5)
 # A default space's first guesses are worth a launch or two.
 _GUESSED_GAIN = -0.08
 _IDLE = 0.002
+_RANGE_MATTERS, _END = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,18 @@ class Axis:
                 effects = iter(self.flag.effect(self._study, meant))
             self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
         return self._known[key]
+
+    def is_unseen_end(self, sizes: Array, seen: Array) -> Array:
+        """Whether each lies at an end of the range that no launch has come near, and that may matter."""
+        span = self._doublings(self._high)
+        reach = self.prior.spread * (span if self.prior.alone or self.prior.crowded else 1)
+        if self.flag.is_limit or self.flag.multiplies_devices or reach < _RANGE_MATTERS:
+            return np.zeros(len(sizes), bool)
+        ends, were = (
+            [np.nan_to_num(self._doublings(size) / span, nan=0.5) for size in each] for each in (sizes, seen)
+        )
+        is_low, is_high = np.less(ends, _END), np.greater(ends, 1 - _END)
+        return (is_low & (min(were) >= _END)) | (is_high & (max(were) <= 1 - _END))
 
     def _features(self, key: Any, value: Any) -> tuple[Array, float]:
         size, features, choices = self._size(value), np.zeros(self.width), len(self._choices)

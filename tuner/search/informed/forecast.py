@@ -21,8 +21,8 @@ from tuner.search.space import Space
 
 _MOST_POINTS = 500
 _MAY_MATTER = 0.05
-# A space this small was most likely written out to be compared in full.
-SMALL_SPACE = 20
+# In a space this small, the user most likely meant each config.
+_SMALL_SPACE = 20
 _COMPILING = 2.0  # how much longer a start is taken to be, until both kinds have been timed
 _CHANCE_IF_TOO_LARGE = 0.3
 
@@ -52,7 +52,7 @@ class Problem:
         batch = study.engine.flags[study.engine.flags.named_for("batch")]
         usual_batch = usual.get(batch.name) or batch.usual or MAX_CONCURRENCY
         return cls(
-            study, axes, MemoryTerms(study), float(usual_batch), space.size <= SMALL_SPACE, shown or {}
+            study, axes, MemoryTerms(study), float(usual_batch), space.size <= _SMALL_SPACE, shown or {}
         )
 
     def for_study(self, other: Definition) -> "Problem":
@@ -81,7 +81,7 @@ class Forecast:
         self.measured = self._most_informative(started)
         configs = [launch.config for launch in started]
         self._failures = FailureModel(problem.axes, configs, [*start.failures, *failures])
-        self._started_codes = encode(problem.axes, configs).codes
+        self._started = encode(problem.axes, configs)
         self._started_widths = [self._study.devices_for(config) for config in configs]
         self._capacity = Capacity(self._study, problem.usual_batch, started)
         if self.measured:
@@ -109,12 +109,18 @@ class Forecast:
             curves["context"] = np.zeros_like(curves["throughput"]) + lengths[:, None, None]
         return curves
 
-    def has_untried_choice(self, inputs: Inputs) -> Array:
-        """Effects have long tails, so no choice that may matter, nor any width, is dismissed unseen."""
-        untried = ~np.isin(inputs.devices, self._started_widths)
+    def untried_choices(self, inputs: Inputs, leader: Config) -> Array:
+        """Effects have long tails, so no choice or end of a range that may matter is dismissed unseen."""
+        untried = (~np.isin(inputs.devices, self._started_widths)).astype(int)
+        # At another width, another limit may have hidden what a size does.
+        width = self._study.devices_for(leader)
+        seen = self._started.sizes[np.equal(self._started_widths, width)]
         for column, axis in enumerate(self.problem.axes):
-            if not axis.is_ordered and axis.prior.spread >= _MAY_MATTER:
-                untried |= ~np.isin(inputs.encoded.codes[:, column], self._started_codes[:, column])
+            if axis.is_ordered:
+                is_unseen = axis.is_unseen_end(inputs.encoded.sizes[:, column], seen[:, column])
+                untried += is_unseen & (inputs.devices == width)
+            elif axis.prior.spread >= _MAY_MATTER:
+                untried += ~np.isin(inputs.encoded.codes[:, column], self._started.codes[:, column])
         return untried
 
     def seconds(self, configs: Sequence[Config]) -> Array:

@@ -1,4 +1,4 @@
-"""How much a config is expected to add to the front within the SLO."""
+"""How much a config is expected to gain within the SLO: at the preferred point, and over the whole front."""
 
 from collections.abc import Mapping
 
@@ -12,8 +12,8 @@ from tuner.search.informed.surrogate import OVERLOAD, OVERLOAD_LIMIT
 Curves = Mapping[str, Array]  # logarithms, by config, load and draw
 _DIRECTIONS = 12
 _MARGIN = 0.1
-# The point that `prefer` picks is the one that gets served, so it counts for more than its area.
-_PREFERRED_WEIGHT = 0.25
+# The point that `prefer` picks is the one that gets served, so the rest of the front counts for less.
+_FRONT_WEIGHT = 0.5
 
 
 class ExpectedGain:
@@ -35,12 +35,15 @@ class ExpectedGain:
         self._volume = max(float(self._reach.mean()), 0.2)
         self.shares = (reach[:, 0] >= self._reach[0]).mean(axis=1) + 1e-3 * np.exp(-violation[:, 0])
 
-    def of(self, curves: Curves) -> Array:
-        """By config and draw, as a share of the hypervolume so far."""
+    def of(self, curves: Curves) -> tuple[Array, Array]:
+        """By config and draw, with each config's likely lead over the best point, which may be negative."""
         reach, preferred, violation = self._merits(curves)
         volume = np.maximum(reach - self._reach, 0).mean(axis=2) / self._volume
         ahead = np.clip(preferred - self._preferred, 0, 1)
-        return volume + _PREFERRED_WEIGHT * ahead + np.maximum(self._violation - violation, 0)
+        weight = 1 if self._goal.prefer == "balanced" else _FRONT_WEIGHT
+        nearer = self._violation - violation
+        lead = np.clip(preferred - self._preferred, -1, 1) + nearer
+        return ahead + weight * volume + np.maximum(nearer, 0), lead[:, 0]
 
     def _merits(self, curves: Curves) -> tuple[Array, Array, Array]:
         points, violation = self._points(curves)

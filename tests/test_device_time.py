@@ -1,0 +1,232 @@
+"""What a night costs, what is spared, and the soak."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tuner
+from benchmarks.device_time import versions
+from benchmarks.device_time.night import Night
+from benchmarks.device_time.server import Clock
+from benchmarks.search.runs import NoStore
+from tests.support.studies import definition, drive, fails, point, works
+from tests.test_bad_nights import warned
+from tests.test_confirmation import result_of, scripted, study
+from tuner.analysis.pacing import device_time
+from tuner.analysis.significance import Noise
+from tuner.core.errors import BadInput
+from tuner.core.records import Config, Launch, Load, Outcome, Soak, fault
+from tuner.load.curve import COARSE, BackingOff, LoadSearch
+from tuner.load.length import Length
+from tuner.load.prompts import PromptPlan
+from tuner.load.sender import Report, Traffic, ramp_share
+from tuner.load.steadiness import change_of_pace
+from tuner.load.stream import Reply
+from tuner.load.window import Window
+from tuner.search.definition import StoredStudy
+from tuner.study.stored import with_earlier_noise
+from tuner.study.study import Study
+
+
+def test_device_time_counts_each_launch_by_its_devices():
+    def launch(purpose, held, outcome, devices=1):
+        config = Config(flags={"n": devices})
+        return Launch(
+            number=0, purpose=purpose, config=config, started_at=10, ended_at=10 + held, outcome=outcome
+        )
+
+    launches = [
+        launch("baseline", 105, Outcome(startup_s=60, load_s=40), devices=2),
+        launch("search", 32, fails("out_of_memory").model_copy(update={"startup_s": 30})),
+        launch("search", 7, fault("unknown", "lost")),
+        launch("confirmation", 91, Outcome(startup_s=60, load_s=30)),
+        Launch(number=0, purpose="search", config=Config(), started_at=0),
+    ]
+    spent = device_time(launches, lambda config: config.flags["n"])
+    assert (spent.startup_s, spent.load_s, spent.confirmation_s, spent.idle_s, spent.total_s) == (150, 80, 90, 20, 340)
+
+
+def level(monkeypatch, length, users, lifetime):
+    """How long it takes, and its window. `lifetime` gives each request's seconds."""
+    window, now = Window(Traffic(None, PromptPlan(), 0, "", users=users), length), 0.0
+    running = [(0.0, 0.01 + lifetime() * ramp_share(user, users)) for user in range(users)]
+    while True:
+        now += 0.05
+        monkeypatch.setattr("time.monotonic", lambda now=now: now)
+        replies = [Reply(sent, due, first_at=due) for sent, due in running if due <= now]
+        running = [(due, due + lifetime()) if due <= now else (sent, due) for sent, due in running]
+        sent = [sent for sent, _ in running]
+        if window.take([Report(replies=replies, in_flight=sent, ramping=sent.count(0.0))]):
+            return now, window
+
+
+@pytest.mark.parametrize("users", [1, 4, 64])
+def test_a_brief_level_takes_at_most_three_lifetimes(monkeypatch, users):
+    brief, window = level(monkeypatch, Length(is_brief=True), users, lambda: 5)
+    assert brief < 15 < level(monkeypatch, Length(), users, lambda: 5)[0]
+    assert len(window.replies) >= max(2, users / 2)
+    assert {round(reply.lifetime, 6) for reply in window.replies} == {5}
+
+
+def test_a_brief_level_goes_on_while_it_is_imprecise_unless_the_slo_is_plainly_broken(monkeypatch):
+    def seconds(**limits):
+        rng = random.Random(0)
+        return level(monkeypatch, Length(is_brief=True, limits=limits), 8, lambda: rng.uniform(2, 8))[0]
+
+    assert seconds(e2e_p95_ms=1000) < 0.75 * seconds(e2e_p95_ms=9000)
+
+
+def test_the_users_own_duration_is_kept_in_a_brief_level(monkeypatch):
+    assert level(monkeypatch, Length(30, is_brief=True), 4, lambda: 1)[1].seconds >= 30
+
+
+def sent_in_turn(lifetime, seconds=45):
+    replies = [Reply(0, lifetime(0))]
+    while (now := replies[-1].ended_at) < seconds:
+        replies.append(Reply(now, now + lifetime(now)))
+    return replies
+
+
+def test_a_slowdown_inside_a_window_is_seen():
+    replies = sent_in_turn(lambda now: 2 if now < 30 else 6)
+    assert change_of_pace(replies, 0.5, at_a_rate=False) > 1.3
+    assert change_of_pace(sent_in_turn(lambda now: 2 if now < 30 else 6, 60), 0.25, at_a_rate=False) == 3
+
+
+def test_requests_of_very_different_lengths_are_seldom_taken_for_a_slowdown():
+    rngs = map(random.Random, range(200))
+    windows = (sent_in_turn(lambda _, rng=rng: rng.lognormvariate(0, 0.8), 60) for rng in rngs)
+    assert sum(change_of_pace(each, 0.25, at_a_rate=False) is not None for each in windows) <= 4
+
+
+def followed(plan, users_to_point):
+    curve = []
+    while load := plan.next(curve):
+        curve.append(users_to_point(load.concurrency))
+    return [each.concurrency for each in curve]
+
+
+@given(st.integers(1, 2000), st.floats(0.7, 1.3))
+def test_backing_off_ends_at_a_load_that_holds_with_a_margin(edge, luck):
+    loads = followed(
+        BackingOff(Load(concurrency=edge), {"e2e_p95_ms": edge}), lambda n: point(n, n * luck, n)
+    )
+    assert (loads[0], loads) == (edge, sorted(set(loads), reverse=True))
+    assert loads[-1] == 1 or loads[-1] * luck <= 0.94 * edge
+    assert all(load * luck > 0.94 * edge for load in loads[:-1])
+
+
+def test_an_edge_is_narrowed_only_for_a_config_that_may_lead():
+    def loads(to_beat):
+        search = LoadSearch({"e2e_p95_ms": 100}, 70, COARSE, with_single_user=False, to_beat=to_beat)
+        return followed(search, lambda n: point(math.sqrt(n), n, n))
+
+    assert len(loads(to_beat=50)) == 2
+    assert max(load for load in loads(to_beat=9) if load <= 100) >= 95
+
+
+def soaked(throughput, slowdown=None):
+    return works(throughput).model_copy(update={"soak": Soak(seconds=60, slowdown=slowdown)})
+
+
+def test_a_steady_config_takes_over_from_one_that_slows_down(store):
+    engine = scripted(x0=[100, soaked(100)], x1=[161, soaked(54, 3)], x2=[130, soaked(130)])
+    result = result_of(drive(study(store), engine))
+    assert (result.verdict, result.best.flags) == ("improved", {"x": 2})
+    assert warned(result, "slows down over time", "3.0x")
+    assert {"x": 1} not in [each.flags for each in result.front]
+
+
+def test_a_config_that_slows_down_and_still_wins_is_not_called_improved(store):
+    result = result_of(
+        drive(study(store), scripted(x0=[100, soaked(100)], x1=[900, soaked(300, 3)], x2=[50]))
+    )
+    assert (result.verdict, result.best.metrics["throughput"]) == ("unconfirmed", 300)
+    assert warned(result, "slows down over time")
+
+
+def test_one_slow_soak_decides_nothing_but_is_named(store):
+    engine = scripted(x0=[100, soaked(100)], x1=[400, soaked(280, 1.4), soaked(400)], x2=[50])
+    result = result_of(drive(study(store), engine))
+    assert (result.verdict, warned(result, "slowed down in 1 of")) == ("improved", True)
+
+
+def test_by_default_the_winner_is_soaked_once_for_a_minute(store):
+    done, soaks, engine = study(store), [], scripted(x0=[100], x1=[300, soaked(300)], x2=[50])
+    while launch := done.ask():
+        soaks.append(done.assignment(launch).soak_s)
+        done.tell(launch, engine(launch.config.flags))
+    assert soaks == [None, None, None, None, 60]
+
+
+@pytest.mark.parametrize(("typed", "seconds"), [("10m", 600), (90, 90), (0, 0), (False, 0), ("off", 0)])
+def test_the_soak_is_a_duration_or_off(typed, seconds):
+    assert tuner.load_spec({"model": "m", "soak": typed}).soak == seconds
+
+
+@pytest.mark.parametrize("typed", ["long", -5, [60]])
+def test_a_soak_that_is_no_duration_is_refused(typed):
+    with pytest.raises(BadInput, match="soak: expected a duration"):
+        tuner.load_spec({"model": "m", "soak": typed})
+
+
+@pytest.mark.parametrize("load", [{"concurrency": 4, "duration": 0.3}, {"request_rate": 40, "duration": 0.3}, {"batch": 8}])
+def test_a_server_that_turns_slow_is_caught_by_the_soak(lab, load):
+    workload = {"input_tokens": 8, "output_tokens": 4, **load}
+    search = {"token-ms": [25], "slows-after": [2]}
+    spec = lab.spec(
+        flags={"token-ms": 50}, search=search, workload=workload, confirm=True, soak=3.5, prefer="latency"
+    )
+    out = lab.tuner("run", spec).stdout
+    result = lab.result()
+    assert (result["verdict"], result["best"]["trial"]) == ("keep_baseline", 0)
+    assert "Trial 1 slows down over time" in out
+    spent = result["device_time"]
+    assert spent["total_s"] == pytest.approx(
+        sum(t["seconds"] for t in result["trials"] + result["confirmations"]), abs=0.3
+    )
+    assert "% confirmation" in out
+
+
+def test_plan_estimates_the_device_time(lab):
+    spec = lab.spec(search={"token-ms": list(range(1, 50))}, confirm=True, soak="1h")
+    [study] = tuner.plan(spec)
+    spent = study["device_time"]
+    assert spent["confirmation_s"] > 3600
+    assert (spent.pop("total_s"), study["likely_trials"] < study["trials"]) == (sum(spent.values()), True)
+    assert "Device time: roughly" in lab.tuner("plan", spec).stdout
+
+
+def test_earlier_noise_spares_launches_and_stays_with_the_study(store):
+    def relaunches(defined):
+        done = drive(Study(defined, NoStore()), scripted(x0=[100, 106], x1=[140, 133], x2=[50]))
+        return len(result_of(done).confirmations)
+
+    noisy = scripted(x0=[100, *[97, 103] * 5], x1=[112, *[104, 110] * 5], x2=[50])
+    before = drive(study(store, name="earlier"), noisy)
+    stored = [StoredStudy(before.definition, None, before.journal.launches)]
+    fresh = definition(confirm=True, search={"flags": {"x": [1, 2]}}, workload={"concurrency": 1})
+    helped = with_earlier_noise(fresh, stored)
+    assert relaunches(helped) == 2 < relaunches(fresh)
+    assert with_earlier_noise(fresh, [*stored, StoredStudy(fresh, None, [])]).earlier_noise is None
+
+
+@given(st.floats(0.01, 0.3), st.integers(1, 30), st.floats(0.01, 0.3), st.integers(1, 99))
+def test_earlier_noise_never_lowers_the_estimate(deviation, freedom, earlier, earlier_freedom):
+    helped = Noise(deviation, freedom).helped_by(Noise(earlier, earlier_freedom))
+    assert (helped.deviation >= deviation, freedom <= helped.freedom <= freedom + 8) == (True, True)
+
+
+def test_a_simulated_night_with_a_large_gain_is_short(monkeypatch):
+    version, clock = versions.current(), Clock()
+    for name in ("time.monotonic", "time.time"):
+        monkeypatch.setattr(name, clock)
+    monkeypatch.setattr(version.tester, "_REPORT_S", 0)
+    monkeypatch.setattr(version.tester, "Sender", None)  # it is put back afterwards
+    night = Night(version, clock, "short-requests", 0).run()
+    assert (night["verdict"], night["answer"] > 4600) == ("improved", True)
+    assert night["trials"] + night["relaunches"] <= 10
+    assert night["levels"] < 4 * night["trials"]

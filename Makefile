@@ -51,6 +51,7 @@ bench-search: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib torch
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search.retuning
+	$(BIN)/python -m benchmarks.device_time
 
 setup: $(READY)
 

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.search.kept import RESULTS, append, read, source_digest
 from benchmarks.search.landscapes import MOST_LAUNCHES
 from benchmarks.search.report import DEFAULTS_BEST
-from benchmarks.search.runs import NoStore, drive, landscape, true_front
+from benchmarks.search.runs import NoStore, drive, landscape, to_the_front, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
 from tuner import Result, load_spec
@@ -18,7 +18,7 @@ from tuner.commands.retune.carrying import USUAL_TRIALS, successor_of
 from tuner.study.judging import judge
 from tuner.study.study import Study
 
-SEEDS = 20
+SEEDS = 10
 NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
 
 
@@ -29,7 +29,7 @@ def perform(scene: str, seed: int) -> dict[str, Any]:
     result, row = Result.model_validate_json(exported), {"scene": scene, "seed": seed}
     for change in CHANGES:
         changed = f"{scene}+{change}"
-        now = landscape(changed).definition(seed=seed)
+        now = to_the_front(landscape(changed).definition(seed=seed))
         successor, earlier = successor_of(
             result, result.best, load_spec(now.spec), now, config_of(result.best), now.budget
         )

@@ -17,6 +17,7 @@ from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
 from tuner.core.files import digest
+from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.spec.schema import Budget
 from tuner.study.study import Study
@@ -97,15 +98,17 @@ def true_front(scene: str) -> list[Pair]:
     return front
 
 
+def to_the_front(study: Definition) -> Definition:
+    return study.model_copy(update={"budget": Budget(trials=_PATIENCE, stop_early=False)})
+
+
 def perform(run: Run) -> dict[str, Any]:
     tally = Tally(landscape(run.scene, OURS.get(run.strategy, 0.0)), true_front(run.scene))
     if run.strategy in RIVALS:
         run_rival(run.strategy, tally, run.seed)
     else:
         study = tally.landscape.definition(seed=run.seed)
-        if run.strategy != BY_DEFAULT:
-            study = study.model_copy(update={"budget": Budget(trials=_PATIENCE, stop_early=False)})
-        drive(Study(study, NoStore()), tally, run.seed)
+        drive(Study(study if run.strategy == BY_DEFAULT else to_the_front(study), NoStore()), tally, run.seed)
     return {**run._asdict(), "of": fingerprint(run.scene), **tally.summary()}
 
 

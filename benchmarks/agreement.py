@@ -1,13 +1,9 @@
 """Whether `tuner bench` and `vllm bench serve` agree on real vLLM, taking turns on one server."""
 
-import os
 import sys
 from statistics import fmean
 
-from benchmarks.clients import example_engine, tuner_bench, vllm_bench
-from tests.support.lab import free_port, wait_until
-from tuner.engines.launching import QUIET_ENVIRONMENT
-from tuner.runtimes.native.process import GuardedProcess
+from benchmarks.clients import served, tuner_bench, vllm_bench
 
 ROUNDS, SECONDS = 3, 20
 # Lengths vary, or vllm bench's users would move in lockstep, which is other work for the server.
@@ -34,15 +30,8 @@ def compare(url: str, users: int) -> bool:
 
 
 def main() -> int:
-    (program, model), port, log = example_engine(), free_port(), []
-    argv = [program, "serve", model, "--served-model-name", "m", "--host", "127.0.0.1", "--port", str(port)]
-    argv += ["--enforce-eager", "--max-model-len", "2048", "--kv-cache-memory-bytes", "1000000000"]
-    server = GuardedProcess(argv, os.environ | QUIET_ENVIRONMENT, log.append)
-    try:
-        wait_until(lambda: any("startup complete" in line for line in log), 600)
-        agreed = [compare(f"http://127.0.0.1:{port}", users) for users in (1, 4)]
-    finally:
-        server.stop()
+    with served({"enforce-eager": True, "max-model-len": 2048, "kv-cache-memory-bytes": 10**9}) as url:
+        agreed = [compare(url, users) for users in (1, 4)]
     return not all(agreed)
 
 

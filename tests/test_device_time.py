@@ -46,7 +46,13 @@ def test_device_time_counts_each_launch_by_its_devices():
         Launch(number=0, purpose="search", config=Config(), started_at=0),
     ]
     spent = device_time(launches, lambda config: config.flags["n"])
-    assert (spent.startup_s, spent.load_s, spent.confirmation_s, spent.idle_s, spent.total_s) == (150, 80, 90, 20, 340)
+    assert (spent.startup_s, spent.load_s, spent.confirmation_s, spent.idle_s, spent.total_s) == (
+        150,
+        80,
+        90,
+        20,
+        340,
+    )
 
 
 def level(monkeypatch, length, users, lifetime):
@@ -173,7 +179,9 @@ def test_a_soak_that_is_no_duration_is_refused(typed):
         tuner.load_spec({"model": "m", "soak": typed})
 
 
-@pytest.mark.parametrize("load", [{"concurrency": 4, "duration": 0.3}, {"request_rate": 40, "duration": 0.3}, {"batch": 8}])
+@pytest.mark.parametrize(
+    "load", [{"concurrency": 4, "duration": 0.3}, {"request_rate": 40, "duration": 0.3}, {"batch": 8}]
+)
 def test_a_server_that_turns_slow_is_caught_by_the_soak(lab, load):
     workload = {"input_tokens": 8, "output_tokens": 4, **load}
     search = {"token-ms": [25], "slows-after": [2]}

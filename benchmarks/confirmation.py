@@ -3,7 +3,7 @@
 import sys
 from statistics import fmean
 
-from tests.support.contests import simulate
+from tests.support.contests import simulate, simulate_an_edge
 
 STUDIES, CONFIGS = 1000, 30
 # The true gain, how many configs have it, the launch noise, and the bounds on the share called improved.
@@ -27,7 +27,11 @@ def main() -> int:
         missed |= not least <= share <= most
         scene = f"gain {gain:4.0%} in {better:>2} configs, noise {noise:3.0%}"
         print(f"{scene}: {share:6.1%} improved, {launches:.1f} launches", flush=True)
-    return missed
+    results = [simulate_an_edge(seed, 8) for seed in range(STUDIES)]
+    share = fmean(result.verdict == "improved" for result in results)
+    launches = fmean(len(result.confirmations) for result in results)
+    print(f"no gain in 8 configs at an SLO's edge, noise 5%: {share:.1%} improved, {launches:.1f} launches")
+    return missed or share > 0.02
 
 
 if __name__ == "__main__":

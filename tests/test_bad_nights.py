@@ -19,7 +19,7 @@ from tests.support.simulation import run_study
 from tests.support.studies import GPU, definition, drive, fails, point, works
 from tests.test_confirmation import result_of, scripted, study
 from tuner import export_point, load_result
-from tuner.analysis.contest import contests
+from tuner.analysis.contests import contests
 from tuner.commands.preparation.each_node import EachNode
 from tuner.core.files import digest
 from tuner.core.records import Config, Outcome, fault

@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from benchmarks.device_time import versions
 from benchmarks.device_time.night import Night
 from benchmarks.device_time.server import Clock
 from benchmarks.search.runs import NoStore
+from tests.support.contests import simulate_an_edge
 from tests.support.studies import definition, drive, fails, point, works
 from tests.test_bad_nights import warned
 from tests.test_confirmation import result_of, scripted, study
@@ -19,16 +21,18 @@ from tuner.analysis.pacing import device_time
 from tuner.analysis.significance import Noise
 from tuner.core.errors import BadInput
 from tuner.core.records import Config, Launch, Load, Outcome, Soak, fault
-from tuner.load.curve import COARSE, BackingOff, LoadSearch
+from tuner.load.curve import COARSE, BackingOff, FixedLevels, LoadSearch
 from tuner.load.length import Length
 from tuner.load.prompts import PromptPlan
 from tuner.load.sender import Report, Traffic, ramp_share
-from tuner.load.steadiness import change_of_pace
+from tuner.load.steadiness import change_of_pace, slowdown_in
 from tuner.load.stream import Reply
 from tuner.load.window import Window
 from tuner.search.definition import StoredStudy
 from tuner.study.stored import with_earlier_noise
 from tuner.study.study import Study
+
+DEFAULT_SOAK_S = tuner.load_spec({"model": "m"}).soak
 
 
 def test_device_time_counts_each_launch_by_its_devices():
@@ -58,6 +62,7 @@ def test_device_time_counts_each_launch_by_its_devices():
 def level(monkeypatch, length, users, lifetime):
     """How long it takes, and its window. `lifetime` gives each request's seconds."""
     window, now = Window(Traffic(None, PromptPlan(), 0, "", users=users), length), 0.0
+    monkeypatch.setattr("time.monotonic", lambda: 0.0)
     running = [(0.0, 0.01 + lifetime() * ramp_share(user, users)) for user in range(users)]
     while True:
         now += 0.05
@@ -140,7 +145,7 @@ def soaked(throughput, slowdown=None):
 
 def test_a_steady_config_takes_over_from_one_that_slows_down(store):
     engine = scripted(x0=[100, soaked(100)], x1=[161, soaked(54, 3)], x2=[130, soaked(130)])
-    result = result_of(drive(study(store), engine))
+    result = result_of(drive(study(store, soak=60), engine))
     assert (result.verdict, result.best.flags) == ("improved", {"x": 2})
     assert warned(result, "slows down over time", "3.0x")
     assert {"x": 1} not in [each.flags for each in result.front]
@@ -148,7 +153,7 @@ def test_a_steady_config_takes_over_from_one_that_slows_down(store):
 
 def test_a_config_that_slows_down_and_still_wins_is_not_called_improved(store):
     result = result_of(
-        drive(study(store), scripted(x0=[100, soaked(100)], x1=[900, soaked(300, 3)], x2=[50]))
+        drive(study(store, soak=60), scripted(x0=[100, soaked(100)], x1=[900, soaked(300, 3)], x2=[50]))
     )
     assert (result.verdict, result.best.metrics["throughput"]) == ("unconfirmed", 300)
     assert warned(result, "slows down over time")
@@ -156,16 +161,20 @@ def test_a_config_that_slows_down_and_still_wins_is_not_called_improved(store):
 
 def test_one_slow_soak_decides_nothing_but_is_named(store):
     engine = scripted(x0=[100, soaked(100)], x1=[400, soaked(280, 1.4), soaked(400)], x2=[50])
-    result = result_of(drive(study(store), engine))
+    result = result_of(drive(study(store, soak=60), engine))
     assert (result.verdict, warned(result, "slowed down in 1 of")) == ("improved", True)
 
 
 def test_by_default_the_winner_is_soaked_once_for_a_minute(store):
-    done, soaks, engine = study(store), [], scripted(x0=[100], x1=[300, soaked(300)], x2=[50])
+    done, soaks, engine = (
+        study(store, soak=DEFAULT_SOAK_S),
+        [],
+        scripted(x0=[100], x1=[300, soaked(300)], x2=[50]),
+    )
     while launch := done.ask():
         soaks.append(done.assignment(launch).soak_s)
         done.tell(launch, engine(launch.config.flags))
-    assert soaks == [None, None, None, None, 60]
+    assert soaks == [0, 0, 0, 0, 60]
 
 
 @pytest.mark.parametrize(("typed", "seconds"), [("10m", 600), (90, 90), (0, 0), (False, 0), ("off", 0)])
@@ -238,3 +247,61 @@ def test_a_simulated_night_with_a_large_gain_is_short(monkeypatch):
     assert (night["verdict"], night["answer"] > 4600) == ("improved", True)
     assert night["trials"] + night["relaunches"] <= 10
     assert night["levels"] < 4 * night["trials"]
+
+
+@pytest.mark.parametrize("seconds", [2, 6, 10, 20])
+def test_a_soak_sees_a_slowdown_however_long_the_requests(monkeypatch, seconds):
+    _, window = level(
+        monkeypatch, Length(soak_s=60), 1, lambda: seconds * (3 if time.monotonic() > 30 else 1)
+    )
+    assert 2 < slowdown_in(window.replies, at_a_rate=False) <= 3
+
+
+def test_an_overload_is_no_slowdown():
+    replies = [Reply(number / 5, (number + 1) / 4) for number in range(300)]
+    assert slowdown_in(replies, at_a_rate=True) is None
+    assert slowdown_in([Reply(n / 5, n / 5 + (1 if n < 150 else 3)) for n in range(300)], at_a_rate=True) == 3
+
+
+def test_a_trial_falls_back_on_spared_levels_until_one_holds():
+    placed, spared = [Load(concurrency=256)], [Load(concurrency=n) for n in (1, 4, 16, 512)]
+    assert followed(FixedLevels(placed, spared, {"e2e_p95_ms": 10}), lambda n: point(n, n, n)) == [256, 16, 4]
+    assert followed(FixedLevels(placed, spared, {}), lambda n: point(n, n, n)) == [256]
+
+
+def test_a_longer_soak_launches_the_winner_once_more(store):
+    def engine(flags):
+        return soaked({None: 100, 1: 300, 2: 50}[flags.get("x")])
+
+    counts = [
+        len(drive(study(store, soak=seconds), engine).journal.launches) for seconds in (60, 60, 600, 600, 60)
+    ]
+    assert counts == [5, 5, 6, 6, 6]
+
+
+def test_a_config_that_rescues_is_soaked_too(store):
+    engine = scripted(x0=[100, "out_of_memory"], x1=[115], x2=[113])
+    done = study(store, soak=60)
+    while launch := done.ask():
+        is_soaked, outcome = done.assignment(launch).soak_s, engine(launch.config.flags)
+        done.tell(launch, outcome.model_copy(update={"soak": Soak(seconds=60)}) if is_soaked else outcome)
+    result = result_of(done)
+    assert result.verdict == "rescued"
+    assert any(each.soak for each in result.confirmations if each.confirms == result.best.trial)
+
+
+def test_probes_from_before_a_slowdown_do_not_count(store):
+    def engine(flags, launch):
+        speed, is_slow = (115, not launch.is_trial) if flags else (100, False)
+        measured = soaked(speed / 2, 2) if is_slow else soaked(speed)
+        return measured.model_copy(update={"probes": [] if launch.is_trial else works(speed).points})
+
+    done = study(store, (1,), workload={}, slo={"e2e_p95_ms": 200}, soak=60)
+    while launch := done.ask():
+        done.tell(launch, engine(launch.config.flags, launch))
+    assert result_of(done).verdict == "keep_baseline"
+
+
+def test_a_slow_trial_does_not_cost_the_baseline_its_edge():
+    assert simulate_an_edge(0, 2, noise=0, first_slowness=1.1).verdict == "keep_baseline"
+    assert sum(simulate_an_edge(seed, 6).verdict == "improved" for seed in range(40)) <= 2

@@ -22,14 +22,17 @@ import yaml
 
 import tuner
 import tuner.__main__
+from tests.support.contests import STUDY, recorded
 from tests.support.lab import make_model
 from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
 from tuner.commands.jobs.records import Submission
 from tuner.commands.retune.carrying import successor_of
+from tuner.core.records import Config
 from tuner.engines.catalog import Option
 from tuner.exports.trial_table import trials_csv
 from tuner.storage.store import Store, database_url
+from tuner.study.judging import judge
 from tuner.study.stored import stored_studies
 from tuner.study.study import Study
 
@@ -194,8 +197,20 @@ CONTESTS = {
 @pytest.mark.parametrize(("contest", "keys"), CONTESTS.values(), ids=CONTESTS)
 def test_a_confirmation_keeps_its_contest_id(store, contest, keys):
     study = Study(definition(confirm=True, search={"flags": {"x": [2]}}, **keys), store)
-    drive(study, lambda flags: works(100 * flags.get("x", 1), 100 / flags.get("x", 1)), launches=3)
-    assert study.journal.launches[-1].model_dump()["contest"] == contest
+    drive(study, lambda flags: works(100 * flags.get("x", 1), 100 / flags.get("x", 1)), launches=2)
+    study.journal.finish(study.journal.add("confirmation", Config(), confirms=0, contest=contest), works())
+    assert study.ask().contest == contest
+
+
+def test_noisy_confirmations_keep_their_verdicts():
+    """Simulated, and judged by that release. A launch is what it confirms, its contest and its speed."""
+    for row in map(json.loads, (RELEASED / "contests.jsonl").read_text().splitlines()):
+        launches = [
+            recorded(number, confirms, contest, speed)
+            for number, (confirms, contest, speed) in enumerate(row["launches"])
+        ]
+        result = judge(STUDY, launches, None)
+        assert (result.verdict, result.best.trial) == (row["verdict"], row["best"])
 
 
 # Stored files

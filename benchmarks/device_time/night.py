@@ -32,7 +32,7 @@ class Night:
     def __init__(self, version: Any, clock: Clock, name: str, seed: int) -> None:
         self._version, self._clock, self._scene = version, clock, ALL_SCENES[name]
         self._land, self._rng, self._scored = Simulated(self._scene), random.Random(seed), set[str]()
-        study = self._land.definition(seed=seed, confirm=True)
+        study = self._land.definition(seed=seed, confirm=True, **version.defaults)
         self._study = version.Study(study.model_copy(update={"budget": type(study.budget)()}), NoStore())
 
     def run(self) -> dict[str, Any]:

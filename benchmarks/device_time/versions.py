@@ -10,6 +10,7 @@ def current() -> SimpleNamespace:
     from tuner.engines.monitor import Monitor
     from tuner.execution.measuring import Findings, Measuring
     from tuner.load import sender, stream, tester
+    from tuner.spec.schema import Spec
     from tuner.study.study import Study
 
     async def measure(client: Any, load_tester: Any, assignment: Any, batch: int, context: int) -> Any:
@@ -23,6 +24,7 @@ def current() -> SimpleNamespace:
         Reply=stream.Reply,
         Report=sender.Report,
         tester=tester,
+        defaults={"soak": Spec.model_fields["soak"].default},  # that the tests' studies turn off
         sender="Sender",
         tester_options=lambda study: {"slo": study.goal.slo},
         ramp_share=sender.ramp_share,
@@ -61,6 +63,7 @@ def released() -> SimpleNamespace:
         Reply=stream.Reply,
         Report=lane.Report,
         tester=tester,
+        defaults={},
         sender="Lane",
         tester_options=lambda study: {},
         ramp_share=lambda index, users: (index + 1) / users,

@@ -5,7 +5,7 @@ import math
 import random
 
 from tests.support.studies import definition, point
-from tuner.analysis.contest import contests
+from tuner.analysis.contests import contests
 from tuner.analysis.scoring import Scorer
 from tuner.core.records import Config, Launch, Outcome
 from tuner.load.assignment import Assignment

@@ -24,8 +24,8 @@ def definition(
     gated=False,
     **keys,
 ):
-    """A formula gives no answers, so the quality gate is off unless it is `gated`."""
-    spec = load_spec({"model": "acme/chat", "confirm": False, **keys})
+    """A formula gives no answers and no soak, so both are off unless they are asked for."""
+    spec = load_spec({"model": "acme/chat", "confirm": False, "soak": 0, **keys})
     build = Build(kind=spec.engine.kind, command=["vllm", "serve"], version=version, flags=catalog or {})
     study = define(
         spec,

@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean
 
 from tuner.analysis.comparison import EDGE_TOLERANCE, MAX_ATTEMPTS, Side
-from tuner.analysis.finalists import CLEAR_LEAD
+from tuner.analysis.rules import Rules
 from tuner.analysis.significance import FEWEST_LAUNCHES
 from tuner.core.front import Candidate, preferred
 from tuner.core.goal import Goal, slo_violation
@@ -16,6 +16,8 @@ from tuner.core.records import MEMORY_KINDS, TRANSIENT_KINDS, Failure, Launch, P
 
 # What overturns the baseline's earlier figures takes more rounds, since two launches can both be slow.
 ROUNDS_TO_OVERTURN = 3
+# Two launches of one config that differ by more have had something else happen to them.
+AGREEMENT = math.log(1.25)
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Contender(Side):
     found: Candidate | None  # its preferred point there
     goal: Goal
     contest_reached: int  # the number of its latest launch
+    rules: Rules
 
     @property
     def fatal(self) -> Failure | None:
@@ -36,12 +39,10 @@ class Contender(Side):
         return last.failure if last.number < self.contest_reached else None
 
     @cached_property
-    def evidence(self) -> list[Launch]:
-        """Its relaunches. A trial may have been lucky, so it counts only beside a single one that agrees."""
-        is_single = len(self.measured) == 1 and not self.slowdowns
-        return (
-            [self.trial, *self.measured] if is_single and self.disagreement <= CLEAR_LEAD else self.measured
-        )
+    def counts_its_trial(self) -> bool:
+        """A trial may have been lucky, so it counts only beside a single relaunch that agrees with it."""
+        is_single = len(self.measured) == 1 and not (self.slowdowns or self.rules.is_first_release)
+        return is_single and self.disagreement <= AGREEMENT
 
     @cached_property
     def disagreement(self) -> float:
@@ -79,8 +80,9 @@ class Contender(Side):
 
     @cached_property
     def confirmed(self) -> list[Candidate]:
-        """The mean over its evidence, at each load that all of that measured."""
-        curves = [{point.amount: point for point in launch.curve} for launch in self.evidence]
+        """The mean over the launches that count, at each load that all of them measured."""
+        counted = [self.trial, *self.measured] if self.counts_its_trial else self.measured
+        curves = [{point.amount: point for point in launch.curve} for launch in counted]
         if len(curves) < FEWEST_LAUNCHES:
             return []
         samples = [tuple(c[load] for c in curves) for load in curves[0] if all(load in c for c in curves)]
@@ -105,10 +107,11 @@ class Contender(Side):
     def _best_of_each_launch(self) -> list[Candidate]:
         """Where the load is searched for, that makes the edge's noise count."""
         probes = [launch.outcome.probes if launch.outcome else [] for launch in self.measured]
-        if not all(probes) and (at_one_load := self._at_its_best_load):
+        has_probes = all(probes) and not self.slowdowns  # they come before the soak
+        if not (has_probes or self.rules.is_first_release) and (at_one_load := self._at_its_best_load):
             return at_one_load
-        curves = probes if all(probes) else [launch.curve for launch in self.measured]
-        goal = self.goal if all(probes) else self._goal_at_fixed_loads
+        curves = probes if has_probes else [launch.curve for launch in self.measured]
+        goal = self.goal if has_probes else self._goal_at_fixed_loads
         return [best for curve in curves if (best := self._preferred(curve, goal))]
 
     @property
@@ -119,6 +122,9 @@ class Contender(Side):
 
     def scores(self, metric: str) -> list[float]:
         return [best.merit(metric, self.goal) for best in self._best_of_each_launch]
+
+    def scores_with_trial(self, metric: str) -> list[float]:
+        return [*([self.found.merit(metric, self.goal)] if self.found else []), *self.scores(metric)]
 
     @property
     def _goal_at_fixed_loads(self) -> Goal:

@@ -17,7 +17,7 @@ LEAST_PROMISE = math.log(1.02)
 CLEAR_LEAD = math.log(1.25)
 _MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
 # A config with one change more must be this much faster, so that none is changed for nothing.
-PRICE_OF_A_CHANGE = 0.01
+_PRICE_OF_A_CHANGE = 0.01
 _CLEAR_OTHER_GAIN = math.log(1.25)
 
 
@@ -32,11 +32,15 @@ def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     return best_other if is_tied and others[best_other] > enough else goal.gain_metric
 
 
+def less_its_changes(merit: float, config: Config, baseline: Config) -> float:
+    return merit - _PRICE_OF_A_CHANGE * FLAGS.count_changes(config, baseline)
+
+
 class Shortlist(NamedTuple):
     metric: str  # that decides
     finalists: Sequence[Candidate] = ()
     # The leader, and its rival that is nearest to the baseline. Release 0.1.0 relaunched these.
-    pair: Sequence[Candidate] = ()
+    leader_and_simplest: Sequence[Candidate] = ()
 
 
 def shortlist(
@@ -65,11 +69,11 @@ def shortlist(
     def simplest_then_best(rival: Candidate) -> tuple[int, float]:
         return FLAGS.count_changes(rival.launch.config, own), -rival.merit(metric, goal)
 
-    def worth(each: Candidate) -> float:
-        return each.merit(metric, goal) - PRICE_OF_A_CHANGE * FLAGS.count_changes(each.launch.config, own)
+    def rating(each: Candidate) -> float:
+        return less_its_changes(each.merit(metric, goal), each.launch.config, own)
 
     rivals = list(filter(contends, bests))
-    ranked = sorted([leader, *rivals], key=worth, reverse=True)
+    ranked = sorted([leader, *rivals], key=rating, reverse=True)
     is_clear = leader.merit(metric, goal) - bar + LEAST_PROMISE >= CLEAR_LEAD
     chosen = ranked[
         : 1 if is_clear else min(_MOST_FINALISTS, max(2, math.ceil(len(bests) / _TRIALS_PER_FINALIST)))

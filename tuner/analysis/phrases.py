@@ -82,7 +82,7 @@ def device_time(spent: DeviceTime) -> str:
 def soak(result: Result, point: OperatingPoint) -> str | None:
     """None where it was not soaked, or a warning says how that went."""
     soaks = [each.soak for each in result.confirmations if each.confirms == point.trial and each.soak]
-    if not soaks or any(each.slowdown for each in soaks):
+    if not any(each.is_compared for each in soaks) or any(each.slowdown for each in soaks):
         return None
     return f"it kept its pace for {duration_text(max(each.seconds for each in soaks))} under load"
 

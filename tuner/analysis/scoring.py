@@ -78,7 +78,10 @@ def _metric(goal: Goal, best: OperatingPoint) -> str:
 def _curves(result: Result, point: OperatingPoint) -> list[list[Point]]:
     """Of the launches that its figures come from."""
     again = [t for t in result.confirmations if t.confirms == point.trial and t.state == "complete"]
-    own = [*(each for each in result.trials if each.number == point.trial), *again * point.confirmed]
+    own = [
+        *(each for each in result.trials if each.number == point.trial),
+        *(again if point.confirmed else ()),
+    ]
     curves = [each.points for each in own if any(p.amount == point.amount for p in each.points)]
     summary = Point(**point.load.model_dump(), metrics=point.metrics, devices=point.devices)
     return curves[-point.launches :] or [[summary]]

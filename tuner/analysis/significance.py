@@ -47,10 +47,6 @@ class Estimate:
     def is_gain(self, risk: float = RISK_PER_LOOK) -> bool:
         return self.mean > self.margin(risk)
 
-    @property
-    def is_futile(self) -> bool:
-        return self.mean + self.error / 3 < math.log1p(WORTHWHILE_GAIN)
-
 
 def pooled_noise(groups: Sequence[Sequence[float]]) -> Noise:
     """Each group is one config's launches."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tuner.analysis.comparison import Side, as_ratio
 from tuner.analysis.contenders import Baseline, Contender
-from tuner.analysis.contest import Contest, contests
+from tuner.analysis.contest import Contest
+from tuner.analysis.contests import contests
 from tuner.analysis.finalists import shortlist
 from tuner.analysis.result import Gain, Verdict
 from tuner.analysis.significance import FEWEST_LAUNCHES, WORTHWHILE_GAIN
@@ -14,8 +15,6 @@ from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.goal import Goal
 from tuner.core.records import Launch, Stop
 from tuner.engines.situation import Situation
-
-_CUT_SHORT = ("interrupted", "faults")
 
 
 @dataclass
@@ -31,10 +30,10 @@ class Conclusion:
 
 def conclude(study: Situation, allowed: Sequence[Launch], stop: Stop | None) -> Conclusion:
     goal, held = study.goal, contests(study, allowed)
-    last, has_ended = held[-1] if held else None, stop is not None and stop.reason not in _CUT_SHORT
+    last, out_of_time = held[-1] if held else None, stop is not None and stop.reason == "time"
     sides = [*(side for contest in held for side in contest.finalists), *(c.baseline for c in held[-1:])]
     pool = corrected_pool(allowed, sides, goal)
-    if last and last.launches and (last.is_decided or (has_ended and last.rounds >= FEWEST_LAUNCHES)):
+    if last and last.launches and (last.is_decided or (out_of_time and last.rounds >= FEWEST_LAUNCHES)):
         verdict, best, baseline, gain = _confirmed(last)
         pool = at_the_peak(pool) or pool
     else:
@@ -79,7 +78,12 @@ def _confirmed(contest: Contest) -> Decision:
     if winner and (own.is_out or own.keeps_failing):
         return "rescued", winner.best, own.latest, None
     if winner:  # what slows down may go on doing so
-        return "unconfirmed" if winner.decays else "improved", winner.best, own.latest, contest.gain(winner)
+        return (
+            "unconfirmed" if winner.decays else "improved",
+            winner.best,
+            own.latest,
+            contest.lead(winner).gain,
+        )
     if own.has_met_slo:
         return "keep_baseline", own.latest, own.latest, None
     return "nothing_works", None, own.latest, None
@@ -92,8 +96,8 @@ def _searched(pool: list[Candidate], study: Situation, own: Baseline | None) -> 
         baseline = own.at_its_best
     if baseline is None or baseline.violation(goal):
         return ("rescued" if front else "nothing_works"), preferred(front, goal), baseline, None
-    metric, _, finalists = shortlist(pool, baseline, study.baseline, goal, ())
-    lead = finalists[0].merit(metric, goal) - baseline.merit(metric, goal) if finalists else 0.0
+    metric, _, leaders = shortlist(pool, baseline, study.baseline, goal, ())
+    lead = leaders[0].merit(metric, goal) - baseline.merit(metric, goal) if leaders else 0.0
     if lead <= math.log1p(WORTHWHILE_GAIN):
         return "keep_baseline", baseline, baseline, None
-    return "unconfirmed", finalists[0], baseline, Gain(metric=metric, ratio=as_ratio(lead))
+    return "unconfirmed", leaders[0], baseline, Gain(metric=metric, ratio=as_ratio(lead))

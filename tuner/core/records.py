@@ -166,6 +166,8 @@ class Soak(Record):
     """How a config lasted under its preferred load."""
 
     seconds: float
+    asked_s: float = 0  # by the spec
+    is_compared: bool = True  # false where one batch or replay took all of it
     # The latency at the end over that at the start, where it rose by more than noise does.
     slowdown: float | None = None
 

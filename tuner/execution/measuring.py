@@ -1,7 +1,6 @@
 """Carries out a launch's assignment on a server that is ready."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -76,22 +75,24 @@ class Measuring:
             await self._follow(search, searched, is_brief=assignment.is_brief or assignment.confirms)
             searched[:] = _marked_past_the_knee(searched, search)
             levels = levels or (search.around(searched) if assignment.confirms else [])
-        if levels and assignment.soak_s is not None:
+        if levels and assignment.soak_s:
             soaked = assignment.soak_load if assignment.soak_load in levels else levels[-1]
             await self._soak(soaked, assignment.soak_s)
         if levels:
-            plan = BackingOff(levels[0], assignment.goal.slo) if assignment.backs_off else FixedLevels(levels)
+            plan = (
+                BackingOff(levels[0], assignment.goal.slo)
+                if assignment.backs_off
+                else FixedLevels(levels, assignment.spared, assignment.goal.slo)
+            )
             await self._follow(plan, findings.points, is_brief=assignment.is_brief)
             findings.points.sort(key=lambda point: point.amount)
 
     async def _soak(self, load: Load, seconds: float) -> None:
-        """It comes first, so that its start shows the engine when it is fresh."""
-        self.phase(f"soaking it for {duration_text(seconds)} at {load}" if seconds else f"measuring {load}")
-        started = time.monotonic()
+        """It is the first of the levels, so that its start shows the engine as fresh as may be."""
+        self.phase(f"soaking it for {duration_text(seconds)} at {load}")
         async with gauged(self.client, self.monitor, load) as gauges:
-            point, slowdown = await self.tester.soak(load, seconds, gauges.on_start)
+            point, self.findings.soak = await self.tester.soak(load, seconds, gauges.on_start)
         self._keep(gauges.added_to(point), self.findings.points)
-        self.findings.soak = Soak(seconds=round(time.monotonic() - started, 1), slowdown=slowdown)
 
     async def stress(self, batch_limit: int, context: int | None) -> None:
         if self.assignment.stress_s and context:
@@ -112,7 +113,8 @@ class Measuring:
                 highest = plan.levels[-1].concurrency or 0
             else:
                 highest = _HEADROOM * max((point.concurrency or 0 for point in points), default=0)
-            if is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
+            is_higher = any(load.amount > point.amount for point in points)
+            if is_higher and is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
                 self.findings.stopped_early = True
                 return
             last = points and f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})"

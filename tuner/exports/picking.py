@@ -7,6 +7,7 @@ from typing import Any
 from tuner.analysis import phrases, unpack
 from tuner.analysis.contenders import Contender
 from tuner.analysis.result import OperatingPoint, Result
+from tuner.analysis.rules import CURRENT
 from tuner.analysis.significance import WORTHWHILE_GAIN
 from tuner.analysis.verdict import at_the_peak, corrected_pool
 from tuner.core.errors import BadInput, NoSuchPoint
@@ -31,7 +32,9 @@ def servable_points(result: Result, goal: Goal) -> list[Candidate]:
         earlier = latest.get(launch.confirms, [])
         latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
     relaunched = [trial for trial in allowed if trial.number in latest]
-    return corrected_pool(allowed, [Contender(latest[t.number], t, None, goal, 0) for t in relaunched], goal)
+    return corrected_pool(
+        allowed, [Contender(latest[t.number], t, None, goal, 0, CURRENT) for t in relaunched], goal
+    )
 
 
 def pick(

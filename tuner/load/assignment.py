@@ -22,10 +22,11 @@ class Assignment:
     quality: QualityTask | None = None
     # A confirmation's search only finds the loads, which are then measured afresh.
     confirms: bool = False
+    spared: list[Load] = field(default_factory=list)  # measured only if no other level holds the SLO
     backs_off: bool = False  # from its one level, until the SLO holds with a margin
     is_brief: bool = False  # its levels only have to rank it, since a winner is measured again
     # Its preferred load is held for so long. Where that is searched for, it is the highest.
-    soak_s: float | None = None
+    soak_s: float = 0
     soak_load: Load | None = None
     stress_s: float = 0  # the longest that it is then driven with prompts that fill its context
     # All trials get the same lengths and arrivals. So do all repeats, but other ones: of a trace, its peak.

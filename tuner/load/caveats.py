@@ -43,12 +43,12 @@ def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Itera
 
 def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
     lifetimes = window.seconds / fmean(reply.lifetime for reply in window.replies)
-    is_even = not (traffic.batch or traffic.speed)
-    if is_even and not window.is_brief and lifetimes < FEWEST_LIFETIMES * 0.9:
+    holds_one_load = not (traffic.batch or traffic.speed)
+    if holds_one_load and not window.is_brief and lifetimes < FEWEST_LIFETIMES * 0.9:
         lasted = f"The level lasted {lifetimes:.1f} request lifetimes"
         yield "too_short", f"{lasted}, and a steady state needs {FEWEST_LIFETIMES}. Measure longer."
     change = change_of_pace(window.replies, 0.5, at_a_rate=bool(traffic.rate))
-    if is_even and change and not window.queue_growth():
+    if holds_one_load and change and not window.queue_growth():
         seen = f"Requests took {change:.2f}x as long in the level's second half as in its first"
         yield UNSTEADY, f"{seen}, so its figures are those of neither. Measure longer."
     answered = sum(reply.error is None for reply in window.replies)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import higher_is_better, latency_limits
@@ -131,12 +131,17 @@ class LoadSearch:
 @dataclass(frozen=True)
 class FixedLevels:
     levels: Sequence[Load]
+    spared: Sequence[Load] = ()  # it falls back on these while no level holds the SLO
+    slo: Mapping[str, float] = field(default_factory=dict)
 
     def next(self, measured: Sequence[Point]) -> Load | None:
         # Once a rate is more than the server can keep up with, so is every higher one.
         too_much = min((p.amount for p in measured if p.metrics.get("queue_growth")), default=math.inf)
         done = [point.load for point in measured]
-        return next((load for load in self.levels if load not in done and load.amount < too_much), None)
+        due = [load for load in self.levels if load not in done and load.amount < too_much]
+        if not due and all(is_beyond(point, self.slo) for point in measured):
+            due = [load for load in reversed(self.spared) if all(load.amount < each.amount for each in done)]
+        return due[0] if due else None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from tuner.load.sender import Traffic
+from tuner.load.steadiness import FEWEST_REQUESTS
 from tuner.load.stream import Reply
 from tuner.load.summary import summarize
 
@@ -23,7 +24,7 @@ class Length:
     """By default, a window lasts until its two halves agree."""
 
     duration_s: float | None = None  # the user's own, which replaces all else
-    at_least_s: float = 0.0
+    soak_s: float = 0.0  # the least that it lasts
     # It only has to rank a trial, so it ends once its figures are precise or its side of the SLO is plain.
     is_brief: bool = False
     limits: Mapping[str, float] = field(default_factory=dict)
@@ -31,7 +32,9 @@ class Length:
     def may_close(self, traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:
         """Whether so much could be enough. `lifetime_s` is 0 while no request has ended."""
         users = traffic.users
-        if started < traffic.prompts.mean_turns or elapsed_s < self.at_least_s:  # early and late turns differ
+        if started < traffic.prompts.mean_turns:  # early and late turns differ
+            return False
+        if self.soak_s and (elapsed_s < self.soak_s or started < FEWEST_REQUESTS):
             return False
         if self.duration_s is not None:
             return elapsed_s >= self.duration_s and started >= max(2, users)
@@ -61,7 +64,7 @@ class Length:
         usage = max((metrics.get(name, 0) / limit for name, limit in self.limits.items()), default=0)
         is_precise = stdev(times) / math.sqrt(len(times)) <= _PRECISE * fmean(times)
         # At a rate, the SLO is what decides, and only bursts bring a server near it.
-        return usage > _PLAINLY or is_precise or bool(traffic.rate and 0 < usage < 1 / _PLAINLY)
+        return usage > _PLAINLY or (usage < 1 / _PLAINLY if traffic.rate and usage else is_precise)
 
 
 def _is_long(traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:

@@ -5,25 +5,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.core.records import Point
 from tuner.load.stream import Reply
+from tuner.load.summary import queue_growth
 
-_FEWEST_REQUESTS = 8
-_STANDARD_ERRORS = 3
+FEWEST_REQUESTS, END_OF_A_SOAK = 4, 0.25
+_STANDARD_ERRORS, _STEP_TO_DEVIATION = 3.5, 1.05
 # Less is the machine's own noise. At a rate, a burst of arrivals alone lengthens the waits.
-NOTABLE, _NOTABLE_AT_A_RATE = 1.3, 2.0
+_NOTABLE, _NOTABLE_AT_A_RATE = 1.3, 2.0
 
 
 def change_of_pace(replies: Sequence[Reply], share: float, *, at_a_rate: bool) -> float | None:
     """The latency in the last `share` of the time over that in the first. None unless it is notable."""
     answered = sorted((reply for reply in replies if not reply.error), key=lambda reply: reply.sent_at)
-    if len(answered) < _FEWEST_REQUESTS:
+    if len(answered) < FEWEST_REQUESTS:
         return None
     first, last = (_logs(part(answered, share, is_last=is_last)) for is_last in (False, True))
     # From one request to the next, so that the change itself is not taken for noise.
-    noise = math.sqrt(float(np.mean(np.diff(_logs(answered)) ** 2)) / 2)
+    noise = _STEP_TO_DEVIATION * float(np.median(np.abs(np.diff(_logs(answered)))))
     change, error = float(last.mean() - first.mean()), noise * math.sqrt(1 / len(first) + 1 / len(last))
-    least = max(math.log(_NOTABLE_AT_A_RATE if at_a_rate else NOTABLE), _STANDARD_ERRORS * error)
+    least = max(math.log(_NOTABLE_AT_A_RATE if at_a_rate else _NOTABLE), _STANDARD_ERRORS * error)
     return round(math.exp(change), 2) if abs(change) > least else None
+
+
+def slowdown_in(replies: Sequence[Reply], *, at_a_rate: bool) -> float | None:
+    """Over a soak. A queue that grows from the start is an overload, and no slowdown."""
+    if at_a_rate and queue_growth(part(replies, END_OF_A_SOAK, is_last=False)):
+        return None
+    change = change_of_pace(replies, END_OF_A_SOAK, at_a_rate=at_a_rate)
+    return change if change and change > 1 else None
+
+
+def slowdown_between(first: Point, last: Point) -> float | None:
+    """Of two levels that sent the same."""
+    before, after = (point.metrics.get("e2e_mean_ms", math.nan) for point in (first, last))
+    return round(after / before, 2) if after > _NOTABLE * before else None
 
 
 def part(replies: Sequence[Reply], share: float, *, is_last: bool) -> list[Reply]:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import replace
 
 from tuner.core.metrics import latency_limits
-from tuner.core.records import Load, Point, Stress
+from tuner.core.records import Load, Point, Soak, Stress
 from tuner.core.traffic import POOLING_APIS
 from tuner.load import caveats, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
@@ -35,7 +35,6 @@ _PROCESS_START_S = 3.0
 _SENDS_PER_S = 400  # that one process keeps on time
 # A fast replay of a stretch is only a burst. While the speed is searched for, it is repeated for this long.
 _SHORTEST_REPLAY_S = 30.0
-_END_OF_A_SOAK = 0.25
 OnStart = Callable[[], Awaitable[None]]
 
 
@@ -74,23 +73,23 @@ class LoadTester:
         length = Length(self._duration_s, is_brief=is_brief, limits=self._limits)
         return self._point(load, *await self._level(load, length, on_start))
 
-    async def soak(
-        self, load: Load, seconds: float, on_start: OnStart | None = None
-    ) -> tuple[Point, float | None]:
-        """Holds the load for so long. If the server slows down: the end's figures, and the factor."""
+    async def soak(self, load: Load, seconds: float, on_start: OnStart | None = None) -> tuple[Point, Soak]:
+        """Holds the load for so long. If the server slows down, the point is of the end."""
+        started, is_compared = time.monotonic(), True
         if load.is_batch or load.speed:  # these end by themselves, so they are sent again
-            ends_at = time.monotonic() + seconds
             first = last = await self.measure(load, on_start)
-            while time.monotonic() < ends_at:
+            while time.monotonic() < started + seconds:
                 last = await self.measure(load, on_start)
-            before, after = (point.metrics.get("e2e_mean_ms", math.nan) for point in (first, last))
-            return (last, round(after / before, 2)) if after > steadiness.NOTABLE * before else (first, None)
-        traffic, window = await self._level(load, Length(self._duration_s, at_least_s=seconds), on_start)
-        change = steadiness.change_of_pace(window.replies, _END_OF_A_SOAK, at_a_rate=load.is_open_loop)
-        if not change or change < 1:
-            return self._point(load, traffic, window), None
-        window.keep_the_last(_END_OF_A_SOAK)
-        return self._point(load, traffic, window), change
+            slowdown, is_compared = steadiness.slowdown_between(first, last), first is not last
+            point = last if slowdown else first
+        else:
+            traffic, window = await self._level(load, Length(self._duration_s, soak_s=seconds), on_start)
+            if slowdown := steadiness.slowdown_in(window.replies, at_a_rate=load.is_open_loop):
+                window.keep_the_last(steadiness.END_OF_A_SOAK)
+            point = self._point(load, traffic, window)
+        return point, Soak(
+            seconds=round(time.monotonic() - started, 1), slowdown=slowdown, is_compared=is_compared
+        )
 
     async def _level(self, load: Load, length: Length, on_start: OnStart | None) -> tuple[Traffic, Window]:
         while True:

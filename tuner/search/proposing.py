@@ -52,9 +52,10 @@ class Proposer:
         """None where all its loads are to be measured."""
         forecast, study = self._forecast, self._study
         is_thrifty = study.confirm and study.budget.stop_early and self._space.size > _TRIED_IN_FULL
+        has_users = front and not front[0].point.is_open_loop
         return (
             place(forecast, config, front)
-            if is_thrifty and front and forecast and forecast.measured
+            if is_thrifty and has_users and forecast and forecast.measured
             else None
         )
 

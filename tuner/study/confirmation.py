@@ -6,12 +6,13 @@ from dataclasses import replace
 from tuner.analysis import precision
 from tuner.analysis.comparison import EDGE_TOLERANCE
 from tuner.analysis.contenders import Baseline, Contender
-from tuner.analysis.contest import Contest, contests
+from tuner.analysis.contest import Contest
+from tuner.analysis.contests import contests
 from tuner.analysis.pacing import confirmation_seconds, trial_seconds
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import latency_limits
-from tuner.core.records import Launch, Load, Stop
+from tuner.core.records import Launch, Load, Outcome, Point, Stop
 from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
 from tuner.load.curve import FINE
@@ -54,7 +55,7 @@ class Confirmation(Experiment[Conclusion]):
         contest = contests(self._study, self._allowed)[-1]
         side = next(s for s in contest.sides if s.trial.number == launch.confirms)
         assignment = _assignment(self._study, contest, side)
-        if _is_due_a_soak(contest, side):
+        if self._study.soak_s and _is_due_a_soak(contest, side):
             soak_s = min(self._study.soak_s, self._seconds_left / 3)
             is_searched = assignment.search and not assignment.levels
             load = None if is_searched or not side.found else side.found.point.load
@@ -76,6 +77,10 @@ class Confirmation(Experiment[Conclusion]):
     def _allowed(self) -> list[Launch]:
         return cleared(self._study, self.journal.launches, self._space.allowed(self.journal.launches))
 
+    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
+        soak = outcome.soak and outcome.soak.model_copy(update={"asked_s": self._study.soak_s})
+        return self.journal.finish(launch, outcome.model_copy(update={"soak": soak}))
+
     def verdict(self) -> Conclusion:
         return conclude(self._study, self._allowed, self.journal.stop)
 
@@ -89,27 +94,37 @@ def _is_due_a_soak(contest: Contest, side: Contender) -> bool:
     """Whichever may be exported, once. After a slowdown all are, so that they compare as they last."""
     if any(each.slowdowns for each in contest.sides):
         return True
-    if side is contest.baseline:
-        return not side.soaks and bool(side.measured or not contest.leads_clearly)
-    return not side.soaks and side is contest.favourite
+    may_stay = side is contest.baseline and bool(side.measured or not contest.leads_clearly)
+    return contest.owes_a_soak(side) and (may_stay or side is contest.favourite)
 
 
 def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignment:
     goal, found, is_first = study.goal, side.found, not side.measured
-    levels = _levels(study, contest, side) if is_first else [point.load for point in side.measured[0].curve]
+    levels = _levels(study, contest, side) if is_first else _loads_of(side.measured[0])
     fixed = Assignment(goal, levels, confirms=True, is_repeat=True)
     is_peak = found is not None and found.point.stretch == "typical"
     if study.workload.levels or (goal.prefer != "throughput" and levels and not is_peak):
         return fixed
     if found and not (is_peak or found.violation(goal)) and (contest.leads_clearly or not contest.finalists):
-        # Just where the edge lies decides nothing, so its trial's will do.
-        return replace(fixed, levels=[found.point.load], backs_off=True) if is_first else fixed
+        return _from_its_trials_edge(study, contest, side, found.point) if is_first else fixed
     start = max((load.amount for load in levels), default=None)
     search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     if search.seeks_knee and not (is_first and not (side is contest.baseline and found)):
         return fixed
     return replace(fixed, search=search, levels=[] if is_first else levels)
+
+
+def _from_its_trials_edge(study: Definition, contest: Contest, side: Contender, edge: Point) -> Assignment:
+    """Just where the edge lies decides nothing. But a slow trial must not cost the baseline its load."""
+    search = load_search(study.traffic, study.goal.slo, edge.amount, FINE, with_single_user=False, to_beat=0)
+    if side is contest.baseline and contest.finalists and not search.seeks_knee:
+        return Assignment(study.goal, search=search, is_brief=True, is_repeat=True)
+    return Assignment(study.goal, [edge.load], confirms=True, backs_off=True, is_repeat=True)
+
+
+def _loads_of(launch: Launch) -> list[Load]:
+    return sorted((point.load for point in launch.curve), key=lambda load: load.amount)
 
 
 def _levels(study: Definition, contest: Contest, side: Contender) -> list[Load]:
@@ -128,8 +143,10 @@ def _levels(study: Definition, contest: Contest, side: Contender) -> list[Load]:
     if side is not contest.baseline or not study.workload.levels:
         return own
     # A slow trial must not cost the baseline a whole level.
-    settled = [
+    out_of_doubt = [
         each.load for each in curve if contest.leads_clearly and not 0 < slo_violation(each.metrics, slo) <= 1
     ]
     theirs = [each.found.point.load for each in contest.finalists if each.found]
-    return [load for load in study.workload.levels if load in own or (load in theirs and load not in settled)]
+    return [
+        load for load in study.workload.levels if load in own or (load in theirs and load not in out_of_doubt)
+    ]

@@ -126,6 +126,7 @@ def _assignment(
     front = pareto_front(candidates(trials, goal), goal)
     busiest = preferred(front, goal.model_copy(update={"prefer": "throughput"}))
     placed = None if is_baseline else proposer.placement(launch.config, front)
+    spared = [load for load in study.workload.levels if placed and load.amount not in placed.loads]
     start = (placed and placed.edge) or (busiest.point.amount if busiest else None)
     search = load_search(
         study.traffic,
@@ -142,7 +143,8 @@ def _assignment(
     if checks and study.predecessor and not (reference and reference.purpose == "baseline"):
         expected = study.predecessor.answers or expected
     return Assignment(
-        levels=[load for load in study.workload.levels if not placed or load.amount in placed.loads],
+        levels=[load for load in study.workload.levels if load not in spared],
+        spared=spared,
         search=None if study.workload.levels else search,
         goal=goal,
         rivals=[] if is_baseline else [candidate.point for candidate in front],

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tuner.analysis.contest import launch_noise
+from tuner.analysis.contests import launch_noise
 from tuner.core.errors import TunerError
 from tuner.core.records import Config, Launch
 from tuner.search.definition import Definition, StoredStudy

@@ -25,7 +25,7 @@ from tuner.search.space import Space
 _DRAWS = 40
 _FEW_CUT, _SMALL_SCALE = 0.1, 10
 _NOT_YET = "the same command scores it"
-_SAME_CACHE = 0.98
+_SAME_CACHE, _FULL_SOAK = 0.98, 0.9
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
 
 
@@ -139,27 +139,31 @@ def _about_the_finalists(now: Conclusion) -> Iterator[str]:
             what = f"failed {stress.failed} of them: {stress.error}" if stress.failed else timed_out
             load = f"{stress.users} prompt{'s' * (stress.users != 1)} of {stress.input_tokens:,} tokens"
             yield f"{name} stayed up under {load}, but {what}."
-        elif now.verdict == "keep_baseline" and not side.fatal and (gain := contest.gain(side)):
+        elif now.verdict == "keep_baseline" and not side.fatal and (gain := contest.lead(side).gain):
             more = "" if contest.is_decided else " Time ran out; run the same command to finish."
             found = "it is worse" if gain.interval and gain.interval[1] < 1 else "no gain beyond the noise"
             yield f"{name}, launched again, measured {gain}: {found}.{more}"
 
 
 def _about_the_soaks(definition: Definition, now: Conclusion) -> Iterator[str]:
-    for side in (side for contest in now.contests for side in contest.sides if side.soaks):
+    sides = [side for contest in now.contests for side in contest.sides]
+    for side in (side for side in sides if side.slowdowns):
         name = "The baseline" if isinstance(side, Baseline) else f"Trial {side.trial.number}"
-        longest_s, is_best = (
-            max(soak.seconds for soak in side.soaks),
-            now.best and now.best.launch is side.trial,
-        )
-        if slowdowns := side.slowdowns:
-            seen = f"requests took {max(slowdowns):.1f}x as long after {duration_text(longest_s)} under load"
-            if side.decays:
-                yield f"{name} slows down over time: {seen}. It is judged by that, and may get slower still."
-            else:
-                yield f"{name} slowed down in 1 of {len(side.soaks)} soaks: {seen}. Try a longer `soak`."
-        elif is_best and longest_s < 0.9 * definition.soak_s:
-            yield f"{name} was soaked for only {duration_text(longest_s)}, since the time budget had no more."
+        after = duration_text(max(soak.seconds for soak in side.soaks if soak.slowdown))
+        seen = f"requests took {max(side.slowdowns):.1f}x as long after {after} under load"
+        if side.decays:
+            yield f"{name} slows down over time: {seen}. It is judged by that, and may get slower still."
+        else:
+            yield f"{name} slowed down in 1 of {len(side.soaks)} soaks: {seen}. Try a longer `soak`."
+    is_due = "soak" in definition.spec or not any(side.rules.is_first_release for side in sides)
+    if now.best and now.best.samples and definition.soak_s and is_due:
+        soaks = [soak for side in sides if side.trial is now.best.launch for soak in side.soaks]
+        if not soaks:
+            yield "The best config has not been soaked, so it may slow down over time."
+        elif (longest_s := max(soak.seconds for soak in soaks)) < _FULL_SOAK * definition.soak_s:
+            yield f"The best config has been soaked for only {duration_text(longest_s)}, as time ran short."
+        elif not any(soak.is_compared for soak in soaks):
+            yield "The best config's load outlasts the soak, so a slowdown would not show. Lengthen `soak`."
 
 
 def _about_failed_requests(allowed: Sequence[Launch], now: Conclusion, goal: Goal) -> Iterator[str]:

@@ -48,7 +48,7 @@ class _Option:
     likely_gain: float = 0
     capacity: float = 0
     untried: int = 0  # how many of its settings may matter, and have not been seen yet
-    promise: float = 0  # ranks those: the best config, with as many of them as are likely to do no harm
+    long_shot_rank: float = 0  # highest for the best config, with as many of those as do no harm
 
 
 class Advisor:
@@ -95,7 +95,7 @@ class Advisor:
         best = first(options)
         if best and best.gain < WORTHWHILE:  # before giving up, take a risk or a cost, or a long shot
             bolder = first(sorted((o for o in options if o.gain >= WORTHWHILE), key=lambda o: -o.gain))
-            novel = sorted((o for o in options if o.untried), key=lambda o: -o.promise)
+            novel = sorted((o for o in options if o.untried), key=lambda o: -o.long_shot_rank)
             best = bolder or first(novel) or best
         if best is None:
             return None
@@ -146,8 +146,8 @@ class Advisor:
             worth = (gain + 1e-3 * doubt + 1e-9) * chance**_CHANCE_POWER * cost**-_COST_POWER
             score = worth * self._thrift(inputs) * (chance > _RULED_OUT)
             untried = forecast.untried_choices(inputs, best.config) * (chance > _LONG_SHOT)
-            promise = lead + _HOPE_OF_THE_UNTRIED * untried + np.log(chance * self._thrift(inputs) + 1e-9)
-            figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, untried, promise)
+            rank = lead + _HOPE_OF_THE_UNTRIED * untried + np.log(chance * self._thrift(inputs) + 1e-9)
+            figures = (score, gain * chance, draws[:, 0], inputs.limits.requests, untried, rank)
             return map(_Option, rows, configs, *(column.tolist() for column in figures))
 
         return leaders, rate

@@ -1,4 +1,4 @@
-"""At which loads a config is worth measuring, by the forecast."""
+"""At which loads a config is worth measuring, by the forecast. It is for loads of users."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -30,6 +30,7 @@ def place(forecast: Forecast, config: Config, front: Sequence[Candidate]) -> Pla
     leading = cost(goal.leading_metric, 1) * curves.get(goal.leading_metric, -curves["throughput"])[:, 0]
     best = int(np.argmin(leading + 1e3 * np.maximum(excess[:, 0], 0)))
     is_worth[best : best + 1 + (goal.prefer != "latency")] = True
+    is_worth[0] |= goal.prefer == "latency"
     if best and excess[best, 0] > _NEAR_A_LIMIT:
         is_worth[best - 1] = True
     return Placement(loads[is_worth].tolist(), _edge(loads, excess[:, 0]))

@@ -22,7 +22,7 @@ def tuned(tmp_path_factory, llama):
     )
     (lab.folder / "job.yaml").write_text(tuner.import_spec(pasted))
     search = f"search={{model: [{quantized}], flags: {{ctx-size: [512], parallel: [2]}}}}"
-    settings = (WORKLOAD, search, "prefer=context")
+    settings = (WORKLOAD, search, "prefer=context", "soak=2s")
     lab.tuner("run", "job.yaml", *(word for setting in settings for word in ("--set", setting)))
     return lab
 

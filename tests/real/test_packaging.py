@@ -33,6 +33,6 @@ def test_an_installed_copy_runs_a_shipped_spec_by_name(lab, vllm, source):
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", lab.folder, CHECKOUT], check=True)
         [requirement] = lab.folder.glob("*.whl")
     subprocess.run([*pip, "install", requirement], check=True)
-    brief = ["--trials", "1", "--set", "workload.concurrency=1"]
+    brief = ["--trials", "1", "--set", "workload.concurrency=1", "--set", "soak=5s"]
     lab.tuner("run", "smollm2-cpu", *brief, command=[lab.folder / "env/bin/tuner"])
     assert lab.result("smollm2-cpu")["best"]["metrics"]["throughput"] > 0

@@ -29,7 +29,7 @@ def theirs(spec: dict, seed: int, folder: Path) -> Pick:
     """It has no time budget, so it is interrupted. Two repeats, not its four, let it try more configs."""
     (program, model), load, own = example_engine(), spec["workload"], spec["engine"]["flags"]
     bench = {"dataset-name": "random", "random-prefix-len": load["prefix_tokens"], "ignore-eos": True}
-    bench |= {"random-input-len": load["input_tokens"] - load["prefix_tokens"], "num-prompts": 5 * USERS}
+    bench |= {"random-input-len": load["input_tokens"] - load["prefix_tokens"], "num-prompts": 2 * USERS}
     bench |= {"random-output-len": load["output_tokens"], "max-concurrency": USERS}
     config = {
         "experiment": {"name": f"round{seed}", "output_dir": str(folder / "runs"), "seed": seed},
@@ -48,10 +48,10 @@ def theirs(spec: dict, seed: int, folder: Path) -> Pick:
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)
     result = json.loads(next(folder.glob(f"runs/round{seed}/*/result.json")).read_text())
-    flags = {
-        name: value for name, value in (own | result["best"]["server_args"]).items() if value is not None
-    }
-    return {n: v for n, v in flags.items() if n != "model"}, result["trial_counts"]["completed"]
+    # With no config measured in time, its user keeps the baseline.
+    flags = own | (result["best"]["server_args"] if result["best"] else {})
+    given = {name: value for name, value in flags.items() if value is not None and name != "model"}
+    return given, result["trial_counts"]["completed"]
 
 
 def judged(spec: dict, flags: dict, folder: Path) -> float:

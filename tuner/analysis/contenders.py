@@ -107,10 +107,10 @@ class Contender(Side):
     def _best_of_each_launch(self) -> list[Candidate]:
         """Where the load is searched for, that makes the edge's noise count."""
         probes = [launch.outcome.probes if launch.outcome else [] for launch in self.measured]
-        has_probes = all(probes) and not self.slowdowns  # they come before the soak
+        has_probes = all(probes[-1:]) and not self.slowdowns  # they come before the soak
         if not (has_probes or self.rules.is_first_release) and (at_one_load := self._at_its_best_load):
             return at_one_load
-        curves = probes if has_probes else [launch.curve for launch in self.measured]
+        curves = [(has_probes and own) or each.curve for own, each in zip(probes, self.measured, strict=True)]
         goal = self.goal if has_probes else self._goal_at_fixed_loads
         return [best for curve in curves if (best := self._preferred(curve, goal))]
 

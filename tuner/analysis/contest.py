@@ -10,7 +10,7 @@ from statistics import fmean
 
 from tuner.analysis.comparison import is_mid_round, rounds_of, whose_turn
 from tuner.analysis.contenders import Baseline, Contender
-from tuner.analysis.finalists import CLEAR_LEAD, less_its_changes
+from tuner.analysis.finalists import CLEAR_LEAD, clear_lead_at_the_edge, less_its_changes
 from tuner.analysis.lead import Lead
 from tuner.analysis.rules import Rules
 from tuner.analysis.significance import FEWEST_LAUNCHES, Noise, difference
@@ -77,8 +77,14 @@ class Contest:
         return (
             not own
             or own.violation(self._goal) > 0
-            or max(merits) - own.merit(self.metric, self._goal) >= CLEAR_LEAD
+            or max(merits) - own.merit(self.metric, self._goal) >= self._clear_lead
         )
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Its first round has not settled it."""
+        left = self._racing_finalists if self._has_baseline and self.baseline.has_met_slo else []
+        return bool(left and rounds_of(self._racing)) and not any(self.lead(s).after_one_round for s in left)
 
     @property
     def favourite(self) -> Contender | None:
@@ -128,7 +134,14 @@ class Contest:
 
     def lead(self, side: Contender) -> Lead:
         others, noise = [each for each in self.finalists if each is not side], self._study.earlier_noise
-        return Lead(side, self.baseline, self.metric, others, Noise(*noise) if noise else None)
+        return Lead(
+            side, self.baseline, self.metric, others, Noise(*noise) if noise else None, self._clear_lead
+        )
+
+    @cached_property
+    def _clear_lead(self) -> float:
+        own, is_searched = self.baseline.found, not self._study.workload.levels
+        return clear_lead_at_the_edge(own, self.metric, self._goal) if own and is_searched else CLEAR_LEAD
 
     def _next_in_the_race(self) -> Contender | None:
         own, left = self.baseline, self._racing_finalists

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tuner.analysis.significance import WORTHWHILE_GAIN
 from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.goal import Goal
+from tuner.core.metrics import is_rate, latency_limits
 from tuner.core.records import Config
 from tuner.engines.registry import FLAGS
 
@@ -15,6 +16,7 @@ _CONTENDS = math.log(1.1)
 LEAST_PROMISE = math.log(1.02)
 # One relaunch of each side can confirm a lead of this much.
 CLEAR_LEAD = math.log(1.25)
+_CLEAR_SPEED_UP, _LEAST_RISE = math.log(1.2), 0.05
 _MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
 # A config with one change more must be this much faster, so that none is changed for nothing.
 _PRICE_OF_A_CHANGE = 0.01
@@ -30,6 +32,23 @@ def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     best_other = max(others, key=others.__getitem__)
     is_tied = lead <= math.log1p(WORTHWHILE_GAIN)
     return best_other if is_tied and others[best_other] > enough else goal.gain_metric
+
+
+def clear_lead_at_the_edge(own: Candidate, metric: str, goal: Goal) -> float:
+    """Where latency rises slowly with load, a launch that is a little faster holds far more of it."""
+    curve, limits = sorted(own.launch.curve, key=lambda point: point.amount), latency_limits(goal.slo)
+    heavy = curve[-1]
+    light = next((point for point in reversed(curve) if 2 * point.amount <= heavy.amount), curve[0])
+    if not (is_rate(metric) and limits) or light is heavy:
+        return CLEAR_LEAD
+    tightest = max(limits, key=lambda name: heavy.metrics.get(name, 0) / limits[name])
+    if not all(point.metrics.get(tightest) and metric in point.metrics for point in (light, heavy)):
+        return CLEAR_LEAD
+    gained = Candidate(own.launch, heavy).merit(metric, goal) - Candidate(own.launch, light).merit(
+        metric, goal
+    )
+    slowed = math.log(heavy.metrics[tightest] / light.metrics[tightest])
+    return max(CLEAR_LEAD, _CLEAR_SPEED_UP * (1 + gained / max(slowed, _LEAST_RISE)))
 
 
 def less_its_changes(merit: float, config: Config, baseline: Config) -> float:

@@ -8,7 +8,6 @@ from statistics import fmean
 
 from tuner.analysis.comparison import as_gain, rounds_of
 from tuner.analysis.contenders import AGREEMENT, ROUNDS_TO_OVERTURN, Baseline, Contender
-from tuner.analysis.finalists import CLEAR_LEAD
 from tuner.analysis.result import Gain
 from tuner.analysis.significance import FEWEST_LAUNCHES, WORTHWHILE_GAIN, Estimate, Noise, difference
 
@@ -23,6 +22,7 @@ class Lead:
     metric: str
     others: Sequence[Contender]  # the other finalists, which help to gauge the noise
     earlier_noise: Noise | None
+    clear_lead: float  # that one round can confirm
 
     @cached_property
     def is_shown(self) -> bool:
@@ -52,7 +52,7 @@ class Lead:
             return None
         new, old = side.scores_with_trial(self.metric), own.scores_with_trial(self.metric)
         now, before = (fmean(each.scores_with_trial(side.goal.gain_metric)) for each in (side, own))
-        if min(new) - max(old) < CLEAR_LEAD or now - before < -_WORTHWHILE:
+        if min(new) - max(old) < self.clear_lead or now - before < -_WORTHWHILE:
             return None
         # Two relaunches give its figures by themselves.
         found = difference(new[-FEWEST_LAUNCHES:], old, earlier=self.earlier_noise)

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 FEWEST_LAUNCHES, MOST_LAUNCHES = 2, 10
 # Over all rounds and finalists, this keeps false gains under 2%. benchmarks/confirmation.py checks that.
-RISK_PER_LOOK = 0.0018
+RISK_PER_LOOK = 0.0015
 # A smaller gain is not worth more launches.
 WORTHWHILE_GAIN = 0.05
 # Two launches can agree by chance; no machine is steadier than this.

@@ -105,7 +105,9 @@ def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignm
     is_peak = found is not None and found.point.stretch == "typical"
     if study.workload.levels or (goal.prefer != "throughput" and levels and not is_peak):
         return fixed
-    if found and not (is_peak or found.violation(goal)) and (contest.leads_clearly or not contest.finalists):
+    # Each side's first edge is one draw. More rounds at those loads would only confirm its luck.
+    keeps_its_edge = not contest.finalists or (contest.leads_clearly and not contest.is_in_doubt)
+    if found and not (is_peak or found.violation(goal)) and keeps_its_edge:
         return _from_its_trials_edge(study, contest, side, found.point) if is_first else fixed
     start = max((load.amount for load in levels), default=None)
     search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)

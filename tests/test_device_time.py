@@ -17,6 +17,7 @@ from tests.support.contests import simulate_an_edge
 from tests.support.studies import definition, drive, fails, point, works
 from tests.test_bad_nights import warned
 from tests.test_confirmation import result_of, scripted, study
+from tuner.analysis import phrases
 from tuner.analysis.pacing import device_time
 from tuner.analysis.significance import Noise
 from tuner.core.errors import BadInput
@@ -157,6 +158,7 @@ def test_a_config_that_slows_down_and_still_wins_is_not_called_improved(store):
     )
     assert (result.verdict, result.best.metrics["throughput"]) == ("unconfirmed", 300)
     assert warned(result, "slows down over time")
+    assert phrases.meaning(result) == "It beats the baseline, but it slows down over time."
 
 
 def test_one_slow_soak_decides_nothing_but_is_named(store):
@@ -255,6 +257,43 @@ def test_a_soak_sees_a_slowdown_however_long_the_requests(monkeypatch, seconds):
         monkeypatch, Length(soak_s=60), 1, lambda: seconds * (3 if time.monotonic() > 30 else 1)
     )
     assert 2 < slowdown_in(window.replies, at_a_rate=False) <= 3
+
+
+def test_a_soak_sees_a_slowdown_in_its_last_seconds():
+    assert slowdown_in(sent_in_turn(lambda now: 0.1 if now < 56 else 0.3, 60), at_a_rate=False) == 3
+    assert slowdown_in(sent_in_turn(lambda now: 0.1 if now < 56 else 0.15, 60), at_a_rate=False) is None
+
+
+def test_after_one_slow_soak_the_trials_figures_are_no_longer_offered(store):
+    done, engine = study(store, soak=60), scripted(x0=[100], x1=[161, soaked(54, 3)], x2=[50])
+    for _ in range(5):
+        launch = done.ask()
+        done.tell(launch, engine(launch.config.flags))
+    assert result_of(done).best.trial == 0
+    assert warned(result_of(done), "The rest of the confirmation will tell")
+
+
+def test_a_baseline_that_outlasts_its_finalist_keeps_its_relaunches(store):
+    engine = scripted(x0=[100, 100, soaked(100)], x1=[161, soaked(54, 3)], x2=[50])
+    result = result_of(drive(study(store, soak=60), engine))
+    assert (result.verdict, len(result.confirmations), result.best.launches) == ("keep_baseline", 4, 2)
+
+
+def test_a_launch_that_was_not_soaked_does_not_flatter_a_config_that_slows_down(store):
+    drive(study(store), scripted(x0=[100], x1=[190], x2=[50]))
+    result = result_of(drive(study(store, soak=60), scripted(x0=[soaked(100)], x1=[soaked(63, 3)])))
+    assert (result.verdict, [each.trial for each in result.front]) == ("keep_baseline", [0])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"budget": {"time": "2m"}}, {"budget": {"time": "10m"}}, {"confirm": False}]
+)
+def test_one_device_is_not_planned_for_longer_than_the_run(lab, keys):
+    [study] = tuner.plan(
+        lab.spec(flags={"token-ms": 4}, search={"token-ms": [4, 2]}, **{"confirm": True} | keys)
+    )
+    assert study["device_time"]["total_s"] <= study["duration_s"]
+    assert study["trials"] <= 2
 
 
 def test_an_overload_is_no_slowdown():

@@ -82,6 +82,8 @@ class Contender(Side):
     def confirmed(self) -> list[Candidate]:
         """The mean over the launches that count, at each load that all of them measured."""
         counted = [self.trial, *self.measured] if self.counts_its_trial else self.measured
+        if self.decays:  # a launch that was not soaked was over before that showed
+            counted = [launch for launch in counted if launch.outcome and launch.outcome.soak]
         curves = [{point.amount: point for point in launch.curve} for launch in counted]
         if len(curves) < FEWEST_LAUNCHES:
             return []
@@ -89,6 +91,12 @@ class Contender(Side):
         every = [p for each in (self.trial, *self.measured) if each.outcome for p in each.outcome.points]
         means = (Candidate(self.trial, _mean(points).pooled_with(every), points) for points in samples)
         return [candidate for candidate in means if candidate.is_usable(self.goal)]
+
+    @property
+    def after_slowing_down(self) -> list[Candidate]:
+        """Its figures until a second soak gives it means."""
+        points = (point for launch in self.measured for point in launch.curve)
+        return [c for point in points if (c := Candidate(self.trial, point)).is_usable(self.goal)]
 
     @cached_property
     def best(self) -> Candidate | None:

@@ -50,7 +50,9 @@ def contests(study: Situation, allowed: Sequence[Launch], *, hurried: bool = Fal
         to_beat = last.baseline.best if is_slower else to_beat
         following = next_contest()
         has_begun = following.launches and following.launches[-1].number > last.launches[-1].number
-        is_called_for = last.has_lost_all_finalists or (is_slower and following.finalists)
+        is_called_for = following.finalists and (is_slower or last.has_lost_all_finalists)
+        stands = last.baseline.best and not last.baseline.misses_slo  # with the relaunches that it has had
+        is_called_for = is_called_for or (last.has_lost_all_finalists and not stands)
         if not (is_called_for or (has_begun and last.finalists)):
             break
         held.append(following)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tuner.analysis.significance import WORTHWHILE_GAIN
-from tuner.core.front import Candidate, candidates, pareto_front, preferred
+from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal
 from tuner.core.metrics import is_rate, latency_limits
 from tuner.core.records import Config
@@ -68,8 +68,9 @@ def shortlist(
     """One finalist where the lead is clear. A small lead may be luck, so then there are several."""
     pool = [c for c in pool if c.launch.number not in dropped and not c.violation(goal)]
     front = pareto_front(pool, goal)
-    launches = {c.launch.number: c.launch for c in pool if c.launch.purpose != "baseline"}
-    bests = [best for each in launches.values() if (best := preferred(candidates([each], goal), goal, front))]
+    trials = dict.fromkeys(c.launch.number for c in pool if c.launch.purpose != "baseline")
+    curves = ([c for c in pool if c.launch.number == number] for number in trials)
+    bests = [best for curve in curves if (best := preferred(curve, goal, front))]
     leader = preferred(bests, goal, front)
     if leader is None:
         return Shortlist(goal.gain_metric)

@@ -9,15 +9,25 @@ from tuner.analysis.unpack import goal_of
 from tuner.core.front import candidates, preferred
 from tuner.core.goal import DEFAULT_LIMITS
 from tuner.core.metrics import figure
-from tuner.core.records import Config, Failure, Launch, Outcome, Point
+from tuner.core.records import Config, Failure, Launch, Outcome, Point, Soak
 from tuner.core.units import duration_text
 
-MEANINGS = {
+_MEANINGS = {
     "improved": "The gain held when both were launched again.",
-    "unconfirmed": "Confirmation is off or has not finished, or the config slows down over time.",
+    "unconfirmed": "The gain has not yet held with both launched again.",
     "keep_baseline": "No other config was shown to be better.",
     "rescued": "This config works where the baseline does not.",
 }
+
+
+def meaning(result: Result) -> str:
+    """Of its verdict."""
+    if result.verdict == "unconfirmed" and result.best:
+        if sum(bool(each.slowdown) for each in _soaks(result, result.best)) > 1:
+            return "It beats the baseline, but it slows down over time."
+        if result.spec.get("confirm") is False:
+            return "Confirmation is off, so the gain may be luck."
+    return _MEANINGS.get(result.verdict, "")
 
 
 def title(result: Result) -> str:
@@ -79,9 +89,14 @@ def device_time(spent: DeviceTime) -> str:
     return f"{duration_text(spent.total_s)} ({shares})"
 
 
+def _soaks(result: Result, point: OperatingPoint) -> list[Soak]:
+    return [each.soak for each in result.confirmations if each.confirms == point.trial and each.soak]
+
+
 def soak(result: Result, point: OperatingPoint) -> str | None:
-    """None where it was not soaked, or a warning says how that went."""
-    soaks = [each.soak for each in result.confirmations if each.confirms == point.trial and each.soak]
+    """None where it has yet to be soaked, or a warning says how that went."""
+    if not (soaks := _soaks(result, point)) and result.spec.get("soak") == 0:
+        return "off, so a slowdown over time would not show"
     if not any(each.is_compared for each in soaks) or any(each.slowdown for each in soaks):
         return None
     return f"it kept its pace for {duration_text(max(each.seconds for each in soaks))} under load"

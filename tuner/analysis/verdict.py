@@ -64,9 +64,11 @@ def corrected_pool(allowed: Sequence[Launch], sides: Sequence[Contender], goal: 
     dead = {launch.number for launch in allowed if launch.number in relaunched and has_failed(launch)}
     pool = candidates([launch for launch in allowed if launch.is_trial and launch.number not in dead], goal)
     for side in (side for side in sides if side.trial.number not in dead):
-        from_load = min((c.point.amount for c in side.confirmed), default=math.inf)
-        from_load = 0 if side.decays else from_load  # its trial was over before that showed
-        pool = [c for c in pool if c.launch is not side.trial or c.point.amount < from_load] + side.confirmed
+        newer = side.confirmed or (side.after_slowing_down if side.slowdowns else [])
+        from_load = min((c.point.amount for c in newer), default=math.inf)
+        if side.decays or (side.slowdowns and not side.confirmed):  # its trial was over before that showed
+            from_load = 0
+        pool = [c for c in pool if c.launch is not side.trial or c.point.amount < from_load] + newer
     return pool
 
 

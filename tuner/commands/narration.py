@@ -13,6 +13,7 @@ from tuner.analysis.result import Result
 from tuner.analysis.traffic_text import traffic_lines
 from tuner.core.records import Launch
 from tuner.core.units import duration_text
+from tuner.spec.schema import SOAK_S
 from tuner.study.progress import Progress
 
 StudyKey = tuple[str, str | None]
@@ -112,4 +113,7 @@ def _seconds_left(result: Result, budget_left_s: float | None, side_by_side: int
         return budget_left_s
     confirming = max(1, RESERVED_LAUNCHES // 2 - len(result.confirmations)) * result.spec.get("confirm", True)
     at_this_pace = fmean(lengths) * (max(0, result.trial_limit - len(lengths)) / side_by_side + confirming)
+    soaks = [each.soak for each in result.confirmations if each.soak]
+    if confirming and (not soaks or any(soak.slowdown for soak in soaks)):
+        at_this_pace += result.spec.get("soak", SOAK_S)
     return at_this_pace if budget_left_s is None else min(at_this_pace, budget_left_s)

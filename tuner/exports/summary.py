@@ -139,7 +139,7 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         kinds.append(f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})")
     if kinds:
         yield f"Pruned:   {', '.join(kinds)}; `tuner status` gives each cause"
-    yield f"Verdict:  {result.verdict}. {phrases.MEANINGS[result.verdict]}"
+    yield f"Verdict:  {result.verdict}. {phrases.meaning(result)}"
 
 
 def _no_answer(result: Result) -> Iterator[str]:

@@ -12,19 +12,25 @@ from tuner.load.summary import queue_growth
 FEWEST_REQUESTS, END_OF_A_SOAK = 4, 0.25
 _STANDARD_ERRORS, _STEP_TO_DEVIATION = 3.5, 1.05
 # Less is the machine's own noise. At a rate, a burst of arrivals alone lengthens the waits.
-_NOTABLE, _NOTABLE_AT_A_RATE = 1.3, 2.0
+_NOTABLE, _NOTABLE_IN_A_BURST = 1.3, 2.0
+_LAST_MOMENTS = 0.05
 
 
 def change_of_pace(replies: Sequence[Reply], share: float, *, at_a_rate: bool) -> float | None:
     """The latency in the last `share` of the time over that in the first. None unless it is notable."""
+    return _change(replies, share, share, _NOTABLE_IN_A_BURST if at_a_rate else _NOTABLE)
+
+
+def _change(replies: Sequence[Reply], first_share: float, last_share: float, notable: float) -> float | None:
     answered = sorted((reply for reply in replies if not reply.error), key=lambda reply: reply.sent_at)
     if len(answered) < FEWEST_REQUESTS:
         return None
-    first, last = (_logs(part(answered, share, is_last=is_last)) for is_last in (False, True))
+    first = _logs(part(answered, first_share, is_last=False))
+    last = _logs(part(answered, last_share, is_last=True))
     # From one request to the next, so that the change itself is not taken for noise.
     noise = _STEP_TO_DEVIATION * float(np.median(np.abs(np.diff(_logs(answered)))))
     change, error = float(last.mean() - first.mean()), noise * math.sqrt(1 / len(first) + 1 / len(last))
-    least = max(math.log(_NOTABLE_AT_A_RATE if at_a_rate else _NOTABLE), _STANDARD_ERRORS * error)
+    least = max(math.log(notable), _STANDARD_ERRORS * error)
     return round(math.exp(change), 2) if abs(change) > least else None
 
 
@@ -33,6 +39,8 @@ def slowdown_in(replies: Sequence[Reply], *, at_a_rate: bool) -> float | None:
     if at_a_rate and queue_growth(part(replies, END_OF_A_SOAK, is_last=False)):
         return None
     change = change_of_pace(replies, END_OF_A_SOAK, at_a_rate=at_a_rate)
+    if not (change or at_a_rate):  # the last quarter's mean hides what began at its end
+        change = _change(replies, END_OF_A_SOAK, _LAST_MOMENTS, _NOTABLE_IN_A_BURST)
     return change if change and change > 1 else None
 
 

@@ -42,6 +42,10 @@ class Space:
         written = (name for name in (*self.baseline.flags, *search.flags) if name not in search.levers)
         self._dotted = {head_of(name) for name in written if "." in name}
 
+    @property
+    def size_with_baseline(self) -> float:
+        return self.size + (len(self.parameters(self.baseline)) < len(self.dimensions))
+
     def config(self, parameters: Mapping[str, Any], *, as_given: bool = False) -> Config:
         """The baseline with these parameters in place of its own settings."""
         flags, env = dict(self.baseline.flags), dict[str, Any](self.baseline.env)

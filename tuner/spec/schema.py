@@ -108,6 +108,9 @@ def _publishers(raw: Any) -> list[str] | Literal[False]:
     return names
 
 
+SOAK_S = 60.0
+
+
 def _soak(raw: Any) -> float:
     is_off = str(raw).strip() in ("0", "0s", "0.0") or units.truth_in(str(raw)) is False
     return 0.0 if is_off else units.seconds(raw)
@@ -195,7 +198,7 @@ class Spec(Section):
     budget: Budget = Budget()
     sampler: Literal["informed", "tpe", "gp", "nsga2", "random"] = "informed"
     confirm: bool = True
-    soak: Annotated[float, BeforeValidator(_soak)] = 60.0
+    soak: Annotated[float, BeforeValidator(_soak)] = SOAK_S
     output_check: bool = True
     seed: int = 0
     price: Annotated[float | dict[str, float], BeforeValidator(_prices)] | None = None

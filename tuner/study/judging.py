@@ -128,8 +128,7 @@ def _quality_sample(board: Scoreboard, best: Config) -> QualitySample | None:
 def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:
     """How many trials there will be at most."""
     outside = sum(launch.counts and not space.contains(launch.config) for launch in launches)
-    baseline_is_extra = len(space.parameters(space.baseline)) < len(space.dimensions)
-    most = min(definition.budget.trial_limit or math.inf, space.size + baseline_is_extra + outside)
+    most = min(definition.budget.trial_limit or math.inf, space.size_with_baseline + outside)
     return None if most == math.inf else int(most)
 
 

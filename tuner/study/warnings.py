@@ -147,21 +147,24 @@ def _about_the_finalists(now: Conclusion) -> Iterator[str]:
 
 def _about_the_soaks(definition: Definition, now: Conclusion) -> Iterator[str]:
     sides = [side for contest in now.contests for side in contest.sides]
+    is_over = all(contest.is_decided for contest in now.contests[-1:])
+    advice = "Try a longer `soak`." if is_over else "The rest of the confirmation will tell."
     for side in (side for side in sides if side.slowdowns):
         name = "The baseline" if isinstance(side, Baseline) else f"Trial {side.trial.number}"
         after = duration_text(max(soak.seconds for soak in side.soaks if soak.slowdown))
-        seen = f"requests took {max(side.slowdowns):.1f}x as long after {after} under load"
+        seen = f"requests took {max(side.slowdowns):.1f}x as long at the end of a soak of {after}"
         if side.decays:
             yield f"{name} slows down over time: {seen}. It is judged by that, and may get slower still."
         else:
-            yield f"{name} slowed down in 1 of {len(side.soaks)} soaks: {seen}. Try a longer `soak`."
+            yield f"{name} slowed down in 1 of {len(side.soaks)} soaks: {seen}. {advice}"
     is_due = "soak" in definition.spec or not any(side.rules.is_first_release for side in sides)
     if now.best and now.best.samples and definition.soak_s and is_due:
         soaks = [soak for side in sides if side.trial is now.best.launch for soak in side.soaks]
         if not soaks:
             yield "The best config has not been soaked, so it may slow down over time."
         elif (longest_s := max(soak.seconds for soak in soaks)) < _FULL_SOAK * definition.soak_s:
-            yield f"The best config has been soaked for only {duration_text(longest_s)}, as time ran short."
+            soaked = f"The best config has been soaked for only {duration_text(longest_s)}"
+            yield f"{soaked}, a third of the time that was left. Raise `soak` and the budget to repeat it."
         elif not any(soak.is_compared for soak in soaks):
             yield "The best config's load outlasts the soak, so a slowdown would not show. Lengthen `soak`."
 

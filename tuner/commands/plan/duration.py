@@ -25,22 +25,24 @@ class Expected(NamedTuple):
 def expected_length(study: Definition) -> Expected:
     space, width = Space(study), study.devices_for(study.baseline)
     start_s, load_s = _startup_seconds(study), _load_seconds(study)
-    launch_s, side_by_side = start_s + load_s, max(1, study.max_devices // width)
+    launch_s, side_by_side = start_s + load_s + _STOP_S, max(1, study.max_devices // width)
     relaunches = study.confirm * (_USUAL_RELAUNCHES if space.dimensions else 1)
     soak_s = study.confirm * study.soak_s
     confirming_s = study.confirm * (RESERVED_LAUNCHES if space.dimensions else 1) * launch_s + soak_s
     limit_s = study.budget.time or math.inf
-    affordable = max(1, (limit_s - confirming_s) / launch_s * side_by_side)
-    most = int(min(study.budget.trial_limit or math.inf, space.size + bool(space.dimensions), affordable))
+    # The first two trials come before the time that is kept for the confirmation.
+    affordable = max(1, min(2, limit_s / launch_s), (limit_s - confirming_s) / launch_s * side_by_side)
+    most = int(min(study.budget.trial_limit or math.inf, space.size_with_baseline, affordable))
     longest_s = min(limit_s, (1 + math.ceil((most - 1) / side_by_side)) * launch_s + confirming_s)
     likely = min(most, _USUAL_TRIALS) if study.budget.stop_early and study.sampler == INFORMED else most
     parts = {
         "startup_s": likely * start_s,
         "load_s": likely * load_s,
-        "confirmation_s": min(relaunches * launch_s + soak_s, max(0, limit_s - launch_s)),
+        "confirmation_s": relaunches * (start_s + load_s) + soak_s,
         "idle_s": (likely + relaunches) * _STOP_S,
     }
-    parts = {name: round(seconds * width) for name, seconds in parts.items()}
+    within_the_budget = min(1, limit_s * side_by_side / sum(parts.values()))
+    parts = {name: math.floor(seconds * width * within_the_budget) for name, seconds in parts.items()}
     return Expected(most, longest_s, likely, DeviceTime(total_s=sum(parts.values()), **parts))
 
 

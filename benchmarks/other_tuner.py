@@ -15,7 +15,7 @@ from benchmarks.device_time.real import real_spec, tuned
 from tests.support.lab import free_port
 from tuner.engines.launching import QUIET_ENVIRONMENT
 
-ROUNDS, WALL_S, USERS = 3, 480, 12
+ROUNDS, WALL_S, USERS = 3, 360, 12
 Pick = tuple[dict, int]  # its flags, and the configs that were measured
 
 

@@ -46,13 +46,11 @@ def served(flags: dict, env: dict[str, str] | None = None) -> Iterator[str]:
         server.stop()
 
 
-def install(requirement: str, environment: Path) -> None:
+def install(requirement: str, environment: Path, *options: str) -> None:
     uv = find_uv_bin()
     subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
-    subprocess.run(
-        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", environment, requirement],
-        check=True,
-    )
+    command = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", environment]
+    subprocess.run([*command, *options, requirement], check=True)
 
 
 def install_aiperf(folder: Path) -> None:

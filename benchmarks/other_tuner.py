@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 from benchmarks.clients import aiperf, example_engine, install, install_aiperf, served
-from benchmarks.device_time.__main__ import ROOT
 from benchmarks.device_time.real import real_spec, tuned
 from tests.support.lab import free_port
 from tuner.engines.launching import QUIET_ENVIRONMENT
@@ -20,7 +19,7 @@ Pick = tuple[dict, int]  # its flags, and the configs that were measured
 
 
 def ours(spec: dict, seed: int, _: Path) -> Pick:
-    result = tuned(ROOT, spec | {"seed": seed, "budget": {"time": WALL_S}})
+    result = tuned(spec | {"seed": seed, "budget": {"time": WALL_S}})
     print(f"The tuner's verdict is {result['verdict']}.", file=sys.stderr)
     return result["best"]["flags"], len(result["trials"])
 
@@ -59,8 +58,11 @@ def judged(spec: dict, flags: dict, folder: Path) -> float:
     options = ["--concurrency", USERS, "--benchmark-duration", 20, "--warmup-request-count", USERS]
     options += ["--isl", load["input_tokens"] - load["prefix_tokens"], "--osl", load["output_tokens"]]
     options += ["--num-prefix-prompts", 1, "--prefix-prompt-length", load["prefix_tokens"]]
+    # Without a rate, AIPerf spins while every user waits, which takes a core from the engine.
+    options += ["--request-rate", 50, "--arrival-pattern", "constant"]
+    options += ["--num-dataset-entries", 2000, "--workers-max", 1, "--record-processors", 1]
     with served(flags, spec["engine"]["env"]) as url:
-        return aiperf(url, folder, *options, "--num-dataset-entries", 2000)["throughput"]
+        return aiperf(url, folder, *options)["throughput"]
 
 
 def main() -> None:

@@ -1,14 +1,13 @@
 """One study with default settings on real vLLM on the CPU, by today's code and by the last release."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.clients import example_engine
-from benchmarks.device_time.__main__ import RELEASE, ROOT, checked_out
+from benchmarks.clients import example_engine, install
+from benchmarks.device_time.__main__ import RELEASE, checked_out
 from benchmarks.search.recording import TABLES
 
 _MOST_TIME = 0.7
@@ -22,15 +21,18 @@ def real_spec(**workload: object) -> dict:
     return spec | {"name": "real", "model": model, "device": "cpu", "engine": engine, "workload": workload}
 
 
-def tuned(tree: Path, spec: dict) -> dict:
+def released(folder: Path) -> Path:
+    """The Python of an environment that holds the release, with the dependencies that it pinned."""
+    tree = checked_out(folder)
+    install(str(tree), folder / "env", "--constraint", str(tree / "constraints.txt"))
+    return folder / "env/bin/python"
+
+
+def tuned(spec: dict, python: Path | str = sys.executable) -> dict:
     """Its result.json."""
     with tempfile.TemporaryDirectory() as name:
         Path(name, "spec.json").write_text(json.dumps(spec))
-        command, env = (
-            [sys.executable, "-m", "tuner", "run", "spec.json"],
-            os.environ | {"PYTHONPATH": str(tree)},
-        )
-        subprocess.run(command, cwd=name, env=env, check=True, stdout=sys.stderr)
+        subprocess.run([python, "-m", "tuner", "run", "spec.json"], cwd=name, check=True, stdout=sys.stderr)
         return json.loads(next(Path(name).glob("reports/*/*/result.json")).read_text())
 
 
@@ -51,9 +53,10 @@ def described(name: str, result: dict) -> float:
 
 def main() -> int:
     print("| Version | Trials + relaunches | Minutes | Start-up | Load | Confirmation | Answer |")
-    new = described("today", tuned(ROOT, real_spec()))
     with tempfile.TemporaryDirectory() as folder:
-        old = described(RELEASE, tuned(checked_out(Path(folder)), real_spec()))
+        python = released(Path(folder))
+        new = described("today", tuned(real_spec()))
+        old = described(RELEASE, tuned(real_spec(), python))
     print(f"The ratio is {new / old:.2f}.")
     return new / old > _MOST_TIME
 

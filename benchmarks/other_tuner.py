@@ -66,6 +66,8 @@ def judged(spec: dict, flags: dict, folder: Path) -> float:
 
 
 def main() -> None:
+    # A background job ignores SIGINT, and so would the other tuner, which would then overrun its time.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     spec = real_spec(concurrency=USERS)
     with tempfile.TemporaryDirectory() as name:
         install("vllm-optimizer==0.1.0a21", (folder := Path(name)) / "other")

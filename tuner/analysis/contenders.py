@@ -74,7 +74,7 @@ class Contender(Side):
     def is_measured(self) -> bool:
         """Enough to give its figures."""
         holds = self.best and not any(
-            slo_violation(each.metrics, self.goal.slo) for each in self.best.samples
+            slo_violation(each.as_offered, self.goal.slo) for each in self.best.samples
         )
         return len(self.measured) >= FEWEST_LAUNCHES or bool(holds)
 

@@ -53,7 +53,7 @@ class Scorer:
         """Being over a limit by some share costs that share, unless as much was already lost in speed."""
         if (merit := self._merit(point)) is None:
             return self._floor
-        excess = math.log1p(max(broken_limits(point.metrics, self.goal.slo).values(), default=0))
+        excess = math.log1p(max(broken_limits(point.as_offered, self.goal.slo).values(), default=0))
         return min(merit, max(merit, self._usual.get(point.amount, merit)) - excess)
 
     def _merits(self, curves: Sequence[Sequence[Point]], amount: float) -> list[float]:

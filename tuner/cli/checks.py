@@ -76,7 +76,7 @@ def bench(
     image_size: Annotated[str | None, option("WxH", "Default: 512x512.")] = None,
     inputs_per_request: Annotated[str | None, option("N", "Texts to embed or rank.")] = None,
     concurrency: Annotated[list[str] | None, option("N", "As in 1,8,32. Default: auto.")] = None,
-    request_rate: Annotated[list[str] | None, option("R", "Poisson arrivals a second.")] = None,
+    request_rate: Annotated[list[str] | None, option("R", "Poisson arrivals a second, or auto.")] = None,
     batch: Annotated[str | None, option("N", "Send this many at once.")] = None,
     duration: Annotated[str | None, option("10s", "Per level. Default: until steady.")] = None,
     slo: Annotated[list[str] | None, option("METRIC=LIMIT", "As in ttft_p95_ms=500.")] = None,

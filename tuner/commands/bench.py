@@ -124,7 +124,8 @@ class _Bench:
             processes=self._processes,
             drain=monitor.drain,
         )
-        plan = FixedLevels(workload.levels) if workload.levels else load_search(traffic, slo, None, FINE)
+        levels = workload.levels
+        plan = FixedLevels(levels) if levels else load_search(workload, traffic, slo, None, FINE)
         points: list[Point] = []
         try:
             await tester.warm_up()
@@ -141,6 +142,7 @@ class _Bench:
                 raise self._explain(refusal) from None
             lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
             points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
+        points = points if isinstance(plan, FixedLevels) else plan.curve(points)
         found = None if isinstance(plan, FixedLevels) else plan.answer(points)
         points.sort(key=lambda point: point.amount)
         return [self._row(point.pooled_with(points), found) for point in points]
@@ -160,6 +162,6 @@ class _Bench:
     def _row(self, point: Point, found: float | None) -> dict[str, Any]:
         details = point.model_dump(exclude={"metrics", "devices", "beyond_knee", "goodput_limits"})
         details["caveats"] = {code: self._redact(text) for code, text in point.caveats.items()}
-        judged = {"broken_limits": list(broken_limits(point.metrics, self._spec.slo))}
+        judged = {"broken_limits": list(broken_limits(point.as_offered, self._spec.slo))}
         chosen = {"chosen": point.amount == found} if found else {}
         return point.load.model_dump() | dict.fromkeys(METRICS) | point.metrics | details | judged | chosen

@@ -102,7 +102,7 @@ _WORKLOAD = {
     "image_size": _key("In pixels. Default: 512x512.", _AMOUNT, _list(_AMOUNT)),
     "inputs_per_request": _key("Texts to embed, or documents to rank. Default: 1 and 10.", _AMOUNT),
     "concurrency": _key("Users at once. Default: auto.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
-    "request_rate": _one_or_more("Poisson arrivals a second.", _AMOUNT),
+    "request_rate": _key("Poisson arrivals a second.", {"const": "auto"}, _AMOUNT, _list(_AMOUNT)),
     "batch": _key("This many requests, sent at once.", _AMOUNT),
     "duration": _key("Per load level. Default: until the figures are steady.", _AMOUNT),
 }

@@ -41,7 +41,7 @@ class Candidate:
         return not self.point.beyond_knee and needed <= self.point.metrics.keys()
 
     def violation(self, goal: Goal) -> float:
-        return slo_violation(self.point.metrics, goal.slo)
+        return slo_violation(self.point.as_offered, goal.slo)
 
 
 def candidates(launches: Iterable[Launch], goal: Goal) -> list[Candidate]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from tuner.core.metrics import is_rate
 from tuner.core.quality import QualitySample
 from tuner.core.record import Record
 
@@ -103,6 +104,15 @@ class Point(Load):
     cache_usage: float | None = None
     stretch: StretchName | None = None  # of a trace
     goodput_limits: dict[str, float] = {}  # that each request was held against
+
+    @property
+    def as_offered(self) -> dict[str, float]:
+        """Its metrics without the luck of the arrivals: a rate that it kept up with was served in full."""
+        metrics = self.metrics
+        if not (self.request_rate and metrics.get("requests_per_s")) or metrics.get("queue_growth"):
+            return metrics
+        scale = self.request_rate * (1 - metrics.get("error_rate", 0)) / metrics["requests_per_s"]
+        return {name: float(f"{v * scale:.6g}") if is_rate(name) else v for name, v in metrics.items()}
 
     def under(self, limits: Mapping[str, float]) -> "Point":
         """Without its goodput, if that was counted against other limits."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from tuner.core.goal import slo_violation
 from tuner.core.metrics import figure
 from tuner.core.quality import QualitySample
 from tuner.core.records import Answer, Load, Point, Soak, Stress
@@ -14,11 +13,10 @@ from tuner.core.units import duration_text
 from tuner.engines.monitor import Monitor
 from tuner.execution.gauging import gauged
 from tuner.load import output_check
-from tuner.load.assignment import Assignment
+from tuner.load.assignment import AnySearch, Assignment
 from tuner.load.client import Client
-from tuner.load.curve import BackingOff, FixedLevels, LoadSearch
+from tuner.load.curve import BackingOff, FixedLevels
 from tuner.load.early_stop import is_out_of_reach
-from tuner.load.speed_search import SpeedSearch
 from tuner.load.tester import LoadTester
 
 # How far above its highest level a load search is assumed to be able to climb.
@@ -73,7 +71,7 @@ class Measuring:
         if search := assignment.search:
             searched = findings.probes if assignment.confirms else findings.points
             await self._follow(search, searched, is_brief=assignment.is_brief or assignment.confirms)
-            searched[:] = _marked_past_the_knee(searched, search)
+            searched[:] = search.curve(searched)
             levels = levels or (search.around(searched) if assignment.confirms else [])
         if levels and assignment.soak_s:
             soaked = assignment.soak_load if assignment.soak_load in levels else levels[-1]
@@ -103,7 +101,7 @@ class Measuring:
 
     async def _follow(
         self,
-        plan: LoadSearch | SpeedSearch | FixedLevels | BackingOff,
+        plan: AnySearch | FixedLevels | BackingOff,
         points: list[Point],
         *,
         is_brief: bool,
@@ -130,11 +128,3 @@ class Measuring:
 def _requests_in_flight(point: Point) -> int:
     rate = point.request_rate or point.metrics.get("requests_per_s", 0)
     return point.concurrency or max(1, math.ceil(rate * point.metrics.get("e2e_mean_ms", 0) / 1000))
-
-
-def _marked_past_the_knee(points: list[Point], search: LoadSearch | SpeedSearch) -> list[Point]:
-    """Past the knee, load buys only latency, and whichever point is highest there is so by luck."""
-    knee = next((point for point in points if point.concurrency == search.answer(points)), None)
-    if not search.seeks_knee or knee is None or slo_violation(knee.metrics, search.slo):
-        return list(points)
-    return [point.model_copy(update={"beyond_knee": point.amount > knee.amount}) for point in points]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.core.traffic import POOLING_APIS, Api, TrafficSummary
+from tuner.load.arrival_search import RateSearch, SpeedSearch
+from tuner.load.assignment import AnySearch
 from tuner.load.curve import LoadSearch
 from tuner.load.describing import describe_own, describe_synthetic
 from tuner.load.files.own_traffic import USUAL_OUTPUT_TOKENS, OwnTraffic, Replay
@@ -16,7 +18,6 @@ from tuner.load.files.trace_file import read_trace
 from tuner.load.prompts import GREEDY, PromptPlan
 from tuner.load.recorded import Recorded
 from tuner.load.replaying import interleaved
-from tuner.load.speed_search import SpeedSearch
 from tuner.spec.workload import Workload, bounds
 
 # A search for the speed begins where a stretch takes no longer than this.
@@ -66,6 +67,7 @@ def prompt_plan(
         image_size=workload.image_size or PromptPlan.image_size,
         inputs=workload.inputs_per_request or 1,
         vocabulary=vocabulary,
+        is_load_searched=not workload.levels,
     )
     if own is None:
         return plan
@@ -76,7 +78,6 @@ def prompt_plan(
         own=replay.sessions if replay else interleaved(own.sessions),
         replay=replay,
         block_tokens=own.block_tokens,
-        is_speed_searched=workload.speed == "auto",
         is_log=own.is_log,
         is_api_fixed=workload.api is not None,
     )
@@ -106,6 +107,7 @@ def describe_traffic(workload: Workload, own: OwnTraffic | None, context: int | 
 
 
 def load_search(
+    workload: Workload,
     traffic: TrafficSummary | None,
     slo: Mapping[str, float],
     start: float | None,
@@ -113,7 +115,10 @@ def load_search(
     *,
     with_single_user: bool = True,
     to_beat: float | None = None,
-) -> LoadSearch | SpeedSearch:
+) -> AnySearch:
+    if workload.request_rate:
+        think_s = traffic.think_s if traffic else 0
+        return RateSearch(slo, start and float(f"{start:.3g}"), precision, think_s=think_s)
     if traffic and traffic.stretches:
         first = float(f"{max(1, traffic.stretches[0].seconds / _FIRST_REPLAY_S):.2g}")
         return SpeedSearch(slo, start and float(f"{start:.3g}"), precision, first)

@@ -41,7 +41,7 @@ def print_levels(
         if any("chosen" in level for level in levels):
             otherwise = (
                 "that the server keeps up with"
-                if loads[0].speed
+                if loads[0].is_open_loop
                 else "or, where none limits a latency, the knee"
             )
             print(f"* is the highest load within the SLO {otherwise}.")

@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 
 from tuner.core.goal import Goal
 from tuner.core.records import Answer, Load, Point
+from tuner.load.arrival_search import RateSearch, SpeedSearch
 from tuner.load.curve import LoadSearch
 from tuner.load.quality.task import QualityTask
-from tuner.load.speed_search import SpeedSearch
+
+AnySearch = LoadSearch | RateSearch | SpeedSearch
 
 
 @dataclass(frozen=True)
 class Assignment:
     goal: Goal
     levels: list[Load] = field(default_factory=list)
-    search: LoadSearch | SpeedSearch | None = None
+    search: AnySearch | None = None
     # The front so far. A launch that plainly can't reach it stops early.
     rivals: list[Point] = field(default_factory=list)
     asks_probes: bool = False

@@ -59,6 +59,13 @@ class LoadSearch:
         users, shares = self.answer(measured) or 1, (1.0,) if self.seeks_knee else FALLBACK_SHARES
         return [Load(concurrency=n) for n in sorted({max(1, math.floor(users * share)) for share in shares})]
 
+    def curve(self, measured: Sequence[Point]) -> list[Point]:
+        """Past the knee, load buys only latency, and whichever point is highest there is so by luck."""
+        knee = next((point for point in measured if point.concurrency == self.answer(measured)), None)
+        if not self.seeks_knee or knee is None or slo_violation(knee.metrics, self.slo):
+            return list(measured)
+        return [point.model_copy(update={"beyond_knee": point.amount > knee.amount}) for point in measured]
+
     def _within(self, curve: Mapping[int, Point]) -> dict[int, float]:
         """Throughput at each level below the lowest that broke a limit."""
         edge = min((users for users, point in curve.items() if is_beyond(point, self.slo)), default=math.inf)
@@ -163,6 +170,6 @@ class BackingOff:
         ):
             return None
         less = lowest.amount * _STEP_BACK ** len(measured)
-        return (
-            Load(speed=float(f"{less:.3g}")) if lowest.speed else Load(concurrency=max(1, math.floor(less)))
-        )
+        if lowest.concurrency:
+            return Load(concurrency=max(1, math.floor(less)))
+        return Load.model_validate({"speed" if lowest.speed else "request_rate": float(f"{less:.3g}")})

@@ -8,11 +8,13 @@ from statistics import fmean, stdev
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import FEWEST_REQUESTS
 from tuner.load.stream import Reply
-from tuner.load.summary import summarize
+from tuner.load.summary import queue_growth, summarize
 
 FEWEST_LIFETIMES = 3
 SHORTEST_S, _LONGEST_S, _MOST_LIFETIMES = 10.0, 60.0, 6
 _FEWEST_ARRIVALS = 20
+# Where the highest rate is searched for, a level has to hold the bursts that decide its percentiles.
+_ARRIVALS_NEAR_THE_EDGE = 300
 _STEADY = 0.05
 _BRIEF_S, _BRIEF_REQUESTS, _BRIEF_LIFETIMES = 2.0, 40, 2
 _PRECISE = 0.03  # the standard error of the mean latency, as a share of it
@@ -49,11 +51,16 @@ class Length:
         self, traffic: Traffic, elapsed_s: float, replies: Sequence[Reply], lifetime_s: float
     ) -> bool:
         """Whether these replies, which are all that the window holds so far, give its answer."""
-        if self.duration_s is not None or (self.is_brief and self._is_plain(traffic, replies)):
+        if self.duration_s is not None:
+            return True
+        is_longest = elapsed_s >= max(_LONGEST_S, _MOST_LIFETIMES * lifetime_s)
+        if traffic.rate and traffic.prompts.is_load_searched and len(replies) < _ARRIVALS_NEAR_THE_EDGE:
+            is_long = elapsed_s >= SHORTEST_S and len(replies) > 1
+            return is_longest or (is_long and (queue_growth(replies) > 0 or self._is_plain(traffic, replies)))
+        if self.is_brief and self._is_plain(traffic, replies):
             return True
         if not _is_long(traffic, elapsed_s, len(replies), lifetime_s):
             return False
-        is_longest = elapsed_s >= max(_LONGEST_S, _MOST_LIFETIMES * lifetime_s)
         return is_longest or (self.is_brief and bool(traffic.users)) or _halves_agree(replies)
 
     def _is_plain(self, traffic: Traffic, replies: Sequence[Reply]) -> bool:

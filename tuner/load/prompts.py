@@ -25,12 +25,12 @@ class PromptPlan:
     images: int = 0
     image_size: tuple[int, int] = (512, 512)
     inputs: int = 1  # that each request embeds or ranks
+    is_load_searched: bool = False
 
     # The user's own requests, in place of made-up ones.
     own: tuple[Session, ...] = ()
     replay: Replay | None = None
     block_tokens: int = BLOCK_TOKENS
-    is_speed_searched: bool = False
     is_log: bool = False
     is_api_fixed: bool = False  # else a log's requests each keep their own
 

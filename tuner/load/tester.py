@@ -160,7 +160,7 @@ class LoadTester:
         if replay and load.speed:
             needed = math.ceil(replay.stretch.peak_rate * load.speed / _SENDS_PER_S)
             senders = max(senders, min(needed, self._most_senders))
-        if self._prompts.is_speed_searched and replay and load.speed and (seconds := replay.stretch.seconds):
+        if self._prompts.is_load_searched and replay and load.speed and (seconds := replay.stretch.seconds):
             passes = math.ceil(min(1, _SHORTEST_REPLAY_S / seconds) * load.speed)
         return Traffic(
             self._client.endpoint,

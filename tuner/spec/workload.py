@@ -107,7 +107,7 @@ class Workload(Section):
             return [] if self.speed == "auto" else [Load(speed=speed) for speed in self.speed or [1.0]]
         if self.batch:
             return [Load(concurrency=self.batch, is_batch=True)]
-        if self.request_rate:
+        if isinstance(self.request_rate, list):
             return [Load(request_rate=rate) for rate in self.request_rate]
         return [Load(concurrency=n) for n in self.concurrency] if isinstance(self.concurrency, list) else []
 
@@ -189,7 +189,7 @@ def complete_workload(
 
     `pooling` is the API that the model or the file calls for, if it is not for generation.
     """
-    is_searched = not (asked.levels or asked.trace)
+    is_searched = not (asked.levels or asked.trace or asked.request_rate)
     api = asked.api or pooling
     changes: dict[str, Any] = {"preset": None, "concurrency": "auto" if is_searched else asked.concurrency}
     changes |= {"api": api, "speed": asked.speed or ([1.0] if asked.trace else None)}

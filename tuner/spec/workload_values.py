@@ -51,11 +51,12 @@ def _users(raw: Any) -> list[float] | str:
     raise ValueError(f"expected auto, or numbers of users from 1 to {MAX_CONCURRENCY}, as in [1, 8, 32].")
 
 
-def _rates(raw: Any) -> list[float]:
+def _rates(raw: Any) -> list[float] | str:
+    if isinstance(raw, str) and raw.lower() == "auto":
+        return "auto"
     if levels := _levels(raw, units.number, 10_000):
         return levels
-    advice = "To find the most, use concurrency: auto."
-    raise ValueError(f"expected requests per second, as in 0.5 or [2, 4]. {advice}")
+    raise ValueError("expected auto, or requests per second, as in 0.5 or [2, 4].")
 
 
 def _speeds(raw: Any) -> list[float] | str:
@@ -108,7 +109,7 @@ Length = Annotated[int | tuple[int, int], BeforeValidator(_length)]
 Turns = Annotated[int | tuple[int, int], BeforeValidator(_turns)]
 Prefix = Annotated[int | None, BeforeValidator(_prefix)]
 Users = Annotated[list[int] | Literal["auto"], BeforeValidator(_users)]
-Rates = Annotated[list[float], BeforeValidator(_rates)]
+Rates = Annotated[list[float] | Literal["auto"], BeforeValidator(_rates)]
 Speeds = Annotated[list[float] | Literal["auto"], BeforeValidator(_speeds)]
 Pause = Annotated[float, BeforeValidator(_pause)]
 Sampling = Annotated[dict[str, Any], BeforeValidator(_sampling)]

@@ -146,7 +146,7 @@ class Check(Experiment[Finding]):
         if (new := self._side("new")).failures and not new.fatal:
             failed = _described(new.failures[0])
             notes.append(f"One launch on the new engine failed, and is not counted: {failed}")
-        tops = [launch.curve[-1].metrics for launch in new.measured if launch.curve]
+        tops = [launch.curve[-1].as_offered for launch in new.measured if launch.curve]
         means = {n: fmean(m[n] for m in tops) for n in tops[0] if all(n in m for m in tops)} if tops else {}
         if over := [quantity(n, means[n]) for n in broken_limits(means, self._scorer.goal.slo) if n in means]:
             notes.append(f"At {self._scorer.loads[-1]} it now averages {', '.join(over)}, outside the SLO.")
@@ -191,7 +191,7 @@ class Check(Experiment[Finding]):
             return f"Under the new spec it fails: {_described(failure)}"
         slo = self._setups["new_spec"].assignment.goal.slo if "new_spec" in self._setups else {}
         for launch in self._side("new_spec").measured:
-            excesses = (max(broken_limits(p.metrics, slo).values(), default=0) for p in launch.curve)
+            excesses = (max(broken_limits(p.as_offered, slo).values(), default=0) for p in launch.curve)
             if all(excess > EDGE_TOLERANCE for excess in excesses):
                 return "Under the new spec it meets the SLO at no load."
         return None

@@ -110,7 +110,7 @@ def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignm
     if found and not (is_peak or found.violation(goal)) and keeps_its_edge:
         return _from_its_trials_edge(study, contest, side, found.point) if is_first else fixed
     start = max((load.amount for load in levels), default=None)
-    search = load_search(study.traffic, goal.slo, start, FINE, with_single_user=False)
+    search = load_search(study.workload, study.traffic, goal.slo, start, FINE, with_single_user=False)
     # A knee is narrowed down once. An SLO's edge moves from launch to launch, and that is the noise to judge.
     if search.seeks_knee and not (is_first and not (side is contest.baseline and found)):
         return fixed
@@ -119,7 +119,8 @@ def _assignment(study: Definition, contest: Contest, side: Contender) -> Assignm
 
 def _from_its_trials_edge(study: Definition, contest: Contest, side: Contender, edge: Point) -> Assignment:
     """Just where the edge lies decides nothing. But a slow trial must not cost the baseline its load."""
-    search = load_search(study.traffic, study.goal.slo, edge.amount, FINE, with_single_user=False, to_beat=0)
+    known = study.workload, study.traffic, study.goal.slo
+    search = load_search(*known, edge.amount, FINE, with_single_user=False, to_beat=0)
     if side is contest.baseline and contest.finalists and not search.seeks_knee:
         return Assignment(study.goal, search=search, is_brief=True, is_repeat=True)
     return Assignment(study.goal, [edge.load], confirms=True, backs_off=True, is_repeat=True)

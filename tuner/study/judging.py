@@ -156,7 +156,7 @@ def operating_point(
         confirmed=bool(candidate.samples),
         launches=len(candidate.samples) or 1,
         intervals={n: interval_of(n) for n in point.metrics if candidate.samples and n != "context"},
-        broken_limits=list(broken_limits(point.metrics, goal.slo)),
+        broken_limits=list(broken_limits(point.as_offered, goal.slo)),
     )
 
 

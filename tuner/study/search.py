@@ -129,6 +129,7 @@ def _assignment(
     spared = [load for load in study.workload.levels if placed and load.amount not in placed.loads]
     start = (placed and placed.edge) or (busiest.point.amount if busiest else None)
     search = load_search(
+        study.workload,
         study.traffic,
         goal.slo,
         start,

@@ -173,7 +173,7 @@ def _about_failed_requests(allowed: Sequence[Launch], now: Conclusion, goal: Goa
     for launch in allowed:
         if stray := next(filter(None, (point.caveats.get("stray_error") for point in launch.curve)), None):
             yield f"In {launch_name(launch.number, launch.confirms)}: {stray}"
-    failing = [c for c in now.pool if list(broken_limits(c.point.metrics, goal.slo)) == ["error_rate"]]
+    failing = [c for c in now.pool if list(broken_limits(c.point.as_offered, goal.slo)) == ["error_rate"]]
     if now.best and (lost := max(failing, key=lambda c: c.merit(goal.gain_metric, goal), default=None)):
         lead = lost.merit(goal.gain_metric, goal) - now.best.merit(goal.gain_metric, goal)
         if lead > 0 and lost.launch is not now.best.launch:

@@ -10,7 +10,7 @@ from tuner.search.sampler import INFORMED
 from tuner.search.space import Space
 
 _COMPILE_S, _S_PER_GIB, _STOP_S = 120.0, 2.0, 5.0
-_SEARCHED_LEVELS, _LEVEL_S, _BRIEF_LEVEL_S = 4, 45.0, 25.0
+_SEARCHED_LEVELS, _SEARCHED_RATES, _LEVEL_S, _BRIEF_LEVEL_S = 4, 6, 45.0, 25.0
 # Medians of benchmarks/device_time.
 _USUAL_TRIALS, _USUAL_RELAUNCHES = 11, 3
 
@@ -57,4 +57,4 @@ def _load_seconds(study: Definition) -> float:
     if study.traffic and study.traffic.stretches and workload.levels:
         return sum(study.traffic.stretches[0].seconds / load.amount for load in workload.levels)
     level_s = workload.duration or (_BRIEF_LEVEL_S if study.confirm else _LEVEL_S)
-    return (len(workload.levels) or _SEARCHED_LEVELS) * level_s
+    return (len(workload.levels) or (_SEARCHED_RATES if workload.request_rate else _SEARCHED_LEVELS)) * level_s

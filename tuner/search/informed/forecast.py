@@ -168,5 +168,5 @@ class Forecast:
             return np.array([load.amount for load in levels], dtype=float)
         highest = max(point.amount for launch in self.measured for point in launch.curve)
         top = np.ceil(np.log2(2 * highest))
-        finer_from = top - 5 if self._study.workload.trace else max(0, top - 5)  # a speed may be below 1
+        finer_from = max(0, top - 5) if self._study.workload.concurrency else top - 5  # a rate may be below 1
         return 2 ** np.concatenate([np.arange(0, finer_from), np.arange(finer_from, top + 0.1, 0.5)])

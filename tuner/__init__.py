@@ -9,18 +9,20 @@ from tuner.spec import engine_rules
 
 if TYPE_CHECKING:
     from tuner.api.bench import bench
+    from tuner.api.fleet import compare, size
     from tuner.api.logs import diagnose
     from tuner.api.results import Result, Retuning, export, export_point, load_result, report, status
     from tuner.api.specs import Spec, import_spec, load_spec
     from tuner.api.tuning import Progress, doctor, plan, retune, run
 
-__all__ = ["bench", "diagnose", "doctor", "plan", "retune", "run"]
+__all__ = ["bench", "compare", "diagnose", "doctor", "plan", "retune", "run", "size"]
 __all__ += ["export", "export_point", "import_spec", "load_result", "load_spec", "report", "status"]
 __all__ += ["BadInput", "MachineFault", "Progress", "Result", "Retuning", "Spec", "TunerError", "__version__"]
 
 # Imported on first use, so that `tuner --help` and workers don't pay for Optuna and Ray.
 _MODULES = {
     "bench": ["bench"],
+    "fleet": ["compare", "size"],
     "logs": ["diagnose"],
     "results": ["Result", "Retuning", "export", "export_point", "load_result", "report", "status"],
     "specs": ["Spec", "import_spec", "load_spec"],

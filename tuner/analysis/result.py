@@ -122,6 +122,7 @@ class Origin(Record):
 class Result(Record):
     format: int = FORMAT
     verdict: Verdict
+    shortfall: str | None = None  # says so where the best point is below a rate that was asked for
     name: str
     model: str
     revision: str | None = None

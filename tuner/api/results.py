@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tuner.analysis.costs import Prices
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
 from tuner.commands.rewriting.into import export_into
@@ -16,7 +17,7 @@ from tuner.exports import report as report_package
 from tuner.exports.formats import format_named
 from tuner.exports.loading import load_result, result_file
 from tuner.exports.picking import pick
-from tuner.exports.report.index import Prices, write_index
+from tuner.exports.report.index import write_index
 from tuner.exports.report.page import report_html
 from tuner.exports.summary import print_files, print_results, print_retuning
 from tuner.spec.loading import checked_keys

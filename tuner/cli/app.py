@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tuner.api import __version__
-from tuner.cli import checks, jobs, results, specs, tuning
+from tuner.cli import checks, fleet, jobs, results, specs, tuning
 
 app = typer.Typer(
     help="Finds the vLLM flags that serve a model best, by launching and measuring the real server.",
@@ -34,6 +34,8 @@ def _options(
 app.command(context_settings={"ignore_unknown_options": True})(tuning.run)
 for _command in (results.status, results.report, results.export, tuning.retune, jobs.submit, jobs.jobs):
     app.command()(_command)
+app.command()(fleet.size)
+app.command()(fleet.compare)
 app.command("import")(specs.import_spec)
 for _tool in (checks.bench, checks.plan, checks.doctor, checks.diagnose, specs.specs, specs.schema):
     app.command()(_tool)

@@ -1,13 +1,11 @@
 """The commands that examine a server, a log, a spec or a machine, and launch no server."""
 
-import json
 import sys
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
 
-from tuner.cli.options import AsJson, Assignments, RayAddress, option, pairs
+from tuner.cli.options import AsJson, Assignments, RayAddress, option, pairs, show
 
 
 def diagnose(
@@ -18,7 +16,7 @@ def diagnose(
     from tuner.api import logs
 
     found = logs.diagnose(log)
-    _show(found, logs.diagnosis_lines(found), as_json)
+    show(found, logs.diagnosis_lines(found), as_json)
 
 
 def plan(
@@ -35,7 +33,7 @@ def plan(
     loaded = specs.load_spec(spec, specs.parse_assignments(assignments or []))
     studies = tuning.plan(loaded, device=device, device_memory=device_memory, device_count=device_count)
     paragraphs = ("\n".join(tuning.plan_lines(study)) for study in studies)
-    _show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
+    show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
 
 
 def doctor(
@@ -49,7 +47,7 @@ def doctor(
 
     loaded = specs.load_spec(spec, specs.parse_assignments(assignments or [])) if spec else None
     report = tuning.doctor(loaded, ray_address=ray_address)
-    _show(report, tuning.doctor_lines(report), as_json)
+    show(report, tuning.doctor_lines(report), as_json)
 
 
 def bench(
@@ -131,7 +129,3 @@ def bench(
     )
     measuring.print_levels(levels, traffic, as_json=as_json, has_slo=bool(limits))
     raise typer.Exit(measuring.exit_status(levels, has_slo=bool(limits)))
-
-
-def _show(value: Any, lines: Iterable[str], as_json: bool) -> None:
-    print(json.dumps(value, indent=1) if as_json else "\n".join(lines))

@@ -1,6 +1,8 @@
 """Options that several commands take."""
 
+import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +23,7 @@ Assignments = Annotated[list[str] | None, option("KEY=VALUE", "Any spec key, as 
 RayAddress = Annotated[str | None, option("HOST:PORT", "Join this Ray cluster.", envvar="TUNER_RAY_ADDRESS")]
 Until = Annotated[str | None, option("07:00", "End by then, with the devices free and the files written.")]
 Out = Annotated[Path, option("DIR", "Holds trials/ and reports/.")]
+Price = Annotated[list[str] | None, option("[DEVICE=]P", "What one device costs an hour.")]
 Storage = Annotated[
     str | None, option("URL", "A PostgreSQL database, in place of SQLite.", envvar="TUNER_STORAGE")
 ]
@@ -30,6 +33,19 @@ def pairs(typed: list[str] | None) -> dict[str, str]:
     """From NAME=VALUE words, which commas may join."""
     entries = (entry for each in typed or [] for entry in re.split(r",(?=\s*[^\s=,]+=)", each))
     return {name.strip(): value for name, _, value in (entry.partition("=") for entry in entries)}
+
+
+def prices(typed: list[str] | None) -> Any:
+    """One for all devices, or one for each name."""
+    if typed and len(typed) == 1 and "=" not in typed[0]:
+        return typed[0]
+    if any("=" not in each for each in typed or []):
+        raise BadInput("--price: give one price for all devices, or each with its name, as in H100=2.5.")
+    return pairs(typed) or None
+
+
+def show(value: Any, lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(value, indent=1) if as_json else "\n".join(lines))
 
 
 def share(typed: str) -> float:

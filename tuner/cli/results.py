@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tuner.api import BadInput
-from tuner.cli.options import AsJson, Out, Storage, option, pairs
+from tuner.cli.options import AsJson, Out, Price, Storage, option, pairs, prices
 
 Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.")]
 Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
@@ -23,7 +23,7 @@ def status(name: Source = None, out: Out = Path(), storage: Storage = None, as_j
 
 def report(
     name: Source = None,
-    price: Annotated[list[str] | None, option("[DEVICE=]P", "An hour's price, for the index.")] = None,
+    price: Price = None,
     out: Out = Path(),
     storage: Storage = None,
 ) -> None:
@@ -32,9 +32,7 @@ def report(
 
     if price and results.is_result_file(name):
         raise BadInput("--price is for the index, which one result.json does not have. Give the run's --out.")
-    is_for_all = price and len(price) == 1 and "=" not in price[0]
-    prices = price[0] if price and is_for_all else pairs(price) or None
-    print(*results.report(name, out=out, storage=storage, price=prices), sep="\n")  # type: ignore[arg-type]
+    print(*results.report(name, out=out, storage=storage, price=prices(price)), sep="\n")
 
 
 def export(

@@ -1,7 +1,7 @@
 """Reads studies from storage, whether or not a run is writing to them, and writes their files again."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuner.analysis.result import Result
@@ -37,6 +37,21 @@ def is_result_file(name: str | None) -> bool:
 
 def results_named(name: str | None, out: Path, storage: str | None) -> list[Result]:
     return [load_result(name)] if name and is_result_file(name) else status(name, out=out, storage=storage)
+
+
+def each_result(named: Sequence[Result | Folder], out: Path, storage: str | None) -> list[Result]:
+    """Of result files and of specs' names, each once. With none named, all under `out`."""
+    found: list[Result] = []
+    for each in named or [""]:
+        own = [each] if isinstance(each, Result) else results_named(os.fspath(each) or None, out, storage)
+        found += [result for result in own if all(_content(result) != _content(seen) for seen in found)]
+    if not found or not all(result.engine for result in found):
+        raise BadInput("a study has no trial yet, so there is nothing to go by.")
+    return found
+
+
+def _content(result: Result) -> tuple[object, ...]:
+    return result.fingerprint, result.slo, result.best, result.trials
 
 
 def one_result(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tuner.core.metrics import Preference, cost, is_rate
+from tuner.core.metrics import ADDED_UP_OVER_REPLICAS, Preference, cost, is_rate
 from tuner.core.record import Record
 
 # A level that drops requests is no way to run a server, whether or not the SLO says so.
@@ -22,6 +22,12 @@ class Goal(Record):
     @property
     def needs_goodput(self) -> bool:
         return "goodput" in (*self.objectives, *self.slo)
+
+    @property
+    def of_a_fleet(self) -> "Goal":
+        """What each replica must meet, where more of them make up the rate."""
+        slo = {name: limit for name, limit in self.slo.items() if name not in ADDED_UP_OVER_REPLICAS}
+        return self.model_copy(update={"slo": slo})
 
     @property
     def leading_metric(self) -> str:

@@ -15,6 +15,8 @@ METRICS = (
     "context",
     *(f"{latency}_{statistic}_ms" for latency in LATENCIES for statistic in STATISTICS),
 )
+# Throughput is per device, so more replicas don't raise it.
+ADDED_UP_OVER_REPLICAS = ("requests_per_s", "goodput", "inputs_per_s")
 
 
 def is_rate(metric: str) -> bool:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from tuner.analysis import unpack
 from tuner.analysis.result import FORMAT, Result
+from tuner.analysis.shortfall import shortfall
 from tuner.core.errors import BadInput
 from tuner.core.files import safe_name
 from tuner.core.text import decoded
@@ -59,7 +60,7 @@ def result_in(raw: bytes, file: str) -> Result:
         raise BadInput(f"{file} is damaged at {place}: {problem['msg'].rstrip('.')}. {_RESTORE}") from None
     if flaw := _inconsistency(result):
         raise BadInput(f"{file} is damaged: {flaw}. {_RESTORE}")
-    return result
+    return result if "shortfall" in data else result.model_copy(update={"shortfall": shortfall(result)})
 
 
 def _out_of(file: Path) -> Path:

@@ -5,36 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.analysis import phrases, unpack
-from tuner.analysis.contenders import Contender
 from tuner.analysis.result import OperatingPoint, Result
-from tuner.analysis.rules import CURRENT
+from tuner.analysis.servable import servable_points
+from tuner.analysis.shortfall import shortfall
 from tuner.analysis.significance import WORTHWHILE_GAIN
-from tuner.analysis.verdict import at_the_peak, corrected_pool
+from tuner.analysis.verdict import at_the_peak
 from tuner.core.errors import BadInput, NoSuchPoint
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
-from tuner.core.metrics import latency_limits
-from tuner.core.records import Launch
+from tuner.core.metrics import ADDED_UP_OVER_REPLICAS, latency_limits
 from tuner.spec.loading import checked_keys
 from tuner.study.judging import operating_point
-
-
-def servable_points(result: Result, goal: Goal) -> list[Candidate]:
-    """Every point that may be served, with the means of its confirmation where it had one."""
-    outside = {
-        each.number
-        for each in (*result.trials, *result.confirmations)
-        if not each.in_space or each.awaits_score
-    }
-    allowed = [launch for launch in unpack.launches_of(result) if launch.number not in outside]
-    latest: dict[int | None, list[Launch]] = {}
-    for launch in (each for each in allowed if not each.is_trial):
-        earlier = latest.get(launch.confirms, [])
-        latest[launch.confirms] = [*(each for each in earlier if each.contest == launch.contest), launch]
-    relaunched = [trial for trial in allowed if trial.number in latest]
-    return corrected_pool(
-        allowed, [Contender(latest[t.number], t, None, goal, 0, CURRENT) for t in relaunched], goal
-    )
 
 
 def pick(
@@ -44,9 +25,12 @@ def pick(
     slo: Mapping[str, Any] | None = None,
     trial: int | None = None,
     load: float | None = None,
+    replicas: int = 1,
 ) -> Result:
     """The result with that point as its best. `slo` changes the limits that it names; None drops one."""
-    goal = _goal(result, prefer, slo or {})
+    goal = goal_with(result, prefer, slo or {})
+    shared = {name: limit / replicas for name, limit in goal.slo.items() if name in ADDED_UP_OVER_REPLICAS}
+    goal = goal.model_copy(update={"slo": goal.slo | shared})
     if goal == unpack.goal_of(result) and trial is None and load is None and result.best:
         return result
     pool = servable_points(result, goal)
@@ -57,7 +41,8 @@ def pick(
     def shown(candidate: Candidate) -> OperatingPoint:
         stored = (each for each in (result.best, result.baseline, *result.front) if _is_at(each, candidate))
         point = next(stored, None) or operating_point(candidate, goal, candidate.point.devices, ())
-        return point.model_copy(update={"broken_limits": list(broken_limits(point.metrics, goal.slo))})
+        broken = broken_limits(candidate.point.as_offered, goal.slo)
+        return point.model_copy(update={"broken_limits": list(broken)})
 
     own = preferred([each for each in pool if each.launch.purpose == "baseline"], goal, front)
     changes: dict[str, Any] = {
@@ -77,7 +62,7 @@ def pick(
         if chosen not in front:
             warnings.append(f"Trial {chosen.launch.number} at {chosen.point.load} is not on the front.")
         changes |= {"verdict": verdict, "gain": None, "best_lossless": None, "warnings": warnings}
-    return result.model_copy(update=changes)
+    return result.model_copy(update=changes | {"shortfall": None})
 
 
 def _against(result: Result, chosen: Candidate, own: Candidate | None, goal: Goal) -> str:
@@ -88,7 +73,7 @@ def _against(result: Result, chosen: Candidate, own: Candidate | None, goal: Goa
     return f"{said}; this one measured {ratio:.2f}x the baseline on {goal.gain_metric}"
 
 
-def _goal(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
+def goal_with(result: Result, prefer: str | None, slo: Mapping[str, Any]) -> Goal:
     lifted = {name for name, limit in slo.items() if limit is None or str(limit).lower() == "none"}
     asked = {f"slo.{name}": 0.5 if name in lifted else limit for name, limit in slo.items()}
     checked = checked_keys(asked | {"prefer": prefer or result.prefer})
@@ -134,11 +119,13 @@ def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candi
         if any(trial.state == "complete" for trial in result.trials):
             raise NoSuchPoint(f"no trial measured {goal.leading_metric}.")
         raise NoSuchPoint("no config has worked.")
-    if broken := broken_limits(leader.point.metrics, goal.slo):
-        metrics = leader.point.metrics
+    if broken := broken_limits(leader.point.as_offered, goal.slo):
+        metrics = leader.point.as_offered
         misses = (phrases.quantity(n, metrics[n]) if n in metrics else f"no {n}" for n in broken)
         nearest = f"trial {leader.launch.number} at {leader.point.load}, with {' and '.join(misses)}"
-        raise NoSuchPoint(f"no measured point meets the SLO. The nearest is {nearest}. Loosen it with --slo.")
+        needs_more = shortfall(result.model_copy(update={"slo": goal.slo, "best": None}))
+        advice = f"{needs_more} Export them with --replicas." if needs_more else "Loosen it with --slo."
+        raise NoSuchPoint(f"no measured point meets the SLO. The nearest is {nearest}. {advice}")
     # A lead inside the noise does not unseat the config that the study settled on.
     settled = [each for each in pool if result.best and each.launch.number == result.best.trial]
     holder = preferred(settled, goal, front)

@@ -56,6 +56,8 @@ def print_retuning(found: Retuning, *, as_json: bool) -> None:
 
 def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
+    if result.shortfall:
+        yield result.shortfall
     yield phrases.status_line(result, can_resume=can_resume)
     if can_resume and result.stop:
         is_overruled = result.spec.get("budget", {}).get("stop_early") is False

@@ -7,6 +7,7 @@ from tuner.analysis.pacing import device_time
 from tuner.analysis.precision import probe_tokens, reference_launch
 from tuner.analysis.result import OUTCOME_FIELDS, OperatingPoint, Origin, Result, TrialSummary, Weights
 from tuner.analysis.scoreboard import Scoreboard
+from tuner.analysis.shortfall import shortfall
 from tuner.analysis.significance import interval
 from tuner.analysis.verdict import Conclusion, conclude
 from tuner.core.flags import CHECKPOINT
@@ -59,7 +60,7 @@ def judge(
 
     lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
     is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
-    return Result(
+    result = Result(
         verdict=now.verdict,
         name=definition.name,
         model=definition.model,
@@ -96,6 +97,7 @@ def judge(
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
     )
+    return result.model_copy(update={"shortfall": shortfall(result)})
 
 
 def _checkpoints(definition: Definition) -> dict[str, Weights]:

@@ -14,10 +14,10 @@ from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.planning import Inputs, Preparation
 from tuner.commands.retune import carrying
+from tuner.commands.retune.launching import plan_on, referenced_with
 from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
 from tuner.commands.run import Context, check_before_starting
-from tuner.core import secrets
 from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime, disk_errors
 from tuner.core.records import Config
 from tuner.engines.registry import FLAGS
@@ -84,11 +84,7 @@ class _Retune:
         require_paths(self._spec, local=not context.ray_address)
         self._asked = checked_keys({"budget.trials": request.trials, "budget.time": request.time}).budget
         self._own = own_traffic(self._spec.workload)
-        self._referenced = referenced_values(self._spec)
-        for name in set(secrets.references([self._best.flags, self._best.env])) - self._referenced.keys():
-            if name not in os.environ:
-                raise BadInput(f"the best config refers to ${{{name}}}, which is not set. Export it first.")
-            self._referenced[name] = os.environ[name]
+        self._referenced = referenced_with(self._spec, unpack.config_of(result.best))
         self._yaml = CommittedYaml(result, result.best)
         self.workspace = Workspace(request.out or Path(result.out), result.name, context.storage)
 
@@ -157,13 +153,7 @@ class _Retune:
         kind = unpack.kind_of(self._result)
         # The old engine's plan is given the result's own requests later, so its file need not be there.
         spec = spec if spec is self._spec else spec.model_copy(update={"workload": self._spec.workload})
-        plan, *others = self._preparation.plan(Inputs(spec, referenced, self._own), self._clock, kind)
-        if others:
-            raise BadInput(f"there is no {kind} here, but several other kinds. Choose one with --device.")
-        if isinstance(plan, Result):
-            why = plan.stop.message if plan.stop else plan.verdict
-            raise MachineFault(f"there is nothing to measure: {why}")
-        return plan
+        return plan_on(kind, self._preparation, Inputs(spec, referenced, self._own), self._clock)
 
     def _start(self, sides: Sides) -> Config:
         specs = (stored_spec(self._result), self._spec)

@@ -10,6 +10,7 @@ from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import SIDES, SideName
 from tuner.analysis.scoring import Scorer
 from tuner.commands.retune.carrying import Carried, has_same_weights
+from tuner.commands.retune.launching import check_room
 from tuner.commands.retune.specs import old_engines, old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.flags import CHECKPOINT
@@ -41,12 +42,7 @@ class Sides:
 
     def __post_init__(self) -> None:
         self.committed, now = unpack.config_of(self.best), self.plan.definition
-        if (name := self.committed.flags.get(CHECKPOINT)) and name not in now.alternatives:
-            raise BadInput(f"the committed config serves {name}, which is not available under search.model.")
-        if (needed := now.devices_for(self.committed)) > now.max_devices:
-            limit = f"a trial here can have {now.max_devices} x {now.device}"
-            problem = f"the committed config needs {needed} devices, and {limit}."
-            raise BadInput(f"{problem} Tune these afresh with `tuner run`.")
+        check_room(self.committed, now)
         self._workload, self._sample = unpack.workload_of(self.result), self._old_prompts()
         is_comparable = (self._sample and self._sample.digest) == self.result.prompts_digest
         self._traffic = self.result.traffic

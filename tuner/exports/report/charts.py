@@ -9,7 +9,7 @@ from tuner.core.front import Candidate
 from tuner.core.metrics import cost, higher_is_better
 from tuner.exports.deployment import Deployment
 
-_USUAL_AXES = ("throughput", "e2e_p95_ms", "ttft_p95_ms", "tpot_p95_ms", "itl_p95_ms", "e2e_p50_ms")
+USUAL_AXES = ("throughput", "e2e_p95_ms", "ttft_p95_ms", "tpot_p95_ms", "itl_p95_ms", "e2e_p50_ms")
 _LABELS = {"throughput": "Tokens/s per device", "requests_per_s": "Requests/s", "context": "Context (tokens)"}
 _LABELS |= {"goodput": "Goodput (requests/s)", "inputs_per_s": "Inputs/s"}
 
@@ -24,7 +24,7 @@ def label(metric: str) -> str:
 def chart_data(result: Result, pool: Sequence[Candidate], bests: dict[int, Candidate]) -> dict[str, Any]:
     """`bests` holds each trial's preferred point."""
     goal, present = unpack.goal_of(result), {name for each in pool for name in each.point.metrics}
-    wanted = dict.fromkeys([*result.objectives, goal.leading_metric, *result.slo, *_USUAL_AXES])
+    wanted = dict.fromkeys([*result.objectives, goal.leading_metric, *result.slo, *USUAL_AXES])
     metrics = [name for name in wanted if name in present]
     on_front = {(point.trial, point.amount): point for point in result.front}
 

@@ -2,21 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from tuner.analysis import unpack
+from tuner.analysis.costs import Prices, check_names, hourly_price, offered_throughput, per_million_tokens
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.core.files import write_atomically
-from tuner.devices.naming import is_called
 from tuner.exports.loading import load_result
 from tuner.exports.report.page import headline
 from tuner.exports.report.templating import render
-
-Prices = float | Mapping[str, float] | None
 
 
 def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> Path:
@@ -27,11 +25,7 @@ def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> P
     for path in reports.glob("*/*/result.json"):
         with contextlib.suppress(BadInput):  # one damaged file must not hide the rest
             others += [] if os.path.abspath(path.parent) in known else [load_result(path)]
-    kinds = [unpack.kind_of(result) for result in (*results, *others) if result.device]
-    for name in price if isinstance(price, Mapping) else ():
-        if not any(is_called(kind, name) for kind in kinds):
-            devices = ", ".join(sorted(set(map(str, kinds))))
-            raise BadInput(f"price: no study ran on a '{name}'. They ran on: {devices}.")
+    check_names(price, [*results, *others])
     rows = [_row(result, reports, price) for result in (*results, *others)]
     rows.sort(key=lambda row: (row["result"].model, row["workload"], -(row["throughput"] or 0)))
     reports.mkdir(parents=True, exist_ok=True)
@@ -39,19 +33,8 @@ def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> P
     return reports / "index.html"
 
 
-def hourly_price(result: Result, price: Prices) -> float | None:
-    """Of one device. Where several names fit it, the longest counts."""
-    for prices in (price, result.spec.get("price")):
-        if isinstance(prices, int | float):
-            return prices
-        fitting = [name for name in prices or () if result.device and is_called(unpack.kind_of(result), name)]
-        if prices and fitting:
-            return float(prices[max(fitting, key=len)])
-    return None
-
-
 def _row(result: Result, reports: Path, price: Prices) -> dict[str, Any]:
-    throughput = result.best.metrics["throughput"] if result.best else None
+    throughput = offered_throughput(result, result.best) if result.best else None
     hourly, report = hourly_price(result, price), Path(result.folder or "", "report.html")
     return {
         "result": result,
@@ -61,5 +44,5 @@ def _row(result: Result, reports: Path, price: Prices) -> dict[str, Any]:
         "workload": str(unpack.workload_of(result)) if result.workload else "",
         "throughput": throughput,
         "hourly": hourly,
-        "cost": hourly / (throughput * 3600) * 1e6 if hourly and throughput else None,
+        "cost": per_million_tokens(hourly, throughput or 0),
     }

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from tuner.analysis import effects, phrases, unpack
 from tuner.analysis.result import Result, TrialSummary
+from tuner.analysis.servable import servable_points
 from tuner.analysis.traffic_text import throughput_unit, traffic_facts
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.records import Failure
 from tuner.exports.deployment import Deployment
-from tuner.exports.picking import servable_points
 from tuner.exports.report.charts import chart_data, label
 from tuner.exports.report.templating import HEADLINES, render
 

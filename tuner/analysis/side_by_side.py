@@ -1,0 +1,43 @@
+"""Several studies' answers, in terms that they share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tuner.analysis import phrases, unpack
+from tuner.analysis.costs import Prices, hourly_price, offered_throughput, per_million_tokens
+from tuner.analysis.differences import conditions, differences, labels
+from tuner.analysis.replica_rates import replica_rates
+from tuner.analysis.result import Result
+
+
+def side_by_side(results: Sequence[Result], price: Prices) -> dict[str, Any]:
+    named = zip(results, labels(results), strict=True)
+    studies = [_study(result, label, results[0], price) for result, label in named]
+    return {"studies": studies, "differences": differences(results)}
+
+
+def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str, Any]:
+    best, hourly = result.best, hourly_price(result, price)
+    throughput = offered_throughput(result, best) if best else None
+    usual = first.best and conditions(first) == conditions(result) and offered_throughput(first, first.best)
+    rates = replica_rates(result, unpack.goal_of(result), best.trial) if best else []
+    return {
+        "label": label,
+        "name": result.name,
+        "model": result.model,
+        "device": str(unpack.kind_of(result)),
+        "engine": f"{result.engine['kind']} {result.engine['version']}",
+        "api": result.workload.get("api"),
+        "verdict": result.verdict,
+        "shortfall": result.shortfall,
+        "throughput": throughput,
+        "ratio_to_first": round(throughput / usual, 4) if throughput and usual else None,
+        "capacity_per_replica": float(f"{rates[0].rate:.4g}") if rates else None,
+        "basis": rates[0].basis if rates else None,
+        "cost_per_million_tokens": per_million_tokens(hourly, throughput or 0),
+        "changes": phrases.changes(result, best.flags, best.env) if best else None,
+        "slo": result.slo,
+        "objectives": result.objectives,
+        "best": best and best.model_dump(mode="json") | {"load": str(best.load)},
+        "front": [point.model_dump(mode="json") | {"load": str(point.load)} for point in result.front],
+    }

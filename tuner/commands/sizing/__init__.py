@@ -1,0 +1,1 @@
+"""`tuner size`: how many replicas a rate takes, and a launch that checks it."""

@@ -44,6 +44,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.agreement
 	$(BIN)/python -m benchmarks.traces
 	$(BIN)/python -m benchmarks.replay_agreement
+	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.polling
 

@@ -122,7 +122,7 @@ def test_blocks_that_cannot_hold_the_context_and_a_cpu_variable_are_named(plan):
         (shapes.QWEN3_32B, {}, "L4", False, "The weights take 61.0 GiB"),
         (shapes.QWEN3_32B, {}, "H100", False, "Lower max-model-len to"),
         (shapes.LLAMA_8B, {"tp": 3}, "H100", False, "32 attention heads can't be split"),
-        (shapes.LLAMA_8B, {"tp": 8}, "H100", False, "needs 8 devices, and a trial can have 4"),
+        (shapes.LLAMA_8B, {"tp": 8}, "H100", False, "and the largest node has 4"),
         (shapes.QWEN3_30B, {"max-model-len": 65536}, "H200", False, "holds 40,960 without rope scaling"),
         (shapes.LLAMA_8B, {"kv-cache-memory-bytes": "70G"}, "H100", False, "is given 70.0 GiB"),
         (shapes.quantized(shapes.QWEN3_235B, 4), {"tp": 4}, "K100", True, "no 4-bit MoE kernel"),

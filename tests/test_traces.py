@@ -15,8 +15,8 @@ import tuner
 from tests.support.studies import definition
 from tests.support.traffic import chat_log, trace_row, write_lines
 from tuner.core.records import Outcome, Point
-from tuner.load.files.trace_file import read_trace
 from tuner.load.arrival_search import SpeedSearch
+from tuner.load.files.trace_file import read_trace
 from tuner.study.judging import judge
 from tuner.study.study import Study
 

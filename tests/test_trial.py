@@ -18,7 +18,8 @@ from tuner.core.records import Config, Load
 from tuner.devices import cpu
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
-from tuner.execution.launch import LaunchRequest, run_launch
+from tuner.execution.launch import run_launch
+from tuner.execution.request import LaunchRequest
 from tuner.load.assignment import Assignment
 from tuner.load.curve import FINE, LoadSearch
 from tuner.load.prompts import PromptPlan

@@ -18,7 +18,8 @@ from tuner.core.records import Config, Outcome
 from tuner.devices import cpu
 from tuner.execution.builds import find_build
 from tuner.execution.fetching import fetch
-from tuner.execution.launch import LaunchRequest, run_launch
+from tuner.execution.launch import run_launch
+from tuner.execution.request import LaunchRequest
 from tuner.execution.workloads import prompt_plan
 from tuner.load.assignment import Assignment
 from tuner.models.wanted import Wanted

@@ -192,3 +192,10 @@ def test_a_real_worker_killed_under_load_is_a_fault_and_is_retried(lab, vllm):
     run.communicate(timeout=60)
     first = lab.result()["trials"][0]
     assert (first["state"], first["failure"]["kind"]) == ("fail", "engine_crash")
+
+
+@pytest.mark.long
+def test_one_replica_holds_the_share_that_size_gives_it(traced):
+    found = tuner.size(traced.reports() / "result.json", rate=50, slo={"e2e_p95_ms": 5000}, check=True)
+    assert found["options"][0]["replicas"] > 1
+    assert found["check"]["verdict"] == "holds", found["check"]

@@ -1,7 +1,8 @@
 """A stand-in for `vllm serve` that streams, stalls, dies and leaves children, as `--behave` says.
 
 It notes each launch in $STAND_IN_DIR/launches.jsonl. While a file named `hold` is there, a launch
-with `--behave hold` answers no request.
+with `--behave hold` answers no request. With `--headless` it is a rank that joins a head,
+and does as `--follower` says.
 """
 
 import asyncio
@@ -9,6 +10,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -70,8 +72,51 @@ def die(reason):
     os._exit(1)
 
 
+def meeting_place(flags):
+    address = flags.get("master-addr") or flags.get("data-parallel-address")
+    return address and (address, int(flags.get("master-port") or flags["data-parallel-rpc-port"]))
+
+
+def follow(flags):
+    """Like vLLM's workers, it goes on running after an error in a step."""
+    if flags.get("follower") in DEATHS:
+        die(flags["follower"])
+    while (head := socket.socket()).connect_ex(meeting_place(flags)):
+        time.sleep(0.05)
+    while head.recv(1):
+        if flags.get("follower") == "assert":
+            print('Traceback (most recent call last):\n  File "w.py", line 9\n    assert tensors is not None')
+            print("AssertionError", flush=True)
+            head.sendall(b"!")
+    sys.exit("RuntimeError: Connection closed by peer")
+
+
+async def lead(flags):
+    """Waits for the other ranks, and gives a way to tell them of each request."""
+    if not meeting_place(flags):
+        return []
+    nodes = int(
+        flags.get("nnodes") or int(flags["data-parallel-size"]) // int(flags["data-parallel-size-local"])
+    )
+    followers = []
+
+    async def joined(reader, writer):
+        followers.append(writer)
+        print(
+            "KeyError: 'cmpl-1'" if await reader.read(1) else "RuntimeError: Connection closed by peer",
+            flush=True,
+        )
+        os._exit(1)
+
+    await asyncio.start_server(joined, *meeting_place(flags))
+    while len(followers) < nodes - 1:
+        await asyncio.sleep(0.05)
+    return followers
+
+
 class Server:
-    def __init__(self, flags, behaviour):
+    def __init__(self, flags, behaviour, followers=()):
+        self.followers = followers
         own = Path(flags["model"], "faults")  # a checkpoint's, which outrank the flags
         flags = flags | (json.loads(own.read_text()) if own.is_file() else {})
         self.flags, self.behaviour, self.requests = flags, behaviour, 0
@@ -114,6 +159,8 @@ class Server:
         if self.behaviour == "text-only" and isinstance(request.get("prompt"), list):
             return reply(400, {"error": "The prompt must be text"})
         self.requests += 1
+        for follower in self.followers:
+            follower.write(b".")
         if self.flags.get("record"):
             note("requests.jsonl", **request)
         if prompt_tokens(request) > int(self.flags.get("oom-beyond", 10**9)):
@@ -228,7 +275,10 @@ class Server:
 
 async def serve(flags, behaviour):
     server = await asyncio.start_server(
-        Server(flags, behaviour).connection, flags["host"], int(flags["port"]), backlog=4096
+        Server(flags, behaviour, await lead(flags)).connection,
+        flags["host"],
+        int(flags["port"]),
+        backlog=4096,
     )
     print("INFO 01-02 03:04:05 [kv.py:1] Available KV cache memory: 1.5 GiB")
     print("INFO 01-02 03:04:05 [kv.py:1] GPU KV cache size: 12,345 tokens")
@@ -278,6 +328,8 @@ def main():
     )
     print(f"INFO 01-02 03:04:05 [utils.py:1] non-default args: {flags} {os.environ.get('HF_TOKEN')}")
     print("WARNING 01-02 03:04:05 [utils.py:2] This can cause errors like `OSError: [Errno 24]`", flush=True)
+    if "headless" in flags:
+        follow(flags)
     if behaviour in DEATHS:
         die(behaviour)
     if behaviour == "give-up":

@@ -31,7 +31,7 @@ def definition(
         spec,
         Inventory(
             Device(kind=kind, index=0, uid="GPU-0"),
-            capacity,
+            [capacity] * spec.max_nodes,
             8,
             build,
             checkpoint,

@@ -42,7 +42,9 @@ def differences(results: Sequence[Result]) -> list[dict[str, Any]]:
     each = [conditions(result) for result in results]
     names = dict.fromkeys(name for own in each for name in own)
     columns = {name: [own.get(name) for own in each] for name in names}
-    return [{"what": n, "values": values} for n, values in columns.items() if values.count(values[0]) < len(each)]
+    return [
+        {"what": n, "values": values} for n, values in columns.items() if values.count(values[0]) < len(each)
+    ]
 
 
 def difference_text(difference: dict[str, Any], names: Sequence[str]) -> str:

@@ -40,11 +40,12 @@ def safe_utilization(point: Point, slo: Mapping[str, float]) -> float:
 
 
 def _highest_utilization(places: int, room: float, tail: float) -> float:
-    """At which only `tail` of the arrivals find more than `room` requests waiting."""
+    """At which only `tail` of the arrivals wait longer than it takes to serve `room` requests."""
     low, high = 0.0, 1.0
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        low, high = (middle, high) if erlang_c(places, middle) * middle**room <= tail else (low, middle)
+        late = erlang_c(places, middle) * math.exp(-room * (1 - middle))
+        low, high = (middle, high) if late <= tail else (low, middle)
     return low
 
 

@@ -85,6 +85,7 @@ class TrialSummary(Record):
     soak: Soak | None = None
     phase: str = ""
     log: str = ""
+    rank_logs: list[str] = []
     started_at: float | None = None
     startup_s: float | None = None
     load_s: float | None = None

@@ -31,6 +31,15 @@ def shortfall(result: Result) -> str | None:
     )
 
 
+def too_few(picked: Result, replicas: int) -> str | None:
+    """Where users got each replica's share of the SLO's rate, but random arrivals may not."""
+    share = max(picked.slo.get(name, 0) for name in ("requests_per_s", "goodput"))
+    rates = replica_rates(picked, unpack.goal_of(picked), picked.best.trial) if picked.best else []
+    if not rates or (needed := rates[0].replicas_for(share * replicas)) <= replicas:
+        return None
+    return f"At random arrivals, {share * replicas:g} requests/s may take {needed} replicas. See tuner size."
+
+
 def _asked(result: Result) -> Load | None:
     """The highest rate or speed of the workload or the SLO, if the best point is below it."""
     best = result.best

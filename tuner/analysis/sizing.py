@@ -68,11 +68,13 @@ class Sizing:
                 "arrivals, so they err on the safe side. Tune with request_rate: auto for a tighter figure."
             )
         if any(option.basis == "measured" for option in options):
-            yield "Measured options use the highest rate that was tried and held; request_rate: auto may find more."
+            yield "Measured options use the highest given rate that held. request_rate: auto may find more."
         if any(self._reuses_prefixes(option) for option in options):
-            yield "Prompts reuse cached prefixes, so these figures assume a router that keeps sessions together."
+            yield "Prompts reuse cached prefixes, so this assumes a router that keeps sessions together."
         if unpriced := sorted({option.device for option in options if option.cost_per_hour is None}):
-            order = "last" if any(option.cost_per_hour for option in options) else "by their number of devices"
+            order = (
+                "last" if any(option.cost_per_hour for option in options) else "by their number of devices"
+            )
             yield f"Without a --price for {', '.join(unpriced)}, those options are listed {order}."
         for label, goal, rates in zip(self._labels, self._goals, self._rates, strict=True):
             if not rates:

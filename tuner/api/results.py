@@ -8,13 +8,14 @@ from typing import Any
 from tuner.analysis.costs import Prices
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
+from tuner.analysis.shortfall import too_few
 from tuner.commands.rewriting.into import export_into
 from tuner.commands.status import Folder, export, is_result_file, one_result, results_named, status
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import write_atomically, write_chosen
 from tuner.exports import formats, retune_summaries
 from tuner.exports import report as report_package
-from tuner.exports.formats import format_named
+from tuner.exports.formats import Format, format_named
 from tuner.exports.loading import load_result, result_file
 from tuner.exports.picking import pick
 from tuner.exports.report.index import write_index
@@ -55,23 +56,33 @@ def export_point(
     image: str | None = None,
     into: Folder | None = None,
     service: str | None = None,
+    replicas: int | None = None,
+    rank: int | None = None,
     on_note: Callable[[str], None] = warnings.warn,
 ) -> str:
     """The text of a file that serves the best point, or the one that the arguments pick.
 
     With `into`, it is that Compose or Kubernetes file, and `on_note` is told what is left to check in it.
+    The SLO's rates are shared among `replicas`. `rank` is one node of a config that spans several.
     """
     name = format_named(format)
     if into and name != "yaml":
         raise BadInput(f"--into gives your own file back, so it can't be combined with the format {name}.")
     if service and not into:
         raise BadInput("--service chooses a container of the file that --into names.")
-    if image and not into and name not in ("compose", "kubernetes"):
-        raise BadInput("an image is for --into, and for the formats compose and kubernetes.")
-    picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load)
-    return (
-        export_into(picked, into, service, image, on_note) if into else formats.written(picked, name, image)
-    )
+    if into and rank is not None:
+        raise BadInput("--into writes a config for one node, so it can't be combined with --rank.")
+    if replicas is not None and replicas < 1:
+        raise BadInput("--replicas: expected 1 or more.")
+    form = Format(name, image, replicas, rank)
+    if not into:
+        form.check()
+    picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load, replicas=replicas or 1)
+    if replicas and (note := too_few(picked, replicas)):
+        on_note(note)
+    if into:
+        return export_into(picked, into, service, image, replicas, on_note)
+    return formats.written(picked, form, on_note)
 
 
 def export_to(file: Path, render: Callable[[str], str], form: str | None, *, source: str | None) -> None:

@@ -23,7 +23,8 @@ def plan(
     spec: Annotated[str, typer.Argument(help="A file, or a name from `tuner specs`.")],
     device: Annotated[str | None, option("NAME", "Plan for this device instead.")] = None,
     device_memory: Annotated[float | None, option("GIB", "The memory of one.")] = None,
-    device_count: Annotated[int | None, option("N", "How many a node has.")] = None,
+    device_count: Annotated[int | None, option("N", "How many there are.")] = None,
+    devices_per_node: Annotated[int | None, option("N", "The most that a node holds. Default: 8.")] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +32,13 @@ def plan(
     from tuner.api import specs, tuning
 
     loaded = specs.load_spec(spec, specs.parse_assignments(assignments or []))
-    studies = tuning.plan(loaded, device=device, device_memory=device_memory, device_count=device_count)
+    studies = tuning.plan(
+        loaded,
+        device=device,
+        device_memory=device_memory,
+        device_count=device_count,
+        devices_per_node=devices_per_node,
+    )
     paragraphs = ("\n".join(tuning.plan_lines(study)) for study in studies)
     show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
 

@@ -12,6 +12,7 @@ from tuner.cli.options import AsJson, Out, Price, Storage, option, pairs, prices
 
 Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.")]
 Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
+_FORMATS = "yaml, shell, compose, kubernetes, deployment, leaderworkerset or result."
 
 
 def status(name: Source = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
@@ -41,7 +42,9 @@ def export(
     trial: Annotated[int | None, option("N", "This trial's config.")] = None,
     load: Annotated[float | None, option("N", "Users, or a rate.", "--load", "--concurrency")] = None,
     slo: Annotated[list[str] | None, option("METRIC=LIMIT", "Change a limit; =none drops it.")] = None,
-    form: Annotated[str | None, option("F", "yaml, shell, compose, kubernetes, result.", "--format")] = None,
+    form: Annotated[str | None, option("F", _FORMATS, "--format")] = None,
+    replicas: Annotated[int | None, option("N", "How many to run; see `tuner size`.")] = None,
+    rank: Annotated[int | None, option("N", "One node of a config that spans several.")] = None,
     image: Annotated[str | None, option("NAME", "The container's image.")] = None,
     into: Annotated[Path | None, option("FILE", "Your Compose or Kubernetes file, to put it in.")] = None,
     service: Annotated[str | None, option("NAME", "Which of that file's containers.")] = None,
@@ -54,12 +57,13 @@ def export(
     """Print any measured point in a form to deploy. With no such option, write a study's files again."""
     from tuner.api import results
 
-    options = (prefer, trial, load, slo, form, image, into, service, output, model, device)
+    options = (prefer, trial, load, slo, form, replicas, rank, image, into, service, output, model, device)
     if all(option is None for option in options) and not results.is_result_file(name):
         results.print_files(results.export(name, out=out, storage=storage))
         return
     result = results.one_result(name, out, storage, model, device)
     render = partial(results.export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
+    render = partial(render, replicas=replicas, rank=rank)
     render = partial(render, image=image, into=into, service=service, on_note=partial(print, file=sys.stderr))
     if output and str(output) != "-":
         results.export_to(output, render, form or ("yaml" if into else None), source=name)

@@ -121,7 +121,8 @@ def spec_schema() -> Schema:
         "name": _key("Names its folders. Default: the file's stem.", _TEXT),
         "model": _one_or_more("A hub id or a path, or a list of them."),
         "device": _one_or_more("auto, cpu, a vendor, a name such as H100, or a description.", device),
-        "max_devices": _key("The most that one trial may use.", _AMOUNT),
+        "max_devices": _key("The most that one launch may use, over all its nodes.", _AMOUNT),
+        "max_nodes": _key("The most that one launch may span. Default: 1.", _AMOUNT),
         "engine": _key("The engine, and the baseline.", _section(_ENGINE)),
         "search": _key(
             "What to vary. Default: chosen for the model, device and workload.", _section(_SEARCH)

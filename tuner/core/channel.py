@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from tuner.core.errors import Cancelled
 
 Held = TypeVar("Held")
+# Of one rank's engine. `running` is said again and again, and the last two before the engine is stopped.
+Stage = Literal["running", "serving", "measured", "failed"]
 
 
 @dataclass
@@ -20,7 +22,7 @@ class Channel:
     cwd: str | None = None
     # For each resource that a shared cluster gives out by number, the task's own.
     assigned_slots: dict[str, list[int]] = field(default_factory=dict)
-    messages: "queue.SimpleQueue[tuple[str, str]]" = field(default_factory=queue.SimpleQueue)
+    messages: "queue.SimpleQueue[tuple[str, Any]]" = field(default_factory=queue.SimpleQueue)
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def phase(self, text: str) -> None:
@@ -28,6 +30,9 @@ class Channel:
 
     def log(self, line: str) -> None:
         self.messages.put(("log", line))
+
+    def reach(self, stage: Stage) -> None:
+        self.messages.put(("stage", (stage, time.monotonic())))
 
     def check(self) -> None:
         if self.cancelled.is_set():

@@ -235,7 +235,8 @@ class Launch(Record):
     confirms: int | None = None  # the trial that it measures or scores again
     contest: str | None = None
     reason: str = ""  # why its config was chosen
-    log: str = ""
+    log: str = ""  # of the rank that failed first, or else the head's
+    rank_logs: list[str] = []  # where it spans nodes
     node: str = ""
     phase: str = ""
     ended_at: float | None = None

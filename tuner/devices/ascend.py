@@ -60,7 +60,9 @@ def _support(kind: DeviceKind) -> Support:
         "No AWQ, GPTQ or bitsandbytes: use a W8A8 checkpoint with `quantization: ascend`.",
         "block-size becomes 128 while prefix caching or chunked prefill is on.",
     )
-    common = Support(fp8_cache=False, block_size=128, weight_formats=("int8",), computes_in=("int8",))
+    common = Support(
+        fp8_cache=False, block_size=128, weight_formats=("int8",), computes_in=("int8",), per_node=16
+    )
     if "310" not in kind.name:
         env = {"TASK_QUEUE_ENABLE": ["1"], "HCCL_OP_EXPANSION_MODE": ["AIV"]}
         return replace(

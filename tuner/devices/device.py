@@ -86,6 +86,7 @@ class Support:
     notes: tuple[str, ...] = ()
     cache_share: float = 1.0  # of the memory that is left, which some builds don't all give to the cache
     widest_tensor_parallel: int = 16
+    per_node: int = 8  # the most that a node usually holds
     # Warnings about a config's flags and its model.
     pitfalls: Callable[[Mapping[str, Any], Shape | None], Iterable[str]] = lambda flags, shape: ()
 

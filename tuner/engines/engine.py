@@ -7,6 +7,7 @@ from tuner.core.flag_table import FlagTable
 from tuner.engines.command_line import CommandLine
 from tuner.engines.memory import Memory
 from tuner.engines.monitor import Monitor
+from tuner.engines.ranks import Ranks
 from tuner.engines.space import SpaceRules
 
 
@@ -26,4 +27,5 @@ class Engine(Protocol):
     space: SpaceRules = SpaceRules()
     memory: Memory = Memory()
     monitor: Monitor = Monitor()
+    ranks: Ranks = Ranks()
     exports: Exports = Exports()

@@ -31,7 +31,8 @@ class Situation(Record):
     alternatives: dict[str, Checkpoint] = {}  # the other checkpoints that are searched
     drafts: dict[str, Checkpoint] = {}  # EAGLE models to speculate with
     device: DeviceKind
-    max_devices: int
+    max_devices: int  # of one launch, over all its nodes
+    capacities: list[int] = []  # the devices of each node that a launch may span, if it may span several
     build: Build
     workload: Workload
     traffic: TrafficSummary | None = None  # a study of release 0.1.0 has none
@@ -46,6 +47,14 @@ class Situation(Record):
     offload_gib: float = Field(default=0, exclude=True)  # of host memory, for each device's cache
     sends_images: bool = Field(default=False, exclude=True)
     allow_lossy: bool = Field(default=False, exclude=True)
+
+    @property
+    def max_nodes(self) -> int:
+        return len(self.capacities) or 1
+
+    @property
+    def devices_per_node(self) -> int:
+        return min(self.max_devices, max(self.capacities, default=self.max_devices))
 
     @property
     def longest_request(self) -> int:

@@ -7,7 +7,7 @@ from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced
 
-__all__ = ["FLAGS", "check_context", "check_engine", "kind_named_by"]
+__all__ = ["FLAGS", "check_context", "check_engine", "check_nodes", "kind_named_by"]
 
 
 def kind_named_by(command: str, image: str) -> str | None:
@@ -26,6 +26,13 @@ def check_engine(section: EngineSection) -> None:
     if section.install and not command_line.is_installable:
         advice = f"Name {command_line.program[0]} in 'command', or put it on PATH."
         raise Misplaced(("install",), f"builds only vLLM. {advice}")
+
+
+def check_nodes(spec: Spec) -> None:
+    if spec.max_nodes > 1 and not ENGINES[spec.engine.kind].ranks.can_span:
+        raise Misplaced(
+            ("max_nodes",), f"{spec.engine.kind} is tuned on one node at a time. Remove this key."
+        )
 
 
 def check_context(spec: Spec) -> None:

@@ -22,6 +22,7 @@ def claim_devices(
     count: int,
     patience_s: float,
     most_used: float = IDLE_SHARE,
+    shared_with: str | None = None,
 ) -> Claim:
     """It holds fewer than `count` if other processes keep using the rest."""
     slots = channel.assigned_slots.get(vendor_of(candidates[0].kind).resource)
@@ -29,7 +30,7 @@ def claim_devices(
     deadline = None
     while allowed:
         claim = channel.acquire(
-            lambda: try_claim(allowed, count, channel.environ, most_used),
+            lambda: try_claim(allowed, count, channel.environ, most_used, shared_with),
             lambda: f"waiting for devices that are held by {holders_of(allowed, channel.environ)}",
         )
         if len(claim.devices) == count or time.monotonic() > (deadline or float("inf")):

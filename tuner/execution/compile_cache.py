@@ -3,9 +3,10 @@
 import itertools
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _SUBFOLDERS = {
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
 _BEING_WRITTEN = ".starting"
+_QUIET_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class CompileCache:
     def mark_whole(self) -> None:
         """The start is over. An engine killed before that may leave half a file, which fails the next."""
         (self.folder / _BEING_WRITTEN).unlink(missing_ok=True)
+
+    def mark_whole_if_quiet(self) -> None:
+        """For an engine that does not say when its start is over."""
+        with suppress(OSError):  # a file has gone, so it is still being written
+            if all(path.lstat().st_mtime < time.time() - _QUIET_S for path in self.folder.rglob("*")):
+                self.mark_whole()
 
 
 def downloaded_kernels(environ: Mapping[str, str]) -> dict[str, str]:

@@ -1,9 +1,11 @@
 """Where tasks run: a launch, or a step of the preparation."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from tuner.core.channel import Stage
 from tuner.core.errors import MachineFault, TunerError
 from tuner.execution.nodes import Node
 
@@ -26,12 +28,22 @@ class Task:
     heard_at: float | None = None  # None while it waits for resources
 
 
+class Part(NamedTuple):
+    """One node's share of work that spans several."""
+
+    node: Node
+    argument: Any
+    reserved: Mapping[str, float]
+
+
 @dataclass
 class Update:
     """What a task has said since the last one."""
 
     phases: list[str] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
+    stages: list[tuple[Stage, float]] = field(default_factory=list)
+    at: float = field(default_factory=time.monotonic)  # like those times, by the clock of whoever made it
     done: bool = False
     value: Any = None
     error: TunerError | None = None
@@ -45,6 +57,9 @@ class Executor(Protocol):
 
     def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
         """`reserved` are the resources that it takes of a shared cluster."""
+
+    def start_together(self, work: Work, parts: Sequence[Part]) -> list[Task]:
+        """None starts until all have their resources, which are held until the tasks are cancelled."""
 
     def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
         """Waits for news of the tasks. One whose worker is lost ends with `WorkerLost`."""

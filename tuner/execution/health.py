@@ -21,12 +21,18 @@ _BUSY_SHARE_OF_A_CORE = 0.05
 _BUSY_BYTES = 1_000_000
 # A hung collective spins at full speed, so under load even a busy engine must yield a token.
 _BUSY_STALL_FACTOR = 5
+# A head sits idle while a slower node loads its weights.
+_WAITING_FACTOR = 5
 
 
 class Health:
     """Watches one launch. `failed()` is cheap enough to call ten times a second."""
 
-    def __init__(self, startup_timeout_s: float, stall_timeout_s: float, vital_processes: str) -> None:
+    def __init__(
+        self, startup_timeout_s: float, stall_timeout_s: float, vital_processes: str, rank: int | None = None
+    ) -> None:
+        """Of several ranks, only the head can tell whether the launch is getting anywhere."""
+        self._is_head, self._is_follower = rank == 0, bool(rank)
         self._vital_titles = re.compile(vital_processes)
         self._startup_timeout_s = startup_timeout_s
         self._stall_timeout_s = stall_timeout_s
@@ -64,7 +70,7 @@ class Health:
         if self._observed is None:
             if time.monotonic() - self._sampled_at >= _SAMPLE_S:
                 self._sample(process)
-            self._observed = self._death(process) or self._hang()
+            self._observed = self._death(process) or (None if self._is_follower else self._hang())
         return self._observed is not None
 
     def failure(self, process: Process) -> Failure:
@@ -103,7 +109,8 @@ class Health:
         if process.ended.is_set():
             self._exited_by_itself = True
             # A server that is told to stop exits with 0, and a shell reports a signal as 128 more.
-            self._killed = code - 128 in _SENT_FROM_OUTSIDE or (code == 0 and self._serving and not said_why)
+            was_told = code == 0 and (self._serving or self._is_follower) and not said_why
+            self._killed = code - 128 in _SENT_FROM_OUTSIDE or was_told
             return "engine_crash" if self._killed else unexplained, f"the engine exited with status {code}"
         if said_why and now - (self._diagnosis.gave_up_at or now) > LAST_WORDS_S:
             return unexplained, "the engine reported a fatal error"
@@ -113,8 +120,10 @@ class Health:
         now, limit = time.monotonic(), self._stall_timeout_s
         silent_s = now - self._progress_at
         missing = "sent no token" if self._serving else "printed nothing"
-        if min(silent_s, now - self._busy_at) > limit:
-            return "timeout", f"the engine {missing} and sat idle for {duration_text(limit)} (stall_timeout)"
+        times = _WAITING_FACTOR if self._is_head and not self._serving else 1
+        if min(silent_s, now - self._busy_at) > times * limit:
+            waited = f"{duration_text(times * limit)} ({f'{times} x ' * (times > 1)}stall_timeout)"
+            return "timeout", f"the engine {missing} and sat idle for {waited}"
         if self._serving and silent_s > _BUSY_STALL_FACTOR * limit:
             waited = duration_text(_BUSY_STALL_FACTOR * limit)
             return "timeout", f"the engine {missing} for {waited} ({_BUSY_STALL_FACTOR} x stall_timeout)"

@@ -2,13 +2,15 @@
 
 import os
 import threading
+import time
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tuner.core.channel import Channel
 from tuner.core.errors import Cancelled, MachineFault, TunerError
-from tuner.execution.executor import Task, Update, Work
+from tuner.execution.executor import Part, Task, Update, Work
 from tuner.execution.nodes import Node
 
 
@@ -25,10 +27,11 @@ class TaskThread:
         return self.finished.is_set() or not self.channel.messages.empty()
 
     def update(self) -> Update:
-        update = self._last if self.finished.is_set() else Update()
+        update = replace(self._last, at=time.monotonic()) if self.finished.is_set() else Update()
+        lists: dict[str, list[Any]] = {"phase": update.phases, "log": update.log, "stage": update.stages}
         for _ in range(self.channel.messages.qsize()):
-            kind, text = self.channel.messages.get()
-            (update.phases if kind == "phase" else update.log).append(text)
+            kind, content = self.channel.messages.get()
+            lists[kind].append(content)
         return update
 
     def _run(self, work: Work, arguments: Sequence[Any]) -> None:
@@ -61,6 +64,9 @@ class InProcessExecutor:
     def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
         channel = Channel(self._environ, os.getcwd())
         return Task(node, TaskThread(channel, work, arguments, self._one_ended))
+
+    def start_together(self, work: Work, parts: Sequence[Part]) -> list[Task]:
+        return [self.start(part.node, work, part.argument) for part in parts]
 
     def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
         self._one_ended.wait(timeout_s)

@@ -39,28 +39,38 @@ def lock_folder(environ: Mapping[str, str]) -> Path:
 
 
 def try_claim(
-    candidates: Sequence[Device], count: int, environ: Mapping[str, str], most_used: float = IDLE_SHARE
+    candidates: Sequence[Device],
+    count: int,
+    environ: Mapping[str, str],
+    most_used: float = IDLE_SHARE,
+    shared_with: str | None = None,
 ) -> Claim | None:
-    """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them."""
+    """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them.
+
+    Two nodes may lie on one host, where a rank must not wait for the locks that its own launch has signed.
+    """
     claim, folder = Claim(), lock_folder(environ)
     # A trial on the CPU needs the cores to itself; trials on accelerators share them out.
     for core in cpu.cores():
         lock = try_lock(folder / f"core-{core}", shared=not candidates[0].kind.is_cpu)
-        if lock is None:
+        if lock is not None:
+            claim.locks.append(lock)
+        elif _signature(folder / f"core-{core}") != shared_with:
             claim.release()
             return None
-        claim.locks.append(lock)
     if candidates[0].kind.is_cpu:
         claim.devices = list(candidates)
         return claim
     with _free_of_trials(candidates, folder) as locks:
         free = [device for device in candidates if device.uid in locks]
+        held = (device for device in candidates if device.uid not in locks and shared_with)
+        free += [device for device in held if _signature(folder / safe_name(device.uid)) == shared_with]
         held_by_trials = len(candidates) - len(free)
         # A vendor's tool can take seconds, so it is asked only once there is hope.
         now = read_again(free, environ) if len(free) >= count or not held_by_trials else free
         claim.devices = [device for device in now if now is free or is_idle(device, most_used)][:count]
         claim.busy = [device for device in now if not is_idle(device, most_used)]
-        claim.locks += [os.dup(locks[device.uid]) for device in claim.devices]
+        claim.locks += [os.dup(locks[device.uid]) for device in claim.devices if device.uid in locks]
     if len(claim.devices) < count <= len(claim.devices) + held_by_trials:
         claim.release()
         return None
@@ -74,7 +84,7 @@ def holders_of(candidates: Sequence[Device], environ: Mapping[str, str]) -> str:
     devices = [(folder / safe_name(device.uid), False) for device in candidates if not is_cpu]
     for path, shared in cores + devices:
         if (lock := try_lock(path, shared=shared)) is None:
-            names.append("".join(filter(str.isprintable, path.read_text(errors="replace")[:300])))
+            names.append("".join(filter(str.isprintable, _signature(path)[:300])))
         else:
             os.close(lock)
     return "; ".join(dict.fromkeys(filter(None, names))) or "another launch"
@@ -85,6 +95,10 @@ def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> lis
     in_use = [device for device in devices if not is_idle(device, 0)]
     with _free_of_trials(in_use, lock_folder(environ)) as locks:
         return [device for device in in_use if device.uid in locks]
+
+
+def _signature(lock_file: Path) -> str:
+    return lock_file.read_text(errors="replace")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A result's best config as it is served: best.yaml, serve.sh, and a command to paste."""
 
 import json
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,32 @@ from typing import Any
 import yaml
 
 from tuner.analysis import phrases, unpack
+from tuner.analysis.replica_rates import replica_rates
 from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.traffic_text import throughput_unit
+from tuner.core.errors import BadInput
 from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
+from tuner.core.metrics import figure
 from tuner.core.records import Config
 from tuner.core.secrets import references
+from tuner.engines.ranks import Rank
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.scripts import assignments, home_expanded, shell_groups, shell_path
-from tuner.execution.scripts import Containerized, shell_parts
+from tuner.execution.scripts import (
+    HEAD_ADDRESS,
+    Containerized,
+    config_of,
+    on_each_node,
+    ranks_of,
+    shell_parts,
+)
 
 
 class Deployment:
     """A measured config, with the user's own serving settings back and the checkpoint pinned."""
 
-    def __init__(self, result: Result, measured: Config) -> None:
+    def __init__(self, result: Result, measured: Config, devices: int | None = None) -> None:
         self.build = unpack.build_of(result)
         name = measured.flags.get(CHECKPOINT, result.model)
         weights = result.checkpoints.get(name)
@@ -38,18 +50,35 @@ class Deployment:
             if trial.flags == measured.flags
             for point in trial.points
         )
-        self.devices = next(own, 1)
+        self.devices, self.ranks = devices or next(own, 1), ranks_of(self.build, self.config)
 
-    @property
-    def shell(self) -> tuple[list[str], list[str]]:
+    def rank(self, number: int | None) -> Rank | None:
+        """By default, the head."""
+        if number is not None and not 0 <= number < len(self.ranks):
+            has = (
+                f"the ranks 0 to {len(self.ranks) - 1}"
+                if self.ranks[0]
+                else "only rank 0: it runs on one node"
+            )
+            raise BadInput(f"--rank {number}: this config has {has}.")
+        return self.ranks[number or 0]
+
+    def as_read(self, rank: Rank | None) -> tuple[str, dict[str, Any]]:
+        """Its model and flags where the engine reads them, which may be in a container."""
+        if not self.build.image:
+            return self.model, config_of(self.build, self.config, rank).flags
+        inside = Containerized(self.build, self.model, self.config, self.kind, self.devices, rank)
+        return inside.model, inside.flags
+
+    def shell(self, rank: Rank | None) -> tuple[list[str], list[str]]:
         """Its variables' assignments, and the parts of its command."""
-        variables, parts = shell_parts(self.build, self.model, self.config, self.kind, self.devices)
+        variables, parts = shell_parts(self.build, self.model, self.config, self.kind, self.devices, rank)
         tools = [f'PATH={shell_path(self.build.tools)}:"$PATH"'] if self.build.tools else []
         return [*variables, *tools], parts
 
     @property
     def command(self) -> str:
-        return " \\\n  ".join(chain(*self.shell))
+        return on_each_node([" \\\n  ".join(chain(*self.shell(rank))) for rank in self.ranks])
 
     def _time_to_start(self, result: Result, measured: Config) -> dict[str, str]:
         """Trials lift the engine's own limit, so a config that came near it needs that too."""
@@ -59,12 +88,14 @@ class Deployment:
         return {limit[0]: str(round(2 * longest_s))} if limit and 2 * longest_s > limit[1] else {}
 
 
-def notes_on(result: Result, best: OperatingPoint) -> list[str]:
+def notes_on(result: Result, best: OperatingPoint, replicas: int | None = None) -> list[str]:
+    nodes = len(ranks_of(unpack.build_of(result), unpack.config_of(best)))
     shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
     figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
     basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
     return [
-        f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {unpack.kind_of(result)}, "
+        f"{best.flags.get(CHECKPOINT, result.model)} on {best.devices} x {unpack.kind_of(result)}"
+        f"{f' over {nodes} nodes' * (nodes > 1)}, "
         f"{result.engine['kind']} {result.engine['version']}.",
         *([f"Image: {image.name}, {image.digest}."] if (image := unpack.build_of(result).image) else []),
         f"Verdict: {result.verdict} (trial {best.trial} of study {result.fingerprint}).",
@@ -73,8 +104,30 @@ def notes_on(result: Result, best: OperatingPoint) -> list[str]:
         f"Over {best.requests} requests ({basis}):",
         *figures,
         f"Throughput is {throughput_unit(result.workload.get('api'))} and per device.",
+        *_scaling(result, best, replicas),
         *(note for trial in result.trials if trial.number == best.trial for note in _what_it_costs(trial)),
         *(f"Warning: {warning}" for warning in result.warnings),
+    ]
+
+
+def _scaling(result: Result, best: OperatingPoint, replicas: int | None) -> Iterator[str]:
+    own = next(iter(replica_rates(result, unpack.goal_of(result), best.trial)), None)
+    if own:
+        load = f"{figure(own.rate)} requests/s per replica, or {figure(own.in_flight)} running and waiting"
+        yield f"Scale out at {load}{' (estimated)' * (own.basis == 'estimated')}."
+    if replicas:
+        together = f", for up to {figure(replicas * own.rate)} requests/s" if own else ""
+        yield f"Run {replicas} replica{'s' * (replicas > 1)} of it{together}."
+
+
+def rank_notes(rank: Rank | None, nodes: int) -> list[str]:
+    if not rank:
+        return []
+    return [
+        "",
+        f"This is rank {rank.number} of {nodes}. Start each on a node of its own; rank 0 serves the API.",
+        f"Set {HEAD_ADDRESS} to rank 0's address. The ranks trust their network, so keep it private.",
+        "A container of it uses its host's network, in place of any other network or published port.",
     ]
 
 
@@ -83,22 +136,31 @@ def _what_it_costs(trial: TrialSummary) -> list[str]:
     return [*lossy, *[f"Quality: {phrases.quality(trial)}."] * (trial.quality is not None), *trial.takes_away]
 
 
-def best_yaml(result: Result, best: OperatingPoint) -> str:
+def best_yaml(
+    result: Result, best: OperatingPoint, replicas: int | None = None, rank: int | None = None
+) -> str:
+    """Of several ranks, it has the flags that all share, and names each one's own."""
     served = Deployment(result, unpack.config_of(best))
-    config, model = served.config, served.model
-    if served.build.image:  # it is read inside the container
-        inside = Containerized(served.build, model, config, served.kind, served.devices)
-        config, model = Config(flags=inside.flags, env=config.env), inside.model
+    read = {each: served.as_read(each) for each in (served.ranks if rank is None else [served.rank(rank)])}
+    (model, first), *others = read.values()
+    shared = {name: v for name, v in first.items() if all(own.get(name) == v for _, own in others)}
+    shared = {name: v for name, v in shared.items() if HEAD_ADDRESS not in references(v)}
+    config = Config(flags=shared, env=served.config.env)
     # vLLM does not expand ${NAME} in a config file, and a secret's value is never written.
     withheld = {name: value for name, value in config.flags.items() if references(value)}
     flags = FLAGS.positive_form({name: value for name, value in config.flags.items() if name not in withheld})
-    notes = [*notes_on(result, best), "", ENGINES[served.build.kind].exports.how_to_serve]
+    notes = [*notes_on(result, best, replicas), "", ENGINES[served.build.kind].exports.how_to_serve]
     if config.env:
         notes.append("It needs this environment, which serve.sh sets:")
         notes += [f"  export {assignment}" for assignment in assignments(config)]
     if withheld:
         notes.append("Add these flags, which hold secrets; serve.sh passes them:")
         notes += [f"  {flag}" for flag in shell_groups(served.build, "", Config(flags=withheld))[1:]]
+    for each, (_, own) in read.items():
+        if each:
+            notes.append(f"On the node of rank {each.number}, add these, as {script_name(each)} does:")
+            extra = Config(flags={name: value for name, value in own.items() if name not in shared})
+            notes += [f"  {flag}" for flag in shell_groups(served.build, "", extra)[1:]]
     # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
     entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
     entries = {"model": model, **entries}
@@ -124,13 +186,26 @@ def _entry(name: str, value: Any) -> Any:
     return [v if isinstance(v, str) else json.dumps(v) for v in value] if isinstance(value, list) else value
 
 
-def serve_sh(result: Result, best: OperatingPoint) -> str:
+def script_name(rank: Rank | None) -> str:
+    return f"serve-rank{rank.number}.sh" if rank and rank.number else "serve.sh"
+
+
+def serve_scripts(result: Result, best: OperatingPoint) -> dict[str, str]:
+    """One for each node, by its file's name."""
+    ranks = ranks_of(unpack.build_of(result), unpack.config_of(best))
+    return {script_name(rank): serve_sh(result, best, rank=number) for number, rank in enumerate(ranks)}
+
+
+def serve_sh(
+    result: Result, best: OperatingPoint, replicas: int | None = None, rank: int | None = None
+) -> str:
     served = Deployment(result, unpack.config_of(best))
+    notes = [*notes_on(result, best, replicas), *rank_notes(served.rank(rank), len(served.ranks))]
     # The command comes first, and all variables are set at once: one may replace what a reference reads.
-    variables, parts = served.shell
+    variables, parts = served.shell(served.rank(rank))
     words = ["set --", *parts, '"$@"']
     statements = [" \\\n  ".join(each) for each in (words, ["export", *variables]) if len(each) > 1]
-    return "\n".join([f"#!/bin/sh\n{as_comments(notes_on(result, best))}set -e", *statements, 'exec "$@"\n'])
+    return "\n".join([f"#!/bin/sh\n{as_comments(notes)}set -e", *statements, 'exec "$@"\n'])
 
 
 class CommittedYaml:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from pathlib import Path
 
 from tuner.analysis import unpack
@@ -10,12 +11,18 @@ from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
 from tuner.core.files import locked, safe_name, write_atomically
 from tuner.core.text import decoded
-from tuner.exports.deployment import best_yaml, serve_alike, serve_sh
+from tuner.exports.deployment import best_yaml, serve_alike, serve_scripts
 from tuner.exports.loading import load_result
 from tuner.exports.report.page import report_html
 from tuner.exports.trial_table import trials_csv
 
-FILES = ("best.yaml", "serve.sh", "trials.csv", "report.html", "result.json")
+_FILES = ("best.yaml", "serve.sh", "trials.csv", "report.html", "result.json")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Those of a study."""
+    ranks = [path for path in sorted(folder.glob("*.sh")) if re.fullmatch(r"serve-rank\d+\.sh", path.name)]
+    return [*(folder / name for name in _FILES if (folder / name).exists()), *ranks]
 
 
 def is_held_back(result: Result) -> bool:
@@ -44,19 +51,22 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
         # First, since it says whose files these are.
         write_atomically(folder / "result.json", result.model_dump_json(indent=1) + "\n")
         write_atomically(folder / "trials.csv", trials_csv(result))
+        scripts = serve_scripts(result, result.best) if result.best else {}
         if result.best:
             text, path = best_yaml(result, result.best), folder / "best.yaml"
             is_committed = result.retuned_from and not is_held_back(result) and path.exists()
             if not (is_committed and serve_alike(path.read_bytes(), text.encode())):
                 write_atomically(path, text)
-            write_atomically(folder / "serve.sh", serve_sh(result, result.best), executable=True)
         else:
-            _remove(folder, "best.yaml", "serve.sh")
+            _remove(folder, "best.yaml")
+        for name, script in scripts.items():
+            write_atomically(folder / name, script, executable=True)
+        _remove(folder, *(p.name for p in files_in(folder) if p.suffix == ".sh" and p.name not in scripts))
         if with_report:
             write_atomically(folder / "report.html", report_html(result))
         draft = folder / str(result.fingerprint)
         if result.retuned_from and draft.is_dir() and _carries_on(result, _result_in(draft)):
-            _remove(draft, *FILES)
+            _remove(draft, *(path.name for path in files_in(draft)))
             with contextlib.suppress(OSError):  # something else was put there
                 draft.rmdir()
     return copy
@@ -104,7 +114,7 @@ def _result_in(folder: Path) -> Result | None:
 
 
 def _contents(folder: Path) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+    return {path.name: path.read_bytes() for path in files_in(folder)}
 
 
 def _remove(folder: Path, *names: str) -> None:

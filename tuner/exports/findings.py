@@ -23,6 +23,8 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     devices = f"{device['count']} x {device['name']}{size}"
     yield f"{study['name']}: {study['model']} on {devices}, {study['engine']}"
     yield f"Fits:     {_FITS[study['fits']]}"
+    if max(study["nodes"], study["max_nodes"]) > 1:
+        yield f"Nodes:    the baseline needs {study['nodes']}, and a launch may span {study['max_nodes']}"
     if study["weights_gib"] is not None:
         on_host = f", and {study['offloaded_gib']:g} on the host" if study["offloaded_gib"] else ""
         yield f"Weights:  {study['weights_gib']:g} GiB per device{on_host} (estimated)"

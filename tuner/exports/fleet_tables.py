@@ -70,10 +70,13 @@ def comparison_rows(found: dict[str, Any]) -> list[list[str]]:
         "against the first": [s["ratio_to_first"] and f"{s['ratio_to_first']:.2f}x" for s in studies],
         **{name: [best["metrics"].get(name) for best in bests] for name in latencies},
         "requests/s per replica": [
-            study["basis"] and figure(study["capacity_per_replica"]) + " (estimated)" * (study["basis"] == "estimated")
+            study["basis"]
+            and figure(study["capacity_per_replica"]) + " (estimated)" * (study["basis"] == "estimated")
             for study in studies
         ],
-        "cost per 1M tokens": [_money(s["cost_per_million_tokens"]) if s["cost_per_million_tokens"] else None for s in studies],
+        "cost per 1M tokens": [
+            _money(s["cost_per_million_tokens"]) if s["cost_per_million_tokens"] else None for s in studies
+        ],
     }
     cells = ([name, *map(_cell, row)] for name, row in rows.items() if any(v is not None for v in row))
     return [["", *(study["label"] for study in studies)], *cells]

@@ -1,12 +1,35 @@
 """One point of a result, in the form that it is deployed in."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tuner.analysis import unpack
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
-from tuner.exports.containers import compose, kubernetes
+from tuner.execution.scripts import ranks_of
+from tuner.exports import kubernetes
+from tuner.exports.compose import compose
 from tuner.exports.deployment import best_yaml, serve_sh
 
-FORMATS = ("yaml", "shell", "compose", "kubernetes", "result")
-_ALIASES = {"vllm": "yaml", "sh": "shell", "docker-compose": "compose", "k8s": "kubernetes", "json": "result"}
+_KUBERNETES = ("kubernetes", "deployment", "leaderworkerset")
+FORMATS = ("yaml", "shell", "compose", *_KUBERNETES, "result")
+_ALIASES = {"vllm": "yaml", "sh": "shell", "docker-compose": "compose", "json": "result"}
+_ALIASES |= {"k8s": "kubernetes", "lws": "leaderworkerset"}
+
+
+class Format(NamedTuple):
+    name: str
+    image: str | None = None
+    replicas: int | None = None
+    rank: int | None = None
+
+    def check(self) -> None:
+        if self.image and self.name not in ("compose", *_KUBERNETES):
+            raise BadInput("an image is for --into, and for the formats compose and kubernetes.")
+        if self.rank is not None and self.name not in ("yaml", "shell", "compose"):
+            raise BadInput(
+                f"--rank is for the formats yaml, shell and compose. {self.name} covers every rank."
+            )
 
 
 def format_named(typed: str) -> str:
@@ -15,11 +38,22 @@ def format_named(typed: str) -> str:
     return name
 
 
-def written(picked: Result, name: str, image: str | None) -> str:
-    """Its best point, in the format of that name."""
-    assert picked.best is not None
+def written(picked: Result, form: Format, say: Callable[[str], None]) -> str:
+    """Its best point."""
+    best = picked.best
+    assert best is not None
+    name, image, replicas, rank = form
+    nodes = len(ranks_of(unpack.build_of(picked), unpack.config_of(best)))
+    if nodes > 1 and rank is None and name in ("shell", "compose"):
+        say(f"This config spans {nodes} nodes, and this is the file of rank 0. --rank gives the others.")
     if name == "result":
         return picked.model_dump_json(indent=1) + "\n"
     if name in ("yaml", "shell"):
-        return (best_yaml if name == "yaml" else serve_sh)(picked, picked.best)
-    return (compose if name == "compose" else kubernetes)(picked, picked.best, image)
+        return (best_yaml if name == "yaml" else serve_sh)(picked, best, replicas, rank)
+    if name == "compose":
+        return compose(picked, best, image, replicas, rank)
+    if name == "leaderworkerset" or (name == "kubernetes" and nodes > 1):
+        return kubernetes.leader_worker_set(picked, best, image, replicas)
+    if name == "deployment" or replicas:
+        return kubernetes.deployment(picked, best, image, replicas)
+    return kubernetes.container(picked, best, image)

@@ -28,7 +28,7 @@ def pick(
     replicas: int = 1,
 ) -> Result:
     """The result with that point as its best. `slo` changes the limits that it names; None drops one."""
-    goal = goal_with(result, prefer, slo or {})
+    goal = whole = goal_with(result, prefer, slo or {})
     shared = {name: limit / replicas for name, limit in goal.slo.items() if name in ADDED_UP_OVER_REPLICAS}
     goal = goal.model_copy(update={"slo": goal.slo | shared})
     if goal == unpack.goal_of(result) and trial is None and load is None and result.best:
@@ -36,7 +36,7 @@ def pick(
     pool = servable_points(result, goal)
     pool = (at_the_peak(pool) if trial is None else []) or pool
     front = pareto_front(pool, goal)
-    chosen = _choose(result, _matching(result, pool, trial, load), goal, front)
+    chosen = _choose(result, _matching(result, pool, trial, load), goal, front, whole)
 
     def shown(candidate: Candidate) -> OperatingPoint:
         stored = (each for each in (result.best, result.baseline, *result.front) if _is_at(each, candidate))
@@ -113,7 +113,10 @@ def _why_not_servable(result: Result, number: int) -> str:
     return "has no figures for the objectives yet." if trial.in_space else "lies outside the search space."
 
 
-def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candidate]) -> Candidate:
+def _choose(
+    result: Result, pool: list[Candidate], goal: Goal, front: list[Candidate], whole: Goal
+) -> Candidate:
+    """`goal` is one replica's, and `whole` that of them all."""
     leader = preferred(pool, goal, front)
     if leader is None:
         if any(trial.state == "complete" for trial in result.trials):
@@ -123,7 +126,7 @@ def _choose(result: Result, pool: list[Candidate], goal: Goal, front: list[Candi
         metrics = leader.point.as_offered
         misses = (phrases.quantity(n, metrics[n]) if n in metrics else f"no {n}" for n in broken)
         nearest = f"trial {leader.launch.number} at {leader.point.load}, with {' and '.join(misses)}"
-        needs_more = shortfall(result.model_copy(update={"slo": goal.slo, "best": None}))
+        needs_more = shortfall(result.model_copy(update={"slo": whole.slo, "best": None}))
         advice = f"{needs_more} Export them with --replicas." if needs_more else "Loosen it with --slo."
         raise NoSuchPoint(f"no measured point meets the SLO. The nearest is {nearest}. {advice}")
     # A lead inside the noise does not unseat the config that the study settled on.

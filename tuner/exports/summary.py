@@ -6,14 +6,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuner.analysis import phrases
+from tuner.analysis import phrases, unpack
 from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.retuning import Retuning
 from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.metrics import figure
 from tuner.core.secrets import references
+from tuner.execution.scripts import HEAD_ADDRESS, ranks_of
 from tuner.exports import retune_summaries
-from tuner.exports.files import FILES, holds_another_study
+from tuner.exports.deployment import script_name
+from tuner.exports.files import files_in, holds_another_study
 
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
 _TO_CONTINUE = {
@@ -38,9 +40,8 @@ def print_results(
 
 def print_files(results: Sequence[Result]) -> None:
     for result in results:
-        for path in (Path(result.folder or "", name) for name in FILES):
-            if path.exists():
-                print(path)
+        for path in files_in(Path(result.folder or "")):
+            print(path)
         for notice in result.notices:
             print(notice, file=sys.stderr)
         if result.best is None:
@@ -84,7 +85,15 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
     if result.best and result.folder:
         if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
             yield f"Secrets are not stored, so export these first: {', '.join(needed)}"
-        yield f"Serve it with:\n  sh {shlex.quote(str(Path(result.folder, 'serve.sh')))}"
+        yield from _how_to_serve(result, result.best, result.folder)
+
+
+def _how_to_serve(result: Result, best: OperatingPoint, folder: str) -> Iterator[str]:
+    ranks = ranks_of(unpack.build_of(result), unpack.config_of(best))
+    yield f"Serve it with one of these on each of {len(ranks)} nodes:" if ranks[0] else "Serve it with:"
+    for rank in ranks:
+        address = f"{HEAD_ADDRESS}=<the first node's> " * bool(rank)
+        yield f"  {address}sh {shlex.quote(str(Path(folder, script_name(rank))))}"
 
 
 def _trials(result: Result) -> Iterator[str]:
@@ -163,7 +172,7 @@ def _no_answer(result: Result) -> Iterator[str]:
                 yield f"  {first.failure.advice}"
             yield f"  Log: {Path(result.out, first.log)}"
     if result.reproduce:
-        yield f"To reproduce it:\n  {result.reproduce}"
+        yield "\n  ".join(["To reproduce it:", *result.reproduce.split("\n")])
 
 
 def _pruned_by_kind(result: Result) -> dict[str, dict[int, TrialSummary]]:

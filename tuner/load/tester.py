@@ -103,6 +103,8 @@ class LoadTester:
             async with self._running(traffic) as senders:
                 while not window.take(await self._reports(senders)):
                     pass
+            if traffic.rate and self._prompts.is_load_searched and window.queue_growth():
+                await self._wait_in_the_queue()
             errors = [reply.error for reply in window.replies if reply.error]
             # A trace is not replayed twice: it may be hours long, and would fail at the same request.
             if len(errors) == 1 and not (self._stray_error or traffic.speed):
@@ -115,6 +117,12 @@ class LoadTester:
             self._senders = min(2 * self._senders, self._most_senders)
             if point.stretch == "whole":
                 return traffic, window
+
+    async def _wait_in_the_queue(self) -> None:
+        """A server that goes on with the requests that were cut would hold them against a lower rate."""
+        async with self._running(self._traffic(Load(concurrency=1, is_batch=True))) as senders:
+            while not any(report.replies for report in await self._reports(senders)):
+                pass
 
     async def stress(self, users: int, context: int, limit_s: float) -> Stress:
         """Sends `users` requests at once that each fill the context, for at most `limit_s`."""

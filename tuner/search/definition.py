@@ -1,5 +1,6 @@
 """Everything that defines a study. It is stored with the study's launches."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from tuner.core.metrics import latency_limits
 from tuner.core.quality import Gate, QualitySample
 from tuner.core.record import Record
 from tuner.core.records import Answer, Config, Launch, Stop
+from tuner.core.room import has_room
 from tuner.devices.device import DeviceKind
 from tuner.engines.engine import Engine
 from tuner.engines.registry import ENGINES, FLAGS
@@ -91,6 +93,15 @@ class Definition(Situation):
     def devices_for(self, config: Config) -> int:
         return devices_needed(self.build.kind, self.device, config, self.max_devices)
 
+    def nodes_for(self, config: Config) -> int:
+        return self.engine.ranks.nodes(config)
+
+    def has_room_for(self, config: Config, capacities: Sequence[int] | None = None) -> bool:
+        """On nodes with so many devices each; by default, on those that it began with."""
+        devices, nodes = self.devices_for(config), self.nodes_for(config)
+        sizes = (self.capacities or [self.max_devices]) if capacities is None else capacities
+        return devices <= self.max_devices and nodes <= self.max_nodes and has_room(sizes, devices, nodes)
+
     @property
     def own(self) -> Config:
         """The spec's baseline, which a retune does not start from."""
@@ -114,4 +125,6 @@ class StoredStudy(NamedTuple):
 
 
 def devices_needed(engine: str, kind: DeviceKind, config: Config, available: int) -> int:
-    return 1 if kind.is_cpu else ENGINES[engine].space.devices(config, available)
+    """Over all its nodes. A node's processor is one device."""
+    rules = ENGINES[engine]
+    return rules.ranks.nodes(config) if kind.is_cpu else rules.space.devices(config, available)

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.core.flags import CHECKPOINT, Flag
+from tuner.core.flags import CHECKPOINT, Flag, count_in
 from tuner.core.json_keys import head_of, nested, setting
 from tuner.core.records import Config, Launch
 from tuner.engines.memory import AS_COMPUTED
@@ -32,7 +32,7 @@ class Space:
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
         self.size = math.prod(dimension.size for dimension in self.dimensions)
         self.guesses = [{k: as_parameter(v) for k, v in guess.items()} for guess in search.first_guesses]
-        self.widest = definition.max_devices  # of the nodes that are left
+        self.capacities: Sequence[int] | None = None  # of the nodes that are left
         self.correction = AS_COMPUTED
         self._definition = definition
         self._own = self.baseline.flags | self.baseline.env
@@ -63,7 +63,17 @@ class Space:
         if CHECKPOINT in flags:
             flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
         env = {name: value for name, value in env.items() if value is not None}
-        return Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
+        config = Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
+        return self._spread(config) if study.capacities else config
+
+    def _spread(self, config: Config) -> Config:
+        """The baseline's layout keeps the baseline's nodes, and a spec may pin or search their number."""
+        study, widths = self._definition, (flag.name for flag in FLAGS if flag.multiplies_devices)
+        is_alike = all(count_in(config.flags, name) == count_in(self.baseline.flags, name) for name in widths)
+        chosen = {*study.search.flags, *study.spec.get("engine", {}).get("pin", ())}
+        if is_alike or study.engine.flags.named_for("nodes") in chosen:
+            return config
+        return study.engine.ranks.spread(config, study.device, study.capacities)
 
     def _reconcile(self, flags: dict[str, Any], env: dict[str, Any]) -> None:
         """Leaves out each lever that would do nothing, or fail, and gives the others what they need."""
@@ -100,7 +110,7 @@ class Space:
         parameters, identity = self.parameters(config), FLAGS.identity(config)
         is_same = identity in (FLAGS.identity(self.config(parameters)), FLAGS.identity(self.baseline))
         is_same = is_same or identity == FLAGS.identity(self._as_released(parameters, config))
-        return is_same and self._definition.devices_for(config) <= self._definition.max_devices
+        return is_same and self._definition.has_room_for(config)
 
     def _as_released(self, parameters: Parameters, config: Config) -> Config:
         """Release 0.1.0 did not reconcile levers, and could drop the whole of the user's JSON flag."""
@@ -116,14 +126,15 @@ class Space:
         return [each for each in launches if each.purpose != "quality" and self.contains(each.config)]
 
     def is_launchable(self, config: Config) -> bool:
-        is_refused = FLAGS.conflict(config) or self._definition.engine.space.is_refused(config)
+        engine = self._definition.engine
+        is_refused = FLAGS.conflict(config) or engine.space.is_refused(config) or engine.ranks.problem(config)
         return self.has_room_for(config) and not is_refused and not self.is_too_large(config)
 
     def is_too_large(self, config: Config) -> bool:
         return self._definition.engine.memory.surely_fails(self._definition, config, self.correction)
 
     def has_room_for(self, config: Config) -> bool:
-        return self._definition.devices_for(config) <= self.widest
+        return self._definition.has_room_for(config, self.capacities)
 
     def draw(self, rng: random.Random) -> Parameters:
         return {dimension.key: dimension.draw(rng) for dimension in self.dimensions}

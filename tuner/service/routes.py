@@ -130,13 +130,16 @@ def look_up_the_best(
     device: Annotated[str | None, Query(description="Such as H100, if it was tuned on several.")] = None,
     name: Annotated[str | None, Query(description="Only jobs of this name.")] = None,
     engine: Annotated[str | None, Query(description="Only jobs on this engine.")] = None,
-    format: Annotated[str | None, Query(description="yaml, shell, compose, kubernetes or result.")] = None,
+    format: Annotated[str | None, Query(description="As for `tuner export --format`.")] = None,
+    replicas: Annotated[int | None, Query(description="How many to run.")] = None,
+    rank: Annotated[int | None, Query(description="One node of a config that spans several.")] = None,
     image: Annotated[str | None, Query(description="For compose and kubernetes.")] = None,
 ) -> dict[str, Any] | Response:
     """The config of the job that ended last with one: JSON, or with `format` as `tuner export` has it."""
     job, study, result = service.best(model, device, name, engine)
     if format:
-        return PlainTextResponse(export_point(result, format, image=image), headers={"Tuner-Job": job.id})
+        text = export_point(result, format, image=image, replicas=replicas, rank=rank, on_note=lambda _: None)
+        return PlainTextResponse(text, headers={"Tuner-Job": job.id})
     files = f"/api/jobs/{job.id}/files/{study.folder}/"
     origin = {"job": job.id, "state": job.state, "ended_at": job.ended_at, "files": files}
     measured_on = {"engine": job.engine, "engine_version": result.engine["version"]}

@@ -17,5 +17,7 @@ class EngineRules(Protocol):
 
     def check_context(self, spec: "Spec") -> None: ...
 
+    def check_nodes(self, spec: "Spec") -> None: ...
+
 
 get: Callable[[], EngineRules]

@@ -185,6 +185,7 @@ class Spec(Section):
     model: Names
     device: Annotated[list[str | DescribedDevice], BeforeValidator(read_devices)] = ["auto"]
     max_devices: Count | None = None
+    max_nodes: Count = 1
     engine: EngineSection = EngineSection.model_construct()
     search: Search | None = None
     allow_lossy: bool = False
@@ -223,6 +224,7 @@ class Spec(Section):
             raise Misplaced(("search", "model"), problem)
         self._check_pins()
         engine_rules.get().check_context(self)
+        engine_rules.get().check_nodes(self)
         self._check_token_metrics()
         self._conceal_secrets()
         return self

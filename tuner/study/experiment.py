@@ -1,6 +1,7 @@
 """What the loop drives: the search, the confirmation and a retune's check."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from tuner.core.records import Launch, Outcome
@@ -15,7 +16,7 @@ class Allowance(NamedTuple):
 
     seconds: float = math.inf
     reserved_s: float = 0.0  # of those, for the confirmations of all the run's studies
-    devices: float = math.inf  # on the largest node
+    capacities: Sequence[int] | None = None  # the devices of each node
 
 
 UNLIMITED = Allowance()

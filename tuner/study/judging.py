@@ -166,7 +166,8 @@ def _summary(launch: Launch, *, lossy: bool, in_space: bool) -> TrialSummary:
     outcome = launch.outcome or Outcome()
     preemptions = [p.preemptions for p in (*outcome.probes, *outcome.points) if p.preemptions is not None]
     return TrialSummary(
-        **launch.model_dump(include={"number", "purpose", "confirms", "contest", "reason", "phase", "log"}),
+        **launch.model_dump(include={"number", "purpose", "confirms", "contest", "reason", "phase"}),
+        **launch.model_dump(include={"log", "rank_logs"}),
         **launch.config.model_dump(),
         **outcome.model_dump(include=OUTCOME_FIELDS),
         lossy=lossy,

@@ -2,97 +2,154 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.core.errors import MachineFault
 from tuner.core.records import Failure, Launch, Outcome, fault
 from tuner.devices.device import DeviceKind
-from tuner.execution.executor import Executor, Task, Update, WorkerOutOfMemory
+from tuner.execution.executor import Executor, Part, Task, Update, WorkerLost, WorkerOutOfMemory
 from tuner.execution.launch import run_launch
 from tuner.execution.nodes import Node
 from tuner.study.plan import Plan
+from tuner.study.ranks import RankReports
 from tuner.study.scheduled import Scheduled
 
 _POLL_S = 0.2
 _LONGEST_LOG = 64 * 2**20
+_BETWEEN_HOSTS = ", "
 
 
-@dataclass
+@dataclass(eq=False)
 class _Running:
     owner: Scheduled
     launch: Launch
-    node: Node
     kind: DeviceKind
-    devices: int
-    log: Path
+    devices: int  # on each node
+    tasks: list[Task]  # by rank, like the logs
+    logs: list[Path]
+    ranks: RankReports | None
+    ended: dict[Task, Outcome] = field(default_factory=dict)
+
+    def take(self, task: Task, update: Update) -> None:
+        rank = self.tasks.index(task)
+        _append_to_log(self.logs[rank], update.log)
+        for phase in update.phases:
+            said = f"rank {rank} is {phase}" if rank else phase
+            if not (rank and self.ended):
+                self.owner.on_launch(self.owner.journal.note(self.launch, phase=said))
+        if update.done:
+            self.ended[task] = _outcome_of(update)
+        if self.ranks:
+            self.ranks.take(rank, update, self.ended.get(task))
+
+    def outcome(self) -> Outcome | None:
+        return self.ranks.outcome() if self.ranks else self.ended.get(self.tasks[0])
 
 
 class Launcher:
     def __init__(self, executor: Executor, scheduled: Sequence[Scheduled]) -> None:
         self._executor, self._scheduled = executor, scheduled
-        self.running: dict[Task, _Running] = {}
+        self._running: list[_Running] = []
 
     def free_devices(self, plan: Plan) -> dict[Node, int]:
         """On each of its nodes, those that no launch of this run holds."""
         kind, free = plan.definition.device, plan.capacities
-        for running in (each for each in self.running.values() if each.node in free):
-            # A trial on the CPU is measured on all cores, so it shares its node with nothing.
-            if kind.is_cpu or running.kind.is_cpu:
-                free[running.node] = 0
-            elif running.kind.identity == kind.identity:
-                free[running.node] -= running.devices
+        for running in self._running:
+            for node in (task.node for task in running.tasks if task.node in free):
+                # A trial on the CPU is measured on all cores, so it shares its node with nothing.
+                if kind.is_cpu or running.kind.is_cpu:
+                    free[node] = 0
+                elif running.kind.identity == kind.identity:
+                    free[node] -= running.devices
         return free
 
     def has_room_for(self, plan: Plan) -> bool:
         return any(self.free_devices(plan).values())
 
     def start(self, owner: Scheduled, launch: Launch) -> bool:
-        """False if too few devices are free. A comparison stays on the node and devices where it began."""
+        """False if too few devices are free. A comparison stays on the nodes and devices where it began."""
         plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.contest else []
         compared = [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
-        count, hosts = plan.definition.devices_for(launch.config), {each.node for each in compared}
-        same = [node for node, n in plan.capacities.items() if node.survey.hostname in hosts and n >= count]
-        free = self.free_devices(plan)
-        if not (fitting := [node for node in same or free if free[node] >= count]):
+        hosts = [host for each in compared for host in each.node.split(_BETWEEN_HOSTS)]
+        if not (nodes := self._free_nodes(plan, launch, hosts)):
             return False
-        node = min(fitting, key=free.__getitem__)  # the fullest, which keeps whole nodes free for wide trials
-        (log := owner.new_log(launch)).touch()
-        where = {"node": node.survey.hostname, "log": str(log.relative_to(owner.workspace.out))}
-        launch = owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where)
+        launch, logs = _with_logs(owner, launch, nodes)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
-        request = plan.request(node, launch, owner.experiment.assignment(launch), used)
-        reserved = plan.sites[node].pool.reservation(count, choose=not launch.is_trial)
-        task = self._executor.start(node, run_launch, request, reserved=reserved)
-        self.running[task] = _Running(owner, launch, node, plan.definition.device, count, log)
+        requests = plan.requests(nodes, launch, owner.experiment.assignment(launch), used)
+        count, ranks = requests[0].device_count, None
+        reserved = [plan.sites[node].pool.reservation(count, choose=not launch.is_trial) for node in nodes]
+        if len(nodes) == 1:
+            tasks = [self._executor.start(nodes[0], run_launch, requests[0], reserved=reserved[0])]
+        else:
+            tasks = self._executor.start_together(run_launch, list(map(Part, nodes, requests, reserved)))
+            ranks = RankReports(len(nodes), requests[0].without_text)
+        self._running.append(_Running(owner, launch, plan.definition.device, count, tasks, logs, ranks))
         owner.waiting = None
         owner.on_launch(launch)
         return True
 
     def poll(self) -> Iterator[tuple[Scheduled, Launch, Outcome]]:
         """Waits a moment, and gives the launches that have ended."""
-        updates = self._executor.poll(list(self.running), _POLL_S) if self.running else []
+        awaited = {task: each for each in self._running for task in each.tasks if task not in each.ended}
+        updates = dict(self._executor.poll(list(awaited), _POLL_S) if awaited else [])
         if self._executor.is_shared:  # first, so that a lost node is not held against a config
             alive = {node.id for node in self._executor.nodes()}
             for each in self._scheduled:
                 each.keep_nodes(alive)
-        for task, update in updates:
-            running = self.running[task]
-            _append_to_log(running.log, update.log)
-            for phase in update.phases:
-                running.owner.on_launch(running.owner.journal.note(running.launch, phase=phase))
-            if update.done:
-                yield running.owner, self._release(task), _outcome_of(update)
+            # Ray would wait for another node to take its place in the group.
+            for task in (task for task in awaited if awaited[task].ranks and task.node.id not in alive):
+                updates[task] = Update(done=True, error=WorkerLost("its node has left the cluster"))
+        for task, update in updates.items():
+            awaited[task].take(task, update)
+        for running in dict.fromkeys(map(awaited.__getitem__, updates)):
+            if outcome := running.outcome():
+                if running.ranks:
+                    self._executor.cancel(running.tasks)
+                    log = _relative(running.logs[running.ranks.culprit], running.owner)
+                    running.owner.journal.note(running.launch, log=log)
+                yield running.owner, self._release(running), outcome
 
     def cancel(self, owner: Scheduled | None = None) -> list[Launch]:
-        tasks = [task for task, running in self.running.items() if owner in (None, running.owner)]
-        self._executor.cancel(tasks)
-        return [self._release(task) for task in tasks]
+        cancelled = [running for running in self._running if owner in (None, running.owner)]
+        self._executor.cancel([task for running in cancelled for task in running.tasks])
+        return [self._release(running) for running in cancelled]
 
-    def _release(self, task: Task) -> Launch:
-        running = self.running.pop(task)
-        running.owner.device_seconds += (time.time() - running.launch.started_at) * running.devices
+    def _free_nodes(self, plan: Plan, launch: Launch, hosts: list[str]) -> list[Node]:
+        """All that it needs, or none. It waits for those of `hosts`, the earliest first."""
+        needed, free = plan.definition.nodes_for(launch.config), self.free_devices(plan)
+        count = plan.definition.devices_for(launch.config) // needed
+        able = [node for node, capacity in plan.capacities.items() if capacity >= count]
+        # Then the fullest, which keeps whole nodes free for wide trials.
+        able.sort(
+            key=lambda node: (
+                [*hosts, node.survey.hostname].index(node.survey.hostname),
+                free[node] < count,
+                free[node],
+            )
+        )
+        chosen = [node for node in free if node in able[:needed] and free[node] >= count]
+        return chosen if len(chosen) == needed else []
+
+    def _release(self, running: _Running) -> Launch:
+        self._running.remove(running)
+        devices = running.devices * len(running.tasks)
+        running.owner.device_seconds += (time.time() - running.launch.started_at) * devices
         return running.launch
+
+
+def _with_logs(owner: Scheduled, launch: Launch, nodes: Sequence[Node]) -> tuple[Launch, list[Path]]:
+    head = owner.new_log(launch)
+    logs = [head, *(head.with_stem(f"{head.stem}-rank{rank}") for rank in range(1, len(nodes)))]
+    for log in logs:
+        log.touch()
+    names, hosts = [_relative(log, owner) for log in logs], [node.survey.hostname for node in nodes]
+    where = {"node": _BETWEEN_HOSTS.join(hosts), "log": names[0], "rank_logs": names if names[1:] else []}
+    return owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where), logs
+
+
+def _relative(log: Path, owner: Scheduled) -> str:
+    return str(log.relative_to(owner.workspace.out))
 
 
 def _outcome_of(update: Update) -> Outcome:

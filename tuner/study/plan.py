@@ -1,17 +1,19 @@
 """A study that is ready to launch: its nodes, and what a worker is sent."""
 
 import os
+import random
 import socket
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Launch
+from tuner.core.records import Config, Launch
 from tuner.engines.build import Build
+from tuner.engines.ranks import Rank
 from tuner.execution.device_pools import DevicePool
-from tuner.execution.launch import LaunchRequest
 from tuner.execution.nodes import Node
+from tuner.execution.request import LaunchRequest
 from tuner.execution.workloads import prompt_plan
 from tuner.load.assignment import Assignment
 from tuner.load.files.own_traffic import OwnTraffic
@@ -22,6 +24,8 @@ from tuner.spec.schema import Spec
 
 # Compiling takes up to half an hour, and a slow network disk reads 100 MB a second.
 _STARTUP_S, _STARTUP_S_PER_GIB = 1800.0, 10.0
+# Below those that Linux gives out, and above Ray's. One that is taken is a fault, so it is drawn again.
+_MEETING_PORTS = range(20_000, 29_999)
 
 
 @dataclass
@@ -53,6 +57,9 @@ class Plan:
     def capacities(self) -> dict[Node, int]:
         return {node: site.pool.capacity for node, site in self.sites.items()}
 
+    def has_room_for(self, config: Config) -> bool:
+        return self.definition.has_room_for(config, list(self.capacities.values()))
+
     @cached_property
     def _prompts(self) -> dict[bool, PromptPlan]:
         """By whether they are for a repeat."""
@@ -61,12 +68,29 @@ class Plan:
         known = study.workload, self.own, study.checkpoint.vocabulary, context
         return {is_repeat: prompt_plan(*known, at_peak=is_repeat) for is_repeat in (False, True)}
 
-    def request(
+    def requests(
+        self, nodes: Sequence[Node], launch: Launch, assignment: Assignment, used: Collection[int]
+    ) -> list[LaunchRequest]:
+        """By rank."""
+        requests = [self._request(node, launch, assignment, used) for node in nodes]
+        if len(nodes) == 1:
+            return requests
+        head, port, env = (
+            nodes[0].address,
+            random.SystemRandom().choice(_MEETING_PORTS),
+            self.definition.serving.env,
+        )
+        return [
+            replace(requests[number], rank=Rank(number, head, port), address=node.address, serving_env=env)
+            for number, node in enumerate(nodes)
+        ]
+
+    def _request(
         self, node: Node, launch: Launch, assignment: Assignment, used: Collection[int]
     ) -> LaunchRequest:
         """It gets the devices `used` by the launches that it is compared with, and more if it is wider."""
         site, engine, study = self.sites[node], self.spec.engine, self.definition
-        downloads, count = site.downloads, study.devices_for(launch.config)
+        downloads, count = site.downloads, study.devices_for(launch.config) // study.nodes_for(launch.config)
         checkpoint = downloads.alternatives.get(launch.config.flags.get(CHECKPOINT, ""), downloads.checkpoint)
         same = [device for device in site.pool.devices if device.index in used]
         others = [device for device in site.pool.devices if device not in same]

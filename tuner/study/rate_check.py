@@ -55,7 +55,11 @@ class RateCheck(Experiment[RateFinding]):
         launch = side.measured[0]
         point, soak = launch.curve[0], launch.outcome and launch.outcome.soak
         broken = list(broken_limits(point.as_offered, self._goal.slo))
-        shown = [name for name in broken or latency_limits(self._goal.slo) or ["e2e_p95_ms"] if name in point.metrics]
+        shown = [
+            name
+            for name in broken or latency_limits(self._goal.slo) or ["e2e_p95_ms"]
+            if name in point.metrics
+        ]
         seen = ", ".join(quantity(name, point.metrics[name]) for name in shown) or "no answers"
         slowed = [f"It slowed down {soak.slowdown:.1f}x during the check."] if soak and soak.slowdown else []
         return RateFinding(

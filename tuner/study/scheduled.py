@@ -42,14 +42,16 @@ class Scheduled:
         """The verdict may be another now."""
 
     def ask(self, reserved_s: float) -> Launch | None:
-        widest = max(self.plan.capacities.values())
         if self.waiting is None:
             left = math.inf if self.clock.seconds_left is None else self.clock.seconds_left
-            self.waiting = self.experiment.ask(Allowance(left, reserved_s, widest))
+            self.waiting = self.experiment.ask(
+                Allowance(left, reserved_s, list(self.plan.capacities.values()))
+            )
             if self.journal.stop:
                 self.on_change()
-        if self.waiting and (needed := self.plan.definition.devices_for(self.waiting.config)) > widest:
-            self._drop_waiting(f"it needs {needed} devices, and no node has that many")
+        if self.waiting and not self.plan_for(self.waiting).has_room_for(self.waiting.config):
+            needed = self.plan.definition.devices_for(self.waiting.config)
+            self._drop_waiting(f"it needs {needed} devices, and the nodes that are left have too few")
         return self.waiting
 
     def tell(self, launch: Launch, outcome: Outcome) -> None:
@@ -69,8 +71,7 @@ class Scheduled:
             del self.plan.sites[node]
             self.journal.faults.clear()  # they were the node's
             self.progress.warning(f"{node.survey.hostname} has left the cluster.")
-        widest = max(self.plan.capacities.values(), default=0)
-        if lost and study.devices_for(study.baseline) > widest:
+        if lost and not self.plan.has_room_for(study.baseline):
             self.end(NODES_LOST)
 
     def _drop_waiting(self, why: str) -> None:

@@ -30,7 +30,7 @@ class Study(Experiment[Result]):
 
     def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
         journal = self.journal
-        self._space.widest = int(min(self._space.widest, allowance.devices))
+        self._space.capacities = allowance.capacities
         launch = None if journal.stop else self._gate.ask(allowance) or self._search.ask(allowance)
         # Confirmations take turns, with nothing of the study beside them.
         if launch or journal.stop or journal.is_waiting or not (end := self._search.verdict()):

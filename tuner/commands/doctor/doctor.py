@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuner.commands.doctor.checkup import Checkup, check_node
-from tuner.commands.preparation.defining import referenced_values, users_config, width_allowed
+from tuner.commands.preparation.defining import referenced_values, users_config
 from tuner.commands.preparation.each_node import EachNode
+from tuner.commands.preparation.room import checked_room
 from tuner.commands.preparation.selection import device_variables, select_kinds
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
@@ -71,15 +72,15 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
     pools = [(node, pool) for node in checkups for pool in pools_on(node, spec)]
     for kind in select_kinds(spec, [pool.kind for _, pool in pools]):
         alike = {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
-        widest = max(pool.capacity for pool in alike.values())
-        idle = max(pool.without_busy().capacity for pool in alike.values())
+        idle = sorted((pool.without_busy().capacity for pool in alike.values()), reverse=True)
         for node in alike:
             for build in checkups[node].builds:
                 fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
-                width_allowed(spec, fitted.config, kind, widest)
-                yield from fitted.notes
-                if (needed := devices_needed(build.kind, kind, fitted.config, 1)) > idle:
-                    problem = f"the baseline needs {needed} x {kind}, and other processes leave {idle} idle."
+                room = checked_room(spec, fitted.config, kind, [pool.capacity for pool in alike.values()])
+                yield from (*fitted.notes, *room.notes)
+                left = room.nodes * idle[room.nodes - 1]
+                if (needed := devices_needed(build.kind, kind, room.baseline, 1)) > left:
+                    problem = f"the baseline needs {needed} x {kind}, and other processes leave {left} idle."
                     raise BadInput(problem)
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from tuner.commands.importing.launch import FoundLaunch
 from tuner.commands.importing.reading import launches_in
+from tuner.commands.preparation.room import rank_flags_note
 from tuner.core import secrets
 from tuner.core.errors import BadInput
 from tuner.core.files import as_comments
@@ -38,6 +39,10 @@ def spec_text(launch: FoundLaunch) -> str:
     notes = list(launch.notes)
     flags = _kept(launch.flags, _flag, notes, "--")
     env = _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, "")
+    ranks = ENGINES[launch.kind].ranks
+    shared, of_one_rank = ranks.for_all_ranks(Config(flags=flags))
+    flags, nodes = shared.flags, ranks.nodes(shared)
+    notes += [rank_flags_note(of_one_rank)] if of_one_rank else []
     kind = None if launch.kind == VLLM.name else launch.kind
     engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags, "env": env}
     has_enough = (launch.max_devices or 0) >= FLAGS.device_count(Config(flags=flags))
@@ -46,6 +51,7 @@ def spec_text(launch: FoundLaunch) -> str:
     spec: dict[str, Any] = {
         "model": launch.model or _NO_MODEL,
         "max_devices": launch.max_devices if has_enough else None,
+        "max_nodes": nodes if nodes > 1 else None,
         "engine": {key: value for key, value in engine.items() if value},
         "workload": launch.workload | ({} if has_load else one_user),
         "slo": launch.slo,

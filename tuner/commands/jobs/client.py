@@ -20,7 +20,7 @@ from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
 from tuner.exports.deployment import CommittedYaml
-from tuner.exports.files import FILES, copy_notice, keep_superseded
+from tuner.exports.files import copy_notice, files_in, keep_superseded
 from tuner.exports.loading import load_result, result_file, result_in
 from tuner.exports.report.index import write_index
 from tuner.spec.document import read_document
@@ -129,8 +129,9 @@ class ServiceClient:
             if path.name == "result.json":
                 if copy := keep_superseded(path.parent, result_in(content, name)):
                     self._say(copy_notice(copy))
-                for stale in (each for each in FILES if f"{name.rpartition('/')[0]}/{each}" not in wanted):
-                    (path.parent / stale).unlink(missing_ok=True)
+                for earlier in files_in(path.parent):
+                    if earlier.relative_to(out).as_posix() not in wanted:
+                        earlier.unlink()
             write_atomically(path, content, executable=path.suffix == ".sh")
         return [out / name for name in wanted]
 

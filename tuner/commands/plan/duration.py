@@ -57,4 +57,6 @@ def _load_seconds(study: Definition) -> float:
     if study.traffic and study.traffic.stretches and workload.levels:
         return sum(study.traffic.stretches[0].seconds / load.amount for load in workload.levels)
     level_s = workload.duration or (_BRIEF_LEVEL_S if study.confirm else _LEVEL_S)
-    return (len(workload.levels) or (_SEARCHED_RATES if workload.request_rate else _SEARCHED_LEVELS)) * level_s
+    return (
+        len(workload.levels) or (_SEARCHED_RATES if workload.request_rate else _SEARCHED_LEVELS)
+    ) * level_s

@@ -1,6 +1,7 @@
 """What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
 
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from tuner.commands.plan.targets import Target, targets
 from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import alternatives_of, wanted_for
 from tuner.commands.preparation.relatives import relatives_of
+from tuner.commands.preparation.room import Room, room_for, room_problem
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, ModelUnavailable
@@ -47,16 +49,20 @@ def plan(
     device: str | None = None,
     device_memory: float | None = None,
     device_count: int | None = None,
+    devices_per_node: int | None = None,
 ) -> list[dict[str, Any]]:
     """An entry per model and kind of device. The options stand in for devices that are not here."""
     if device_memory is not None and not 0 < device_memory < 100_000:
         raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
-    if device_count is not None and device_count < 1:
-        raise BadInput("--device-count: expected 1 or more.")
+    for name, count in (("--device-count", device_count), ("--devices-per-node", devices_per_node)):
+        if count is not None and count < 1:
+            raise BadInput(f"{name}: expected 1 or more.")
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
     planner = _Planner(as_loaded(spec))
-    chosen = targets(planner.spec, planner.config, planner.node, device, device_memory, device_count)
+    chosen = targets(
+        planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
+    )
     return [planner.study(model, target) for model in planner.spec.model for target in chosen]
 
 
@@ -80,30 +86,34 @@ class _Planner:
     def study(self, model: str, target: Target) -> dict[str, Any]:
         checkpoint, trouble = self._look_up(model)
         needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
-        available = min(filter(None, (target.count, self.spec.max_devices)), default=needed)
-        study = self._define(model, checkpoint, target, max(needed, available), Relatives())
+        capacities = target.capacities(self.spec, needed)
+        room = room_for(self.spec, self.config, target.kind, capacities)
+        study = self._define(model, checkpoint, target, room, Relatives())
         wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
         relatives = relatives_of(
             self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
         )
         if relatives != Relatives():
-            study = self._define(model, checkpoint, target, max(needed, available), relatives)
+            study = self._define(model, checkpoint, target, room, relatives)
         found = study.engine.memory.estimate(study, study.baseline)
         found.notes += study.engine.space.left_out(study) if study.search.levers else []
         if self.spec.allow_lossy and self.spec.search and not self.spec.search.defaults:
             found.notes.append(
                 "allow_lossy adds only to the default space. For that, set search.defaults: true."
             )
-        if needed > available:
-            found.refuse(f"The baseline needs {needed} devices, and a trial can have {available}.")
+        if problem := room_problem(self.spec, target.kind, room):
+            found.refuse(f"The baseline {problem}")
+        found.warnings += _nodes_left_out(self.spec, capacities)
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
         found.warnings += dict.fromkeys(self._warnings)
-        device = {"vendor": study.device.vendor, "name": study.device.name, "count": available}
+        device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
         return {
             "name": study.name,
             "model": study.model,
             "engine": study.build.kind,
             "device": device | {"memory_gib": study.device.memory_gib or None},
+            "nodes": max(room.nodes, math.ceil(room.devices / room.capacities[0])),
+            "max_nodes": len(room.capacities),
             **_figures(found),
             "alternatives": list(_alternatives(study)),
             "drafts": [
@@ -113,17 +123,22 @@ class _Planner:
         }
 
     def _define(
-        self, model: str, checkpoint: Checkpoint, target: Target, capacity: int, relatives: Relatives
+        self, model: str, checkpoint: Checkpoint, target: Target, room: Room, relatives: Relatives
     ) -> Definition:
-        spec = self.spec.model_copy(update={"max_devices": None})
+        spec, capacities = self.spec, room.capacities
+        if room_problem(spec, target.kind, room):  # its memory is estimated all the same
+            spec = spec.model_copy(update={"max_devices": None, "max_nodes": room.nodes})
+            capacities = [math.ceil(room.devices / room.nodes)] * room.nodes
         sources = " ".join([*(spec.engine.install or ()), spec.engine.image or ""])
         pinned = re.search(r"vllm[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
         command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
-            capacity=capacity,
+            capacities=capacities,
             host_cores=len(self.node.survey.cores) if target.is_here else _USUAL_CORES,
-            shared_gib=self.node.survey.shared_gib if target.is_here else target.kind.memory_gib * capacity,
+            shared_gib=self.node.survey.shared_gib
+            if target.is_here
+            else target.kind.memory_gib * capacities[0],
             build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
             checkpoint=checkpoint,
             alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
@@ -196,6 +211,14 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
     if target.kind.vendor == DESCRIBED and not target.is_here and target.kind.name != "GPU":
         advice = f"Put its vendor before the name, as in 'nvidia {target.kind.name}'."
         yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
+
+
+def _nodes_left_out(spec: Spec, capacities: list[int]) -> Iterator[str]:
+    if (nodes := len(capacities)) > spec.max_nodes:
+        counted = (
+            f"{sum(capacities)} devices are taken to be {nodes} nodes of {capacities[0]} (--devices-per-node)"
+        )
+        yield f"{counted}, and max_nodes lets a launch use {spec.max_nodes}."
 
 
 def _cache_too_small(study: Definition, found: MemoryEstimate) -> Iterator[str]:

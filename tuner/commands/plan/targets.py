@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tuner.core.records import Config
 from tuner.devices.device import DeviceKind
 from tuner.devices.naming import imagined, is_called
-from tuner.devices.vendors import VENDORS, vendor_of
+from tuner.devices.vendors import VENDORS, support_of, vendor_of
 from tuner.engines.registry import FLAGS
 from tuner.execution.device_pools import kind_of, pools_on
 from tuner.execution.nodes import Node
@@ -20,10 +20,26 @@ class Target:
     count: int | None  # None where nothing tells how many there are
     is_here: bool
     busy: int = 0
+    per_node: int | None = None  # where that is known
+
+    def capacities(self, spec: Spec, needed: int) -> list[int]:
+        """The devices of each node. A count is one node's, unless it is more than a node holds."""
+        if self.kind.is_cpu:
+            return [1] * spec.max_nodes
+        most = self.per_node or support_of(self.kind).per_node
+        count = self.count or self.per_node or spec.max_devices or (most if spec.max_nodes > 1 else needed)
+        nodes, rest = divmod(count, most)
+        return [count] * spec.max_nodes if count <= most else [most] * nodes + [rest] * bool(rest)
 
 
 def targets(
-    spec: Spec, baseline: Config, node: Node, name: str | None, memory_gib: float | None, count: int | None
+    spec: Spec,
+    baseline: Config,
+    node: Node,
+    name: str | None,
+    memory_gib: float | None,
+    count: int | None,
+    per_node: int | None,
 ) -> list[Target]:
     pools = pools_on(node, spec)
     here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy)) for pool in pools]
@@ -32,7 +48,11 @@ def targets(
         for target in _called(asked, here, baseline, is_elsewhere=bool(memory_gib)):
             kind = target.kind.model_copy(update={"memory_gib": memory_gib or target.kind.memory_gib})
             is_here, busy = target.is_here and not memory_gib, 0 if count else target.busy
-            found[kind.identity] = Target(kind, count or target.count, is_here, busy)
+            # What was counted on this node, or listed in its variable, is all on one node.
+            counted = target.count if (count or 0) <= (target.count or 0) else None
+            found[kind.identity] = Target(
+                kind, count or per_node or target.count, is_here, busy, per_node or counted
+            )
     return list(found.values())
 
 

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tuner.commands.preparation.gating import gating
+from tuner.commands.preparation.room import checked_room
 from tuner.core import secrets
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
 from tuner.core.records import Config
 from tuner.core.traffic import TrafficSummary
-from tuner.devices.device import Device, DeviceKind
+from tuner.devices.device import Device
 from tuner.engines.build import Build
 from tuner.engines.default_space import default_space
 from tuner.engines.fitting import Fitted, fit_to_build
@@ -21,7 +22,7 @@ from tuner.engines.situation import SearchSpace
 from tuner.execution.workloads import describe_traffic, pooling_api
 from tuner.load.files.own_traffic import OwnTraffic
 from tuner.models.checkpoint import Checkpoint
-from tuner.search.definition import Definition, devices_needed
+from tuner.search.definition import Definition
 from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload
@@ -56,7 +57,7 @@ class Inventory:
     """What a study's nodes were found to hold."""
 
     device: Device
-    capacity: int
+    capacities: Sequence[int]  # the devices of each
     host_cores: int
     build: Build
     checkpoint: Checkpoint
@@ -77,9 +78,10 @@ def define(
     own: OwnTraffic | None = None,
 ) -> Definition:
     kind, fitted = found.device.kind, fit_to_build(spec, config, found.build, found.checkpoint.rope_theta)
-    baseline = FLAGS.measured_part(fitted.config, kind.variable)
-    serving_flags = {name: v for name, v in fitted.config.flags.items() if name not in baseline.flags}
-    serving_env = {name: v for name, v in fitted.config.env.items() if name not in baseline.env}
+    room = checked_room(spec, fitted.config, kind, found.capacities)
+    baseline = FLAGS.measured_part(room.baseline, kind.variable)
+    serving_flags = {name: v for name, v in room.baseline.flags.items() if name not in baseline.flags}
+    serving_env = {name: v for name, v in room.baseline.env.items() if name not in baseline.env}
     workload, traffic = _workload(spec, model, baseline, found, own)
     quality = gating(spec, workload, baseline)
     study = Definition(
@@ -91,7 +93,8 @@ def define(
         drafts=found.drafts,
         device=kind,
         driver=found.device.driver,
-        max_devices=width_allowed(spec, baseline, kind, found.capacity),
+        max_devices=room.max_devices,
+        capacities=room.capacities if len(room.capacities) > 1 else [],
         host_cores=found.host_cores,
         offload_gib=_offload_gib(spec, found),
         build=found.build,
@@ -110,26 +113,20 @@ def define(
         spec=spec.model_dump(mode="json", exclude_defaults=True),
     )
     study = study.model_copy(update={"search": _space(study, fitted)})
-    notes = [*fitted.notes, *found.notes, *_widths_left_out(study), *_context_out_of_reach(study)]
+    notes = [
+        *fitted.notes,
+        *found.notes,
+        *room.notes,
+        *_widths_left_out(study),
+        *_context_out_of_reach(study),
+    ]
     notes += [*traffic.warnings, *_models_not_served(study, traffic), *quality.notes]
     return study.model_copy(update={"notes": notes})
 
 
-def width_allowed(spec: Spec, baseline: Config, kind: DeviceKind, capacity: int) -> int:
-    """The most devices that a trial may use. A baseline that needs more is refused."""
-    allowed = 1 if kind.is_slice else min(spec.max_devices or capacity, capacity)
-    if (needed := devices_needed(spec.engine.kind, kind, baseline, allowed)) > allowed:
-        limit = "max_devices allows" if allowed < capacity else "the largest node has"
-        limit = "a launch on MIG slices can use only" if kind.is_slice else limit
-        widening = (name for name, n in baseline.flags.items() if FLAGS[name].multiplies_devices and n > 1)
-        place = ("engine", "flags", next(widening, "tensor-split"))
-        raise spec._error(place, f"needs {needed} x {kind}, and {limit} {allowed}.")
-    return allowed
-
-
 def _offload_gib(spec: Spec, found: Inventory) -> float:
     """Trials run side by side, and a container has shared memory of its own."""
-    per_device = found.shared_gib / found.capacity
+    per_device = found.shared_gib / max(found.capacities)
     return min(per_device, _SPARE_SHARE * spec.engine.container.shm_gib) if spec.engine.image else per_device
 
 
@@ -152,6 +149,8 @@ def _widths_left_out(study: Definition) -> Iterator[str]:
         widest = max((n for n in extremes(domain) if isinstance(n, int)), default=0)
         if FLAGS[name].multiplies_devices and widest > study.max_devices and not study.device.is_cpu:
             yield f"--{name} is searched only up to {study.max_devices}: a trial can have no more devices."
+        elif FLAGS[name].role == "nodes" and widest > study.max_nodes:
+            yield f"--{name} is searched only up to {study.max_nodes}: a trial can have no more nodes."
 
 
 def _context_out_of_reach(study: Definition) -> Iterator[str]:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tuner.analysis.result import Result
-from tuner.commands.preparation.defining import Inventory, define, users_config, width_allowed
+from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import add_relatives, download_to, wanted_for
 from tuner.commands.preparation.each_node import EachNode
 from tuner.commands.preparation.relatives import relatives_of
+from tuner.commands.preparation.room import Room, checked_room
 from tuner.commands.preparation.selection import device_labels, device_variables, model_labels, select_kinds
 from tuner.commands.preparation.values import with_checked_values
 from tuner.core.errors import MachineFault, ModelUnavailable
-from tuner.core.records import Config, Stop
+from tuner.core.records import Stop
 from tuner.core.version import __version__
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
@@ -113,18 +114,18 @@ def _plan_one(
     nodes = each_node.agreeing(first, identities, "engine build")
     # These refuse a mistake before a long download.
     fitted = fit_to_build(spec, config, build).config
-    width_allowed(spec, fitted, pool.kind, max(ready[node][1].capacity for node in nodes))
+    room = checked_room(spec, fitted, pool.kind, [ready[node][1].capacity for node in nodes])
     try:
         by_node = download_to(each_node, nodes, spec, model, fitted, referenced)
     except ModelUnavailable as error:
         each_node.progress.warning(f"{model} is left out: {error}")
         stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
         command = shell_command(
-            build, model, fitted, pool.kind, devices_needed(build.kind, pool.kind, fitted, 1)
+            build, model, room.baseline, pool.kind, devices_needed(build.kind, pool.kind, room.baseline, 1)
         )
         return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
     sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
-    _leave_busy_devices(sites, spec, fitted, each_node.progress)
+    _leave_busy_devices(sites, spec, room, each_node.progress)
 
     def defined(notes: Sequence[str] = ()) -> Definition:
         found = _inventory(sites, notes)
@@ -156,7 +157,7 @@ def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:
     node, site = next(iter(sites.items()))
     return Inventory(
         device=site.pool.devices[0],
-        capacity=max(each.pool.capacity for each in sites.values()),
+        capacities=[each.pool.capacity for each in sites.values()],
         host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
         build=site.build,
         checkpoint=site.downloads.checkpoint,
@@ -167,14 +168,14 @@ def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:
     )
 
 
-def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, baseline: Config, progress: Progress) -> None:
+def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, room: Room, progress: Progress) -> None:
     """No trial is made so wide that it needs them. If the baseline does, it waits and tries."""
     kind = next(iter(sites.values())).pool.kind
-    share = ENGINES[spec.engine.kind].memory.share_needed(baseline)
-    needed = devices_needed(spec.engine.kind, kind, baseline, 1)
+    share = ENGINES[spec.engine.kind].memory.share_needed(room.baseline)
+    needed = devices_needed(spec.engine.kind, kind, room.baseline, 1) // room.nodes
     pools = {node: site.pool.with_room_for(share, needed, node.survey.in_use) for node, site in sites.items()}
     idle = {node: pool.without_busy() for node, pool in pools.items()}
-    if all(pool.capacity < needed for pool in idle.values()):
+    if sum(pool.capacity >= needed for pool in idle.values()) < room.nodes:
         return
     for node, site in sites.items():
         site.pool = idle[node]

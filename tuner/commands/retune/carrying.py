@@ -107,7 +107,9 @@ def successor_of(
     front = {FLAGS.identity(config): config for config in carried}
     predecessor = Predecessor(
         # Only what its file holds, so that a key added in a later release leaves the study the same.
-        digest=digest([json.loads(result.model_dump_json(exclude_unset=True)), now.driver]),
+        digest=digest(
+            [json.loads(result.model_dump_json(exclude_unset=True, exclude={"shortfall"})), now.driver]
+        ),
         fingerprint=result.fingerprint,
         engine_version=result.engine["version"],
         own=now.baseline,

@@ -39,7 +39,10 @@ def plan_on(kind: DeviceKind, preparation: Preparation, inputs: Inputs, clock: C
 def check_room(config: Config, now: Definition) -> None:
     if (name := config.flags.get(CHECKPOINT)) and name not in now.alternatives:
         raise BadInput(f"the committed config serves {name}, which is not available under search.model.")
-    if (needed := now.devices_for(config)) > now.max_devices:
+    if (nodes := now.nodes_for(config)) > now.max_nodes:
+        problem = f"the committed config runs on {nodes} nodes, and a trial here can have {now.max_nodes}."
+        raise BadInput(f"{problem} Join a cluster that has them with --ray-address, and keep max_nodes.")
+    if not now.has_room_for(config):
         limit = f"a trial here can have {now.max_devices} x {now.device}"
-        problem = f"the committed config needs {needed} devices, and {limit}."
+        problem = f"the committed config needs {now.devices_for(config)} devices, and {limit}."
         raise BadInput(f"{problem} Tune these afresh with `tuner run`.")

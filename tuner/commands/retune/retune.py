@@ -160,7 +160,10 @@ class _Retune:
         before, after = (FLAGS.measured_part(Config(flags=s.engine.flags, env=s.engine.env)) for s in specs)
         pins = [name for name in self._spec.engine.pin if name not in specs[0].engine.pin]
         edited = carrying.with_edits(sides.committed, before, after, pins)
-        return carrying.carry(edited, self._spec, sides.plan.definition).config
+        now = sides.plan.definition
+        if now.capacities and FLAGS.device_count(edited) != FLAGS.device_count(sides.committed):
+            edited = now.engine.ranks.spread(edited, now.device, now.capacities)
+        return carrying.carry(edited, self._spec, now).config
 
     def _search(
         self, checked: Retuning, sides: Sides, start: Config, executor: Executor, store: Store

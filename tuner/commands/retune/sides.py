@@ -13,7 +13,6 @@ from tuner.commands.retune.carrying import Carried, has_same_weights
 from tuner.commands.retune.launching import check_room
 from tuner.commands.retune.specs import old_engines, old_spec, stored_spec
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.flags import CHECKPOINT
 from tuner.core.quality import QualitySample
 from tuner.core.records import Config, Launch, Load
 from tuner.execution.nodes import Node
@@ -53,7 +52,6 @@ class Sides:
         if self.best.speed and not self._workload.trace:
             raise BadInput("the trace that was replayed is gone. Name one, or start afresh with `tuner run`.")
         self.scorer = Scorer(self.result, self.best, is_comparable=is_comparable)
-        self.node: Node = max(self.plan.sites, key=lambda node: self.plan.sites[node].pool.capacity)
 
     def add_new(self, carried: Carried) -> None:
         now, sample, check = self.plan.definition, self.result.output_sample, dict[str, Any]()
@@ -88,7 +86,7 @@ class Sides:
         loads = {Load(speed=self.best.speed or 1)} if now.workload.trace else loads
         levels = now.workload.levels or sorted(loads, key=lambda load: load.amount)
         self.setups["new_spec"] = Setup(config, Assignment(now.goal, levels, is_repeat=True))
-        self.plans["new_spec"] = self._on_the_node(self.plan)
+        self.plans["new_spec"] = self._on_the_nodes(self.plan, config)
 
     def add_old(
         self, prepare: Callable[[Spec], Plan], command: Any, engine: Mapping[str, Any] | None
@@ -126,7 +124,10 @@ class Sides:
         is_in_its_place = found.command == now.build.command and not (found.image or now.build.image)
         if is_in_its_place and not may_be_the_new:
             raise BadInput("it was changed in place")
-        if self.node not in plan.sites or plan.definition.device.identity != now.device.identity:
+        if (
+            self._nodes_for(self.committed) - plan.sites.keys()
+            or plan.definition.device.identity != now.device.identity
+        ):
             raise BadInput("it does not run on the same devices")
 
     def _add(self, name: SideName, plan: Plan, config: Config, **changes: Any) -> None:
@@ -137,10 +138,18 @@ class Sides:
         )
         assignment = Assignment(self.scorer.goal, self.scorer.loads, is_repeat=self.best.confirmed)
         self.setups[name] = Setup(config, replace(assignment, **changes))
-        self.plans[name] = self._on_the_node(replace(plan, definition=then, own=self._sample))
+        self.plans[name] = self._on_the_nodes(replace(plan, definition=then, own=self._sample), config)
 
-    def _on_the_node(self, plan: Plan) -> Plan:
-        return replace(plan, sites={self.node: plan.sites[self.node]})
+    def _nodes_for(self, config: Config) -> set[Node]:
+        """All sides run on the same: the largest."""
+        capacities = self.plan.capacities
+        return set(
+            sorted(capacities, key=lambda node: -capacities[node])[: self.plan.definition.nodes_for(config)]
+        )
+
+    def _on_the_nodes(self, plan: Plan, config: Config) -> Plan:
+        nodes = self._nodes_for(config)
+        return replace(plan, sites={node: site for node, site in plan.sites.items() if node in nodes})
 
     def _old_prompts(self) -> OwnTraffic | None:
         if self.plan.own and self.plan.own.digest == self.result.prompts_digest:

@@ -111,6 +111,7 @@ def old_spec(result: Result, wanted: Spec, revision: str | None, engine: Mapping
     """It may give another build by now. `revision` pins the model, and `engine` says where that is."""
     spec = stored_spec(result, {**engine, "engine.check_flags": False})
     spec.device, spec.max_devices, spec.quality = wanted.device, wanted.max_devices, wanted.quality
+    spec.max_nodes = wanted.max_nodes
     spec.engine.flags |= {"revision": revision} if revision else {}
     spec._literals |= wanted._literals
     spec._committed, spec._folder, spec.allow_publishers = wanted._committed, wanted._folder, False

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from tuner.analysis import unpack
@@ -20,12 +21,15 @@ from tuner.exports.deployment import Deployment
 from tuner.search.definition import devices_needed
 from tuner.spec.document import read_text
 
+_REPLICATED = ("Deployment", "StatefulSet", "LeaderWorkerSet")
+
 
 def export_into(
     result: Result,
     file: str | os.PathLike[str],
     service: str | None,
     image: str | None,
+    replicas: int | None,
     say: Callable[[str], None],
 ) -> str:
     """The file's new text. `say` is told of whatever is left for the user to do."""
@@ -35,6 +39,11 @@ def export_into(
     text = re.sub(r"\r\n?", "\n", original)
     deployed = Deployed(text, str(file), _chosen(engines_in(text, str(file)), result, service, str(file)))
     others, served = _containers_beside(deployed), Deployment(result, unpack.config_of(result.best))
+    if served.ranks[0]:
+        problem = f"this config spans {len(served.ranks)} nodes, and --into changes one container."
+        raise BadInput(problem, "Use --format leaderworkerset, or --format compose with --rank.")
+    if replicas:
+        _set_replicas(deployed, replicas)
     had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
     notes = [*_set_model(deployed, result, result.best, served), *_set_image(deployed, served, image)]
     changes = changes_to(deployed, served.config, result)
@@ -80,6 +89,25 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
 def _containers_beside(deployed: Deployed) -> dict[str, object]:
     found = every_container(deployed.text, deployed.origin)
     return {name: container for name, _, container, place in found if place != deployed.found.place}
+
+
+def _set_replicas(deployed: Deployed, replicas: int) -> None:
+    if not deployed.is_kubernetes:
+        advice = "--format compose --replicas writes a service for each."
+        raise BadInput(
+            f"{deployed.origin}: Compose would give every replica the same cards and ports.", advice
+        )
+    index, place = deployed.found.place
+    owner = yaml_text.child(
+        yaml_text.documents_in(deployed.text)[index], *takewhile(lambda key: key != "spec", place)
+    )
+    kind, spec = yaml_text.child(owner, "kind"), yaml_text.child(owner, "spec")
+    if not (kind and spec and kind.value in _REPLICATED):
+        raise BadInput(f"{deployed.origin}: --replicas needs a {' or '.join(_REPLICATED)} to set them in.")
+    if node := yaml_text.child(spec, "replicas"):
+        deployed.edit(yaml_text.replaced(deployed.text, node, str(replicas)))
+    else:
+        deployed.edit(yaml_text.with_entries(deployed.text, spec, [f"replicas: {replicas}"]))
 
 
 def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> Iterator[str]:

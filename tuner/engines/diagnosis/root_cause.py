@@ -39,7 +39,7 @@ class Diagnosis:
         self.found: Failure | None = None
         self.is_unmistakable = False  # no healthy engine says what was found
         self._rank = _NOTHING
-        self._last_line = ""
+        self._last_line = self._assertion = ""
 
     def read(self, raw: str) -> None:
         for line in lines_in(raw):
@@ -47,6 +47,8 @@ class Diagnosis:
 
     def take(self, line: Line) -> None:
         text = line.text
+        if line.is_source_code and text.startswith("assert "):
+            self._assertion = text
         # NCCL reports its failures as warnings.
         is_chatter = line.level in ("D", "I", "W") and "NCCL WARN" not in text
         if is_chatter or line.is_source_code or _PYTHON_WARNING.search(text):
@@ -55,6 +57,8 @@ class Diagnosis:
             self.gave_up_at = time.monotonic()
         self._last_line = text[:_LONGEST_CAUSE]
         rank, failure, is_unmistakable = _classify(text, bool(line.level))
+        if failure and text == "AssertionError" and self._assertion:  # which says nothing by itself
+            failure = failure.model_copy(update={"cause": f"{text}: {self._assertion}"[:_LONGEST_CAUSE]})
         # An unexplained error that came first is the likelier cause of a lost connection.
         follows = rank == _CONSEQUENCE and self._rank == _OTHER_ERROR and not is_unmistakable
         if rank < self._rank and not follows:

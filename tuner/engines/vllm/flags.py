@@ -19,7 +19,9 @@ from tuner.engines.vllm.levers import (
 from tuner.engines.vllm.levers.common import by_device, tunable
 
 _submittable = partial(Flag, is_submittable=True)
-_NO_RAY = {"ray": "expected mp or uni: a trial runs on one node, and must not start a Ray cluster of its own"}
+_NO_RAY = {
+    "ray": "expected mp or uni: a trial must not start a Ray cluster of its own. To span nodes, set max_nodes"
+}
 _CODE_GONE, _RECOMPUTED = "that code is gone", "a preempted request is always computed again"
 
 _LEVERS = (
@@ -91,6 +93,7 @@ _OTHERS = (
     Flag("config", refused="would hide flags from the search. Copy that file's entries into engine.flags."),
     Flag("headless", refused="starts no API server, so there would be nothing to measure. Remove it."),
     Flag("data-parallel-backend", refused_values=_NO_RAY),
+    _submittable("nnodes", role="nodes", takes="count", usual=1),
     Flag("numa-bind", binds_cores=True),
     Flag("attention-config", short=("ac",)),
     Flag(

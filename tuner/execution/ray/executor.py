@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.execution.executor import Task, Update, Work, WorkerLost, WorkerOutOfMemory
+from tuner.execution.executor import Part, Task, Update, Work, WorkerLost, WorkerOutOfMemory
 from tuner.execution.nodes import Node
 from tuner.execution.ray.worker import HEARTBEAT_S, Surroundings, stream_task
 
@@ -13,6 +13,7 @@ from tuner.execution.ray.worker import HEARTBEAT_S, Surroundings, stream_task
 _FORWARDED = ("HF_ENDPOINT", "HF_TOKEN", "VLLM_USE_MODELSCOPE", "MODELSCOPE_ENDPOINT", "MODELSCOPE_API_TOKEN")
 _SILENCE_S = 24 * HEARTBEAT_S
 _CANCEL_S = 10.0
+_NODE_ID = "ray.io/node-id"
 
 
 class RayExecutor:
@@ -25,6 +26,7 @@ class RayExecutor:
         self._surroundings, self.is_shared = Surroundings(os.getcwd(), given, is_shared), is_shared
         # Ray would otherwise launch the engine again behind the search's back.
         self._remote = ray.remote(max_retries=0)(stream_task)
+        self._groups: dict[Task, Any] = {}
 
     def nodes(self) -> list[Node]:
         here = self._ray.get_runtime_context().get_node_id()
@@ -37,9 +39,27 @@ class RayExecutor:
     def start(self, node: Node, work: Work, *arguments: Any, reserved: Mapping[str, float] = {}) -> Task:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+        return self._submit(
+            node, work, arguments, reserved, NodeAffinitySchedulingStrategy(node.id, soft=False)
+        )
+
+    def start_together(self, work: Work, parts: Sequence[Part]) -> list[Task]:
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        bundles, nodes = [dict(part.reserved) for part in parts], [{_NODE_ID: part.node.id} for part in parts]
+        group = self._ray.util.placement_group(bundles, "STRICT_SPREAD", bundle_label_selector=nodes)
+        tasks = [
+            self._submit(node, work, (argument,), reserved, PlacementGroupSchedulingStrategy(group, number))
+            for number, (node, argument, reserved) in enumerate(parts)
+        ]
+        self._groups |= dict.fromkeys(tasks, group)
+        return tasks
+
+    def _submit(
+        self, node: Node, work: Work, arguments: tuple[Any, ...], reserved: Mapping[str, float], pin: object
+    ) -> Task:
         others = dict(reserved)
         cpus, gpus = others.pop("CPU", 0), others.pop("GPU", 0)
-        pin = NodeAffinitySchedulingStrategy(node.id, soft=False)
         placed = self._remote.options(num_cpus=cpus, num_gpus=gpus, resources=others, scheduling_strategy=pin)
         return Task(node, placed.remote(work, arguments, self._surroundings))
 
@@ -80,3 +100,5 @@ class RayExecutor:
         for task, end in zip(tasks, ends, strict=True):
             if end in unfinished:
                 self._ray.cancel(task.handle, force=True)
+        for group in {self._groups.pop(task) for task in tasks if task in self._groups}:
+            self._ray.util.remove_placement_group(group)

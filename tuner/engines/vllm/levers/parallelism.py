@@ -1,6 +1,7 @@
 """How a model and its cache are split over devices."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from tuner.core.flags import Prior, count_in
@@ -23,11 +24,23 @@ def splits_heads(checkpoint: Checkpoint, width: int) -> bool:
 
 
 def _possible_widths(study: Situation) -> list[int]:
-    widest = min(study.max_devices, support_of(study.device).widest_tensor_parallel)
+    widest = min(study.devices_per_node, support_of(study.device).widest_tensor_parallel)
     return [n for n in _WIDTHS if n <= widest and splits_heads(study.checkpoint, n)]
 
 
-def _stages(study: Situation) -> list[int]:
+def _node_counts(study: Situation) -> list[int]:
+    return list(range(2, study.max_nodes + 1))
+
+
+def _spans_nodes(study: Situation, settings: Settings) -> bool:
+    """On the CPU, each replica or stage must then have a node to itself."""
+    groups = count_in(settings, "data-parallel-size") * count_in(settings, "pipeline-parallel-size")
+    if study.device.is_cpu:
+        return groups <= study.max_nodes
+    return groups * count_in(settings, "tensor-parallel-size") > study.devices_per_node
+
+
+def _needed_stages(study: Situation) -> list[int]:
     """Where one device holds the model, they only add latency. More than two are for where it must spread."""
     needed, widths = devices_to_hold(study, study.checkpoint), _possible_widths(study)
     fewest = {width: math.ceil(needed / width) for width in widths}
@@ -35,9 +48,24 @@ def _stages(study: Situation) -> list[int]:
     return sorted({2, max(2, enough)}) if needed > 1 and study.max_devices > 1 else []
 
 
-def _replicas(study: Situation) -> list[int]:
+def _stages(study: Situation) -> list[int]:
+    can_span = not study.build.flags or "nnodes" in study.build.flags
+    return sorted({*_needed_stages(study), *(_node_counts(study) if can_span else ())})
+
+
+def _expert_replicas(study: Situation) -> list[int]:
     """Replicas of a dense model are separate servers, which per-device figures already cover."""
-    return [n for n in (2, 4, 8) if n <= study.max_devices and study.checkpoint.experts]
+    counts = {2, 4, 8, *(nodes * study.devices_per_node for nodes in _node_counts(study))}
+    return sorted(n for n in counts if n <= study.max_devices and study.checkpoint.experts)
+
+
+def _replicas(study: Situation) -> list[int]:
+    return sorted({*_expert_replicas(study), *_node_counts(study)})
+
+
+def _is_of_use(on_one_node: Callable[[Situation], list[int]], study: Situation, settings: Settings) -> bool:
+    """A layout that is offered only to span nodes is left out of a config that one node holds."""
+    return study.max_nodes == 1 or bool(on_one_node(study)) or _spans_nodes(study, settings)
 
 
 def _replica_effect(study: Situation, replicas: int) -> tuple[float, float]:
@@ -48,7 +76,7 @@ def _replica_effect(study: Situation, replicas: int) -> tuple[float, float]:
 def _tensor_widths(study: Situation) -> list[int]:
     own = devices_to_hold(study, study.checkpoint) * (_FP8_SIZE if at_load(study) else 1)
     fewest = min([own, *(devices_to_hold(study, each) for each in study.alternatives.values())])
-    widths, spread = _possible_widths(study), max([1, *_stages(study), *_replicas(study)])
+    widths, spread = _possible_widths(study), max([1, *_needed_stages(study), *_expert_replicas(study)])
     fitting = [n for n in widths if n * spread >= fewest]
     is_too_small = study.checkpoint.is_encoder and 1 in fitting  # to gain from being split
     return [] if study.device.is_cpu or is_too_small else fitting or widths
@@ -72,7 +100,14 @@ def _divides_the_copies(study: Situation, settings: Settings) -> bool:
 
 
 LEVERS = (
-    _width("pipeline-parallel-size", short=("pp",), choices=_stages, frees=2, prior=Prior(0.03, -0.5, 0.14)),
+    _width(
+        "pipeline-parallel-size",
+        short=("pp",),
+        choices=_stages,
+        only_if=partial(_is_of_use, _needed_stages),
+        frees=2,
+        prior=Prior(0.03, -0.5, 0.14),
+    ),
     tunable(
         "enable-expert-parallel",
         short=("ep",),
@@ -86,6 +121,7 @@ LEVERS = (
         role="replicas",
         short=("dp",),
         choices=_replicas,
+        only_if=partial(_is_of_use, _expert_replicas),
         frees=1,
         prior=Prior(spread=0.12),
         effect=_replica_effect,

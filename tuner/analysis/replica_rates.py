@@ -49,6 +49,11 @@ def replica_rates(result: Result, goal: Goal, trial: int | None = None) -> list[
     return list(found.values())
 
 
+def rate_of_best(result: Result) -> ReplicaRate | None:
+    rates = replica_rates(result, unpack.goal_of(result), result.best.trial) if result.best else []
+    return rates[0] if rates else None
+
+
 def offered_rate(result: Result, load: Load, stretch_name: str | None = None) -> float | None:
     """In requests a second. None for users, who offer no rate."""
     stretch = stretch_of(result, stretch_name)

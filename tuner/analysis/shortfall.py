@@ -1,7 +1,7 @@
 """Says where one replica serves less than the spec asked for."""
 
 from tuner.analysis import unpack
-from tuner.analysis.replica_rates import ReplicaRate, offered_rate, replica_rates
+from tuner.analysis.replica_rates import ReplicaRate, offered_rate, rate_of_best, replica_rates
 from tuner.analysis.result import Result
 from tuner.core.metrics import figure
 from tuner.core.records import Load
@@ -33,11 +33,10 @@ def shortfall(result: Result) -> str | None:
 
 def too_few(picked: Result, replicas: int) -> str | None:
     """Where users got each replica's share of the SLO's rate, but random arrivals may not."""
-    share = max(picked.slo.get(name, 0) for name in ("requests_per_s", "goodput"))
-    rates = replica_rates(picked, unpack.goal_of(picked), picked.best.trial) if picked.best else []
-    if not rates or (needed := rates[0].replicas_for(share * replicas)) <= replicas:
+    rate, own = replicas * _rate_in_the_slo(picked), rate_of_best(picked)
+    if not own or (needed := own.replicas_for(rate)) <= replicas:
         return None
-    return f"At random arrivals, {share * replicas:g} requests/s may take {needed} replicas. See tuner size."
+    return f"At random arrivals, {rate:g} requests/s may take {needed} replicas. See tuner size."
 
 
 def _asked(result: Result) -> Load | None:
@@ -45,8 +44,12 @@ def _asked(result: Result) -> Load | None:
     best = result.best
     levels = unpack.workload_of(result).levels if result.workload else []
     loads = [load for load in levels if load.is_open_loop and not (best and best.amount >= load.amount)]
-    floor = max(result.slo.get(name, 0) for name in ("requests_per_s", "goodput"))
+    floor = _rate_in_the_slo(result)
     return Load(request_rate=floor) if floor and not best else loads[-1] if loads else None
+
+
+def _rate_in_the_slo(result: Result) -> float:
+    return max(result.slo.get(name, 0) for name in ("requests_per_s", "goodput"))
 
 
 def _per_device(found: ReplicaRate) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 from tuner.analysis import phrases, unpack
 from tuner.analysis.costs import Prices, hourly_price, offered_throughput, per_million_tokens
 from tuner.analysis.differences import conditions, differences, labels
-from tuner.analysis.replica_rates import replica_rates
+from tuner.analysis.replica_rates import rate_of_best
 from tuner.analysis.result import Result
 
 
@@ -20,7 +20,7 @@ def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str
     best, hourly = result.best, hourly_price(result, price)
     throughput = offered_throughput(result, best) if best else None
     usual = first.best and conditions(first) == conditions(result) and offered_throughput(first, first.best)
-    rates = replica_rates(result, unpack.goal_of(result), best.trial) if best else []
+    own = rate_of_best(result)
     return {
         "label": label,
         "name": result.name,
@@ -32,8 +32,8 @@ def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str
         "shortfall": result.shortfall,
         "throughput": throughput,
         "ratio_to_first": round(throughput / usual, 4) if throughput and usual else None,
-        "capacity_per_replica": float(f"{rates[0].rate:.4g}") if rates else None,
-        "basis": rates[0].basis if rates else None,
+        "capacity_per_replica": float(f"{own.rate:.4g}") if own else None,
+        "basis": own.basis if own else None,
         "cost_per_million_tokens": per_million_tokens(hourly, throughput or 0),
         "changes": phrases.changes(result, best.flags, best.env) if best else None,
         "slo": result.slo,

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from tuner.analysis import phrases, unpack
-from tuner.analysis.replica_rates import replica_rates
+from tuner.analysis.replica_rates import rate_of_best
 from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.errors import BadInput
@@ -88,8 +88,12 @@ class Deployment:
         return {limit[0]: str(round(2 * longest_s))} if limit and 2 * longest_s > limit[1] else {}
 
 
+def ranks_of_point(result: Result, point: OperatingPoint) -> list[Rank | None]:
+    return ranks_of(unpack.build_of(result), unpack.config_of(point))
+
+
 def notes_on(result: Result, best: OperatingPoint, replicas: int | None = None) -> list[str]:
-    nodes = len(ranks_of(unpack.build_of(result), unpack.config_of(best)))
+    nodes = len(ranks_of_point(result, best))
     shown = dict.fromkeys(["throughput", *result.objectives, "ttft_p95_ms", "tpot_p95_ms", *result.slo])
     figures = [f"  {name}: {best.with_interval(name)}" for name in shown if name in best.metrics]
     basis = f"means of {best.launches} launches, with 95% intervals" if best.confirmed else "one launch"
@@ -104,14 +108,14 @@ def notes_on(result: Result, best: OperatingPoint, replicas: int | None = None) 
         f"Over {best.requests} requests ({basis}):",
         *figures,
         f"Throughput is {throughput_unit(result.workload.get('api'))} and per device.",
-        *_scaling(result, best, replicas),
+        *_scaling(result, replicas),
         *(note for trial in result.trials if trial.number == best.trial for note in _what_it_costs(trial)),
         *(f"Warning: {warning}" for warning in result.warnings),
     ]
 
 
-def _scaling(result: Result, best: OperatingPoint, replicas: int | None) -> Iterator[str]:
-    own = next(iter(replica_rates(result, unpack.goal_of(result), best.trial)), None)
+def _scaling(result: Result, replicas: int | None) -> Iterator[str]:
+    own = rate_of_best(result)
     if own:
         load = f"{figure(own.rate)} requests/s per replica, or {figure(own.in_flight)} running and waiting"
         yield f"Scale out at {load}{' (estimated)' * (own.basis == 'estimated')}."
@@ -192,7 +196,7 @@ def script_name(rank: Rank | None) -> str:
 
 def serve_scripts(result: Result, best: OperatingPoint) -> dict[str, str]:
     """One for each node, by its file's name."""
-    ranks = ranks_of(unpack.build_of(result), unpack.config_of(best))
+    ranks = ranks_of_point(result, best)
     return {script_name(rank): serve_sh(result, best, rank=number) for number, rank in enumerate(ranks)}
 
 

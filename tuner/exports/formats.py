@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tuner.analysis import unpack
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
-from tuner.execution.scripts import ranks_of
 from tuner.exports import kubernetes
 from tuner.exports.compose import compose
-from tuner.exports.deployment import best_yaml, serve_sh
+from tuner.exports.deployment import best_yaml, ranks_of_point, serve_sh
 
 _KUBERNETES = ("kubernetes", "deployment", "leaderworkerset")
 FORMATS = ("yaml", "shell", "compose", *_KUBERNETES, "result")
@@ -43,7 +41,7 @@ def written(picked: Result, form: Format, say: Callable[[str], None]) -> str:
     best = picked.best
     assert best is not None
     name, image, replicas, rank = form
-    nodes = len(ranks_of(unpack.build_of(picked), unpack.config_of(best)))
+    nodes = len(ranks_of_point(picked, best))
     if nodes > 1 and rank is None and name in ("shell", "compose"):
         say(f"This config spans {nodes} nodes, and this is the file of rank 0. --rank gives the others.")
     if name == "result":

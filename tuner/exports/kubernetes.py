@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -46,18 +45,19 @@ def deployment(result: Result, best: OperatingPoint, image: str | None, replicas
 
 def leader_worker_set(result: Result, best: OperatingPoint, image: str | None, replicas: int | None) -> str:
     served, name = Deployment(result, unpack.config_of(best), best.devices), _name(result)
-    head, *others = ranks = ranks_of(served.build, served.config, _LEADER)
-    leader, labels = Container(served, image, head, is_pod=True), {"app": name, "role": "leader"}
-    if first := next(iter(others), None):
-        worker, second = (Container(served, image, replace(first, number=n), is_pod=True) for n in (1, 2))
-        _count_by_index(worker, second if others[1:] else worker)
+    ranks = ranks_of(served.build, served.config, _LEADER)
+    leader, *workers = (Container(served, image, rank, is_pod=True) for rank in ranks)
+    labels = {"app": name, "role": "leader"}
+    if len(workers) > 1:
+        _count_by_index(workers[0], workers[1])
+    if workers:
         pods = {
             "leaderTemplate": _pod(leader, labels, [_OWN_ADDRESS]),
-            "workerTemplate": _pod(worker, labels | {"role": "worker"}, [_OWN_ADDRESS], serves=False),
+            "workerTemplate": _pod(workers[0], labels | {"role": "worker"}, [_OWN_ADDRESS], serves=False),
         }
     else:
         pods = {"workerTemplate": _pod(leader, labels)}
-    group = {"size": len(ranks), "restartPolicy": "RecreateGroupOnPodRestart", **pods}
+    group = {"size": len(served.ranks), "restartPolicy": "RecreateGroupOnPodRestart", **pods}
     manifest = {
         "apiVersion": "leaderworkerset.x-k8s.io/v1",
         "kind": "LeaderWorkerSet",

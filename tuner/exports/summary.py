@@ -6,15 +6,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tuner.analysis import phrases, unpack
+from tuner.analysis import phrases
 from tuner.analysis.result import OperatingPoint, Result, TrialSummary
 from tuner.analysis.retuning import Retuning
 from tuner.analysis.traffic_text import throughput_unit
 from tuner.core.metrics import figure
 from tuner.core.secrets import references
-from tuner.execution.scripts import HEAD_ADDRESS, ranks_of
+from tuner.execution.scripts import HEAD_ADDRESS
 from tuner.exports import retune_summaries
-from tuner.exports.deployment import script_name
+from tuner.exports.deployment import ranks_of_point, script_name
 from tuner.exports.files import files_in, holds_another_study
 
 _STILL_PREPARING = "The run is still preparing: it has no trials yet."
@@ -89,7 +89,7 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
 
 
 def _how_to_serve(result: Result, best: OperatingPoint, folder: str) -> Iterator[str]:
-    ranks = ranks_of(unpack.build_of(result), unpack.config_of(best))
+    ranks = ranks_of_point(result, best)
     yield f"Serve it with one of these on each of {len(ranks)} nodes:" if ranks[0] else "Serve it with:"
     for rank in ranks:
         address = f"{HEAD_ADDRESS}=<the first node's> " * bool(rank)

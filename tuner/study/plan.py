@@ -75,11 +75,8 @@ class Plan:
         requests = [self._request(node, launch, assignment, used) for node in nodes]
         if len(nodes) == 1:
             return requests
-        head, port, env = (
-            nodes[0].address,
-            random.SystemRandom().choice(_MEETING_PORTS),
-            self.definition.serving.env,
-        )
+        head, port = nodes[0].address, random.SystemRandom().choice(_MEETING_PORTS)
+        env = self.definition.serving.env
         return [
             replace(requests[number], rank=Rank(number, head, port), address=node.address, serving_env=env)
             for number, node in enumerate(nodes)

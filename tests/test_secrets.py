@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.studies import definition
 from tuner import load_spec
-from tuner.core.secrets import Redactor
+from tuner.core.redaction import Redactor
 
 SECRET = "s3cr3t-Value-0123456789"
 

@@ -1,6 +1,7 @@
 """Studies driven by a formula in place of processes."""
 
-from tuner.commands.preparation.defining import Inventory, define, referenced_values
+from tuner.commands.preparation.defining import Inventory, define
+from tuner.commands.preparation.references import referenced_values
 from tuner.core.records import Config, Failure, Outcome, Point
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build

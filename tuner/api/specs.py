@@ -1,10 +1,12 @@
 """Reading specs, and making one from a launch command."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.commands.importing.reading import launches_in_file
+from tuner.commands.importing.withheld import withheld_values
 from tuner.commands.importing.writing import import_spec, picked, spec_text
 from tuner.commands.json_schema import spec_schema
 from tuner.core.errors import BadInput
@@ -34,6 +36,7 @@ def import_file(
     if not all(re.match(r"[A-Za-z_]\w*=", each) for each in env):
         raise BadInput("--env: expected NAME=VALUE.")
     launches = launches_in_file(file, dict(each.split("=", 1) for each in env), args)
-    return spec_text(picked(launches, pick), "standard input" if file == "-" else file), [
-        launch.summary for launch in launches
-    ]
+    launch, summaries = picked(launches, pick), [each.summary for each in launches]
+    if file == "-" or not os.path.isfile(file):  # a pipe can be read only once
+        return spec_text(launch, "standard input" if file == "-" else file), summaries
+    return spec_text(launch, file, withheld_values(file, [launch.model or ""])), summaries

@@ -12,7 +12,7 @@ from tuner.core.errors import BadInput, MachineFault
 from tuner.core.goal import broken_limits
 from tuner.core.metrics import METRICS
 from tuner.core.records import Point
-from tuner.core.secrets import Redactor
+from tuner.core.redaction import Redactor
 from tuner.core.traffic import TrafficSummary
 from tuner.core.units import seconds
 from tuner.engines.monitor import Observation

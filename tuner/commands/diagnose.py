@@ -10,7 +10,7 @@ from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.core.records import Failure
-from tuner.core.secrets import Redactor
+from tuner.core.redaction import Redactor
 from tuner.core.text import text_stream
 from tuner.engines.diagnosis.lines import Line, lines_in
 from tuner.engines.diagnosis.root_cause import Diagnosis

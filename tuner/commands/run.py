@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tuner.analysis.result import Result
 from tuner.commands.exported_study import ExportedStudy
-from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.gating import questions_of
 from tuner.commands.preparation.planning import Inputs, Preparation, without_trials
+from tuner.commands.preparation.references import referenced_values
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.time_of_day import clock_text
 from tuner.core.units import duration_text

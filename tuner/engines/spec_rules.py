@@ -2,12 +2,13 @@
 
 import re
 
+from tuner.engines.catalog import long_name
 from tuner.engines.registry import ENGINES, FLAGS, VLLM
 from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced
 
-__all__ = ["FLAGS", "check_context", "check_engine", "check_nodes", "kind_named_by"]
+__all__ = ["FLAGS", "check_context", "check_engine", "check_nodes", "is_known_setting", "kind_named_by"]
 
 
 def kind_named_by(command: str, image: str) -> str | None:
@@ -17,6 +18,14 @@ def kind_named_by(command: str, image: str) -> str | None:
         ):
             return name
     return None
+
+
+def is_known_setting(name: str) -> bool:
+    """Whether an engine is known to have a flag or a variable of this very name."""
+    catalogs = (engine.command_line.known_flags for engine in ENGINES.values())
+    return any(flag.name == name for flag in FLAGS) or any(
+        long_name(name, catalog, abbreviates=False) for catalog in catalogs
+    )
 
 
 def check_engine(section: EngineSection) -> None:

@@ -18,7 +18,8 @@ from pydantic import TypeAdapter
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.files import cache_folder, digest
-from tuner.core.secrets import Redactor, resolve
+from tuner.core.redaction import Redactor
+from tuner.core.secrets import resolve
 from tuner.devices.device import Device
 from tuner.devices.passing import cards_among
 from tuner.devices.vendors import detect_all, is_idle

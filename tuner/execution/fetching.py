@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.core.channel import Channel
 from tuner.core.errors import ModelUnavailable
-from tuner.core.secrets import Redactor
+from tuner.core.redaction import Redactor
 from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
 from tuner.models.wanted import ERROR, PHASE, RESULT, Relatives, Sought, Wanted, is_path

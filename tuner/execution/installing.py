@@ -18,7 +18,8 @@ from uv import find_uv_bin
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import cache_folder, digest, try_lock
-from tuner.core.secrets import Redactor, resolve
+from tuner.core.redaction import Redactor
+from tuner.core.secrets import resolve
 from tuner.runtimes.helpers import run_to_end
 
 _FINISHED = ".finished"

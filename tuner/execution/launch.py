@@ -24,6 +24,8 @@ from tuner.load.tester import LoadTester
 from tuner.runtimes.native.process import thread_confined_to
 from tuner.runtimes.runtime import Process
 
+_OWN_WORDS = ("stretch", "probe")  # which a variable's value may happen to equal
+
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
     wanted, shared_with = (request.candidates, request.device_count), request.holder if request.rank else None
@@ -84,7 +86,9 @@ class _Launch:
                 update={"error": local.redact(self._request.without_text(sample.error))}
             )
         return Outcome(
-            **secrets.map_strings(found, lambda _, text: local.redact(text)),
+            **secrets.map_strings(
+                found, lambda keys, text: text if keys[-1] in _OWN_WORDS else local.redact(text)
+            ),
             failure=failure and local.to_store(failure, has_served=bool(self._ready_at)),
             quality_sample=sample,
             kv_cache_tokens=observed.kv_cache_tokens,

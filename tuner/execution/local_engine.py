@@ -9,6 +9,7 @@ from typing import Any
 from tuner.core import secrets
 from tuner.core.channel import Channel, Stage
 from tuner.core.records import Config, Failure
+from tuner.core.redaction import Redactor
 from tuner.devices import cpu
 from tuner.engines import launching
 from tuner.engines.monitor import Observation
@@ -43,7 +44,7 @@ class LocalEngine:
         self.flags: dict[str, Any] = secrets.resolve(self._config.flags, request.referenced)
         own = secrets.resolve(self._config.env, request.referenced)
         self.env = own if request.build.image else self._inherited | own
-        self.redact = secrets.Redactor(request.referenced, self.env)
+        self.redact = Redactor(request.referenced, self.env)
         limits, rank = (request.startup_timeout_s, request.stall_timeout_s), request.rank
         self.health = Health(*limits, self._engine.monitor.vital_processes, rank.number if rank else None)
         self.observed = Observation()

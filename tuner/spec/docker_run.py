@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from tuner.core import secrets
 from tuner.core.cdi import CDI_GPU
+from tuner.spec.concealing import Concealer
 from tuner.spec.container import DOCKER_SWITCH, Volume
 from tuner.spec.settings import Misplaced
 
@@ -175,13 +175,13 @@ def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str,
             len(keys.get("command", ())) :
         ]
         not in ([], ["serve"]),
-        "reads variables from a file, and they belong under engine.env": found.env_files,
+        "reads variables from a file, and that belongs under engine.env_file": found.env_files,
         "counts cards, which max_devices does": found.device_count,
         f"has {', '.join(found.unused)}, which a trial can't have": found.unused,
         "is given beside engine.image or engine.container": engine.keys() & {"image", "container"},
     }
     if obstacle := next((text for text, applies in obstacles.items() if applies), None):
-        keys |= {"env": secrets.conceal(found.env, {})} if found.env else {}
+        keys |= {"env": Concealer().env(found.env)} if found.env else {}
         shown = yaml.safe_dump({"engine": keys}, sort_keys=False, default_flow_style=None).rstrip()
         advice = "`tuner import` turns the whole command into a spec. Its container is:"
         raise Misplaced(("command",), f"starts a container, and {obstacle}. {advice}\n{shown}")

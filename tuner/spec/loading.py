@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from tuner.core.errors import BadInput, suggestion
 from tuner.spec.container import Volume
 from tuner.spec.document import Document, Location, parse_document, read_document
-from tuner.spec.schema import EngineSection, Spec
+from tuner.spec.env_files import read_env_files
+from tuner.spec.schema import CONCEALED_LATER, EngineSection, Spec
 from tuner.spec.settings import Misplaced, flag_name
 from tuner.spec.workload import LOADS
 
@@ -59,13 +60,22 @@ def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None
     for key, value in (overrides or {}).items():
         _override(document, key, value)
     try:
-        spec = Spec.model_validate(document.data)
+        spec = Spec.model_validate(document.data, context=CONCEALED_LATER)
     except ValidationError as error:
         raise first_problem(error, document) from None
     document.data = None  # it may hold literal secrets
     spec._document = document
     _anchor_paths(spec, path.parent if path else Path())
+    # A document was stored with its files' variables in it, or was sent by someone who may not read them.
+    spec._conceal({} if isinstance(source, Document) else _variables_of_its_files(spec))
     return spec
+
+
+def _variables_of_its_files(spec: Spec) -> dict[str, str]:
+    for index, file in enumerate(spec.engine.env_file):
+        if not os.path.exists(file):
+            raise spec._error(("engine", "env_file", index), f"there is no file {file}.")
+    return read_env_files(spec.engine.env_file)
 
 
 def as_loaded(spec: Spec | SpecSource) -> Spec:
@@ -157,6 +167,8 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
 
 
 def anchor_engine(engine: EngineSection, folder: Path) -> None:
+    engine.env_file = [_anchored(file, folder) for file in engine.env_file]
+    engine.imported_from = engine.imported_from and _anchored(engine.imported_from, folder)
     if engine.image:
         engine.image = _anchored(engine.image, folder) if engine.image.endswith(".sif") else engine.image
         volumes = (Volume.read(text) for text in engine.container.volumes)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
     Field,
     PrivateAttr,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
     model_serializer,
     model_validator,
 )
@@ -23,6 +25,7 @@ from tuner.core.json_keys import head_of
 from tuner.core.metrics import METRICS, Preference
 from tuner.core.traffic import POOLING_APIS, Api
 from tuner.spec import engine_rules
+from tuner.spec.concealing import Concealer
 from tuner.spec.container import ContainerSection, read_image
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.docker_run import with_container_keys
@@ -50,6 +53,10 @@ def _distinct_texts(raw: Any) -> list[str]:
         if item in items[:index]:
             raise Misplaced((index,), f"'{item}' is listed twice. Remove one.")
     return items
+
+
+def _any_texts(raw: Any) -> list[str]:
+    return _texts(raw) if raw != [] else []
 
 
 def _command(raw: Any) -> list[str]:
@@ -117,6 +124,7 @@ def _publishers(raw: Any) -> list[str] | Literal[False]:
 
 
 SOAK_S = 60.0
+CONCEALED_LATER = "once the files of variables have been read"
 
 
 def _soak(raw: Any) -> float:
@@ -135,6 +143,9 @@ class EngineSection(Section):
     container: ContainerSection = ContainerSection()
     flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
     env: Annotated[dict[str, str], BeforeValidator(read_env)] = {}
+    env_file: Annotated[list[str], BeforeValidator(_any_texts)] = []  # whose variables `env` outranks
+    imported_from: str | None = None  # the deployment that holds the values of its references
+    harmless: Annotated[list[str], BeforeValidator(_any_texts)] = []  # names whose values may be written
     pin: Annotated[list[str], BeforeValidator(_pins)] = []
     startup_timeout: Seconds | None = None
     stall_timeout: Seconds = 120.0
@@ -241,7 +252,7 @@ class Spec(Section):
         return self._document.error(location, message)
 
     @model_validator(mode="after")
-    def _finish(self) -> "Spec":
+    def _finish(self, info: ValidationInfo) -> "Spec":
         self.name = safe_name(self.name or os.path.basename(os.path.abspath(self.model[0])))
         if self.prefer == "context" and "context" not in self.objectives:
             self.objectives = ["context", *self.objectives]
@@ -252,7 +263,8 @@ class Spec(Section):
         engine_rules.get().check_context(self)
         engine_rules.get().check_nodes(self)
         self._check_token_metrics()
-        self._conceal_secrets()
+        if info.context != CONCEALED_LATER:
+            self._conceal({})
         return self
 
     def _check_pins(self) -> None:
@@ -297,15 +309,20 @@ class Spec(Section):
             raise self._error(mistake.location, str(mistake)) from None
         return workload
 
-    def _conceal_secrets(self) -> None:
-        taken = secrets.references(self.model_dump(mode="json"))
+    def _conceal(self, from_files: Mapping[str, str]) -> None:
+        """Adds the variables of its files, and puts references in place of what may be secret."""
+        search = self.search or Search()
+        # What is searched is the study's answer, and so was written down to be shown.
+        searched = [*search.flags, *search.env]
+        searched += [name for each in search.tries for name in (*each.flags, *each.env)]
+        from_files = {name: value for name, value in from_files.items() if name not in self.engine.env}
+        taken = secrets.references(self.model_dump(mode="json")) - from_files.keys()
+        concealer = Concealer(taken, [*self.engine.harmless, *searched])
+        own = self.engine.model_dump() | {"env": {**from_files, **self.engine.env}}
+        self.engine = self.engine.model_copy(update=concealer.engine(own))
         if command := self.quality.command:
-            self.quality = self.quality.model_copy(
-                update={"command": secrets.conceal_in_command(command, self._literals, taken)}
-            )
-        own = self.engine.model_dump(exclude_unset=True, exclude={"image", "container"})
-        concealed = secrets.conceal(own, self._literals, taken)
-        self.engine = self.engine.model_copy(update=concealed)
-        tried = [part for each in self.search.tries for part in (each.flags, each.env)] if self.search else []
-        for domains in (self.search.flags, self.search.env, *tried) if self.search else ():
-            domains.update(secrets.conceal(domains, self._literals, taken))
+            self.quality = self.quality.model_copy(update={"command": concealer.command(command)})
+        for each in (search, *search.tries):
+            each.env.update(concealer.env(each.env))
+            each.flags.update(concealer.flags(each.flags))
+        self._literals = concealer.literals

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuner.commands.doctor.checkup import Checkup, check_node
-from tuner.commands.preparation.defining import referenced_values, users_config
+from tuner.commands.preparation.defining import users_config
 from tuner.commands.preparation.each_node import EachNode
+from tuner.commands.preparation.references import referenced_values
 from tuner.commands.preparation.room import checked_room
 from tuner.commands.preparation.selection import device_variables, select_kinds
 from tuner.core.channel import Channel

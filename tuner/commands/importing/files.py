@@ -1,16 +1,14 @@
 """The files that a text can see: those beside it, those it writes, and those mounted into a container."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dotenv import dotenv_values
-
 from tuner.core.errors import BadInput
 from tuner.spec.container import ContainerSection
 from tuner.spec.document import read_text
+from tuner.spec.env_files import variables_in
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,7 @@ class Files:
         """Of a file of NAME=VALUE lines."""
         if (text := self.read(path)) is None:
             return None
-        values = dotenv_values(stream=io.StringIO(text), interpolate=False)
-        return {name: value for name, value in values.items() if value is not None}
+        return variables_in(text, path)
 
     def _holder(self, path: str) -> tuple["Files", str]:
         path = os.path.normpath(path)

@@ -1,5 +1,6 @@
 """Finds the launches in a shell text or a container: by following it as a script, or else by scanning it."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -30,10 +31,16 @@ def launches_in_shell(text: str, around: Surroundings, *, scans: bool = True) ->
 
 def launches_in_container(found: FoundContainer, depth: int = 0) -> list[FoundLaunch]:
     container = replace(found.container, env_files=[])
+    from_files: dict[str, str] = {}
+    env_files: dict[str, dict[str, str]] = {}
     for name in found.container.env_files:
-        variables = found.files.variables_in(f"{found.folder}/{name}" if name[:1] not in "/~" else name)
-        container.env = (variables or {}) | container.env
-        container.env_files += [name] * (variables is None)
+        path = os.path.normpath(f"{found.folder}/{name}" if name[:1] not in "/~" else name)
+        if (variables := found.files.variables_in(path)) is None:
+            container.env_files.append(name)
+        elif path not in found.files.written:
+            env_files[path] = variables
+        from_files |= variables or {}
+    container.env = from_files | container.env
     files = found.files.in_container(container.container.get("volumes", ()), container.files)
     around = Surroundings(files, container.env, arguments=[], line=found.line, depth=depth + 1)
     words = [*container.entrypoint, *container.arguments]
@@ -41,6 +48,7 @@ def launches_in_container(found: FoundContainer, depth: int = 0) -> list[FoundLa
     if not launches and (program := usual_program(container)):
         arguments = words[1:] if words[:1] in (["serve"], ["--server"], ["-s"]) else words
         launches = _in_words([*program, *arguments], replace(around, depth=_MOST_NESTING))
+    launches = [replace(each, env_files=env_files | each.env_files) for each in launches]
     return [in_container(each, container, " ".join(words)) for each in launches]
 
 

@@ -31,6 +31,7 @@ def usual_program(container: DockerRun) -> list[str] | None:
 def in_container(launch: FoundLaunch, container: DockerRun, script: str) -> FoundLaunch:
     """`script` is its whole command."""
     notes = [f"Add the variables of {name} to engine.env." for name in container.env_files]
+    launch = replace(launch, lacks_settings=launch.lacks_settings or bool(container.env_files))
     if container.defaults_taken:
         notes.append(
             f"These are not set, so their defaults are taken: {', '.join(container.defaults_taken)}."
@@ -62,10 +63,13 @@ def in_container(launch: FoundLaunch, container: DockerRun, script: str) -> Foun
     return replace(launch, command=command, sourced=(), folder=".", notes=[*notes, *launch.notes], **carried)  # type: ignore[arg-type]
 
 
-def anchor_volumes(launch: FoundLaunch, folder: Path) -> None:
+def anchor_paths(launch: FoundLaunch, folder: Path) -> None:
     """They are relative to the file that names them, and the spec may be saved elsewhere."""
     volumes = [Volume.read(text) for text in launch.container.get("volumes", ())]
     for index, volume in enumerate(volumes):
         if volume.source.startswith(".") and not os.path.samefile(folder, "."):
             moved = volume._replace(source=os.path.abspath(folder / volume.source))
             launch.container["volumes"][index] = str(moved)
+    if not os.path.samefile(folder, "."):
+        moved_files = launch.env_files.items()
+        launch.env_files = {os.path.abspath(folder / os.path.expanduser(p)): v for p, v in moved_files}

@@ -16,15 +16,15 @@ _VARIABLE = re.compile(
 
 
 def dotenv_in(folder: Path | None) -> dict[str, str]:
-    """Without its secrets, which stay references."""
     if folder is None or not (file := folder / ".env").is_file():
         return {}
     values = dotenv_values(stream=io.StringIO(read_text(file, "a .env file"), newline=None))
-    return {name: value for name, value in values.items() if value and not is_secret_name(name)}
+    return {name: value for name, value in values.items() if value}
 
 
 def interpolated(data: Any, variables: dict[str, str]) -> Any:
-    """A Compose file with these put in. Any other document stays as it is."""
+    """A Compose file with these put in, but for keys and passwords. Any other document stays as it is."""
+    variables = {name: value for name, value in variables.items() if not is_secret_name(name)}
 
     def put_in(found: re.Match[str]) -> str:
         value = variables.get(found["name"] or found["bare"])

@@ -45,6 +45,8 @@ class FoundLaunch(_Found):
     model: str | None = None
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    env_files: dict[str, dict[str, str]] = field(default_factory=dict)  # whose variables `env` includes
+    lacks_settings: bool = False  # which are in a file or a Secret that could not be read
     workload: dict[str, Any] = field(default_factory=dict)
     slo: dict[str, Any] = field(default_factory=dict)
     image: str | None = None

@@ -14,7 +14,7 @@ from tuner.commands.importing.benchmarks import is_vllm_flag, with_clients_attac
 from tuner.commands.importing.containers import ConfigMaps, config_maps, container_of_entry, containers_in
 from tuner.commands.importing.files import Files
 from tuner.commands.importing.finding import launches_in_container, launches_in_shell
-from tuner.commands.importing.in_container import anchor_volumes
+from tuner.commands.importing.in_container import anchor_paths
 from tuner.commands.importing.interpolation import dotenv_in, interpolated
 from tuner.commands.importing.launch import FoundContainer, FoundLaunch, Surroundings
 from tuner.commands.importing.platforms import Deployment, deployments_in
@@ -89,8 +89,8 @@ def launches_in(
     for launch in found:
         launch.max_devices, launch.max_nodes = launch.max_devices or devices, launch.max_nodes or nodes
         launch.notes += _overrides_beside(text, origin, around.files)
-        anchor_volumes(launch, folder or Path())
-        _merge_config_file(launch)
+        anchor_paths(launch, folder or Path())
+        merge_config_file(launch)
     return found
 
 
@@ -173,7 +173,7 @@ def _config_flags(data: Any) -> dict[str, Any]:
     return {head.lstrip("-").replace("_", "-") + dot + keys: value for (head, dot, keys), value in spelt}
 
 
-def _merge_config_file(launch: FoundLaunch) -> None:
+def merge_config_file(launch: FoundLaunch) -> None:
     if launch.kind != VLLM.name or (name := launch.flags.get("config")) is None:
         return
     own = {flag: value for flag, value in launch.flags.items() if flag != "config"}
@@ -181,6 +181,7 @@ def _merge_config_file(launch: FoundLaunch) -> None:
     from_file = _config_flags(parse_document(text, str(name)).data) if text else {}
     if not from_file:
         launch.notes.append(f"{name} was not found. Copy its entries into engine.flags.")
+        launch.lacks_settings = True
     model = from_file.pop("model", None)
     launch.model, launch.flags = launch.model or (model and str(model)), from_file | own
 

@@ -1,5 +1,6 @@
 """Writes a launch as a spec that loads. What can't go into one is left out, and a comment says so."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,9 +15,11 @@ from tuner.core.errors import BadDocument, BadInput, Mistake
 from tuner.core.files import as_comments
 from tuner.core.flags import is_negation
 from tuner.core.records import Config
+from tuner.core.redaction import Redactor
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.registry import ENGINES, FLAGS, VLLM
-from tuner.spec.document import Bare
+from tuner.spec.concealing import Concealer
+from tuner.spec.document import Bare, Document
 from tuner.spec.loading import checked_keys, load_spec
 from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
 
@@ -42,43 +45,66 @@ def picked(launches: Sequence[FoundLaunch], number: int) -> FoundLaunch:
     return launches[number - 1]
 
 
-def spec_text(launch: FoundLaunch, origin: str = "the text") -> str:
+def spec_text(launch: FoundLaunch, origin: str = "the text", in_origin: Mapping[str, str] = {}) -> str:
+    """`in_origin` are the values that a run can read from the file `origin`, by their references' names."""
     notes = [*dict.fromkeys(launch.notes), *_notes_on_its_shell(launch)]
     _refuse_bad_values(launch, origin)
+    spec, literals = concealed_spec(launch, notes)
+    in_files = {name for variables in launch.env_files.values() for name in variables}
+    unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
+    if read := [
+        name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])
+    ]:
+        spec["engine"]["imported_from"] = origin if os.path.dirname(origin) == "" else os.path.abspath(origin)
+        notes.append(f"A run reads these from {origin}, since they may be secret: {', '.join(read)}.")
+    notes += _what_to_fill_in(spec, launch.kind, [name for name in unset if name not in read])
+    given = {key: value for key, value in spec.items() if value}
+    text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    load_spec(Document("the spec", spec))
+    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
+    next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
+    heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
+    return as_comments(map(Redactor(literals, {}), [heading, *notes])) + text
+
+
+def concealed_spec(launch: FoundLaunch, notes: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """With the values behind the references that were put in. Adds to `notes`."""
+    from_files = {name: value for each in launch.env_files.values() for name, value in each.items()}
+    own_env = {
+        n: v for n, v in launch.env.items() if n not in from_files or v not in (from_files[n], f"${{{n}}}")
+    }
     flags = _kept(launch.flags, _flag, notes, "--")
-    env = _kept(launch.env, lambda name, value: (env_name(name), env_value(name, value)), notes, "")
+    env = _kept(own_env, lambda name, value: (env_name(name), env_value(name, value)), notes, "")
     ranks = ENGINES[launch.kind].ranks
     shared, of_one_rank = ranks.for_all_ranks(Config(flags=flags))
     flags, nodes = shared.flags, max(ranks.nodes(shared), launch.max_nodes or 1)
     notes += [rank_flags_note(of_one_rank)] if of_one_rank else []
     kind = None if launch.kind == VLLM.name else launch.kind
-    engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags, "env": env}
+    engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags}
+    engine |= {"env_file": list(launch.env_files), "env": env}
+    # A variable of the files keeps its name. A flag that was given the same value refers to it.
+    given_here = {name for name, value in env.items() if not secrets.references(value)}
+    concealer = Concealer(set(secrets.references([launch.model, engine])) - given_here)
+    concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
+    engine |= concealer.engine(engine)
     devices = (launch.max_devices or 0) * (launch.max_nodes or 1)
     has_enough = devices >= FLAGS.device_count(Config(flags=flags))
     one_user = {"concurrency": 1} if flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 else {}
     has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {
-        "model": launch.model or _NO_MODEL,
+        "model": concealer.urls(launch.model or _NO_MODEL),
         "max_devices": devices if has_enough else None,
         "max_nodes": nodes if nodes > 1 else None,
         "engine": {key: value for key, value in engine.items() if value},
         "workload": launch.workload | ({} if has_load else one_user),
         "slo": launch.slo,
     }
-    spec = secrets.conceal(spec, {}, secrets.references(spec))
     try:
-        load_spec(spec)
+        load_spec(Document("the spec", spec))
     except BadInput as error:
         notes.append(f"The benchmark's workload is left out: {error.cause}")
         spec |= {"workload": one_user, "slo": {}}
-    notes += _what_to_fill_in(spec, launch.kind)
-    given = {key: value for key, value in spec.items() if value}
-    text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
-    load_spec(spec)
-    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
-    next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
-    heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
-    return as_comments(map(secrets.without_passwords, [heading, *notes])) + text
+    return spec, concealer.literals
 
 
 def _notes_on_its_shell(launch: FoundLaunch) -> list[str]:
@@ -160,7 +186,7 @@ def _flag(typed: str, value: Any) -> tuple[str, Any]:
     return name, checked_flag_value(name, Bare(value) if isinstance(value, str) else value)
 
 
-def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
+def _what_to_fill_in(spec: dict[str, Any], kind: str, unset: list[str]) -> list[str]:
     flags, catalog = spec["engine"].get("flags", {}), ENGINES[kind].command_line.known_flags
     texts = {
         "model": spec["model"],
@@ -171,8 +197,8 @@ def _what_to_fill_in(spec: dict[str, Any], kind: str) -> list[str]:
     unfilled = [name for name, text in texts.items() if isinstance(text, str) and _PLACEHOLDER.search(text)]
     unfilled += ["model"] * bool(re.search(r"[$*]", spec["model"]))
     notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []
-    if names := secrets.references(spec["engine"]):
-        notes.append(f"Export these before a run, since they are not written here: {', '.join(names)}.")
+    if unset:
+        notes.append(f"Export these before a run, since they are not written here: {', '.join(unset)}.")
     for name in flags:
         head = (name[3:] if is_negation(name) else name).partition(".")[0]
         if not long_name(head, catalog, abbreviates=False):

@@ -13,6 +13,7 @@ from tuner.commands.plan.duration import expected_length
 from tuner.commands.plan.targets import Target, targets
 from tuner.commands.preparation.defining import Inventory, define, users_config
 from tuner.commands.preparation.downloads import alternatives_of, wanted_for
+from tuner.commands.preparation.references import available_values
 from tuner.commands.preparation.relatives import relatives_of
 from tuner.commands.preparation.room import Room, room_for, room_problem
 from tuner.core import secrets
@@ -72,9 +73,10 @@ class _Planner:
         self.spec, self.node = spec, Node("", "", None)
         self._own, self._channel = own_traffic(spec.workload), Channel(dict(os.environ))
         self.node.survey = survey_node(self._channel)
+        available = available_values(spec)
         names = secrets.references(spec.model_dump(mode="json", exclude={"quality"}))
-        self._referenced = {name: spec._literals.get(name) or os.environ.get(name, "") for name in names}
-        unset = [name for name in names if not self._referenced[name]]
+        self._referenced = {name: available.get(name, "") for name in names}
+        unset = [name for name in names if name not in available]
         self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
         self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)

@@ -1,7 +1,7 @@
 """Combines a spec with what a node holds into a study's definition."""
 
+import hashlib
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ from tuner.core import secrets
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
+from tuner.core.harmless import is_harmless
 from tuner.core.json_keys import head_of, nested
 from tuner.core.records import Config
 from tuner.core.traffic import TrafficSummary
@@ -24,6 +25,7 @@ from tuner.execution.workloads import describe_traffic, pooling_api
 from tuner.load.files.own_traffic import OwnTraffic
 from tuner.models.checkpoint import Checkpoint
 from tuner.search.definition import Definition
+from tuner.spec.concealing import Concealer
 from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload
@@ -31,26 +33,14 @@ from tuner.spec.workload import Workload
 _SPARE_SHARE = 0.75  # the engine's processes talk through the rest
 
 
-def referenced_values(spec: Spec) -> dict[str, str]:
-    """The value behind each ${NAME} in the spec."""
-    values = {}
-    for section, content in (("engine", spec.engine), ("search", spec.search)):
-        for key, entries in content.model_dump().items() if content else ():
-            for inner, entry in entries.items() if isinstance(entries, dict) else [("", entries)]:
-                for name in secrets.references(entry):
-                    if name not in spec._literals and name not in os.environ:
-                        place = (section, key, inner) if inner else (section, key)
-                        raise spec._error(place, f"refers to ${{{name}}}, which is not set. Export it first.")
-                    values[name] = spec._literals.get(name) or os.environ[name]
-    in_the_scorer = secrets.references(spec.quality.command)  # whose shell reads all others
-    return values | {name: value for name, value in spec._literals.items() if name in in_the_scorer}
-
-
 def users_config(spec: Spec, ambient: Mapping[str, str], referenced: dict[str, str]) -> Config:
     """What the user runs today, with the variables that their shell gives it. Adds to `referenced`."""
     ambient = {} if spec.engine.image else ambient  # a container inherits none
     inherited = {name: value for name, value in sorted(ambient.items()) if name not in spec.engine.env}
-    return Config(flags=spec.engine.flags, env=secrets.conceal(inherited, referenced) | spec.engine.env)
+    concealer = Concealer(harmless=spec.engine.harmless)
+    env = concealer.env(inherited) | spec.engine.env
+    referenced |= concealer.literals
+    return Config(flags=spec.engine.flags, env=env)
 
 
 @dataclass(frozen=True)
@@ -104,7 +94,7 @@ def define(
         prompts_digest=own and own.digest,
         baseline=baseline,
         serving=Config(flags=serving_flags, env=serving_env),
-        references_digest=_references_digest(baseline, referenced, spec._literals),
+        references_digest=_references_digest(baseline, referenced),
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
         soak_s=spec.soak,
@@ -220,9 +210,18 @@ def _workload(
     return workload, describe_traffic(workload, own, context)
 
 
-def _references_digest(baseline: Config, referenced: Mapping[str, str], literals: Mapping[str, str]) -> str:
+def _references_digest(baseline: Config, referenced: Mapping[str, str]) -> str:
     """A new token is the same study, but ${KV_DTYPE} with a new value is not."""
     settings = {**baseline.flags, **baseline.env}
     names = secrets.references([v for name, v in settings.items() if not secrets.is_secret_name(name)])
-    telling = {n: referenced[n] for n in names if not secrets.is_secret_name(n) and n not in literals}
+    telling = {
+        name: _hard_to_guess(name, referenced[name]) for name in names if not secrets.is_secret_name(name)
+    }
     return digest(telling, 6) if telling else ""
+
+
+def _hard_to_guess(name: str, value: str) -> str:
+    """A quick hash of a weak password could be searched for."""
+    if is_harmless(name, value):
+        return value
+    return hashlib.scrypt(value.encode(errors="replace"), salt=name.encode(), n=2**14, r=8, p=1).hex()

@@ -1,10 +1,8 @@
 """What it takes to launch a result's config again."""
 
-import os
-
 from tuner.analysis.result import Result
-from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.planning import Inputs, Preparation
+from tuner.commands.preparation.references import available_values, referenced_values
 from tuner.core import secrets
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.flags import CHECKPOINT
@@ -18,11 +16,11 @@ from tuner.study.progress import Clock
 
 def referenced_with(spec: Spec, config: Config) -> dict[str, str]:
     """The value behind each ${NAME} in the spec and in the config."""
-    referenced = referenced_values(spec)
+    referenced, available = referenced_values(spec), available_values(spec)
     for name in set(secrets.references([config.flags, config.env])) - referenced.keys():
-        if name not in os.environ:
+        if name not in available:
             raise BadInput(f"the best config refers to ${{{name}}}, which is not set. Export it first.")
-        referenced[name] = os.environ[name]
+        referenced[name] = available[name]
     return referenced
 
 

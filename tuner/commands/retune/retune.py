@@ -11,8 +11,8 @@ from tuner.analysis.phrases import differences
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Change, Retuning, Search
 from tuner.commands.exported_study import ExportedStudy
-from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.planning import Inputs, Preparation
+from tuner.commands.preparation.references import referenced_values
 from tuner.commands.retune import carrying
 from tuner.commands.retune.launching import plan_on, referenced_with
 from tuner.commands.retune.sides import ScheduledCheck, Sides

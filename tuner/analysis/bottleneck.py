@@ -1,97 +1,133 @@
-"""What holds a config back, in a sentence from the engine's gauges, and what would lift it."""
+"""What holds a config back, where the engine's gauges prove it and no trial refutes it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from tuner.analysis.result import Bottleneck
-from tuner.core.bottlenecks import bottlenecks, has_full_cache, has_queue
-from tuner.core.flags import count_in
+from tuner.analysis.significance import WORTHWHILE_GAIN
+from tuner.core.bottlenecks import bottlenecks, has_full_cache
+from tuner.core.flags import Role, count_in
 from tuner.core.front import Candidate
+from tuner.core.goal import BALANCE
 from tuner.core.metrics import figure
-from tuner.core.records import Config, Point
-from tuner.engines.registry import ENGINES
+from tuner.core.records import Launch, Point
+from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import Situation
 
 _AT_THE_LIMIT = 0.95
-_USUAL_LIMITS = (128, 256, 1024)  # of vLLM's batch, where none is given
 _STALL, _SHORTEST_STALL_MS = 5, 50  # the slowest gaps between tokens, against the usual one
+_LARGER = 1.1
 
 
-def bottleneck_of(study: Situation, chosen: Candidate) -> Bottleneck | None:
-    """At its own load, or else at the heavier one that it could not take. None where it has no gauges."""
-    if chosen.point.most_running is None:
+class _Claim(NamedTuple):
+    """A larger `size` should improve `metric`."""
+
+    bottleneck: Bottleneck
+    size: Callable[[Launch], float | None]
+    metric: str
+
+
+def bottleneck_of(study: Situation, chosen: Candidate, launches: Sequence[Launch]) -> Bottleneck | None:
+    """At its own load, or else at the heavier one that it could not take."""
+    if chosen.point.most_running is None or chosen.point.most_waiting is None:
         return None
     heavier = sorted(
         (p for p in chosen.launch.curve if p.amount > chosen.point.amount), key=lambda p: p.amount
     )
-    is_load_the_aim = study.goal.prefer == "throughput"
-    points = [chosen.point, *heavier[:1] * is_load_the_aim]
-    found = (each for point in points for each in _seen_at(study, chosen.launch.config, point))
-    point, cache = chosen.point, _cache(chosen.point)
-    is_the_heaviest = is_load_the_aim and study.workload.levels and not heavier
-    return next(found, None) or Bottleneck(
-        kind="compute",
-        evidence=f"At {point.load}, up to {point.most_running} ran at once with no queue to speak of"
-        f"{cache}, so the time of a step is the limit.",
-        remedy="A heavier load may still add throughput. " * bool(is_the_heaviest)
-        + "Only faster steps lift this: speculative decoding, quantized weights, or more devices.",
-    )
+    points = [chosen.point, *heavier[:1]] if study.goal.prefer == "throughput" else [chosen.point]
+    claims = [(point, claim) for point in points for claim in _claims(study, chosen.launch, point)]
+    for point, claim in claims:
+        if not _is_refuted(study, claim, Candidate(chosen.launch, point), launches):
+            return claim.bottleneck
+    return None if claims else _step_time(chosen.point)
 
 
-def _cache(point: Point) -> str:
-    return "" if point.cache_usage is None else f" and the KV cache {point.cache_usage:.0%} full"
-
-
-def _seen_at(study: Situation, config: Config, point: Point) -> Iterator[Bottleneck]:
+def _claims(study: Situation, launch: Launch, point: Point) -> Iterator[_Claim]:
     """The surest first."""
-    flags, known = ENGINES[study.build.kind].flags, bottlenecks(point, study.shared_prefix)
-    batch, running, waiting = flags.named_for("batch"), point.most_running or 0, point.most_waiting or 0
-    per_replica, limit = (
-        running / count_in(config.flags, flags.named_for("replicas")),
-        count_in(config.flags, batch, 0),
-    )
-    at, is_capped = (
-        f"At {point.load},",
-        per_replica >= _AT_THE_LIMIT * limit if limit else per_replica in _USUAL_LIMITS,
-    )
+    flags, metric = ENGINES[study.build.kind].flags, study.goal.gain_metric
+    running, waiting, at = point.most_running or 0, point.most_waiting or 0, f"At {point.load},"
+
+    def setting(role: Role) -> Callable[[Launch], float | None]:
+        name = flags.named_for(role)
+        return lambda each: count_in({**each.config.flags, **_effective(each)}, name, 0) or None
+
+    batch, tokens = setting("batch"), setting("batched_tokens")
+    limit = (batch(launch) or math.inf) * (setting("replicas")(launch) or 1)
+    # With no more users than the limit, those who wait do so for another reason.
+    is_capped = _AT_THE_LIMIT * limit <= running <= limit < (point.concurrency or running + waiting)
     if point.preemptions or (has_full_cache(point) and waiting and not is_capped):
         usage = f"{point.cache_usage:.0%} full" if point.cache_usage else "full"
-        yield Bottleneck(
-            kind="kv_cache",
-            evidence=f"{at} the KV cache was {usage}: {running} ran, {waiting} waited and "
-            f"{point.preemptions or 0} were preempted.",
-            remedy="A larger cache lifts this: more of the device's memory, an 8-bit cache, or more devices.",
-        )
+        counts = f"{running} ran, {waiting} waited and {point.preemptions or 0} were preempted"
+        remedy = "A larger cache lifts this: more of the device's memory, an 8-bit cache, or more devices."
+        evidence = f"{at} the KV cache was {usage}: {counts}."
+        yield _Claim(Bottleneck(kind="kv_cache", evidence=evidence, remedy=remedy), _cache_tokens, metric)
     if waiting and is_capped:
-        yield Bottleneck(
-            kind="batch_limit",
-            evidence=f"{at} {waiting} requests waited behind {batch} {limit or int(per_replica)}, "
-            f"with {running} running{_cache(point)}.",
-            remedy=f"A higher {batch} lifts this{', with a larger cache' * has_full_cache(point)}.",
-        )
-    if "evictions" in known:
-        yield Bottleneck(
-            kind="prefix_cache",
-            evidence=f"{at} {known['evictions']}.",
-            remedy="Prefix caching with a larger cache lifts this, or offloading the cache to the host.",
-        )
+        name = flags.named_for("batch")
+        evidence = f"{at} {waiting} requests waited behind {name} {batch(launch)}, with {_running(point)}."
+        remedy = f"A higher {name} lifts this{', with a larger cache' * has_full_cache(point)}."
+        yield _Claim(Bottleneck(kind="batch_limit", evidence=evidence, remedy=remedy), batch, metric)
+    if not point.preemptions and (evictions := bottlenecks(point, study.shared_prefix).get("evictions")):
+        remedy = "Prefix caching with a larger cache lifts this, or offloading the cache to the host."
+        found = Bottleneck(kind="prefix_cache", evidence=f"{at} {evictions}.", remedy=remedy)
+        yield _Claim(found, _cache_tokens, metric)
     usual, slowest = point.metrics.get("itl_p50_ms"), point.metrics.get("itl_p99_ms", 0)
-    if usual and slowest > max(_STALL * usual, _SHORTEST_STALL_MS):
-        yield Bottleneck(
-            kind="prefill",
-            evidence=f"{at} reading prompts stalls the streams: tokens came {figure(usual)} ms apart "
-            f"as a rule, and {figure(slowest)} ms at p99.",
-            remedy="A smaller batch of tokens shortens the stalls, and a larger one reads prompts sooner.",
+    if running > 1 and usual and slowest > max(_STALL * usual, _SHORTEST_STALL_MS):
+        gaps = f"tokens came {figure(usual)} ms apart as a rule, and {figure(slowest)} ms at p99"
+        evidence = f"{at} reading prompts stalls the streams: {gaps}."
+        found = Bottleneck(
+            kind="prefill", evidence=evidence, remedy="A smaller batch of tokens shortens the stalls."
         )
-    if "api_server" in known:
-        yield Bottleneck(
-            kind="api_server",
-            evidence=f"{at} {known['api_server']}, which may fill the API server's one core.",
-            remedy="More API servers lift this, or sending several tokens in each chunk of a stream.",
-        )
-    if has_queue(point) and waiting > running:
-        yield Bottleneck(
-            kind="prefill",
-            evidence=f"{at} {waiting} requests waited for their prompts to be read, "
-            f"with {running} running{_cache(point)}.",
-            remedy="A larger batch of tokens lifts this, or more devices.",
-        )
+        yield _Claim(found, lambda each: (size := tokens(each)) and 1 / size, "itl_p99_ms")
+    has_room = running < _AT_THE_LIMIT * limit < math.inf and not has_full_cache(point)
+    waits_longest = point.metrics.get("ttft_p50_ms", 0) > point.metrics.get("e2e_p50_ms", math.inf) / 2
+    if has_room and waiting > running and waits_longest:
+        evidence = f"{at} {waiting} requests waited for their prompts to be read, with {_running(point)}."
+        remedy = "Reading prompts faster lifts this, with a larger batch of tokens or more devices."
+        yield _Claim(Bottleneck(kind="prefill", evidence=evidence, remedy=remedy), tokens, metric)
+
+
+def _step_time(point: Point) -> Bottleneck | None:
+    """It is the limit only if every request was running."""
+    has_all_running = (point.most_running or 0) >= _AT_THE_LIMIT * (point.concurrency or math.inf)
+    if has_full_cache(point) or (point.most_waiting and not has_all_running):
+        return None
+    evidence = f"At {point.load}, no request had to queue, with {_running(point)}."
+    return Bottleneck(kind="compute", evidence=evidence, remedy="At this load, only faster steps lift this.")
+
+
+def _is_refuted(study: Situation, claim: _Claim, own: Candidate, launches: Sequence[Launch]) -> bool:
+    """By the most similar trials that have more of what it lacks. A size that is not known may be larger."""
+    size = claim.size(own.launch)
+    compared = study.goal.objectives if claim.metric == BALANCE else [claim.metric]
+
+    def has_more(other: Launch) -> bool:
+        theirs = claim.size(other)
+        return theirs > _LARGER * size if theirs and size else theirs != size
+
+    def distance(other: Launch) -> int:
+        return FLAGS.count_changes(other.config, own.launch.config)
+
+    def gains(other: Launch) -> bool:
+        point = min(other.curve, key=lambda each: abs(each.amount - own.point.amount))
+        if not set(compared) <= point.metrics.keys() & own.point.metrics.keys():
+            return False
+        lead = Candidate(other, point).merit(claim.metric, study.goal) - own.merit(claim.metric, study.goal)
+        return lead > math.log1p(WORTHWHILE_GAIN)
+
+    larger = [each for each in launches if each.is_trial and each.curve and has_more(each)]
+    nearest = min(map(distance, larger), default=0)
+    return not all(gains(each) for each in larger if distance(each) == nearest)
+
+
+def _effective(launch: Launch) -> dict[str, object]:
+    return launch.outcome.effective if launch.outcome else {}
+
+
+def _cache_tokens(launch: Launch) -> int | None:
+    return launch.outcome.kv_cache_tokens if launch.outcome else None
+
+
+def _running(point: Point) -> str:
+    cache = "" if point.cache_usage is None else f" and the KV cache {point.cache_usage:.0%} full"
+    return f"{point.most_running} running{cache}"

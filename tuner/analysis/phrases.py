@@ -16,22 +16,17 @@ _MEANINGS = {
     "improved": "The gain held when both were launched again.",
     "unconfirmed": "The gain has not yet held with both launched again.",
     "keep_baseline": "No other config was shown to be better.",
+    "unfinished": "Nothing has beaten the baseline so far, but the search is not finished.",
     "rescued": "This config works where the baseline does not.",
 }
 
 
-def is_undecided(result: Result) -> bool:
-    """It was stopped before the baseline had a fair rival, or had been confirmed against one."""
-    is_cut = result.running or result.stop is None or result.stop.reason in ("interrupted", "faults")
-    return is_cut and result.verdict == "keep_baseline"
-
-
 def meaning(result: Result) -> str:
     """Of its verdict."""
-    if is_undecided(result):
-        return "Nothing has beaten the baseline so far, but the search is not finished."
+    if result.verdict == "unfinished" and result.stop and result.stop.reason in ("time", "trials"):
+        return f"Only the baseline was measured. Run it again with more {result.stop.reason}."
     if result.verdict == "unconfirmed" and result.best:
-        if sum(bool(each.slowdown) for each in _soaks(result, result.best)) > 1:
+        if slows_down(result, result.best):
             return "It beats the baseline, but it slows down over time."
         if result.spec.get("confirm") is False:
             return "Confirmation is off, so the gain may be luck."
@@ -104,17 +99,21 @@ def device_time(spent: DeviceTime) -> str:
     return f"{duration_text(spent.total_s)} ({shares})"
 
 
-def _soaks(result: Result, point: OperatingPoint) -> list[Soak]:
+def soaks(result: Result, point: OperatingPoint) -> list[Soak]:
     return [each.soak for each in result.confirmations if each.confirms == point.trial and each.soak]
+
+
+def slows_down(result: Result, point: OperatingPoint) -> bool:
+    return sum(bool(each.slowdown) for each in soaks(result, point)) > 1
 
 
 def soak(result: Result, point: OperatingPoint) -> str | None:
     """None where it has yet to be soaked, or a warning says how that went."""
-    if not (soaks := _soaks(result, point)) and result.spec.get("soak") == 0:
+    if not (held := soaks(result, point)) and result.spec.get("soak") == 0:
         return "off, so a slowdown over time would not show"
-    if not any(each.is_compared for each in soaks) or any(each.slowdown for each in soaks):
+    if not any(each.is_compared for each in held) or any(each.slowdown for each in held):
         return None
-    return f"it kept its pace for {duration_text(max(each.seconds for each in soaks))} under load"
+    return f"it kept its pace for {duration_text(max(each.seconds for each in held))} under load"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -23,8 +23,8 @@ from tuner.core.records import (
 )
 from tuner.core.traffic import TrafficSummary
 
-FORMAT = 1
-Verdict = Literal["improved", "unconfirmed", "keep_baseline", "rescued", "nothing_works"]
+FORMAT = 2
+Verdict = Literal["improved", "unconfirmed", "keep_baseline", "unfinished", "rescued", "nothing_works"]
 # Without a change that is `needed`, the config fails or holds the SLO at no load.
 Finding = Literal["gain", "none", "loss", "needed", "unknown"]
 
@@ -192,11 +192,15 @@ class Result(Record):
         return next((each for each in self.trials if self.best and each.number == self.best.trial), None)
 
     @property
+    def keeps_the_baseline(self) -> bool:
+        return self.verdict in ("keep_baseline", "unfinished")
+
+    @property
     def exit_status(self) -> int:
         reason = self.stop.reason if self.stop else None
         if reason == "interrupted":
             return errors.INTERRUPTED
-        if reason == "faults":
+        if reason == "faults" or self.verdict == "unfinished":
             return errors.NO_VERDICT
         if self.best:
             return errors.DONE

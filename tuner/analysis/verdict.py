@@ -10,7 +10,7 @@ from tuner.analysis.contenders import Baseline, Contender
 from tuner.analysis.contest import Contest
 from tuner.analysis.contests import contests
 from tuner.analysis.finalists import shortlist
-from tuner.analysis.result import Gain, Verdict
+from tuner.analysis.result import Gain, Result, Verdict
 from tuner.analysis.significance import FEWEST_LAUNCHES, WORTHWHILE_GAIN
 from tuner.analysis.simplest import without_needless
 from tuner.core.front import Candidate, candidates, pareto_front, preferred
@@ -37,6 +37,17 @@ def conclude(study: Situation, allowed: Sequence[Launch], stop: Stop | None) -> 
         then = conclude(study, earlier, None)
         return then if _is_decided(then) else now
     return now
+
+
+def with_unfinished(result: Result, *, has_other_configs: bool) -> Result:
+    """The baseline is known to be the best only once the search has ended, and has measured others."""
+    reason = result.stop.reason if result.stop else "interrupted"
+    has_measured_others = any(trial.points and trial.purpose != "baseline" for trial in result.trials)
+    has_others_left = has_other_configs and reason not in ("exhausted", "converged")
+    is_unfinished = reason in ("interrupted", "faults") or (has_others_left and not has_measured_others)
+    if result.verdict == "keep_baseline" and is_unfinished:
+        return result.model_copy(update={"verdict": "unfinished"})
+    return result
 
 
 def _is_decided(found: Conclusion) -> bool:

@@ -14,7 +14,7 @@ from tuner.commands.sizing.size import Demand, Fleet
 from tuner.commands.status import Folder, each_result
 from tuner.core import units
 from tuner.core.errors import BadInput
-from tuner.core.files import write_chosen
+from tuner.core.own_files import with_checksum, write_chosen
 from tuner.exports.fleet_tables import comparison_lines, sizing_lines, sizing_status
 from tuner.exports.report.comparison import comparison_html
 from tuner.spec.loading import checked_keys
@@ -78,5 +78,5 @@ def compare(
     check_names(prices, found)
     compared = side_by_side(found, prices) | {"page": page and str(page)}
     if page:
-        write_chosen(Path(page), comparison_html(compared))
+        write_chosen(Path(page), with_checksum(comparison_html(compared), "<!-- {} -->"))
     return compared

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from tuner.analysis.costs import Prices
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
 from tuner.analysis.shortfall import too_few
+from tuner.commands.rewriting.guards import check_confirmed
 from tuner.commands.rewriting.into import export_into
 from tuner.commands.status import Folder, export, is_result_file, one_result, results_named, status
 from tuner.core.errors import BadInput, disk_errors
-from tuner.core.files import write_atomically, write_chosen
+from tuner.core.files import write_atomically
+from tuner.core.own_files import with_checksum, write_chosen
 from tuner.exports import formats, retune_summaries
 from tuner.exports import report as report_package
 from tuner.exports.formats import Format, format_named
@@ -89,17 +92,30 @@ def export_point(
     if replicas and (note := too_few(picked, replicas)):
         on_note(note)
     if into:
+        is_the_studys_own = picked.best and result.best and picked.best.trial == result.best.trial
+        if is_the_studys_own and trial is None and load is None:
+            check_confirmed(result)
         return export_into(picked, into, service, image, replicas, on_note)
     return formats.written(picked, form, on_note)
 
 
-def export_to(file: Path, render: Callable[[str], str], form: str | None, *, source: str | None) -> None:
+def export_to(
+    file: Path, render: Callable[[str], str], form: str | None, *, source: str | None, into: Path | None
+) -> None:
     """Writes what `render` gives for the format, by default the one that the file's name suggests."""
     by_suffix = {".sh": "shell", ".json": "result"}.get(file.suffix, "yaml")
     form = format_named(form or ("compose" if file.stem.endswith("compose") else by_suffix))
     if form != "result" and source and file.exists() and file.resolve() == result_file(source).resolve():
         raise BadInput(f"{file} is what this is read from. Name another file to write.")
-    write_chosen(file, render(form), executable=form == "shell")
+    is_edited = into is not None and file.resolve() == into.resolve()
+    may_replace = is_edited or (form == "result" and _is_a_result(file))
+    write_chosen(file, render(form), executable=form == "shell", may_replace=may_replace)
+
+
+def _is_a_result(file: Path) -> bool:
+    with suppress(BadInput):
+        return file.is_file() and bool(load_result(file))
+    return False
 
 
 def copy_summaries(found: Retuning | None, markdown: Path | None = None, junit: Path | None = None) -> None:
@@ -108,7 +124,7 @@ def copy_summaries(found: Retuning | None, markdown: Path | None = None, junit: 
         if path and path.is_dir():
             raise BadInput(f"{path} is a folder. Name a file to write.")
         if path and (found or path.is_file()):
-            write_chosen(path, render(found) if found else "")
+            write_chosen(path, with_checksum(render(found), "<!-- {} -->") if found else "")
     if found:
         with disk_errors(advice="Check GITHUB_STEP_SUMMARY.", kind=BadInput):
             retune_summaries.add_to_step_summary(found)

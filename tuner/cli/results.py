@@ -66,7 +66,7 @@ def export(
     render = partial(render, replicas=replicas, rank=rank)
     render = partial(render, image=image, into=into, service=service, on_note=partial(print, file=sys.stderr))
     if output and str(output) != "-":
-        results.export_to(output, render, form or ("yaml" if into else None), source=name)
+        results.export_to(output, render, form or ("yaml" if into else None), source=name, into=into)
         print(output)
     else:
         sys.stdout.buffer.write(

@@ -25,7 +25,7 @@ from tuner.study.stored import stored_studies
 def explain(result: Result, out: Path, seconds: float | None, context: Context) -> Result:
     if result.best is None:
         raise NoSuchPoint(f"'{result.name}' has no best config, so there is nothing to explain.")
-    if result.verdict == "keep_baseline":
+    if result.keeps_the_baseline:
         return result
     workspace, is_local = Workspace(out, result.name, context.storage), not context.ray_address
     spec = wanted_spec(result, None, {})

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tuner.core.errors import BadInput
-
 GIB = 2**30
 
 
@@ -67,19 +65,6 @@ def write_atomically(
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def write_chosen(path: Path, text: str, *, executable: bool = False) -> None:
-    """To where the user said, which may be a link, a pipe or a folder that is not there yet."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text, encoding="utf-8")
-        else:
-            path.resolve().parent.mkdir(parents=True, exist_ok=True)
-            old = path.stat() if path.exists() else None  # it may be private, or someone else's
-            write_atomically(path.resolve(), text, executable=executable, like=old)
-    except OSError as error:
-        raise BadInput(f"can't write to {path}: {error.strerror}.") from None
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:

@@ -13,16 +13,19 @@ from tuner.core.records import Config
 
 
 class FlagTable:
-    def __init__(self, *flags: Flag, serving: str = "(?!)", tuning: str = "(?!)") -> None:
-        """The two patterns match families of names.
+    def __init__(
+        self, *flags: Flag, serving: str = "(?!)", tuning: str = "(?!)", neutral: str = "(?!)"
+    ) -> None:
+        """The patterns match families of names.
 
         `serving` settings say where to listen or what to log: trials override them, and exports restore them.
         `tuning` variables change what is measured, so those of the user's shell join the baseline.
+        `neutral` settings don't bear on what is measured, so a deployment may differ in them.
         """
         self._flags = {flag.name: flag for flag in flags}
         if twice := [flag.name for flag in flags if self._flags[flag.name] is not flag]:
             raise ValueError(f"two records are named {twice[0]}")
-        self._serving, self._tuning = serving, tuning
+        self._serving, self._tuning, self._neutral = serving, tuning, neutral
 
     def __iter__(self) -> Iterator[Flag]:
         return iter(self._flags.values())
@@ -36,6 +39,7 @@ class FlagTable:
             raise ValueError(f"two records are named {clashes[0]}")
         self._flags |= other._flags
         self._serving, self._tuning = f"{self._serving}|{other._serving}", f"{self._tuning}|{other._tuning}"
+        self._neutral = f"{self._neutral}|{other._neutral}"
         return self
 
     def long_name(self, typed: str) -> str:
@@ -47,6 +51,9 @@ class FlagTable:
 
     def is_serving(self, name: str) -> bool:
         return re.fullmatch(self._serving, name) is not None
+
+    def is_neutral(self, name: str) -> bool:
+        return re.fullmatch(self._neutral, name) is not None
 
     def is_tuning_variable(self, name: str) -> bool:
         return not self.is_serving(name) and re.fullmatch(self._tuning, name) is not None

@@ -16,7 +16,7 @@ UNQUANTIZED = (None, "auto", "bfloat16", "float16", "bf16", "f16", "f32")
 
 # `text` keeps 007 and no as names, and `word` keeps on and off as choices.
 ValueType = Literal["switch", "count", "integer", "share", "length", "text", "word", "other"]
-Role = Literal["served_name", "context", "batch", "replicas", "revision", "eager", "nodes"]
+Role = Literal["served_name", "context", "batch", "batched_tokens", "replicas", "revision", "eager", "nodes"]
 
 # For a flag whose record does not say, such as one of a vendor's own.
 _TYPE_BY_NAME: dict[ValueType, str] = {

@@ -23,7 +23,7 @@ def kind_named_by(command: str, image: str) -> str | None:
 def is_known_setting(name: str) -> bool:
     """Whether an engine is known to have a flag or a variable of this very name."""
     catalogs = (engine.command_line.known_flags for engine in ENGINES.values())
-    return any(flag.name == name for flag in FLAGS) or any(
+    return any(name in (flag.name, flag.variable, flag.former_variable) for flag in FLAGS) or any(
         long_name(name, catalog, abbreviates=False) for catalog in catalogs
     )
 

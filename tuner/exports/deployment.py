@@ -16,6 +16,7 @@ from tuner.core.errors import BadInput
 from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import figure
+from tuner.core.own_files import with_checksum
 from tuner.core.records import Config
 from tuner.core.secrets import references
 from tuner.engines.ranks import Rank
@@ -168,7 +169,8 @@ def best_yaml(
     # vLLM reads every entry as a command-line word, so only plain values can stay as they are.
     entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
     entries = {"model": model, **entries}
-    return as_comments(notes) + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
+    settings = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=10_000)
+    return with_checksum(as_comments(notes) + settings)
 
 
 def serve_alike(one: bytes, other: bytes) -> bool:
@@ -209,7 +211,7 @@ def serve_sh(
     variables, parts = served.shell(served.rank(rank))
     words = ["set --", *parts, '"$@"']
     statements = [" \\\n  ".join(each) for each in (words, ["export", *variables]) if len(each) > 1]
-    return "\n".join([f"#!/bin/sh\n{as_comments(notes)}set -e", *statements, 'exec "$@"\n'])
+    return with_checksum("\n".join([f"#!/bin/sh\n{as_comments(notes)}set -e", *statements, 'exec "$@"\n']))
 
 
 class CommittedYaml:

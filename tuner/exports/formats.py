@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tuner.analysis.result import Result
 from tuner.core.errors import BadInput
+from tuner.core.own_files import with_checksum
 from tuner.exports import kubernetes
 from tuner.exports.compose import compose
 from tuner.exports.deployment import best_yaml, ranks_of_point, serve_sh
@@ -49,9 +50,9 @@ def written(picked: Result, form: Format, say: Callable[[str], None]) -> str:
     if name in ("yaml", "shell"):
         return (best_yaml if name == "yaml" else serve_sh)(picked, best, replicas, rank)
     if name == "compose":
-        return compose(picked, best, image, replicas, rank)
+        return with_checksum(compose(picked, best, image, replicas, rank))
     if name == "leaderworkerset" or (name == "kubernetes" and nodes > 1):
-        return kubernetes.leader_worker_set(picked, best, image, replicas)
+        return with_checksum(kubernetes.leader_worker_set(picked, best, image, replicas))
     if name == "deployment" or replicas:
-        return kubernetes.deployment(picked, best, image, replicas)
-    return kubernetes.container(picked, best, image)
+        return with_checksum(kubernetes.deployment(picked, best, image, replicas))
+    return with_checksum(kubernetes.container(picked, best, image))

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tuner.analysis import unpack
 from tuner.analysis.result import FORMAT, Result
 from tuner.analysis.shortfall import shortfall
+from tuner.analysis.verdict import with_unfinished
 from tuner.core.errors import BadInput
 from tuner.core.files import safe_name
 from tuner.core.text import decoded
@@ -60,7 +61,15 @@ def result_in(raw: bytes, file: str) -> Result:
         raise BadInput(f"{file} is damaged at {place}: {problem['msg'].rstrip('.')}. {_RESTORE}") from None
     if flaw := _inconsistency(result):
         raise BadInput(f"{file} is damaged: {flaw}. {_RESTORE}")
+    result = result if result.format == FORMAT else _from_format_1(result)
     return result if "shortfall" in data else result.model_copy(update={"shortfall": shortfall(result)})
+
+
+def _from_format_1(result: Result) -> Result:
+    """It said `keep_baseline` of a search that had not finished, too."""
+    search = result.spec.get("search")
+    has_other_configs = search is None or any(search.values())
+    return with_unfinished(result.model_copy(update={"format": FORMAT}), has_other_configs=has_other_configs)
 
 
 def _out_of(file: Path) -> Path:

@@ -128,7 +128,7 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
     if best.confirmed:
         spreads = ", ".join(f"{name} {best.with_interval(name)}" for name in result.objectives)
         yield f"          95% intervals over {best.launches} launches: {spreads}"
-    if result.verdict != "keep_baseline":
+    if not result.keeps_the_baseline:
         yield f"Changes:  {phrases.changes(result, best.flags, best.env)}"
         yield f"Baseline: {phrases.baseline_figures(result)}"
     if result.gain:
@@ -161,7 +161,7 @@ def _why(result: Result) -> Iterator[str]:
         lines += filter(None, [explaining_text.together(result)])
         yield from (f"{'Why:' * (place == 0):<10}{line}" for place, line in enumerate(lines))
     own, best = result.bottlenecks.get("baseline"), result.bottlenecks.get("best")
-    if own and result.verdict != "keep_baseline":
+    if own and not result.keeps_the_baseline:
         yield f"Before:   {own.evidence}"
     if best:
         yield f"Limit:    {best.evidence} {best.remedy}"

@@ -19,7 +19,7 @@ def variables_in(text: str, origin: str) -> dict[str, str]:
             raise BadDocument(Mistake(origin, line.original.line + blank_lines, "expected NAME=VALUE."))
         if line.key and line.value is not None:
             variables[line.key] = line.value
-        elif line.key in os.environ:  # as in Docker, a name alone passes that variable on
+        elif line.key and line.key in os.environ:  # as in Docker, a name alone passes that variable on
             variables[line.key] = os.environ[line.key]
     return variables
 

@@ -322,7 +322,8 @@ class Spec(Section):
         self.engine = self.engine.model_copy(update=concealer.engine(own))
         if command := self.quality.command:
             self.quality = self.quality.model_copy(update={"command": concealer.command(command)})
-        for each in (search, *search.tries):
+        parts: list[Search | Try] = [search, *search.tries]
+        for each in parts:
             each.env.update(concealer.env(each.env))
             each.flags.update(concealer.flags(each.flags))
         self._literals = concealer.literals

@@ -19,7 +19,7 @@ from tuner.analysis.result import (
 from tuner.analysis.scoreboard import Scoreboard
 from tuner.analysis.shortfall import shortfall
 from tuner.analysis.significance import interval
-from tuner.analysis.verdict import Conclusion, conclude
+from tuner.analysis.verdict import Conclusion, conclude, with_unfinished
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
@@ -92,7 +92,7 @@ def judge(
         bottlenecks={
             name: found
             for name, each in (("baseline", now.baseline), ("best", now.best), ("nearest_miss", miss))
-            if each and (found := bottleneck_of(definition, each))
+            if each and (found := bottleneck_of(definition, each, launches))
         },
         best_lossless=shown(preferred(pareto_front(lossless, goal), goal, now.front)) if is_lossy else None,
         nearest_miss=shown(miss),
@@ -113,6 +113,9 @@ def judge(
         spec=definition.spec,
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
+    )
+    result = with_unfinished(
+        result, has_other_configs=space.size_with_baseline > 1 or bool(definition.search.tries)
     )
     return result.model_copy(update={"shortfall": shortfall(result)})
 

@@ -1,16 +1,20 @@
-"""Which of a container's flags and variables differ from a measured config, and which stay the user's."""
+"""What a study changed, as edits to a container. One that no longer runs the baseline is refused."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from tuner.analysis import phrases, unpack
 from tuner.analysis.result import Result
 from tuner.commands.rewriting.deployed import Deployed
 from tuner.core.flags import CHECKPOINT
+from tuner.core.harmless import is_harmless
 from tuner.core.records import Config
 from tuner.core.secrets import is_secret_name, references
 from tuner.engines.named_files import files_named, with_paths
 from tuner.engines.registry import FLAGS
+
+Settings = dict[str, Any]  # flags by `--name`, and variables by their own
 
 
 @dataclass
@@ -22,35 +26,91 @@ class Changes:
     notes: list[str] = field(default_factory=list)
 
 
-def is_same_model(model: str, result: Result) -> bool:
-    """A folder may be mounted elsewhere, but keeps its name as a rule."""
-    return Path(model).name in (Path(name).name for name in (result.model, *result.checkpoints))
+class Comparison:
+    """Holds a container against a study's baseline and the config to export."""
 
+    def __init__(self, deployed: Deployed, config: Config, result: Result) -> None:
+        self._deployed, self._result = deployed, result
+        self._now = self._settings(Config(flags=deployed.flags, env=deployed.found.launch.env))
+        self._wanted = self._settings(config)
+        self._baseline = self._settings(phrases.baseline_config(result))
+        self._trials = [self._settings(unpack.config_of(trial)) for trial in result.trials]
+        self._names = list(self._now | self._baseline | self._wanted)
 
-def changes_to(deployed: Deployed, config: Config, result: Result) -> Changes:
-    volumes, launch, changes = deployed.volumes, deployed.found.launch, Changes()
-    flags = with_paths(config.flags, volumes.as_seen_inside)
-    own = {CHECKPOINT, deployed.engine.flags.named_for("served_name"), "config"}
-    if not is_same_model(launch.model or "", result):
-        own |= {flag.name for flag in FLAGS if flag.of_checkpoint}
-    given = result.spec.get("engine", {})
-    studied = {name for each in result.trials for name in each.flags | each.env}
-    studied |= {*given.get("flags", ()), *given.get("env", ())}
-    for now, wanted, found in ((deployed.flags, flags, changes.flags), (launch.env, config.env, changes.env)):
-        for name in now | wanted:
-            is_equal = now.get(name, FLAGS[name].default) == wanted.get(name, FLAGS[name].default)
-            if is_equal or name in own or FLAGS.is_serving(name) or is_secret_name(name):
+    def changes(self) -> Changes:
+        changes = Changes()
+        for name in self._names:
+            now, wanted = self._now.get(name), self._wanted.get(name)
+            if now == wanted or not (self._was_changed(name) or self._is_measured(name)):
                 continue
-            shown = name if found is changes.env else f"--{name}"
-            if used := references(wanted.get(name)):
-                changes.notes.append(f"{shown} was measured with the value of {', '.join(used)}. Set it so.")
-            elif name in wanted or name in studied:
-                found[name] = wanted.get(name)
-            elif FLAGS[name].is_tunable:
-                found[name] = None
-                changes.notes.append(f"{shown} is removed, since the config was measured without it.")
-            elif found is changes.flags or FLAGS.is_tuning_variable(name):  # the user may need it
-                changes.notes.append(f"{shown} is kept, but the config was measured without it.")
-    unmounted = (path for path in files_named(changes.flags) if not volumes.path_outside(path))
-    changes.notes += [f"Mount {path} in the container." for path in unmounted]
-    return changes
+            if used := references(wanted):
+                if self._was_changed(name):
+                    changes.notes.append(
+                        f"{name} was measured with the value of {', '.join(used)}. Set it so."
+                    )
+            elif self._is_unknown(name) and not self._was_changed(name):
+                changes.notes.append(f"{name} is set elsewhere. It was measured {_with(name, wanted)}.")
+            else:
+                (changes.flags if name.startswith("--") else changes.env)[name.removeprefix("--")] = wanted
+        volumes = self._deployed.volumes
+        unmounted = (path for path in files_named(changes.flags) if not volumes.path_outside(path))
+        changes.notes += [f"Mount {path} in the container." for path in unmounted]
+        return changes
+
+    def conflicts(self) -> Iterator[str]:
+        """Each setting that the measurement rests on, and that the container has otherwise."""
+        names = [name for name in self._names if self._is_measured(name) and not self._is_unknown(name)]
+        revisions = [weights.revision for weights in self._result.checkpoints.values()]
+        if self._now.get(revision := f"--{self._deployed.engine.flags.named_for('revision')}") in revisions:
+            names = [name for name in names if name != revision]
+        if any(all(self._now.get(name) == each.get(name) for name in names) for each in self._trials):
+            return  # it runs the baseline, or an earlier export of this study
+        given = self._given()
+        for name in names:
+            now, before = self._now.get(name), self._baseline.get(name)
+            is_behind_a_reference = now is not None and references(before)
+            if now not in (before, given.get(name), self._wanted.get(name)) and not is_behind_a_reference:
+                yield f"it runs {_with(name, now, named=True)}, and was measured {_with(name, before)}"
+
+    def _given(self) -> Settings:
+        """The baseline as the spec spells it, before it was fitted to the engine or retuned."""
+        engine = self._result.spec.get("engine", {})
+        from_the_shell = {} if self._result.retuned_from else phrases.baseline_config(self._result).env
+        return self._settings(
+            Config(flags=engine.get("flags", {}), env=from_the_shell | engine.get("env", {}))
+        )
+
+    def _settings(self, config: Config) -> Settings:
+        """Without those that always stay the file's own."""
+        flags = FLAGS.without_defaults(with_paths(config.flags, self._deployed.volumes.as_seen_inside))
+        own = (CHECKPOINT, "config", self._deployed.engine.flags.named_for("served_name"))
+        return {
+            prefix + name: value
+            for prefix, part in (("--", flags), ("", config.env))
+            for name, value in part.items()
+            if not (name in own or FLAGS.is_serving(name) or is_secret_name(name))
+        }
+
+    def _was_changed(self, name: str) -> bool:
+        return self._wanted.get(name) != self._baseline.get(name)
+
+    def _is_measured(self, name: str) -> bool:
+        """Whether the figures rest on it."""
+        if any(trial.get(name) != self._baseline.get(name) for trial in self._trials):
+            return True
+        can_matter = name.startswith("--") or FLAGS.is_tuning_variable(name)
+        return can_matter and not FLAGS.is_neutral(name.removeprefix("--"))
+
+    def _is_unknown(self, name: str) -> bool:
+        """The file takes its value from somewhere that can't be read here."""
+        if name in self._now:
+            return bool(references(self._now[name]))
+        return self._deployed.found.launch.lacks_settings
+
+
+def _with(name: str, value: Any, *, named: bool = False) -> str:
+    if value is None:
+        return f"without {name if named else 'it'}"
+    is_shown = not isinstance(value, str) or is_harmless(name, value, is_known=name.startswith("--"))
+    shown = phrases.plain(value) if is_shown and not isinstance(value, dict) else "another value"
+    return f"with {name} at {shown}" if named else f"with {shown}"

@@ -12,9 +12,11 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tuner.commands.importing.containers import Place, config_maps, containers_in, is_kubernetes
+from tuner.commands.importing.files import Files
 from tuner.commands.importing.finding import launches_in_container
 from tuner.commands.importing.interpolation import dotenv_in, interpolated
 from tuner.commands.importing.launch import FoundContainer, FoundLaunch
+from tuner.commands.importing.reading import merge_config_file
 from tuner.commands.rewriting import yaml_text
 from tuner.commands.rewriting.command import WordList, parts_of
 from tuner.commands.rewriting.yaml_text import child, items_of, written
@@ -37,7 +39,9 @@ class Found(NamedTuple):
 def engines_in(text: str, origin: str) -> list[Found]:
     found = []
     for name, node, container, place in every_container(text, origin):
-        if (launches := launches_in_container(FoundContainer(0, container))) and not launches[0].is_client:
+        launches = launches_in_container(FoundContainer(0, container, files=Files(Path(origin).parent)))
+        if launches and not launches[0].is_client:
+            merge_config_file(launches[0])
             found.append(Found(name, node, launches[0], place))
     return found
 
@@ -58,6 +62,15 @@ def every_container(text: str, origin: str) -> Iterator[tuple[str, Node, DockerR
             if place and (node := child(nodes[index], *place)):
                 name = child(node, "name")
                 yield name.value if name else str(place[-1]), node, container, (index, place)
+
+
+def volumes_of(found: Found, origin: str) -> ContainerSection:
+    own = (Volume.read(text) for text in found.launch.container.get("volumes", ()))
+    folder = os.path.dirname(origin)
+    anchored = (
+        v._replace(source=os.path.abspath(os.path.join(folder, os.path.expanduser(v.source)))) for v in own
+    )
+    return ContainerSection.model_construct(volumes=list(map(str, anchored)))
 
 
 def canonical(typed: str, value: Any) -> dict[str, Any]:
@@ -89,13 +102,7 @@ class Deployed:
 
     @property
     def volumes(self) -> ContainerSection:
-        own = (Volume.read(text) for text in self.found.launch.container.get("volumes", ()))
-        folder = os.path.dirname(self.origin)
-        anchored = (
-            v._replace(source=os.path.abspath(os.path.join(folder, os.path.expanduser(v.source))))
-            for v in own
-        )
-        return ContainerSection.model_construct(volumes=list(map(str, anchored)))
+        return volumes_of(self.found, self.origin)
 
     def node(self, *keys: str | int) -> Node | None:
         return child(self.found.node, *keys)

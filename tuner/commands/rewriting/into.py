@@ -10,13 +10,13 @@ from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.commands.importing.interpolation import variables_in
 from tuner.commands.rewriting import yaml_text
-from tuner.commands.rewriting.changes import changes_to, is_same_model
-from tuner.commands.rewriting.deployed import Deployed, Found, engines_in, every_container
+from tuner.commands.rewriting.changes import Comparison
+from tuner.commands.rewriting.deployed import Deployed, Found, engines_in, every_container, volumes_of
 from tuner.commands.rewriting.device_count import set_device_count
+from tuner.commands.rewriting.guards import check_unchanged, checkpoint_served
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
-from tuner.core.secrets import references
 from tuner.exports.deployment import Deployment
 from tuner.search.definition import devices_needed
 from tuner.spec.document import read_text
@@ -42,11 +42,14 @@ def export_into(
     if served.ranks[0]:
         problem = f"this config spans {len(served.ranks)} nodes, and --into changes one container."
         raise BadInput(problem, "Use --format leaderworkerset, or --format compose with --rank.")
+    check_unchanged(deployed, served, result, image)
     if replicas:
         _set_replicas(deployed, replicas)
     had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
-    notes = [*_set_model(deployed, result, result.best, served), *_set_image(deployed, served, image)]
-    changes = changes_to(deployed, served.config, result)
+    notes = list(_set_model(deployed, result, result.best, served))
+    if image:
+        _set_image(deployed, image)
+    changes = Comparison(deployed, served.config, result).changes()
     for name, value in changes.flags.items():
         deployed.set_flag(name, value)
     for name, value in changes.env.items():
@@ -54,8 +57,9 @@ def export_into(
     notes += changes.notes
     if had != served.devices:
         notes += set_device_count(deployed, served.kind, served.devices)
-    if names := ", ".join((left := changes_to(deployed, served.config, result)).flags | left.env):
-        where = "a variable, a script or a ConfigMap"
+    left = Comparison(deployed, served.config, result).changes()
+    if names := ", ".join(left.flags | left.env):
+        where = "a variable, a script, a ConfigMap or another file"
         problem = f"{file}: {names} can't be changed in '{deployed.found.name}', since {where} sets it."
         raise BadInput(problem, "Write it in the container's own command or variables, or use --format.")
     if changed := [
@@ -64,8 +68,8 @@ def export_into(
         notes.append(f"An anchor shares these settings, so {', '.join(changed)} changed too.")
     if unread := [name for name in variables_in(text) if name not in variables_in(deployed.text)]:
         notes.append(f"The file no longer reads {', '.join(unread)}: the measured values are written in.")
-    if "config" in deployed.found.launch.flags:
-        notes.append("Its --config file is as it was. Remove from that file what this config leaves out.")
+    if deployed.found.launch.lacks_settings:
+        notes.append("It takes settings from a file or a Secret that can't be read here. Check those.")
     for note in notes:
         say(note)
     return deployed.text.replace("\n", line_end)
@@ -78,7 +82,9 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
         advice = "For a script, use --format shell."
         raise BadInput(f"{origin}: no Compose service or Kubernetes container in it starts {kind}.", advice)
     named = [each for each in engines if service in (None, each.name)]
-    fitting = [each for each in named if is_same_model(each.launch.model or "", result)] or named
+    fitting = [
+        each for each in named if checkpoint_served(each.launch.model or "", volumes_of(each, origin), result)
+    ] or named
     if len(fitting) == 1:
         return fitting[0]
     problem = f"has no '{service}' that starts" if not named else "has several containers that start"
@@ -112,10 +118,8 @@ def _set_replicas(deployed: Deployed, replicas: int) -> None:
 
 def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> Iterator[str]:
     own = deployed.found.launch.model or ""
-    if not is_same_model(own, result):
-        yield f"The file serves {own or 'no model'}, and this config was measured on {result.model}."
-    elif Path(own).name != Path(best.flags.get(CHECKPOINT, result.model)).name:
-        volumes = deployed.volumes
+    volumes = deployed.volumes
+    if checkpoint_served(own, volumes, result) != best.flags.get(CHECKPOINT, result.model):
         model = volumes.path_inside(served.model) or served.model
         deployed.set_model(model)
         if (name := deployed.engine.flags.named_for("served_name")) and name not in deployed.flags:
@@ -124,12 +128,7 @@ def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served:
             yield f"It now serves the checkpoint {model}. Mount that in the container."
 
 
-def _set_image(deployed: Deployed, served: Deployment, image: str | None) -> Iterator[str]:
-    own, measured = deployed.found.launch.image, served.build.image
-    if image and (node := deployed.node("image")):
-        deployed.edit(yaml_text.with_value(deployed.text, node, image))
-    elif image:
+def _set_image(deployed: Deployed, image: str) -> None:
+    if not (node := deployed.node("image")):
         raise BadInput(f"'{deployed.found.name}' names no image that could be replaced.")
-    elif measured and own != measured.name and not references(own):
-        advice = "Check with `tuner retune --check` which is faster; --image then replaces the file's."
-        yield f"This config was measured on the image {measured.name}, and the file names {own}. {advice}"
+    deployed.edit(yaml_text.with_value(deployed.text, node, image))

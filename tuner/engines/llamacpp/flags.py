@@ -24,6 +24,7 @@ LLAMA_FLAGS = FlagTable(
     ),
     _tunable(
         "ubatch-size",
+        role="batched_tokens",
         short=("ub",),
         variable="LLAMA_ARG_UBATCH",
         usual=512,

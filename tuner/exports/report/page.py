@@ -53,8 +53,8 @@ def headline(result: Result) -> str:
         return "No config has worked yet"
     if not result.best and not any(trial.state == "pruned" for trial in result.trials):
         return "Nothing was measured"
-    if phrases.is_undecided(result):
-        return "No verdict" + " yet" * result.running
+    if result.verdict == "unfinished" and result.running:
+        return "No verdict yet"
     if result.verdict == "keep_baseline" and result.retuned_from:
         return "Keep the config that you have"
     return HEADLINES[result.verdict]

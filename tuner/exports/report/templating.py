@@ -15,6 +15,7 @@ HEADLINES = {
     "improved": "A better config was found",
     "unconfirmed": "A better config, not yet confirmed",
     "keep_baseline": "Keep the baseline",
+    "unfinished": "The search is not finished",
     "rescued": "A config that works was found",
     "nothing_works": "No config works",
 }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tuner.core.bottlenecks import has_full_cache, has_queue
+from tuner.core.flags import count_in
 from tuner.core.records import Config, Launch
 from tuner.search.informed.encoding import encode
 from tuner.search.informed.forecast import Forecast
@@ -31,8 +32,10 @@ def reason_for(forecast: Forecast, leader: Launch, config: Config, capacity: flo
     had, is_cache_bound = limits.requests[index], limits.cache[index] < limits.batch[index]
     if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
         return f"trial {leader.number}'s cache filled up, and this one holds more"
-    if capacity > 1.1 * had and any(map(has_queue, leader.curve)):
-        limit = problem.study.engine.flags.named_for("batch")
+    limit = problem.study.engine.flags.named_for("batch")
+    most = count_in(leader.config.flags, limit, 0) or limits.batch[index]
+    is_capped = any(has_queue(point) and (point.most_running or 0) >= 0.95 * most for point in leader.curve)
+    if capacity > 1.1 * had and is_capped:
         return f"requests queued behind {limit} in trial {leader.number}"
     theirs, ours = encode(problem.axes, [leader.config, config]).codes
     changed = [axis for axis, is_changed in zip(problem.axes, theirs != ours, strict=True) if is_changed]

@@ -87,6 +87,7 @@ LEVERS = (
     ),
     tunable(
         "max-num-batched-tokens",
+        role="batched_tokens",
         takes="count",
         at_least="max-num-seqs",
         choices=_batched_tokens,

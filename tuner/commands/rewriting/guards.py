@@ -1,0 +1,76 @@
+"""When a measured config must not go into the user's file."""
+
+import os
+from collections.abc import Iterator
+
+from tuner.analysis import phrases, unpack
+from tuner.analysis.result import Result
+from tuner.commands.rewriting.changes import Comparison
+from tuner.commands.rewriting.deployed import Deployed
+from tuner.core.errors import BadInput
+from tuner.core.secrets import references
+from tuner.engines.scripts import home_expanded
+from tuner.exports.deployment import Deployment
+from tuner.spec.container import ContainerSection
+
+_LIMITS = ("--cpus", "--cpuset-cpus", "--memory")
+
+
+def check_confirmed(result: Result) -> None:
+    """For the study's own best. A point that the user picks is theirs to answer for."""
+    best = result.best
+    if best is None or result.keeps_the_baseline or result.spec.get("confirm") is False:
+        return
+    by_hand = f"To deploy it all the same, add --trial {best.trial}."
+    if phrases.slows_down(result, best):
+        raise BadInput(f"trial {best.trial} slows down over time, so it is not put into your file.", by_hand)
+    was_stopped = result.stop is None or result.stop.reason in ("time", "interrupted", "faults")
+    lacks_its_soak = was_stopped and result.spec.get("soak") != 0 and not phrases.soaks(result, best)
+    if result.verdict == "unconfirmed" or not best.confirmed or lacks_its_soak:
+        problem = f"the confirmation of trial {best.trial} was cut short, so it is not put into your file."
+        raise BadInput(problem, f"Run its spec again to finish. {by_hand}")
+
+
+def checkpoint_served(model: str, volumes: ContainerSection, result: Result) -> str | None:
+    """Which of the study's checkpoints a container's model is."""
+    build = unpack.build_of(result)
+    measured_volumes = build.image.container if build.image else ContainerSection()
+    for name, weights in result.checkpoints.items():
+        known = {name, home_expanded(weights.argument)}
+        known |= set(filter(None, map(measured_volumes.path_outside, known)))
+        if {_normal(model), _normal(volumes.path_outside(model) or model)} & set(map(_normal, known)):
+            return name
+    return None
+
+
+def _normal(model: str) -> str:
+    return os.path.realpath(model) if model.startswith("/") else model.lower()
+
+
+def check_unchanged(deployed: Deployed, served: Deployment, result: Result, image: str | None) -> None:
+    """The container must run what the study started from."""
+    launch, place = deployed.found.launch, f"{deployed.origin}: '{deployed.found.name}'"
+    if not checkpoint_served(launch.model or "", deployed.volumes, result):
+        problem = (
+            f"{place} serves {launch.model or 'no model'}, and this config was measured on {result.model}."
+        )
+        raise BadInput(problem, "Import that file, and tune the model that it serves.")
+    measured = served.build.image
+    own = None if image or references(launch.image) else launch.image
+    if measured and own and own not in (measured.name, measured.pinned):
+        problem = f"{place} runs the image {own}, and this config was measured on {measured.name}."
+        advice = f"Move it to that one with --image {measured.name}, or measure its own with `tuner retune`."
+        raise BadInput(problem, advice)
+    conflicts = [*Comparison(deployed, served.config, result).conflicts(), *_other_limits(deployed, served)]
+    if conflicts:
+        problem = f"{place} is not what the study started from: {'; '.join(conflicts)}."
+        raise BadInput(problem, "Change that back, or import the file again and tune it as it is now.")
+
+
+def _other_limits(deployed: Deployed, served: Deployment) -> Iterator[str]:
+    if image := served.build.image:
+        own = ContainerSection.model_construct(args=deployed.found.launch.container.get("args", []))
+        for option in _LIMITS:
+            now, then = own.option(option), image.container.option(option)
+            if now != then and not references([now, then]):
+                yield f"its limit {option} is {now or 'not set'}, and was {then or 'not set'}"

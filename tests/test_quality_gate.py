@@ -105,6 +105,18 @@ def test_a_file_that_is_added_later_scores_the_baseline_and_the_front(lab):
     ]
 
 
+def test_a_result_is_exported_sized_and_retuned_after_a_question_is_added(lab):
+    spec = spec_with(lab, {"good": {}}, quality={"file": write_lines(lab.folder / "sums.jsonl", SUMS[:-1])})
+    lab.tuner("run", spec)
+    write_lines(lab.folder / "sums.jsonl", SUMS)
+    lab.tuner("run", spec)
+    path = lab.reports() / "result.json"
+    assert "/good" in lab.tuner("export", path, "--format", "yaml").stdout
+    assert json.loads(lab.tuner("size", path, "--rate", 1, "--json").stdout)["options"]
+    found = json.loads(lab.tuner("retune", path, "--check", "--threshold", "90%", "--json").stdout)
+    assert [(score["count"], score["passed"]) for score in found["quality"]] == [(len(SUMS), True)]
+
+
 def test_a_config_is_not_exported_while_it_waits_for_a_new_score(lab):
     quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)}
     spec = spec_with(lab, {"poor": {"wrong-every": 4}}, quality=quality)

@@ -113,7 +113,7 @@ def _inconsistency(result: Result) -> str | None:
             return f"a point of trial {trial.number} lacks its load or its throughput"
         if any(point.devices < 1 for point in trial.points):
             return f"a point of trial {trial.number} has no devices"
-        outcomes = {"complete": trial.points, "pruned": trial.failure}
-        if trial.state in outcomes and not outcomes[trial.state]:
+        owes_points = trial.state == "complete" and trial.purpose != "quality"  # that one is only scored
+        if (owes_points and not trial.points) or (trial.state == "pruned" and not trial.failure):
             return f"trial {trial.number} lacks its outcome"
     return None

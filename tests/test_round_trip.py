@@ -1,0 +1,73 @@
+"""Whatever a study writes, at any moment, loads again."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+import tuner
+from tests.support.studies import CHECKPOINT, definition, fails, point
+from tuner.core.quality import QualitySample
+from tuner.core.records import Outcome, Stop, fault
+from tuner.exports.loading import result_in
+from tuner.study.judging import judge
+from tuner.study.study import Study
+
+FAILURES = [fails("out_of_memory"), fails("engine_crash"), fails("bad_output"), fault("unknown", "lost")]
+STOPS = [Stop(reason="interrupted", message="it was interrupted"), Stop(reason="time", message="time is up")]
+
+
+def edited_spec(rng):
+    """None of these edits starts another study."""
+    return definition(
+        gated=True,
+        quality=rng.choice([{"command": "score"}, {"command": "score more", "max_drop": 0.2}]),
+        others={"acme/awq": CHECKPOINT.model_copy(update={"revision": "def"})},
+        search={"model": ["acme/awq"], "flags": {"dtype": [None, "float16"], "x": rng.choice([[1], [2]])}},
+        sampler="random",
+        confirm=rng.random() < 0.5,
+        workload={"concurrency": [1, 4]},
+        slo=rng.choice([{}, {"e2e_p95_ms": 150}, {"e2e_p95_ms": 1}]),
+        prefer=rng.choice(["throughput", "latency"]),
+    )
+
+
+def outcome_of(rng, assignment):
+    if rng.random() < 0.15:
+        return rng.choice(FAILURES)
+    speed, errors = rng.choice([100, 100, 300]), rng.choice([0, 0, 0, 0.5])
+    users = [load.concurrency for load in assignment.levels]
+    points = [point(speed * n**0.5, 100 * n**0.5, n, error_rate=errors) for n in users]
+    score = rng.choice([{"number": 0.8}] * 4 + [{"number": 0.7}, {"error": "it hung"}])
+    sample = assignment.quality and QualitySample(basis=assignment.quality.basis, **score)
+    return Outcome(points=points, quality_sample=sample)
+
+
+def moments(rng, store):
+    """The results of three runs of one study. A run may be stopped, or killed in a launch."""
+    for _ in range(3):
+        study, running = Study(edited_spec(rng), store), []
+        yield study.verdict()
+        while not study.journal.stop and rng.random() > 0.04:
+            if len(running) < 2 and (launch := study.ask()):
+                running.append((launch, study.assignment(launch)))
+            elif running:
+                launch, assignment = running.pop(rng.randrange(len(running)))
+                study.tell(launch, outcome_of(rng, assignment))
+            yield study.verdict()
+        if rng.random() < 0.5:
+            study.journal.end(rng.choice(STOPS))
+        yield judge(study.definition, [each.abandoned() for each in study.journal.launches], study.journal.stop)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_result_loads_again_at_every_moment_of_its_study(seed, store):
+    for result in moments(random.Random(seed), store):
+        text = result.model_dump_json()
+        assert result_in(text.encode(), "result.json").model_dump_json() == text
+
+
+def test_a_result_that_an_earlier_release_scored_again_opens():
+    result = tuner.load_result(Path(__file__).with_name("stored") / "rescored")
+    assert [(each.purpose, each.points) for each in result.confirmations] == [("quality", [])] * 2
+    assert "model: acme/awq" in tuner.export_point(result)

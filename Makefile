@@ -37,6 +37,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.confirmation
 	$(BIN)/python -m benchmarks.retuning
+	$(BIN)/python -m benchmarks.quality
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.proposals

@@ -7,13 +7,14 @@ import pytest
 import yaml
 
 from tests.support.lab import STAND_IN, make_model
+from tests.support.results import result_of
 from tests.support.studies import CHECKPOINT, definition, fails, works
 from tests.support.traffic import write_lines
 from tuner import load_spec
 from tuner.commands.jobs.policy import Policy
 from tuner.commands.jobs.settings import Settings
 from tuner.core.quality import QualitySample
-from tuner.core.records import Outcome
+from tuner.core.records import Outcome, fault
 from tuner.study.study import Study
 
 SUMS = [{"prompt": f"What is {n} + 7?", "answer": n + 7} for n in range(1, 61)]
@@ -150,8 +151,8 @@ def test_a_scorer_decides_and_one_that_fails_stops_the_run_until_it_is_mended(la
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fault", "has_file"), [({"nonsense-from": 20}, False), ({"wrong-every": 4}, True)])
-def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, fault, has_file):
+@pytest.mark.parametrize(("flaw", "has_file"), [({"nonsense-from": 20}, False), ({"wrong-every": 4}, True)])
+def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, flaw, has_file):
     quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)} if has_file else {}
     old = {"command": lab.build("old", version="1.0.0")}
     lab.tuner("run", lab.spec(engine=old, flags={"token-ms": 40}, quality=quality, confirm=True))
@@ -160,7 +161,7 @@ def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, fault, has_file):
     check = ("retune", "deploy", "--json", "--threshold", "40%", "--command")
     same = json.loads(lab.tuner(*check, lab.build("same", version="1.1.0"), "--check").stdout)
     assert [score["passed"] for score in same["quality"]] == [True]
-    worse = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **fault), expect=4).stdout)
+    worse = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), expect=4).stdout)
     assert (worse["verdict"], worse["reason"][:22]) == ("regressed", "Its quality has fallen")
     assert (worse["search"]["exported"], (lab.folder / "deploy" / "result.json").read_bytes()) == (
         False,
@@ -223,3 +224,35 @@ def test_a_rescue_that_has_nothing_to_be_compared_with_says_so(store):
     result = scored(store, lambda launch, is_other: 0.5 if is_other else fails("out_of_memory"))
     assert (result.verdict, result.trials[1].quality) == ("rescued", [])
     assert "has not passed the quality gate: the baseline has no score" in " ".join(result.warnings)
+
+
+@pytest.mark.parametrize("baseline", [works(100), None, fault("unknown", "lost")])
+def test_other_numerics_are_not_exported_unscored_unless_the_baseline_has_failed(baseline):
+    study = definition(gated=True, search={"flags": {"dtype": [None, "float16"]}})
+    result = result_of(study, [({}, baseline), ({"dtype": "float16"}, works(300))])
+    assert (result.trials[1].awaits_score, [each.trial for each in result.front if each.trial]) == (True, [])
+
+
+def test_without_a_baseline_the_others_wait_to_be_compared_with_its_stand_in():
+    study = definition(
+        gated=True,
+        quality={"command": "score"},
+        **OTHERS | {"search": {"model": ["acme/awq"], "flags": {"dtype": [None, "float16"]}}},
+    )
+    precise = works(100).model_copy(
+        update={"quality_sample": QualitySample(basis=study.gate.basis, number=0.8)}
+    )
+    trials = [
+        ({}, fails("out_of_memory")),
+        ({"dtype": "float16"}, precise),
+        ({"model": "acme/awq"}, works(300)),
+    ]
+    result = result_of(study, trials)
+    assert (result.verdict, result.best.trial, result.trials[2].awaits_score) == ("rescued", 1, True)
+
+
+def test_a_score_that_may_be_a_mark_out_of_ten_is_not_guessed_at(lab):
+    spec = spec_with(lab, {"good": {}}, quality={"command": "echo 7.5"})
+    assert "Print a share from 0 to 1" in " ".join(lab.tuner("run", spec, expect=5).stdout.split())
+    lab.tuner("run", spec, "--set", "quality.command=echo 7.5%")
+    assert by_checkpoint(lab)["good"]["quality"][0]["value"] == 0.075

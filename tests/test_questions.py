@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.answers import share_passed
 from tuner import BadInput, load_spec
 from tuner.analysis.quality_scores import drop_interval, questions_needed, scores
 from tuner.core.quality import Gate, QualitySample
@@ -142,26 +143,44 @@ def test_a_scorers_number_is_read_and_a_table_is_not_guessed_at(lines, score):
     assert score_in(lines) == score
 
 
-def passes(lost, gained, count, is_lossy, max_drop=0.01):
-    same = "1" * (count - lost - gained)
-    theirs, ours = (QualitySample(basis="", right=a * lost + b * gained + same) for a, b in ("10", "01"))
+def compared(theirs, ours, max_drop=0.01, *, is_lossy=True):
+    gate = Gate(basis="", questions=len(ours), max_drop=max_drop, min_agreement=0)
     [score] = scores(
-        Gate(basis="", questions=count, max_drop=max_drop, min_agreement=0), ours, theirs, is_lossy=is_lossy
+        gate, *(QualitySample(basis="", right=each) for each in (ours, theirs)), is_lossy=is_lossy
     )
-    assert (score.lost, score.gained) == (lost, gained)
-    return score.passed
+    return score
 
 
 @pytest.mark.parametrize("baseline", [{"right": "1" + "0" * 299}, {"number": 0}])
-def test_a_baseline_that_scores_next_to_nothing_passes_no_lossy_config(baseline):
+def test_a_baseline_that_scores_next_to_nothing_passes_no_config(baseline):
     gate, same = Gate(basis="", max_drop=0.01, min_agreement=0), QualitySample(basis="", **baseline)
-    assert [scores(gate, same, same, is_lossy=each)[0].passed for each in (True, False)] == [False, True]
+    assert [scores(gate, same, same, is_lossy=each)[0].passed for each in (True, False)] == [False, False]
 
 
-def test_a_drop_refuses_only_beyond_the_limit_and_beyond_chance():
-    assert [passes(lost, 0, 20, True) for lost in (2, 3)] == [True, False]
-    assert [passes(lost, 0, 20, False) for lost in (4, 5)] == [True, False]
-    assert [passes(lost, 0, 1000, True, 0.03) for lost in (30, 31)] == [True, False]
+@pytest.mark.parametrize("is_lossy", [True, False])
+@pytest.mark.parametrize(
+    ("count", "lost", "max_drop", "passed"),
+    [
+        (25, 1, 0.01, False),
+        (50, 2, 0.01, False),
+        (25, 1, 0.04, True),
+        (1000, 30, 0.03, True),
+        (1000, 31, 0.03, False),
+    ],
+)
+def test_a_drop_over_the_limit_refuses_whatever_the_size_of_the_file(count, lost, max_drop, passed, is_lossy):
+    score = compared("1" * count, "0" * lost + "1" * (count - lost), max_drop, is_lossy=is_lossy)
+    assert (score.lost, score.passed) == (lost, passed)
+
+
+def test_questions_that_the_baseline_left_unanswered_hide_no_loss():
+    score = compared("--11111111", "11-0111111")
+    assert (score.count, score.lost, score.gained, score.value, score.passed) == (8, 2, 0, 0.75, False)
+
+
+def test_a_true_drop_of_three_points_passes_at_most_one_time_in_five():
+    assert 0.1 < share_passed(questions=300, flips=0.04, drop=0.03, runs=2000) <= 0.2
+    assert share_passed(questions=300, flips=0.04, drop=0, runs=2000) >= 0.74
 
 
 @pytest.mark.parametrize(("count", "down", "up"), [(30, 0.1, 0.02), (300, 0.04, 0.03), (100, 0.0, 0.0)])

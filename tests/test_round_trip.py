@@ -57,7 +57,9 @@ def moments(rng, store):
             yield study.verdict()
         if rng.random() < 0.5:
             study.journal.end(rng.choice(STOPS))
-        yield judge(study.definition, [each.abandoned() for each in study.journal.launches], study.journal.stop)
+        yield judge(
+            study.definition, [each.abandoned() for each in study.journal.launches], study.journal.stop
+        )
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -4,28 +4,21 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
-from scipy.special import bdtr, stdtrit
+from scipy.special import stdtrit
 
-from tuner.core.quality import Gate, QualitySample, Score
+from tuner.core.quality import UNANSWERED, Gate, QualitySample, Score
 
 _Z = NormalDist().inv_cdf(0.975)
-# Rounding alone flips a few answers each way. So a drop counts only if chance would give it more rarely
-# than this. A lossy config gets little benefit of the doubt: three lost and none gained is enough.
-_LOSSY_LEVEL, _USUAL_LEVEL = 0.15, 0.05
 _ROUNDING = 1e-9
 
 
 def scores(gate: Gate, sample: QualitySample, reference: QualitySample, *, is_lossy: bool) -> list[Score]:
+    """A measured drop over `max_drop` fails, even where chance could explain it."""
     found = []
     if sample.right and reference.right:
-        found.append(_on_questions(sample.right, reference.right, gate.max_drop, is_lossy))
+        found.append(_on_questions(sample.right, reference.right, gate.max_drop))
     if sample.number is not None and reference.number is not None:
-        scale = 100 if reference.number > 1 else 1
-        value, baseline = sample.number / scale, reference.number / scale
-        passed = baseline - value <= gate.max_drop + _ROUNDING and not (
-            is_lossy and is_blind(baseline, gate.max_drop)
-        )
-        found.append(Score(measure="command", value=value, baseline=baseline, passed=passed))
+        found.append(_on_a_number(sample.number, reference.number, gate.max_drop))
     if sample.agreed:
         # A retune asks only some of the prompts, on which the config may always have agreed less.
         least = min(gate.min_agreement, _share_of(reference.agreed) if reference.agreed else 1)
@@ -36,6 +29,11 @@ def scores(gate: Gate, sample: QualitySample, reference: QualitySample, *, is_lo
 def is_blind(baseline: float, max_drop: float, questions: float = math.inf) -> bool:
     """The baseline scores so little that losing all of it would pass."""
     return baseline <= max(max_drop, 1 / questions)
+
+
+def shows_nothing(score: Score, gate: Gate) -> bool:
+    """It failed for its baseline's sake, whatever the config did."""
+    return score.measure != "agreement" and is_blind(score.baseline, gate.max_drop, score.count or math.inf)
 
 
 def drop_interval(lost: int, gained: int, count: int) -> tuple[float, float]:
@@ -52,23 +50,29 @@ def questions_needed(max_drop: float, changed_share: float = 0) -> int | None:
     return math.ceil(max(_Z * math.sqrt(2) / max_drop, _Z**2 * changed_share / max_drop**2))
 
 
-def _on_questions(ours: str, theirs: str, max_drop: float, is_lossy: bool) -> Score:
-    pairs, count = list(zip(theirs, ours, strict=True)), len(ours)
-    lost, gained = pairs.count(("1", "0")), pairs.count(("0", "1"))
-    is_too_large = (lost - gained) / count > max_drop + _ROUNDING
-    level = _LOSSY_LEVEL if is_lossy else _USUAL_LEVEL
-    is_refused = is_too_large and bdtr(gained, lost + gained, 0.5) <= level + _ROUNDING
-    is_refused = is_refused or (is_lossy and is_blind(theirs.count("1") / count, max_drop, count))
+def _on_questions(ours: str, theirs: str, max_drop: float) -> Score:
+    """One that the reference left unanswered is left out, or it would count as gained and hide a loss."""
+    pairs = [(old == "1", new == "1") for old, new in zip(theirs, ours, strict=True) if old != UNANSWERED]
+    lost, gained, count = pairs.count((True, False)), pairs.count((False, True)), len(pairs)
+    right = theirs.count("1")
     return Score(
         measure="questions",
-        value=ours.count("1") / count,
-        baseline=theirs.count("1") / count,
+        value=(right - lost + gained) / count,
+        baseline=right / count,
         interval=drop_interval(lost, gained, count),
         count=count,
         lost=lost,
         gained=gained,
-        passed=not is_refused,
+        passed=(lost - gained) / count <= max_drop + _ROUNDING
+        and not is_blind(right / count, max_drop, count),
     )
+
+
+def _on_a_number(ours: float, theirs: float, max_drop: float) -> Score:
+    scale = 100 if theirs > 1 else 1
+    value, baseline = ours / scale, theirs / scale
+    passed = baseline - value <= max_drop + _ROUNDING and not is_blind(baseline, max_drop)
+    return Score(measure="command", value=value, baseline=baseline, passed=passed)
 
 
 def _share_of(answers: Sequence[tuple[int, int]]) -> float:

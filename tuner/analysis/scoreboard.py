@@ -1,11 +1,10 @@
 """Where each config stands with the quality gate, by all that a study's launches have found."""
 
 import json
-import math
 from collections.abc import Sequence
 
 from tuner.analysis.precision import precision
-from tuner.analysis.quality_scores import is_blind, scores
+from tuner.analysis.quality_scores import scores, shows_nothing
 from tuner.core.quality import Gate, QualitySample, Score
 from tuner.core.records import Config, Failure, Launch
 from tuner.engines.registry import FLAGS
@@ -80,13 +79,14 @@ class Scoreboard:
     def refusal_of(self, config: Config) -> Failure | None:
         if not (failed := [score for score in self.scores_of(config) or () if not score.passed]):
             return None
-        shows_nothing = is_blind(failed[0].baseline, self._gate.max_drop, failed[0].count or math.inf)
-        shows_nothing = shows_nothing and not self._gate.is_by_agreement
-        why = (
-            "The baseline scores too little for a drop to show" if shows_nothing else f"To pass, {self._gate}"
-        )
-        limit = "lower quality.min_agreement" if self._gate.is_by_agreement else "raise quality.max_drop"
-        advice = "Check the answers, or the scorer." if shows_nothing else f"To accept it, {limit}."
+        if shows_nothing(failed[0], self._gate):
+            why, advice = (
+                "The baseline scores too little for a drop to show",
+                "Check the answers, or the scorer.",
+            )
+        else:
+            limit = "lower quality.min_agreement" if self._gate.is_by_agreement else "raise quality.max_drop"
+            why, advice = f"To pass, {self._gate}", f"To accept it, {limit}."
         return Failure(kind="low_quality", cause=f"{failed[0]}. {why}", advice=advice)
 
     def is_baselines(self, config: Config) -> bool:

@@ -10,6 +10,8 @@ from tuner.core.record import Record
 Match = Literal["auto", "exact", "contains", "number", "choice", "json"]
 Token = int | str  # its id, where the engine gives one
 
+UNANSWERED = "-"
+
 
 class Step(NamedTuple):
     likely: list[Token]  # from the chosen one down
@@ -32,8 +34,8 @@ class Continuation(Record):
 
 class QualitySample(Record):
     basis: str  # what was asked, as `Gate.basis`
-    right: str | None = None  # a 1 or a 0 for each question
-    unanswered: int = 0  # questions, which count as wrong
+    right: str | None = None  # a 1, a 0 or UNANSWERED for each question
+    unanswered: int = 0  # questions
     cut_short: int = 0  # wrong answers that ran into max_tokens
     number: float | None = None  # that the user's scorer gave
     text: list[Continuation] = []  # of a reference

@@ -22,6 +22,7 @@ _SCORE = re.compile(
     rf"""\{{?["']?(?:{_NAME}["']?\s*[:=]\s*)?(\d*\.?\d+(?:e-\d+)?)\s*(%?)\}}?""", re.IGNORECASE
 )
 _POLL_S, _KEPT_LINES = 0.1, 200
+_SMALL_SCALE = 10  # read as a percentage, a whole mark out of ten would pass for a drop of 1%
 
 
 class NoScore(Exception):
@@ -52,6 +53,9 @@ class Scorer:
             raise NoScore(f"quality.command ended with status {status}. {said}")
         if (score := score_in(printed)) is None:
             raise NoScore(f"quality.command must print a score from 0 to 1 on standard output. {said}")
+        if 1 < score <= _SMALL_SCALE:
+            problem = f"quality.command printed {score:g}, which may be a percentage or a mark out of 5 or 10"
+            raise NoScore(f"{problem}. Print a share from 0 to 1, or add a % sign")
         return score
 
     async def _wait_for(

@@ -30,20 +30,18 @@ def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | No
 
 
 def cleared(study: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]) -> list[Launch]:
-    """Those of `allowed` that may be exported.
+    """Those of `allowed` that may be exported: one that changes numerics must have been compared.
 
-    One without a score may be only if the baseline never worked, or if it just rounds otherwise and the user
-    gave no questions or scorer.
+    Where the baseline has only ever failed, the most precise config has nothing to be compared with.
     """
-    board = scoreboard(study, launches)
-    if not (
-        board and study.gate and any(each.curve and board.is_baselines(each.config) for each in launches)
-    ):
+    if (board := scoreboard(study, launches)) is None:
         return list(allowed)
+    states = {launch.state for launch in launches if board.is_baselines(launch.config)}
+    needs_a_stand_in = "pruned" in states and "complete" not in states
 
     def is_held_back(config: Config) -> bool:
-        must_pass = not (study.gate and study.gate.is_by_agreement) or FLAGS.is_lossy(config, study.baseline)
-        return must_pass and board.scores_of(config) == []
+        stands_in = needs_a_stand_in and (board.is_reference(config) or board.would_be_reference(config))
+        return board.scores_of(config) == [] and not stands_in
 
     return [launch for launch in allowed if not (launch.curve and is_held_back(launch.config))]
 

@@ -23,7 +23,7 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 
 _DRAWS = 40
-_FEW_CUT, _SMALL_SCALE = 0.1, 10
+_FEW_CUT = 0.1
 _NOT_YET = "the same command scores it"
 _SAME_CACHE, _FULL_SOAK = 0.98, 0.9
 _SAID_ELSEWHERE = ("few_requests", "stray_error")
@@ -220,14 +220,11 @@ def _about_the_quality(
         if is_blind((right := reference.right.count("1")) / count, gate.max_drop, count):
             yield f"The baseline answers {right} of {count} questions rightly, so quality.file shows nothing."
         if reference.unanswered:
-            yield f"The baseline refused {reference.unanswered} of {count} questions. They count as wrong."
+            yield f"The baseline refused {reference.unanswered} of {count} questions. They are left out."
         if (cut := reference.cut_short) > _FEW_CUT * count:
             yield f"{cut} of the baseline's {count} answers were cut short. Raise quality.max_tokens."
-    if reference and reference.number is not None:
-        if is_blind(reference.number, gate.max_drop):
-            yield f"quality.command gives the baseline {reference.number:g}, so it shows nothing."
-        elif 1 < reference.number <= _SMALL_SCALE:
-            yield f"The scorer's {reference.number:g} is read as a percentage. If it is none, print a share."
+    if reference and reference.number is not None and is_blind(reference.number, gate.max_drop):
+        yield f"quality.command gives the baseline {reference.number:g}, so it shows nothing."
     scores = board.scores_of(now.best.launch.config) if now.best else None
     if now.best and scores == []:
         errors = [*board.errors_of(definition.baseline), *board.errors_of(now.best.launch.config)]

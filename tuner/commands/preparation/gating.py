@@ -63,7 +63,7 @@ def gating(spec: Spec, workload: Workload, baseline: Config) -> Gating:
     notes = [f"These fields of quality.file are not used: {', '.join(unused)}."] * bool(unused)
     if 0 < len(questions) < (needed := questions_needed(gate.max_drop) or 0):
         notes.append(
-            f"quality.file is too small to show a drop of {100 * gate.max_drop:g}%: that takes at least "
-            f"{needed:,} questions, and it has {len(questions):,}. Larger drops still show."
+            f"quality.file is too small to rule out a drop of {100 * gate.max_drop:g}%: that takes at least "
+            f"{needed:,} questions, and it has {len(questions):,}. Chance may pass or refuse a config."
         )
     return Gating(gate, task, tuple(notes))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from tuner.core.quality import QualitySample
+from tuner.core.quality import UNANSWERED, QualitySample
 from tuner.core.traffic import Api
 from tuner.load.client import Client
 from tuner.load.quality.matching import is_right
@@ -53,7 +53,7 @@ async def ask_questions(
         return QualitySample(basis=task.basis, error=f"it answered no question: {client.last_refusal}")
     return QualitySample(
         basis=task.basis,
-        right="".join("1" if mark and mark[0] else "0" for mark in marks),
+        right="".join(UNANSWERED if mark is None else str(int(mark[0])) for mark in marks),
         unanswered=marks.count(None),
         cut_short=sum(mark[1] for mark in marks if mark),
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import product
 from statistics import fmean
 
-from tests.support.checks import simulate
+from tests.support.checks import simulate, upgrades
 
 RUNS = 1000
 BASES = {"alternating": ("old", "new"), "stored": ("new",)}
@@ -32,6 +32,12 @@ def main() -> int:
         print(
             f"{scene}: {verdicts}; {fmean(len(check.launches) for check in checks):.1f} launches", flush=True
         )
+    for slowdown, noise in product((0.0, 0.03), (0.02, 0.05)):
+        series = [upgrades(seed, slowdown, 5, noise) for seed in range(RUNS)]
+        endings = Counter(verdicts[-1] for verdicts in series)
+        scene = f"five upgrades that each lose {slowdown:.0%}, noise {noise:.0%}"
+        stopped = ", ".join(f"{endings[v] / RUNS:.1%} {v}" for v in ("regressed", "inconclusive"))
+        print(f"{scene}: {stopped}, in {fmean(map(len, series)):.1f} checks", flush=True)
     return missed
 
 

@@ -11,11 +11,13 @@ from markdown_it import MarkdownIt
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, works
 from tuner import Retuning, load_spec
+from tuner.analysis.result import Origin
 from tuner.analysis.unpack import config_of
 from tuner.commands.retune import carrying
 from tuner.commands.retune.specs import old_engines, old_spec, stored_spec, wanted_spec
 from tuner.core.records import Config
 from tuner.exports import retune_summaries
+from tuner.exports.files import is_held_back
 from tuner.spec.loading import shipped_specs
 from tuner.study.judging import judge
 from tuner.study.study import Study
@@ -110,3 +112,21 @@ def test_any_text_stays_text_in_markdown_and_xml(text):
     said = "".join(c if c.isprintable() else " " for c in found.reason)
     assert "".join(child.content for child in tokens[4].children).replace("@\u200d", "@") == said.strip()
     assert ElementTree.fromstring(retune_summaries.junit(found)).find(".//failure").get("message") == said
+
+
+@pytest.mark.parametrize(
+    ("check", "accept", "changes", "is_exported"),
+    [
+        ("unchanged", False, {}, True),
+        ("inconclusive", False, {}, False),
+        ("inconclusive", True, {}, True),
+        ("unchanged", False, {"verdict": "rescued"}, False),
+        ("unchanged", True, {"verdict": "unconfirmed", "spec": {}}, False),
+        ("unchanged", False, {"verdict": "unconfirmed", "spec": {"confirm": False}}, True),
+        (None, False, {"verdict": "rescued"}, True),  # of an earlier release
+    ],
+)
+def test_only_a_settled_config_replaces_the_committed_one_after_a_pass(check, accept, changes, is_exported):
+    origin = Origin(fingerprint="f", engine_version="1", check=check, accept=accept)
+    result = searched(1).model_copy(update={"retuned_from": origin} | changes)
+    assert is_held_back(result) != is_exported

@@ -4,10 +4,15 @@ from collections import Counter
 
 import pytest
 
-from tests.support.checks import EDGE, TUNED, checked, committed, curve, simulate
+from tests.support.checks import EDGE, LOADS, TUNED, checked, committed, curve, simulate
 from tests.support.results import result_of
 from tests.support.studies import definition, fails, point
-from tuner.core.records import Outcome, Point, fault
+from tuner.analysis.scoring import Scorer
+from tuner.core.accepted import Accepted
+from tuner.core.quality import Gate, QualitySample
+from tuner.core.records import Config, Load, Outcome, Point, Soak, fault
+from tuner.load.assignment import Assignment
+from tuner.study.check import Check, Setup
 
 RESULT = committed()
 OOM, CRASH = fails("out_of_memory", "no room"), fails("engine_crash", "it died")
@@ -114,10 +119,97 @@ def test_a_config_that_needs_translating_is_tried_as_it_was_committed(verbatim, 
     assert ("translated, it is unchanged" in check.verdict()[1]) == (verdict == "broken")
 
 
-@pytest.mark.parametrize(("speed", "verdict"), [(0.95, "unchanged"), (0.5, "broken")])
-def test_a_new_spec_must_still_be_met(speed, verdict):
-    check = checked(RESULT, scripted(new_spec=[curve(TUNED * speed, [32])]), ("new", "new_spec"))
-    assert (check.verdict()[0], sides_of(check)[-1]) == (verdict, "new_spec")
+def under_a_new_spec(*speeds, **asked):
+    """The new engine is faster under the old one."""
+    left = list(speeds)
+
+    def engine(side, loads):
+        return curve(TUNED * left.pop(0), [1, 32]) if side == "new_spec" else curve(TUNED * 1.3, loads)
+
+    return checked(RESULT, engine, ("new", "new_spec"), **asked)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "verdict", "lead"),
+    [
+        ([1.05], "unchanged", "980 tok/s"),
+        ([0.97] * 3, "unchanged", "905 tok/s"),
+        ([0.9, 1.2], "unchanged", "980 tok/s"),
+        ([0.5] * 3, "regressed", "467 tok/s"),
+        ([0.1] * 3, "broken", "93.3 tok/s"),
+    ],
+)
+def test_a_new_spec_leads_with_its_own_figures_and_is_judged_at_the_exported_load(speeds, verdict, lead):
+    check = under_a_new_spec(*speeds)
+    assert (check.verdict()[0], sides_of(check).count("new_spec")) == (verdict, len(speeds))
+    assert check.verdict()[1].startswith(f"Under the new spec it gives {lead}")
+    assert (check.new_spec.load, "Under the old spec it is faster" in check.verdict()[1]) == (
+        "32 users",
+        True,
+    )
+
+
+def test_a_new_spec_without_the_exported_load_is_judged_at_its_highest_that_holds():
+    check = under_a_new_spec(0.5, levels=[Load(concurrency=1)])
+    assert (check.verdict()[0], check.new_spec.load) == ("unchanged", "1 user")
+
+
+@pytest.mark.parametrize("sides", [("old", "new"), ("new",)])
+def test_small_losses_of_speed_add_up_to_a_regression(sides):
+    first = checked(RESULT, at(0.96), sides)
+    second = checked(RESULT, at(0.96), sides, accepted=first.accepted)
+    assert (first.verdict()[0], second.verdict()[0]) == ("unchanged", "regressed")
+    assert (second.gain.ratio, second.capacity_ratio) == pytest.approx((0.96, 0.96**2), abs=1e-3)
+    assert "0.92x the accepted figures" in second.verdict()[1]
+
+
+@pytest.mark.parametrize("gain", [1.04, 1.3])
+def test_an_earlier_gain_excuses_no_loss(gain):
+    first = checked(RESULT, at(gain))
+    assert checked(RESULT, at(0.93), accepted=first.accepted).verdict()[0] == "regressed"
+
+
+GATE = Gate(basis="b", has_command=True, max_drop=0.01, min_agreement=0)
+
+
+def scoring(**numbers):
+    def engine(side, loads):
+        sample = QualitySample(basis="b", number=numbers[side]) if side in numbers else None
+        return curve(TUNED, loads).model_copy(update={"quality_sample": sample})
+
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("accepted", "numbers", "verdict"),
+    [
+        (0.8, {"new": 0.791}, "unchanged"),
+        (0.8, {"new": 0.782, "old": 0.791}, "regressed"),
+        (0.8, {"new": 0.8, "new_spec": 0.7}, "regressed"),
+        (None, {"new": 0.791, "old": 0.8}, "unchanged"),
+        (None, {"new": 0.8}, "inconclusive"),
+        (0.0, {"new": 0.0}, "inconclusive"),
+    ],
+)
+def test_quality_is_held_to_the_accepted_score_and_no_comparison_is_no_pass(accepted, numbers, verdict):
+    earlier = Accepted(quality=None if accepted is None else QualitySample(basis="b", number=accepted))
+    check = checked(RESULT, scoring(**numbers), tuple(numbers), gate=GATE, accepted=earlier)
+    assert check.verdict()[0] == verdict
+    assert (check.accepted.quality and check.accepted.quality.number) == (
+        accepted or numbers.get("old", accepted)
+    )
+
+
+@pytest.mark.parametrize(
+    ("slowdowns", "verdict"), [([None], "unchanged"), ([2, None], "unchanged"), ([2, 3], "regressed")]
+)
+def test_an_engine_that_slows_down_in_two_soaks_has_regressed(slowdowns, verdict):
+    scorer, left = Scorer(RESULT, RESULT.best), list(slowdowns)
+    check = Check(scorer, {"new": Setup(Config(), Assignment(scorer.goal, soak_s=60))}, 0.05)
+    while launch := check.ask():
+        soak = Soak(seconds=60, slowdown=left.pop(0)) if check.assignment(launch).soak_s else None
+        check.tell(launch, curve(TUNED, LOADS).model_copy(update={"soak": soak}))
+    assert (check.verdict()[0], left) == (verdict, [])
 
 
 def test_at_a_fixed_rate_latency_is_what_counts():

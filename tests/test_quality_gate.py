@@ -13,8 +13,10 @@ from tests.support.traffic import write_lines
 from tuner import load_spec
 from tuner.commands.jobs.policy import Policy
 from tuner.commands.jobs.settings import Settings
+from tuner.core.accepted import Accepted
 from tuner.core.quality import QualitySample
 from tuner.core.records import Outcome, fault
+from tuner.search.definition import Predecessor
 from tuner.study.study import Study
 
 SUMS = [{"prompt": f"What is {n} + 7?", "answer": n + 7} for n in range(1, 61)]
@@ -167,6 +169,40 @@ def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, flaw, has_file):
         False,
         committed,
     )
+    lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), "--accept")
+    after = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), "--check").stdout)
+    assert [score["passed"] for score in after["quality"]] == [True]
+
+
+@pytest.mark.slow
+def test_small_drops_of_quality_do_not_add_up_over_retunes(lab):
+    def retune(score, *options, expect):
+        (lab.folder / "score").write_text(score)
+        lab.tuner("retune", lab.reports(), "--threshold", "90%", *options, expect=expect)
+        return json.loads((lab.reports() / "retune.json").read_text())["quality"][0]["baseline"]
+
+    (lab.folder / "score").write_text("0.800")
+    lab.tuner("run", lab.spec(flags={"token-ms": 40}, quality={"command": "cat score"}, confirm=True))
+    assert [retune("0.791", expect=0), retune("0.782", expect=4), retune("0.782", expect=4)] == [0.8] * 3
+    assert [retune("0.782", "--accept", expect=0), retune("0.9", expect=0)] == [0.8, 0.782]
+    assert retune("0.85", "--check", expect=4) == 0.9
+
+
+@pytest.mark.slow
+def test_a_retunes_search_holds_agreement_to_the_accepted_answers_too(lab):
+    """Each step is within 10% of the one before, but the two together are not."""
+    lab.tuner("run", lab.spec(flags={"token-ms": 40}, confirm=True))
+    (lab.model / "faults").write_text(json.dumps({"differs-every": 16}))
+    (make_model(lab.folder / "further", name="further") / "faults").write_text(
+        json.dumps({"differs-every": 8, "token-ms": 5})
+    )
+    lab.tuner("retune", lab.reports(), "--threshold", "90%", "--set", "search.model=[./further]")
+    scores = by_checkpoint(lab)["further"]["quality"]
+    assert [(each["is_against_accepted"], each["passed"]) for each in scores] == [
+        (False, True),
+        (True, False),
+    ]
+    assert best_checkpoint(lab) == "tiny"
 
 
 def test_the_service_runs_only_the_scorers_that_its_operator_lists():
@@ -256,3 +292,22 @@ def test_a_score_that_may_be_a_mark_out_of_ten_is_not_guessed_at(lab):
     assert "Print a share from 0 to 1" in " ".join(lab.tuner("run", spec, expect=5).stdout.split())
     lab.tuner("run", spec, "--set", "quality.command=echo 7.5%")
     assert by_checkpoint(lab)["good"]["quality"][0]["value"] == 0.075
+
+
+@pytest.mark.parametrize(("score", "best"), [(0.791, 1), (0.782, 0)])
+def test_a_retunes_search_counts_a_drop_from_the_accepted_score(store, score, best):
+    study = definition(gated=True, quality={"command": "score"}, **OTHERS)
+    first, baseline, other = (QualitySample(basis=study.gate.basis, number=n) for n in (0.8, 0.791, score))
+    earlier = Predecessor(
+        digest="d", fingerprint="f", engine_version="0", own=study.baseline, accepted=Accepted(quality=first)
+    )
+    study = Study(study.model_copy(update={"predecessor": earlier}), store)
+    while launch := study.ask():
+        speed, sample = (300, other) if "model" in launch.config.flags else (100, baseline)
+        study.tell(launch, works(speed).model_copy(update={"quality_sample": sample}))
+    assert (study.verdict().best.trial, study.verdict().accepted.quality) == (best, first)
+
+
+def test_a_lossy_best_is_retuned_against_the_baselines_score(store):
+    result = scored(store, lambda launch, is_other: 0.791 if is_other else 0.8)
+    assert (result.quality_sample.number, result.accepted.quality.number) == (0.791, 0.8)

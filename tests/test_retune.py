@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.lab import Lab, wait_until
+from tuner.core.metrics import figure
 
 FLAGS = [
     "host",
@@ -99,26 +100,77 @@ def test_an_upgrade_that_changes_nothing_leaves_best_yaml_untouched(lab, deploy,
     assert not lab.processes()
 
 
-def test_a_regression_exits_4_though_a_replacement_is_found(lab, deploy):
-    (deploy / "best.yaml").write_text((deploy / "best.yaml").read_text() + "max-num-seqs: 1\n")
+def test_a_regression_replaces_nothing_until_it_is_accepted(lab, deploy):
     before = contents(deploy)
-    found = retune(lab, "--out", ".", "--stored", expect=4, slow_with={"25": 4})
-    assert (found["verdict"], found["basis"], set(versions(lab))) == ("regressed", "stored", {"2.0.0"})
+    for _ in range(2):  # as a CI job is retried
+        found = retune(lab, "--stored", expect=4, slow_with={"25": 4})
+        assert (found["verdict"], found["search"]["exported"], contents(deploy)) == (
+            "regressed",
+            False,
+            before,
+        )
+    assert (found["basis"], set(versions(lab))) == ("stored", {"2.0.0"})
     assert found["search"]["changes"] == [{"what": "token-ms", "old": "25", "new": "40"}]
-    best = yaml.safe_load((lab.reports() / "best.yaml").read_text())
-    assert (best["token-ms"], best["port"], contents(deploy)) == (40, 9000, before)
-    assert "differs from result.json in max-num-seqs" in found["notes"][0]
     assert found["search"]["against_stored"]["ratio"] < 1 < found["search"]["gain"]["ratio"]
-    assert "Here it is regressed" in (lab.reports() / "report.html").read_text()
+    draft = lab.folder / found["search"]["folder"]
+    assert "Here it is regressed" in (draft / "report.html").read_text()
+    assert "--accept replaces them" in (lab.reports() / "retune.md").read_text()
+    assert "is no reference" in lab.tuner("retune", draft, expect=2).stderr
+
+    found = retune(lab, "--stored", "--accept", expect=0, slow_with={"25": 4})
+    assert (found["verdict"], found["accepted"], draft.exists()) == ("regressed", True, False)
+    assert ElementTree.parse(lab.reports() / "retune.xml").getroot().get("failures") == "0"
+    best = yaml.safe_load((deploy / "best.yaml").read_text())
+    assert (best["token-ms"], best["port"]) == (40, 9000)
+    assert retune(lab, "--check", expect=0, slow_with={"25": 4})["verdict"] == "unchanged"
     lab.tuner("retune", deploy, "--command", "/no/such/vllm", expect=2)
     assert not list(lab.reports().glob("retune.*"))
 
 
+@pytest.mark.parametrize(("slowness", "status"), [(1, 0), (4, 4)])
+def test_another_folder_gets_its_config_only_after_a_pass(lab, deploy, slowness, status):
+    before = contents(deploy)
+    retune(lab, "--out", ".", "--stored", "--trials", 1, expect=status, slowness=slowness)
+    assert ((lab.reports() / "best.yaml").exists(), contents(deploy)) == (not status, before)
+
+
+def test_a_loss_under_the_threshold_is_handed_to_the_next_retune(lab, deploy):
+    options = ("--stored", "--trials", 1, "--threshold", "40%")
+    first = retune(lab, *options, expect=0, slowness=1.45)
+    assert (
+        json.loads((deploy / "result.json").read_text())["accepted"]["capacity_ratio"]
+        == first["capacity_ratio"]
+    )
+    second = retune(lab, *options, "--check", expect=4, slowness=1.45**2, version="3.0.0")
+    assert second["capacity_ratio"] < 0.6 < second["comparison"]["ratio"]
+
+
+def test_a_newer_workload_leads_and_its_slo_decides(lab, deploy):
+    newer = ("--check", "--stored", "--set", "workload.output_tokens=16")
+    found = retune(lab, *newer, expect=0, slowness=0.5)
+    assert (found["verdict"], found["comparison"]["ratio"] > 1) == ("unchanged", True)
+    lead = f"{figure(found['new_spec']['metrics']['throughput'])} tok/s"
+    assert found["reason"].startswith(f"Under the new spec it gives {lead}")
+    assert f"### Measured\n\n- Under the new spec: {lead}" in (lab.reports() / "retune.md").read_text()
+    found = retune(lab, *newer, "--set", "slo.e2e_p95_ms=250", expect=4)
+    assert (found["verdict"], found["new_spec"]["broken_limits"]) == ("broken", ["e2e_p95_ms"])
+
+
+def test_an_edit_of_best_yaml_is_refused_until_it_is_given_and_then_it_is_what_is_checked(lab, deploy):
+    (deploy / "best.yaml").write_text((deploy / "best.yaml").read_text() + "max-num-seqs: 1\n")
+    said = lab.tuner("retune", deploy, expect=2).stderr
+    assert ("differs from result.json in max-num-seqs" in said, lab.notes()) == (True, [])
+    found = retune(lab, "--check", "--stored", "--set", "engine.flags.max-num-seqs=1", expect=4)
+    assert (found["verdict"], found["changes"][-1]["what"]) == ("regressed", "max-num-seqs")
+
+
 def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(lab, deploy):
-    found = retune(lab, "--trials", 1, "--set", "confirm=false", expect=4, flags=FLAGS)
+    before, options = contents(deploy), ("--trials", 1, "--set", "confirm=false")
+    found = retune(lab, *options, expect=4, flags=FLAGS)
     assert [line.split()[0] for line in found["translations"]] == ["--swap-space", "--old-knob"]
     assert (found["verdict"], found["launches"][0]["failure"]["kind"]) == ("broken", "invalid_flags")
-    assert "translated, it is unchanged" in found["reason"]
+    assert ("translated, it is unchanged" in found["reason"], contents(deploy)) == (True, before)
+    retune(lab, *options, "--accept", expect=0, flags=FLAGS)
     assert yaml.safe_load((deploy / "best.yaml").read_text()).keys() == {"model", "token-ms", "port"}
 
 
@@ -127,7 +179,7 @@ def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(
 )
 def test_where_nothing_works_the_committed_files_stand(lab, deploy, traits, verdict):
     before = contents(deploy)
-    found = retune(lab, expect=4, **traits)
+    found = retune(lab, "--accept", expect=4, **traits)
     assert (found["verdict"], found["search"]["exported"], contents(deploy)) == (verdict, False, before)
     assert (lab.folder / found["search"]["folder"] / "report.html").exists()
 
@@ -172,6 +224,7 @@ def test_ctrl_c_stops_the_engine_and_changes_nothing(lab, deploy):
         (["--threshold", "5"], "Write 0.05 or 5%"),
         (["--install", "vllm", "--command", "vllm"], "Keep one of the two"),
         (["--command", "/no/such/vllm"], "was not found"),
+        (["--accept", "--check"], "--check writes none"),
         (["--trials", "0"], "1 or more"),
     ],
 )

@@ -50,10 +50,11 @@ def committed(rng=None, noise=0.0, *, on_the_edge=True):
     return result if result.best else committed(rng, noise, on_the_edge=on_the_edge)
 
 
-def checked(result, engine, sides=("old", "new"), threshold=0.05):
-    """`engine` turns a side and its loads into an outcome."""
+def checked(result, engine, sides=("old", "new"), threshold=0.05, gate=None, accepted=None, **asked):
+    """`engine` turns a side and its loads into an outcome. `asked` is the rest of each assignment."""
     scorer = Scorer(result, result.best)
-    check = Check(scorer, dict.fromkeys(sides, Setup(Config(), Assignment(scorer.goal))), threshold)
+    setup = Setup(Config(), Assignment(scorer.goal, **{"levels": scorer.loads} | asked))
+    check = Check(scorer, dict.fromkeys(sides, setup), threshold, gate, accepted)
     while launch := check.ask():
         check.tell(launch, engine(check.side_of[launch.number], [load.concurrency for load in scorer.loads]))
     return check
@@ -70,3 +71,16 @@ def simulate(seed, slowdown, noise=0.05, *, sides=("old", "new"), on_the_edge=Tr
     rng.setstate(state)
     speeds = {"old": TUNED**result.best.trial, "new": TUNED**result.best.trial * (1 - slowdown)}
     return checked(result, lambda side, loads: curve(speeds[side], loads, rng, noise), sides)
+
+
+def upgrades(seed, slowdown, count, noise=0.05):
+    """The verdicts of upgrades in a row, each beside the engine before it, until one does not pass."""
+    rng, (result, state) = random.Random(), _seeded(seed, noise, True)
+    rng.setstate(state)
+    speeds = {"old": TUNED**result.best.trial, "new": TUNED**result.best.trial * (1 - slowdown)}
+    verdicts, accepted = [], None
+    while len(verdicts) < count and {*verdicts} <= {"unchanged", "faster"}:
+        check = checked(result, lambda side, loads: curve(speeds[side], loads, rng, noise), accepted=accepted)
+        verdicts.append(check.verdict()[0])
+        accepted = check.accepted
+    return verdicts

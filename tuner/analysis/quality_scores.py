@@ -26,6 +26,20 @@ def scores(gate: Gate, sample: QualitySample, reference: QualitySample, *, is_lo
     return found
 
 
+def against_accepted(found: Sequence[Score]) -> list[Score]:
+    return [score.model_copy(update={"is_against_accepted": True}) for score in found]
+
+
+def with_clear_gains(gate: Gate, accepted: QualitySample, sample: QualitySample) -> QualitySample:
+    """A lucky score must not become the one to hold, so a gain must be over `max_drop` and beyond chance."""
+    for score in scores(gate, sample, accepted, is_lossy=False):
+        is_clear = -score.drop > gate.max_drop + _ROUNDING and (not score.interval or score.interval[1] < 0)
+        if is_clear:
+            names = ("number",) if score.measure == "command" else ("right", "unanswered", "cut_short")
+            accepted = accepted.model_copy(update={name: getattr(sample, name) for name in names})
+    return accepted
+
+
 def is_blind(baseline: float, max_drop: float, questions: float = math.inf) -> bool:
     """The baseline scores so little that losing all of it would pass."""
     return baseline <= max(max_drop, 1 / questions)

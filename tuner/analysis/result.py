@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from tuner.core import errors
+from tuner.core.accepted import Accepted
 from tuner.core.metrics import figure
 from tuner.core.quality import Gate, QualitySample, Score
 from tuner.core.record import Record
@@ -140,6 +141,8 @@ class Origin(Record):
 
     fingerprint: str | None
     engine_version: str
+    check: str | None = None  # its verdict on that config
+    accept: bool = False  # the user takes the new figures, whatever they are
 
 
 class Result(Record):
@@ -176,7 +179,8 @@ class Result(Record):
     trials: list[TrialSummary] = []
     confirmations: list[TrialSummary] = []
     quality_gate: Gate | None = None
-    quality_sample: QualitySample | None = None  # that a retune holds the best config against
+    quality_sample: QualitySample | None = None  # the best config's
+    accepted: Accepted = Accepted()  # what a retune counts losses from
     output_sample: OutputSample | None = None
     spec: dict[str, Any] = {}
     tuner_version: str = ""
@@ -190,6 +194,14 @@ class Result(Record):
     @property
     def best_trial(self) -> TrialSummary | None:
         return next((each for each in self.trials if self.best and each.number == self.best.trial), None)
+
+    @property
+    def awaits_acceptance(self) -> bool:
+        """It is of a retune in which the committed config did not pass the check, or failed in the search."""
+        origin = self.retuned_from
+        if origin is None or origin.check is None or origin.accept:
+            return False
+        return origin.check not in ("unchanged", "faster") or self.verdict == "rescued"
 
     @property
     def exit_status(self) -> int:

@@ -12,6 +12,7 @@ from tuner.core.records import Failure, State
 
 FORMAT = 1
 Verdict = Literal["unchanged", "faster", "regressed", "broken", "inconclusive"]
+Finding = tuple[Verdict, str]  # with its reason
 # The config as it was committed, on the new engine; carried over to it; on the old one; under a new spec.
 SideName = Literal["verbatim", "new", "old", "new_spec"]
 
@@ -31,15 +32,27 @@ class CheckLaunch(Record):
     seconds: float = 0.0
 
 
+class UnderNewSpec(Record):
+    """The committed config's figures under a newer workload or SLO, as means over `launches`."""
+
+    load: str
+    metrics: dict[str, float]
+    broken_limits: list[str]
+    holds: bool  # no limit is broken by more than the threshold
+    holds_at: str | None  # the highest such load of those measured
+    launches: int
+
+
 class Search(Record):
     message: str
     exit_status: int
     verdict: str = "nothing_works"
     trials: int = 0
     exported: bool = False
+    awaits_acceptance: bool = False  # it has a config, which only --accept exports
     best_yaml_changed: bool = False
     folder: str | None = None
-    changes: list[Change] = []  # from the committed config to the one that was exported
+    changes: list[Change] = []  # from the committed config to the search's best
     gain: Gain | None = None  # over the carried config
     against_stored: Gain | None = None  # the best now over the committed one's figure, on the same workload
 
@@ -56,8 +69,11 @@ class Retuning(Record):
     basis: Literal["alternating", "stored"]
     threshold: float
     loads: list[str]
-    comparison: Gain | None = None
-    quality: list[Score] = []  # with the old engine as their baseline
+    new_spec: UnderNewSpec | None = None
+    comparison: Gain | None = None  # under the old spec
+    capacity_ratio: float | None = None  # over the last accepted figures
+    quality: list[Score] = []  # against the accepted score, or else the old engine's
+    accepted: bool = False  # the new figures were made the reference
     launches: list[CheckLaunch] = []
     notes: list[str] = []
     search: Search | None = None
@@ -71,10 +87,14 @@ class Retuning(Record):
     def exit_status(self) -> int:
         if self.interrupted:
             return errors.INTERRUPTED
+        if self.accepted and self.search:
+            return self.search.exit_status
         if self.verdict in ("regressed", "broken"):
             return errors.REGRESSION
         if self.verdict == "inconclusive" or self.out_of_time:
             return errors.NO_VERDICT
+        if self.search and self.search.awaits_acceptance:
+            return errors.REGRESSION
         return self.search.exit_status if self.search else errors.DONE
 
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from tuner.analysis.precision import precision
-from tuner.analysis.quality_scores import scores, shows_nothing
-from tuner.core.quality import Gate, QualitySample, Score
+from tuner.analysis.quality_scores import against_accepted, scores, shows_nothing
+from tuner.core.quality import Continuation, Gate, QualitySample, Score
 from tuner.core.records import Config, Failure, Launch
 from tuner.engines.registry import FLAGS
 from tuner.load.quality.task import text_digest
@@ -18,9 +18,18 @@ def numerics_key(config: Config) -> str:
 
 class Scoreboard:
     def __init__(
-        self, gate: Gate, baseline: Config, launches: Sequence[Launch], earlier: QualitySample | None = None
+        self,
+        gate: Gate,
+        baseline: Config,
+        launches: Sequence[Launch],
+        earlier: QualitySample | None = None,
+        accepted: QualitySample | None = None,
     ) -> None:
-        """`earlier` stands in for the baseline's own answers, where those are not to be trusted."""
+        """`earlier` stands in for the baseline's own answers, where those are not to be trusted.
+
+        A retune's baseline may have lost a little already, so other numerics must hold to `accepted` too.
+        """
+        self._accepted = None if earlier else accepted
         self._gate, self._baseline = gate, baseline
         self._samples: dict[str, list[tuple[Launch, QualitySample]]] = {}
         for launch in launches:
@@ -35,7 +44,14 @@ class Scoreboard:
         best = max(usable, key=lambda each: self._rank(each[0].config), default=None)
         self.reference: QualitySample | None = earlier or (best and best[1])
         self.reference_config = None if earlier or not best else best[0].config
-        self._against = text_digest(self.reference.text) if self.reference and self.reference.text else None
+        self._against = text_digest(self.text) if self.text else None
+
+    @property
+    def text(self) -> list[Continuation]:
+        """What a config's agreement is measured on: the reference's answers, and then the accepted ones."""
+        if self.reference is None:
+            return []
+        return [*self.reference.text, *(self._accepted.text if self._accepted else ())]
 
     @property
     def is_against_the_baseline(self) -> bool:
@@ -74,7 +90,14 @@ class Scoreboard:
         sample, own = self.sample_of(config), self.reference_config or self._baseline
         if not (sample and self.reference) or self.is_reference(config):
             return []
-        return scores(self._gate, sample, self.reference, is_lossy=FLAGS.is_lossy(config, own))
+        is_lossy, count = FLAGS.is_lossy(config, own), len(self.reference.text)
+        first = sample.model_copy(update={"agreed": sample.agreed[:count]})
+        found = scores(self._gate, first, self.reference, is_lossy=is_lossy)
+        if self._accepted:
+            rest = sample.model_copy(update={"agreed": sample.agreed[count:], "derailed": 0})
+            more = scores(self._gate, rest, self._accepted, is_lossy=is_lossy)
+            found += against_accepted([score for score in more if score not in found])
+        return found
 
     def refusal_of(self, config: Config) -> Failure | None:
         if not (failed := [score for score in self.scores_of(config) or () if not score.passed]):

@@ -88,6 +88,7 @@ def retune(
     spec: Spec | SpecSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     check: bool = False,
+    accept: bool = False,
     threshold: float = 0.05,
     old_command: str | list[str] | None = None,
     stored: bool = False,
@@ -100,7 +101,10 @@ def retune(
     until: Until = None,
     progress: Progress | None = None,
 ) -> Retuning:
-    """Checks the config of a result.json after a change and, unless `check`, searches again."""
+    """Checks the config of a result.json after a change and, unless `check`, searches again.
+
+    Where that config does not pass, nothing is replaced, unless `accept` makes the new figures the reference.
+    """
     request = Request(
         path=result,
         spec=spec,
@@ -108,6 +112,7 @@ def retune(
         trials=trials,
         time=time,
         check_only=check,
+        accept=accept,
         threshold=threshold,
         old_command=old_command,
         stored=stored,

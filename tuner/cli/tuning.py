@@ -104,6 +104,9 @@ def retune(
     command: Annotated[str | None, option("CMD", "The new engine's command.")] = None,
     image: Annotated[str | None, option("NAME", "The new engine's container image.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Only judge: no search, no export.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Make the new figures the reference, also after a regression.")
+    ] = False,
     spec: Annotated[str | None, option("FILE", "A newer spec.")] = None,
     device: Annotated[str | None, option("NAME", "Another kind of device.")] = None,
     assignments: Assignments = None,
@@ -135,6 +138,7 @@ def retune(
             spec=spec,
             overrides=({"device": device} if device else {}) | specs.parse_assignments(assignments or []),
             check=check,
+            accept=accept,
             threshold=share(threshold),
             old_command=old_command,
             stored=stored,

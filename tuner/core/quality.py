@@ -80,6 +80,7 @@ class Score(Record):
     lost: int = 0  # questions that only the baseline answers rightly, or answers that derailed
     gained: int = 0
     passed: bool
+    is_against_accepted: bool = False  # `baseline` is the score that a retune counts losses from
 
     @property
     def drop(self) -> float:
@@ -87,11 +88,12 @@ class Score(Record):
 
     def __str__(self) -> str:
         low, high = self.interval or (0, 0)
+        whose = "the accepted config's" if self.is_against_accepted else "the baseline's"
         if self.measure == "agreement":
             spread = f" ({1 - high:.1%} to {1 - low:.1%})" * bool(self.interval)
             derailed = f"; {self.lost} of its answers turned to nonsense" * bool(self.lost)
-            return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with the baseline's{derailed}"
-        against = f"against the baseline's {self.baseline:.1%}"
+            return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with {whose}{derailed}"
+        against = f"against {whose} {self.baseline:.1%}"
         if self.measure == "command":
             return f"quality.command gives {self.value:.1%} {against}"
         change = (

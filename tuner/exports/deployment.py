@@ -219,22 +219,21 @@ class CommittedYaml:
         self._measured = best_yaml(result, best).encode()
         self._found = _content(Path(result.folder or "", "best.yaml"))
 
-    def edits(self) -> str | None:
-        """A sentence on how it differs from the config in result.json, which is the one that is checked."""
+    def edited_keys(self) -> list[str]:
+        """Those in which it differs from the config in result.json."""
         if not self._found:
-            return None
+            return []
         try:
-            found, measured = yaml.safe_load(self._found), yaml.safe_load(self._measured)
+            found = yaml.safe_load(self._found)
         except yaml.YAMLError:
             found = None
         if not isinstance(found, dict):
-            return "The best.yaml beside result.json is not a config."
-        if not (names := [str(name) for name in found | measured if found.get(name) != measured.get(name)]):
-            return None
-        return (
-            f"best.yaml differs from result.json in {', '.join(names)}. That is not checked, and an export "
-            "drops it. To keep a flag, give it in a newer spec or with --set engine.flags.NAME=VALUE."
-        )
+            raise BadInput("the best.yaml beside result.json is not a config. Restore it, or remove it.")
+        measured = yaml.safe_load(self._measured)
+        model = str(measured["model"])
+        if Path(model).is_absolute() and Path(str(found.get("model"))).name == Path(model).name:
+            found["model"] = model  # its folder may lie in another machine's home
+        return [str(name) for name in found | measured if found.get(name) != measured.get(name)]
 
     def keep_if_alike(self, exported: Path) -> bool:
         """Whether that file has the same settings. If so, it is given the same bytes too."""

@@ -26,9 +26,18 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def is_held_back(result: Result) -> bool:
-    """A retune replaces the committed files only once it has ended with a config."""
-    has_ended = result.stop is not None and result.stop.reason not in ("interrupted", "faults")
-    return result.retuned_from is not None and not (has_ended and result.best)
+    """A retune replaces the committed files only with a settled config, and after a pass or --accept."""
+    return result.retuned_from is not None and (result.awaits_acceptance or not is_settled(result))
+
+
+def is_settled(result: Result) -> bool:
+    """A retune's search has ended with a config that may take the committed one's place."""
+    if not (result.best and result.stop) or result.stop.reason in ("interrupted", "faults"):
+        return False
+    if result.verdict != "unconfirmed" or result.spec.get("confirm") is False:
+        return True
+    # Its confirmation was cut short, or ended and showed that it slows down over time.
+    return result.best.confirmed and bool(result.retuned_from and result.retuned_from.accept)
 
 
 def placed(result: Result, folder: Path, out: Path) -> Result:

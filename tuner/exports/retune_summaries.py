@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from tuner.analysis.phrases import quantity
 from tuner.analysis.result import Result
-from tuner.analysis.retuning import SIDES, CheckLaunch, Retuning, Search
+from tuner.analysis.retuning import SIDES, CheckLaunch, Retuning, Search, SideName
 from tuner.analysis.unpack import kind_of
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
@@ -48,7 +49,7 @@ def add_to_step_summary(found: Retuning) -> None:
 
 
 def plain_text(found: Retuning) -> str:
-    lines = [f"{_subject(found)}: {found.verdict}", found.reason]
+    lines = [f"{_subject(found)}: {_outcome(found)}", found.reason]
     for title, items in _sections(found):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)]
     return "\n".join(map(_printable, lines))
@@ -60,7 +61,8 @@ def markdown(found: Retuning) -> str:
         return _MARKUP.sub(r"\\\g<0>", _printable(line).strip()).replace("@", "@&zwj;")
 
     mark = {"unchanged": "✅", "faster": "✅", "inconclusive": "⚠️"}.get(found.verdict, "❌")
-    blocks = [f"## {mark} {text(_subject(found))}: {found.verdict}", text(found.reason)]
+    mark = "⚠️" if found.accepted and mark == "❌" else mark
+    blocks = [f"## {mark} {text(_subject(found))}: {_outcome(found)}", text(found.reason)]
     for title, items in _sections(found):
         blocks += [f"### {title}", "\n".join(f"- {text(item)}" for item in items)]
     return "\n\n".join(blocks) + "\n"
@@ -68,9 +70,13 @@ def markdown(found: Retuning) -> str:
 
 def junit(found: Retuning) -> str:
     trouble = {"regressed": "failure", "broken": "failure", "inconclusive": "error"}.get(found.verdict)
-    cases = [("the committed config holds", trouble, str(found.verdict), found.reason)]
+    cases = [
+        ("the committed config holds", None if found.accepted else trouble, str(found.verdict), found.reason)
+    ]
     if search := found.search:
         failed = None if not search.exit_status else "error" if search.exit_status > 3 else "failure"
+        if search.awaits_acceptance and not trouble:  # the committed config failed only in the search
+            failed = "failure"
         cases.append(("the search ends with a config", failed, search.verdict, " ".join(_searched(search))))
     seconds, troubles = f"{sum(each.seconds for each in found.launches):.1f}", [case[1] for case in cases]
     counts = {"tests": len(cases), "failures": troubles.count("failure"), "errors": troubles.count("error")}
@@ -89,6 +95,10 @@ def junit(found: Retuning) -> str:
 
 def _subject(found: Retuning) -> str:
     return f"{found.model} on {found.device}"
+
+
+def _outcome(found: Retuning) -> str:
+    return f"{found.verdict}, and accepted" if found.accepted else found.verdict
 
 
 def _printable(line: str) -> str:
@@ -113,14 +123,23 @@ def _measured(found: Retuning) -> Iterator[str]:
             return f"fails ({launch.failure.kind}; see {launch.log})"
         return "it runs" if launch.capacity is None or not found.comparison else figure(launch.capacity)
 
+    def endings(side: SideName) -> str:
+        return ", then ".join(ending(launch) for launch in found.launches if launch.side == side)
+
+    if asked := found.new_spec:
+        figures = ", ".join(quantity(name, value) for name, value in asked.metrics.items())
+        yield f"Under the new spec: {figures} at {asked.load}"
+    elif endings("new_spec"):
+        yield f"Under the new spec: {endings('new_spec')}"
     if found.comparison:
         yield _BASES[found.basis].format(loads=" and ".join(found.loads))
-    for side, title in SIDES.items():
-        if endings := [ending(launch) for launch in found.launches if launch.side == side]:
-            what = title.capitalize()
-            if found.comparison and side in ("old", "new"):
-                what = f"{found.comparison.metric} {title}"
-            yield f"{what}: {', then '.join(endings)}"
+    under = ", under the old spec" if endings("new_spec") else ""
+    for side in ("verbatim", "new", "old"):
+        if endings(side):
+            what = SIDES[side].capitalize()
+            if found.comparison and side != "verbatim":
+                what = f"{found.comparison.metric} {SIDES[side]}"
+            yield f"{what}{under}: {endings(side)}"
 
 
 def _searched(search: Search) -> Iterator[str]:
@@ -128,14 +147,19 @@ def _searched(search: Search) -> Iterator[str]:
         yield f"It failed: {search.message}"
         return
     yield f"It stopped after {search.trials} trial{'s' * (search.trials != 1)}: {search.message.rstrip('.')}."
-    if not search.exported:
-        yield f"It found no config to export, so the committed files stand. Its own are in {search.folder}."
+    if search.awaits_acceptance:
+        yield "The committed config did not pass, so its files stand. --accept replaces them."
+    elif not search.exported:
+        why = "Its best is unconfirmed" if search.verdict == "unconfirmed" else "It found no config to export"
+        yield f"{why}, so the committed files stand. Its own are in {search.folder}."
         return
-    untouched = "best.yaml is untouched: its config is still the best."
-    yield "best.yaml has changed." if search.best_yaml_changed else untouched
+    elif search.best_yaml_changed:
+        yield "best.yaml has changed."
+    else:
+        yield "best.yaml is untouched: its config is still the best."
     yield from (f"{change.what}: {change.old} → {change.new}" for change in search.changes)
     if search.gain:
         yield f"Against the committed config on the new engine, it is {search.verdict}: {search.gain}."
     if search.against_stored:
         yield f"Against the committed config's stored figure, the best is now {search.against_stored}."
-    yield f"The files are in {search.folder}. A retune of that result.json compares with these figures."
+    yield f"The files are in {search.folder}."

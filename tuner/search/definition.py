@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from tuner.core.accepted import Accepted
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import latency_limits
@@ -29,7 +30,10 @@ class Predecessor(Record):
     own: Config  # the spec's baseline
     seeds: list[Config] = []  # the rest of its front
     answers: list[Answer] = []
-    quality: QualitySample | None = None  # the old answers, where the baseline's have become worse
+    quality: QualitySample | None = None  # the old answers, where the baseline's are not shown to be as good
+    accepted: Accepted = Accepted()  # with the baseline's capacity as the check found it
+    check: str | None = None  # its verdict
+    accept: bool = False
     served_as: str | None = None  # the model's folder where it is deployed
 
 

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Literal
 
-from tuner.analysis.comparison import EDGE_TOLERANCE, Side, as_gain, is_mid_round, rounds_of, whose_turn
+from tuner.analysis.comparison import MAX_ATTEMPTS, Side, as_gain, is_mid_round, rounds_of, whose_turn
+from tuner.analysis.new_spec import finding_on, mean_curve, under_new_spec
 from tuner.analysis.phrases import quantity
-from tuner.analysis.quality_scores import scores
+from tuner.analysis.quality_check import QualityCheck
 from tuner.analysis.result import Gain
-from tuner.analysis.retuning import CheckLaunch, SideName, Verdict
+from tuner.analysis.retuning import CheckLaunch, Finding, SideName, UnderNewSpec, Verdict
 from tuner.analysis.scoring import Scorer
-from tuner.analysis.significance import MOST_LAUNCHES, Estimate, difference
+from tuner.analysis.significance import FEWEST_LAUNCHES, MOST_LAUNCHES, Estimate, difference
+from tuner.core.accepted import Accepted
 from tuner.core.goal import broken_limits
-from tuner.core.quality import Gate, QualitySample, Score
+from tuner.core.quality import Gate, Score
 from tuner.core.records import Config, Failure, Launch, Outcome, Stop
 from tuner.load.assignment import Assignment
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
@@ -24,7 +25,8 @@ from tuner.study.journal import Journal
 _EARLY_SLACK, _LAST_SLACK = 0.05, 0.10
 _SLACK_RISK = 0.1
 _RISK = 0.007  # of calling a loss, at each look
-Finding = tuple[Verdict, str]
+_WORST_FIRST: tuple[Verdict, ...] = ("broken", "regressed", "inconclusive", "unchanged", "faster")
+_STOPPED: Finding = ("inconclusive", "It was stopped before it could tell.")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Setup:
 
     config: Config
     assignment: Assignment
+    is_lossy: bool = False  # beside the committed config
 
 
 class Check(Experiment[Finding]):
@@ -42,9 +45,12 @@ class Check(Experiment[Finding]):
         setups: Mapping[SideName, Setup],
         threshold: float,
         gate: Gate | None = None,
-        stored_quality: QualitySample | None = None,
+        accepted: Accepted | None = None,
     ) -> None:
-        self._gate, self._stored_quality = gate, stored_quality
+        """`accepted` is the result's, with a score only where today's gate asks the same."""
+        self._gate, self._accepted = gate, accepted or Accepted()
+        # What earlier retunes lost counts too. What they seemed to gain may be noise, and excuses no loss.
+        self._lost_before = min(0.0, math.log(self._accepted.capacity_ratio))
         self._scorer, self._setups, self._threshold = scorer, setups, threshold
         self.journal = Journal()
         self.side_of: dict[int, SideName] = {}  # by launch
@@ -61,26 +67,35 @@ class Check(Experiment[Finding]):
     def assignment(self, launch: Launch) -> Assignment:
         side = self.side_of[launch.number]
         assignment = self._setups[side].assignment
-        return replace(assignment, quality=None) if self._quality_of(side) else assignment
+        if self._quality(side).sample:
+            assignment = replace(assignment, quality=None)
+        # One soak will do, unless it slowed down: that may have been the machine.
+        slowdowns = self._slowdowns(side)
+        is_soaked = len(slowdowns) >= FEWEST_LAUNCHES or None in slowdowns
+        return replace(assignment, soak_s=0) if is_soaked else assignment
 
     def verdict(self) -> Finding:
-        verdict, reason = self._on_new_engine() or ("inconclusive", "It was stopped before it could tell.")
+        verdict, reason = self._on_new_engine() or _STOPPED
         if failure := self._side("verbatim").fatal:
             carried = f"With its flags translated, it is {verdict}. {reason}"
-            return "broken", f"As committed, it does not start: {_described(failure)} {carried}"
-        if verdict not in ("broken", "regressed") and (trouble := self._under_the_new_spec()):
-            return "broken", f"{trouble} Under the old spec it is {verdict}. {reason}"
-        lost = self._side("verbatim").machine_fault or self._side("new_spec").machine_fault
-        if verdict in ("unchanged", "faster") and lost:
-            return "inconclusive", f"The machine kept failing: {_described(lost)}"
-        return verdict, reason
+            verdict, reason = "broken", f"As committed, it does not start: {_described(failure)} {carried}"
+        elif (lost := self._side("verbatim").machine_fault) and verdict in ("unchanged", "faster"):
+            verdict, reason = _machine_failed(lost)
+        if "new_spec" not in self._setups or (verdict == "broken" and not self._side("new_spec").launches):
+            return verdict, reason
+        # What was asked about comes first. A gain under the old spec is none under the new.
+        asked, lead = self._on_new_spec() or _STOPPED
+        worst = min(asked, verdict, key=_WORST_FIRST.index)
+        return worst, f"{lead} Under the old spec it is {verdict}. {reason}"
 
     def next_side(self) -> SideName | None:
-        if self._is_owed("verbatim"):
+        verbatim = self._side("verbatim")
+        if "verbatim" in self._setups and not (verbatim.measured or verbatim.fatal or verbatim.machine_fault):
             return "verbatim"
         if (finding := self._on_new_engine()) is None:
             return "new" if whose_turn(racing := self._racing) is racing[0] else "old"
-        return "new_spec" if self._is_owed("new_spec") and finding[0] != "broken" else None
+        is_owed = "new_spec" in self._setups and finding[0] != "broken" and self._on_new_spec() is None
+        return "new_spec" if is_owed else None
 
     @property
     def basis(self) -> Literal["alternating", "stored"]:
@@ -93,17 +108,36 @@ class Check(Experiment[Finding]):
         return as_gain(found, self._scorer.metric, len(self._side("new").measured)) if found else None
 
     @property
+    def capacity_ratio(self) -> float | None:
+        """The new capacity over the last accepted one."""
+        return round(self._accepted.capacity_ratio * self.gain.ratio, 4) if self.gain else None
+
+    @property
+    def accepted(self) -> Accepted:
+        """What the next retune counts from, unless the user accepts the new figures."""
+        ratio = self.capacity_ratio or self._accepted.capacity_ratio
+        is_a_gain = ratio > 1 + self._threshold
+        return Accepted(capacity_ratio=1.0 if is_a_gain else ratio, quality=self._quality("new").to_hold)
+
+    @property
+    def new_spec(self) -> UnderNewSpec | None:
+        if "new_spec" not in self._setups:
+            return None
+        asked, exported = self._setups["new_spec"].assignment, self._scorer.loads[-1]
+        measured = self._side("new_spec").measured
+        return under_new_spec(
+            measured, asked.goal, exported if exported in asked.levels else None, self._threshold
+        )
+
+    @property
     def quality(self) -> list[Score]:
-        """On the new engine, against what was stored or else against the old engine."""
-        new, old = self._quality_of("new"), self._stored_quality or self._quality_of("old")
-        return scores(self._gate, new, old, is_lossy=False) if self._gate and new and old else []
+        return [*self._quality("new").scores, *self._quality("new_spec").scores]
 
-    def _quality_samples(self, name: SideName) -> list[QualitySample]:
-        outcomes = (launch.outcome for launch in self._side(name).measured)
-        return [each.quality_sample for each in outcomes if each and each.quality_sample]
-
-    def _quality_of(self, name: SideName) -> QualitySample | None:
-        return next((sample for sample in self._quality_samples(name) if not sample.error), None)
+    def _quality(self, name: SideName) -> QualityCheck:
+        """Against the accepted score or, where the questions have changed, the old engine's."""
+        to_hold = self._accepted.quality or QualityCheck(self._gate, self._side("old").measured).sample
+        is_lossy = name in self._setups and self._setups[name].is_lossy
+        return QualityCheck(self._gate, self._side(name).measured, to_hold, is_lossy)
 
     @property
     def launches(self) -> list[CheckLaunch]:
@@ -135,41 +169,65 @@ class Check(Experiment[Finding]):
             )
         if self._gate and self._side("new").measured:
             compared = "; ".join(map(str, self.quality))
-            errors = (
-                each.error for side in ("new", "old") for each in self._quality_samples(side) if each.error
-            )
-            why = next(errors, "the result holds no score from today's quality gate")
-            unknown = f"Its quality was not compared: {why}."
-            notes.append(
-                f"Quality, with the old engine as the baseline: {compared}." if compared else unknown
-            )
+            notes.append(f"Quality: {compared}." if compared else self._why_not_compared())
         if (new := self._side("new")).failures and not new.fatal:
             failed = _described(new.failures[0])
             notes.append(f"One launch on the new engine failed, and is not counted: {failed}")
-        tops = [launch.curve[-1].as_offered for launch in new.measured if launch.curve]
-        means = {n: fmean(m[n] for m in tops) for n in tops[0] if all(n in m for m in tops)} if tops else {}
-        if over := [quantity(n, means[n]) for n in broken_limits(means, self._scorer.goal.slo) if n in means]:
-            notes.append(f"At {self._scorer.loads[-1]} it now averages {', '.join(over)}, outside the SLO.")
+        for top in mean_curve(new.measured)[-1:] if "new_spec" not in self._setups else ():
+            broken = broken_limits(top.metrics, self._scorer.goal.slo)
+            if over := [quantity(name, top.metrics[name]) for name in broken if name in top.metrics]:
+                notes.append(f"At {top.load} it now averages {', '.join(over)}, outside the SLO.")
         return notes
 
+    def _why_not_compared(self) -> str:
+        errors = (error for side in ("new", "old") for error in self._quality(side).errors)
+        why = next(errors, "the result holds no score from today's quality gate")
+        return f"Its quality was not compared: {why}."
+
     def _on_new_engine(self) -> Finding | None:
+        """None asks for another launch."""
         if failure := self._side("new").fatal:
             if failure.kind == "bad_output":
                 return "regressed", f"Its output has changed: {failure.cause}."
             return "broken", f"It fails: {_described(failure)}"
         if lost := self._side("new").machine_fault:
-            return "inconclusive", f"The machine kept failing: {_described(lost)}"
-        if worse := [score for score in self.quality if not score.passed]:
-            return "regressed", f"Its quality has fallen: {worse[0]}."
-        if len(errors := self._quality_samples("new")) > 1 and not self._quality_of("new"):
-            return "inconclusive", f"Its quality could not be scored: {errors[-1].error}."
-        if is_mid_round(self._racing) or (errors and not self._quality_of("new")):
+            return _machine_failed(lost)
+        quality = self._quality("new")
+        if trouble := quality.trouble():
+            return trouble
+        if len(slowdowns := list(filter(None, self._slowdowns("new")))) >= FEWEST_LAUNCHES:
+            seen = f"requests took {max(slowdowns):.1f}x as long at the end of a soak"
+            return "regressed", f"It now slows down over time: {seen}."
+        if is_mid_round(self._racing) or quality.errors:
             return None
         if self.basis == "stored" and not self._scorer.stored and self._side("new").measured:
             return "inconclusive", "It runs, but there is nothing to compare it with."
-        is_last = rounds_of(self._racing) >= MOST_LAUNCHES
-        verdict = _verdict_on(self._change(), self._threshold, is_last=is_last)
+        found, is_last = self._change(), rounds_of(self._racing) >= MOST_LAUNCHES
+        in_all = found and replace(found, mean=found.mean + self._lost_before)
+        verdict = _verdict_on(in_all, self._threshold, is_last=is_last)
+        if verdict in ("unchanged", "faster") and quality.lacks_a_score_to_hold:
+            return "inconclusive", f"{self._why_not_compared()} {self._reason(verdict)}"
         return (verdict, self._reason(verdict)) if verdict else None
+
+    def _on_new_spec(self) -> Finding | None:
+        """None asks for another launch, so that one slow launch does not decide."""
+        side, found, quality = self._side("new_spec"), self.new_spec, self._quality("new_spec")
+        if failure := side.fatal:
+            return "broken", f"Under the new spec it fails: {_described(failure)}"
+        if lost := side.machine_fault:
+            return _machine_failed(lost)
+        if found is None:
+            return None
+        verdict, reason = finding_on(found)
+        if trouble := quality.trouble():
+            return trouble[0], f"{reason} {trouble[1]}"
+        is_in_doubt = found.broken_limits and found.launches < MAX_ATTEMPTS
+        return None if is_in_doubt or quality.errors else (verdict, reason)
+
+    def _slowdowns(self, name: SideName) -> list[float | None]:
+        """One for each soak."""
+        outcomes = (launch.outcome for launch in self._side(name).measured)
+        return [each.soak.slowdown for each in outcomes if each and each.soak]
 
     def _reason(self, verdict: Verdict) -> str:
         found = self.gain
@@ -184,33 +242,23 @@ class Check(Experiment[Finding]):
             "inconclusive": ", which is too noisy to tell",
         }[verdict]
         measured = "{:.2f}x {} (95% interval {:.2f} to {:.2f})".format(found.ratio, against, *found.interval)
+        if self._lost_before:
+            measured += f". With earlier retunes, that is {self.capacity_ratio:.2f}x the accepted figures"
         return f"On {found.metric} within the SLO, it measures {measured}{meaning}."
-
-    def _under_the_new_spec(self) -> str | None:
-        if failure := self._side("new_spec").fatal:
-            return f"Under the new spec it fails: {_described(failure)}"
-        slo = self._setups["new_spec"].assignment.goal.slo if "new_spec" in self._setups else {}
-        for launch in self._side("new_spec").measured:
-            excesses = (max(broken_limits(p.as_offered, slo).values(), default=0) for p in launch.curve)
-            if all(excess > EDGE_TOLERANCE for excess in excesses):
-                return "Under the new spec it meets the SLO at no load."
-        return None
 
     def _change(self) -> Estimate | None:
         if self.basis == "alternating":
             return difference(self._scores("new"), self._scores("old"), earlier=self._scorer.noise)
         return difference(self._scores("new"), self._scorer.stored, [self._scorer.peers])
 
-    def _is_owed(self, name: SideName) -> bool:
-        side = self._side(name)
-        return name in self._setups and not (side.measured or side.fatal or side.machine_fault)
-
     def _side(self, name: SideName) -> Side:
         return Side([launch for launch in self.journal.launches if self.side_of[launch.number] == name])
 
     @property
     def _racing(self) -> list[Side]:
-        return [self._side("new"), *[self._side("old")] * (self.basis == "alternating")]
+        if self.basis == "alternating":
+            return [self._side("new"), self._side("old")]
+        return [self._side("new")]
 
     def _scores(self, name: SideName) -> list[float]:
         return [self._scorer.score(launch.curve) for launch in self._side(name).measured]
@@ -218,6 +266,10 @@ class Check(Experiment[Finding]):
 
 def _described(failure: Failure) -> str:
     return f"{failure.cause.rstrip('.')} ({failure.kind})."
+
+
+def _machine_failed(failure: Failure) -> Finding:
+    return "inconclusive", f"The machine kept failing: {_described(failure)}"
 
 
 def _verdict_on(found: Estimate | None, threshold: float, *, is_last: bool) -> Verdict | None:

@@ -7,9 +7,11 @@ from tuner.analysis.bottleneck import bottleneck_of
 from tuner.analysis.changes import Attribution
 from tuner.analysis.pacing import device_time
 from tuner.analysis.precision import probe_tokens, reference_launch
+from tuner.analysis.quality_scores import with_clear_gains
 from tuner.analysis.result import (
     OUTCOME_FIELDS,
     Change,
+    Gain,
     OperatingPoint,
     Origin,
     Result,
@@ -20,6 +22,7 @@ from tuner.analysis.scoreboard import Scoreboard
 from tuner.analysis.shortfall import shortfall
 from tuner.analysis.significance import interval
 from tuner.analysis.verdict import Conclusion, conclude
+from tuner.core.accepted import Accepted
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import Candidate, pareto_front, preferred
 from tuner.core.goal import Goal, broken_limits
@@ -71,6 +74,7 @@ def judge(
     lossless = [c for c in now.pool if not definition.is_lossy(c.launch.config)]
     is_lossy = now.best is not None and definition.is_lossy(now.best.launch.config)
     miss = None if now.best else preferred([c for c in now.pool if c.violation(goal)], goal)
+    sample = _quality_sample(board, now.best.launch.config) if board and now.best else None
     result = Result(
         verdict=now.verdict,
         name=definition.name,
@@ -109,7 +113,8 @@ def judge(
         confirmations=[summary(launch) for launch in launches if not launch.is_trial],
         output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,
         quality_gate=definition.gate,
-        quality_sample=_quality_sample(board, now.best.launch.config) if board and now.best else None,
+        quality_sample=sample,
+        accepted=_accepted(definition, board, sample, now.gain),
         spec=definition.spec,
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
@@ -149,6 +154,19 @@ def _quality_sample(board: Scoreboard, best: Config) -> QualitySample | None:
     return sample.model_copy(
         update={"text": [text[place] for place in public], "agreed": agreed, "against": None}
     )
+
+
+def _accepted(
+    definition: Definition, board: Scoreboard | None, best: QualitySample | None, gain: Gain | None
+) -> Accepted:
+    """What a retune was handed, or else the baseline's score. Only a clear gain moves either."""
+    earlier = definition.predecessor.accepted if definition.predecessor else Accepted()
+    ratio = min(1.0, round(earlier.capacity_ratio * gain.ratio, 4)) if gain else earlier.capacity_ratio
+    gate, quality = definition.gate, earlier.quality
+    if gate and board and not gate.is_by_agreement:  # agreement is always with the baseline's text
+        quality = quality or board.reference
+        quality = with_clear_gains(gate, quality, best) if quality and best else quality
+    return Accepted(capacity_ratio=ratio, quality=None if quality == best else quality)
 
 
 def _trial_limit(definition: Definition, space: Space, launches: Sequence[Launch]) -> int | None:

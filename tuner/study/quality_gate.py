@@ -25,8 +25,13 @@ _MOST_ATTEMPTS = 2
 
 def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | None:
     """None where the gate is off."""
-    earlier = study.predecessor.quality if study.predecessor else None
-    return Scoreboard(study.gate, study.baseline, launches, earlier) if study.gate else None
+    if study.gate is None:
+        return None
+    if predecessor := study.predecessor:
+        return Scoreboard(
+            study.gate, study.baseline, launches, predecessor.quality, predecessor.accepted.quality
+        )
+    return Scoreboard(study.gate, study.baseline, launches)
 
 
 def cleared(study: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]) -> list[Launch]:
@@ -81,7 +86,7 @@ class QualityGate(Experiment[None]):
             return None
         task = replace(task, context=shortest_context(self._study))
         if board.reference and not board.would_be_reference(launch.config):
-            return replace(task, reference=tuple(board.reference.text))
+            return replace(task, reference=tuple(board.text))
         points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
             task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)
@@ -142,9 +147,8 @@ class QualityGate(Experiment[None]):
         owed = [
             e for e in measured if board.needs_scoring(e.config) and self._has_attempts_left(e.config, board)
         ]
-        is_optional = (
-            self._study.gate and self._study.gate.is_by_agreement
-        )  # until there is something to compare
+        # Until there is something to compare. A retune's is needed, since it may become the accepted one.
+        is_optional = self._study.gate and self._study.gate.is_by_agreement and not self._study.predecessor
         if not owed or (is_optional and all(board.is_baselines(each.config) for each in measured)):
             return []
         contenders = [trial for trial in self._contenders() if not board.is_baselines(trial.config)]

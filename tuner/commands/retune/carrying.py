@@ -10,11 +10,11 @@ from tuner.analysis.precision import probe_tokens
 from tuner.analysis.result import Gain, OperatingPoint, Result
 from tuner.analysis.retuning import Change, Retuning
 from tuner.commands.retune.specs import stored_spec
+from tuner.core.accepted import Accepted
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.metrics import higher_is_better
-from tuner.core.quality import QualitySample
-from tuner.core.records import Config
+from tuner.core.records import Answer, Config, OutputSample
 from tuner.engines.fitting import fit_to_build
 from tuner.engines.launching import argument_groups
 from tuner.engines.registry import FLAGS
@@ -99,6 +99,12 @@ def with_edits(config: Config, before: Config, after: Config, pins: list[str]) -
     return Config.model_validate({"flags": edited("flags"), "env": edited("env")})
 
 
+def answers_for(sample: OutputSample, prompt_tokens: int) -> list[Answer]:
+    """Those to long prompts compare only at the same length."""
+    fit = prompt_tokens == sample.prompt_tokens
+    return [answer for answer in sample.answers if fit or not answer.probe.startswith("long")]
+
+
 def successor_of(
     result: Result, best: OperatingPoint, spec: Spec, now: Definition, start: Config, budget: Budget
 ) -> tuple[Definition, StoredStudy]:
@@ -117,8 +123,7 @@ def successor_of(
     )
     successor = now.model_copy(update={"baseline": start, "budget": budget})
     if (sample := result.output_sample) and has_same_weights(result, best, now):
-        fit = probe_tokens(successor) == sample.prompt_tokens
-        answers = [answer for answer in sample.answers if fit or not answer.probe.startswith("long")]
+        answers = answers_for(sample, probe_tokens(successor))
         predecessor = predecessor.model_copy(update={"answers": answers})
     launches = (launch for launch in unpack.launches_of(result) if launch.is_trial)
     trials = [each.model_copy(update={"config": carry(each.config, spec, now).config}) for each in launches]
@@ -134,9 +139,12 @@ def with_history(
     best: OperatingPoint,
     checked: Retuning,
     spec: Spec,
-    stored_quality: QualitySample | None,
+    accepted: Accepted | None,
 ) -> Definition:
-    """Its exports must not hide a regression, nor take on the path that a folder has in this checkout."""
+    """Its exports must not hide a regression, nor take on the path that a folder has in this checkout.
+
+    Without `accepted`, its own figures become the reference.
+    """
     assert successor.predecessor is not None
     weights, notes = result.checkpoints.get(result.model), successor.notes
     is_the_same_folder = weights and weights.source == "folder" and spec.model == stored_spec(result).model
@@ -144,8 +152,15 @@ def with_history(
         before = f"On {result.engine['version']}, the baseline gave {figures(result, best)}"
         notes = [f"{before}. Here it is {checked.verdict}. {checked.reason}", *notes]
     served_as = home_expanded(weights.argument) if weights and is_the_same_folder else None
-    quality = None if all(score.passed for score in checked.quality) else stored_quality
-    predecessor = successor.predecessor.model_copy(update={"served_as": served_as, "quality": quality})
+    has_held = checked.quality and all(score.passed for score in checked.quality)
+    history = {
+        "served_as": served_as,
+        "quality": accepted.quality if accepted and not has_held else None,
+        "accepted": accepted or Accepted(),
+        "check": checked.verdict,
+        "accept": accepted is None,
+    }
+    predecessor = successor.predecessor.model_copy(update=history)
     return successor.model_copy(update={"notes": notes, "predecessor": predecessor})
 
 

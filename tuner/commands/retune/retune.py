@@ -14,10 +14,12 @@ from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.defining import referenced_values
 from tuner.commands.preparation.planning import Inputs, Preparation
 from tuner.commands.retune import carrying
+from tuner.commands.retune.accepting import require_accepted, require_no_edits
 from tuner.commands.retune.launching import plan_on, referenced_with
 from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
 from tuner.commands.run import Context, check_before_starting
+from tuner.core.accepted import Accepted
 from tuner.core.errors import BadInput, Interrupted, MachineFault, OutOfTime, disk_errors
 from tuner.core.records import Config
 from tuner.engines.registry import FLAGS
@@ -25,7 +27,7 @@ from tuner.execution.executor import Executor
 from tuner.execution.opening import open_executor
 from tuner.execution.workloads import own_traffic
 from tuner.exports.deployment import CommittedYaml
-from tuner.exports.files import is_held_back
+from tuner.exports.files import is_held_back, is_settled
 from tuner.exports.loading import load_result, result_file
 from tuner.exports.report.index import write_index
 from tuner.exports.retune_summaries import remove_summaries, write_summaries
@@ -47,6 +49,7 @@ class Request:
     trials: int | str | None = None  # of the search, as is the time
     time: float | str | None = None
     check_only: bool = False
+    accept: bool = False
     threshold: float = 0.05
     old_command: str | list[str] | None = None
     old_engine: Mapping[str, Any] | None = None  # overrides that name it, whatever the result says
@@ -59,10 +62,14 @@ def run_retune(request: Request, context: Context) -> Retuning:
         raise BadInput("the threshold is a share of the capacity, above 0 and below 1. Write 0.05 or 5%.")
     if request.stored and request.old_command:
         raise BadInput("--stored leaves the old engine alone, so it can't be combined with --old-command.")
+    if request.accept and request.check_only:
+        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
     result = load_result(request.path)
     if result.best is None:
         raise BadInput(f"{result_file(request.path)} holds no working config. Start afresh with `tuner run`.")
     remove_summaries((request.out or Path(result.out)) / "reports" / result.name, result)
+    if not request.accept:
+        require_accepted(result)
     retune = _Retune(request, result, context)
     opening = open_executor(context.ray_address, context.progress.preparing)
     with disk_errors(), retune.workspace.writing() as store, opening as executor:
@@ -86,6 +93,7 @@ class _Retune:
         self._own = own_traffic(self._spec.workload)
         self._referenced = referenced_with(self._spec, unpack.config_of(result.best))
         self._yaml = CommittedYaml(result, result.best)
+        require_no_edits(self._yaml, result, self._spec, check_only=request.check_only)
         self.workspace = Workspace(request.out or Path(result.out), result.name, context.storage)
 
     def carry_out(self, executor: Executor, store: Store) -> Retuning:
@@ -95,18 +103,19 @@ class _Retune:
         now, sides = plan.definition, Sides(result, best, plan)
         carried = carrying.carry(sides.committed, self._spec, now)
         start, changes = self._start(sides), carrying.changes_since(result, best, now)
+        changes += [
+            Change(what=name, old=old, new=new) for name, old, new in differences(carried.config, start)
+        ]
         for line in (*(f"{c.what}: {c.old} -> {c.new}" for c in changes), *carried.translations):
             self._progress.preparing(line)
-        if edits := self._yaml.edits():
-            self._progress.warning(edits)
-            sides.notes.append(edits)
-        sides.add_new(carried)
+        has_new_goal = any(change.what.startswith(("workload.", "slo.")) for change in changes)
+        # The user's edits may suit only the newer workload. Without one, they are held to the old figures.
+        sides.add_new(carried, carried.config if has_new_goal else start)
         if not request.stored:
             sides.add_old(self._prepare, request.old_command, request.old_engine)
-        has_new_goal = any(change.what.startswith(("workload.", "slo.")) for change in changes)
-        if has_new_goal or FLAGS.identity(start) != FLAGS.identity(carried.config):
+        if has_new_goal:
             sides.add_new_spec(start)
-        check = Check(sides.scorer, sides.setups, request.threshold, now.gate, sides.stored_quality)
+        check = Check(sides.scorer, sides.setups, request.threshold, now.gate, sides.accepted)
 
         def so_far(**more: Any) -> Retuning:
             verdict, reason = check.verdict()
@@ -121,7 +130,9 @@ class _Retune:
                 basis=check.basis,
                 threshold=request.threshold,
                 loads=[str(load) for load in sides.scorer.loads],
+                new_spec=check.new_spec,
                 comparison=check.gain,
+                capacity_ratio=check.capacity_ratio,
                 quality=check.quality,
                 launches=check.launches,
                 notes=[*sides.notes, *check.notes()],
@@ -142,9 +153,10 @@ class _Retune:
         if request.check_only:
             return found
         self._progress.preparing(f"the committed config is {found.verdict}; searching again")
+        accepted = None if request.accept else check.accepted
         try:
             with disk_errors(), database_errors(store.url):
-                return so_far(**self._search(found, sides, start, executor, store))
+                return so_far(**self._search(found, accepted, sides, start, executor, store))
         except MachineFault as error:  # it must not take the check's verdict with it
             return so_far(search=Search(message=str(error), exit_status=error.exit_status))
 
@@ -166,14 +178,20 @@ class _Retune:
         return carrying.carry(edited, self._spec, now).config
 
     def _search(
-        self, checked: Retuning, sides: Sides, start: Config, executor: Executor, store: Store
+        self,
+        checked: Retuning,
+        accepted: Accepted | None,
+        sides: Sides,
+        start: Config,
+        executor: Executor,
+        store: Store,
     ) -> dict[str, Any]:
         result, best, own, asked = self._result, self._best, self._spec.budget, self._asked
         trials = asked.trials or min(own.trials or carrying.USUAL_TRIALS, carrying.USUAL_TRIALS)
         budget = own.model_copy(update={"trials": trials, "time": asked.time or own.time})
         spec, now, clock = self._spec, sides.plan.definition, self._context.clock(budget.time)
         successor, prior = carrying.successor_of(result, best, spec, now, start, budget)
-        successor = carrying.with_history(successor, result, best, checked, spec, sides.stored_quality)
+        successor = carrying.with_history(successor, result, best, checked, spec, accepted)
         plan = replace(sides.plan, definition=successor)
         home = None if self._request.out else Path(result.folder or "")
         study = ExportedStudy(plan, self.workspace, store, clock, self._progress, [prior], home)
@@ -181,7 +199,7 @@ class _Retune:
         found, exported = study.result, not is_held_back(study.result)
         is_same = not exported or self._yaml.keep_if_alike(Path(found.folder or "", "best.yaml"))
         write_index(self.workspace.out, [found])
-        moved = differences(sides.committed, unpack.config_of(found.best)) if exported and found.best else []
+        moved = differences(sides.committed, unpack.config_of(found.best)) if found.best else []
         sides.notes += found.notices
         search = Search(
             verdict=found.verdict,
@@ -189,10 +207,11 @@ class _Retune:
             message=found.stop.message if found.stop else "",
             exit_status=found.exit_status,
             exported=exported,
+            awaits_acceptance=found.awaits_acceptance and is_settled(found),
             best_yaml_changed=not is_same,
             folder=found.folder,
             changes=[Change(what=name, old=old, new=new) for name, old, new in moved],
             gain=found.gain,
             against_stored=carrying.against_stored(result, best, found),
         )
-        return {"search": search, "result": found}
+        return {"search": search, "result": found, "accepted": exported and self._request.accept}

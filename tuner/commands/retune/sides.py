@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from tuner.analysis import phrases, unpack
+from tuner.analysis.precision import probe_tokens
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.analysis.retuning import SIDES, SideName
 from tuner.analysis.scoring import Scorer
-from tuner.commands.retune.carrying import Carried, has_same_weights
+from tuner.commands.retune.carrying import Carried, answers_for, has_same_weights
 from tuner.commands.retune.launching import check_room
 from tuner.commands.retune.specs import old_engines, old_spec, stored_spec
+from tuner.core.accepted import Accepted
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.quality import QualitySample
 from tuner.core.records import Config, Launch, Load
+from tuner.engines.registry import FLAGS
 from tuner.execution.nodes import Node
 from tuner.execution.workloads import own_traffic
 from tuner.load.assignment import Assignment
@@ -53,21 +56,38 @@ class Sides:
             raise BadInput("the trace that was replayed is gone. Name one, or start afresh with `tuner run`.")
         self.scorer = Scorer(self.result, self.best, is_comparable=is_comparable)
 
-    def add_new(self, carried: Carried) -> None:
+    def add_new(self, carried: Carried, config: Config) -> None:
+        """`config` is the carried one, or that with the user's edits."""
         now, sample, check = self.plan.definition, self.result.output_sample, dict[str, Any]()
+        check_room(config, now)
         if carried.has_other_flags:
             self._add("verbatim", self.plan, self.committed, levels=[])
         if sample and now.output_check and has_same_weights(self.result, self.best, now):
-            check = {"asks_probes": True, "reference": sample.answers, "probe_tokens": sample.prompt_tokens}
+            is_edited = config != carried.config
+            tokens = (
+                probe_tokens(now.model_copy(update={"baseline": config}))
+                if is_edited
+                else sample.prompt_tokens
+            )
+            check = {"asks_probes": True, "reference": answers_for(sample, tokens), "probe_tokens": tokens}
         elif now.output_check:
             why = "other weights may answer otherwise" if sample else "the result holds no answers"
             self.notes.append(f"Its output was not checked, since {why}.")
-        self._add("new", self.plan, carried.config, quality=self._quality_task(), **check)
+        soaks = [
+            each.soak for each in self.result.confirmations if each.soak and each.confirms == self.best.trial
+        ]
+        if soaks and not any(soak.slowdown for soak in soaks):  # it lasted then, so it must now
+            check |= {"soak_s": now.soak_s, "soak_load": self.best.load}
+        self._add("new", self.plan, config, quality=self._quality_task(), **check)
+
+    @property
+    def accepted(self) -> Accepted:
+        return Accepted(capacity_ratio=self.result.accepted.capacity_ratio, quality=self.stored_quality)
 
     @property
     def stored_quality(self) -> QualitySample | None:
-        """What the committed config scored, if today's gate asks the same."""
-        gate, stored = self.plan.definition.gate, self.result.quality_sample
+        """The accepted score, if today's gate asks the same."""
+        gate, stored = self.plan.definition.gate, self.result.accepted.quality or self.result.quality_sample
         if not (gate and stored and stored.basis == gate.basis):
             return None
         is_comparable = stored.text and has_same_weights(self.result, self.best, self.plan.definition)
@@ -80,12 +100,16 @@ class Sides:
         return replace(task, reference=tuple(stored.text)) if stored else task
 
     def add_new_spec(self, config: Config) -> None:
-        """Its lightest load shows whether it can meet the SLO at all."""
+        """At the exported load, and at the lightest, which shows whether it can meet the SLO at all."""
         now = self.plan.definition
         loads = {Load(concurrency=1), self.best.load} - {Load(speed=self.best.speed)}
         loads = {Load(speed=self.best.speed or 1)} if now.workload.trace else loads
         levels = now.workload.levels or sorted(loads, key=lambda load: load.amount)
-        self.setups["new_spec"] = Setup(config, Assignment(now.goal, levels, is_repeat=True))
+        is_scored = FLAGS.numerics(config) == FLAGS.numerics(self.setups["new"].config)
+        assignment = Assignment(
+            now.goal, levels, is_repeat=True, quality=None if is_scored else self._quality_task()
+        )
+        self.setups["new_spec"] = Setup(config, assignment, FLAGS.is_lossy(config, self.committed))
         self.plans["new_spec"] = self._on_the_nodes(self.plan, config)
 
     def add_old(
@@ -137,7 +161,9 @@ class Sides:
             update={"workload": self._workload, "traffic": self._traffic, "seed": seed}
         )
         assignment = Assignment(self.scorer.goal, self.scorer.loads, is_repeat=self.best.confirmed)
-        self.setups[name] = Setup(config, replace(assignment, **changes))
+        self.setups[name] = Setup(
+            config, replace(assignment, **changes), FLAGS.is_lossy(config, self.committed)
+        )
         self.plans[name] = self._on_the_nodes(replace(plan, definition=then, own=self._sample), config)
 
     def _nodes_for(self, config: Config) -> set[Node]:

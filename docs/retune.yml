@@ -6,6 +6,10 @@ on:
     paths:
       - deploy/vllm-requirement.txt  # SET: one line: vllm==0.32.0, or an image such as vllm/vllm-openai:v0.32.0
   workflow_dispatch:
+    inputs:
+      accept:
+        description: Make the new figures the reference, also after a regression
+        type: boolean
 
 permissions:
   contents: read
@@ -32,10 +36,11 @@ jobs:
       - name: Check the committed config, and search again
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          ACCEPT: ${{ inputs.accept && 'yes' || '' }}
         run: |
           pin=$(grep -m 1 -o '^[[:alnum:]][^[:space:]#]*' "$PIN")
           case "$pin" in *==*) option=--install ;; *) option=--image ;; esac
-          exec tuner retune "$RESULT" "$option" "$pin" --time 5h --out retuned
+          exec tuner retune "$RESULT" "$option" "$pin" --time 5h --out retuned ${ACCEPT:+--accept}
 
       - name: Keep the new config, the report and the logs
         if: always()

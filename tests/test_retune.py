@@ -231,3 +231,10 @@ def test_ctrl_c_stops_the_engine_and_changes_nothing(lab, deploy):
 def test_bad_options_are_refused_before_any_launch(lab, deploy, options, words):
     assert words in lab.tuner("retune", deploy, *options, expect=2).stderr
     assert not lab.notes()
+
+
+def test_a_config_that_was_soaked_is_soaked_again(lab):
+    lab.tuner("run", lab.spec(flags={"token-ms": 20}, confirm=True, soak=4))
+    (lab.model / "faults").write_text(json.dumps({"slows-after": 2.5}))
+    done = lab.tuner("retune", lab.reports(), "--check", *LENIENT, "--json", expect=4)
+    assert json.loads(done.stdout)["reason"].startswith("It now slows down over time")

@@ -7,9 +7,11 @@ import pytest
 
 import tuner
 from tests.support.studies import CHECKPOINT, definition, fails, point
+from tuner.core.accepted import Accepted
 from tuner.core.quality import QualitySample
 from tuner.core.records import Outcome, Stop, fault
 from tuner.exports.loading import result_in
+from tuner.search.definition import Predecessor
 from tuner.study.judging import judge
 from tuner.study.study import Study
 
@@ -32,6 +34,20 @@ def edited_spec(rng):
     )
 
 
+def as_a_retune(rng, study):
+    sample = QualitySample(basis=study.gate.basis, number=0.8)
+    predecessor = Predecessor(
+        digest="d",
+        fingerprint="f",
+        engine_version="0.9",
+        own=study.baseline,
+        quality=rng.choice([None, sample]),
+        accepted=Accepted(capacity_ratio=0.97, quality=sample),
+        check=rng.choice(["unchanged", "regressed"]),
+    )
+    return study.model_copy(update={"predecessor": predecessor})
+
+
 def outcome_of(rng, assignment):
     if rng.random() < 0.15:
         return rng.choice(FAILURES)
@@ -45,8 +61,10 @@ def outcome_of(rng, assignment):
 
 def moments(rng, store):
     """The results of three runs of one study. A run may be stopped, or killed in a launch."""
+    is_a_retune = rng.random() < 0.3
     for _ in range(3):
-        study, running = Study(edited_spec(rng), store), []
+        spec = edited_spec(rng)
+        study, running = Study(as_a_retune(rng, spec) if is_a_retune else spec, store), []
         yield study.verdict()
         while not study.journal.stop and rng.random() > 0.04:
             if len(running) < 2 and (launch := study.ask()):

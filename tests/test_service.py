@@ -83,7 +83,7 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
         "submit", lab.reports() / "result.json", "--engine", "new", "--trials", 1, "--wait", expect=4
     )
     assert "took turns on the same devices" in checked.stdout
-    assert "A copy of it is in reports/" in checked.stderr
+    assert ("so its files stand" in checked.stdout, "is replaced" in checked.stderr) == (True, False)
     retune = service.get("jobs").json()[0]
     assert (retune["kind"], retune["state"], retune["verdict"]) == ("retune", "failed", "regressed")
     assert (lab.reports() / "best.yaml").read_bytes() == committed

@@ -131,9 +131,9 @@ def _measured(found: Retuning) -> Iterator[str]:
         yield f"Under the new spec: {figures} at {asked.load}"
     elif endings("new_spec"):
         yield f"Under the new spec: {endings('new_spec')}"
+    under = " under the old spec" if endings("new_spec") else ""
     if found.comparison:
-        yield _BASES[found.basis].format(loads=" and ".join(found.loads))
-    under = ", under the old spec" if endings("new_spec") else ""
+        yield _BASES[found.basis].format(loads=" and ".join(found.loads) + under)
     for side in ("verbatim", "new", "old"):
         if endings(side):
             what = SIDES[side].capitalize()

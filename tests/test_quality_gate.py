@@ -7,13 +7,16 @@ import pytest
 import yaml
 
 from tests.support.lab import STAND_IN, make_model
+from tests.support.results import result_of
 from tests.support.studies import CHECKPOINT, definition, fails, works
 from tests.support.traffic import write_lines
 from tuner import load_spec
 from tuner.commands.jobs.policy import Policy
 from tuner.commands.jobs.settings import Settings
+from tuner.core.accepted import Accepted
 from tuner.core.quality import QualitySample
-from tuner.core.records import Outcome
+from tuner.core.records import Outcome, fault
+from tuner.search.definition import Predecessor
 from tuner.study.study import Study
 
 SUMS = [{"prompt": f"What is {n} + 7?", "answer": n + 7} for n in range(1, 61)]
@@ -105,6 +108,18 @@ def test_a_file_that_is_added_later_scores_the_baseline_and_the_front(lab):
     ]
 
 
+def test_a_result_is_exported_sized_and_retuned_after_a_question_is_added(lab):
+    spec = spec_with(lab, {"good": {}}, quality={"file": write_lines(lab.folder / "sums.jsonl", SUMS[:-1])})
+    lab.tuner("run", spec)
+    write_lines(lab.folder / "sums.jsonl", SUMS)
+    lab.tuner("run", spec)
+    path = lab.reports() / "result.json"
+    assert "/good" in lab.tuner("export", path, "--format", "yaml").stdout
+    assert json.loads(lab.tuner("size", path, "--rate", 1, "--json").stdout)["options"]
+    found = json.loads(lab.tuner("retune", path, "--check", "--threshold", "90%", "--json").stdout)
+    assert [(score["count"], score["passed"]) for score in found["quality"]] == [(len(SUMS), True)]
+
+
 def test_a_config_is_not_exported_while_it_waits_for_a_new_score(lab):
     quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)}
     spec = spec_with(lab, {"poor": {"wrong-every": 4}}, quality=quality)
@@ -138,8 +153,8 @@ def test_a_scorer_decides_and_one_that_fails_stops_the_run_until_it_is_mended(la
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fault", "has_file"), [({"nonsense-from": 20}, False), ({"wrong-every": 4}, True)])
-def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, fault, has_file):
+@pytest.mark.parametrize(("flaw", "has_file"), [({"nonsense-from": 20}, False), ({"wrong-every": 4}, True)])
+def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, flaw, has_file):
     quality = {"file": write_lines(lab.folder / "sums.jsonl", SUMS)} if has_file else {}
     old = {"command": lab.build("old", version="1.0.0")}
     lab.tuner("run", lab.spec(engine=old, flags={"token-ms": 40}, quality=quality, confirm=True))
@@ -148,12 +163,46 @@ def test_a_retune_finds_that_an_upgrade_lowered_quality(lab, fault, has_file):
     check = ("retune", "deploy", "--json", "--threshold", "40%", "--command")
     same = json.loads(lab.tuner(*check, lab.build("same", version="1.1.0"), "--check").stdout)
     assert [score["passed"] for score in same["quality"]] == [True]
-    worse = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **fault), expect=4).stdout)
+    worse = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), expect=4).stdout)
     assert (worse["verdict"], worse["reason"][:22]) == ("regressed", "Its quality has fallen")
     assert (worse["search"]["exported"], (lab.folder / "deploy" / "result.json").read_bytes()) == (
         False,
         committed,
     )
+    lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), "--accept")
+    after = json.loads(lab.tuner(*check, lab.build("worse", version="2.0.0", **flaw), "--check").stdout)
+    assert [score["passed"] for score in after["quality"]] == [True]
+
+
+@pytest.mark.slow
+def test_small_drops_of_quality_do_not_add_up_over_retunes(lab):
+    def retune(score, *options, expect):
+        (lab.folder / "score").write_text(score)
+        lab.tuner("retune", lab.reports(), "--threshold", "90%", *options, expect=expect)
+        return json.loads((lab.reports() / "retune.json").read_text())["quality"][0]["baseline"]
+
+    (lab.folder / "score").write_text("0.800")
+    lab.tuner("run", lab.spec(flags={"token-ms": 40}, quality={"command": "cat score"}, confirm=True))
+    assert [retune("0.791", expect=0), retune("0.782", expect=4), retune("0.782", expect=4)] == [0.8] * 3
+    assert [retune("0.782", "--accept", expect=0), retune("0.9", expect=0)] == [0.8, 0.782]
+    assert retune("0.85", "--check", expect=4) == 0.9
+
+
+@pytest.mark.slow
+def test_a_retunes_search_holds_agreement_to_the_accepted_answers_too(lab):
+    """Each step is within 10% of the one before, but the two together are not."""
+    lab.tuner("run", lab.spec(flags={"token-ms": 40}, confirm=True))
+    (lab.model / "faults").write_text(json.dumps({"differs-every": 16}))
+    (make_model(lab.folder / "further", name="further") / "faults").write_text(
+        json.dumps({"differs-every": 8, "token-ms": 5})
+    )
+    lab.tuner("retune", lab.reports(), "--threshold", "90%", "--set", "search.model=[./further]")
+    scores = by_checkpoint(lab)["further"]["quality"]
+    assert [(each["is_against_accepted"], each["passed"]) for each in scores] == [
+        (False, True),
+        (True, False),
+    ]
+    assert best_checkpoint(lab) == "tiny"
 
 
 def test_the_service_runs_only_the_scorers_that_its_operator_lists():
@@ -211,3 +260,54 @@ def test_a_rescue_that_has_nothing_to_be_compared_with_says_so(store):
     result = scored(store, lambda launch, is_other: 0.5 if is_other else fails("out_of_memory"))
     assert (result.verdict, result.trials[1].quality) == ("rescued", [])
     assert "has not passed the quality gate: the baseline has no score" in " ".join(result.warnings)
+
+
+@pytest.mark.parametrize("baseline", [works(100), None, fault("unknown", "lost")])
+def test_other_numerics_are_not_exported_unscored_unless_the_baseline_has_failed(baseline):
+    study = definition(gated=True, search={"flags": {"dtype": [None, "float16"]}})
+    result = result_of(study, [({}, baseline), ({"dtype": "float16"}, works(300))])
+    assert (result.trials[1].awaits_score, [each.trial for each in result.front if each.trial]) == (True, [])
+
+
+def test_without_a_baseline_the_others_wait_to_be_compared_with_its_stand_in():
+    study = definition(
+        gated=True,
+        quality={"command": "score"},
+        **OTHERS | {"search": {"model": ["acme/awq"], "flags": {"dtype": [None, "float16"]}}},
+    )
+    precise = works(100).model_copy(
+        update={"quality_sample": QualitySample(basis=study.gate.basis, number=0.8)}
+    )
+    trials = [
+        ({}, fails("out_of_memory")),
+        ({"dtype": "float16"}, precise),
+        ({"model": "acme/awq"}, works(300)),
+    ]
+    result = result_of(study, trials)
+    assert (result.verdict, result.best.trial, result.trials[2].awaits_score) == ("rescued", 1, True)
+
+
+def test_a_score_that_may_be_a_mark_out_of_ten_is_not_guessed_at(lab):
+    spec = spec_with(lab, {"good": {}}, quality={"command": "echo 7.5"})
+    assert "Print a share from 0 to 1" in " ".join(lab.tuner("run", spec, expect=5).stdout.split())
+    lab.tuner("run", spec, "--set", "quality.command=echo 7.5%")
+    assert by_checkpoint(lab)["good"]["quality"][0]["value"] == 0.075
+
+
+@pytest.mark.parametrize(("score", "best"), [(0.791, 1), (0.782, 0)])
+def test_a_retunes_search_counts_a_drop_from_the_accepted_score(store, score, best):
+    study = definition(gated=True, quality={"command": "score"}, **OTHERS)
+    first, baseline, other = (QualitySample(basis=study.gate.basis, number=n) for n in (0.8, 0.791, score))
+    earlier = Predecessor(
+        digest="d", fingerprint="f", engine_version="0", own=study.baseline, accepted=Accepted(quality=first)
+    )
+    study = Study(study.model_copy(update={"predecessor": earlier}), store)
+    while launch := study.ask():
+        speed, sample = (300, other) if "model" in launch.config.flags else (100, baseline)
+        study.tell(launch, works(speed).model_copy(update={"quality_sample": sample}))
+    assert (study.verdict().best.trial, study.verdict().accepted.quality) == (best, first)
+
+
+def test_a_lossy_best_is_retuned_against_the_baselines_score(store):
+    result = scored(store, lambda launch, is_other: 0.791 if is_other else 0.8)
+    assert (result.quality_sample.number, result.accepted.quality.number) == (0.791, 0.8)

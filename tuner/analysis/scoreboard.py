@@ -1,12 +1,11 @@
 """Where each config stands with the quality gate, by all that a study's launches have found."""
 
 import json
-import math
 from collections.abc import Sequence
 
 from tuner.analysis.precision import precision
-from tuner.analysis.quality_scores import is_blind, scores
-from tuner.core.quality import Gate, QualitySample, Score
+from tuner.analysis.quality_scores import against_accepted, scores, shows_nothing
+from tuner.core.quality import Continuation, Gate, QualitySample, Score
 from tuner.core.records import Config, Failure, Launch
 from tuner.engines.registry import FLAGS
 from tuner.load.quality.task import text_digest
@@ -19,9 +18,18 @@ def numerics_key(config: Config) -> str:
 
 class Scoreboard:
     def __init__(
-        self, gate: Gate, baseline: Config, launches: Sequence[Launch], earlier: QualitySample | None = None
+        self,
+        gate: Gate,
+        baseline: Config,
+        launches: Sequence[Launch],
+        earlier: QualitySample | None = None,
+        accepted: QualitySample | None = None,
     ) -> None:
-        """`earlier` stands in for the baseline's own answers, where those are not to be trusted."""
+        """`earlier` stands in for the baseline's own answers, where those are not to be trusted.
+
+        A retune's baseline may have lost a little already, so other numerics must hold to `accepted` too.
+        """
+        self._accepted = None if earlier else accepted
         self._gate, self._baseline = gate, baseline
         self._samples: dict[str, list[tuple[Launch, QualitySample]]] = {}
         for launch in launches:
@@ -36,7 +44,14 @@ class Scoreboard:
         best = max(usable, key=lambda each: self._rank(each[0].config), default=None)
         self.reference: QualitySample | None = earlier or (best and best[1])
         self.reference_config = None if earlier or not best else best[0].config
-        self._against = text_digest(self.reference.text) if self.reference and self.reference.text else None
+        self._against = text_digest(self.text) if self.text else None
+
+    @property
+    def text(self) -> list[Continuation]:
+        """What a config's agreement is measured on: the reference's answers, and then the accepted ones."""
+        if self.reference is None:
+            return []
+        return [*self.reference.text, *(self._accepted.text if self._accepted else ())]
 
     @property
     def is_against_the_baseline(self) -> bool:
@@ -75,18 +90,26 @@ class Scoreboard:
         sample, own = self.sample_of(config), self.reference_config or self._baseline
         if not (sample and self.reference) or self.is_reference(config):
             return []
-        return scores(self._gate, sample, self.reference, is_lossy=FLAGS.is_lossy(config, own))
+        is_lossy, count = FLAGS.is_lossy(config, own), len(self.reference.text)
+        first = sample.model_copy(update={"agreed": sample.agreed[:count]})
+        found = scores(self._gate, first, self.reference, is_lossy=is_lossy)
+        if self._accepted:
+            rest = sample.model_copy(update={"agreed": sample.agreed[count:], "derailed": 0})
+            more = scores(self._gate, rest, self._accepted, is_lossy=is_lossy)
+            found += against_accepted([score for score in more if score not in found])
+        return found
 
     def refusal_of(self, config: Config) -> Failure | None:
         if not (failed := [score for score in self.scores_of(config) or () if not score.passed]):
             return None
-        shows_nothing = is_blind(failed[0].baseline, self._gate.max_drop, failed[0].count or math.inf)
-        shows_nothing = shows_nothing and not self._gate.is_by_agreement
-        why = (
-            "The baseline scores too little for a drop to show" if shows_nothing else f"To pass, {self._gate}"
-        )
-        limit = "lower quality.min_agreement" if self._gate.is_by_agreement else "raise quality.max_drop"
-        advice = "Check the answers, or the scorer." if shows_nothing else f"To accept it, {limit}."
+        if shows_nothing(failed[0], self._gate):
+            why, advice = (
+                "The baseline scores too little for a drop to show",
+                "Check the answers, or the scorer.",
+            )
+        else:
+            limit = "lower quality.min_agreement" if self._gate.is_by_agreement else "raise quality.max_drop"
+            why, advice = f"To pass, {self._gate}", f"To accept it, {limit}."
         return Failure(kind="low_quality", cause=f"{failed[0]}. {why}", advice=advice)
 
     def is_baselines(self, config: Config) -> bool:

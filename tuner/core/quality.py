@@ -10,6 +10,8 @@ from tuner.core.record import Record
 Match = Literal["auto", "exact", "contains", "number", "choice", "json"]
 Token = int | str  # its id, where the engine gives one
 
+UNANSWERED = "-"
+
 
 class Step(NamedTuple):
     likely: list[Token]  # from the chosen one down
@@ -32,8 +34,8 @@ class Continuation(Record):
 
 class QualitySample(Record):
     basis: str  # what was asked, as `Gate.basis`
-    right: str | None = None  # a 1 or a 0 for each question
-    unanswered: int = 0  # questions, which count as wrong
+    right: str | None = None  # a 1, a 0 or UNANSWERED for each question
+    unanswered: int = 0  # questions
     cut_short: int = 0  # wrong answers that ran into max_tokens
     number: float | None = None  # that the user's scorer gave
     text: list[Continuation] = []  # of a reference
@@ -78,6 +80,7 @@ class Score(Record):
     lost: int = 0  # questions that only the baseline answers rightly, or answers that derailed
     gained: int = 0
     passed: bool
+    is_against_accepted: bool = False  # `baseline` is the score that a retune counts losses from
 
     @property
     def drop(self) -> float:
@@ -85,11 +88,12 @@ class Score(Record):
 
     def __str__(self) -> str:
         low, high = self.interval or (0, 0)
+        whose = "the accepted config's" if self.is_against_accepted else "the baseline's"
         if self.measure == "agreement":
             spread = f" ({1 - high:.1%} to {1 - low:.1%})" * bool(self.interval)
             derailed = f"; {self.lost} of its answers turned to nonsense" * bool(self.lost)
-            return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with the baseline's{derailed}"
-        against = f"against the baseline's {self.baseline:.1%}"
+            return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with {whose}{derailed}"
+        against = f"against {whose} {self.baseline:.1%}"
         if self.measure == "command":
             return f"quality.command gives {self.value:.1%} {against}"
         change = (

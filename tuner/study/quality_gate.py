@@ -25,25 +25,28 @@ _MOST_ATTEMPTS = 2
 
 def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | None:
     """None where the gate is off."""
-    earlier = study.predecessor.quality if study.predecessor else None
-    return Scoreboard(study.gate, study.baseline, launches, earlier) if study.gate else None
+    if study.gate is None:
+        return None
+    if predecessor := study.predecessor:
+        return Scoreboard(
+            study.gate, study.baseline, launches, predecessor.quality, predecessor.accepted.quality
+        )
+    return Scoreboard(study.gate, study.baseline, launches)
 
 
 def cleared(study: Definition, launches: Sequence[Launch], allowed: Sequence[Launch]) -> list[Launch]:
-    """Those of `allowed` that may be exported.
+    """Those of `allowed` that may be exported: one that changes numerics must have been compared.
 
-    One without a score may be only if the baseline never worked, or if it just rounds otherwise and the user
-    gave no questions or scorer.
+    Where the baseline has only ever failed, the most precise config has nothing to be compared with.
     """
-    board = scoreboard(study, launches)
-    if not (
-        board and study.gate and any(each.curve and board.is_baselines(each.config) for each in launches)
-    ):
+    if (board := scoreboard(study, launches)) is None:
         return list(allowed)
+    states = {launch.state for launch in launches if board.is_baselines(launch.config)}
+    needs_a_stand_in = "pruned" in states and "complete" not in states
 
     def is_held_back(config: Config) -> bool:
-        must_pass = not (study.gate and study.gate.is_by_agreement) or FLAGS.is_lossy(config, study.baseline)
-        return must_pass and board.scores_of(config) == []
+        stands_in = needs_a_stand_in and (board.is_reference(config) or board.would_be_reference(config))
+        return board.scores_of(config) == [] and not stands_in
 
     return [launch for launch in allowed if not (launch.curve and is_held_back(launch.config))]
 
@@ -83,7 +86,7 @@ class QualityGate(Experiment[None]):
             return None
         task = replace(task, context=shortest_context(self._study))
         if board.reference and not board.would_be_reference(launch.config):
-            return replace(task, reference=tuple(board.reference.text))
+            return replace(task, reference=tuple(board.text))
         points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
             task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)
@@ -144,9 +147,8 @@ class QualityGate(Experiment[None]):
         owed = [
             e for e in measured if board.needs_scoring(e.config) and self._has_attempts_left(e.config, board)
         ]
-        is_optional = (
-            self._study.gate and self._study.gate.is_by_agreement
-        )  # until there is something to compare
+        # Until there is something to compare. A retune's is needed, since it may become the accepted one.
+        is_optional = self._study.gate and self._study.gate.is_by_agreement and not self._study.predecessor
         if not owed or (is_optional and all(board.is_baselines(each.config) for each in measured)):
             return []
         contenders = [trial for trial in self._contenders() if not board.is_baselines(trial.config)]

@@ -1,4 +1,4 @@
-"""Every reader takes the same encodings, and misreads none."""
+"""Every reader takes the same encodings."""
 
 import gzip
 import json
@@ -12,9 +12,9 @@ from tuner.commands.importing.reading import launches_in_file
 from tuner.core import text
 from tuner.load.files.prompt_file import read_prompts
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 COLOURED = "\x1b[1;36m(APIServer pid=1)\x1b[0;0m \x1b[32mINFO\x1b[0m loading\n"
-each_encoding = pytest.mark.parametrize("encoding", ENCODINGS)
+each_encoding = pytest.mark.parametrize("encoding", [*UNICODE, "gb18030"])
 
 
 @pytest.fixture
@@ -26,13 +26,39 @@ def saved(tmp_path):
     return save
 
 
-@each_encoding
-@pytest.mark.parametrize(
-    "words", ["hi", "中文", "Привет мир", "café", "a—b “c”", "😀", "請問這個模型如何部署"]
-)
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("words", ["hi", "中文", "Привет мир", "café", "a—b “c”", "😀"])
 @pytest.mark.parametrize("frame", ["prompt\n{}\n", COLOURED + "{}"])
-def test_short_or_coloured_text_reads_as_it_was_written(encoding, words, frame):
+def test_short_or_coloured_unicode_reads_as_it_was_written(encoding, words, frame):
     assert text.decoded(frame.format(words).encode(encoding), "f") == frame.format(words)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Größe ändern"),
+        ("cp1252", "Où est la bibliothèque ?"),
+        ("cp1252", "it’s “fine” for 5 €"),  # noqa: RUF001
+        ("cp1250", "Zażółć gęślą jaźń"),
+        ("cp1251", "Как развернуть эту модель?"),
+        ("gb18030", "请问这个模型如何部署"),
+        ("big5", "請問這個模型如何部署"),
+        ("shift_jis", "このモデルの使い方を教えて"),
+        ("euc_kr", "이 모델을 어떻게 배포하나요"),
+    ],
+)
+def test_a_csv_in_a_windows_code_page_is_sent_as_it_was_written(saved, encoding, words):
+    [request] = read_prompts(saved("p.csv", f"prompt\r\n{words}\r\n".encode(encoding))).requests
+    assert request.content == words
+
+
+def test_a_file_that_begins_as_ascii_goes_on_as_utf_8_or_is_refused_at_that_line(saved, monkeypatch):
+    monkeypatch.setattr(text, "_SAMPLE_BYTES", 64)
+    content = "prompt\n" + "Say hello\n" * 20 + "Größe ändern\n"
+    *_, last = read_prompts(saved("p.csv", content.encode())).requests
+    assert last.content == "Größe ändern"
+    with pytest.raises(tuner.BadInput, match=r"line 22: .*as UTF-8"):
+        read_prompts(saved("p.csv", content.encode("cp1252")))
 
 
 @each_encoding
@@ -47,7 +73,7 @@ def test_specs_commands_and_results_keep_their_values(saved, encoding):
     assert tuner.load_result(saved("result.json", content)).warnings == ["显存不足"]
 
 
-@each_encoding
+@pytest.mark.parametrize("encoding", UNICODE)
 def test_the_digest_of_prompts_is_the_released_one_in_any_encoding(saved, encoding):
     content = "\n".join(["prompt", "Привет мир", "你好"]).encode(encoding)
     assert read_prompts(saved("p.csv", content)).digest == "cabc495f9a1e3ecf"
@@ -61,7 +87,7 @@ def test_a_sample_may_end_inside_a_character(saved, monkeypatch, encoding, sampl
     assert [turn.content for turn in sample.requests] == ["say 你好😀世界"] * 20
 
 
-@each_encoding
+@pytest.mark.parametrize("encoding", UNICODE)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_coloured_log_keeps_its_cause(saved, encoding, pack):
     log = pack(f"{COLOURED * 50}ValueError: 模型不存在\n".encode(encoding))
@@ -73,10 +99,3 @@ def test_a_coloured_log_keeps_its_cause(saved, encoding, pack):
 def test_a_log_with_stray_bytes_is_still_utf_8(saved, stray, cause):
     log = COLOURED.encode() + b"INFO " + stray + f"\n{cause}\n".encode()
     assert diagnose(saved("log", log))["cause"] == cause
-
-
-@pytest.mark.parametrize("word", ["déjà vu", "Größe 1 m²", "café"])
-@pytest.mark.parametrize("read", [tuner.load_spec, launches_in_file, tuner.load_result, read_prompts])
-def test_latin_1_is_refused_and_not_taken_for_chinese(saved, read, word):
-    with pytest.raises(tuner.BadInput, match=r"line 2: .*as UTF-8"):
-        read(saved("file", f"prompt\n{word}\n".encode("latin-1")))

@@ -83,7 +83,7 @@ GOOD = '{"prompt": "a"}'
         ("p.jsonl", f'{GOOD}\n{{"messages": [1]}}', 2, "each message"),
         ("p.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', 1, "not a role"),
         ("p.jsonl", '{"prompt": "a", "max_tokens": 0}', 1, "max_tokens"),
-        ("p.jsonl", f'{GOOD}\n{{"prompt": "café"}}'.encode("latin-1"), 2, "UTF-8"),
+        ("p.jsonl", f'{GOOD}\n{{"prompt": "half \\ud83d"}}', 2, "UTF-8"),
         ("p.json", "[\n" + f"{GOOD},\n" * 100_000 + '{"prompt":\n oops}]', 100_003, "not valid JSON"),
         ("p.json", f"[\n{GOOD},\n", 3, "ends before"),
         ("p.csv", 'prompt\n"a\nb"\nc, d\n', 4, "Quote a prompt"),

@@ -157,9 +157,9 @@ def test_a_mistake_is_named_with_its_line(load, text, line, words):
         ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "aliases"),
         ("a: &a " + "x" * 500_000 + "\nb: [" + "*a, " * 5000 + "]", "aliases"),
         ("a: " + "[" * 100_000, "nest"),
-        ("# café\nmodel: m".encode("latin-1"), "Save it as UTF-8"),
+        (b"\0\1\2\xe9\xff", "Save it as UTF-8"),
     ],
-    ids=["empty", "no model", "huge", "alias bomb", "text bomb", "deep", "latin-1"],
+    ids=["empty", "no model", "huge", "alias bomb", "text bomb", "deep", "binary"],
 )
 def test_what_is_no_spec_is_refused(load, text, words):
     with pytest.raises(BadInput, match=words):

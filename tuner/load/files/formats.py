@@ -17,7 +17,7 @@ from typing import Any, TextIO
 import orjson
 
 from tuner.core.errors import BadInput
-from tuner.core.text import ACCEPTED, text_stream
+from tuner.core.text import UNREADABLE, text_stream
 from tuner.load.files.fields import Malformed, canonical
 
 _CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
@@ -73,7 +73,7 @@ def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) 
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise BadInput(f"{path}: can't be read: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeError:
-        raise BadInput(f"{path}: is not {ACCEPTED} text. Save it as UTF-8.") from None
+        raise BadInput(f"{path}: {UNREADABLE}") from None
     except Malformed as error:
         raise BadInput(f"{path}, {unit} {error.line}: {error}") from None
 

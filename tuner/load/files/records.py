@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from tuner.core.text import ACCEPTED
+from tuner.core.text import UNREADABLE
 from tuner.core.traffic import Api
 from tuner.load.files.fields import IGNORED, Fields, Malformed, canonical, flattened, plain, structured
 from tuner.load.files.messages import Message, images_in, read_message, requests_in, text_of, unsent_keys
@@ -226,4 +226,4 @@ def _check_text(request: Recorded, line: int) -> None:
     try:
         orjson.dumps([request.content, request.settings])
     except orjson.JSONEncodeError:
-        raise Malformed(line, f"is not {ACCEPTED} text. Save the file as UTF-8.") from None
+        raise Malformed(line, UNREADABLE) from None

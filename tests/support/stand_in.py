@@ -146,7 +146,9 @@ class Server:
         if path.endswith(("/embeddings", "/rerank")):
             return reply(200, await self.pooled(json.loads(body)))
         if not path.endswith("/completions"):
-            return reply(200, {"version": VERSION, "data": [{"id": self.flags["served-model-name"]}]})
+            model = {"id": self.flags["served-model-name"]}
+            model |= {"max_model_len": int(fitted)} if (fitted := self.flags.get("fits-context")) else {}
+            return reply(200, {"version": VERSION, "data": [model]})
         request = json.loads(body)
         key = self.flags.get("api-key") or os.environ.get("VLLM_API_KEY")
         if key and headers.get("authorization") != f"Bearer {key}":

@@ -21,6 +21,8 @@ from tuner.load.tester import LoadTester
 
 # How far above its highest level a load search is assumed to be able to climb.
 _HEADROOM = 8
+# A context that is fitted to the free memory varies a little from launch to launch.
+_SAME_CONTEXT = 0.98
 # More than these would only wait in the queue.
 _MOST_STRESS_USERS, _MOST_STRESS_TOKENS = 1024, 8_000_000
 
@@ -48,7 +50,9 @@ class Measuring:
     _context: dict[str, float] = field(default_factory=dict)
 
     async def check_context(self, context: int | None) -> str | None:
-        """Where the context is asked for, it counts only once it is served. Returns why it was not."""
+        """Returns why the context falls short. One that is asked for counts only once it is served."""
+        if context and context < _SAME_CONTEXT * (least := self.assignment.least_context):
+            return f"the engine cut the context to {context:,} tokens, from the baseline's {least:,}"
         if not (context and self.assignment.goal.needs_context):
             return None
         self.phase(f"sending a request of {context:,} tokens")

@@ -18,6 +18,7 @@ class Assignment:
     search: AnySearch | None = None
     # The front so far. A launch that plainly can't reach it stops early.
     rivals: list[Point] = field(default_factory=list)
+    least_context: int = 0  # the baseline's, where the engine chooses the context by the memory that is left
     asks_probes: bool = False
     probe_tokens: int = 0  # the length of the output check's long prompts
     reference: list[Answer] = field(default_factory=list)

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 from tuner.analysis import precision
 from tuner.analysis.pacing import trial_seconds
+from tuner.core.flags import CHECKPOINT
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.records import Config, Launch, Outcome, Purpose, Stop
+from tuner.engines.monitor import CONTEXT
 from tuner.engines.registry import FLAGS
 from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
@@ -160,10 +162,21 @@ def _assignment(
         goal=goal,
         rivals=[] if is_in_full else [candidate.point for candidate in front],
         is_brief=study.confirm,
+        least_context=_context_to_keep(study, launch.config, trials),
         asks_probes=checks,
         reference=expected,
         probe_tokens=precision.probe_tokens(study),
     )
+
+
+def _context_to_keep(study: Definition, config: Config, trials: Sequence[Launch]) -> int:
+    """0 where the config states its context, or the spec has asked for another one."""
+    deciding = (study.engine.flags.named_for("context"), CHECKPOINT)
+    is_changed = any(config.flags.get(name) != study.baseline.flags.get(name) for name in deciding)
+    if is_changed or study.engine.space.context(config.flags):
+        return 0
+    own = (each.outcome for each in trials if each.purpose == "baseline" and each.curve)
+    return next((int(outcome.effective.get(CONTEXT, 0)) for outcome in own if outcome), 0)
 
 
 def _ending_of(journal: Journal) -> Stop:

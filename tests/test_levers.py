@@ -14,6 +14,7 @@ from tests.support.studies import definition, drive, point, works
 from tuner.core.json_keys import nested, setting
 from tuner.core.records import Config, Outcome
 from tuner.devices.naming import imagined
+from tuner.engines.catalog import Option
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.exports.deployment import best_yaml
 from tuner.exports.summary import print_results
@@ -24,6 +25,7 @@ from tuner.study.study import Study
 CROWD = {"input_tokens": 1000, "output_tokens": 200, "concurrency": 512}
 FEW = CROWD | {"concurrency": 4}
 FP4 = {"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}
+LLAMA_CPP = {"engine": {"kind": "llamacpp", "flags": {"batch-size": 4096}}}
 WITH_MTP = shapes.LLAMA_8B | {"num_nextn_predict_layers": 1}
 GRAPHS, FUSION = "compilation-config.cudagraph_mode", "compilation-config.pass_config.fuse_attn_quant"
 
@@ -60,9 +62,6 @@ def own(tmp_path):
         ("decode-context-parallel-size", [2], {"config": shapes.QWEN3_235B, "count": 8}, {"count": 4}),
         ("kv-offloading-size", [128], {"workload": FEW | {"turns": 4}}, {"workload": FEW}),
         ("kv-offloading-size", [128], {"workload": CROWD | {"input_tokens": 8000}}, {"device": "910B"}),
-        ("stream-interval", [10, 20], {"workload": CROWD}, {"workload": FEW}),
-        ("stream-interval", [10, 20], {"workload": CROWD}, {"slo": {"itl_p95_ms": 50}}),
-        ("stream-interval", [10, 20], {"workload": CROWD}, {"engine": {"pin": ["stream-interval"]}}),
         ("api-server-count", [2, 4], {"workload": CROWD}, {"workload": FEW}),
         ("performance-mode", ["interactivity"], {}, {"device": "K100"}),
         ("performance-mode", ["throughput"], {"workload": CROWD}, {"workload": FEW | {"concurrency": 64}}),
@@ -72,13 +71,8 @@ def own(tmp_path):
             {"workload": CROWD},
             {"engine": {"flags": {"cc": {"cudagraph_capture_sizes": [1, 2]}}}},
         ),
-        ("language-model-only", [True], {"config": shapes.GEMMA_4B}, {"workload": FEW | {"images": 1}}),
-        (
-            "language-model-only",
-            [True],
-            {"config": shapes.GEMMA_4B},
-            {"engine": {"pin": "language-model-only"}},
-        ),
+        ("async-scheduling", [True], {"version": "0.12.0"}, {"version": "0.11.0"}),
+        ("ubatch-size", [128, 256, 1024, 2048], LLAMA_CPP, {"workload": {"api": "embeddings"}}),
         (
             "moe-backend",
             ["humming", "marlin"],
@@ -263,6 +257,56 @@ def test_offload_is_launched_only_once_prefixes_miss_the_cache(store, hit_rate, 
     tried = [trial for trial in trials if "kv-offloading-size" in trial.config.flags]
     assert bool(tried) == is_tried
     assert not tried or "the prefix cache hit 10%" in tried[0].reason
+
+
+def planned(folder, **keys):
+    (folder / "config.json").write_text(json.dumps(shapes.GEMMA_4B))
+    [study] = tuner.plan({"model": str(folder), "workload": CROWD, **keys}, device="H100")
+    return study
+
+
+@pytest.mark.parametrize(("name", "values"), [("language-model-only", [True]), ("stream-interval", [10, 20])])
+def test_what_takes_something_from_clients_is_searched_only_where_it_is_listed(tmp_path, name, values):
+    usual = planned(tmp_path)
+    assert name not in usual["searched"]["flags"]
+    [note] = [each for each in usual["notes"] if each.startswith(name)]
+    asked = planned(tmp_path, **yaml.safe_load(note.split("`")[1]))
+    assert asked["searched"]["flags"] == usual["searched"]["flags"] | {name: [None, *values]}
+    assert note not in asked["notes"]
+
+
+def test_scheduler_steps_are_not_searched_unasked_on_a_build_that_still_has_them():
+    catalog = {"num-scheduler-steps": Option(), "block-size": Option()}
+    assert set(study_of(device="enflame S60", catalog=catalog).search.flags) == {"block-size"}
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("language-model-only", {"engine": {"flags": {"limit-mm-per-prompt": {"video": 2}}}}),
+        ("language-model-only", {"workload": FEW | {"images": 1}}),
+        ("stream-interval", {"slo": {"itl_p95_ms": 50}}),
+        ("stream-interval", {"engine": {"pin": ["stream-interval"]}}),
+        ("stream-interval", {"engine": {"flags": {"stream-interval": 4}}}),
+    ],
+)
+def test_plan_does_not_suggest_taking_away_what_the_spec_needs(tmp_path, name, keys):
+    study = planned(tmp_path, **keys)
+    assert name not in study["searched"]["flags"]
+    assert not [note for note in study["notes"] if name in note]
+
+
+def test_speculation_is_not_searched_for_requests_that_vllm_would_then_refuse(own):
+    assert choices("speculative-config", workload=own | {"sampling": {"top_p": 0.9}})
+    assert not choices("speculative-config", workload=own | {"sampling": {"min_p": 0.05}})
+
+
+def test_a_config_for_which_the_engine_shortens_the_context_is_pruned(lab):
+    flags = {"max-model-len": "auto", "fits-context": 4096, "token-ms": 20}
+    tries = ["--try", "fits-context=2048 token-ms=1", "--try", "fits-context=2048 max-model-len=2048"]
+    lab.tuner("run", lab.spec(flags=flags), *tries)
+    assert lab.states() == ["complete", "pruned", "complete"]
+    assert "2,048 tokens, from the baseline's 4,096" in lab.result()["trials"][1]["failure"]["cause"]
 
 
 def test_what_clients_lose_is_said_in_best_yaml_and_the_summary(store, capsys):

@@ -92,7 +92,7 @@ class Flag:
     quantizes: Literal["cache", "weights", "activations"] | None = None  # which makes it lossy
     lossless_values: tuple[Any, ...] = UNQUANTIZED
     extends_context: bool = False
-    takes_away: str = ""  # what clients lose by it, which each export then says
+    takes_away: str = ""  # what clients lose by it, so that only a spec that lists it has it searched
 
     # What it does to memory and speed.
     multiplies_devices: bool = False

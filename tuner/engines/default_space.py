@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from tuner.core.flags import Flag
 from tuner.core.json_keys import head_of, setting
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.situation import SearchSpace, Situation
@@ -14,9 +15,7 @@ _MOST_LENGTHS = 6
 
 def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     engine, own = ENGINES[study.build.kind], study.baseline.flags | study.baseline.env
-    choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
-    has = {None: True, "generation": not study.workload.is_pooling, "kv_cache": study.has_kv_cache}
-    choices = {name: values for name, values in choices.items() if values and has[engine.flags[name].needs]}
+    choices = {name: values for name, values in _could_pay(study).items() if not FLAGS[name].takes_away}
     guesses = engine.space.first_guesses(study, choices)
     name = engine.flags.named_for("context")
     if study.goal.needs_context and name and (lengths := _lengths(study)):
@@ -28,7 +27,7 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     for name in dict.fromkeys([*choices, *own]):
         # The baseline's own value is a choice too, and its other tunable settings may be dropped.
         flag = engine.flags[name]
-        may_drop = flag.is_tunable and has[flag.needs] and (study.device.is_cpu or "_CPU_" not in name)
+        may_drop = flag.is_tunable and _applies(flag, study) and (study.device.is_cpu or "_CPU_" not in name)
         values = [setting(own, name), *choices.get(name, []), *[None] * may_drop]
         values = distinct([None if value == flag.default else value for value in values])
         if name not in kept and len(values) > 1:
@@ -43,6 +42,29 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
         levers=list(space),
         first_guesses=list(filter(None, possible)),
     )
+
+
+def only_if_listed(study: Situation, pinned: Collection[str]) -> Choices:
+    """The levers that could pay but take something from clients, and that the spec does not mention."""
+    mentioned = {*pinned, *study.search.flags, *study.baseline.flags}
+    return {
+        name: values
+        for name, values in _in_this_build(_could_pay(study), study).items()
+        if FLAGS[name].takes_away and name not in mentioned
+    }
+
+
+def _could_pay(study: Situation) -> Choices:
+    engine = ENGINES[study.build.kind]
+    choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
+    return {
+        name: values for name, values in choices.items() if values and _applies(engine.flags[name], study)
+    }
+
+
+def _applies(flag: Flag, study: Situation) -> bool:
+    has = {None: True, "generation": not study.workload.is_pooling, "kv_cache": study.has_kv_cache}
+    return has[flag.needs]
 
 
 def _in_this_build(choices: Choices, study: Situation) -> Choices:

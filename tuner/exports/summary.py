@@ -142,7 +142,7 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
         yield f"Drafts:   {drafts}"
     if own := result.best_trial:
         yield from [f"Quality:  {phrases.quality(own)}"] * (own.quality is not None)
-        yield from (f"Note:     {each} To keep that out, add it to engine.pin." for each in own.takes_away)
+        yield from (f"Note:     {each} To keep that out, take it out of `search`." for each in own.takes_away)
     for trial, figures in (each for each in phrases.gated(result) if each[0].failure):
         yield f"Refused:  trial {trial.number}, {phrases.changes(result, trial.flags, trial.env)}"
         yield f"          {figures}, but {trial.failure and trial.failure.cause}"

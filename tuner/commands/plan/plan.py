@@ -1,6 +1,7 @@
 """What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
 
 import itertools
+import json
 import math
 import os
 import re
@@ -25,6 +26,7 @@ from tuner.devices.device import Device
 from tuner.devices.vendors import DESCRIBED
 from tuner.engines.build import Build
 from tuner.engines.catalog import long_name, nearest
+from tuner.engines.default_space import only_if_listed
 from tuner.engines.memory import MemoryEstimate
 from tuner.engines.registry import ENGINES, FLAGS
 from tuner.engines.translation import distinct
@@ -97,7 +99,8 @@ class _Planner:
         if relatives != Relatives():
             study = self._define(model, checkpoint, target, room, relatives)
         found = study.engine.memory.estimate(study, study.baseline)
-        found.notes += study.engine.space.left_out(study) if study.search.levers else []
+        if study.search.levers:
+            found.notes += [*study.engine.space.left_out(study), *_levers_to_ask_for(study, self.spec)]
         if self.spec.allow_lossy and self.spec.search and not self.spec.search.defaults:
             found.notes.append(
                 "allow_lossy adds only to the default space. For that, set search.defaults: true."
@@ -215,6 +218,12 @@ def _unknowns(study: Definition, target: Target, trouble: str) -> Iterator[str]:
     if target.kind.vendor == DESCRIBED and not target.is_here and target.kind.name != "GPU":
         advice = f"Put its vendor before the name, as in 'nvidia {target.kind.name}'."
         yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
+
+
+def _levers_to_ask_for(study: Definition, spec: Spec) -> Iterator[str]:
+    for name, values in only_if_listed(study, spec.engine.pin).items():
+        listed = f"search: {{defaults: true, flags: {{{name}: {json.dumps([None, *values])}}}}}"
+        yield f"{name} could pay, but with it {FLAGS[name].takes_away}. To search it, add `{listed}`."
 
 
 def _nodes_left_out(spec: Spec, capacities: list[int]) -> Iterator[str]:

@@ -19,6 +19,7 @@ LLAMA_FLAGS = FlagTable(
         takes="integer",
         default=2048,
         at_least="ubatch-size",
+        needs="generation",
         choices=lambda study: [512, 4096],
         prior=Prior(spread=0.03, risk=0.05),
     ),
@@ -27,6 +28,7 @@ LLAMA_FLAGS = FlagTable(
         short=("ub",),
         variable="LLAMA_ARG_UBATCH",
         usual=512,
+        needs="generation",  # a text to embed that is longer than a batch is refused
         choices=lambda study: [128, 256, 1024, 2048],
         frees=-1,
         prior=Prior(0.0, -0.03, 0.06, risk=0.05),

@@ -81,6 +81,7 @@ _REMOVED = (
         "num-scheduler-steps",
         usual=1,
         removed="multi-step scheduling is gone; async-scheduling takes its place",
+        takes_away="the server refuses structured output and forced tool calls",
         prior=Prior(-0.02, -0.02, 0.03, risk=0.5),
     ),
     tunable("swap-space", removed=_RECOMPUTED, prior=Prior(spread=0.004, risk=0.02)),

@@ -10,7 +10,7 @@ from tuner.engines.situation import Situation
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
 from tuner.engines.vllm.versions import is_at_least
 
-_ASYNC_BY_DEFAULT = (0, 14)
+_ASYNC_WITH_STRUCTURED_OUTPUT, _ASYNC_BY_DEFAULT = (0, 12), (0, 14)
 _CORES_PER_API_SERVER = 2
 _LARGE_DEVICE_GIB = 60
 _TOKENS_PER_READ = 200  # that a device computes in the time that it takes to read the weights
@@ -38,7 +38,9 @@ def _batch_effect(study: Situation, tokens: Any) -> tuple[float, float]:
 
 
 def _scheduling(study: Situation) -> list[bool]:
-    return [] if study.device.is_cpu else [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
+    if study.device.is_cpu or not is_at_least(study.build.version, _ASYNC_WITH_STRUCTURED_OUTPUT):
+        return []
+    return [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
 
 
 def _has_many_streams(study: Situation) -> bool:
@@ -70,9 +72,9 @@ def _api_servers(study: Situation) -> list[int]:
 
 
 def _text_only(study: Situation) -> list[bool]:
-    shape = study.checkpoint.shape
-    takes_images = study.sends_images or setting(study.baseline.flags, "limit-mm-per-prompt.image")
-    return [True] if shape and shape.vision_parameters and not takes_images else []
+    shape, own = study.checkpoint.shape, study.baseline.flags
+    allows_media = any(setting(own, f"limit-mm-per-prompt.{kind}") for kind in ("image", "video", "audio"))
+    return [True] if shape and shape.vision_parameters and not (study.sends_images or allows_media) else []
 
 
 LEVERS = (

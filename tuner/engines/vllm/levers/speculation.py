@@ -13,10 +13,13 @@ _TOKENS = {"mtp": (1, 2, 3), "eagle3": (2, 3, 5), "eagle": (2, 3), "ngram": (2, 
 # A draft is taken to be accepted this often, until a launch shows otherwise.
 _ACCEPTED = {"mtp": 0.6, "eagle3": 0.55, "eagle": 0.5, "ngram": 0.2}
 _SHORTEST_ANSWER = 8
+_REFUSED_SETTINGS = {"min_p", "logit_bias"}  # in a request, while vLLM 0.32 speculates
 
 
 def can_speculate(study: Situation) -> bool:
     """Whether it could pay, were the prompts real."""
+    if study.traffic and _REFUSED_SETTINGS & {*study.traffic.fields, *study.traffic.sampling}:
+        return False
     device, answers = study.device, study.traffic and study.traffic.output_tokens
     has_kernels = device.is_cpu or device.vendor in UPSTREAM_GPUS or support_of(device).generation == "910"
     return has_kernels and not study.workload.is_pooling and not (answers and answers.mean < _SHORTEST_ANSWER)

@@ -269,7 +269,8 @@ class Server:
                     {"choices": [output | {"finish_reason": "length" if index == count - 1 else None}]}
                 )
             )
-        usage = {"prompt_tokens": prompt_tokens(request), "completion_tokens": count}
+        read = min(prompt_tokens(request), int(self.flags.get("cuts-prompts-at", 10**9)))
+        usage = {"prompt_tokens": read, "completion_tokens": count}
         send(json.dumps({"choices": [], "usage": usage}))
         send("[DONE]")
         writer.write(b"0\r\n\r\n")

@@ -25,6 +25,7 @@ FailureKind = Literal[
     "timeout",
     "bad_output",
     "low_quality",
+    "short_prompts",
     "unknown",
 ]
 MEMORY_KINDS: frozenset[FailureKind] = frozenset(
@@ -90,6 +91,7 @@ class Point(Load):
     metrics: dict[str, float]
     devices: int = 1
     requests: int = 0
+    prompt_tokens: int | None = None  # the mean, as the server counted them
     seconds: float = 0.0
     caveats: dict[str, str] = {}
     beyond_knee: bool = False

@@ -49,7 +49,7 @@ class TrafficSummary(Record):
     input_tokens: Lengths
     output_tokens: Lengths | None = None
     longest_request: int = 0  # of those whose length is exact
-    has_text: bool = False  # of the user's, and not made up
+    has_text: bool = False  # most requests have the user's own, not made-up text
     is_estimated: bool = False  # some lengths, from the size of their text
     shared_prefix: float = 0.0  # the share of prompt tokens that an earlier prompt began with
     natural_stops: int = 0  # requests whose length is not forced
@@ -62,6 +62,6 @@ class TrafficSummary(Record):
     models: dict[str, int] = {}
     trace: Stretch | None = None
     stretches: list[Stretch] = []
-    context: int | None = None  # a trace's longer requests are left out
+    context: int | None = None  # longer requests of made-up text are left out
     notes: list[str] = []
     warnings: list[str] = []

@@ -16,7 +16,7 @@ from tuner.load.files.prompt_file import read_prompts
 from tuner.load.files.stretches import narrowed
 from tuner.load.files.trace_file import read_trace
 from tuner.load.prompts import GREEDY, PromptPlan
-from tuner.load.recorded import Recorded
+from tuner.load.recorded import Recorded, Session
 from tuner.load.replaying import interleaved
 from tuner.spec.workload import Workload, bounds
 
@@ -50,7 +50,7 @@ def prompt_plan(
     *,
     at_peak: bool = False,
 ) -> PromptPlan:
-    """`workload` is a completed one. A trace's requests that are longer than `context` are left out."""
+    """`workload` is a completed one. Made-up requests that are longer than `context` are left out."""
     has_chats = own is not None and any(turn.api == "chat" for turn in own.requests)
     api: Api = workload.api or ("chat" if has_chats or workload.images else "completions")
     is_greedy = not (api in POOLING_APIS or (own and own.is_log))
@@ -75,7 +75,7 @@ def prompt_plan(
     replay = _fitted(own.replays[-1 if at_peak else 0], workload, context) if own.replays else None
     return replace(
         plan,
-        own=replay.sessions if replay else interleaved(own.sessions),
+        own=replay.sessions if replay else interleaved(_fitting_sessions(own.sessions, workload, context)),
         replay=replay,
         block_tokens=own.block_tokens,
         is_log=own.is_log,
@@ -99,7 +99,7 @@ def describe_traffic(workload: Workload, own: OwnTraffic | None, context: int | 
         )
     update = {
         "longest_request": max(fitting),
-        "context": context if own.trace else None,
+        "context": context if own.trace or any(lengths) else None,
         "warnings": warnings,
         "stretches": stretches,
     }
@@ -133,21 +133,29 @@ def _exact_length(turn: Recorded, workload: Workload) -> int:
     return turn.prompt_tokens + bounds(answer)[1] * (not workload.is_pooling) if turn.content is None else 0
 
 
-def _fitted(replay: Replay, workload: Workload, context: int | None) -> Replay:
-    def fitting(turns: tuple[Recorded, ...]) -> tuple[Recorded, ...]:
-        return tuple(turn for turn in turns if _exact_length(turn, workload) <= (context or math.inf))
+def _fitting(turns: Session, workload: Workload, context: int | None) -> Session:
+    return tuple(turn for turn in turns if _exact_length(turn, workload) <= (context or math.inf))
 
-    if not (sessions := tuple(filter(None, map(fitting, replay.sessions)))):
+
+def _fitting_sessions(
+    sessions: tuple[Session, ...], workload: Workload, context: int | None
+) -> tuple[Session, ...]:
+    if not (kept := tuple(filter(None, (_fitting(turns, workload, context) for turns in sessions)))):
         problem = f"none of the requests to replay fits in the context of {context:,} tokens."
-        raise BadInput(f"{workload.trace}: {problem} Serve a longer context.")
+        raise BadInput(f"{workload.file}: {problem} Serve a longer context.")
+    return kept
+
+
+def _fitted(replay: Replay, workload: Workload, context: int | None) -> Replay:
+    sessions = _fitting_sessions(replay.sessions, workload, context)
     sent, stretch = [turn for session in sessions for turn in session], replay.stretch
     if len(sent) < sum(map(len, replay.sessions)):
         stretch = narrowed(stretch, sent)
-    return Replay(stretch, sessions, fitting(replay.lead_in))
+    return Replay(stretch, sessions, _fitting(replay.lead_in, workload, context))
 
 
 def _check_the_api(workload: Workload, own: OwnTraffic, api: Api) -> None:
-    kinds = {turn.api for turn in own.requests if turn.content is not None}
+    kinds = {turn.api for turn in own.requests if turn.content is not None or turn.api != "completions"}
     if api == "rerank" and kinds - {"rerank"}:
         raise BadInput(
             f"{workload.file}: to be reranked, each record needs a 'query' and a list of 'documents'."

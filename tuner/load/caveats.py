@@ -6,6 +6,7 @@ from statistics import fmean
 
 from tuner.core.metrics import thin_percentiles
 from tuner.load.length import FEWEST_LIFETIMES
+from tuner.load.prompt_counts import mean_counts
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import change_of_pace
 from tuner.load.window import Window
@@ -16,6 +17,8 @@ _LOOP_TURNS = 3
 _HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
 _SATURATED = 0.9
 _LENGTH_TOLERANCE = 0.02
+# A file's lengths are estimates, or by another tokenizer and template.
+_FILE_TOLERANCE, _FILE_SLACK_TOKENS = 0.25, 64
 
 
 def client_lag_ms(window: Window) -> float:
@@ -81,3 +84,9 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         seen = f"Prompts came to {mean:.0f} tokens, not what was asked"
         cause = "the chat template or the tokenizer adds its own"
         yield "input_length", f"{seen}: {cause}. Ask for longer prompts, or use the completions API."
+    if plan.own and (means := mean_counts(good)):
+        counted, (reported, _) = means
+        if abs(counted - reported) > max(_FILE_TOLERANCE * reported, _FILE_SLACK_TOKENS):
+            seen = f"Prompts came to {counted:,.0f} tokens, not the {reported:,.0f} that the file suggests"
+            cause = "this model's tokenizer or chat template counts them otherwise"
+            yield "input_length", f"{seen}: {cause}. The figures are of {counted:,.0f}."

@@ -114,6 +114,7 @@ class Client:
         """Timed from `scheduled_at`, so that a late send counts as waiting, as it would for a user."""
         request, encoded = prepared
         reply = Reply(sent_at=scheduled_at or time.monotonic(), choices=request.body.get("n", 1))
+        reply.expected = request.expected
         if request.forced_tokens and not request.body.keys() & _STOPS:
             reply.asked_tokens = request.forced_tokens
         try:

@@ -60,7 +60,7 @@ def describe_own(plan: PromptPlan, own: OwnTraffic) -> TrafficSummary:
         think_s=round(fmean(later or [0]) if plan.think_s is None else plan.think_s, 3),
         input_tokens=_lengths([turn.prompt_tokens // turn.inputs for turn in sent]),
         output_tokens=None if is_pooling else _outputs(plan, sent),
-        has_text=any(turn.content is not None for turn in sent),
+        has_text=2 * sum(turn.content is not None for turn in sent) > len(sent),
         is_estimated=any(turn.input_tokens is None for turn in sent),
         shared_prefix=round(_shared_prefix(plan), 3),
         natural_stops=0 if is_pooling else len(natural),

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tuner.core.traffic import POOLING_APIS, Api
+from tuner.load import prompt_counts
 from tuner.load.files.messages import Message, text_of
 from tuner.load.files.own_traffic import USUAL_OUTPUT_TOKENS
 from tuner.load.filler import WORDS, Filler
 from tuner.load.prompts import PromptPlan
-from tuner.load.recorded import Recorded, Session
-from tuner.load.request import Request, body_for
+from tuner.load.recorded import BYTES_PER_TOKEN, Recorded, Session, tokens_in
+from tuner.load.request import PromptLength, Request, body_for
 from tuner.load.synthetic import GOLDEN, evenly
 
 _MARK_WORDS = 4
@@ -24,7 +25,8 @@ def interleaved(sessions: Sequence[Session]) -> tuple[Session, ...]:
 
     def work(session: Session) -> float:
         written = sum(turn.output_tokens or USUAL_OUTPUT_TOKENS for turn in session)
-        return written + len(session[-1].text) / _CHARACTERS_PER_OUTPUT_TOKEN
+        read = len(session[-1].text) or session[-1].prompt_tokens * BYTES_PER_TOKEN
+        return written + read / _CHARACTERS_PER_OUTPUT_TOKEN
 
     places = sorted(range(len(sessions)), key=lambda place: (0.5 + place * GOLDEN) % 1)
     placed = sorted(zip(places, sorted(sessions, key=work), strict=True), key=lambda pair: pair[0])
@@ -75,16 +77,30 @@ class Replayer:
         if settings.get("model") == plan.base_model_alias:
             settings.pop("model", None)
         if recorded.content is None:
-            units = self._filler.of_blocks(recorded.blocks, recorded.prompt_tokens, salt)
-            body = settings | body_for(api, self._filler.written(units))
+            prompt, expected = self._made_up(api, recorded, salt)
+            body = settings | prompt
         else:
+            expected = prompt_counts.of_own(recorded)
             is_repeat = bool(number) or not self._is_first_level
             body = settings | _body(api, self._cold(recorded, salt) if is_repeat else recorded.content)
             if plan.takes_cache_salt:
                 body["cache_salt"] = f"{settings.get('cache_salt', '')}{salt.replace('/', '-')}"
         think_s = (recorded.think_s if plan.think_s is None else plan.think_s) * is_later
-        is_private = recorded.content is not None
-        return Request(api, body, forced, recorded.inputs, think_s, recorded.at_s or 0, is_private)
+        is_private = recorded.content is not None or bool(recorded.settings)
+        return Request(api, body, forced, recorded.inputs, think_s, recorded.at_s or 0, is_private, expected)
+
+    def _made_up(self, api: Api, recorded: Recorded, salt: str) -> tuple[dict[str, Any], PromptLength]:
+        """Its tools are sent too, and the recorded length includes them."""
+        of_tools = tokens_in(recorded.tools) if recorded.tools else 0
+        tokens = max(1, (recorded.prompt_tokens - of_tools) // recorded.inputs)
+        texts = [
+            self._filler.written(self._filler.of_blocks(recorded.blocks, tokens, f"{salt}/{number}"))
+            for number in range(recorded.inputs)
+        ]
+        body = body_for(api, texts[0])
+        if len(texts) > 1:
+            body["documents" if api == "rerank" else "input"] = texts
+        return body, prompt_counts.of_made_up(tokens, of_tools)
 
     def _cold(self, recorded: Recorded, salt: str) -> Any:
         """Its content, such that the server has none of it cached."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.core.traffic import POOLING_APIS, Api
 
@@ -14,6 +14,13 @@ ROUTES: dict[Api, str] = {
 }
 
 
+class PromptLength(NamedTuple):
+    """In tokens, of one input. 0 is not known."""
+
+    reported: float = 0
+    least: float = 0  # that a server which read all of it would count
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     api: Api
@@ -23,6 +30,7 @@ class Request:
     think_s: float = 0.0  # after the previous turn's answer
     at_s: float = 0.0  # into a trace, as recorded
     is_private: bool = False  # its text is the user's, and no error may quote it
+    expected: PromptLength = PromptLength()
 
     @property
     def is_streamed(self) -> bool:

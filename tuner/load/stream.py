@@ -8,6 +8,8 @@ from typing import Any
 
 import orjson
 
+from tuner.load.request import PromptLength
+
 _INPUT_TOKENS = re.compile(rb'"(?:prompt|total)_tokens":\s*(\d+)')
 
 
@@ -23,6 +25,7 @@ class Reply:
     tokens: int = 0
     first_tokens: int = 1  # how many came in the first chunk
     prompt_tokens: int | None = None
+    expected: PromptLength = PromptLength()
     asked_tokens: int = 0
     from_usage: bool = False
     error: str | None = None

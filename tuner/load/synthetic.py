@@ -3,10 +3,12 @@
 import itertools
 import random
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from tuner.core.traffic import POOLING_APIS
 from tuner.load.filler import Filler, images
+from tuner.load.prompt_counts import of_made_up
 from tuner.load.prompts import PromptPlan
 from tuner.load.request import Request
 
@@ -59,23 +61,27 @@ class _Writer:
         """A made-up answer of the same length stands in the history for the server's."""
         plan, parts, requests = self._plan, [self._opening(turns[0].new_tokens)], list[Request]()
         pictures = list(itertools.islice(self._images, plan.images))
+        total = turns[0].new_tokens
         for number, turn in enumerate(turns):
             if number:
                 lengths = turns[number - 1].output_tokens, turn.new_tokens
+                total += sum(lengths)
                 parts += [self._drawn(self._filler.units(tokens)) for tokens in lengths]
             body, think_s = self._body(parts, pictures) | plan.sampling, (plan.think_s or 0) * bool(number)
-            requests.append(Request(plan.api, body, turn.output_tokens, think_s=think_s))
+            expected = of_made_up(total)
+            requests.append(Request(plan.api, body, turn.output_tokens, think_s=think_s, expected=expected))
         return requests
 
     def pooling(self, lengths: list[int]) -> Request:
-        texts = [self._opening(tokens) for tokens in lengths]
+        texts, expected = [self._opening(tokens) for tokens in lengths], of_made_up(fmean(lengths))
         if self._plan.api == "embeddings":
-            return Request("embeddings", {"input": list(map(self._filler.written, texts))}, inputs=len(texts))
+            inputs = list(map(self._filler.written, texts))
+            return Request("embeddings", {"input": inputs}, inputs=len(texts), expected=expected)
         # A length is that of the query and one document together, as the model reads them.
         asked = max(1, min(_QUERY_UNITS, min(map(len, texts)) // 2))
         documents = [" ".join(text[: max(1, len(text) + 1 - asked)]) for text in texts]
         body = {"query": " ".join(self._drawn(asked)), "documents": documents}
-        return Request("rerank", body, inputs=len(texts))
+        return Request("rerank", body, inputs=len(texts), expected=expected)
 
     def _body(self, parts: list[list[Any]], pictures: list[dict[str, Any]]) -> dict[str, Any]:
         if self._plan.api != "chat":

@@ -9,11 +9,12 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from tuner.core.metrics import latency_limits
 from tuner.core.records import Load, Point, Soak, Stress
 from tuner.core.traffic import POOLING_APIS
-from tuner.load import caveats, steadiness, summary
+from tuner.load import caveats, prompt_counts, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
 from tuner.load.length import Length
 from tuner.load.prompts import PromptPlan
@@ -227,6 +228,8 @@ class LoadTester:
         replies, growth, replay = window.replies, window.queue_growth(), self._prompts.replay
         if all(reply.error for reply in replies) and not (load.is_open_loop and replies[-1].status is None):
             raise ServerRefuses(replies[0].error, replies[0].status)
+        prompt_counts.check(replies)
+        counts = [reply.prompt_tokens for reply in replies if reply.prompt_tokens]
         seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
         seconds *= 1 + growth * bool(traffic.rate)  # a replay's window already lasts until its last answer
         metrics = summary.summarize(replies, seconds, self._devices, self._limits)
@@ -236,6 +239,7 @@ class LoadTester:
             metrics=metrics,
             devices=self._devices,
             requests=len(replies),
+            prompt_tokens=round(fmean(counts)) if counts else None,
             seconds=round(window.seconds, 2),
             client_lag_ms=round(caveats.client_lag_ms(window), 2),
             client_processes=traffic.senders,

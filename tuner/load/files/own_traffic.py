@@ -56,10 +56,11 @@ class OwnTraffic:
 
     def _facts(self, session: Session) -> Iterable[list[object]]:
         for number, turn in enumerate(session):
-            if not (self.is_log or self.trace or len(session) > 1 or turn.think_s):
+            if not (self.is_log or self.trace or len(session) > 1 or turn.think_s or not turn.content):
                 yield [turn.content, turn.output_tokens or USUAL_OUTPUT_TOKENS]
             else:
                 made_up = [turn.input_tokens, turn.blocks, self.block_tokens] if turn.content is None else []
+                made_up += [turn.made_up_inputs] if turn.made_up_inputs > 1 else []
                 timing = [number, turn.think_s, turn.at_s]
                 yield [
                     turn.content,

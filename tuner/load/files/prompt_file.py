@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.load.files.formats import reading
-from tuner.load.files.own_traffic import OwnTraffic
+from tuner.load.files.masking import with_blocks, without_masked_text
+from tuner.load.files.own_traffic import BLOCK_TOKENS, OwnTraffic
 from tuner.load.files.records import TIME_FIELDS, Entry, RecordReader
 from tuner.load.files.sessions import sessions_of
 
@@ -21,9 +22,11 @@ def read_prompts(path: Path, field: str | None = None, ignore: Collection[str] =
     reader = RecordReader(field, ignore)
     with reading(path, {*reader.prompt_fields, "input_tokens", "request", "body"}) as records:
         entries, total = _sample(filter(None, (reader.read(record, line) for line, record in records)))
+    entries, of_masks = without_masked_text(entries)
     if not entries:
-        raise BadInput(f"{path}: holds no prompts.")
-    sessions, notes = sessions_of(entries), reader.notes()
+        raise BadInput(" ".join([f"{path}: holds no prompts.", *of_masks]))
+    sessions = sessions_of([with_blocks(entry, BLOCK_TOKENS) for entry in entries])
+    notes = [*reader.notes(), *of_masks]
     if reader.ignored.keys() & TIME_FIELDS:
         notes.append("Its arrival times are not replayed. For that, give the file as `trace`.")
     merged = sum(len(entry.turns) for entry in entries) - sum(map(len, sessions))

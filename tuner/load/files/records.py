@@ -72,11 +72,8 @@ class RecordReader:
         every = self.fields_of(record, line)
         fields = {name: value for name, value in every.items() if value not in (None, "", [])}
         name = next((name for name in self.prompt_fields if name in fields), None)
-        if name is None and self.is_trace and "input_tokens" in fields:
-            turns = [Recorded(None, blocks=blocks_in(fields.pop("hash_ids", ()), line))]
-        elif name is None and not every.keys() & self.prompt_fields:
-            raise Malformed(line, self._what_it_lacks(record, fields))
-        elif name is None or not (turns := self._prompts(name, fields, line)):
+        turns = self._prompts(name, fields, line) if name else []
+        if not (turns := turns or self._without_text(record, every, fields, line)):
             self.empty += 1
             return None
         entry = self._completed(turns, fields, line)
@@ -87,6 +84,19 @@ class RecordReader:
         for name in names:
             is_listed = name in self.ignored or len(self.ignored) < _MOST_NAMES
             self.ignored[(name[:60] or "(no name)") if is_listed else "(others)"] += 1
+
+    def _without_text(self, record: Any, every: Fields, fields: Fields, line: int) -> list[Recorded]:
+        """A trace may have only lengths, and a log may have had its text taken out."""
+        named = {name.removesuffix(IGNORED) for name in every}.intersection(self.prompt_fields)
+        if named and number_in(fields.get("input_tokens")):
+            api: Api = "chat" if named.intersection(CHAT_FIELDS) else "completions"
+        elif self.is_trace and "input_tokens" in fields:
+            api = "completions"
+        elif every.keys() & self.prompt_fields:
+            return []
+        else:
+            raise Malformed(line, self._what_it_lacks(record, fields))
+        return [Recorded(None, api=api, blocks=blocks_in(fields.pop("hash_ids", ()), line))]
 
     def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
         if "input_tokens" in fields:

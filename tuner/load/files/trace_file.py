@@ -10,6 +10,7 @@ from pathlib import Path
 from tuner.core.errors import BadInput
 from tuner.core.traffic import Stretch
 from tuner.load.files.formats import reading
+from tuner.load.files.masking import with_blocks, without_masked_text
 from tuner.load.files.own_traffic import BLOCK_TOKENS, OwnTraffic, Replay
 from tuner.load.files.records import TIME_FIELDS, Entry, RecordReader
 from tuner.load.files.sessions import sessions_of
@@ -20,7 +21,6 @@ from tuner.load.recorded import Recorded
 # Unless it is given, a stretch takes this long to replay, or up to the longer time to hold enough requests.
 _USUAL_S, _LONGEST_S, _ENOUGH_REQUESTS = 120.0, 600.0, 200
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
-_BLOCKS_PER_PROMPT = 1 << 16
 
 
 def read_trace(
@@ -45,12 +45,14 @@ def read_trace(
         n for _, rows in chosen for each in (index.lines, index.earlier) for n in each[rows].tolist()
     } - {-1}
     with reading(path, columns, lines) as records:
-        entries = {line: reader.read(record, line) for line, record in itertools.islice(records, len(lines))}
+        read = [reader.read(record, line) for line, record in itertools.islice(records, len(lines))]
+    kept, of_masks = without_masked_text(list(filter(None, read)))
+    entries = {entry.line: with_blocks(entry, index.block_tokens) for entry in kept}
     replays = tuple(_replay(stretch, index, rows, entries) for stretch, rows in chosen)
     if not all(replay.sessions for replay in replays):
-        raise BadInput(f"{path}: its records have no prompts, and no lengths.")
+        raise BadInput(" ".join([f"{path}: its records have no prompts, and no lengths.", *of_masks]))
     reader.ignored |= Counter(index.unknown_fields)
-    notes = reader.notes()
+    notes = [*reader.notes(), *of_masks]
     if unit := index.assumed_unit:
         notes.append(f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit.")
     if index.block_tokens != BLOCK_TOKENS:
@@ -59,7 +61,7 @@ def read_trace(
     return OwnTraffic(
         sessions=replays[0].sessions,
         total=len(index.times),
-        is_log=has_text,
+        is_log=has_text or bool(of_masks),
         ignored=dict(reader.ignored),
         notes=notes,
         trace=whole_trace(index),
@@ -73,16 +75,16 @@ def _usual_seconds(index: TraceIndex, speed: float | None) -> float:
     return min(max(_USUAL_S * (speed or 1), enough), _LONGEST_S * (speed or math.inf))
 
 
-def _replay(stretch: Stretch, index: TraceIndex, rows: slice, entries: dict[int, Entry | None]) -> Replay:
+def _replay(stretch: Stretch, index: TraceIndex, rows: slice, entries: dict[int, Entry]) -> Replay:
     timed, lead_in, seen = list[Entry](), list[Recorded](), set[int]()
     lines, times = index.lines[rows].tolist(), (index.times[rows] - index.times[rows][0]).tolist()
     inside = set(lines)
     for line, at_s, earlier, reused in zip(
         lines, times, index.earlier[rows], index.reused[rows], strict=True
     ):
-        if (entry := entries[line]) is None:
+        if (entry := entries.get(line)) is None:
             continue
-        turns = [replace(_with_blocks(turn, entry, index), at_s=round(at_s, 6)) for turn in entry.turns]
+        turns = [replace(turn, at_s=round(at_s, 6)) for turn in entry.turns]
         timed.append(replace(entry, turns=turns, time=at_s))
         if shared := turns[0].blocks[: math.ceil(reused / index.block_tokens)]:
             if shared[-1] not in seen:
@@ -91,12 +93,3 @@ def _replay(stretch: Stretch, index: TraceIndex, rows: slice, entries: dict[int,
             lead_in.append(before.turns[-1])
         seen.update(turns[0].blocks)
     return Replay(stretch, tuple(sessions_of(timed)), tuple(lead_in))
-
-
-def _with_blocks(turn: Recorded, entry: Entry, index: TraceIndex) -> Recorded:
-    """A prompt that has no hashes shares its text with the rest of its session, and with nothing else."""
-    if turn.content is not None:
-        return turn
-    first = -(entry.session or entry.line) * _BLOCKS_PER_PROMPT
-    count = math.ceil(turn.prompt_tokens / index.block_tokens)
-    return replace(turn, blocks=(*turn.blocks, *range(first + len(turn.blocks), first + count))[:count])

@@ -36,7 +36,7 @@ def explain(result: Result, out: Path, seconds: float | None, context: Context) 
     with (
         disk_errors(),
         workspace.writing() as store,
-        open_executor(context.ray_address, context.progress.preparing) as executor,
+        open_executor(context.ray_address, context.progress.preparing, context.interrupt) as executor,
     ):
         preparation = Preparation(executor, [spec], context.progress)
         try:

@@ -57,7 +57,9 @@ def run_specs(
     workspaces = {spec.name: Workspace(out, spec.name, context.storage) for spec in specs}
     with disk_errors(), ExitStack() as stack:
         stores = {name: stack.enter_context(workspace.writing()) for name, workspace in workspaces.items()}
-        executor = stack.enter_context(open_executor(context.ray_address, progress.preparing))
+        executor = stack.enter_context(
+            open_executor(context.ray_address, progress.preparing, context.interrupt)
+        )
         preparation = Preparation(executor, specs, progress)
         if with_images := [each for each in inputs if each.spec.engine.image]:
             with suppress(StoppedEarly):  # and so is the preparation, at once

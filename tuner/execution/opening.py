@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator
 
 from tuner.core.errors import BadInput
@@ -13,7 +14,9 @@ from tuner.execution.ray.session import ray_session
 
 @contextlib.contextmanager
 def open_executor(
-    ray_address: str | None, say: Callable[[str], None] = lambda text: None
+    ray_address: str | None,
+    say: Callable[[str], None] = lambda text: None,
+    interrupt: threading.Event | None = None,
 ) -> Iterator[Executor]:
     environ = dict(os.environ)
     if (name := environ.get("TUNER_EXECUTOR") or "ray") not in ("ray", "in-process"):
@@ -22,5 +25,5 @@ def open_executor(
         yield InProcessExecutor()
         return
     say(f"joining Ray at {ray_address}" if ray_address else "starting Ray")
-    with ray_session(ray_address):
+    with ray_session(ray_address, say, interrupt or threading.Event()):
         yield RayExecutor(environ, is_shared=bool(ray_address))

@@ -49,7 +49,8 @@ def check_cheapest(fleet: Fleet, seconds: float | None, out: Path | None, contex
     check = RateCheck(config, fleet.goals[option.result], load, seconds, at_the_peak=at_the_peak)
     clock, kind = context.clock(None), unpack.kind_of(result)
     workspace = Workspace(out or Path(result.out), result.name, None)
-    with disk_errors(), open_executor(context.ray_address, context.progress.preparing) as executor:
+    opening = open_executor(context.ray_address, context.progress.preparing, context.interrupt)
+    with disk_errors(), opening as executor:
         preparation = Preparation(executor, [spec], context.progress)
         try:
             if not preparation.has(kind, spec, clock):

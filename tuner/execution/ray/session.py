@@ -12,11 +12,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.core.errors import BadInput, MachineFault
+from tuner.core.errors import BadInput, Interrupted, MachineFault
 from tuner.core.hosts import is_loopback_host
 
 # Ray reads these as it is imported.
@@ -28,11 +28,15 @@ _QUIET: dict[str, str | None] = {
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray adds up to 68 bytes to its folder's name, and a socket's path may have 107.
 _LONGEST_TEMP_FOLDER = 18
+# Ray gives its processes 30 s to come up, which a busy host may not meet.
+_RETRY_AFTER_S = (5, 30, 120, 300)
 _OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 @contextlib.contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
+def ray_session(
+    address: str | None, say: Callable[[str], None], interrupt: threading.Event
+) -> Iterator[None]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise BadInput("this process is already connected to Ray. Call ray.shutdown(), and pass ray_address.")
     with contextlib.ExitStack() as stack:
@@ -41,8 +45,26 @@ def ray_session(address: str | None) -> Iterator[None]:
             stack.enter_context(_environment(_QUIET | (_LOOPBACK if _is_loopback(address) else {})))
             _connect(stack, f"could not join Ray at {address}", address=address)
         else:
-            _start_private(stack)
+            stack.enter_context(_started_patiently(say, interrupt))
         yield
+
+
+def _started_patiently(say: Callable[[str], None], interrupt: threading.Event) -> contextlib.ExitStack:
+    for wait_s in _RETRY_AFTER_S:
+        try:
+            return _started()
+        except MachineFault as error:
+            say(f"trying again in {wait_s} s, since {error}")
+        if interrupt.wait(wait_s):
+            raise Interrupted("it was interrupted before Ray had started.")
+    return _started()
+
+
+def _started() -> contextlib.ExitStack:
+    """Closing it stops Ray. A start that fails leaves nothing behind."""
+    with contextlib.ExitStack() as stack:
+        _start_private(stack)
+        return stack.pop_all()
 
 
 def _start_private(stack: contextlib.ExitStack) -> None:

@@ -152,6 +152,8 @@ def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
         ["complete", "fail"],
         2,
     )
+    cancelled = service.job(running)
+    assert (cancelled["verdict"], cancelled["studies"][0]["verdict"]) == ("unfinished", "unfinished")
     assert service.http.get("/api/best", params={"model": str(lab.model)}).status_code == 404
 
 

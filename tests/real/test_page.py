@@ -1,8 +1,10 @@
 """The service's page in headless Chromium, as a new user works with it."""
 
+import json
+
 import pytest
 
-from tests.support.lab import STAND_IN
+from tests.support.lab import STAND_IN, wait_until
 from tests.support.page import NARROW, WIDE, copied, opened_by, signed_in, sticking_out
 from tests.support.service import Service
 
@@ -103,4 +105,27 @@ def test_the_first_view_is_the_record_of_best_configs(lab, chromium, size, tmp_p
         page.click("#bests button:text-is('Retune')")
         page.check("[name=check]")
         page.click("text=Submit the retune")
+        page.wait_for_selector("#job-title:has-text('retune')")
+
+
+def test_neither_a_regressed_config_nor_an_unfinished_job_is_green(lab, chromium, size):
+    engines = {name: {"command": lab.build(name, slowness=by)} for name, by in (("old", 1), ("new", 4))}
+    service = Service(lab, engines=engines)
+    service.ended(tuned := service.submit(flags={"behave": "oom"}, search={"behave": ["serve"]}))
+    check = service.post(json.dumps(service.result(tuned)), "/api/retunes", engine="new", check=True)
+    service.ended(check.json()["id"])
+    (lab.folder / "hold").touch()
+    cut = service.submit("cut", search={"behave": ["hold"]})
+    wait_until(lambda: lab.notes("held"))
+    service.http.delete(f"/api/jobs/{cut}")
+    service.ended(cut)
+    with signed_in(chromium, f"{service.url}/", size) as page:
+        page.wait_for_selector("#bests summary")
+        assert page.locator("#bests summary .tag").all_text_contents() == ["regressed on new"]
+        assert page.locator(f"#jobs a[href='#job={cut}'] .tag").all_text_contents() == [
+            "cancelled",
+            "unfinished",
+        ]
+        page.click("#bests summary")
+        page.click("text=Retuned on new")
         page.wait_for_selector("#job-title:has-text('retune')")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from tuner.load.recorded import Recorded, tokens_in
-from tuner.load.request import PromptLength
+from tuner.load.request import UNKNOWN_LENGTH, PromptLength
 from tuner.load.stream import Reply
 
 # Made-up text is sized by two probe requests, which is not exact.
@@ -30,7 +30,7 @@ def of_made_up(tokens: float, beside: int = 0) -> PromptLength:
 def of_own(turn: Recorded) -> PromptLength:
     """Only a recorded count of text sets a least. An estimate, or what an image costs, may be far off."""
     if turn.input_tokens is None:
-        return PromptLength() if turn.has_media else PromptLength(turn.prompt_tokens / turn.inputs)
+        return UNKNOWN_LENGTH if turn.has_media else PromptLength(turn.prompt_tokens / turn.inputs)
     of_text = 0 if turn.has_media else turn.input_tokens - turn.most_template_tokens - tokens_in(turn.tools)
     spread = _OTHER_TOKENIZER if turn.text.isascii() else _OTHER_TOKENIZER_BEYOND_ASCII
     return PromptLength(turn.input_tokens / turn.inputs, max(0, of_text) / spread / turn.inputs)

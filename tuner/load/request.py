@@ -15,10 +15,13 @@ ROUTES: dict[Api, str] = {
 
 
 class PromptLength(NamedTuple):
-    """In tokens, of one input. 0 is not known."""
+    """In tokens, of one input."""
 
-    reported: float = 0
+    reported: float
     least: float = 0  # that a server which read all of it would count
+
+
+UNKNOWN_LENGTH = PromptLength(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,7 @@ class Request:
     think_s: float = 0.0  # after the previous turn's answer
     at_s: float = 0.0  # into a trace, as recorded
     is_private: bool = False  # its text is the user's, and no error may quote it
-    expected: PromptLength = PromptLength()
+    expected: PromptLength = UNKNOWN_LENGTH
 
     @property
     def is_streamed(self) -> bool:

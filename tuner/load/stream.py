@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from tuner.load.request import PromptLength
+from tuner.load.request import UNKNOWN_LENGTH, PromptLength
 
 _INPUT_TOKENS = re.compile(rb'"(?:prompt|total)_tokens":\s*(\d+)')
 
@@ -25,7 +25,7 @@ class Reply:
     tokens: int = 0
     first_tokens: int = 1  # how many came in the first chunk
     prompt_tokens: int | None = None
-    expected: PromptLength = PromptLength()
+    expected: PromptLength = UNKNOWN_LENGTH
     asked_tokens: int = 0
     from_usage: bool = False
     error: str | None = None

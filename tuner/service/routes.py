@@ -128,7 +128,7 @@ def size_a_fleet(
 
 @router.get("/bests")
 def list_the_bests(request: Request, service: Service) -> list[Best]:
-    """The current best config of each model, device and workload, with those before it. The latest first."""
+    """The current best config of each model, device and workload, with the others. The latest first."""
 
     def signed(entry: Any) -> Any:
         return entry.model_copy(update={"ticket": ticket_for(request, entry.job, entry.study)})
@@ -179,23 +179,23 @@ def look_up_the_best(
     service: Service,
     model: Annotated[str, Query(description="As its spec named it.")],
     device: Annotated[str | None, Query(description="Such as H100, if it was tuned on several.")] = None,
-    name: Annotated[str | None, Query(description="Only jobs of this name.")] = None,
+    name: Annotated[str | None, Query(description="The latest job of this name, even a slower one.")] = None,
     engine: Annotated[str | None, Query(description="Only jobs on this engine.")] = None,
     format: Annotated[str | None, Query(description="As for `tuner export --format`.")] = None,
     replicas: Annotated[int | None, Query(description="How many to run.")] = None,
     rank: Annotated[int | None, Query(description="One node of a config that spans several.")] = None,
     image: Annotated[str | None, Query(description="For compose and kubernetes.")] = None,
 ) -> dict[str, Any] | Response:
-    """The config of the job that ended last with one: JSON, or with `format` as `tuner export` has it."""
-    job, study, result = service.best(model, device, name, engine)
+    """The best config for the latest job's needs: JSON, or with `format` as `tuner export` has it."""
+    job, entry, result = service.best(model, device, name, engine)
     if format:
         text = export_point(result, format, image=image, replicas=replicas, rank=rank, on_note=lambda _: None)
         return PlainTextResponse(text, headers={"Tuner-Job": job.id})
-    files = f"/api/jobs/{job.id}/files/{study.folder}/"
+    files = f"/api/jobs/{job.id}/files/{entry.summary.folder}/"
     origin = {"job": job.id, "state": job.state, "ended_at": job.ended_at, "files": files}
     measured_on = {"engine": job.engine, "engine_version": result.engine["version"]}
     shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
-    return {**origin, **measured_on, **result.model_dump(include=shown)}
+    return origin | measured_on | entry.model_dump(include={"retunes"}) | result.model_dump(include=shown)
 
 
 def _accepted(response: Response, job: Job, is_new: bool) -> Job:

@@ -13,7 +13,7 @@ import httpx
 
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
-from tuner.commands.jobs.records import ENDED, ID_LENGTH, Job, Removed
+from tuner.commands.jobs.records import ENDED, ID_LENGTH, UNFINISHED, Job, Removed
 from tuner.commands.status import is_result_file
 from tuner.core.errors import BadDocument, BadInput, Interrupted, MachineFault, Mistake, disk_errors
 from tuner.core.files import write_atomically
@@ -92,7 +92,10 @@ class ServiceClient:
         try:
             job = self._follow(job.id)
             # What was cut short must not replace what an earlier job finished.
-            out = out / "cancelled" / job.id if job.state == "cancelled" else out
+            if job.state == "cancelled":
+                out = out / "cancelled" / job.id
+            elif job.verdict == UNFINISHED:
+                out = out / UNFINISHED / job.id
             with disk_errors(out, "The service keeps the files."):
                 files = self._fetch(job, out)
                 paths = (out / f"{study.folder}/result.json" for study in job.studies)

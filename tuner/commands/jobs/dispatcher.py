@@ -12,7 +12,7 @@ from typing import Any
 from tuner.commands.jobs.attempt import Attempt, EarlierJob, Order
 from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.queue import Queue
-from tuner.commands.jobs.records import Ending, Job, StudySummary
+from tuner.commands.jobs.records import UNFINISHED, Ending, Job, StudySummary
 from tuner.commands.jobs.settings import Settings
 from tuner.core import errors
 from tuner.core.files import free_bytes, try_lock
@@ -122,6 +122,7 @@ class Dispatcher:
         def with_its_files(job: Job) -> dict[str, Any]:
             if (changed := changes(job)).get("state") == "cancelled":
                 JobFolder(self._out, job_id).mark_cancelled()
+                changed |= _as_unfinished(job.model_copy(update=changed))
             return changed
 
         return self._queue.change(job_id, with_its_files, announce=bool(self._settings.webhook))
@@ -207,3 +208,13 @@ def _ended(exit_status: int, message: str) -> dict[str, Any]:
 
 def _cancelled() -> dict[str, Any]:
     return _ended(errors.INTERRUPTED, "it was cancelled") | {"state": "cancelled"}
+
+
+def _as_unfinished(job: Job) -> dict[str, Any]:
+    """That no gain was found says nothing where the search was cancelled."""
+    cut = {"verdict": UNFINISHED, "exit_status": errors.INTERRUPTED}
+    studies = [
+        each.model_copy(update=cut) if each.verdict == "keep_baseline" else each for each in job.studies
+    ]
+    has_no_gain = job.kind == "tune" and any(each.verdict == UNFINISHED for each in studies)
+    return {"studies": studies, "verdict": UNFINISHED if has_no_gain else job.verdict}

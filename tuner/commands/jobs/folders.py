@@ -20,8 +20,8 @@ _SERVED = re.compile(r"job\.log|spec\.yaml|reports(/[^./][^/]*)+|trials(/[^./][^
 
 
 def as_cancelled(result: Result) -> Result:
-    """A study that had ended before its job was cancelled stays as it is."""
-    has_ended = result.stop and result.stop.reason not in ("interrupted", "faults")
+    """A study that had ended stays as it is. One whose time was up was only paused, by the window."""
+    has_ended = result.stop and result.stop.reason not in ("interrupted", "faults", "time")
     stop = Stop(reason="interrupted", message="its job was cancelled", is_final=True)
     return result if has_ended else result.model_copy(update={"stop": stop})
 

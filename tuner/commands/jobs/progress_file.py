@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from tuner.analysis import phrases
 from tuner.analysis.result import Result
-from tuner.commands.jobs.bests import conditions_of
 from tuner.commands.jobs.folders import JobFolder
+from tuner.commands.jobs.needs import standing_of
 from tuner.commands.jobs.records import Dot, JobProgress, LaunchLine, StudyProgress
 from tuner.commands.narration import PrintedProgress, changes_of
 from tuner.core.files import write_atomically
@@ -75,7 +75,7 @@ def _study(result: Result, folder: JobFolder) -> StudyProgress:
         standing=phrases.status_line(result, can_resume=False),
         best=phrases.figures(result, result.best) if result.best else None,
         gain=str(result.gain) if result.gain else None,
-        **conditions_of(result),
+        **standing_of(result),
         axes=(x, y),
         points=list(_dots(result, x, y)),
         launches=list(_lines(result)),

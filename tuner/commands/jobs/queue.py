@@ -1,6 +1,7 @@
 """The jobs, in SQLite or PostgreSQL. A change is on disk before it is reported."""
 
 import contextlib
+import json
 import secrets
 import threading
 import time
@@ -9,12 +10,14 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from tuner.commands.jobs.needs import best_digest
 from tuner.commands.jobs.records import ID_LENGTH, Job, JobState, Refused, Submission
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import digest
+from tuner.exports.loading import result_in
 from tuner.storage.store import Database, database_errors, has_format, read_record
 
-FORMAT = 1
+FORMAT = 2
 _TABLES = sql.MetaData()
 _FORMAT = sql.Table("tuner_queue_format", _TABLES, sql.Column("version", sql.Integer, primary_key=True))
 _JOBS = sql.Table(
@@ -47,6 +50,8 @@ class Queue(Database):
             if not has_format(connection, _FORMAT, FORMAT, "queue"):
                 _TABLES.create_all(connection)
                 connection.execute(_FORMAT.insert().values(version=FORMAT))
+            elif connection.scalar(sql.select(_FORMAT.c.version)) == 1:
+                _migrate_to_2(connection)
 
     def keep_claim(self) -> None:
         """PostgreSQL drops the lock with its connection, as when it restarts."""
@@ -88,6 +93,7 @@ class Queue(Database):
             if (count := connection.scalar(queued) or 0) >= limit:
                 raise Refused("queue_full", f"the queue is full ({count} jobs). Try later, or cancel one.")
             about = submission.model_dump(include={"kind", "name", "models", "engine"})
+            about["retuned_digest"] = _retuned_digest(submission)
             job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
             texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
             connection.execute(_JOBS.insert().values(id=job.id, state="queued", key_digest=hashed, **texts))
@@ -161,3 +167,20 @@ class Queue(Database):
     def _transaction(self) -> Iterator[sql.Connection]:
         with database_errors(self.url), self.engine.begin() as connection:
             yield connection
+
+
+def _migrate_to_2(connection: sql.Connection) -> None:
+    """Each retune learns which config it checked. What a study is ranked by is read from its files."""
+    for number, record in connection.execute(sql.select(_JOBS.c.number, _JOBS.c.record)).all():
+        if (job := read_record(Job, record)).kind == "retune":
+            text = connection.execute(sql.select(_JOBS.c.submission).filter_by(number=number)).scalar_one()
+            job = job.model_copy(update={"retuned_digest": _retuned_digest(read_record(Submission, text))})
+            connection.execute(_JOBS.update().filter_by(number=number).values(record=job.model_dump_json()))
+    connection.execute(_FORMAT.update().values(version=2))
+
+
+def _retuned_digest(submission: Submission) -> str:
+    if submission.kind == "retune":
+        with contextlib.suppress(BadInput):  # the job itself says what is wrong with its result
+            return best_digest(result_in(json.dumps(submission.content).encode(), "the result.json"))
+    return ""

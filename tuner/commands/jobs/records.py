@@ -12,6 +12,7 @@ JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 # A fault, an interruption and the window's end leave a job to be resumed.
 EndedBy = Literal["finished", "fault", "interrupted", "window"]
 ID_LENGTH = 12
+UNFINISHED = "unfinished"  # the verdict of a search that was cut short before it found a gain
 ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
 
 
@@ -41,6 +42,14 @@ class Submission(Record):
     retune: RetuneOptions | None = None
 
 
+class Merit(Record):
+    """How good a result is in one metric."""
+
+    metric: str
+    value: float = Field(description="A logarithm that is higher for the better result.")
+    margin: float = Field(description="How far noise may have moved it.")
+
+
 class StudySummary(Record):
     model: str
     device: dict[str, Any]
@@ -56,8 +65,11 @@ class StudySummary(Record):
     changes: str | None = Field(default=None, description="How the best config differs from the baseline.")
     workload: str = ""
     goal: str = Field(default="", description="What is preferred, and the SLO.")
-    workload_digest: str = Field(default="", description="Equal for studies of one workload and goal.")
+    workload_digest: str = Field(default="", description="Equal for studies that answer the same needs.")
     engine_version: str = ""
+    best_digest: str = Field(default="", description="Of its best config, for those needs.")
+    baseline_digest: str = ""
+    merits: list[Merit] = Field(default=[], description="Of its best point, the preferred metric first.")
 
 
 class Answer(Record):
@@ -72,6 +84,14 @@ class Answer(Record):
     ticket: str = Field(default="", description="Opens /view/report?of=TICKET for up to 2 h, with no token.")
 
 
+class RetuneVerdict(Record):
+    job: str
+    engine: str
+    ended_at: float
+    verdict: str
+    message: str
+
+
 class Entry(Record):
     job: str
     study: int = Field(description="Its place among the job's.")
@@ -79,12 +99,13 @@ class Entry(Record):
     engine: str
     ended_at: float
     summary: StudySummary
+    retunes: list[RetuneVerdict] = Field(default=[], description="Of its config, the latest on each engine.")
     ticket: str = ""
 
 
 class Best(Record):
     current: Entry
-    history: list[Entry] = Field(description="The latest first.")
+    history: list[Entry] = Field(description="The others for the same needs, the latest first.")
 
 
 class Removed(Record):
@@ -153,6 +174,7 @@ class Job(Record):
     setbacks: int = Field(default=0, description="Retries after a fault, since a launch last finished.")
     not_before: float = 0.0
     studies: list[StudySummary] = []
+    retuned_digest: str = Field(default="", description="Of a retune, the `best_digest` that it checks.")
 
     @property
     def headline(self) -> str:

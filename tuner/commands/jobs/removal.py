@@ -21,7 +21,7 @@ class Removal:
         if job.id in self._kept():
             raise Refused(
                 "conflict",
-                "the job holds a current best config, so it stays until a later job replaces that.",
+                "the job holds a current best config or a retune of one. It stays until another replaces it.",
             )
         self._remove(job.id)
 

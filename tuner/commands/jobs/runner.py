@@ -23,7 +23,7 @@ from tuner.commands.jobs.admission import retune_overrides, runnable_spec, vet_r
 from tuner.commands.jobs.attempt import GRACE_S, Order
 from tuner.commands.jobs.folders import JobFolder
 from tuner.commands.jobs.progress_file import ProgressFile
-from tuner.commands.jobs.records import EndedBy, Ending, RetuneOptions
+from tuner.commands.jobs.records import UNFINISHED, EndedBy, Ending, RetuneOptions
 from tuner.commands.retune.retune import Request, run_retune
 from tuner.commands.run import Context, run_specs
 from tuner.commands.status import export
@@ -99,9 +99,11 @@ class _Runner:
         if found.interrupted or found.out_of_time:
             why = "interrupted" if found.interrupted else "window"
         elif found.search and found.search.exit_status == errors.NO_VERDICT:
-            is_late = found.result and found.result.stop and found.result.stop.reason == "time"
-            why = "finished" if is_late else "fault"
+            stop = found.result.stop if found.result else None
+            why = "finished" if stop and stop.reason != "faults" else "fault"
         message = f"{found.verdict}. {found.reason}"
+        if found.search and found.search.verdict == UNFINISHED:
+            message += f" Its search is unfinished: {found.search.message}."
         return Ending(why=why, exit_status=found.exit_status, message=message, verdict=found.verdict)
 
     def _earlier_studies(self) -> Iterator[StoredStudy]:

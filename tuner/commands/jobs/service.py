@@ -15,13 +15,15 @@ import yaml
 
 from tuner.analysis.result import Result
 from tuner.commands.jobs import admission, allowed
-from tuner.commands.jobs.bests import Bests, answer_of, current_best
+from tuner.commands.jobs.answers import answer_of
+from tuner.commands.jobs.bests import Bests
 from tuner.commands.jobs.dispatcher import Dispatcher
 from tuner.commands.jobs.folders import JobFolder, as_cancelled
 from tuner.commands.jobs.queue import Queue
 from tuner.commands.jobs.records import (
     Answer,
     Best,
+    Entry,
     Job,
     JobProgress,
     JobState,
@@ -147,15 +149,15 @@ class JobService:
 
     def best(
         self, model: str, device: str | None, name: str | None, engine: str | None
-    ) -> tuple[Job, StudySummary, Result]:
+    ) -> tuple[Job, Entry, Result]:
         ended = self._queue.newest_first("done", "failed")
-        if not (found := current_best(ended, model, device, name, engine)):
+        if not (found := self._bests.look_up(ended, model, device, name, engine)):
             done = itertools.islice(self._queue.newest_first("done"), 10)
             latest = dict.fromkeys(f"{', '.join(j.models)} (name {j.name}, engine {j.engine})" for j in done)
             listed = "; ".join(latest) or "none"
             raise Refused("not_found", f"no job has ended with a config for that. The latest: {listed}.")
-        job, study = found
-        return job, study, self._result_of(job, study)
+        job = self._stored(found.job)
+        return job, found, self._result_of(job, found.summary)
 
     def bests(self) -> list[Best]:
         return self._bests.among(self._queue.newest_first("done", "failed"))

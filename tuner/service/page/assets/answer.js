@@ -6,6 +6,7 @@ const VERDICTS = {
   improved: "confirmed gain",
   unconfirmed: "unconfirmed",
   keep_baseline: "baseline is best",
+  unfinished: "unfinished",
   rescued: "rescued",
   nothing_works: "no config",
 };

@@ -1,7 +1,7 @@
 // The current best config of each model, device and workload, with the history behind it.
 
 import { answerParts, gainText, verdictTag, viewLink } from "./answer.js";
-import { byId, dateOf, element, get, showTrouble } from "./common.js";
+import { byId, dateOf, element, get, showTrouble, tag } from "./common.js";
 
 // By job and study, so that a redraw keeps them.
 const opened = new Set(), compared = new Set();
@@ -30,9 +30,20 @@ const figures = ({ summary }) => [summary.best, gainText(summary)].filter(Boolea
 const origin = (entry) => [dateOf(entry.ended_at), entry.summary.engine_version, `engine ${entry.engine}`].filter(Boolean).join(" · ");
 const jobLink = (entry) => element("a", { href: `#job=${entry.job}` }, `job ${entry.name}`);
 
+// A config that a retune found worse no longer shows the verdict that it once had.
+function tags({ summary, retunes }) {
+  const isWorse = retunes.some(({ verdict }) => ["regressed", "broken"].includes(verdict));
+  const checks = retunes.map(({ verdict, engine }) => tag(verdict, `${verdict} on ${engine}`));
+  return isWorse ? checks : [verdictTag(summary.verdict), ...checks];
+}
+
+function retuneLine({ job, engine, ended_at, message }) {
+  return element("p", {}, element("a", { href: `#job=${job}` }, `Retuned on ${engine}`), `, ${dateOf(ended_at)}: ${message}`);
+}
+
 function pastRow(entry) {
   const about = element("small", {}, `${origin(entry)} · `, jobLink(entry), ` · ${entry.summary.changes ?? ""}`);
-  return element("li", {}, chooser(entry), element("div", {}, figures(entry), verdictTag(entry.summary.verdict), about));
+  return element("li", {}, chooser(entry), element("div", {}, figures(entry), ...tags(entry), about));
 }
 
 async function fill(body, { current, history }) {
@@ -41,8 +52,13 @@ async function fill(body, { current, history }) {
     (answer) => answerParts(answer, place, current.ticket),
     (error) => [element("p", { class: "bad" }, error.message)],
   );
-  const past = history.length ? [element("h4", {}, "Earlier"), element("ol", { class: "entries" }, ...history.map(pastRow))] : [];
-  body.replaceChildren(element("div", {}, ...parts, element("p", {}, "From ", jobLink(current), "."), ...past));
+  const past = history.length ? [element("h4", {}, "Other results"), element("ol", { class: "entries" }, ...history.map(pastRow))] : [];
+  body.replaceChildren(element("div", {}, ...current.retunes.map(retuneLine), ...parts, element("p", {}, "From ", jobLink(current), "."), ...past));
+}
+
+function others({ current, history }) {
+  const later = history.filter((entry) => entry.ended_at > current.ended_at).length, earlier = history.length - later;
+  return [later && `${later} later but slower`, earlier && `${earlier} earlier`].filter(Boolean).join(", ");
 }
 
 function row(best) {
@@ -51,10 +67,10 @@ function row(best) {
     "summary",
     {},
     element("strong", {}, `${summary.model} on ${summary.device.name}`),
-    verdictTag(summary.verdict),
+    ...tags(current),
     element("div", {}, figures(current)),
     element("small", {}, [summary.workload, summary.goal].filter(Boolean).join(" · ")),
-    element("small", {}, `${current.name} · ${origin(current)}` + (best.history.length ? ` · ${best.history.length} earlier` : "")),
+    element("small", {}, `${current.name} · ${origin(current)}` + (best.history.length ? ` · ${others(best)}` : "")),
   );
   const details = element("details", { open: opened.has(keyOf(current)) ? "" : null }, heading, body);
   details.addEventListener("toggle", () => {

@@ -56,15 +56,17 @@ const line = (label, text) => (text ? [element("dt", {}, label), element("dd", {
 
 function studyCard(job, study, place, files, answer) {
   const paths = DOWNLOADS.map((name) => `${study.folder}/${name}`).filter((path) => files.includes(path));
+  const isUnfinished = study.verdict === "unfinished", isCut = isUnfinished || job.state === "cancelled";
+  const hasVerdict = !study.running && (isUnfinished || (study.best && !isCut));
   const headings = ["Log", "State", "Config", "Outcome"].map((text) => element("th", {}, text));
   const rows = study.launches.map((launch) => launchRow(job, launch)).reverse();
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));
   return element(
     "div",
     { class: "card study" },
-    element("h3", {}, [study.model, study.device.name].filter(Boolean).join(" on "), study.running || job.state === "cancelled" || !study.best ? null : verdictTag(study.verdict)),
+    element("h3", {}, [study.model, study.device.name].filter(Boolean).join(" on "), hasVerdict ? verdictTag(study.verdict) : null),
     element("p", { class: "quiet" }, job.state === "cancelled" ? "" : study.standing),
-    element("dl", {}, ...line(job.ended_at && job.state !== "cancelled" ? "Best" : "Best so far", study.best), ...line("Config", study.changes), ...line("Gain", gainText(study))),
+    element("dl", {}, ...line(job.ended_at && !isCut ? "Best" : "Best so far", study.best), ...line("Config", study.changes), ...line("Gain", gainText(study))),
     ...(answer ? answerParts(answer, { job: job.id, study: place, folder: study.folder }, answer.ticket) : []),
     element("div", { class: "controls" }, ...paths.map((path) => downloadButton(job.id, path))),
     study.points.length ? chart(study, byId("studies").clientWidth - 32) : null,

@@ -44,7 +44,7 @@ def choices(name, *arguments, **keys):
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "own.txt").write_text("Summarize the report.\nAnd the letter.\n")
-    return {"prompts": str(tmp_path / "own.txt"), "concurrency": 4}
+    return {"prompts": str(tmp_path / "own.txt"), "output_tokens": 256, "concurrency": 4}
 
 
 @pytest.mark.parametrize(
@@ -299,6 +299,13 @@ def test_plan_does_not_suggest_taking_away_what_the_spec_needs(tmp_path, name, k
 def test_speculation_is_not_searched_for_requests_that_vllm_would_then_refuse(own):
     assert choices("speculative-config", workload=own | {"sampling": {"top_p": 0.9}})
     assert not choices("speculative-config", workload=own | {"sampling": {"min_p": 0.05}})
+
+
+def test_speculation_is_not_searched_on_answers_that_are_made_to_run_on(own, tmp_path):
+    without_lengths = {"prompts": own["prompts"], "concurrency": 4}
+    study = planned(tmp_path, workload=without_lengths)
+    assert "speculative-config" not in study["searched"]["flags"]
+    assert "only where the answers' lengths are known" in " ".join(study["notes"])
 
 
 def test_a_config_for_which_the_engine_shortens_the_context_is_pruned(lab):

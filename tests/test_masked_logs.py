@@ -58,7 +58,7 @@ def test_a_run_on_a_masked_log_says_so_and_measures_what_it_reports(lab):
     assert "In 8 of 8 records the text is masked" in done.stdout + done.stderr
 
 
-def test_a_placeholder_is_known_in_short_prompts_too_and_real_text_beside_it_is_kept(lab):
+def test_a_placeholder_is_known_in_truncated_too_and_real_text_beside_it_is_kept(lab):
     records = [logged("<text>", 900), logged("<text>", 40), logged(SENTENCE, 40), logged(MASK, 0)]
     own = read_prompts(lab.folder / write_lines(lab.folder / "log.jsonl", records))
     assert [(bool(each.content), each.prompt_tokens) for each in own.requests] == [
@@ -127,9 +127,15 @@ def test_a_server_that_reads_far_less_than_the_log_has_is_not_measured(bench, co
         bench([logged(content, 1400)], "--cuts-prompts-at", 200)
 
 
-def test_a_config_that_cuts_prompts_is_pruned_however_fast_it_is(lab):
+@pytest.mark.parametrize("cut", ["cuts-prompts-at=100", "cuts-answers-at=2"])
+def test_a_config_that_cuts_requests_short_is_pruned_however_fast_it_is(lab, cut):
     workload = {"input_tokens": 200, "output_tokens": 4, "concurrency": 2, "duration": 0.15}
     spec = lab.spec(flags={"token-ms": 20}, workload=workload)
-    lab.tuner("run", spec, "--try", "cuts-prompts-at=100 token-ms=1")
+    lab.tuner("run", spec, "--try", f"{cut} token-ms=1")
     result = lab.result()
-    assert (result["best"]["trial"], result["trials"][1]["failure"]["kind"]) == (0, "short_prompts")
+    assert (result["best"]["trial"], result["trials"][1]["failure"]["kind"]) == (0, "truncated")
+
+
+def test_a_model_that_ends_its_answers_early_in_every_config_can_still_be_tuned(lab):
+    lab.tuner("run", lab.spec(flags={"cuts-answers-at": 2, "token-ms": 20}, search={"token-ms": [1]}))
+    assert lab.states() == ["complete", "complete"]

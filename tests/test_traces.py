@@ -257,3 +257,10 @@ def test_a_trace_is_tuned_on_its_typical_stretch_and_confirmed_at_its_peak(lab, 
             lab.tuner("retune", lab.reports(), "--check", "--threshold", "90%", "--json").stdout
         )
         assert (retuned["loads"], retuned["changes"]) == (["1x speed"], [])
+
+
+def test_a_spreadsheets_days_are_not_taken_for_seconds(tmp_path):
+    (path := tmp_path / "t.csv").write_text("timestamp,input_length\n46053.25,5\n46053.75,5\n")
+    with pytest.raises(tuner.BadInput, match="the unit of timestamps such as 46054 can't be told"):
+        read_trace(path)
+    assert [each.at_s for each in read_trace(path, time_unit="s").requests] == [0, 0.5]

@@ -50,7 +50,8 @@ class InTheDefaultSpace(Simulated):
         traffic, turns = self._simulator.traffic, self._scene.turns
         if self._scene.has_real_prompts:
             lengths = {"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens}
-            rows = (json.dumps({"prompt": f"Question {number}", **lengths}) for number in range(50))
+            words = "word, " * traffic.input_tokens  # or it would be taken for a log whose text was cut
+            rows = (json.dumps({"prompt": f"Question {number} {words}", **lengths}) for number in range(50))
             (folder / "prompts.jsonl").write_text("\n".join(rows))
             return {"prompts": str(folder / "prompts.jsonl")}
         later = {"turns": turns, "turn_tokens": 100} if turns > 1 else {}

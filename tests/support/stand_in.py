@@ -256,6 +256,7 @@ class Server:
         )
         count, started = request.get("max_tokens", NATURAL_TOKENS), time.monotonic()
         count = count if request.get("ignore_eos") else min(count, NATURAL_TOKENS)
+        count = min(count, int(self.flags.get("cuts-answers-at", count)))
         scale = BUILD["slowness"] * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
         scale *= 3 if time.monotonic() - self.up_since > float(self.flags.get("slows-after", "inf")) else 1
         first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))

@@ -22,7 +22,7 @@ from tuner.execution.workloads import describe_traffic, load_search, own_traffic
 from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.curve import FINE, FixedLevels
 from tuner.load.files.own_traffic import OwnTraffic
-from tuner.load.prompt_counts import ShortPrompts
+from tuner.load.prompt_counts import Truncated
 from tuner.load.prompts import PromptPlan
 from tuner.load.tester import LoadTester
 from tuner.spec.loading import load_spec
@@ -138,7 +138,7 @@ class _Bench:
                     point = await tester.measure(load, gauges.on_start)
                 point = gauges.added_to(point)
                 points.append(point.model_copy(update={"metrics": point.metrics | served}))
-        except ShortPrompts as short:
+        except Truncated as short:
             raise BadInput(f"{short}.", short.advice) from None
         except ServerRefuses as refusal:
             if not points:

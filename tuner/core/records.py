@@ -25,7 +25,7 @@ FailureKind = Literal[
     "timeout",
     "bad_output",
     "low_quality",
-    "short_prompts",
+    "truncated",
     "unknown",
 ]
 MEMORY_KINDS: frozenset[FailureKind] = frozenset(

@@ -53,6 +53,7 @@ class TrafficSummary(Record):
     is_estimated: bool = False  # some lengths, from the size of their text
     shared_prefix: float = 0.0  # the share of prompt tokens that an earlier prompt began with
     natural_stops: int = 0  # requests whose length is not forced
+    run_on: int = 0  # requests that are forced to a usual length, since nothing gives theirs
     images: float = 0.0  # per request
     inputs: float = 1.0  # that a request embeds or ranks
     sampling: dict[str, float] = {}  # for requests that state none

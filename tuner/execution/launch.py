@@ -20,7 +20,7 @@ from tuner.execution.sampling_quality import QualitySampler
 from tuner.execution.scorer import Scorer
 from tuner.load.client import Client, Endpoint, ServerRefuses
 from tuner.load.output_check import bad_output
-from tuner.load.prompt_counts import ShortPrompts
+from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
 from tuner.runtimes.native.process import thread_confined_to
 from tuner.runtimes.runtime import Process
@@ -129,8 +129,8 @@ class _Launch:
         await self._engine.monitor.describe(client, local.observed)
         try:
             await self._carry_out(client)
-        except ShortPrompts as short:
-            self._rejection = Failure(kind="short_prompts", cause=str(short), advice=short.advice)
+        except Truncated as short:
+            self._rejection = Failure(kind="truncated", cause=str(short), advice=short.advice)
         except ServerRefuses as refusal:
             # If it is dying, its exit and its log say more than the broken request does.
             await asyncio.sleep(LAST_WORDS_S)

@@ -14,9 +14,11 @@ from tuner.engines.monitor import Monitor
 from tuner.execution.gauging import gauged
 from tuner.load import output_check
 from tuner.load.assignment import AnySearch, Assignment
+from tuner.load.caveats import SHORT_OUTPUT
 from tuner.load.client import Client
 from tuner.load.curve import BackingOff, FixedLevels
 from tuner.load.early_stop import is_out_of_reach
+from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
 
 # How far above its highest level a load search is assumed to be able to climb.
@@ -127,6 +129,9 @@ class Measuring:
 
     def _keep(self, point: Point, points: list[Point]) -> None:
         points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
+        if self.assignment.needs_whole_answers and SHORT_OUTPUT in point.caveats:
+            cause = f"at {point.load} it ended answers before their length, which the baseline does not"
+            raise Truncated(cause, "Give each request more context.")
 
 
 def _requests_in_flight(point: Point) -> int:

@@ -19,6 +19,7 @@ class Assignment:
     # The front so far. A launch that plainly can't reach it stops early.
     rivals: list[Point] = field(default_factory=list)
     least_context: int = 0  # the baseline's, where the engine chooses the context by the memory that is left
+    needs_whole_answers: bool = False  # since the baseline wrote its own to the forced length
     asks_probes: bool = False
     probe_tokens: int = 0  # the length of the output check's long prompts
     reference: list[Answer] = field(default_factory=list)

@@ -11,7 +11,7 @@ from tuner.load.sender import Traffic
 from tuner.load.steadiness import change_of_pace
 from tuner.load.window import Window
 
-CLIENT_BOUND, UNSTEADY = "client_bound", "unsteady"
+CLIENT_BOUND, UNSTEADY, SHORT_OUTPUT = "client_bound", "unsteady", "short_output"
 # A request passes through the client's event loop about this often before its first token is timed.
 _LOOP_TURNS = 3
 _HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
@@ -68,7 +68,7 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         yield "no_usage", "The server sent no usage, so each chunk, or each input, was counted as one token."
     elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
         cause = "the server does not honour ignore_eos"
-        yield "short_output", f"{short} answers were shorter than asked: {cause}."
+        yield SHORT_OUTPUT, f"{short} answers were shorter than asked: {cause}."
     if not any(reply.gaps for reply in good) and any(reply.tokens > 1 and not reply.inputs for reply in good):
         seen = "Each answer came in one chunk, so there is no TPOT or ITL"
         yield "not_streamed", f"{seen}. Is a proxy buffering?"

@@ -51,6 +51,7 @@ def describe_own(plan: PromptPlan, own: OwnTraffic) -> TrafficSummary:
     models = Counter(turn.settings["model"] for turn in sent if "model" in turn.settings)
     is_pooling = plan.api in POOLING_APIS
     natural = [t for t in sent if t.has_grammar or not (plan.output_tokens or forced_length(plan, t))]
+    run_on = [turn for turn in sent if forced_length(plan, turn) and not turn.output_tokens]
     return TrafficSummary(
         api=plan.api,
         requests=own.total,
@@ -64,6 +65,7 @@ def describe_own(plan: PromptPlan, own: OwnTraffic) -> TrafficSummary:
         is_estimated=any(turn.input_tokens is None for turn in sent),
         shared_prefix=round(_shared_prefix(plan), 3),
         natural_stops=0 if is_pooling else len(natural),
+        run_on=0 if plan.output_tokens else len(run_on),
         images=round(fmean(len(turn.images) for turn in sent), 3),
         inputs=round(fmean(turn.inputs for turn in sent), 1),
         sampling=plan.sampling,

@@ -13,13 +13,12 @@ _MADE_UP_SHARE, _MADE_UP_SLACK = 0.8, 8
 _OTHER_TOKENIZER, _OTHER_TOKENIZER_BEYOND_ASCII = 4, 12
 
 
-class ShortPrompts(Exception):
-    """The server read far less than the report would say, so its figures would flatter it."""
+class Truncated(Exception):
+    """The server read or wrote less than the report would say, so its figures would flatter it."""
 
-    advice = (
-        "Look for a setting or a chat template that cuts prompts. If a log's text was masked, "
-        "name that field in ignore_fields, and made-up text of the recorded lengths is sent."
-    )
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(cause)
+        self.advice = advice
 
 
 def of_made_up(tokens: float, beside: int = 0) -> PromptLength:
@@ -49,7 +48,9 @@ def check(replies: Sequence[Reply]) -> None:
     if means := mean_counts(replies):
         counted, expected = means
         if counted < expected.least:
-            raise ShortPrompts(
+            raise Truncated(
                 f"the server counted {counted:,.0f} tokens a prompt, where the workload has "
-                f"{expected.reported:,.0f}"
+                f"{expected.reported:,.0f}",
+                "Look for a setting or a chat template that cuts prompts. If a log's text was masked, "
+                "name that field in ignore_fields, and made-up text of the recorded lengths is sent.",
             )

@@ -13,6 +13,7 @@ from tuner.engines.monitor import CONTEXT
 from tuner.engines.registry import FLAGS
 from tuner.execution.workloads import load_search
 from tuner.load.assignment import Assignment
+from tuner.load.caveats import SHORT_OUTPUT
 from tuner.load.curve import COARSE, FINE
 from tuner.search.definition import Definition, StoredStudy
 from tuner.search.optuna_study import OptunaStudy
@@ -163,6 +164,7 @@ def _assignment(
         rivals=[] if is_in_full else [candidate.point for candidate in front],
         is_brief=study.confirm,
         least_context=_context_to_keep(study, launch.config, trials),
+        needs_whole_answers=_baseline_writes_whole_answers(trials),
         asks_probes=checks,
         reference=expected,
         probe_tokens=precision.probe_tokens(study),
@@ -177,6 +179,11 @@ def _context_to_keep(study: Definition, config: Config, trials: Sequence[Launch]
         return 0
     own = (each.outcome for each in trials if each.purpose == "baseline" and each.curve)
     return next((int(outcome.effective.get(CONTEXT, 0)) for outcome in own if outcome), 0)
+
+
+def _baseline_writes_whole_answers(trials: Sequence[Launch]) -> bool:
+    own = [point for each in trials if each.purpose == "baseline" for point in each.curve]
+    return bool(own) and not any(SHORT_OUTPUT in point.caveats for point in own)
 
 
 def _ending_of(journal: Journal) -> Stop:

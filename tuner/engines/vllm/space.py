@@ -98,10 +98,12 @@ class VllmSpace(SpaceRules):
 
     def left_out(self, study: Situation) -> list[str]:
         notes = []
-        if speculation.can_speculate(study) and not (
-            study.has_real_prompts or speculation.has_its_own(study)
-        ):
+        could_speculate = speculation.can_speculate(study) and not speculation.has_its_own(study)
+        if could_speculate and not study.has_real_prompts:
             notes.append("Speculation is searched only on your own text. Give some as workload.prompts.")
+        elif could_speculate and not speculation.has_real_answers(study):
+            advice = "Give answers, their lengths or max_tokens in the file, or set workload.output_tokens."
+            notes.append(f"Speculation is searched only where the answers' lengths are known. {advice}")
         if not study.allow_lossy and self.sibling_formats(study):
             notes.append("Quantized weights and caches are searched only with allow_lossy: true.")
         return notes

@@ -20,6 +20,8 @@ UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 # Seconds since 1970 lie between these, from 2001 to 2286.
 _EARLIEST, _LATEST = 1e9, 1e10
 _LARGEST = 1e20
+# A spreadsheet counts days since 1900. These are from 2020 to 2064.
+_EARLIEST_DAY, _LATEST_DAY, _MOST_DAYS = 43_831, 60_000, 100
 
 
 def time_in(value: Any, line: int) -> float:
@@ -53,6 +55,10 @@ def times_in(values: Sequence[Any]) -> NDArray[Any] | None:
 def is_beyond_any_trace(time: float) -> bool:
     """Too large to count from a trace's start, in seconds or milliseconds."""
     return time >= _LATEST
+
+
+def may_be_days(first: float, last: float) -> bool:
+    return first >= _EARLIEST_DAY and last <= min(_LATEST_DAY, first + _MOST_DAYS)
 
 
 def unit_since_1970(time: float) -> str | None:

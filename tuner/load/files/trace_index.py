@@ -22,7 +22,7 @@ from tuner.load.files.formats import Records
 from tuner.load.files.own_traffic import BLOCK_TOKENS
 from tuner.load.files.records import PROMPT_FIELDS, TIME_FIELDS, RecordReader
 from tuner.load.files.settings import SETTINGS
-from tuner.load.files.times import UNITS, is_beyond_any_trace, time_in, times_in, unit_since_1970
+from tuner.load.files.times import UNITS, is_beyond_any_trace, may_be_days, time_in, times_in, unit_since_1970
 from tuner.load.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in
 from tuner.load.recorded import BYTES_PER_TOKEN
 
@@ -207,7 +207,7 @@ def _unit_of_dates(times: Array, lines: Array, stated: str | None) -> str | None
     for end in ends if unit else ():
         if unit_since_1970(times[end]) != unit:
             raise Malformed(int(lines[end]), "its timestamp is decades away from the others.")
-    if not (unit or stated) and is_beyond_any_trace(usual):
+    if not (unit or stated) and (is_beyond_any_trace(usual) or may_be_days(times.min(), times.max())):
         advice = "Write dates as 2026-01-31 18:17:03, or set time_unit."
         raise Malformed(int(lines[0]), f"the unit of timestamps such as {usual:.0f} can't be told. {advice}")
     return unit

@@ -25,12 +25,18 @@ def can_speculate(study: Situation) -> bool:
     return has_kernels and not study.workload.is_pooling and not (answers and answers.mean < _SHORTEST_ANSWER)
 
 
+def has_real_answers(study: Situation) -> bool:
+    """A model that is made to write past its end repeats itself, which flatters drafts."""
+    traffic = study.traffic
+    return bool(traffic and traffic.has_text and 2 * traffic.run_on <= (traffic.sent or 0))
+
+
 def has_its_own(study: Situation) -> bool:
     return any(name.startswith(("spec-", "speculative-")) for name in study.baseline.flags)
 
 
 def _methods(study: Situation) -> list[dict[str, Any]]:
-    if has_its_own(study) or not (study.has_real_prompts and can_speculate(study)):
+    if has_its_own(study) or not (has_real_answers(study) and can_speculate(study)):
         return []
     methods: list[dict[str, Any]] = []
     if any(each.mtp_layers for each in (study.checkpoint, *study.alternatives.values())):
@@ -44,7 +50,7 @@ def _methods(study: Situation) -> list[dict[str, Any]]:
 
 def _own_lengths(name: str, study: Situation) -> list[int]:
     """The baseline speculates already, and keeps its method."""
-    return [1, 2, 3, 5] if study.has_real_prompts and setting(study.baseline.flags, name) else []
+    return [1, 2, 3, 5] if has_real_answers(study) and setting(study.baseline.flags, name) else []
 
 
 def _can_draft(study: Situation, settings: Settings) -> bool:

@@ -146,7 +146,9 @@ class Server:
         if path.endswith(("/embeddings", "/rerank")):
             return reply(200, await self.pooled(json.loads(body)))
         if not path.endswith("/completions"):
-            return reply(200, {"version": VERSION, "data": [{"id": self.flags["served-model-name"]}]})
+            model = {"id": self.flags["served-model-name"]}
+            model |= {"max_model_len": int(fitted)} if (fitted := self.flags.get("fits-context")) else {}
+            return reply(200, {"version": VERSION, "data": [model]})
         request = json.loads(body)
         key = self.flags.get("api-key") or os.environ.get("VLLM_API_KEY")
         if key and headers.get("authorization") != f"Bearer {key}":
@@ -254,6 +256,7 @@ class Server:
         )
         count, started = request.get("max_tokens", NATURAL_TOKENS), time.monotonic()
         count = count if request.get("ignore_eos") else min(count, NATURAL_TOKENS)
+        count = min(count, int(self.flags.get("cuts-answers-at", count)))
         scale = BUILD["slowness"] * BUILD.get("slow_with", {}).get(self.flags.get("token-ms"), 1) / 1000
         scale *= 3 if time.monotonic() - self.up_since > float(self.flags.get("slows-after", "inf")) else 1
         first_s, token_s = (float(self.flags.get(name, 5)) * scale for name in ("ttft-ms", "token-ms"))
@@ -267,7 +270,8 @@ class Server:
                     {"choices": [output | {"finish_reason": "length" if index == count - 1 else None}]}
                 )
             )
-        usage = {"prompt_tokens": prompt_tokens(request), "completion_tokens": count}
+        read = min(prompt_tokens(request), int(self.flags.get("cuts-prompts-at", 10**9)))
+        usage = {"prompt_tokens": read, "completion_tokens": count}
         send(json.dumps({"choices": [], "usage": usage}))
         send("[DONE]")
         writer.write(b"0\r\n\r\n")

@@ -49,10 +49,11 @@ class TrafficSummary(Record):
     input_tokens: Lengths
     output_tokens: Lengths | None = None
     longest_request: int = 0  # of those whose length is exact
-    has_text: bool = False  # of the user's, and not made up
+    has_text: bool = False  # most requests have the user's own, not made-up text
     is_estimated: bool = False  # some lengths, from the size of their text
     shared_prefix: float = 0.0  # the share of prompt tokens that an earlier prompt began with
     natural_stops: int = 0  # requests whose length is not forced
+    run_on: int = 0  # requests that are forced to a usual length, since nothing gives theirs
     images: float = 0.0  # per request
     inputs: float = 1.0  # that a request embeds or ranks
     sampling: dict[str, float] = {}  # for requests that state none
@@ -62,6 +63,6 @@ class TrafficSummary(Record):
     models: dict[str, int] = {}
     trace: Stretch | None = None
     stretches: list[Stretch] = []
-    context: int | None = None  # a trace's longer requests are left out
+    context: int | None = None  # longer requests of made-up text are left out
     notes: list[str] = []
     warnings: list[str] = []

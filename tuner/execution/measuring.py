@@ -14,13 +14,17 @@ from tuner.engines.monitor import Monitor
 from tuner.execution.gauging import gauged
 from tuner.load import output_check
 from tuner.load.assignment import AnySearch, Assignment
+from tuner.load.caveats import SHORT_OUTPUT
 from tuner.load.client import Client
 from tuner.load.curve import BackingOff, FixedLevels
 from tuner.load.early_stop import is_out_of_reach
+from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
 
 # How far above its highest level a load search is assumed to be able to climb.
 _HEADROOM = 8
+# A context that is fitted to the free memory varies a little from launch to launch.
+_SAME_CONTEXT = 0.98
 # More than these would only wait in the queue.
 _MOST_STRESS_USERS, _MOST_STRESS_TOKENS = 1024, 8_000_000
 
@@ -48,7 +52,9 @@ class Measuring:
     _context: dict[str, float] = field(default_factory=dict)
 
     async def check_context(self, context: int | None) -> str | None:
-        """Where the context is asked for, it counts only once it is served. Returns why it was not."""
+        """Returns why the context falls short. One that is asked for counts only once it is served."""
+        if context and context < _SAME_CONTEXT * (least := self.assignment.least_context):
+            return f"the engine cut the context to {context:,} tokens, from the baseline's {least:,}"
         if not (context and self.assignment.goal.needs_context):
             return None
         self.phase(f"sending a request of {context:,} tokens")
@@ -123,6 +129,9 @@ class Measuring:
 
     def _keep(self, point: Point, points: list[Point]) -> None:
         points.append(point.model_copy(update={"metrics": point.metrics | self._context}))
+        if self.assignment.needs_whole_answers and SHORT_OUTPUT in point.caveats:
+            cause = f"at {point.load} it ended answers before their length, which the baseline does not"
+            raise Truncated(cause, "Give each request more context.")
 
 
 def _requests_in_flight(point: Point) -> int:

@@ -6,16 +6,19 @@ from statistics import fmean
 
 from tuner.core.metrics import thin_percentiles
 from tuner.load.length import FEWEST_LIFETIMES
+from tuner.load.prompt_counts import mean_counts
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import change_of_pace
 from tuner.load.window import Window
 
-CLIENT_BOUND, UNSTEADY = "client_bound", "unsteady"
+CLIENT_BOUND, UNSTEADY, SHORT_OUTPUT = "client_bound", "unsteady", "short_output"
 # A request passes through the client's event loop about this often before its first token is timed.
 _LOOP_TURNS = 3
 _HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
 _SATURATED = 0.9
 _LENGTH_TOLERANCE = 0.02
+# A file's lengths are estimates, or by another tokenizer and template.
+_FILE_TOLERANCE, _FILE_SLACK_TOKENS = 0.25, 64
 
 
 def client_lag_ms(window: Window) -> float:
@@ -65,7 +68,7 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         yield "no_usage", "The server sent no usage, so each chunk, or each input, was counted as one token."
     elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
         cause = "the server does not honour ignore_eos"
-        yield "short_output", f"{short} answers were shorter than asked: {cause}."
+        yield SHORT_OUTPUT, f"{short} answers were shorter than asked: {cause}."
     if not any(reply.gaps for reply in good) and any(reply.tokens > 1 and not reply.inputs for reply in good):
         seen = "Each answer came in one chunk, so there is no TPOT or ITL"
         yield "not_streamed", f"{seen}. Is a proxy buffering?"
@@ -81,3 +84,9 @@ def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]
         seen = f"Prompts came to {mean:.0f} tokens, not what was asked"
         cause = "the chat template or the tokenizer adds its own"
         yield "input_length", f"{seen}: {cause}. Ask for longer prompts, or use the completions API."
+    if plan.own and (means := mean_counts(good)):
+        counted, (reported, _) = means
+        if abs(counted - reported) > max(_FILE_TOLERANCE * reported, _FILE_SLACK_TOKENS):
+            seen = f"Prompts came to {counted:,.0f} tokens, not the {reported:,.0f} that the file suggests"
+            cause = "this model's tokenizer or chat template counts them otherwise"
+            yield "input_length", f"{seen}: {cause}. The figures are of {counted:,.0f}."

@@ -13,13 +13,22 @@ _TOKENS = {"mtp": (1, 2, 3), "eagle3": (2, 3, 5), "eagle": (2, 3), "ngram": (2, 
 # A draft is taken to be accepted this often, until a launch shows otherwise.
 _ACCEPTED = {"mtp": 0.6, "eagle3": 0.55, "eagle": 0.5, "ngram": 0.2}
 _SHORTEST_ANSWER = 8
+_REFUSED_SETTINGS = {"min_p", "logit_bias"}  # in a request, while vLLM 0.32 speculates
 
 
 def can_speculate(study: Situation) -> bool:
     """Whether it could pay, were the prompts real."""
+    if study.traffic and _REFUSED_SETTINGS & {*study.traffic.fields, *study.traffic.sampling}:
+        return False
     device, answers = study.device, study.traffic and study.traffic.output_tokens
     has_kernels = device.is_cpu or device.vendor in UPSTREAM_GPUS or support_of(device).generation == "910"
     return has_kernels and not study.workload.is_pooling and not (answers and answers.mean < _SHORTEST_ANSWER)
+
+
+def has_real_answers(study: Situation) -> bool:
+    """A model that is made to write past its end repeats itself, which flatters drafts."""
+    traffic = study.traffic
+    return bool(traffic and traffic.has_text and 2 * traffic.run_on <= (traffic.sent or 0))
 
 
 def has_its_own(study: Situation) -> bool:
@@ -27,7 +36,7 @@ def has_its_own(study: Situation) -> bool:
 
 
 def _methods(study: Situation) -> list[dict[str, Any]]:
-    if has_its_own(study) or not (study.has_real_prompts and can_speculate(study)):
+    if has_its_own(study) or not (has_real_answers(study) and can_speculate(study)):
         return []
     methods: list[dict[str, Any]] = []
     if any(each.mtp_layers for each in (study.checkpoint, *study.alternatives.values())):
@@ -41,7 +50,7 @@ def _methods(study: Situation) -> list[dict[str, Any]]:
 
 def _own_lengths(name: str, study: Situation) -> list[int]:
     """The baseline speculates already, and keeps its method."""
-    return [1, 2, 3, 5] if study.has_real_prompts and setting(study.baseline.flags, name) else []
+    return [1, 2, 3, 5] if has_real_answers(study) and setting(study.baseline.flags, name) else []
 
 
 def _can_draft(study: Situation, settings: Settings) -> bool:

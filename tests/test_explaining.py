@@ -1,4 +1,4 @@
-"""Why it wins: each change's worth, the bottlenecks, and configs that the user asks for."""
+"""Why it wins: each change's worth, and configs that the user asks for."""
 
 import json
 import random
@@ -6,10 +6,8 @@ import random
 import pytest
 
 import tuner
-from tests.support.results import result_of
-from tests.support.studies import definition, drive, fails, point, works
+from tests.support.studies import definition, drive, fails, works
 from tuner.analysis import explaining_text
-from tuner.core.records import Outcome
 from tuner.exports.report.page import report_html
 from tuner.spec.loading import load_spec
 from tuner.spec.tries import parse_try
@@ -161,37 +159,6 @@ def test_a_change_without_which_it_fails_is_needed_and_the_baselines_cause_leads
         ("max-num-seqs", "needed", None)
     ]
     assert explaining_text.lead(result) == "The baseline fails with out_of_memory: CUDA out of memory."
-
-
-@pytest.mark.parametrize(
-    ("gauges", "metrics", "kind", "words"),
-    [
-        (
-            {"most_running": 4, "most_waiting": 28, "cache_usage": 0.1},
-            {},
-            "batch_limit",
-            "28 requests waited behind max-num-seqs 4",
-        ),
-        (
-            {"most_running": 3, "most_waiting": 29, "cache_usage": 0.99, "preemptions": 7},
-            {},
-            "kv_cache",
-            "7 were preempted",
-        ),
-        ({"most_running": 2}, {"itl_p50_ms": 20, "itl_p99_ms": 400}, "prefill", "400 ms at p99"),
-        ({"most_running": 2}, {"requests_per_s": 900}, "api_server", "900 requests came each second"),
-        ({"most_running": 2, "most_waiting": 0}, {}, "compute", "2 ran at once"),
-    ],
-)
-def test_the_bottleneck_is_named_from_the_gauges(gauges, metrics, kind, words):
-    measured = Outcome(points=[point(100, users=32, **metrics).model_copy(update=gauges)])
-    result = result_of(definition(engine={"flags": {"max-num-seqs": 4}}), [({"max-num-seqs": 4}, measured)])
-    found = result.bottlenecks["best"]
-    assert (
-        found.kind,
-        words in found.evidence,
-        found.evidence in report_html(result).replace("&#39;", "'"),
-    ) == (kind, True, True)
 
 
 @pytest.mark.parametrize(

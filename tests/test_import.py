@@ -85,8 +85,9 @@ def test_one_command_in_many_guises(text):
     ],
 )
 def test_a_command_gets_the_variables_that_it_would_have(text):
-    spec = imported(text)
-    assert (spec.model, spec.engine.env | {"M": "a"}) == (["a/b"], {"A": "1", "B": "x y", "M": "a"})
+    [launch] = launches_in(text)
+    assert (launch.model, launch.env | {"M": "a"}) == ("a/b", {"A": "1", "B": "x y", "M": "a"})
+    assert imported(text).engine.env["B"] == "${B}"
 
 
 def test_values_keep_their_meaning():

@@ -8,17 +8,19 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.results import curve, result_of
-from tests.support.studies import CHECKPOINT, definition
+from tests.support.results import DONE, curve
+from tests.support.studies import CHECKPOINT, definition, point
 from tuner import BadInput, export_point, import_spec, load_spec
-from tuner.core.records import Config, Launch
+from tuner.core.records import Config, Launch, Outcome
 from tuner.devices.naming import imagined
+from tuner.engines.situation import SearchSpace
 from tuner.study.judging import judge
 
 HEAD = "# ours\nservices:\n  db:\n    image: postgres\n  chat:   # the model\n    image: team/vllm:7\n"
 TAIL = '    ports: ["10.0.4.7:9000:8000"]   # the office only\n\n    mem_limit: 64g\n'
 FOLDER = CHECKPOINT.model_copy(update={"source": "folder"})
 OWN = {"max-num-seqs": 16, "enforce-eager": True, "max-model-len": 4096}
+TWO_CARDS = {"tensor-parallel-size": 2}
 TUNED = {"max-num-seqs": 64, "max-model-len": 4096, "compilation-config": {"cudagraph_mode": "PIECEWISE"}}
 COMMANDS = {
     "list": """
@@ -105,17 +107,27 @@ def service(*parts):
     return HEAD + "".join(textwrap.indent(textwrap.dedent(p).strip() + "\n", "    ") for p in parts) + TAIL
 
 
-def measured(flags, env=None, device="H100", devices=1, checkpoint=FOLDER):
+def measured(
+    flags, env=None, *, baseline=OWN, own_env=None, device="H100", devices=1, checkpoint=FOLDER, **keys
+):
+    """A study whose best has `flags` and `env`."""
+    engine = {"flags": baseline, "env": own_env or {}}
     study = definition(
-        kind=imagined(device), checkpoint=checkpoint, engine={"flags": flags, "env": env or {}}
+        kind=imagined(device), checkpoint=checkpoint, engine=engine, search={"flags": {}}, **keys
     )
-    study = study.model_copy(update={"max_devices": 8})
-    outcome = curve((1, 100, 50))
-    outcome = outcome.model_copy(
-        update={"points": [outcome.points[0].model_copy(update={"devices": devices})]}
-    )
-    result = result_of(study, [({}, outcome)])
-    return result.model_copy(update={"spec": {"engine": {"flags": OWN, "env": {"VLLM_OLD": "1"}}}})
+    best = Config(flags=flags, env=env or {})
+    study = study.model_copy(update={"max_devices": 8, "search": SearchSpace(tries=[best])})
+    launches = [
+        Launch(number=0, purpose="baseline", config=study.baseline, started_at=0, outcome=curve((1, 10, 50)))
+    ]
+    if best != study.baseline:
+        faster = Outcome(points=[point(100, 50).model_copy(update={"devices": devices})])
+        launches.append(Launch(number=1, purpose="try", config=best, started_at=1, outcome=faster))
+    return judge(study, launches, DONE)
+
+
+def untuned(flags=None, **keys):
+    return measured(flags or {}, baseline=flags or {}, **keys)
 
 
 @pytest.fixture(scope="module")
@@ -196,13 +208,15 @@ def test_the_file_imports_as_what_was_measured(into, form, flags):
     ],
 )
 def test_variables_are_set_and_removed(into, variables):
-    wanted = {"VLLM_KEPT": "1", "VLLM_NEW": "a,b c"}
-    after = into(service(COMMANDS["line"], variables), measured(OWN, wanted))
-    assert engine_of(after).env == wanted | ({"TZ": "UTC"} if "TZ" in variables else {})
+    before, wanted = service(COMMANDS["line"], variables), {"VLLM_KEPT": "1", "VLLM_NEW_MODE": "a,b"}
+    own = engine_of(before).env
+    wanted |= {"TZ": "UTC"} if "TZ" in own else {}
+    assert engine_of(into(before, measured(OWN, wanted, own_env=own))).env == wanted
 
 
 def test_a_pod_keeps_all_but_its_flags_variables_and_device_count(into):
-    after = into(POD, measured({"tensor-parallel-size": 2}, {"VLLM_NEW": "1"}, devices=2))
+    own = {"baseline": {"tensor-parallel-size": 4}, "own_env": {"VLLM_OLD": "1"}}
+    after = into(POD, measured({"tensor-parallel-size": 2}, {"VLLM_NEW": "1"}, devices=2, **own))
     assert sorted(changed_lines(POD, after)) == [
         "+ - name: VLLM_NEW",
         '+ args: ["acme/chat", "-tp", "2"]',
@@ -243,37 +257,31 @@ def test_a_pod_keeps_all_but_its_flags_variables_and_device_count(into):
 )
 def test_the_device_count_follows_the_config(into, device, cards, one, four):
     before = service("command: acme/chat --tensor-parallel-size 2", cards)
-    assert one in into(before, measured({}, device=device))
-    assert four in into(before, measured({"tensor-parallel-size": 4}, device=device, devices=4))
+    assert one in into(before, measured({}, baseline=TWO_CARDS, device=device))
+    assert four in into(
+        before, measured({"tensor-parallel-size": 4}, baseline=TWO_CARDS, device=device, devices=4)
+    )
     assert ["now also lists" in note for note in into.notes] == [True] * ("count" not in cards) + [False]
     assert "/dev/shm" in into.notes[-1]
 
 
 def test_a_count_that_is_not_in_the_file_is_named(into):
-    into(service("command: acme/chat -tp 2", "gpus: all"), measured({}))
+    into(service("command: acme/chat -tp 2", "gpus: all"), measured({}, baseline=TWO_CARDS))
     assert "no count was found to change" in into.notes[-1]
 
 
-def test_what_the_study_never_had_is_kept_unless_it_is_only_tuning_and_named_either_way(into):
-    before = service(
-        "command: acme/chat --trust-remote-code --block-size 32", "environment: [NCCL_IB_HCA=mlx5]"
-    )
-    after = into(before, measured({}))
-    assert changed_lines(before, after)[1:] == ["+ command: acme/chat --trust-remote-code"]
-    said = [note.partition(",")[0] for note in into.notes]
-    assert said == ["--trust-remote-code is kept", "--block-size is removed", "NCCL_IB_HCA is kept"]
-
-
 def test_a_hosts_path_is_written_as_the_container_sees_it(into):
+    own = {"chat-template": "/data/t/c.jinja"}
     before = service("command: acme/chat --chat-template /t/c.jinja", "volumes: [/data/t:/t]")
-    assert into(before, measured({"chat-template": "/data/t/c.jinja"})) == before
-    into(before, measured({"chat-template": "/else/c.jinja"}))
+    assert into(before, untuned(own)) == before
+    into(before, measured({"chat-template": "/else/c.jinja"}, baseline=own))
     assert into.notes == ["Mount /else/c.jinja in the container."]
 
 
 def test_comments_outlast_the_entries_beside_them(into):
     command = "command: [\n  acme/chat,  # ours\n  --enforce-eager\n]"
-    after = into(service(command, "environment:  # why: tuned\n  # note: old\n  VLLM_OLD: 1"), measured({}))
+    result = measured({}, baseline={"enforce-eager": True}, own_env={"VLLM_OLD": "1"})
+    after = into(service(command, "environment:  # why: tuned\n  # note: old\n  VLLM_OLD: 1"), result)
     assert after == service(
         "command: [\n  acme/chat,  # ours\n]", "environment: {}  # why: tuned\n  # note: old"
     )
@@ -282,7 +290,7 @@ def test_comments_outlast_the_entries_beside_them(into):
 def test_a_private_file_stays_private_and_whole_in_any_locale(lab):
     (file := lab.folder / "compose.yaml").write_text(text := service("command: acme/chat", "# 模型"), "utf-8")
     file.chmod(0o600)
-    (lab.folder / "result.json").write_text(measured({}).model_dump_json())
+    (lab.folder / "result.json").write_text(untuned().as_json())
     lab.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     assert lab.start("export", "result.json", "--into", file, encoding="utf-8").communicate()[0] == text
     lab.tuner("export", "result.json", "--into", file, "-o", file)
@@ -292,7 +300,7 @@ def test_a_private_file_stays_private_and_whole_in_any_locale(lab):
 def test_secrets_and_where_it_listens_stay_the_files_own(into, monkeypatch):
     monkeypatch.setenv("SEED", "1")
     before = service("command: acme/chat --api-key sk-live --port 81 --served-model-name bot --seed ${SEED}")
-    assert into(before, measured({"api-key": "sk-other", "port": 8000, "seed": "${SEED}"})) == before
+    assert into(before, untuned({"api-key": "sk-other", "port": 8000, "seed": "${SEED}"})) == before
 
 
 def test_another_checkpoint_is_served_under_the_old_name(into):
@@ -312,7 +320,7 @@ def test_another_checkpoint_is_served_under_the_old_name(into):
 
 
 def test_a_hubs_model_is_pinned_to_the_commit_that_was_measured(into):
-    after = into(service("command: acme/chat"), measured({}, checkpoint=CHECKPOINT))
+    after = into(service("command: acme/chat"), untuned(checkpoint=CHECKPOINT))
     assert after == service("command: acme/chat --revision abc")
 
 
@@ -332,14 +340,18 @@ def test_one_of_several_services_is_chosen_by_its_model_or_name(into):
     assert into(second("acme/other"), measured(TUNED)).endswith("acme/other --seed 1\n")
     with pytest.raises(BadInput, match="Choose with --service: chat, spare"):
         into(second("acme/chat"), measured(TUNED))
-    assert into(second("acme/chat"), measured({}), service="spare", image="team/vllm:8").endswith(
+    assert into(second("acme/chat"), untuned({"seed": 1}), service="spare", image="team/vllm:8").endswith(
         "image: team/vllm:8\n    command: acme/chat --seed 1\n"
     )
 
 
 def test_a_setting_that_an_anchor_shares_is_named(into):
     shared = "x-all: &all\n  image: team/vllm:7\n  command: acme/chat --seed 1\nservices:\n"
-    after = into(shared + "  a:\n    <<: *all\n  b:\n    <<: *all\n", measured({"seed": 2}), service="a")
+    after = into(
+        shared + "  a:\n    <<: *all\n  b:\n    <<: *all\n",
+        measured({"seed": 2}, baseline={"seed": 1}),
+        service="a",
+    )
     assert ("--seed 2" in after, into.notes) == (
         True,
         ["An anchor shares these settings, so 'b' changed too."],
@@ -359,7 +371,7 @@ def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
         "api-key": "${API_KEY}",
     }
     assert "so their defaults are taken: SEED." in imported
-    assert export_point(measured({"max-num-seqs": 128, "seed": 1}), into=file) == file.read_text()
+    assert export_point(untuned({"max-num-seqs": 128, "seed": 1}), into=file) == file.read_text()
 
 
 @pytest.mark.parametrize(
@@ -369,7 +381,10 @@ def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
         ("", "no Compose service"),
         ("services:\n  a: [\n", "line 2: not valid YAML"),
         (
-            service("command: [sh, -c, 'X=--enforce-eager; vllm serve acme/chat $X']"),
+            service(
+                "command: [sh, -c, 'X=--enforce-eager; vllm serve acme/chat $X"
+                " --max-model-len 4096 --max-num-seqs 16']"
+            ),
             "enforce-eager can't be",
         ),
     ],

@@ -28,7 +28,7 @@ from tests.support.service import Service, closed_window
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, works
 from tuner.commands.jobs.records import Submission
 from tuner.commands.retune.carrying import successor_of
-from tuner.core.records import Config
+from tuner.core.records import Config, Stop
 from tuner.engines.catalog import Option
 from tuner.exports.trial_table import trials_csv
 from tuner.storage.store import Store, database_url
@@ -38,6 +38,7 @@ from tuner.study.study import Study
 
 STORED = Path(__file__).with_name("stored")
 RELEASED = STORED / "released"
+WRITTEN_TODAY = {"format": 2, "tuner_version": tuner.__version__}
 
 
 def released(name):
@@ -119,7 +120,7 @@ STUDIES = {
     "variables": ("19ade5f92308", vllm(env={"VLLM_USE_V1": 1, "OMP_NUM_THREADS": "8"})),
     "reference": ("ae4b20611738", vllm({"kv-cache-dtype": "${KV_DTYPE}"})),
     "secret references": ("d8f4a06a0672", vllm({"api-key": "${CHAT_KEY}"}, {"HF_TOKEN": "${CHAT_KEY}"})),
-    "literal secrets": ("476dc2eb5312", vllm({"api-key": "word"}, {"CACHE_URL": "redis://me:word@cache"})),
+    "literal secrets": ("06315733ee9d", vllm({"api-key": "word"}, {"HF_TOKEN": "word"})),
     "backend variable": ("ad8dfaba0759", vllm(env={"VLLM_ATTENTION_BACKEND": "FLASHINFER"}, catalog=NEW)),
     "backend flag, old": (
         "96b2ae7dee1e",
@@ -209,7 +210,7 @@ def test_noisy_confirmations_keep_their_verdicts():
             recorded(number, confirms, contest, speed)
             for number, (confirms, contest, speed) in enumerate(row["launches"])
         ]
-        result = judge(STUDY, launches, None)
+        result = judge(STUDY, launches, Stop(reason="converged", message=""))
         assert (result.verdict, result.best.trial) == (row["verdict"], row["best"])
 
 
@@ -231,7 +232,7 @@ def test_a_retunes_summary_opens_whole():
 def test_a_database_gives_the_result_that_it_gave(tmp_path, name):
     restore(f"released/{name}", tmp_path)
     [result] = tuner.status(out=tmp_path)
-    stored = released(f"{name}/result.json") | {"tuner_version": tuner.__version__}
+    stored = released(f"{name}/result.json") | WRITTEN_TODAY
     assert not lost(json.loads(result.model_dump_json()), stored)
 
 
@@ -274,7 +275,7 @@ def test_a_finished_study_resumes_and_launches_nothing(lab):
     lab.env["PATH"] = f"{lab.folder}{os.pathsep}{lab.env['PATH']}"
     restore("released/run", lab.folder)
     lab.tuner("run", shutil.copy(RELEASED / "chat.yaml", lab.folder))
-    stored = released("run/result.json") | {"tuner_version": tuner.__version__}
+    stored = released("run/result.json") | WRITTEN_TODAY
     stored["engine"]["command"][0] = str(lab.folder / "vllm")
     assert (lab.result("chat")["fingerprint"], stored["verdict"]) == ("0cc0308a75e6", "improved")
     assert not lost(lab.result("chat"), stored)

@@ -78,3 +78,80 @@ def test_a_cause_keeps_its_bound_and_loses_its_secrets(lab):
     assert failure["cause"].endswith("...[redacted]")
     written = [path for name in ("reports", "trials") for path in (lab.folder / name).rglob("*")]
     assert not [path for path in written if path.is_file() and SECRET[:6].encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SENTRY_DSN", "https://0123abcd@o1.ingest.example/42"),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example/services/T0/B0/abcdefgh"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer abc"),
+        ("PGPASSWORD", "1234"),
+        ("VLLM_API_KEYS", "one,two"),
+        ("VLLM_LICENSE", "gold"),
+        ("HTTPS_PROXY", "http://TOKEN@host:3128"),
+        ("HF_ENDPOINT", "https://mirror.example/abcdefgh"),
+        ("LOGIN_CODE", "48392011"),
+        ("HOOK_PATH", "/services/T0/B0/Xk3Xk3Xk3Xk3Xk3Xk3Xk3Xk3"),
+        ("DSN", "https://0123abcd@host/${PROJECT}"),
+    ],
+)
+def test_a_variable_that_is_not_known_to_be_harmless_is_a_reference(name, value):
+    assert load_spec({"model": "m", "engine": {"env": {name: value}}}).engine.env == {name: f"${{{name}}}"}
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "VLLM_ATTENTION_BACKEND=FLASH_ATTN",
+        "VLLM_RPC_TIMEOUT=1800000",
+        "VLLM_CPU_OMP_THREADS_BIND=0-31|32-63",
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        "NCCL_IB_HCA==mlx5_0:1",
+        "HIP_VISIBLE_DEVICES=0,1",
+        "LD_LIBRARY_PATH=/opt/dtk/lib:${LD_LIBRARY_PATH}",
+        "HF_ENDPOINT=https://mirror.example",
+        "ANYTHING=1",
+        "HEADERS=Authorization=Bearer ${TOKEN}",
+        "CACHE_URL=redis://me:${WORD}@cache:6379/0",
+    ],
+)
+def test_a_harmless_variable_is_written_as_it_is(variable):
+    env = dict([variable.split("=", 1)])
+    assert load_spec({"model": "m", "engine": {"env": env}}).engine.env == env
+
+
+def test_a_value_that_is_searched_or_called_harmless_is_written_unless_it_is_plainly_a_secret():
+    env = {"KERNEL": "slow", "TEAM": "search", "TEAM_TOKEN": "abc", "TEAM_URL": "http://abc@host"}
+    spec = load_spec(
+        {"model": "m", "engine": {"env": env, "harmless": "TEAM*"}, "search": {"env": {"KERNEL": ["fast"]}}}
+    )
+    assert spec.engine.env == env | {"TEAM_TOKEN": "${TEAM_TOKEN}", "TEAM_URL": "${TEAM_URL}"}
+    assert spec.search.env == {"KERNEL": ["fast"]}
+
+
+def test_a_new_value_starts_a_new_study_unless_it_is_named_as_a_secret():
+    def fingerprint(**env):
+        return definition(engine={"env": env}).fingerprint
+
+    assert fingerprint(KERNEL="slow") != fingerprint(KERNEL="fast")
+    assert fingerprint(MY_TOKEN="one") == fingerprint(MY_TOKEN="two")
+
+
+def test_a_command_and_a_requirement_keep_no_secret():
+    command = ["env", f"DSN={SECRET} x", "vllm", "serve", "--api-key", SECRET]
+    install = [
+        "vllm==1.0",
+        f"plugin @ git+https://{SECRET}@git.example/plugin",
+        "x @ https://files.example/x.whl",
+    ]
+    scorer = f"HOOK={SECRET} score --to https://host/up?sig={SECRET} --tasks gsm8k"
+    for keys in (
+        {"engine": {"command": command}},
+        {"engine": {"install": install}},
+        {"quality": {"command": scorer}},
+    ):
+        spec = load_spec({"model": "m", **keys})
+        assert SECRET not in spec.model_dump_json()
+        assert SECRET in "".join(spec._literals.values())
+    assert spec.quality.command == "HOOK=${HOOK} score --to ${URL} --tasks gsm8k"

@@ -45,7 +45,9 @@ def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
     folder.mkdir(parents=True)
     shutil.copy(FORMAT_1 / "study.db", folder)
     [result] = tuner.status(out=tmp_path)
-    assert holds(result.model_dump(mode="json"), json.loads(TEXT) | {"tuner_version": tuner.__version__})
+    assert holds(
+        result.model_dump(mode="json"), json.loads(TEXT) | {"format": 2, "tuner_version": tuner.__version__}
+    )
     store = Store(database_url(f"sqlite:///{folder}/study.db"))
     [(definition, _, launches)] = stored_studies(store, "chat")
     longer = definition.model_copy(update={"budget": definition.budget.model_copy(update={"trials": 9})})
@@ -63,7 +65,7 @@ def edited(**changes):
     [
         (TEXT[: len(TEXT) // 2].encode(), "is cut short at line"),
         (b"", "is empty"),
-        (edited(format=2, tuner_version="9.0", best="another shape"), "format 2, from tuner 9.0.*Upgrade"),
+        (edited(format=3, tuner_version="9.0", best="another shape"), "format 3, from tuner 9.0.*Upgrade"),
         (edited(basis="stored"), "the summary of a retune"),
         (edited(format="1"), "no 'format' number"),
         (edited(verdict="fine"), "damaged at verdict"),

@@ -191,6 +191,10 @@ class Result(Record):
     trial_limit: int | None = Field(default=None, exclude=True)
     notices: list[str] = Field(default=[], exclude=True)  # where the results that it replaced are kept
 
+    def as_json(self) -> str:
+        """The text of a result.json, in today's format whichever it was read from."""
+        return self.model_copy(update={"format": FORMAT}).model_dump_json(indent=1) + "\n"
+
     @property
     def best_trial(self) -> TrialSummary | None:
         return next((each for each in self.trials if self.best and each.number == self.best.trial), None)

@@ -13,7 +13,7 @@ _AMOUNT = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?([kmgt]i?)?(b|m?s)?", re.IGNORECASE
 # A name says what it holds by its last word.
 _NAMES_AN_AMOUNT = re.compile(
     r"(^|[-_.])(\w*size|bytes|[kmg]b|timeout|interval|m?s|sec(ond)?s?|len|length|tokens|threshold|limit"
-    r"|count|seed)$|^(VLLM|[NHR]CCL)_",
+    r"|count|seed)$|(^|[-_.])(num|max|min)[-_]",
     re.IGNORECASE,
 )
 _NAMES_A_CHOICE = re.compile(

@@ -58,7 +58,7 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
     with locked(folder):
         copy = keep_superseded(folder, result)
         # First, since it says whose files these are.
-        write_atomically(folder / "result.json", result.model_dump_json(indent=1) + "\n")
+        write_atomically(folder / "result.json", result.as_json())
         write_atomically(folder / "trials.csv", trials_csv(result))
         scripts = serve_scripts(result, result.best) if result.best else {}
         if result.best:

@@ -46,7 +46,7 @@ def written(picked: Result, form: Format, say: Callable[[str], None]) -> str:
     if nodes > 1 and rank is None and name in ("shell", "compose"):
         say(f"This config spans {nodes} nodes, and this is the file of rank 0. --rank gives the others.")
     if name == "result":
-        return picked.model_dump_json(indent=1) + "\n"
+        return picked.as_json()
     if name in ("yaml", "shell"):
         return (best_yaml if name == "yaml" else serve_sh)(picked, best, replicas, rank)
     if name == "compose":

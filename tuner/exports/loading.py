@@ -69,7 +69,7 @@ def _from_format_1(result: Result) -> Result:
     """It said `keep_baseline` of a search that had not finished, too."""
     search = result.spec.get("search")
     has_other_configs = search is None or any(search.values())
-    return with_unfinished(result.model_copy(update={"format": FORMAT}), has_other_configs=has_other_configs)
+    return with_unfinished(result, has_other_configs=has_other_configs)
 
 
 def _out_of(file: Path) -> Path:

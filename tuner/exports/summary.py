@@ -84,7 +84,7 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
         yield f"Report: {report}"
     if result.best and result.folder:
         if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
-            yield f"Secrets are not stored, so export these first: {', '.join(needed)}"
+            yield f"These may be secret and are not stored. Export them for serve.sh: {', '.join(needed)}"
         yield from _how_to_serve(result, result.best, result.folder)
 
 

@@ -17,7 +17,7 @@ from tuner.core.record import Record
 from tuner.core.records import Launch, Stop
 from tuner.core.secrets import without_passwords
 
-FORMAT = 1
+FORMAT = 2
 _TABLES = sql.MetaData()
 _FORMAT = sql.Table("tuner_format", _TABLES, sql.Column("version", sql.Integer, primary_key=True))
 _STUDIES = sql.Table(
@@ -128,6 +128,8 @@ class Store(Database):
                 connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SET_UP_LOCK)))
             if not self._is_set_up(connection):
                 _TABLES.create_all(connection)
+            # The records of format 1 are read as they are. An older tuner must not read those that follow.
+            if connection.scalar(sql.select(sql.func.max(_FORMAT.c.version))) != FORMAT:
                 connection.execute(_FORMAT.insert().values(version=FORMAT))
             if self.is_shared:
                 _ = self.optuna

@@ -197,7 +197,7 @@ def test_default_spaces_fit_the_model_the_version_and_the_workload(tmp_path):
     assert {"attention-backend", graphs, "async-scheduling", "enforce-eager"} <= usual.keys()
     assert not usual.keys() & {*prompted, "pipeline-parallel-size", "data-parallel-size"}
     (tmp_path / "own.txt").write_text("Hello")
-    assert space(workload={"prompts": str(tmp_path / "own.txt")}).keys() >= prompted
+    assert space(workload={"prompts": str(tmp_path / "own.txt"), "output_tokens": 256}).keys() >= prompted
     assert space(workload={"input_tokens": 900, "prefix_tokens": 500}).keys() & prompted == {
         "enable-prefix-caching"
     }

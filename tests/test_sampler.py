@@ -201,7 +201,7 @@ def test_default_spaces_fit_the_model_the_version_and_the_workload(tmp_path):
     assert space(workload={"input_tokens": 900, "prefix_tokens": 500}).keys() & prompted == {
         "enable-prefix-caching"
     }
-    assert (graphs in space(version="0.9.2"), space(version="0.9.2")["async-scheduling"]) == (
+    assert (graphs in space(version="0.9.2"), space(version="0.12.0")["async-scheduling"]) == (
         False,
         [None, True],
     )

@@ -276,5 +276,5 @@ def test_a_format_1_queue_opens_whole_and_a_newer_one_is_refused(lab):
     assert then.items() <= now.items()
     assert service.post("model: acme/chat\nbudget: {trials: 5}", key="nightly").json()["id"] == jobs[1]["id"]
     service.stop()
-    database.execute("INSERT INTO tuner_queue_format VALUES (2)")
-    assert "has format 2" in lab.tuner("serve", "--port", 0, "--out", "served", expect=2).stderr
+    database.execute("INSERT INTO tuner_queue_format VALUES (3)")
+    assert "has format 3" in lab.tuner("serve", "--port", 0, "--out", "served", expect=2).stderr

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.real
 
 def test_its_parser_takes_each_levers_values(vllm, tmp_path):
     (tmp_path / "own.txt").write_text("Summarize the report.")
-    workloads = (CROWD | {"turns": 4}, {"prompts": str(tmp_path / "own.txt"), "concurrency": 4})
+    own = {"prompts": str(tmp_path / "own.txt"), "output_tokens": 256, "concurrency": 4}
+    workloads = (CROWD | {"turns": 4}, own)
     models = (WITH_MTP, shapes.DEEPSEEK_V3, shapes.QWEN36_35B, shapes.GEMMA_4B, shapes.QWEN3_30B | FP4)
     settings = {
         tuple(words)

@@ -50,7 +50,7 @@ class Queue(Database):
             if not has_format(connection, _FORMAT, FORMAT, "queue"):
                 _TABLES.create_all(connection)
                 connection.execute(_FORMAT.insert().values(version=FORMAT))
-            elif connection.scalar(sql.select(_FORMAT.c.version)) == 1:
+            elif connection.scalar(sql.select(sql.func.max(_FORMAT.c.version))) == 1:
                 _migrate_to_2(connection)
 
     def keep_claim(self) -> None:

@@ -258,7 +258,8 @@ def test_values_go_through_the_engines_parser_once(lab):
     assert not lab.notes()
 
     def run():
-        return lab.tuner("run", lab.spec(engine=own), "--set", "search.defaults=true", "--trials", "1").stderr
+        options = ("--set", "search.defaults=true", "--trials", "1")
+        return lab.tuner("run", lab.spec(engine=own), *options, expect=5).stderr
 
     first, second = run(), run()
     assert "--block-size 64 is not searched" in first and "--block-size 32" not in first

@@ -253,7 +253,7 @@ def test_an_engine_upgraded_behind_a_silent_wrapper_gets_a_study_of_its_own(lab)
     )
     wrapper.chmod(0o755)
     spec = lab.spec(engine={"command": [str(wrapper)]}, search={"a": [1, 2]}, sampler="random")
-    lab.tuner("run", spec, "--trials", "1")
+    lab.tuner("run", spec, "--trials", "1", expect=5)
     old = lab.result()["fingerprint"]
     (lab.folder / "version").write_text("0.2.0")
     assert "a change in the engine's version" in lab.tuner("run", spec, "--trials", "2").stderr

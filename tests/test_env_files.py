@@ -57,7 +57,7 @@ def as_lines(variables):
 def test_no_random_value_is_in_a_loaded_spec(tmp_path, seed):
     secrets = Secrets(seed)
     (tmp_path / ".env").write_text(as_lines(secrets.variables(10)))
-    flags = {"otlp-traces-endpoint": secrets.value(URLS), "vendor-thing": secrets.value()}
+    flags = {"otlp-traces-endpoint": secrets.value(URLS), "vendor-thing": secrets.value(URLS)}
     flags["kv-transfer-config"] = {"kv_role": "kv_both", "kv_connector_extra_config": secrets.variables(3)}
     engine = {"env_file": str(tmp_path / ".env"), "env": secrets.variables(10), "flags": flags}
     spec = load_spec({"model": "m", "engine": engine})

@@ -60,7 +60,11 @@ def test_serve_sh_hands_over_every_value_untouched(tmp_path):
     export(
         tmp_path,
         works(),
-        engine={"flags": {"x": nasty, "y": "-z", "api-key": "sk-1"}, "env": {"NOTE": nasty}},
+        engine={
+            "flags": {"x": nasty, "y": "-z", "api-key": "sk-1"},
+            "env": {"NOTE": nasty},
+            "harmless": ["x", "y", "NOTE"],
+        },
     )
     assert "sk-1" not in "".join(path.read_text() for path in tmp_path.iterdir())
     run = {"cwd": tmp_path, "capture_output": True, "text": True}

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.results import DONE
 from tests.support.studies import definition, fails, point, works
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.goal import Goal
@@ -48,7 +49,7 @@ def test_prefer_picks_a_point(prefer, picked):
 
 
 def judged(*outcomes, **keys):
-    return judge(definition(search={"flags": {"x": [1, 2, 3]}}, **keys), launches(*outcomes), None)
+    return judge(definition(search={"flags": {"x": [1, 2, 3]}}, **keys), launches(*outcomes), DONE)
 
 
 def test_a_gain_is_unconfirmed():

@@ -77,7 +77,7 @@ def test_a_running_study_can_be_read_but_not_run_twice(lab):
 
 def test_at_the_time_budget_it_stops_and_exports_what_it_has(lab):
     _, run, engine = held_in_second_trial(lab, "--time", "12s")
-    assert run.wait() == 0
+    assert (run.wait(), lab.result()["verdict"]) == (5, "unfinished")
     assert not any(map(is_alive, engine))
     assert (lab.result()["stop"]["reason"], lab.states()) == ("time", ["complete", "fail"])
     assert (lab.reports() / "best.yaml").exists()

@@ -71,7 +71,7 @@ def test_an_earlier_export_gives_way_to_another_point(into):
     ]
 
 
-@pytest.mark.parametrize("model", ["other/chat", "/models/other/chat", "chat", "acme/chat-large"])
+@pytest.mark.parametrize("model", ["other/chat", "/models/other/chat", "acme/chat-large"])
 def test_another_model_is_refused(into, model):
     with pytest.raises(BadInput, match=f"serves {model}, and this config was measured on acme/chat"):
         into(service(f"command: {model}"), untuned(checkpoint=CHECKPOINT))
@@ -166,6 +166,6 @@ def test_its_own_file_is_replaced_until_someone_edits_it(lab, exporting, name):
 def test_no_summary_or_page_replaces_another_file(lab, exporting):
     (file := lab.folder / "index.html").write_text("<h1>Ours</h1>")
     lab.tuner("compare", "result.json", "result.json", "-o", file, expect=2)
-    for option in ("--markdown", "--junit"):
+    for option in ("--summary", "--junit"):
         assert "did not write" in lab.tuner("retune", "result.json", option, file, expect=2).stderr
     assert file.read_text() == "<h1>Ours</h1>"

@@ -11,7 +11,7 @@ import tuner
 from tests.support.results import curve, result_of
 from tests.support.studies import GPU, definition, fails
 from tuner import BadInput, TunerError, export_point
-from tuner.core.files import write_chosen
+from tuner.core.own_files import write_chosen
 from tuner.devices.naming import imagined
 from tuner.exports.picking import pick
 
@@ -89,7 +89,7 @@ FLAGS = {
     "a": "1e9x $HOME $(B)",
     "enable-prefix-caching": False,
 }
-ENGINE = {"flags": FLAGS, "env": {"CUDA_VISIBLE_DEVICES": "4,5", "VLLM_X": "y"}}
+ENGINE = {"flags": FLAGS, "env": {"CUDA_VISIBLE_DEVICES": "4,5", "VLLM_X_MODE": "y"}}
 
 
 def test_compose_holds_the_config_its_devices_and_no_secret():
@@ -98,7 +98,7 @@ def test_compose_holds_the_config_its_devices_and_no_secret():
     assert (service["image"], service["ports"]) == ("vllm/vllm-openai:v0.32.0", ["127.0.0.1:9000:9000"])
     assert service["deploy"]["resources"]["reservations"]["devices"][0]["count"] == 2
     assert {"0.0.0.0", "1e9x $$HOME $$(B)", "--no-enable-prefix-caching"} <= set(service["command"])
-    assert (service["environment"], "sk-1" in text, '"y"' in text) == ({"VLLM_X": "y"}, False, True)
+    assert (service["environment"], "sk-1" in text, '"y"' in text) == ({"VLLM_X_MODE": "y"}, False, True)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,8 @@ def test_the_answer_comes_first_and_failures_are_grouped():
             "No config works .* Mend it. .* To reproduce it",
         ),
         ([({}, curve((1, 10, 900)))], "No config meets the SLO .* misses the limit of e2e p95 500 ms"),
-        ([({}, curve((1, 10, 100)))], "Keep the baseline .* No other config"),
+        ([({}, curve((1, 10, 100)))], "not finished .* Only the baseline was measured"),
+        ([({}, curve((1, 10, 100))), ({"x": 1}, curve((1, 9, 100)))], "Keep the baseline .* No other config"),
     ],
 )
 def test_it_has_something_to_say_of_any_study(trials, words):

@@ -38,7 +38,7 @@ class TestAFinishedStudy:
         result = tuned.result()
         assert sorted(int(launch["flags"]["max-num-seqs"]) for launch in tuned.notes()) == [1, 2, 4, 64]
         assert (result["format"], result["verdict"], result["stop"]["reason"]) == (
-            1,
+            2,
             "unconfirmed",
             "exhausted",
         )
@@ -125,7 +125,7 @@ def test_a_larger_budget_continues_and_a_new_engine_starts_afresh(lab):
     old = lab.result()
     assert len(lab.notes()) == len(old["trials"]) == 3
     (lab.folder / "version").write_text("0.2.0")
-    assert "a change in the engine's build" in lab.tuner("run", spec, "--trials", "1").stderr
+    assert "a change in the engine's build" in lab.tuner("run", spec, "--trials", "1", expect=5).stderr
     assert (lab.result()["engine"]["version"], lab.states()) == ("0.2.0", ["complete"])
     assert json.loads((lab.reports() / old["fingerprint"] / "result.json").read_text()) == old
     assert sorted(len(study.trials) for study in lab.optuna_studies()) == [1, 3]

@@ -155,3 +155,20 @@ def test_a_command_and_a_requirement_keep_no_secret():
         assert SECRET not in spec.model_dump_json()
         assert SECRET in "".join(spec._literals.values())
     assert spec.quality.command == "HOOK=${HOOK} score --to ${URL} --tasks gsm8k"
+
+
+@pytest.mark.parametrize(
+    ("value", "is_written"),
+    [
+        ("fast", True),
+        ("int8", True),
+        ("FLASH_MLA", True),
+        ("/opt/x.so", True),
+        ("hunter2", False),
+        (SECRET, False),
+    ],
+)
+def test_an_unknown_flag_keeps_only_a_plain_word_or_a_path(tmp_path, value, is_written):
+    assert flags_of(tmp_path, f"vendor-knob: {value}") == {
+        "vendor-knob": value if is_written else "${VENDOR_KNOB}"
+    }

@@ -207,6 +207,7 @@ def test_figures_of_the_peak_are_never_set_against_typical_ones(tmp_path, store,
         found = judge(study.definition, study.journal.launches, None)
         gains += [found.gain.ratio] if found.gain else []
     assert max(gains, default=1) <= 1.1
+    found = study.verdict()
     assert (found.verdict, {point.speed for point in found.front}) == ("keep_baseline", {1})
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import re
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tuner import load_spec
 from tuner.models.hub_cache import CACHES_IN_IMAGES
 
 pytestmark = pytest.mark.real
+SECRETS = {"VLLM_API_KEY": "sk-of-the-team", "SENTRY_DSN": "https://0123abcd@127.0.0.1:1/42"}
 COMPOSE = """\
 # What runs today.
 services:
@@ -25,6 +27,7 @@ services:
     volumes:
       - {environment}:{environment}:ro   # too large to copy into the image
       - {hub}
+    env_file: .env
     environment:
       HF_HUB_OFFLINE: "1"
       VLLM_NO_USAGE_STATS: "1"
@@ -35,6 +38,7 @@ services:
       --host 127.0.0.1 --port {port}
       --dtype float32 --enforce-eager
       --max-model-len 512 --kv-cache-memory-bytes 500M
+      --api-key ${{VLLM_API_KEY}}
       --max-num-seqs 1
     healthcheck: {{test: [CMD, "true"], interval: 1h}}
 """
@@ -51,6 +55,7 @@ def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers
     hub = f"{HF_HUB_CACHE}:{CACHES_IN_IMAGES['HF_HOME']}/hub"
     before = COMPOSE.format(image=image, environment=environment, hub=hub, model=model, port=port)
     (lab.folder / "compose.yaml").write_text(before)
+    (lab.folder / ".env").write_text("".join(f"{name}={value}\n" for name, value in SECRETS.items()))
     lab.env |= containers.env
     (lab.folder / "job.yaml").write_text(lab.tuner("import", "compose.yaml").stdout)
     settings = {
@@ -63,6 +68,8 @@ def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers
     lab.tuner("run", "job.yaml", *(f"--set={key}={value}" for key, value in settings.items()))
     result = lab.result()
     assert (result["engine"]["version"], result["best"]["trial"]) == ("0.32.0+cpu", 1)
+    written = [path for path in lab.folder.rglob("*") if path.is_file() and path.name != ".env"]
+    assert not [path for path in written if re.search(b"sk-of-the-team|0123abcd", path.read_bytes())]
 
     after = lab.tuner("export", lab.reports(), "--into", "compose.yaml").stdout
     assert [line for line in difflib.ndiff(before.splitlines(), after.splitlines()) if line[0] in "+-"] == [
@@ -80,8 +87,11 @@ def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers
     def answer():
         assert containers("ps", "-q"), "it has stopped"
         request = {"model": model, "prompt": "The capital of France is", "max_tokens": 1, "temperature": 0}
+        key = {"Authorization": f"Bearer {SECRETS['VLLM_API_KEY']}"}
         with contextlib.suppress(httpx.TransportError):
-            return httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, timeout=60)
+            return httpx.post(
+                f"http://127.0.0.1:{port}/v1/completions", json=request, headers=key, timeout=60
+            )
 
     compose("up", "--detach")
     try:

@@ -39,7 +39,7 @@ def conclude(study: Situation, allowed: Sequence[Launch], stop: Stop | None) -> 
     return now
 
 
-def with_unfinished(result: Result, *, has_other_configs: bool) -> Result:
+def with_unfinished(result: Result, *, has_other_configs: bool = True) -> Result:
     """The baseline is known to be the best only once the search has ended, and has measured others."""
     reason = result.stop.reason if result.stop else "interrupted"
     has_measured_others = any(trial.points and trial.purpose != "baseline" for trial in result.trials)

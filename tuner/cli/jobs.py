@@ -30,6 +30,7 @@ def submit(
     assignments: Assignments = None,
     check: Annotated[bool, typer.Option("--check", help="In a retune, only judge.")] = False,
     stored: Annotated[bool, typer.Option("--stored", help="In a retune, don't run the old engine.")] = False,
+    accept: Annotated[bool, typer.Option("--accept", help="In a retune, accept a regression.")] = False,
     threshold: Annotated[str | None, option("5%", "In a retune, the loss that counts.")] = None,
     key: Annotated[str | None, option("TEXT", "Submitted twice, it is one job.")] = None,
     url: Url = _URL,
@@ -39,7 +40,7 @@ def submit(
     """Give a job to a service, and print its id. The token is TUNER_TOKEN."""
     client = _client(url)
     options = {"engine": engine, "trials": trials, "time": time, "check": check, "stored": stored}
-    options["threshold"] = threshold and str(share(threshold))
+    options |= {"accept": accept, "threshold": threshold and str(share(threshold))}
     job, is_new = client.submit(spec, assignments or [], key, **options)
     if key and not is_new:
         _say(f"That key was submitted before, so nothing new is queued. Its job is {job.state}.")

@@ -22,7 +22,8 @@ def import_spec(
     from tuner.api.specs import import_file
 
     text, commands = import_file(file, pick, env or (), arg)
-    print(text, end="")
+    sys.stdout.buffer.write(text.encode(errors="replace"))  # a file, whatever the locale
+    sys.stdout.flush()
     if len(commands) > 1:
         heading = f"There are {len(commands)} commands, and this is number {pick}. --pick takes another:"
         print(heading, file=sys.stderr)

@@ -28,6 +28,9 @@ _NAMES_A_PATH = re.compile(r"(path|dir|home|root|cache|file|folder|preload|base)
 _NAMES_A_SERVER = re.compile(r"(^|[-_.])(endpoint|proxy|server|index_url|base_url)$", re.IGNORECASE)
 _PATHS = re.compile(r"[/~.$][\w/.~:+@${}-]*")
 _WORDS = re.compile(r"[\w/.,:;|^=+*${}-]+")
+_PLAIN_WORDS = re.compile(
+    r"(?:[A-Z]{1,12}|[A-Z]?[a-z]{1,12}|[a-z]{1,5}\d{1,2})(?:[-_,.](?:[A-Za-z]{1,12}|\d{1,4}))*"
+)
 _LONGER_THAN_A_WORD = re.compile(r"[A-Za-z0-9]{20}")
 _LIKE_A_KEY = re.compile(r"^(hf_|sk-)|[A-Za-z0-9+/=]{20}")
 # Their JSON describes the model, or how it is computed. Other flags' may hold anything, such as a login.
@@ -59,6 +62,13 @@ def is_harmless(name: str, text: str, *, is_known: bool = False) -> bool:
     kinds = ((_NAMES_AN_AMOUNT, _AMOUNT), (_NAMES_A_CHOICE, _WORDS), (_NAMES_A_PATH, _PATHS))
     fits = any(names.search(name) and values.fullmatch(text) for names, values in kinds)
     return fits and not _LONGER_THAN_A_WORD.search(text)
+
+
+def is_plain_word(text: str) -> bool:
+    """Or a file's path. Any user of a host can read its command lines, so a flag may hold that much."""
+    return bool(_PLAIN_WORDS.fullmatch(text) or _PATHS.fullmatch(text)) and not _LONGER_THAN_A_WORD.search(
+        text
+    )
 
 
 def is_harmless_url(text: str) -> bool:

@@ -44,6 +44,7 @@ def submit_a_retune(
     engine: Engine = None,
     check: Annotated[bool, Query(description="Only judge: no search.")] = False,
     stored: Annotated[bool, Query(description="Don't run the old engine.")] = False,
+    accept: Annotated[bool, Query(description="Make the new figures the reference.")] = False,
     threshold: Annotated[float, Query(gt=0, lt=1, description="A smaller loss is no regression.")] = 0.05,
     trials: Annotated[str | None, Query(description="Of the search.")] = None,
     time: Annotated[str | None, Query(description="Of the search, as in 2h.")] = None,
@@ -51,7 +52,8 @@ def submit_a_retune(
     key: Key = None,
 ) -> Job:
     """The body is a result.json of up to 16 MB. The job is one of /api/jobs."""
-    options = {"check": check, "stored": stored, "threshold": threshold, "assignments": assignments or []}
+    options: dict[str, Any] = {"check": check, "stored": stored, "accept": accept, "threshold": threshold}
+    options |= {"assignments": assignments or []}
     return _accepted(response, *service.submit_retune(body, engine, key, trials=trials, time=time, **options))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tuner.core.harmless import URL, is_harmless, is_harmless_url
+from tuner.core.harmless import URL, is_harmless, is_harmless_url, is_plain_word
 from tuner.core.json_keys import head_of
 from tuner.core.secrets import is_secret_name, map_strings
 from tuner.spec import engine_rules
@@ -28,9 +28,12 @@ class Concealer:
 
     def flags(self, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Or the values to search for each."""
-        return dict(
-            map_strings(dict(flags), lambda keys, text: self._value(".".join(keys), text, _named(keys[-1])))
-        )
+
+        def concealed(keys: list[str], text: str) -> str:
+            path = ".".join(keys)
+            return self._value(path, text, _named(keys[-1]), is_plain="." not in path and is_plain_word(text))
+
+        return dict(map_strings(dict(flags), concealed))
 
     def env(self, env: Mapping[str, Any]) -> dict[str, Any]:
         return dict(map_strings(dict(env), lambda keys, text: self._value(keys[0], text, keys[0])))
@@ -83,8 +86,8 @@ class Concealer:
 
         return URL.sub(concealed, text)
 
-    def _value(self, name: str, text: str, reference: str) -> str:
-        if is_harmless(name, text, is_known=self._is_known(name)):
+    def _value(self, name: str, text: str, reference: str, *, is_plain: bool = False) -> str:
+        if is_harmless(name, text, is_known=is_plain or self._is_known(name)):
             return text
         if is_secret_name(name) and (unbraced := re.fullmatch(r"\$([A-Z_][A-Z0-9_]*)", text)):
             return f"${{{unbraced[1]}}}"

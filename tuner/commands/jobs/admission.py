@@ -16,6 +16,7 @@ from tuner.commands.jobs.settings import OfferedEngine, Settings
 from tuner.commands.retune.specs import stored_spec, wanted_spec
 from tuner.core.errors import BadDocument, BadInput, suggestion
 from tuner.core.files import as_comments
+from tuner.core.secrets import references
 from tuner.core.text import decoded
 from tuner.devices.naming import is_called
 from tuner.devices.vendors import detect_all
@@ -44,7 +45,7 @@ def admit_spec(
     document = parse_document(decoded(raw, SUBMITTED), SUBMITTED)
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
-    spec = load_spec(document, overrides)
+    spec = _as_submitted(document, overrides)
     _refuse(spec._document, Policy(settings).against_spec(spec))
     _refuse(spec._document, _missing_here(spec, settings) if is_local else ())
     name = _engine_for(spec, engine, settings)
@@ -52,8 +53,20 @@ def admit_spec(
     return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
 
 
+def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
+    """A job sets only what the operator lists, so its values are kept unless they are plainly secrets."""
+    spec = load_spec(document, overrides)
+    settings = spec.engine.flags | spec.engine.env
+    names = [name for name, value in settings.items() if spec._literals.keys() & references(value)]
+    return (
+        load_spec(document, {**overrides, "engine.harmless": [*spec.engine.harmless, *names]})
+        if names
+        else spec
+    )
+
+
 def runnable_spec(submission: Submission, settings: Settings) -> Spec:
-    spec = load_spec(submission.content)
+    spec = _as_submitted(Document(SUBMITTED, submission.content), {})
     _refuse(spec._document, Policy(settings).against_spec(spec))
     engine = settings.engines[_engine_for(spec, submission.engine, settings)]
     described = {device.name: device.model_dump() for device in settings.devices}
@@ -71,6 +84,8 @@ def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings
     budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
     options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
     result = result_in(raw, "the result.json")
+    if options.accept and options.check:
+        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
     name, _ = vet_retune(result, options, engine, settings)
     content = result.model_dump(mode="json")
     return Submission(
@@ -85,13 +100,13 @@ def vet_retune(
     if result.best is None:
         raise BadInput("the result.json holds no working config. Submit its spec instead.")
     policy, own = Policy(settings), stored_spec(result)
-    if own._literals:
-        raise BadInput("the result.json holds a secret itself. Write a reference such as ${HF_TOKEN}.")
     overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
     stored, wanted = stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)
     for spec in (stored, wanted):
         _refuse(spec._document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
+    if own._literals:
+        raise BadInput("the result.json holds a secret itself. Write a reference such as ${HF_TOKEN}.")
     old = next((name for name, offered in settings.engines.items() if _ran_on(result, own, offered)), None)
     if old is None and not options.stored:
         raise BadInput(

@@ -189,8 +189,10 @@ def _submission(source: str, assignments: list[str], options: Query) -> tuple[st
     if is_result_file(source):
         load_result(source)  # a damaged one is refused here, by its own name
         return "/api/retunes", result_file(source).read_bytes(), options | {"set": assignments}
-    if any(options.get(name) for name in ("check", "stored", "threshold")):
-        raise BadInput("--check, --stored and --threshold are for a result.json, and this is a spec.")
+    if any(options.get(name) for name in ("check", "stored", "accept", "threshold")):
+        raise BadInput(
+            "--check, --stored, --accept and --threshold are for a result.json, and this is a spec."
+        )
     path, engine = find_spec(source), options.get("engine")
     data = read_document(path).data
     name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem

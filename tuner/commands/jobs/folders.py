@@ -9,6 +9,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from tuner.analysis.result import Result
+from tuner.analysis.verdict import with_unfinished
 from tuner.commands.jobs.records import JobProgress, Refused
 from tuner.core.errors import TunerError
 from tuner.core.records import Stop
@@ -23,7 +24,7 @@ def as_cancelled(result: Result) -> Result:
     """A study that had ended stays as it is. One whose time was up was only paused, by the window."""
     has_ended = result.stop and result.stop.reason not in ("interrupted", "faults", "time")
     stop = Stop(reason="interrupted", message="its job was cancelled", is_final=True)
-    return result if has_ended else result.model_copy(update={"stop": stop})
+    return result if has_ended else with_unfinished(result.model_copy(update={"stop": stop}))
 
 
 class JobFolder:

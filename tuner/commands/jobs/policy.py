@@ -37,6 +37,9 @@ class Policy:
         for key in ("command", "install"):
             if getattr(spec.engine, key):
                 yield ("engine", key), f"is the operator's to set. {remedy}"
+        for key in ("env_file", "imported_from"):
+            if getattr(spec.engine, key):
+                yield ("engine", key), "names a file, and a job may not read variables from one. Remove it."
         yield from self._image(spec.engine) if spec.engine.image else ()
         for index, model in enumerate(spec.model):
             yield from _at(("model", index), self._model(model))

@@ -27,6 +27,7 @@ class Refused(TunerError):
 class RetuneOptions(Record):
     check: bool = False
     stored: bool = False
+    accept: bool = False
     threshold: float = 0.05
     trials: int | None = None
     time: float | None = None

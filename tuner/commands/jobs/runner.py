@@ -92,6 +92,7 @@ class _Runner:
             threshold=options.threshold,
             old_engine=old.overrides if old else None,
             stored=old is None,
+            accept=options.accept,
             out=Path(),  # its own folder, so that summaries name no path of this machine
         )
         found = run_retune(request, self._context)

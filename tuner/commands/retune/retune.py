@@ -71,7 +71,7 @@ def run_retune(request: Request, context: Context) -> Retuning:
     if not request.accept:
         require_accepted(result)
     retune = _Retune(request, result, context)
-    opening = open_executor(context.ray_address, context.progress.preparing)
+    opening = open_executor(context.ray_address, context.progress.preparing, context.interrupt)
     with disk_errors(), retune.workspace.writing() as store, opening as executor:
         try:
             return retune.carry_out(executor, store)

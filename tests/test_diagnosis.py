@@ -44,6 +44,7 @@ def diagnose(*lines):
         ("invalid_flags", "Value error, these two options exclude each other"),
         ("unsupported", "NotImplementedError: sparse attention"),
         ("environment", "ModuleNotFoundError: No module named 'flashinfer'"),
+        ("environment", "RuntimeError: Cannot find library: libxgrammar_bindings.so"),
         ("model_unavailable", "RuntimeError: Cannot find any model weights with `/m`"),
         ("communication", "torch.distributed.DistBackendError: NCCL error in: comm.cpp:9"),
         ("engine_crash", "RuntimeError: CUDA error: device-side assert triggered"),

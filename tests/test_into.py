@@ -232,36 +232,24 @@ def test_a_pod_keeps_all_but_its_flags_variables_and_device_count(into):
 
 
 @pytest.mark.parametrize(
-    ("device", "cards", "one", "four"),
+    ("device", "cards", "one"),
     [
-        ("H100", "gpus: [{count: 2}]", "count: 1", "count: 4"),
-        (
-            "H100",
-            "deploy: {resources: {reservations: {devices: [{device_ids: ['2', '3']}]}}}",
-            "['2']",
-            "'3', '4', '5']",
-        ),
-        (
-            "H100",
-            "environment:\n  - CUDA_VISIBLE_DEVICES=4,5",
-            "DEVICES=4\n",
-            "=4,5,6,7",
-        ),
-        (
-            "910B",
-            "devices: [/dev/davinci4, /dev/davinci5, /dev/hisi_hdc]",
-            "ci4, /dev/hisi",
-            "ci7, /dev/hisi",
-        ),
+        ("H100", "deploy: {resources: {reservations: {devices: [{device_ids: ['2', '3']}]}}}", "['2']"),
+        ("H100", "environment:\n  - CUDA_VISIBLE_DEVICES=4,5", "DEVICES=4\n"),
+        ("910B", "devices: [/dev/davinci4, /dev/davinci5, /dev/hisi_hdc]", "ci4, /dev/hisi"),
     ],
 )
-def test_the_device_count_follows_the_config(into, device, cards, one, four):
+def test_a_list_of_cards_is_shortened_but_never_added_to(into, device, cards, one):
     before = service("command: acme/chat --tensor-parallel-size 2", cards)
     assert one in into(before, measured({}, baseline=TWO_CARDS, device=device))
-    assert four in into(
-        before, measured({"tensor-parallel-size": 4}, baseline=TWO_CARDS, device=device, devices=4)
-    )
-    assert ["now also lists" in note for note in into.notes] == [True] * ("count" not in cards) + [False]
+    with pytest.raises(BadInput, match=r"needs 4 cards, and \w+ lists 2"):
+        into(before, measured({"tensor-parallel-size": 4}, baseline=TWO_CARDS, device=device, devices=4))
+
+
+def test_a_count_of_cards_follows_the_config(into):
+    before = service("command: acme/chat --tensor-parallel-size 2", "gpus: [{count: 2}]")
+    assert "count: 1" in into(before, measured({}, baseline=TWO_CARDS))
+    assert "count: 4" in into(before, measured({"tensor-parallel-size": 4}, baseline=TWO_CARDS, devices=4))
     assert "/dev/shm" in into.notes[-1]
 
 
@@ -274,8 +262,9 @@ def test_a_hosts_path_is_written_as_the_container_sees_it(into):
     own = {"chat-template": "/data/t/c.jinja"}
     before = service("command: acme/chat --chat-template /t/c.jinja", "volumes: [/data/t:/t]")
     assert into(before, untuned(own)) == before
-    into(before, measured({"chat-template": "/else/c.jinja"}, baseline=own))
-    assert into.notes == ["Mount /else/c.jinja in the container."]
+    assert "/t/d.jinja" in into(before, measured({"chat-template": "/data/t/d.jinja"}, baseline=own))
+    with pytest.raises(BadInput, match=r"reads /else/c.jinja, which 'chat' can't see"):
+        into(before, measured({"chat-template": "/else/c.jinja"}, baseline=own))
 
 
 def test_comments_outlast_the_entries_beside_them(into):

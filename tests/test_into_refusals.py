@@ -6,7 +6,7 @@ from tests.support.results import DONE, result_of
 from tests.support.studies import CHECKPOINT, definition, drive, fails, works
 from tests.test_into import COMMANDS, OWN, TUNED, changed_lines, into, measured, service, untuned
 from tuner import BadInput, export_point
-from tuner.core.records import Soak, Stop
+from tuner.core.records import Soak, Stop, Stress
 from tuner.engines.build import Image
 from tuner.spec.container import ContainerSection
 from tuner.study.study import Study
@@ -84,6 +84,13 @@ def test_a_folder_is_known_by_where_it_is_mounted_from(into):
         into(service("command: /m/chat", "volumes: [/data/other:/m]"), result)
 
 
+def test_an_anchor_may_not_carry_a_change_to_another_model(into):
+    text = service("command: acme/chat", "environment: &shared {VLLM_A: '0'}")
+    text += "  other:\n    image: team/vllm:7\n    command: acme/other\n    environment: *shared\n"
+    with pytest.raises(BadInput, match="shares these settings with 'other', which was not measured"):
+        into(text, measured({}, {"VLLM_A": "1"}, baseline={}, own_env={"VLLM_A": "0"}))
+
+
 def measured_in(image, *args):
     result = measured(TUNED)
     found = Image(
@@ -131,6 +138,16 @@ def test_a_config_that_slows_down_is_refused_unless_picked(into, store, slowdown
         with pytest.raises(BadInput, match="trial 1 slows down over time"):
             into(before, result)
     assert "--seed 1" in into(before, result, trial=1 if slowdown else None)
+
+
+def test_a_config_that_fails_its_longest_prompts_is_refused(into, store):
+    stress = Stress(users=8, input_tokens=4000, answered=5, failed=3, seconds=1)
+    study = drive(
+        Study(study_of_seeds(), store),
+        lambda flags: works(300 if flags else 100).model_copy(update={"stress": stress}),
+    )
+    with pytest.raises(BadInput, match="trial 1 failed 3 of 8 prompts that fill its context"):
+        into(service("command: acme/chat"), study.verdict())
 
 
 @pytest.fixture

@@ -151,5 +151,5 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     (tmp_path / "best.yaml").write_text("old")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(BadInput, match="No space left"):
-        write_chosen(tmp_path / "best.yaml", "new")
+        write_chosen(tmp_path / "best.yaml", "new", may_replace=True)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"best.yaml": "old"}

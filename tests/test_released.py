@@ -1,4 +1,4 @@
-"""What release 0.1.0 promised still holds. Additions pass; a removal or a change fails.
+"""What the first release (8feb523) promised still holds. Additions pass; a removal or a change fails.
 
 That release computed the literals here and wrote tests/stored/released/, in which only paths and the node's
 name were replaced. Neither is ever written again: where a test fails, mend the code.

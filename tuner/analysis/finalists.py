@@ -58,7 +58,7 @@ def less_its_changes(merit: float, config: Config, baseline: Config) -> float:
 class Shortlist(NamedTuple):
     metric: str  # that decides
     finalists: Sequence[Candidate] = ()
-    # The leader, and its rival that is nearest to the baseline. Release 0.1.0 relaunched these.
+    # The leader, and its rival that is nearest to the baseline. The first release relaunched these.
     leader_and_simplest: Sequence[Candidate] = ()
 
 

@@ -36,11 +36,11 @@ class Situation(Record):
     capacities: list[int] = []  # the devices of each node that a launch may span, if it may span several
     build: Build
     workload: Workload
-    traffic: TrafficSummary | None = None  # a study of release 0.1.0 has none
+    traffic: TrafficSummary | None = None  # a study of the first release has none
     baseline: Config
     goal: Goal
     search: SearchSpace = SearchSpace()
-    soak_s: float = 0  # a study of release 0.1.0 had none
+    soak_s: float = 0  # a study of the first release had none
     # Between launches of one config in earlier studies here: the deviation, and its degrees of freedom.
     earlier_noise: tuple[float, int] | None = None
     # Only the default space needs these, so they are not stored.

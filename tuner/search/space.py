@@ -119,7 +119,7 @@ class Space:
         return any(all(own.get(n) in (usual.get(n), each.get(n)) for n in own | usual) for each in tries)
 
     def _as_released(self, parameters: Parameters, config: Config) -> Config:
-        """Release 0.1.0 did not reconcile levers, and could drop the whole of the user's JSON flag."""
+        """The first release did not reconcile levers, and could drop the whole of the user's JSON flag."""
         given = self.config(parameters, as_given=True)
         heads = {head_of(name) for name in self._definition.search.levers if "." in name}
         flags = {

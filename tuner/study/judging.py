@@ -141,7 +141,7 @@ def _checkpoints(definition: Definition) -> dict[str, Weights]:
 
 
 def _output_sample(definition: Definition, best: Launch, allowed: Sequence[Launch]) -> OutputSample | None:
-    """Release 0.1.0 did not ask a config that computes as the reference does."""
+    """The first release did not ask a config that computes as the reference does."""
     asked = (each.outcome.answers for each in (best, reference_launch(allowed)) if each and each.outcome)
     answers = next(filter(None, asked), None)
     return OutputSample(prompt_tokens=probe_tokens(definition), answers=answers) if answers else None

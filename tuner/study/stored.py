@@ -66,7 +66,7 @@ def first_served_version(launches: Sequence[Launch]) -> str | None:
 def as_stored(study: Definition, store: Store) -> Definition:
     """`study`, with what its earlier runs have settled about its fingerprint."""
     stored = {each.definition.fingerprint: each for each in stored_studies(store, study.name)}
-    # Release 0.1.0 counted a described device's variable as part of the baseline.
+    # The first release counted a described device's variable as part of the baseline.
     own = {name: value for name, value in study.serving.env.items() if name == study.device.variable}
     baseline = Config(flags=study.baseline.flags, env=study.baseline.env | own)
     older = study.model_copy(update={"baseline": baseline})

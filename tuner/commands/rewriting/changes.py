@@ -7,11 +7,12 @@ from typing import Any
 from tuner.analysis import phrases, unpack
 from tuner.analysis.result import Result
 from tuner.commands.rewriting.deployed import Deployed
+from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
 from tuner.core.harmless import is_harmless
 from tuner.core.records import Config
 from tuner.core.secrets import is_secret_name, references
-from tuner.engines.named_files import files_named, with_paths
+from tuner.engines.named_files import with_paths
 from tuner.engines.registry import FLAGS
 
 Settings = dict[str, Any]  # flags by `--name`, and variables by their own
@@ -45,16 +46,12 @@ class Comparison:
                 continue
             if used := references(wanted):
                 if self._was_changed(name):
-                    changes.notes.append(
-                        f"{name} was measured with the value of {', '.join(used)}. Set it so."
-                    )
+                    problem = f"{name} was measured with the value of {', '.join(used)}, which is not stored."
+                    raise BadInput(problem, "Use --format compose or kubernetes, which refer to it.")
             elif self._is_unknown(name) and not self._was_changed(name):
                 changes.notes.append(f"{name} is set elsewhere. It was measured {_with(name, wanted)}.")
             else:
                 (changes.flags if name.startswith("--") else changes.env)[name.removeprefix("--")] = wanted
-        volumes = self._deployed.volumes
-        unmounted = (path for path in files_named(changes.flags) if not volumes.path_outside(path))
-        changes.notes += [f"Mount {path} in the container." for path in unmounted]
         return changes
 
     def conflicts(self) -> Iterator[str]:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import count
 
 from yaml import MappingNode
 
 from tuner.commands.importing.containers import Place
 from tuner.commands.rewriting import yaml_text
 from tuner.commands.rewriting.deployed import Deployed
-from tuner.commands.rewriting.yaml_text import child, items_of
+from tuner.commands.rewriting.yaml_text import items_of
+from tuner.core.errors import BadInput
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import access_of, vendor_of
 from tuner.spec.docker_run import CARD_VARIABLES
@@ -21,7 +21,7 @@ _RESERVED = ("deploy", "resources", "reservations", "devices")
 def set_device_count(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
     """Yields what is left to check."""
     before, launch = deployed.text, deployed.found.launch
-    yield from _edit_counts(deployed, kind, wanted)
+    _edit_counts(deployed, kind, wanted)
     if deployed.text == before:
         yield f"The config uses {wanted} x {kind}, and no count was found to change. Check what it is given."
     has_memory = "shm_size" in launch.container or "--ipc=host" in launch.container.get("args", ())
@@ -29,7 +29,7 @@ def set_device_count(deployed: Deployed, kind: DeviceKind, wanted: int) -> Itera
         yield "Its workers talk through /dev/shm, which has only 64 MB unless the file gives it more."
 
 
-def _edit_counts(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[str]:
+def _edit_counts(deployed: Deployed, kind: DeviceKind, wanted: int) -> None:
     requests: list[Place] = [(*_RESERVED, n) for n in range(len(items_of(deployed.node(*_RESERVED))))]
     requests += [("gpus", n) for n in range(len(items_of(deployed.node("gpus"))))]
     vendor = access_of(kind).resource.partition("/")[0] + "/"
@@ -45,43 +45,28 @@ def _edit_counts(deployed: Deployed, kind: DeviceKind, wanted: int) -> Iterator[
     is_chosen_by_variable = False
     for name in (*vendor_of(kind).variables, *CARD_VARIABLES):
         if re.fullmatch(r"[\d,]+", listed := deployed.variable(name) or ""):
-            ids, is_chosen_by_variable = _resized(listed.split(","), wanted), True
-            deployed.set_variable(name, ",".join(ids))
-            yield from _picked(name, ids[len(listed.split(",")) :])
+            ids, is_chosen_by_variable = listed.split(","), True
+            _require_enough(deployed, name, len(ids), wanted)
+            deployed.set_variable(name, ",".join(ids[:wanted]))
     for place in [(*request, "device_ids") for request in requests] + [("devices",)]:
-        yield from _resize_list(deployed, place, wanted, may_shrink=not is_chosen_by_variable)
+        _shorten_list(deployed, place, wanted, may_shrink=not is_chosen_by_variable)
 
 
-def _resize_list(deployed: Deployed, place: Place, wanted: int, *, may_shrink: bool) -> Iterator[str]:
+def _shorten_list(deployed: Deployed, place: Place, wanted: int, *, may_shrink: bool) -> None:
     def cards() -> list[int]:
         values = (str(item.value) for item in items_of(deployed.node(*place)))
         return [
             index for index, value in enumerate(values) if place[-1] != "devices" or _CARD_FILE.match(value)
         ]
 
+    if cards():
+        _require_enough(deployed, str(place[-1]), len(cards()), wanted)
     while (holder := deployed.node(*place)) and may_shrink and len(cards()) > wanted:
         deployed.edit(yaml_text.without(deployed.text, holder, cards()[-1]))
-    if not holder or not 0 < len(cards()) < wanted:
-        return
-    last = child(holder, cards()[-1])
-    found = [re.fullmatch(r"(\D*)(\d+)(?::.*)?", holder.value[index].value) for index in cards()]
-    if not (found[0] and all(found)):
-        yield f"Add {wanted - len(found)} more of the host's cards to {place[-1]}."
-        return
-    ids = _resized([each[2] for each in found if each], wanted, first=128 * ("renderD" in found[0][1]))
-    added = [found[0][1] + each for each in ids[len(found) :]]
-    entries = [yaml_text.written(each, last, in_flow=True) for each in added]
-    deployed.edit(yaml_text.with_entries(deployed.text, holder, entries, cards()[-1]))
-    yield from _picked(str(place[-1]), added)
 
 
-def _resized(ids: list[str], wanted: int, first: int = 0) -> list[str]:
-    """More are taken from after the highest, and they stay ascending, as Ascend needs."""
-    following = count(max(first - 1, *map(int, ids)) + 1)
-    return [*ids, *(str(next(following)) for _ in range(wanted - len(ids)))][:wanted]
-
-
-def _picked(where: str, added: list[str]) -> list[str]:
-    return (
-        [f"{where} now also lists {', '.join(added)}. Check that the host has those free."] if added else []
-    )
+def _require_enough(deployed: Deployed, where: str, listed: int, wanted: int) -> None:
+    """Only the user knows which other cards are free."""
+    if listed < wanted:
+        problem = f"{deployed.origin}: this config needs {wanted} cards, and {where} lists {listed}."
+        raise BadInput(problem, "Add cards that are free on that host, and export again.")

@@ -1,12 +1,14 @@
 """When a measured config must not go into the user's file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from tuner.analysis import phrases, unpack
 from tuner.analysis.result import Result
 from tuner.commands.rewriting.changes import Comparison
 from tuner.commands.rewriting.deployed import Deployed
+from tuner.commands.rewriting.yaml_text import child, items_of
 from tuner.core.errors import BadInput
 from tuner.core.secrets import references
 from tuner.engines.scripts import home_expanded
@@ -24,11 +26,25 @@ def check_confirmed(result: Result) -> None:
     by_hand = f"To deploy it all the same, add --trial {best.trial}."
     if phrases.slows_down(result, best):
         raise BadInput(f"trial {best.trial} slows down over time, so it is not put into your file.", by_hand)
+    stresses = (each.stress for each in result.confirmations if each.confirms == best.trial)
+    if failed := next((each for each in stresses if each and each.failed), None):
+        problem = f"trial {best.trial} failed {failed.failed} of {failed.users} prompts that fill its context"
+        raise BadInput(f"{problem}, so it is not put into your file.", by_hand)
     was_stopped = result.stop is None or result.stop.reason in ("time", "interrupted", "faults")
     lacks_its_soak = was_stopped and result.spec.get("soak") != 0 and not phrases.soaks(result, best)
     if result.verdict == "unconfirmed" or not best.confirmed or lacks_its_soak:
         problem = f"the confirmation of trial {best.trial} was cut short, so it is not put into your file."
         raise BadInput(problem, f"Run its spec again to finish. {by_hand}")
+
+
+def check_mounted(deployed: Deployed, paths: Iterable[str]) -> None:
+    """A file that the config newly names. Without it, the container would not start."""
+    mounts = [child(mount, "mountPath") for mount in items_of(deployed.node("volumeMounts"))]
+    claimed = [str(mount.value) for mount in mounts if mount]
+    for path in paths:
+        if not (deployed.volumes.path_outside(path) or any(map(Path(path).is_relative_to, claimed))):
+            problem = f"{deployed.origin}: this config reads {path}, which '{deployed.found.name}' can't see."
+            raise BadInput(problem, "Mount it there, and export again.")
 
 
 def checkpoint_served(model: str, volumes: ContainerSection, result: Result) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from tuner.commands.rewriting import yaml_text
 from tuner.commands.rewriting.changes import Comparison
 from tuner.commands.rewriting.deployed import Deployed, Found, engines_in, every_container, volumes_of
 from tuner.commands.rewriting.device_count import set_device_count
-from tuner.commands.rewriting.guards import check_unchanged, checkpoint_served
+from tuner.commands.rewriting.guards import check_mounted, check_unchanged, checkpoint_served
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
 from tuner.core.records import Config
+from tuner.engines.named_files import files_named
 from tuner.exports.deployment import Deployment
 from tuner.search.definition import devices_needed
 from tuner.spec.document import read_text
@@ -46,15 +47,16 @@ def export_into(
     if replicas:
         _set_replicas(deployed, replicas)
     had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
-    notes = list(_set_model(deployed, result, result.best, served))
+    _set_model(deployed, result, result.best, served)
     if image:
         _set_image(deployed, image)
     changes = Comparison(deployed, served.config, result).changes()
+    check_mounted(deployed, files_named(changes.flags))
     for name, value in changes.flags.items():
         deployed.set_flag(name, value)
     for name, value in changes.env.items():
         deployed.set_variable(name, value)
-    notes += changes.notes
+    notes = changes.notes
     if had != served.devices:
         notes += set_device_count(deployed, served.kind, served.devices)
     left = Comparison(deployed, served.config, result).changes()
@@ -62,10 +64,7 @@ def export_into(
         where = "a variable, a script, a ConfigMap or another file"
         problem = f"{file}: {names} can't be changed in '{deployed.found.name}', since {where} sets it."
         raise BadInput(problem, "Write it in the container's own command or variables, or use --format.")
-    if changed := [
-        repr(name) for name, now in _containers_beside(deployed).items() if others.get(name) != now
-    ]:
-        notes.append(f"An anchor shares these settings, so {', '.join(changed)} changed too.")
+    notes += _changed_beside(deployed, others, result)
     if unread := [name for name in variables_in(text) if name not in variables_in(deployed.text)]:
         notes.append(f"The file no longer reads {', '.join(unread)}: the measured values are written in.")
     if deployed.found.launch.lacks_settings:
@@ -82,9 +81,7 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
         advice = "For a script, use --format shell."
         raise BadInput(f"{origin}: no Compose service or Kubernetes container in it starts {kind}.", advice)
     named = [each for each in engines if service in (None, each.name)]
-    fitting = [
-        each for each in named if checkpoint_served(each.launch.model or "", volumes_of(each, origin), result)
-    ] or named
+    fitting = [each for each in named if _serves(each, origin, result)] or named
     if len(fitting) == 1:
         return fitting[0]
     problem = f"has no '{service}' that starts" if not named else "has several containers that start"
@@ -95,6 +92,25 @@ def _chosen(found: list[Found], result: Result, service: str | None, origin: str
 def _containers_beside(deployed: Deployed) -> dict[str, object]:
     found = every_container(deployed.text, deployed.origin)
     return {name: container for name, _, container, place in found if place != deployed.found.place}
+
+
+def _changed_beside(deployed: Deployed, before: dict[str, object], result: Result) -> list[str]:
+    """An anchor may share what was edited. That is right only for replicas of the same model."""
+    changed = [name for name, now in _containers_beside(deployed).items() if before.get(name) != now]
+    engines = engines_in(deployed.text, deployed.origin)
+    replicas = [each.name for each in engines if _serves(each, deployed.origin, result)]
+    if others := ", ".join(repr(name) for name in changed if name not in replicas):
+        problem = f"{deployed.origin}: an anchor shares these settings with {others}, which was not measured."
+        raise BadInput(problem, f"Give '{deployed.found.name}' its own.")
+    return (
+        [f"An anchor shares these settings, so {', '.join(map(repr, changed))} changed too."]
+        if changed
+        else []
+    )
+
+
+def _serves(found: Found, origin: str, result: Result) -> bool:
+    return checkpoint_served(found.launch.model or "", volumes_of(found, origin), result) is not None
 
 
 def _set_replicas(deployed: Deployed, replicas: int) -> None:
@@ -116,16 +132,15 @@ def _set_replicas(deployed: Deployed, replicas: int) -> None:
         deployed.edit(yaml_text.with_entries(deployed.text, spec, [f"replicas: {replicas}"]))
 
 
-def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> Iterator[str]:
+def _set_model(deployed: Deployed, result: Result, best: OperatingPoint, served: Deployment) -> None:
     own = deployed.found.launch.model or ""
     volumes = deployed.volumes
     if checkpoint_served(own, volumes, result) != best.flags.get(CHECKPOINT, result.model):
         model = volumes.path_inside(served.model) or served.model
+        check_mounted(deployed, [model] if model.startswith("/") else [])
         deployed.set_model(model)
         if (name := deployed.engine.flags.named_for("served_name")) and name not in deployed.flags:
             deployed.set_flag(name, own)  # which its clients ask for
-        if model.startswith("/") and not volumes.path_outside(model):
-            yield f"It now serves the checkpoint {model}. Mount that in the container."
 
 
 def _set_image(deployed: Deployed, image: str) -> None:

@@ -62,7 +62,7 @@ _BY_WORDING = (
         r"int\(\) with base 10: '(MIG|GPU)-|NVMLError|CUDA_HOME|amdsmi|SyntaxError",
         r"'type' object is not subscriptable|operand type\(s\) for \|",
         r"driver (version|initiali|error)|aclInit",
-        r"(can ?not|failed to|unable to) (import|load .{0,40}(librar|\.so))",
+        r"(can ?not|failed to|unable to) (import|(load|find) .{0,40}(librar|\.so))",
         r"pip install|(is|are) not installed|CalledProcessError|ninja.{0,40}(failed|stopped)",
         r"error building extension",
     ),

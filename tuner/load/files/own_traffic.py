@@ -43,7 +43,7 @@ class OwnTraffic:
 
     @cached_property
     def digest(self) -> str:
-        """Equal exactly when the same is sent. For single prompts, it is what release 0.1.0 computed."""
+        """Equal exactly when the same is sent. For single prompts, it is what the first release computed."""
         hashed = hashlib.sha256()
         for sessions in [replay.sessions for replay in self.replays] or [self.sessions]:
             for session in sessions:

@@ -10,9 +10,11 @@ import yaml
 import tuner
 from tests.support.lab import STAND_IN
 from tuner import BadInput, load_spec
+from tuner.commands.preparation.references import referenced_values
 
 WORKLOAD = {"input_tokens": 8, "output_tokens": 4, "concurrency": 1, "duration": 0.15}
 FAMILIES = ["", "VLLM_", "NCCL_", "HF_", "OTEL_", "CUDA_"]
+ENDINGS = ["", "", "_URL", "_ID", "_HEADERS", "_KEYS", "_SIZE", "_ENDPOINT"]
 SHAPES = [
     "{}",
     "Authorization=Bearer {}",
@@ -38,12 +40,12 @@ class Secrets:
         alphabet = self.rng.choice(
             [string.ascii_lowercase, string.digits, string.ascii_letters + string.digits]
         )
-        self.made.append("".join(self.rng.choices(alphabet, k=self.rng.randint(9, 40))))
+        self.made.append("".join(self.rng.choices(alphabet, k=self.rng.randint(14, 40))))
         return self.rng.choice(shapes).format(self.made[-1])
 
     def variables(self, count, families=FAMILIES):
         words = ("".join(self.rng.choices(string.ascii_uppercase, k=7)) for _ in range(count))
-        return {self.rng.choice(families) + word: self.value() for word in words}
+        return {self.rng.choice(families) + word + self.rng.choice(ENDINGS): self.value() for word in words}
 
     def found_in(self, content):
         return [each for each in self.made if each.encode() in content]
@@ -108,9 +110,11 @@ def test_a_retune_reads_the_file_or_else_the_environment(lab):
     (lab.folder / ".env").write_text("HOOK=first-value\nVLLM_USE_V1=1\n")
     lab.tuner("run", lab.spec(engine={"env_file": ".env"}))
     check = ("retune", lab.reports(), "--check", "--stored", "--threshold", "90%")
-    (lab.folder / ".env").write_text("HOOK=second-value\n")
-    lab.tuner(*check)
-    assert lab.notes()[-1]["env"]["HOOK"] == "second-value"
+    (lab.folder / ".env").write_text("HOOK=second-value\nVLLM_NEW=1\n")
+    said = lab.tuner(*check).stdout
+    env = lab.notes()[-1]["env"]
+    assert (env["HOOK"], env["VLLM_NEW"], "VLLM_USE_V1" in env) == ("second-value", "1", False)
+    assert "VLLM_NEW" in said and "second-value" not in said
     (lab.folder / ".env").unlink()
     assert "${HOOK}, which is not set. Export it first, or set it in" in lab.tuner(*check, expect=2).stderr
     lab.env["HOOK"] = "third-value"
@@ -152,3 +156,27 @@ def test_a_scripts_secrets_are_read_from_it_by_a_run(lab):
     lab.tuner("run", "job.yaml", *(f"--set={key}={json.dumps(value)}" for key, value in assignments.items()))
     [launch] = lab.notes()
     assert (launch["env"]["HOOK"], launch["flags"]["api-key"]) == ("hook-value", "key-value")
+
+
+def test_a_files_values_are_expanded_as_compose_does(tmp_path):
+    text = "BASE=/data\nHF_HOME=$BASE/hf\nA_MODE=${NOT_SET:-fast}\nB='$BASE'\nC=pa$$s$word\n"
+    (tmp_path / ".env").write_text(text)
+    spec = load_spec({"model": "m", "engine": {"env_file": str(tmp_path / ".env")}})
+    assert (spec.engine.env["HF_HOME"], spec.engine.env["A_MODE"]) == ("/data/hf", "fast")
+    assert spec._literals == {"B": "$BASE", "C": "pa$s$word"}
+
+
+def test_a_services_own_variables_outrank_its_file_and_no_word_of_that_is_copied(lab):
+    (lab.folder / ".env").write_text("HF_TOKEN=of-the-file\nADMIN=correct-horse\n")
+    chat = {
+        "command": "vllm serve a/b --admin ${ADMIN}",
+        "env_file": ".env",
+        "environment": ["HF_TOKEN=its-own"],
+    }
+    (lab.folder / "compose.yaml").write_text(yaml.safe_dump({"services": {"chat": chat}}))
+    (lab.folder / "job.yaml").write_text(imported := lab.tuner("import", "compose.yaml").stdout)
+    assert "horse" not in imported
+    assert referenced_values(load_spec(lab.folder / "job.yaml")) == {
+        "HF_TOKEN": "its-own",
+        "ADMIN": "correct-horse",
+    }

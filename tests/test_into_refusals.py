@@ -6,6 +6,7 @@ from tests.support.results import DONE, result_of
 from tests.support.studies import CHECKPOINT, definition, drive, fails, works
 from tests.test_into import COMMANDS, OWN, TUNED, changed_lines, into, measured, service, untuned
 from tuner import BadInput, export_point
+from tuner.analysis.result import Origin
 from tuner.core.records import Soak, Stop, Stress
 from tuner.engines.build import Image
 from tuner.spec.container import ContainerSection
@@ -61,6 +62,35 @@ def test_a_config_file_is_part_of_what_runs(tmp_path):
     (tmp_path / "v.yaml").write_text("max-model-len: 8192\n")
     with pytest.raises(BadInput, match="--max-model-len at 8192"):
         export_point(result, into=file)
+
+
+def test_a_raised_context_is_not_taken_for_an_earlier_export(into):
+    study = definition(
+        engine={"flags": {"max-model-len": 4096}}, search={"flags": {"max-model-len": [16384], "seed": [1]}}
+    )
+    result = result_of(
+        study, [({}, works(100)), ({"max-model-len": 16384}, works(90)), ({"seed": 1}, works(200))]
+    )
+    with pytest.raises(BadInput, match="--max-model-len at 16384, and was measured with 4096"):
+        into(service("command: acme/chat --max-model-len 16384"), result)
+
+
+def test_a_setting_behind_a_reference_is_compared_too(into, monkeypatch):
+    monkeypatch.setenv("LEN", "4096")
+    result = untuned(
+        {"max-model-len": "${LEN}"}, own_env={"VLLM_KERNEL": "fa2"}, env={"VLLM_KERNEL": "${VLLM_KERNEL}"}
+    )
+    before = service("command: acme/chat --max-model-len 4096", "environment: [VLLM_KERNEL=fa2]")
+    assert (into(before, result), into.notes) == (before, [])
+    for old, new, name in (("4096", "16384", "--max-model-len"), ("fa2", "fa3", "VLLM_KERNEL")):
+        with pytest.raises(BadInput, match=f"it runs with {name} at"):
+            into(before.replace(old, new), result)
+
+
+def test_a_retune_that_did_not_pass_is_refused(into):
+    origin = Origin(fingerprint="abc", engine_version="1.0", check="regressed")
+    with pytest.raises(BadInput, match="retune that did not pass"):
+        into(service(LINE), measured(TUNED).model_copy(update={"retuned_from": origin}))
 
 
 def test_an_earlier_export_gives_way_to_another_point(into):

@@ -93,6 +93,7 @@ def refusal(service, body, route="/api/jobs", **params):
         ("search: {model: [/etc]}", "outside the folders"),
         ("search: {model: [acme/../../x]}", "outside the folders"),
         ("search: {model: [stranger/model]}", "not among the models"),
+        (f"engine: {{env: {{MY_HEADERS: 'Authorization=Bearer {LITERAL}'}}}}", "holds a secret itself"),
         ("engine: {env_file: service.yaml}", "may not read variables from one"),
         ("engine: {imported_from: service.yaml}", "may not read variables from one"),
         (f"engine: {{env: {{HF_TOKEN: {LITERAL}}}, harmless: '*'}}", "holds a secret itself"),
@@ -249,6 +250,15 @@ def test_a_result_of_another_engine_may_be_compared_with_its_stored_figures(serv
     assert service.post(foreign, "/api/retunes", stored=True).status_code == 201
     assert "is the operator's" in refusal(
         service, foreign, "/api/retunes", stored=True, set="engine.install=x"
+    )
+
+
+def test_a_result_is_taken_without_its_senders_files(service):
+    result = edited("spec.engine.env_file", [str(service.lab.folder / "service.yaml")])
+    job = service.post(result, "/api/retunes")
+    assert job.status_code == 201
+    assert "may not read variables" in refusal(
+        service, result, "/api/retunes", set="engine.env_file=service.yaml"
     )
 
 

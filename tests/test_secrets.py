@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.studies import definition
-from tuner import load_spec
+from tuner import BadInput, load_spec
 from tuner.core.redaction import Redactor
 
 SECRET = "s3cr3t-Value-0123456789"
@@ -94,6 +94,11 @@ def test_a_cause_keeps_its_bound_and_loses_its_secrets(lab):
         ("LOGIN_CODE", "48392011"),
         ("HOOK_PATH", "/services/T0/B0/Xk3Xk3Xk3Xk3Xk3Xk3Xk3Xk3"),
         ("DSN", "https://0123abcd@host/${PROJECT}"),
+        ("REDIS_HOST", "cache:6379,password=hunter2x"),
+        ("DB_ADDRESS", "Server=db;Uid=sa;Pwd=Tr0ub4dor"),
+        ("HOOK_PATH", "/services/T01/B02/abcDEF123456"),
+        ("PIN", "4821"),
+        ("WALLET_SEED", "123456789012345678"),
     ],
 )
 def test_a_variable_that_is_not_known_to_be_harmless_is_a_reference(name, value):
@@ -172,3 +177,34 @@ def test_an_unknown_flag_keeps_only_a_plain_word_or_a_path(tmp_path, value, is_w
     assert flags_of(tmp_path, f"vendor-knob: {value}") == {
         "vendor-knob": value if is_written else "${VENDOR_KNOB}"
     }
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"engine": {"flags": {"additional-config": {"auth": f"Bearer {SECRET}"}}}},
+        {"engine": {"command": ["env", f"http_auth={SECRET}", "vllm", "serve"]}},
+        {"quality": {"command": f'curl -H "X-Team: {SECRET}" -H "Content-Type: text/plain" host'}},
+        {"quality": {"command": f"curl -u me:{SECRET} host"}},
+    ],
+)
+def test_a_login_is_concealed_wherever_it_stands(keys):
+    assert SECRET not in load_spec({"model": "m", **keys}).model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"model": f"https://me:{SECRET}@host/m.gguf"},
+        {"model": "m", "engine": {"image": "i", "container": {"args": [f"--log-opt=splunk-token={SECRET}"]}}},
+    ],
+)
+def test_a_login_is_refused_where_no_reference_can_stand(keys):
+    with pytest.raises(BadInput) as refused:
+        load_spec(keys)
+    assert SECRET not in str(refused.value)
+
+
+def test_a_common_word_is_not_blanked_out_of_a_log():
+    redact = Redactor({"APP": "vllm", "TEAM": "memory", "CODE": "x7Qp"}, {})
+    assert redact("vllm: out of memory, code x7Qp") == "vllm: out of memory, code [redacted]"

@@ -3,7 +3,7 @@
 import pytest
 
 import tuner
-from tests.support.results import result_of
+from tests.support.results import curve, result_of
 from tests.support.studies import definition, fails, works
 from tuner.core.records import Stop
 from tuner.exports.report.page import report_html
@@ -31,6 +31,21 @@ def test_the_verdict_and_the_exit_status(trials, reason, verdict, status):
     assert (result.verdict, result.exit_status) == (verdict, status)
     assert f"Verdict: {verdict}" in tuner.export_point(result)
     assert ("Keep the baseline" in report_html(result)) == (verdict == "keep_baseline")
+
+
+def test_another_load_of_the_baseline_is_unfinished_too():
+    result = result_of(definition(), [({}, curve((1, 10, 100), (8, 50, 200)))])
+    assert "Verdict: unfinished" in tuner.export_point(result, load=1)
+
+
+def test_an_unfinished_retune_leaves_the_committed_result(lab):
+    lab.tuner("run", lab.spec(flags={"token-ms": 30}, search={"token-ms": [10, 20]}))
+    before = (lab.reports() / "result.json").read_text()
+    said = lab.tuner(
+        "retune", lab.reports(), "--trials", "1", "--stored", "--threshold", "90%", expect=5
+    ).stdout
+    assert "It is unfinished, so the committed files stand." in said
+    assert (lab.reports() / "result.json").read_text() == before
 
 
 def test_a_space_of_the_baseline_alone_is_finished():

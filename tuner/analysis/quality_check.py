@@ -8,7 +8,7 @@ from tuner.analysis.retuning import Finding
 from tuner.core.quality import Gate, QualitySample, Score
 from tuner.core.records import Launch
 
-_MOST_ATTEMPTS = 2
+MOST_ATTEMPTS = 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class QualityCheck:
             if shows_nothing(worse[0], self.gate):
                 return "inconclusive", f"The accepted score is too low for a drop to show: {worse[0]}."
             return "regressed", f"Its quality has fallen: {worse[0]}."
-        if len(self.errors) >= _MOST_ATTEMPTS:
+        if len(self.errors) >= MOST_ATTEMPTS:
             return "inconclusive", f"Its quality could not be scored: {self.errors[-1]}."
         return None
 

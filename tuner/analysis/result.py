@@ -183,6 +183,8 @@ class Result(Record):
     accepted: Accepted = Accepted()  # what a retune counts losses from
     output_sample: OutputSample | None = None
     spec: dict[str, Any] = {}
+    concealed: dict[str, str] = {}  # a hash of each measured setting that stands behind a reference
+    variables_from_files: list[str] = []  # those of the spec that its env_file gave
     tuner_version: str = ""
     # These describe this machine and this moment, so result.json leaves them out.
     folder: str | None = Field(default=None, exclude=True)

@@ -10,7 +10,7 @@ from tuner.analysis.costs import Prices
 from tuner.analysis.result import Result
 from tuner.analysis.retuning import Retuning
 from tuner.analysis.shortfall import too_few
-from tuner.commands.rewriting.guards import check_confirmed
+from tuner.commands.rewriting.guards import check_settled
 from tuner.commands.rewriting.into import export_into
 from tuner.commands.status import Folder, export, is_result_file, one_result, results_named, status
 from tuner.core.errors import BadInput, disk_errors
@@ -92,10 +92,13 @@ def export_point(
     if replicas and (note := too_few(picked, replicas)):
         on_note(note)
     if into:
-        is_the_studys_own = picked.best and result.best and picked.best.trial == result.best.trial
-        if is_the_studys_own and trial is None and load is None:
-            check_confirmed(result)
-        return export_into(picked, into, service, image, replicas, on_note)
+        assert picked.best is not None
+        is_another = result.best is None or picked.best.trial != result.best.trial
+        is_picked = load is not None or (is_another and bool(prefer or slo))
+        if trial is None:
+            # Another load of the study's own best has that best's confirmation.
+            check_settled(picked if is_another else result, is_picked=is_picked)
+        return export_into(picked, into, service, image, replicas, on_note, is_named=trial is not None)
     return formats.written(picked, form, on_note)
 
 

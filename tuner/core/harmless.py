@@ -1,5 +1,6 @@
 """Which values may be written down. No list of secrets is ever whole, so this lists what is not one."""
 
+import hashlib
 import re
 from urllib.parse import urlsplit
 
@@ -7,13 +8,13 @@ from tuner.core.secrets import REFERENCE, is_secret_name
 
 URL = re.compile(r"""[a-z][a-z0-9+]*://[^\s'"]+""", re.IGNORECASE)
 _SWITCH_OR_SMALL_NUMBERS = re.compile(
-    r"yes|no|on|off|auto|all|none|-?\d{1,5}(\.\d{1,4})?([-,|]\d{1,3})*", re.IGNORECASE
+    r"yes|no|on|off|auto|all|none|-?\d{1,5}(\.\d{1,4})?([-,;|]\d{1,3}(\.\d)?)*", re.IGNORECASE
 )
-_AMOUNT = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?([kmgt]i?)?(b|m?s)?", re.IGNORECASE)
+_AMOUNT = re.compile(r"-?\d{1,13}(\.\d{1,9})?(e-?\d+)?([kmgt]i?)?(b|m?s)?", re.IGNORECASE)
 # A name says what it holds by its last word.
 _NAMES_AN_AMOUNT = re.compile(
     r"(^|[-_.])(\w*size|bytes|[kmg]b|timeout|interval|m?s|sec(ond)?s?|len|length|tokens|threshold|limit"
-    r"|count|seed)$|(^|[-_.])(num|max|min)[-_]",
+    r"|count)$|(^|[-_.])(num|max|min)[-_]",
     re.IGNORECASE,
 )
 _NAMES_A_CHOICE = re.compile(
@@ -27,15 +28,16 @@ _NAMES_A_CHOICE = re.compile(
 _NAMES_A_PATH = re.compile(r"(path|dir|home|root|cache|file|folder|preload|base)$", re.IGNORECASE)
 _NAMES_A_SERVER = re.compile(r"(^|[-_.])(endpoint|proxy|server|index_url|base_url)$", re.IGNORECASE)
 _PATHS = re.compile(r"[/~.$][\w/.~:+@${}-]*")
-_WORDS = re.compile(r"[\w/.,:;|^=+*${}-]+")
+_WORDS = re.compile(r"[=^]*[\w/.,:|+*${}-]+")
 _PLAIN_WORDS = re.compile(
-    r"(?:[A-Z]{1,12}|[A-Z]?[a-z]{1,12}|[a-z]{1,5}\d{1,2})(?:[-_,.](?:[A-Za-z]{1,12}|\d{1,4}))*"
+    r"([A-Z]{1,12}|[A-Z]?[a-z]{1,12}|[a-z]{1,5}\d{1,2})([-_,]([A-Za-z]{1,12}|\d{1,4}))?"
 )
 _LONGER_THAN_A_WORD = re.compile(r"[A-Za-z0-9]{20}")
+_RANDOM_PART = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{12}")  # of a path that is really a webhook's
 _LIKE_A_KEY = re.compile(r"^(hf_|sk-)|[A-Za-z0-9+/=]{20}")
 # Their JSON describes the model, or how it is computed. Other flags' may hold anything, such as a login.
 _JSON_OF_THE_MODEL = re.compile(
-    r"(hf-overrides|rope-scaling|lora-modules|[\w-]*(kwargs|generation-config)|(additional|attention"
+    r"(hf-overrides|rope-scaling|lora-modules|[\w-]*(kwargs|generation-config)|(attention"
     r"|compilation|eplb|kernel|[\w-]*pooler|quantization|reasoning|speculative|structured-outputs)-config)\."
 )
 _STORAGE_SCHEMES = ("s3", "gs", "az", "oci", "hf", "file", "ipc")
@@ -59,15 +61,22 @@ def is_harmless(name: str, text: str, *, is_known: bool = False) -> bool:
         return True  # the user has marked its secret, as in "Bearer ${TOKEN}"
     if URL.fullmatch(text):
         return bool(_NAMES_A_SERVER.search(name) or text.startswith(_STORAGE_SCHEMES) or "${" in text)
-    kinds = ((_NAMES_AN_AMOUNT, _AMOUNT), (_NAMES_A_CHOICE, _WORDS), (_NAMES_A_PATH, _PATHS))
-    fits = any(names.search(name) and values.fullmatch(text) for names, values in kinds)
-    return fits and not _LONGER_THAN_A_WORD.search(text)
+    if _NAMES_A_PATH.search(name) and _is_a_path(text):
+        return True
+    if _NAMES_AN_AMOUNT.search(name) and _AMOUNT.fullmatch(text):
+        return True
+    is_a_choice = _NAMES_A_CHOICE.search(name) and _WORDS.fullmatch(text)
+    return bool(is_a_choice) and not _LONGER_THAN_A_WORD.search(text)
 
 
 def is_plain_word(text: str) -> bool:
     """Or a file's path. Any user of a host can read its command lines, so a flag may hold that much."""
-    return bool(_PLAIN_WORDS.fullmatch(text) or _PATHS.fullmatch(text)) and not _LONGER_THAN_A_WORD.search(
-        text
+    return bool(_PLAIN_WORDS.fullmatch(text)) or _is_a_path(text)
+
+
+def _is_a_path(text: str) -> bool:
+    return bool(_PATHS.fullmatch(text)) and not (
+        _RANDOM_PART.search(text) or _LONGER_THAN_A_WORD.search(text)
     )
 
 
@@ -83,3 +92,8 @@ def is_harmless_url(text: str) -> bool:
     path = url.path.replace("/$", "")
     has_plain_path = url.scheme in _STORAGE_SCHEMES or _USUAL_URL_PATH.fullmatch(path)
     return bool(has_plain_path) and all(value == "$" for value in values)
+
+
+def hard_to_guess(name: str, value: str) -> str:
+    """Tells whether a value has changed. A quick hash of a weak password could be searched for."""
+    return hashlib.scrypt(value.encode(errors="replace"), salt=name.encode(), n=2**14, r=8, p=1).hex()[:8]

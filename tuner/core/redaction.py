@@ -10,7 +10,7 @@ from tuner.core.secrets import REDACTED, is_secret_name, without_passwords
 
 _CUT_URL_PASSWORD = re.compile(r"(?P<before>://[^/\s:@\[]*:)(?!\d+\W*$)[^/\s@]+$")
 _SHORTEST_CUT = 300  # no error or log line is cut to less
-# Shorter values would blank out half of a log, so they count only as whole words.
+# Shorter values would blank out half of a log. They count only as whole words, and not in lower case.
 _SHORTEST_PART = 8
 _SHORTEST_WORD = 4
 
@@ -24,7 +24,8 @@ class Redactor:
         secrets |= {part for value in private.values() for part in _parts(value)}
         secrets |= {value for name, value in environ.items() if _may_be_secret(name, value)}
         self._spellings = sorted(_spellings(secrets), key=len, reverse=True)
-        words = "|".join(re.escape(v) for v in private.values() if _SHORTEST_WORD <= len(v) < _SHORTEST_PART)
+        short = (value for value in private.values() if _SHORTEST_WORD <= len(value) < _SHORTEST_PART)
+        words = "|".join(re.escape(value) for value in short if not (value.isalpha() and value.islower()))
         self._words = re.compile(rf"(?<![\w-])({words or '(?!)'})(?![\w-])")
 
     def __call__(self, text: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
-    r"((^|[-_.])(token|keys?|pass|pwd?|authorization)|_pin|(secret|apikey|passw(or)?d|credential)s?)$",
+    r"((^|[-_.])(token|keys?|pass|pwd?|authorization)|(^|_)pin|(secret|apikey|passphrase|passw(or)?d|credential)s?)$",
     re.IGNORECASE,
 )
 # Here a token is a piece of text and a key names a field, unless the name or the value says otherwise.

@@ -22,10 +22,10 @@ def kind_named_by(command: str, image: str) -> str | None:
 
 def is_known_setting(name: str) -> bool:
     """Whether an engine is known to have a flag or a variable of this very name."""
+    if any(name in (flag.name, flag.variable, flag.former_variable) for flag in FLAGS):
+        return True
     catalogs = (engine.command_line.known_flags for engine in ENGINES.values())
-    return any(name in (flag.name, flag.variable, flag.former_variable) for flag in FLAGS) or any(
-        long_name(name, catalog, abbreviates=False) for catalog in catalogs
-    )
+    return name.islower() and any(long_name(name, catalog, abbreviates=False) for catalog in catalogs)
 
 
 def check_engine(section: EngineSection) -> None:

@@ -25,7 +25,7 @@ from tuner.load.tester import LoadTester
 from tuner.runtimes.native.process import thread_confined_to
 from tuner.runtimes.runtime import Process
 
-_OWN_WORDS = ("stretch", "probe")  # which a variable's value may happen to equal
+_QUOTE_THE_ENGINE = {"caveats", "error"}  # the fields of a launch's findings that may hold a secret
 
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
@@ -88,7 +88,7 @@ class _Launch:
             )
         return Outcome(
             **secrets.map_strings(
-                found, lambda keys, text: text if keys[-1] in _OWN_WORDS else local.redact(text)
+                found, lambda keys, text: local.redact(text) if _QUOTE_THE_ENGINE & set(keys) else text
             ),
             failure=failure and local.to_store(failure, has_served=bool(self._ready_at)),
             quality_sample=sample,

@@ -34,6 +34,8 @@ def is_settled(result: Result) -> bool:
     """A retune's search has ended with a config that may take the committed one's place."""
     if not (result.best and result.stop) or result.stop.reason in ("interrupted", "faults"):
         return False
+    if result.verdict == "unfinished":
+        return bool(result.retuned_from and result.retuned_from.accept)
     if result.verdict != "unconfirmed" or result.spec.get("confirm") is False:
         return True
     # Its confirmation was cut short, or ended and showed that it slows down over time.

@@ -56,7 +56,8 @@ def pick(
     if not _is_at(result.best, chosen):
         rescues = own is None or own.violation(goal) > 0
         is_own = chosen.launch.purpose == "baseline"
-        verdict = "keep_baseline" if is_own else "rescued" if rescues else "unconfirmed"
+        kept = "unfinished" if result.verdict == "unfinished" else "keep_baseline"
+        verdict = kept if is_own else "rescued" if rescues else "unconfirmed"
         said = f"{result.verdict}{_against(result, chosen, own, goal)}"
         warnings = [f"This point was chosen by hand. The study's own verdict was {said}.", *result.warnings]
         if chosen not in front:

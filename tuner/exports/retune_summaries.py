@@ -150,7 +150,8 @@ def _searched(search: Search) -> Iterator[str]:
     if search.awaits_acceptance:
         yield "The committed config did not pass, so its files stand. --accept replaces them."
     elif not search.exported:
-        why = "Its best is unconfirmed" if search.verdict == "unconfirmed" else "It found no config to export"
+        reasons = {"unconfirmed": "Its best is unconfirmed", "unfinished": "It is unfinished"}
+        why = reasons.get(search.verdict, "It found no config to export")
         yield f"{why}, so the committed files stand. Its own are in {search.folder}."
         return
     elif search.best_yaml_changed:

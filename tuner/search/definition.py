@@ -46,6 +46,8 @@ class Definition(Situation):
     serving: Config  # the user's host, port and logging, which trials override
     # Stands for the values behind ${NAME}s that are not secrets, since they may change what is measured.
     references_digest: str = ""
+    concealed: dict[str, str] = {}  # a hash of each such setting, to hold a deployment against
+    variables_from_files: list[str] = []
     budget: Budget
     sampler: str = "informed"
     confirm: bool = True

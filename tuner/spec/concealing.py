@@ -17,6 +17,8 @@ _OPTION = re.compile(
 _VARIABLE = re.compile(
     r"""(?<![^\s;&|(])(?P<name>[A-Z_][A-Z0-9_]*)=(?P<value>"[^"$]*"|'[^']*'|[^\s"'$;&|]+)"""
 )
+_HEADER = re.compile(r"""(?P<before>(?:-H|--header)[ =]*["'](?P<name>[\w-]+): *)(?P<value>[^"'$]+)(?=["'])""")
+_LOGIN = re.compile(r"""(?P<before>(?:-u|--user)[ =]+["']?[^\s:"']*[a-z][^\s:"']*:)(?P<value>[^\s"'$]+)""")
 _INDEX_OR_REPOSITORY = re.compile(r"[\w+]+://[\w.:-]+(/[\w./@+%-]*)?(#(egg|subdirectory|sha256)=[\w./-]+)?")
 
 
@@ -24,6 +26,7 @@ class Concealer:
     def __init__(self, taken: Collection[str] = (), harmless: Collection[str] = ()) -> None:
         """Other references use the names `taken`. `harmless` are patterns of names that hold no secret."""
         self.literals: dict[str, str] = {}  # the value behind each reference that it made
+        self.private: set[str] = set()  # values that came from a file of variables
         self._taken, self._harmless = taken, harmless
 
     def flags(self, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,7 +34,8 @@ class Concealer:
 
         def concealed(keys: list[str], text: str) -> str:
             path = ".".join(keys)
-            return self._value(path, text, _named(keys[-1]), is_plain="." not in path and is_plain_word(text))
+            is_plain = "." not in path and is_plain_word(text) and text not in self.private
+            return self._value(path, text, _named(keys[-1]), is_plain=is_plain)
 
         return dict(map_strings(dict(flags), concealed))
 
@@ -61,7 +65,20 @@ class Concealer:
                 else found[0]
             )
 
-        return self.urls(_OPTION.sub(option, _VARIABLE.sub(variable, text)))
+        def header(found: re.Match[str]) -> str:
+            return found["before"] + self._value(found["name"], found["value"], _named(found["name"]))
+
+        def login(found: re.Match[str]) -> str:
+            return found["before"] + self._reference("PASSWORD", found["value"])
+
+        for pattern, conceal in (
+            (_VARIABLE, variable),
+            (_OPTION, option),
+            (_HEADER, header),
+            (_LOGIN, login),
+        ):
+            text = pattern.sub(conceal, text)
+        return self.urls(text)
 
     def words(self, words: list[str]) -> list[str]:
         """Of a command that is given as a list."""
@@ -70,7 +87,7 @@ class Concealer:
             name, equals, value = word.partition("=")
             if before.startswith("--") and is_secret_name(before):
                 concealed.append(self._value(before[2:], word, _named(before[2:])))
-            elif equals and name.isidentifier() and name.isupper() and before != "-c":
+            elif equals and name.isidentifier() and not before.startswith("-"):
                 concealed.append(f"{name}={self._value(name, value, name)}")
             else:
                 concealed.append(self.command(word))

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator
 
 from tuner.core import secrets, units
 from tuner.core.files import GIB
+from tuner.spec.concealing import Concealer
 from tuner.spec.section import Section
 from tuner.spec.settings import Misplaced
 
@@ -87,6 +88,8 @@ def _arguments(raw: Any) -> list[str]:
             raise ValueError(f"can't hold {option}. {said}")
         if option in ("--network", "--net") and value != "host":
             raise ValueError(f"can't hold {option}: a trial is always on the host's network.")
+        if Concealer().command(value or "") != (value or ""):
+            raise ValueError(f"would put a secret on a command line, in {option}. Put it under engine.env.")
         if not option.startswith("-"):
             raise ValueError("holds a word that is neither an option nor its value.")
     return words

@@ -2,13 +2,16 @@
 
 import io
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from tuner.core.errors import BadDocument, Mistake
 from tuner.spec.document import read_text
+
+_VARIABLE = re.compile(r"\$\$|\$\{(?P<name>\w+)(?::?-(?P<default>[^}]*))?\}|\$(?P<bare>[A-Za-z_]\w*)")
 
 
 def variables_in(text: str, origin: str) -> dict[str, str]:
@@ -18,10 +21,26 @@ def variables_in(text: str, origin: str) -> dict[str, str]:
             blank_lines = line.original.string.split(line.original.string.strip())[0].count("\n")
             raise BadDocument(Mistake(origin, line.original.line + blank_lines, "expected NAME=VALUE."))
         if line.key and line.value is not None:
-            variables[line.key] = line.value
+            is_literal = line.original.string.partition("=")[2].lstrip().startswith("'")
+            known = {**os.environ, **variables}
+            variables[line.key] = line.value if is_literal else _expanded(line.value, known)
         elif line.key and line.key in os.environ:  # as in Docker, a name alone passes that variable on
             variables[line.key] = os.environ[line.key]
     return variables
+
+
+def _expanded(value: str, known: Mapping[str, str]) -> str:
+    """As Compose does it. A name that is not set stays, since it may be part of a password."""
+
+    def put_in(found: re.Match[str]) -> str:
+        if found[0] == "$$":
+            return "$"
+        given = known.get(found["name"] or found["bare"])
+        if found["default"] is not None:
+            return given or found["default"]
+        return found[0] if given is None else given
+
+    return _VARIABLE.sub(put_in, value)
 
 
 def read_env_files(paths: Iterable[str | Path]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tuner.core.errors import BadInput, suggestion
 from tuner.spec.container import Volume
 from tuner.spec.document import Document, Location, parse_document, read_document
 from tuner.spec.env_files import read_env_files
-from tuner.spec.schema import CONCEALED_LATER, EngineSection, Spec
+from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced, flag_name
 from tuner.spec.workload import LOADS
 
@@ -60,7 +60,7 @@ def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None
     for key, value in (overrides or {}).items():
         _override(document, key, value)
     try:
-        spec = Spec.model_validate(document.data, context=CONCEALED_LATER)
+        spec = Spec.model_validate(document.data, context={"reads_files": True})
     except ValidationError as error:
         raise first_problem(error, document) from None
     document.data = None  # it may hold literal secrets

@@ -124,7 +124,6 @@ def _publishers(raw: Any) -> list[str] | Literal[False]:
 
 
 SOAK_S = 60.0
-CONCEALED_LATER = "once the files of variables have been read"
 
 
 def _soak(raw: Any) -> float:
@@ -243,6 +242,7 @@ class Spec(Section):
 
     _folder: str | None = PrivateAttr(default=None)  # of its file
     _literals: dict[str, str] = PrivateAttr(default_factory=dict)
+    _from_files: list[str] = PrivateAttr(default_factory=list)  # the variables that env_file gave
     # Flags that an earlier build took. One that this build lacks is left out, not refused.
     _outdated: set[str] = PrivateAttr(default_factory=set)
     _committed: dict[str, Any] = PrivateAttr(default_factory=dict)  # the flags that a retune starts from
@@ -263,9 +263,14 @@ class Spec(Section):
         engine_rules.get().check_context(self)
         engine_rules.get().check_nodes(self)
         self._check_token_metrics()
-        if info.context != CONCEALED_LATER:
+        self._check_models()
+        if not info.context:  # else `load_spec` does it, once it has read the files of variables
             self._conceal({})
         return self
+
+    def _check_models(self) -> None:
+        if any(Concealer().urls(model) != model for model in [*self.model, *(self.search or Search()).model]):
+            raise Misplaced(("model",), "is a URL with a login or a query. Give a hub's id, or a folder.")
 
     def _check_pins(self) -> None:
         search = self.search or Search()
@@ -326,4 +331,4 @@ class Spec(Section):
         for each in parts:
             each.env.update(concealer.env(each.env))
             each.flags.update(concealer.flags(each.flags))
-        self._literals = concealer.literals
+        self._literals, self._from_files = concealer.literals, list(from_files)

@@ -116,6 +116,8 @@ def judge(
         quality_sample=sample,
         accepted=_accepted(definition, board, sample, now.gain),
         spec=definition.spec,
+        concealed=definition.concealed,
+        variables_from_files=definition.variables_from_files,
         tuner_version=__version__,
         trial_limit=_trial_limit(definition, space, launches),
     )

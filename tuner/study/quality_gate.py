@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.analysis.precision import shortest_context
+from tuner.analysis.quality_check import MOST_ATTEMPTS
 from tuner.analysis.scoreboard import Scoreboard, numerics_key
 from tuner.analysis.verdict import conclude
 from tuner.core.quality import QualitySample
@@ -19,8 +20,6 @@ from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.study.experiment import UNLIMITED, Allowance, Experiment
 from tuner.study.journal import Journal
-
-_MOST_ATTEMPTS = 2
 
 
 def scoreboard(study: Definition, launches: Sequence[Launch]) -> Scoreboard | None:
@@ -135,7 +134,7 @@ class QualityGate(Experiment[None]):
         return board.refusal_of(config)
 
     def _has_attempts_left(self, config: Config, board: Scoreboard) -> bool:
-        return len(board.errors_of(config, self._first_of_the_run)) < _MOST_ATTEMPTS
+        return len(board.errors_of(config, self._first_of_the_run)) < MOST_ATTEMPTS
 
     def _changes(self, config: Config) -> dict[str, object]:
         new, old = FLAGS.numerics(config), FLAGS.numerics(self._study.baseline)

@@ -46,6 +46,7 @@ class FoundLaunch(_Found):
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     env_files: dict[str, dict[str, str]] = field(default_factory=dict)  # whose variables `env` includes
+    dotenv: dict[str, str] = field(default_factory=dict)  # the .env beside its file
     lacks_settings: bool = False  # which are in a file or a Secret that could not be read
     workload: dict[str, Any] = field(default_factory=dict)
     slo: dict[str, Any] = field(default_factory=dict)

@@ -89,6 +89,7 @@ def launches_in(
     for launch in found:
         launch.max_devices, launch.max_nodes = launch.max_devices or devices, launch.max_nodes or nodes
         launch.notes += _overrides_beside(text, origin, around.files)
+        launch.dotenv = dotenv_in(folder)
         anchor_paths(launch, folder or Path())
         merge_config_file(launch)
     return found

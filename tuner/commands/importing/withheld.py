@@ -1,9 +1,7 @@
 """The values that an imported spec leaves in the file that it came from."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from tuner.commands.importing.interpolation import dotenv_in
 from tuner.commands.importing.reading import launches_in_file
 from tuner.commands.importing.writing import concealed_spec
 from tuner.core.errors import BadInput
@@ -19,4 +17,4 @@ def withheld_values(file: str, models: Sequence[str]) -> dict[str, str]:
     own = [each for each in launches if each.model in models] or launches
     first, *others = (concealed_spec(launch, [])[1] for launch in own)
     agreed = {name: v for name, v in first.items() if all(each.get(name) == v for each in others)}
-    return dotenv_in(Path(file).parent) | agreed
+    return own[0].dotenv | agreed

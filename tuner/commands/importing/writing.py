@@ -51,6 +51,7 @@ def spec_text(launch: FoundLaunch, origin: str = "the text", in_origin: Mapping[
     _refuse_bad_values(launch, origin)
     spec, literals = concealed_spec(launch, notes)
     in_files = {name for variables in launch.env_files.values() for name in variables}
+    in_files -= spec["engine"].get("env", {}).keys()
     unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
     if read := [
         name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])
@@ -86,6 +87,7 @@ def concealed_spec(launch: FoundLaunch, notes: list[str]) -> tuple[dict[str, Any
     given_here = {name for name, value in env.items() if not secrets.references(value)}
     concealer = Concealer(set(secrets.references([launch.model, engine])) - given_here)
     concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
+    concealer.private = {*from_files.values(), *launch.dotenv.values()}
     engine |= concealer.engine(engine)
     devices = (launch.max_devices or 0) * (launch.max_nodes or 1)
     has_enough = devices >= FLAGS.device_count(Config(flags=flags))
@@ -148,7 +150,7 @@ def _image(launch: FoundLaunch, notes: list[str]) -> dict[str, Any]:
                 raise BadInput(_NOT_KNOWN)
             checked_keys({"engine.image": launch.image, "engine.container": container})
         except BadInput as error:
-            notes.append(f"{what} is left out: {error.cause}")
+            notes.append(f"{Concealer().command(what)} is left out: {error.cause}")
             return False
         return True
 

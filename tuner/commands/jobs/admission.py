@@ -30,6 +30,7 @@ SUBMITTED = "the spec"  # the origin of mistakes in a request's body
 _MOST_PROBLEMS = 20
 _WITHOUT_ENGINE = {"engine.image": None, "engine.command": None}
 _OF_THE_OPERATOR = ("command", "image", "container")
+_SHORT_WORD = re.compile(r"[\w.-]{1,12}")
 _OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
 
 
@@ -54,15 +55,13 @@ def admit_spec(
 
 
 def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
-    """A job sets only what the operator lists, so its values are kept unless they are plainly secrets."""
+    """A job sets only what the operator lists, so a short word in it is taken for a choice."""
     spec = load_spec(document, overrides)
+    words = {name for name, value in spec._literals.items() if _SHORT_WORD.fullmatch(value)}
     settings = spec.engine.flags | spec.engine.env
-    names = [name for name, value in settings.items() if spec._literals.keys() & references(value)]
-    return (
-        load_spec(document, {**overrides, "engine.harmless": [*spec.engine.harmless, *names]})
-        if names
-        else spec
-    )
+    names = [name for name, value in settings.items() if (used := references(value)) and words >= set(used)]
+    harmless = {"engine.harmless": [*spec.engine.harmless, *names]}
+    return load_spec(document, {**overrides, **harmless}) if names else spec
 
 
 def runnable_spec(submission: Submission, settings: Settings) -> Spec:
@@ -83,7 +82,7 @@ def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings
     """`asked` holds the fields of `RetuneOptions`, with the budget as it was typed."""
     budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
     options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
-    result = result_in(raw, "the result.json")
+    result = _without_files(result_in(raw, "the result.json"))
     if options.accept and options.check:
         raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
     name, _ = vet_retune(result, options, engine, settings)
@@ -91,6 +90,15 @@ def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings
     return Submission(
         kind="retune", name=result.name, models=[result.model], engine=name, content=content, retune=options
     )
+
+
+def _without_files(result: Result) -> Result:
+    """They are its sender's, and its spec holds their variables."""
+    engine = result.spec.get("engine")
+    if not isinstance(engine, dict):
+        return result
+    kept = {key: value for key, value in engine.items() if key not in ("env_file", "imported_from")}
+    return result.model_copy(update={"spec": result.spec | {"engine": kept}})
 
 
 def vet_retune(

@@ -158,7 +158,8 @@ class Policy:
         if literals.keys() & references(value):
             return _LITERAL
         if not is_secret_name(setting):  # an engine might print it in a form that is not redacted
-            return "holds a reference, which only a key, token or password may. Write the value in."
+            advice = "Write the value in, and list its name under engine.harmless."
+            return f"holds a reference, which only a key, token or password may. {advice}"
         if not (reference := REFERENCE.fullmatch(str(value))):
             return _LITERAL
         if not _is_among(reference[1], self._allow.secrets or ()):

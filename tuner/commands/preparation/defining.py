@@ -1,17 +1,17 @@
 """Combines a spec with what a node holds into a study's definition."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tuner.analysis.phrases import plain
 from tuner.commands.preparation.gating import gating
 from tuner.commands.preparation.room import checked_room
 from tuner.core import secrets
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
-from tuner.core.harmless import is_harmless
+from tuner.core.harmless import hard_to_guess, is_harmless
 from tuner.core.json_keys import head_of, nested
 from tuner.core.records import Config
 from tuner.core.traffic import TrafficSummary
@@ -95,6 +95,8 @@ def define(
         baseline=baseline,
         serving=Config(flags=serving_flags, env=serving_env),
         references_digest=_references_digest(baseline, referenced),
+        concealed=_concealed_settings(baseline, referenced),
+        variables_from_files=spec._from_files,
         goal=Goal(slo=spec.slo, objectives=spec.objectives, prefer=spec.prefer),
         budget=spec.budget,
         soak_s=spec.soak,
@@ -214,14 +216,16 @@ def _references_digest(baseline: Config, referenced: Mapping[str, str]) -> str:
     """A new token is the same study, but ${KV_DTYPE} with a new value is not."""
     settings = {**baseline.flags, **baseline.env}
     names = secrets.references([v for name, v in settings.items() if not secrets.is_secret_name(name)])
-    telling = {
-        name: _hard_to_guess(name, referenced[name]) for name in names if not secrets.is_secret_name(name)
-    }
+    values = {name: referenced[name] for name in names if not secrets.is_secret_name(name)}
+    telling = {name: v if is_harmless(name, v) else hard_to_guess(name, v) for name, v in values.items()}
     return digest(telling, 6) if telling else ""
 
 
-def _hard_to_guess(name: str, value: str) -> str:
-    """A quick hash of a weak password could be searched for."""
-    if is_harmless(name, value):
-        return value
-    return hashlib.scrypt(value.encode(errors="replace"), salt=name.encode(), n=2**14, r=8, p=1).hex()
+def _concealed_settings(baseline: Config, referenced: Mapping[str, str]) -> dict[str, str]:
+    """A hash of each setting that stands behind a reference and bears on the figures."""
+    tuning = {name: value for name, value in baseline.env.items() if FLAGS.is_tuning_variable(name)}
+    return {
+        name: hard_to_guess(name, plain(secrets.resolve(value, referenced)))
+        for name, value in (baseline.flags | tuning).items()
+        if secrets.references(value) and not secrets.is_secret_name(name)
+    }

@@ -14,9 +14,9 @@ from tuner.spec.schema import Spec
 def available_values(spec: Spec) -> dict[str, str]:
     """The spec's own outrank those of its files, and those the environment's."""
     engine, values = spec.engine, dict(os.environ)
-    if engine.imported_from:
-        values |= withheld_values(engine.imported_from, spec.model)
     values |= read_env_files(filter(os.path.isfile, engine.env_file))
+    if engine.imported_from:  # whose own variables outrank its files', as in Compose
+        values |= withheld_values(engine.imported_from, spec.model)
     # A literal may hold a reference of the user's own beside its secret.
     return values | {
         name: secrets.REFERENCE.sub(lambda found: values.get(found[1], found[0]), literal)

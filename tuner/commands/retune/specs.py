@@ -14,6 +14,7 @@ from tuner.engines.registry import ENGINES
 from tuner.execution.fetching import local_checkpoint
 from tuner.execution.workloads import own_traffic
 from tuner.spec.document import Document
+from tuner.spec.env_files import read_env_files
 from tuner.spec.loading import SpecSource, load_spec
 from tuner.spec.schema import Spec
 
@@ -89,13 +90,29 @@ def require_paths(spec: Spec, *, local: bool) -> None:
             raise BadInput(f"{problem} Name the one to use with --set {key}=PATH.")
 
 
+def _with_todays_files(result: Result, stored: Spec, overrides: Mapping[str, Any]) -> Spec:
+    """Its files of variables are read again. Where they are not on this machine, what they held stands."""
+    files, names = stored.engine.env_file, result.variables_from_files
+    changes: dict[str, str | None] = {}
+    if files and all(map(os.path.exists, files)):
+        own = stored.engine.env.keys() - names
+        now = {name: value for name, value in read_env_files(files).items() if name not in own}
+        changes, names = dict.fromkeys(names) | now, list(now)
+    spec = stored_spec(result, {**{f"engine.env.{name}": v for name, v in changes.items()}, **overrides})
+    spec._from_files = [name for name in names if f"engine.env.{name}" not in overrides]
+    return spec
+
+
 def wanted_spec(result: Result, newer: Spec | SpecSource | None, overrides: Mapping[str, Any]) -> Spec:
     stored = stored_spec(result)
     if isinstance(newer, Spec):
         spec = load_spec(newer.model_dump(mode="json", exclude_defaults=True), overrides)
         spec._literals |= newer._literals
+        spec._from_files = newer._from_files
+    elif newer is not None:
+        spec = load_spec(newer, overrides)
     else:
-        spec = load_spec(newer, overrides) if newer is not None else stored_spec(result, overrides)
+        spec = _with_todays_files(result, stored, overrides)
     if len(spec.model) > 1 and stored.model[0] not in spec.model:
         raise spec._error(("model",), f"lists several models, and {result.model} is not among them.")
     if (old := stored.engine.kind) != (new := spec.engine.kind):

@@ -9,11 +9,12 @@ from tuner.analysis.result import Result
 from tuner.commands.rewriting.deployed import Deployed
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
-from tuner.core.harmless import is_harmless
+from tuner.core.harmless import hard_to_guess, is_harmless
 from tuner.core.records import Config
 from tuner.core.secrets import is_secret_name, references
 from tuner.engines.named_files import with_paths
 from tuner.engines.registry import FLAGS
+from tuner.engines.spec_rules import is_known_setting
 
 Settings = dict[str, Any]  # flags by `--name`, and variables by their own
 
@@ -27,7 +28,7 @@ class Changes:
     notes: list[str] = field(default_factory=list)
 
 
-class Comparison:
+class Differences:
     """Holds a container against a study's baseline and the config to export."""
 
     def __init__(self, deployed: Deployed, config: Config, result: Result) -> None:
@@ -48,26 +49,39 @@ class Comparison:
                 if self._was_changed(name):
                     problem = f"{name} was measured with the value of {', '.join(used)}, which is not stored."
                     raise BadInput(problem, "Use --format compose or kubernetes, which refer to it.")
+                if self._is_unknown(name) or name.removeprefix("--") not in self._result.concealed:
+                    changes.notes.append(f"{name} can't be compared with what was measured. Check it.")
             elif self._is_unknown(name) and not self._was_changed(name):
                 changes.notes.append(f"{name} is set elsewhere. It was measured {_with(name, wanted)}.")
             else:
                 (changes.flags if name.startswith("--") else changes.env)[name.removeprefix("--")] = wanted
         return changes
 
-    def conflicts(self) -> Iterator[str]:
-        """Each setting that the measurement rests on, and that the container has otherwise."""
+    def conflicts(self, *, is_named: bool) -> Iterator[str]:
+        """Each setting that the measurement rests on, and that the container has otherwise.
+
+        `is_named` says that the user has named the trial to export.
+        """
         names = [name for name in self._names if self._is_measured(name) and not self._is_unknown(name)]
         revisions = [weights.revision for weights in self._result.checkpoints.values()]
         if self._now.get(revision := f"--{self._deployed.engine.flags.named_for('revision')}") in revisions:
             names = [name for name in names if name != revision]
         if any(all(self._now.get(name) == each.get(name) for name in names) for each in self._trials):
-            return  # it runs the baseline, or an earlier export of this study
+            # It may be an earlier export. But a context length is the user's, even if a trial had it.
+            names = [name for name in names if not (is_named or _only_tunes(name))]
         given = self._given()
         for name in names:
             now, before = self._now.get(name), self._baseline.get(name)
-            is_behind_a_reference = now is not None and references(before)
-            if now not in (before, given.get(name), self._wanted.get(name)) and not is_behind_a_reference:
+            if now in (before, given.get(name), self._wanted.get(name)):
+                continue
+            if now is None or not references(before) or not self._is_as_concealed(name):
                 yield f"it runs {_with(name, now, named=True)}, and was measured {_with(name, before)}"
+
+    def _is_as_concealed(self, name: str) -> bool:
+        """True too where the result is too old to tell."""
+        bare = name.removeprefix("--")
+        measured = self._result.concealed.get(bare)
+        return measured is None or measured == hard_to_guess(bare, phrases.plain(self._now[name]))
 
     def _given(self) -> Settings:
         """The baseline as the spec spells it, before it was fitted to the engine or retuned."""
@@ -105,9 +119,17 @@ class Comparison:
         return self._deployed.found.launch.lacks_settings
 
 
+def _only_tunes(name: str) -> bool:
+    flag = FLAGS[name.removeprefix("--").partition(".")[0]]
+    return flag.is_tunable or flag.choices is not None
+
+
 def _with(name: str, value: Any, *, named: bool = False) -> str:
     if value is None:
         return f"without {name if named else 'it'}"
-    is_shown = not isinstance(value, str) or is_harmless(name, value, is_known=name.startswith("--"))
-    shown = phrases.plain(value) if is_shown and not isinstance(value, dict) else "another value"
+    is_known = name.startswith("--") and is_known_setting(name[2:])
+    is_shown = isinstance(value, int | float) or (
+        isinstance(value, str) and not references(value) and is_harmless(name, value, is_known=is_known)
+    )
+    shown = phrases.plain(value) if is_shown else "another value"
     return f"with {name} at {shown}" if named else f"with {shown}"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.analysis import phrases, unpack
 from tuner.analysis.result import Result
-from tuner.commands.rewriting.changes import Comparison
+from tuner.commands.rewriting.changes import Differences
 from tuner.commands.rewriting.deployed import Deployed
 from tuner.commands.rewriting.yaml_text import child, items_of
 from tuner.core.errors import BadInput
@@ -18,12 +18,16 @@ from tuner.spec.container import ContainerSection
 _LIMITS = ("--cpus", "--cpuset-cpus", "--memory")
 
 
-def check_confirmed(result: Result) -> None:
-    """For the study's own best. A point that the user picks is theirs to answer for."""
+def check_settled(result: Result, *, is_picked: bool) -> None:
+    """For a trial that the user has not named. One that they picked by its figures needs no confirmation."""
     best = result.best
-    if best is None or result.keeps_the_baseline or result.spec.get("confirm") is False:
-        return
+    assert best is not None
     by_hand = f"To deploy it all the same, add --trial {best.trial}."
+    if result.awaits_acceptance:
+        problem = "this result is of a retune that did not pass, so it is not put into your file."
+        raise BadInput(problem, "To take it, retune with --accept.")
+    if result.keeps_the_baseline or result.spec.get("confirm") is False:
+        return
     if phrases.slows_down(result, best):
         raise BadInput(f"trial {best.trial} slows down over time, so it is not put into your file.", by_hand)
     stresses = (each.stress for each in result.confirmations if each.confirms == best.trial)
@@ -32,7 +36,7 @@ def check_confirmed(result: Result) -> None:
         raise BadInput(f"{problem}, so it is not put into your file.", by_hand)
     was_stopped = result.stop is None or result.stop.reason in ("time", "interrupted", "faults")
     lacks_its_soak = was_stopped and result.spec.get("soak") != 0 and not phrases.soaks(result, best)
-    if result.verdict == "unconfirmed" or not best.confirmed or lacks_its_soak:
+    if not is_picked and (result.verdict == "unconfirmed" or not best.confirmed or lacks_its_soak):
         problem = f"the confirmation of trial {best.trial} was cut short, so it is not put into your file."
         raise BadInput(problem, f"Run its spec again to finish. {by_hand}")
 
@@ -63,7 +67,9 @@ def _normal(model: str) -> str:
     return os.path.realpath(model) if model.startswith("/") else model.lower()
 
 
-def check_unchanged(deployed: Deployed, served: Deployment, result: Result, image: str | None) -> None:
+def check_unchanged(
+    deployed: Deployed, served: Deployment, result: Result, image: str | None, *, is_named: bool
+) -> None:
     """The container must run what the study started from."""
     launch, place = deployed.found.launch, f"{deployed.origin}: '{deployed.found.name}'"
     if not checkpoint_served(launch.model or "", deployed.volumes, result):
@@ -77,7 +83,10 @@ def check_unchanged(deployed: Deployed, served: Deployment, result: Result, imag
         problem = f"{place} runs the image {own}, and this config was measured on {measured.name}."
         advice = f"Move it to that one with --image {measured.name}, or measure its own with `tuner retune`."
         raise BadInput(problem, advice)
-    conflicts = [*Comparison(deployed, served.config, result).conflicts(), *_other_limits(deployed, served)]
+    conflicts = [
+        *Differences(deployed, served.config, result).conflicts(is_named=is_named),
+        *_other_limits(deployed, served),
+    ]
     if conflicts:
         problem = f"{place} is not what the study started from: {'; '.join(conflicts)}."
         raise BadInput(problem, "Change that back, or import the file again and tune it as it is now.")

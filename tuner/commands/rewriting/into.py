@@ -10,7 +10,7 @@ from tuner.analysis import unpack
 from tuner.analysis.result import OperatingPoint, Result
 from tuner.commands.importing.interpolation import variables_in
 from tuner.commands.rewriting import yaml_text
-from tuner.commands.rewriting.changes import Comparison
+from tuner.commands.rewriting.changes import Differences
 from tuner.commands.rewriting.deployed import Deployed, Found, engines_in, every_container, volumes_of
 from tuner.commands.rewriting.device_count import set_device_count
 from tuner.commands.rewriting.guards import check_mounted, check_unchanged, checkpoint_served
@@ -32,6 +32,8 @@ def export_into(
     image: str | None,
     replicas: int | None,
     say: Callable[[str], None],
+    *,
+    is_named: bool,
 ) -> str:
     """The file's new text. `say` is told of whatever is left for the user to do."""
     assert result.best is not None
@@ -43,14 +45,14 @@ def export_into(
     if served.ranks[0]:
         problem = f"this config spans {len(served.ranks)} nodes, and --into changes one container."
         raise BadInput(problem, "Use --format leaderworkerset, or --format compose with --rank.")
-    check_unchanged(deployed, served, result, image)
+    check_unchanged(deployed, served, result, image, is_named=is_named)
     if replicas:
         _set_replicas(deployed, replicas)
     had = devices_needed(deployed.engine.name, served.kind, Config(flags=deployed.flags), served.devices)
     _set_model(deployed, result, result.best, served)
     if image:
         _set_image(deployed, image)
-    changes = Comparison(deployed, served.config, result).changes()
+    changes = Differences(deployed, served.config, result).changes()
     check_mounted(deployed, files_named(changes.flags))
     for name, value in changes.flags.items():
         deployed.set_flag(name, value)
@@ -59,7 +61,7 @@ def export_into(
     notes = changes.notes
     if had != served.devices:
         notes += set_device_count(deployed, served.kind, served.devices)
-    left = Comparison(deployed, served.config, result).changes()
+    left = Differences(deployed, served.config, result).changes()
     if names := ", ".join(left.flags | left.env):
         where = "a variable, a script, a ConfigMap or another file"
         problem = f"{file}: {names} can't be changed in '{deployed.found.name}', since {where} sets it."

@@ -117,7 +117,8 @@ def test_any_text_stays_text_in_markdown_and_xml(text):
 @pytest.mark.parametrize(
     ("check", "accept", "changes", "is_exported"),
     [
-        ("unchanged", False, {}, True),
+        ("unchanged", False, {"verdict": "keep_baseline"}, True),
+        ("unchanged", False, {"verdict": "unfinished"}, False),
         ("inconclusive", False, {}, False),
         ("inconclusive", True, {}, True),
         ("unchanged", False, {"verdict": "rescued"}, False),

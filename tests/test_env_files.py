@@ -180,3 +180,24 @@ def test_a_services_own_variables_outrank_its_file_and_no_word_of_that_is_copied
         "HF_TOKEN": "its-own",
         "ADMIN": "correct-horse",
     }
+
+
+def imported_values(lab, services, *options):
+    (lab.folder / "compose.yaml").write_text(yaml.safe_dump({"services": services}))
+    (lab.folder / "job.yaml").write_text(lab.tuner("import", "compose.yaml", *options).stdout)
+    return referenced_values(load_spec(lab.folder / "job.yaml"))
+
+
+def test_an_escaped_dollar_reaches_the_engine_as_one(lab, monkeypatch):
+    monkeypatch.setenv("END", "z")
+    env = {"VLLM_API_KEY": "ab$$cd", "HASH": "$$2b$$12$$x02abc", "MY_TOKEN": "x02abc${END}"}
+    found = imported_values(lab, {"chat": {"command": "vllm serve a/b", "environment": env}})
+    assert found == {"VLLM_API_KEY": "ab$cd", "HASH": "$2b$12$x02abc", "MY_TOKEN": "x02abcz"}
+
+
+def test_another_services_secrets_are_never_taken(lab):
+    services = {name: {"command": f"vllm serve {name}/m --api-key key-of-{name}"} for name in "ab"}
+    assert imported_values(lab, services, "--pick", "2") == {"VLLM_API_KEY": "key-of-b"}
+    (lab.folder / "compose.yaml").write_text(yaml.safe_dump({"services": {"a": services["a"]}}))
+    with pytest.raises(BadInput, match=r"VLLM_API_KEY}, which is not set"):
+        referenced_values(load_spec(lab.folder / "job.yaml"))

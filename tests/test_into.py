@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.results import DONE, curve
+from tests.support.results import curve
 from tests.support.studies import CHECKPOINT, definition, point
 from tuner import BadInput, export_point, import_spec, load_spec
-from tuner.core.records import Config, Launch, Outcome
+from tuner.core.records import Config, Launch, Outcome, Stop
 from tuner.devices.naming import imagined
 from tuner.engines.situation import SearchSpace
 from tuner.study.judging import judge
@@ -123,7 +123,7 @@ def measured(
     if best != study.baseline:
         faster = Outcome(points=[point(100, 50).model_copy(update={"devices": devices})])
         launches.append(Launch(number=1, purpose="try", config=best, started_at=1, outcome=faster))
-    return judge(study, launches, DONE)
+    return judge(study, launches, Stop(reason="exhausted", message=""))
 
 
 def untuned(flags=None, **keys):
@@ -134,10 +134,15 @@ def untuned(flags=None, **keys):
 def into(tmp_path_factory):
     file = tmp_path_factory.mktemp("into") / "compose.yaml"
 
+    def note(text):
+        """Most of these results were measured without an image."""
+        if "outside a container" not in text:
+            rewritten.notes.append(text)
+
     def rewritten(text, result, **options):
         file.write_bytes(text if isinstance(text, bytes) else text.encode())
         rewritten.notes = []
-        return export_point(result, into=file, on_note=rewritten.notes.append, **options)
+        return export_point(result, into=file, on_note=note, **options)
 
     return rewritten
 
@@ -284,6 +289,8 @@ def test_a_private_file_stays_private_and_whole_in_any_locale(lab):
     assert lab.start("export", "result.json", "--into", file, encoding="utf-8").communicate()[0] == text
     lab.tuner("export", "result.json", "--into", file, "-o", file)
     assert (file.read_text("utf-8"), file.stat().st_mode & 0o777) == (text, 0o600)
+    lab.tuner("export", "result.json", "--into", file, "-o", "copy.yaml")
+    assert (lab.folder / "copy.yaml").stat().st_mode & 0o777 == 0o600
 
 
 def test_secrets_and_where_it_listens_stay_the_files_own(into, monkeypatch):
@@ -360,7 +367,14 @@ def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
         "api-key": "${API_KEY}",
     }
     assert "so their defaults are taken: SEED." in imported
-    assert export_point(untuned({"max-num-seqs": 128, "seed": 1}), into=file) == file.read_text()
+    said = []
+    assert (
+        export_point(untuned({"max-num-seqs": 128, "seed": 1}), into=file, on_note=said.append)
+        == file.read_text()
+    )
+    assert said == [
+        "This config was measured on vllm 1.0, outside a container. Check that the image has that."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,10 @@ def test_the_variables_of_a_file_are_compared_and_never_copied(tmp_path):
     (tmp_path / ".env").write_text("VLLM_USE_V1=1\nTZ=UTC\n")
     env = {"VLLM_USE_V1": "1", "TZ": "UTC"}
     result = measured(OWN | {"max-num-seqs": 64}, env, own_env=env)
-    assert export_point(result, into=file) == before.replace("=16", "=64")
+    assert export_point(result, into=file, on_note=print) == before.replace("=16", "=64")
     (tmp_path / ".env").write_text("VLLM_USE_V1=0\n")
     with pytest.raises(BadInput, match="VLLM_USE_V1 at 0, and was measured with 1"):
-        export_point(result, into=file)
+        export_point(result, into=file, on_note=print)
 
 
 def test_a_config_file_is_part_of_what_runs(tmp_path):
@@ -58,10 +58,10 @@ def test_a_config_file_is_part_of_what_runs(tmp_path):
     )
     (tmp_path / "v.yaml").write_text("max-model-len: 4096\n")
     result = measured({"max-model-len": 4096, "max-num-seqs": 64}, baseline={"max-model-len": 4096})
-    assert "--config /c/v.yaml --max-num-seqs 64\n" in export_point(result, into=file)
+    assert "--config /c/v.yaml --max-num-seqs 64\n" in export_point(result, into=file, on_note=print)
     (tmp_path / "v.yaml").write_text("max-model-len: 8192\n")
     with pytest.raises(BadInput, match="--max-model-len at 8192"):
-        export_point(result, into=file)
+        export_point(result, into=file, on_note=print)
 
 
 def test_a_raised_context_is_not_taken_for_an_earlier_export(into):
@@ -147,7 +147,7 @@ def study_of_seeds(**keys):
 def test_a_confirmation_that_was_cut_short_is_refused_unless_picked_or_off(into, baseline):
     trials, before = [({}, baseline), ({"seed": 1}, works(200))], service("command: acme/chat")
     result = result_of(study_of_seeds(), trials, Stop(reason="time", message="it ran out"))
-    for same in ({}, {"prefer": "throughput"}):
+    for same in ({}, {"prefer": "throughput"}, {"load": 1}):
         with pytest.raises(BadInput, match=r"confirmation of trial 1 was cut short.*add --trial 1"):
             into(before, result, **same)
     assert "--seed 1" in into(before, result, trial=1)
@@ -192,8 +192,7 @@ def test_a_file_that_the_tuner_did_not_write_is_never_replaced(lab, exporting, n
     (lab.folder / "other.yaml").write_text(text)
     for words in ([], ["--into", "other.yaml"]):
         assert (
-            f"{name} holds something that the tuner did not write"
-            in exporting(*words, "-o", name, expect=2).stderr
+            f"{name} holds something that no export wrote" in exporting(*words, "-o", name, expect=2).stderr
         )
     assert file.read_text() == text
 
@@ -214,5 +213,5 @@ def test_no_summary_or_page_replaces_another_file(lab, exporting):
     (file := lab.folder / "index.html").write_text("<h1>Ours</h1>")
     lab.tuner("compare", "result.json", "result.json", "-o", file, expect=2)
     for option in ("--summary", "--junit"):
-        assert "did not write" in lab.tuner("retune", "result.json", option, file, expect=2).stderr
+        assert "no export wrote" in lab.tuner("retune", "result.json", option, file, expect=2).stderr
     assert file.read_text() == "<h1>Ours</h1>"

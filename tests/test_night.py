@@ -74,7 +74,9 @@ def test_the_earlier_of_the_budget_and_the_end_counts():
 def test_a_run_ends_by_its_time_with_its_engine_gone_and_its_files_written(lab):
     (lab.folder / "hold").touch()
     end = datetime.now() + timedelta(seconds=70)
-    said = lab.tuner("run", lab.spec(search={"behave": ["hold"]}), "--until", f"{end:%H:%M:%S}").stdout
+    said = lab.tuner(
+        "run", lab.spec(search={"behave": ["hold"]}), "--until", f"{end:%H:%M:%S}", expect=5
+    ).stdout
     assert f"it had to end by {end:%H:%M}" in said
     assert lab.states() == ["complete", "fail"]
     assert not any(is_alive(launch["pid"]) for launch in lab.notes())

@@ -130,12 +130,12 @@ def test_a_regression_replaces_nothing_until_it_is_accepted(lab, deploy):
 @pytest.mark.parametrize(("slowness", "status"), [(1, 0), (4, 4)])
 def test_another_folder_gets_its_config_only_after_a_pass(lab, deploy, slowness, status):
     before = contents(deploy)
-    retune(lab, "--out", ".", "--stored", "--trials", 1, expect=status, slowness=slowness)
+    retune(lab, "--out", ".", "--stored", "--trials", 2, expect=status, slowness=slowness)
     assert ((lab.reports() / "best.yaml").exists(), contents(deploy)) == (not status, before)
 
 
 def test_a_loss_under_the_threshold_is_handed_to_the_next_retune(lab, deploy):
-    options = ("--stored", "--trials", 1, "--threshold", "40%")
+    options = ("--stored", "--trials", 2, "--threshold", "40%")
     first = retune(lab, *options, expect=0, slowness=1.45)
     assert (
         json.loads((deploy / "result.json").read_text())["accepted"]["capacity_ratio"]
@@ -165,7 +165,7 @@ def test_an_edit_of_best_yaml_is_refused_until_it_is_given_and_then_it_is_what_i
 
 
 def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(lab, deploy):
-    before, options = contents(deploy), ("--trials", 1, "--set", "confirm=false")
+    before, options = contents(deploy), ("--trials", 2, "--set", "confirm=false")
     found = retune(lab, *options, expect=4, flags=FLAGS)
     assert [line.split()[0] for line in found["translations"]] == ["--swap-space", "--old-knob"]
     assert (found["verdict"], found["launches"][0]["failure"]["kind"]) == ("broken", "invalid_flags")

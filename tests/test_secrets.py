@@ -140,7 +140,9 @@ def test_a_new_value_starts_a_new_study_unless_it_is_named_as_a_secret():
         return definition(engine={"env": env}).fingerprint
 
     assert fingerprint(KERNEL="slow") != fingerprint(KERNEL="fast")
+    assert fingerprint(VLLM_KERNEL="a b") != fingerprint(VLLM_KERNEL="a c")
     assert fingerprint(MY_TOKEN="one") == fingerprint(MY_TOKEN="two")
+    assert fingerprint(DATABASE="pg://me:one@host/db") == fingerprint(DATABASE="pg://me:two@host/db")
 
 
 def test_a_command_and_a_requirement_keep_no_secret():
@@ -158,7 +160,7 @@ def test_a_command_and_a_requirement_keep_no_secret():
     ):
         spec = load_spec({"model": "m", **keys})
         assert SECRET not in spec.model_dump_json()
-        assert SECRET in "".join(spec._literals.values())
+        assert [value for value in spec._literals.values() if SECRET not in value] == []
     assert spec.quality.command == "HOOK=${HOOK} score --to ${URL} --tasks gsm8k"
 
 

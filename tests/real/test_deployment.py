@@ -42,7 +42,9 @@ def test_the_workflows_step_hands_the_pin_to_retune(lab, line, option):
 @pytest.mark.parametrize("device", ["H100", "MI300X", "910B", "K100", "S60"])
 def test_compose_reads_the_export(device):
     flags = {"api-key": "sk-1", "x": "a $b ${", "y": "1e9z", "tp": 2}
-    text = export_point(searched(1, kind=imagined(device), engine={"flags": flags}), "compose")
+    text = export_point(
+        searched(1, kind=imagined(device), engine={"flags": flags, "harmless": ["x", "y"]}), "compose"
+    )
     words = [
         installed("docker-compose", "docker-compose", "docker-compose"),
         "-p",

@@ -34,5 +34,5 @@ def test_an_installed_copy_runs_a_shipped_spec_by_name(lab, vllm, source):
         [requirement] = lab.folder.glob("*.whl")
     subprocess.run([*pip, "install", requirement], check=True)
     brief = ["--trials", "1", "--set", "workload.concurrency=1", "--set", "soak=5s"]
-    lab.tuner("run", "smollm2-cpu", *brief, command=[lab.folder / "env/bin/tuner"])
+    lab.tuner("run", "smollm2-cpu", *brief, command=[lab.folder / "env/bin/tuner"], expect=5)
     assert lab.result("smollm2-cpu")["best"]["metrics"]["throughput"] > 0

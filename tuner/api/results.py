@@ -94,7 +94,9 @@ def export_point(
     if into:
         assert picked.best is not None
         is_another = result.best is None or picked.best.trial != result.best.trial
-        is_picked = load is not None or (is_another and bool(prefer or slo))
+        is_picked = is_another and bool(prefer or slo or load)
+        if picked.verdict == "unfinished":
+            on_note("The search is unfinished and has found no gain, so this is the baseline's config.")
         if trial is None:
             # Another load of the study's own best has that best's confirmation.
             check_settled(picked if is_another else result, is_picked=is_picked)
@@ -112,7 +114,7 @@ def export_to(
         raise BadInput(f"{file} is what this is read from. Name another file to write.")
     is_edited = into is not None and file.resolve() == into.resolve()
     may_replace = is_edited or (form == "result" and _is_a_result(file))
-    write_chosen(file, render(form), executable=form == "shell", may_replace=may_replace)
+    write_chosen(file, render(form), executable=form == "shell", may_replace=may_replace, copy_of=into)
 
 
 def _is_a_result(file: Path) -> bool:

@@ -77,6 +77,9 @@ def _why_a_new_study(definition: Definition, store: Store) -> str | None:
         return None
     old, new = earlier[-1].conditions, definition.conditions
     changed = ", ".join(key for key in old | new if digest(old.get(key)) != digest(new.get(key)))
+    before, after = earlier[-1].concealed, definition.concealed
+    if names := ", ".join(name for name in before if after.get(name, before[name]) != before[name]):
+        changed += f" ({names})"
     return (
         f"this starts another study, because of a change in {changed}. The last one's trials are kept, "
         "its files are copied to a subfolder, and changing back resumes it."

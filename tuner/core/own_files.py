@@ -23,11 +23,13 @@ def check_replaceable(path: Path, new_text: str = "") -> None:
         raise BadInput(f"can't read {path}: {error.strerror}.") from None
     found = _CHECKSUM.fullmatch(text)
     if text.strip() not in ("", new_text.strip()) and not (found and digest(found["text"]) == found["sum"]):
-        problem = f"{path} holds something that the tuner did not write, and is left as it is."
+        problem = f"{path} holds something that no export wrote, and is left as it is."
         raise BadInput(problem, "Name another file, or delete that one first.")
 
 
-def write_chosen(path: Path, text: str, *, executable: bool = False, may_replace: bool = False) -> None:
+def write_chosen(
+    path: Path, text: str, *, executable: bool = False, may_replace: bool = False, copy_of: Path | None = None
+) -> None:
     """To where the user said, which may be a link, a pipe or a folder that is not there yet."""
     if not may_replace:
         check_replaceable(path, text)
@@ -36,7 +38,9 @@ def write_chosen(path: Path, text: str, *, executable: bool = False, may_replace
             path.write_text(text, encoding="utf-8")
         else:
             path.resolve().parent.mkdir(parents=True, exist_ok=True)
-            old = path.stat() if path.exists() else None  # it may be private, or someone else's
-            write_atomically(path.resolve(), text, executable=executable, like=old)
+            original = path if path.exists() else copy_of  # it may be private, or someone else's
+            write_atomically(
+                path.resolve(), text, executable=executable, like=original.stat() if original else None
+            )
     except OSError as error:
         raise BadInput(f"can't write to {path}: {error.strerror}.") from None

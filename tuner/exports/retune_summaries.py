@@ -163,4 +163,4 @@ def _searched(search: Search) -> Iterator[str]:
         yield f"Against the committed config on the new engine, it is {search.verdict}: {search.gain}."
     if search.against_stored:
         yield f"Against the committed config's stored figure, the best is now {search.against_stored}."
-    yield f"The files are in {search.folder}."
+    yield f"The files are in {'this folder' if search.folder == '.' else search.folder}."

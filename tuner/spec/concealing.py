@@ -46,7 +46,12 @@ class Concealer:
         """The keys of a spec's `engine` that hold such values."""
         # Variables come first, since each must keep its own name.
         parts: dict[str, Callable[[Any], Any]]
-        parts = {"env": self.env, "flags": self.flags, "command": self.words, "install": self.words}
+        parts = {
+            "env": self.env,
+            "flags": self.flags,
+            "command": self.words,
+            "install": lambda each: list(map(self.urls, each)),
+        }
         return {key: conceal(engine[key]) for key, conceal in parts.items() if engine.get(key)}
 
     def command(self, text: str) -> str:

@@ -15,7 +15,7 @@ _VARIABLE = re.compile(r"\$\$|\$\{(?P<name>\w+)(?::?-(?P<default>[^}]*))?\}|\$(?
 
 
 def variables_in(text: str, origin: str) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or not (line.key is None or (line.key.isidentifier() and line.key.isascii())):
             blank_lines = line.original.string.split(line.original.string.strip())[0].count("\n")

@@ -186,6 +186,7 @@ def _environment(entries: Any, maps: ConfigMaps) -> dict[str, str]:
             source, key = (str(at(entry, "valueFrom", "configMapKeyRef", part)) for part in ("name", "key"))
             value = entry.get("value") or maps.get(source, {}).get(key)
             entry = f"{entry.get('name')}={value}" if value else str(entry.get("name"))
-        name, equals, value = expand(str(entry), {}).partition("=")
+        unescaped = "$".join(expand(part, {}) for part in str(entry).split("$$"))
+        name, equals, value = unescaped.partition("=")
         env[name] = value if equals else f"${{{name}}}"
     return env

@@ -11,7 +11,7 @@ from tuner.core import secrets
 from tuner.core.files import digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.goal import Goal
-from tuner.core.harmless import hard_to_guess, is_harmless
+from tuner.core.harmless import URL, hard_to_guess, is_harmless, is_plain_word
 from tuner.core.json_keys import head_of, nested
 from tuner.core.records import Config
 from tuner.core.traffic import TrafficSummary
@@ -214,18 +214,27 @@ def _workload(
 
 def _references_digest(baseline: Config, referenced: Mapping[str, str]) -> str:
     """A new token is the same study, but ${KV_DTYPE} with a new value is not."""
-    settings = {**baseline.flags, **baseline.env}
-    names = secrets.references([v for name, v in settings.items() if not secrets.is_secret_name(name)])
-    values = {name: referenced[name] for name in names if not secrets.is_secret_name(name)}
-    telling = {name: v if is_harmless(name, v) else hard_to_guess(name, v) for name, v in values.items()}
+    telling = {}
+    for setting, value in (baseline.flags | baseline.env).items():
+        bears_on_figures = setting in baseline.flags or FLAGS.is_tuning_variable(setting)
+        for name in secrets.references(value):
+            text = referenced[name]
+            if secrets.is_secret_name(setting) or secrets.is_secret_name(name):
+                continue
+            if is_harmless(name, text):
+                telling[name] = text
+            elif is_plain_word(text) or (bears_on_figures and not URL.search(text)):
+                telling[name] = hard_to_guess(name, text)
     return digest(telling, 6) if telling else ""
 
 
 def _concealed_settings(baseline: Config, referenced: Mapping[str, str]) -> dict[str, str]:
     """A hash of each setting that stands behind a reference and bears on the figures."""
     tuning = {name: value for name, value in baseline.env.items() if FLAGS.is_tuning_variable(name)}
+    settings = (baseline.flags | tuning).items()
+    texts = {name: plain(secrets.resolve(v, referenced)) for name, v in settings if secrets.references(v)}
     return {
-        name: hard_to_guess(name, plain(secrets.resolve(value, referenced)))
-        for name, value in (baseline.flags | tuning).items()
-        if secrets.references(value) and not secrets.is_secret_name(name)
+        name: hard_to_guess(name, text)
+        for name, text in texts.items()
+        if not (secrets.is_secret_name(name) or URL.search(text))
     }

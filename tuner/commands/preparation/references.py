@@ -1,7 +1,7 @@
 """The values behind a spec's `${NAME}` references."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.commands.importing.withheld import withheld_values
@@ -15,25 +15,28 @@ def available_values(spec: Spec) -> dict[str, str]:
     """The spec's own outrank those of its files, and those the environment's."""
     engine, values = spec.engine, dict(os.environ)
     values |= read_env_files(filter(os.path.isfile, engine.env_file))
-    if engine.imported_from:  # whose own variables outrank its files', as in Compose
-        values |= withheld_values(engine.imported_from, spec.model)
-    # A literal may hold a reference of the user's own beside its secret.
-    return values | {
-        name: secrets.REFERENCE.sub(lambda found: values.get(found[1], found[0]), literal)
-        for name, literal in spec._literals.items()
-    }
+    # As in Compose, a deployment's own variables outrank those of its files.
+    withheld = withheld_values(engine.imported_from, spec.model) if engine.imported_from else {}
+    for own in (withheld, spec._literals):
+        values |= {name: _resolved(text, own | values) for name, text in own.items()}
+    return values
+
+
+def _resolved(text: str, values: Mapping[str, str]) -> str:
+    """A secret may hold a reference of the user's own."""
+    return secrets.REFERENCE.sub(lambda found: values.get(found[1], found[0]), text)
 
 
 def referenced_values(spec: Spec) -> dict[str, str]:
     """The value behind each ${NAME} in the spec."""
-    available, values = available_values(spec), {}
-    for place, entry in _entries(spec):
-        for name in secrets.references(entry):
-            if name not in available:
-                raise spec._error(place, f"refers to ${{{name}}}, which is not set. {_how_to_set(spec)}")
-            values[name] = available[name]
-    in_the_scorer = secrets.references(spec.quality.command)  # whose shell reads all others
-    return values | {name: available[name] for name in in_the_scorer if name in spec._literals}
+    available = available_values(spec)
+    places = {name: place for place, entry in _entries(spec) for name in secrets.references(entry)}
+    if unset := [name for name in places if name not in available]:
+        others = f" The same goes for {', '.join(unset[1:])}." if unset[1:] else ""
+        problem = f"refers to ${{{unset[0]}}}, which is not set. {_how_to_set(spec)}{others}"
+        raise spec._error(places[unset[0]], problem)
+    in_the_scorer = [name for name in secrets.references(spec.quality.command) if name in spec._literals]
+    return {name: available[name] for name in (*places, *in_the_scorer)}  # its shell reads any others
 
 
 def _entries(spec: Spec) -> Iterator[tuple[Location, Any]]:
@@ -46,5 +49,7 @@ def _entries(spec: Spec) -> Iterator[tuple[Location, Any]]:
 
 
 def _how_to_set(spec: Spec) -> str:
-    files = [*spec.engine.env_file, *filter(None, [spec.engine.imported_from])]
+    files = list(spec.engine.env_file)
+    if spec.engine.imported_from:
+        files.append(f"this model's launch in {spec.engine.imported_from}")
     return f"Export it first, or set it in {' or '.join(files)}." if files else "Export it first."

@@ -76,6 +76,8 @@ def _facts(result: Result, best: OperatingPoint, now: Definition) -> Iterator[tu
     if not has_same_weights(result, best, now):
         yield both("model", result.model, now.model)
         yield both("model revision", *_revisions(result, best, now))
+    for name in (name for name in result.concealed if name in now.concealed):
+        yield both(f"{name} (digest)", result.concealed[name], now.concealed[name])
     workload = now.workload.model_dump(mode="json", exclude_none=True)
     for key in (key for key in workload | result.workload if key not in FILES):
         yield both(f"workload.{key}", result.workload.get(key), workload.get(key))

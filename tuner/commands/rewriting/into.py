@@ -69,6 +69,11 @@ def export_into(
     notes += _changed_beside(deployed, others, result)
     if unread := [name for name in variables_in(text) if name not in variables_in(deployed.text)]:
         notes.append(f"The file no longer reads {', '.join(unread)}: the measured values are written in.")
+    if deployed.found.launch.image and not (served.build.image or image):
+        engine = f"{served.build.kind} {served.build.version}"
+        notes.append(
+            f"This config was measured on {engine}, outside a container. Check that the image has that."
+        )
     if deployed.found.launch.lacks_settings:
         notes.append("It takes settings from a file or a Secret that can't be read here. Check those.")
     for note in notes:

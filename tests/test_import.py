@@ -244,3 +244,8 @@ def test_repeated_flags_add_up_where_the_engine_adds_them_and_goodput_is_an_slo(
         "ttft_p95_ms": 900,
         "e2e_p95_ms": 5000,
     }
+
+
+def test_a_workload_can_be_appended_to_any_imported_container():
+    text = import_spec("services:\n  a:\n    image: vllm\n    command: a/b --max-num-seqs 1")
+    assert "workload" not in yaml.safe_load(text)

@@ -91,7 +91,9 @@ def concealed_spec(launch: FoundLaunch, notes: list[str]) -> tuple[dict[str, Any
     engine |= concealer.engine(engine)
     devices = (launch.max_devices or 0) * (launch.max_nodes or 1)
     has_enough = devices >= FLAGS.device_count(Config(flags=flags))
-    one_user = {"concurrency": 1} if flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 else {}
+    # A container's users are not known, and whoever imports one goes on to add its workload.
+    is_personal = flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 and not launch.image
+    one_user = {"concurrency": 1} if is_personal else {}
     has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {
         "model": concealer.urls(launch.model or _NO_MODEL),

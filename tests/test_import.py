@@ -122,8 +122,10 @@ def test_llama_server():
         "tensor-split": "3,1",
         "temp": 0.6,
     }
-    spec = imported("docker run registry.example/ggml-org/llama.cpp:server -hf a/b-GGUF:Q8_0 -np 1")
+    spec = imported("llama-server -hf a/b-GGUF:Q8_0 -np 1")
     assert (spec.model, spec.engine.kind, spec.workload.concurrency) == (["a/b-GGUF:Q8_0"], "llama.cpp", [1])
+    spec = imported("docker run registry.example/ggml-org/llama.cpp:server -hf a/b-GGUF:Q8_0")
+    assert (spec.model, spec.engine.kind) == (["a/b-GGUF:Q8_0"], "llama.cpp")
 
 
 MANUAL = """

@@ -34,7 +34,8 @@ def test_the_gate_passes_8_bits_and_refuses_2(lab, llama, has_file):
         "engine": {"command": [server], "flags": {"ctx-size": 2048}},
         "search": {"model": [eight_bits, two_bits]},
         "workload": {"input_tokens": 8, "output_tokens": 8, "concurrency": 1, "duration": "2s"},
-        "quality": {"file": write_lines(lab.folder / "q.jsonl", questions), "max_tokens": 3}
+        # One of these 70 questions is 1.4%, which is over the default max_drop.
+        "quality": {"file": write_lines(lab.folder / "q.jsonl", questions), "max_tokens": 3, "max_drop": 0.05}
         if has_file
         else {},
         "confirm": False,

@@ -33,6 +33,7 @@ def test_a_result_opens_whole_and_is_written_in_todays_format(name):
 def test_a_retunes_summary_opens_whole():
     old = stored("retune/retune.json")
     assert not lost(json.loads(tuner.Retuning.model_validate(old).model_dump_json()), old)
+    assert (old["format"], tuner.Retuning.model_fields["format"].default) == (1, 2)
 
 
 @pytest.mark.parametrize("name", VERDICTS)

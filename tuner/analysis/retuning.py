@@ -10,7 +10,7 @@ from tuner.core.quality import Score
 from tuner.core.record import Record
 from tuner.core.records import Failure, State
 
-FORMAT = 1
+FORMAT = 2
 Verdict = Literal["unchanged", "faster", "regressed", "broken", "inconclusive"]
 Finding = tuple[Verdict, str]  # with its reason
 # The config as it was committed, on the new engine; carried over to it; on the old one; under a new spec.

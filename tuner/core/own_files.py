@@ -14,7 +14,7 @@ def with_checksum(text: str, comment: str = "# {}") -> str:
     return text + comment.format(f"tuner checksum {digest(text.encode(errors='replace').decode())}") + "\n"
 
 
-def check_replaceable(path: Path, new_text: str = "") -> None:
+def _check_replaceable(path: Path, new_text: str) -> None:
     if not path.is_file():
         return
     try:
@@ -32,7 +32,7 @@ def write_chosen(
 ) -> None:
     """To where the user said, which may be a link, a pipe or a folder that is not there yet."""
     if not may_replace:
-        check_replaceable(path, text)
+        _check_replaceable(path, text)
     try:
         if path.exists() and not path.is_file():
             path.write_text(text, encoding="utf-8")

@@ -86,10 +86,11 @@ def launches_in(
     assumed = with_clients_attached([each for each in found if not each.condition])
     load = {"workload": assumed[0].workload, "slo": assumed[0].slo} if assumed else {}
     found = assumed + [replace(each, **load) for each in found if each.condition and not each.is_client]  # type: ignore[arg-type]
+    dotenv = dotenv_in(folder)
     for launch in found:
         launch.max_devices, launch.max_nodes = launch.max_devices or devices, launch.max_nodes or nodes
         launch.notes += _overrides_beside(text, origin, around.files)
-        launch.dotenv = dotenv_in(folder)
+        launch.dotenv = dotenv
         anchor_paths(launch, folder or Path())
         merge_config_file(launch)
     return found

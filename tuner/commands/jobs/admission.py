@@ -13,6 +13,7 @@ from tuner.commands.importing.writing import spec_text
 from tuner.commands.jobs.policy import Policy, Problem
 from tuner.commands.jobs.records import RetuneOptions, Submission
 from tuner.commands.jobs.settings import OfferedEngine, Settings
+from tuner.commands.retune.accepting import refuse_accept_with_check
 from tuner.commands.retune.specs import stored_spec, wanted_spec
 from tuner.core.errors import BadDocument, BadInput, suggestion
 from tuner.core.files import as_comments
@@ -83,8 +84,7 @@ def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings
     budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
     options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
     result = _without_files(result_in(raw, "the result.json"))
-    if options.accept and options.check:
-        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
+    refuse_accept_with_check(accept=options.accept, check_only=options.check)
     name, _ = vet_retune(result, options, engine, settings)
     content = result.model_dump(mode="json")
     return Submission(

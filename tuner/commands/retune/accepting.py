@@ -9,6 +9,11 @@ from tuner.exports.loading import result_file
 from tuner.spec.schema import Spec
 
 
+def refuse_accept_with_check(*, accept: bool, check_only: bool) -> None:
+    if accept and check_only:
+        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
+
+
 def require_accepted(result: Result) -> None:
     """A copy of it, put in the reference's place, would pass the regression that it came from."""
     if result.awaits_acceptance:

@@ -16,8 +16,10 @@ from tuner.study.progress import Clock
 
 def referenced_with(spec: Spec, config: Config) -> dict[str, str]:
     """The value behind each ${NAME} in the spec and in the config."""
-    referenced, available = referenced_values(spec), available_values(spec)
-    for name in set(secrets.references([config.flags, config.env])) - referenced.keys():
+    referenced = referenced_values(spec)
+    others = set(secrets.references([config.flags, config.env])) - referenced.keys()
+    available = available_values(spec) if others else {}  # which reads the imported file again
+    for name in others:
         if name not in available:
             raise BadInput(f"the best config refers to ${{{name}}}, which is not set. Export it first.")
         referenced[name] = available[name]

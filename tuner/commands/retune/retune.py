@@ -14,7 +14,7 @@ from tuner.commands.exported_study import ExportedStudy
 from tuner.commands.preparation.planning import Inputs, Preparation
 from tuner.commands.preparation.references import referenced_values
 from tuner.commands.retune import carrying
-from tuner.commands.retune.accepting import require_accepted, require_no_edits
+from tuner.commands.retune.accepting import refuse_accept_with_check, require_accepted, require_no_edits
 from tuner.commands.retune.launching import plan_on, referenced_with
 from tuner.commands.retune.sides import ScheduledCheck, Sides
 from tuner.commands.retune.specs import require_paths, stored_spec, wanted_spec
@@ -62,8 +62,7 @@ def run_retune(request: Request, context: Context) -> Retuning:
         raise BadInput("the threshold is a share of the capacity, above 0 and below 1. Write 0.05 or 5%.")
     if request.stored and request.old_command:
         raise BadInput("--stored leaves the old engine alone, so it can't be combined with --old-command.")
-    if request.accept and request.check_only:
-        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
+    refuse_accept_with_check(accept=request.accept, check_only=request.check_only)
     result = load_result(request.path)
     if result.best is None:
         raise BadInput(f"{result_file(request.path)} holds no working config. Start afresh with `tuner run`.")

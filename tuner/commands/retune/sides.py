@@ -73,9 +73,7 @@ class Sides:
         elif now.output_check:
             why = "other weights may answer otherwise" if sample else "the result holds no answers"
             self.notes.append(f"Its output was not checked, since {why}.")
-        soaks = [
-            each.soak for each in self.result.confirmations if each.soak and each.confirms == self.best.trial
-        ]
+        soaks = phrases.soaks(self.result, self.best)
         if soaks and not any(soak.slowdown for soak in soaks):  # it lasted then, so it must now
             check |= {"soak_s": now.soak_s, "soak_load": self.best.load}
         self._add("new", self.plan, config, quality=self._quality_task(), **check)

@@ -16,9 +16,9 @@ from uv import find_uv_bin
 from tests.support.lab import TUNER, free_port, wait_until
 from tuner import load_spec
 from tuner.core.channel import Channel
-from tuner.engines.launching import QUIET_ENVIRONMENT, command_groups
+from tuner.engines.command import QUIET_ENVIRONMENT, command_groups
 from tuner.execution.builds import find_build
-from tuner.execution.fetching import fetch
+from tuner.execution.checkpoints import fetch
 from tuner.models.wanted import Wanted
 from tuner.runtimes.native.process import GuardedProcess
 

@@ -3,7 +3,7 @@
 import sys
 from statistics import fmean
 
-from tests.support.contests import simulate, simulate_an_edge
+from tests.support.confirmations import simulate, simulate_an_edge
 
 STUDIES, CONFIGS = 1000, 30
 # The true gain, how many configs have it, the launch noise, and the bounds on the share called improved.

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.clients import aiperf, example_engine, install, install_aiperf, served
 from benchmarks.device_time.real import real_spec, tuned
 from tests.support.lab import free_port
-from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.command import QUIET_ENVIRONMENT
 
 ROUNDS, WALL_S, USERS = 3, 360, 12
 Pick = tuple[dict, int]  # its flags, and the configs that were measured

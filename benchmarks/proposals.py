@@ -5,7 +5,7 @@ import time
 
 from benchmarks.search.runs import NoStore, landscape
 from tuner.spec.schema import Budget
-from tuner.study.study import Study
+from tuner.study.experiments.study import Study
 
 TARGETS_S = {100: 1, 500: 5}
 

@@ -19,7 +19,9 @@ def main() -> int:
         checks = [
             simulate(n, slowdown, noise, sides=BASES[basis], on_the_edge=on_the_edge) for n in range(RUNS)
         ]
-        shares = Counter({v: n / RUNS for v, n in Counter(check.verdict()[0] for check in checks).items()})
+        shares = Counter(
+            {v: n / RUNS for v, n in Counter(check.verdict().verdict for check in checks).items()}
+        )
         if (slowdown, noise) == (0, 0.05):
             missed |= shares["regressed"] > 0.03 or shares["inconclusive"] > 0.1
         missed |= slowdown == 0.1 and shares["regressed"] < 0.8

@@ -8,7 +8,15 @@ import pytest
 from hypothesis import settings
 
 from tests.support.forked import fork_server
+from tests.support.gguf_files import convert
+from tests.support.images import container_runtime, write_root
 from tests.support.lab import NVML, STAND_IN, Lab, free_port
+from tests.support.programs import Postgres, browser, installed
+from tuner import load_spec
+from tuner.core.channel import Channel
+from tuner.execution.builds import find_build
+from tuner.execution.checkpoints import fetch
+from tuner.models.wanted import Wanted
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,6 +46,9 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     """Tests that start processes wait the most, so they go first, and the quick ones fill the end."""
     items.sort(key=lambda item: "lab" not in item.fixturenames)
+    for item in items:
+        if item.get_closest_marker("real"):
+            item.add_marker(pytest.mark.timeout(1500))
 
 
 @pytest.fixture
@@ -69,7 +80,8 @@ def store(tmp_path):
     """Optuna's view of it is kept in memory, unless the test also asks for `optuna_tables`."""
     from optuna.storages import InMemoryStorage
 
-    from tuner.storage.store import Store, database_url
+    from tuner.storage.database import database_url
+    from tuner.storage.store import Store
 
     made = Store(database_url(f"sqlite:///{tmp_path}/study.db"))
     made.set_up()
@@ -91,3 +103,50 @@ def nvml(tmp_path_factory):
     source = Path(__file__).parent / "support" / "nvml.c"
     subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{NVML}", "-o", folder / NVML, source], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vllm():
+    """The example's engine, with it and the example's model in their caches."""
+    spec, channel = load_spec("smollm2-cpu"), Channel(dict(os.environ))
+    fetch(channel, Wanted(model=spec.model[0]), {})
+    return find_build(channel, spec.engine, {})
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """llama-server, and the example's model as GGUF files of 16 and 8 bits."""
+    server = Path(installed("llama-server", "llama.cpp", "llama.cpp=9222=cpu*"))
+    checkpoint = fetch(Channel(dict(os.environ)), Wanted(model=load_spec("smollm2-cpu").model[0]), {})
+    whole = convert(Path(checkpoint.path), tmp_path_factory.mktemp("gguf") / "smol-f16.gguf")
+    quantized = whole.with_name("smol-Q8_0.gguf")
+    subprocess.run(
+        [server.with_name("llama-quantize"), whole, quantized, "Q8_0"], check=True, capture_output=True
+    )
+    return str(server), str(whole), str(quantized)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def image_root(tmp_path_factory):
+    return write_root(tmp_path_factory.mktemp("image") / "root.tar")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("docker", "podman")],
+)
+def containers(request, image_root):
+    with container_runtime(request.param, image_root) as runtime:
+        yield runtime

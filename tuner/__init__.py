@@ -1,39 +1,65 @@
 """Finds the vLLM flags that serve a model best. The names in `__all__` are the whole public API."""
 
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tuner.api import BadInput, MachineFault, TunerError, __version__
-from tuner.spec import engine_rules
+from tuner.core.errors import BadInput, MachineFault, TunerError
+from tuner.core.version import __version__
 
 if TYPE_CHECKING:
-    from tuner.api.bench import bench
-    from tuner.api.fleet import compare, size
-    from tuner.api.logs import diagnose
-    from tuner.api.results import Result, Retuning, export, export_point, load_result, report, status
-    from tuner.api.specs import Spec, import_spec, load_spec
-    from tuner.api.tuning import Progress, doctor, explain, plan, retune, run
+    from tuner.api.bench import bench as bench
+    from tuner.api.compare import compare as compare
+    from tuner.api.diagnose import diagnose as diagnose
+    from tuner.api.doctor.doctor import doctor as doctor
+    from tuner.api.explain import explain as explain
+    from tuner.api.export import export as export
+    from tuner.api.export import export_point as export_point
+    from tuner.api.plan.plan import plan as plan
+    from tuner.api.report import report as report
+    from tuner.api.results import load_result as load_result
+    from tuner.api.retune.retune import retune as retune
+    from tuner.api.run import run as run
+    from tuner.api.size.size import size as size
+    from tuner.api.status import status as status
+    from tuner.deploy.importing.writing import import_spec as import_spec
+    from tuner.engines.specs import load_spec as load_spec
+    from tuner.results.result import Result as Result
+    from tuner.results.retuning import Retuning as Retuning
+    from tuner.spec.schema import Spec as Spec
+    from tuner.study.progress import Progress as Progress
 
-__all__ = ["bench", "compare", "diagnose", "doctor", "explain", "plan", "retune", "run", "size"]
-__all__ += ["export", "export_point", "import_spec", "load_result", "load_spec", "report", "status"]
-__all__ += ["BadInput", "MachineFault", "Progress", "Result", "Retuning", "Spec", "TunerError", "__version__"]
-
-# Imported on first use, so that `tuner --help` and workers don't pay for Optuna and Ray.
-_MODULES = {
-    "bench": ["bench"],
-    "fleet": ["compare", "size"],
-    "logs": ["diagnose"],
-    "results": ["Result", "Retuning", "export", "export_point", "load_result", "report", "status"],
-    "specs": ["Spec", "import_spec", "load_spec"],
-    "tuning": ["Progress", "doctor", "explain", "plan", "retune", "run"],
+# Each is imported on first use, so that `tuner --help` and workers don't pay for Optuna and Ray.
+_HOMES = {
+    "bench": "api.bench",
+    "compare": "api.compare",
+    "diagnose": "api.diagnose",
+    "doctor": "api.doctor.doctor",
+    "explain": "api.explain",
+    "export": "api.export",
+    "export_point": "api.export",
+    "import_spec": "deploy.importing.writing",
+    "load_result": "api.results",
+    "load_spec": "engines.specs",
+    "plan": "api.plan.plan",
+    "report": "api.report",
+    "retune": "api.retune.retune",
+    "run": "api.run",
+    "size": "api.size.size",
+    "status": "api.status",
+    "Progress": "study.progress",
+    "Result": "results.result",
+    "Retuning": "results.retuning",
+    "Spec": "spec.schema",
 }
+__all__ = ["BadInput", "MachineFault", "TunerError", "__version__"]
+__all__ += list(_HOMES)
 
-engine_rules.get = cache(lambda: import_module("tuner.engines.spec_rules"))
+# `tuner.report` is a function. Python binds the package of that name here, but only at its first import.
+import_module("tuner.report")
+del globals()["report"]
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"tuner.api.{module}"), name)
-    raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(f"tuner.{_HOMES[name]}"), name)

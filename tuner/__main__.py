@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from tuner.api import TunerError, interrupt_on_signals
 from tuner.cli.app import app
 from tuner.cli.options import PORT, RayAddress, Storage, option
 from tuner.cli.streams import tolerant
+from tuner.core.errors import TunerError
+from tuner.core.interrupts import interrupt_on_signals
 
 
 @app.command()
@@ -22,7 +23,7 @@ def serve(
 ) -> None:
     """Run the job service and its page. Its token is TUNER_TOKEN, or generated."""
     stop = interrupt_on_signals()
-    from tuner.api.jobs import JobService
+    from tuner.jobs.service import JobService
     from tuner.service.serving import serve_until
 
     serve_until(stop, JobService(config, window, out, storage, ray_address), host, port)

@@ -13,7 +13,7 @@ from benchmarks.device_time.scenes import ALL_SCENES
 from benchmarks.device_time.server import Clock, Server, Users
 from benchmarks.search.landscapes import Simulated
 from benchmarks.search.runs import NoStore
-from tuner.load.prompts import PromptPlan
+from tuner.workload.prompts import PromptPlan
 
 STARTUP_S = 120.0  # of every launch, those that fail too
 _CHECKED_TOKENS, _SCORED_TOKENS = 2 * 16, 256

@@ -5,13 +5,13 @@ from typing import Any
 
 
 def current() -> SimpleNamespace:
-    from tuner.analysis.scoreboard import numerics_key
-    from tuner.core.records import Outcome
+    from tuner.core.launch import Outcome
     from tuner.engines.monitor import Monitor
-    from tuner.execution.measuring import Findings, Measuring
+    from tuner.engines.vllm.flags import VLLM_FLAGS
+    from tuner.execution.measurement import Findings, Measuring
     from tuner.load import sender, stream, tester
     from tuner.spec.schema import Spec
-    from tuner.study.study import Study
+    from tuner.study.experiments.study import Study
 
     async def measure(client: Any, load_tester: Any, assignment: Any, batch: int, context: int) -> Any:
         measuring = Measuring(client, Monitor(), load_tester, assignment, Findings(), lambda _: None)
@@ -33,44 +33,5 @@ def current() -> SimpleNamespace:
         tell=Study.tell,
         result=Study.verdict,
         measure=lambda study, *arguments: measure(*arguments),
-        numerics=numerics_key,  # each is scored by the quality gate
-    )
-
-
-def released() -> SimpleNamespace:
-    from tuner.records import Outcome
-    from tuner.results.judging import judge
-    from tuner.search.pacing import trial_seconds
-    from tuner.search.study import Study
-    from tuner.workers import measuring as module
-
-    from tuner.load import lane, stream, tester
-
-    async def without_gauges(load_tester: Any, client: Any, load: Any) -> Any:
-        return await load_tester.measure(load)
-
-    async def measure(
-        study: Any, client: Any, load_tester: Any, assignment: Any, batch: int, context: int
-    ) -> Any:
-        measuring = module.Measuring(client, load_tester, assignment, module.Findings(), lambda _: None)
-        await measuring.measure()
-        await measuring.stress(batch, context, max(30.0, trial_seconds(study.launches) / 2))
-        return measuring.findings
-
-    module.measure_with_signals = without_gauges
-    return SimpleNamespace(
-        Outcome=Outcome,
-        Reply=stream.Reply,
-        Report=lane.Report,
-        tester=tester,
-        defaults={},
-        sender="Lane",
-        tester_options=lambda study: {},
-        ramp_share=lambda index, users: (index + 1) / users,
-        Study=Study,
-        ask=Study.propose,
-        tell=Study.finish,
-        result=lambda study: judge(study.definition, study.launches, study.stop),
-        measure=measure,
-        numerics=None,
+        numerics=VLLM_FLAGS.numerics_key,  # each is scored by the quality gate
     )

@@ -9,14 +9,16 @@ from typing import Any
 
 from benchmarks.search.scenes import Scene
 from tests.support.studies import definition
+from tuner.core.config import Config
 from tuner.core.goal import slo_violation
-from tuner.core.records import Config, Outcome, Point
-from tuner.devices.naming import imagined
+from tuner.core.launch import Outcome
+from tuner.core.point import Point
+from tuner.devices.names import imagined
 from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.models.checkpoint import Checkpoint, from_config
-from tuner.search.definition import Definition
 from tuner.search.space import Space
+from tuner.storage.definition import StudyDefinition
 
 MOST_LAUNCHES = 150
 Pair = tuple[float, float]  # throughput, and e2e_p95_ms
@@ -27,7 +29,7 @@ _LEVEL_S = 45.0
 
 class Landscape(ABC):
     @abstractmethod
-    def definition(self, **keys: Any) -> Definition: ...
+    def definition(self, **keys: Any) -> StudyDefinition: ...
 
     @abstractmethod
     def launch(self, config: Config, rng: random.Random) -> Outcome: ...
@@ -41,7 +43,7 @@ class Landscape(ABC):
         return 0
 
     @cached_property
-    def study(self) -> Definition:
+    def study(self) -> StudyDefinition:
         return self.definition()
 
     def configs(self) -> list[Config]:
@@ -56,7 +58,7 @@ class Simulated(Landscape):
         """The tuner is told sizes that are `estimate_error` from the truth; with None, it is told none."""
         self._scene, self._simulator, self._estimate_error = scene, scene.simulator, estimate_error
 
-    def definition(self, **keys: Any) -> Definition:
+    def definition(self, **keys: Any) -> StudyDefinition:
         scene, traffic = self._scene, self._simulator.traffic
         workload = {
             name: getattr(traffic, name) for name in ("input_tokens", "output_tokens", "prefix_tokens")

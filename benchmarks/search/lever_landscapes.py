@@ -11,12 +11,12 @@ from benchmarks.search.landscapes import MOST_LAUNCHES, Simulated
 from benchmarks.search.lever_scenes import LeverScene
 from benchmarks.search.scoring import front_of
 from tests.support.studies import definition
-from tuner.core.records import Config
-from tuner.devices.naming import imagined
-from tuner.engines.registry import FLAGS
+from tuner.core.config import Config
+from tuner.devices.names import imagined
+from tuner.engines.vllm.flags import VLLM_FLAGS
 from tuner.models.checkpoint import from_config
-from tuner.search.definition import Definition
 from tuner.search.space import Parameters, Space
+from tuner.storage.definition import StudyDefinition
 
 _RESTARTS = 30
 
@@ -24,7 +24,7 @@ _RESTARTS = 30
 class InTheDefaultSpace(Simulated):
     _scene: LeverScene
 
-    def definition(self, **keys: Any) -> Definition:
+    def definition(self, **keys: Any) -> StudyDefinition:
         scene, simulator = self._scene, self._simulator
         sizes = {
             name: simulator.model.gib * share * 2**30 for name, (share, _) in simulator.checkpoints.items()
@@ -77,8 +77,8 @@ class InTheDefaultSpace(Simulated):
         while rows:
             for row in rows:
                 config = space.config(row)
-                if space.has_room_for(config) and FLAGS.identity(config) not in seen:
-                    seen[FLAGS.identity(config)] = config
+                if space.has_room_for(config) and VLLM_FLAGS.identity(config) not in seen:
+                    seen[VLLM_FLAGS.identity(config)] = config
                     owners = dict.fromkeys(self.truth(config), row) | owners
             front = front_of(owners)
             owners = {pair: owners[pair] for pair in front}

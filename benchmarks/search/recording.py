@@ -13,16 +13,17 @@ from typing import Any
 from benchmarks.search.kept import RESULTS, append, read
 from tuner import load_spec
 from tuner.core.channel import Channel
+from tuner.core.config import Config
 from tuner.core.goal import Goal
-from tuner.core.records import Config, Outcome
+from tuner.core.launch import Outcome
 from tuner.devices import cpu
+from tuner.execution.assignment import Assignment
 from tuner.execution.builds import find_build
-from tuner.execution.fetching import fetch
+from tuner.execution.checkpoints import fetch
 from tuner.execution.launch import run_launch
 from tuner.execution.request import LaunchRequest
-from tuner.execution.workloads import prompt_plan
-from tuner.load.assignment import Assignment
 from tuner.models.wanted import Wanted
+from tuner.workload.plan import prompt_plan
 
 ROUNDS = 3
 _KEPT_METRICS = ("throughput", "requests_per_s", "error_rate")

@@ -12,11 +12,10 @@ from benchmarks.search.report import DEFAULTS_BEST
 from benchmarks.search.runs import NoStore, drive, landscape, to_the_front, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
+from tests.support.studies import result_so_far
 from tuner import Result, load_spec
-from tuner.analysis.unpack import config_of
-from tuner.commands.retune.carrying import USUAL_TRIALS, successor_of
-from tuner.study.judging import judge
-from tuner.study.study import Study
+from tuner.api.retune.successor import USUAL_TRIALS, successor_of
+from tuner.study.experiments.study import Study
 
 SEEDS = 10
 NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
@@ -25,13 +24,13 @@ NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
 def perform(scene: str, seed: int) -> dict[str, Any]:
     before = Study(landscape(scene).definition(seed=seed), NoStore())
     drive(before, Tally(landscape(scene), true_front(scene)), seed)
-    exported = judge(before.definition, before.journal.launches, before.journal.stop).model_dump_json()
+    exported = result_so_far(before).model_dump_json()
     result, row = Result.model_validate_json(exported), {"scene": scene, "seed": seed}
     for change in CHANGES:
         changed = f"{scene}+{change}"
         now = to_the_front(landscape(changed).definition(seed=seed))
         successor, earlier = successor_of(
-            result, result.best, load_spec(now.spec), now, config_of(result.best), now.budget
+            result, {}, result.best, load_spec(now.spec), now, result.best.config, now.budget
         )
         for start, study in (
             ("cold", Study(now, NoStore())),

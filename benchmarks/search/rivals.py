@@ -13,9 +13,9 @@ from optuna.trial import TrialState
 
 from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape
 from benchmarks.search.scoring import Tally
+from tuner.core.config import Config
 from tuner.core.front import candidates, preferred
-from tuner.core.records import Config, Launch, Outcome
-from tuner.engines.registry import FLAGS
+from tuner.core.launch import Launch, Outcome
 from tuner.search.space import Space
 
 # Each with the state that it is told a crash in.
@@ -36,10 +36,10 @@ def run_rival(name: str, tally: Tally, seed: int) -> None:
     rng, seen = random.Random(seed), dict[str, Outcome]()
 
     def launch(config: Config) -> Outcome:
-        if FLAGS.identity(config) not in seen:
-            seen[FLAGS.identity(config)] = tally.landscape.launch(config, rng)
-            tally.add(config, seen[FLAGS.identity(config)])
-        return seen[FLAGS.identity(config)]
+        if tally.landscape.study.flags.identity(config) not in seen:
+            seen[tally.landscape.study.flags.identity(config)] = tally.landscape.launch(config, rng)
+            tally.add(config, seen[tally.landscape.study.flags.identity(config)])
+        return seen[tally.landscape.study.flags.identity(config)]
 
     for _ in _grid(tally, launch) if name == "grid" else _optuna(name, tally, launch, seed):
         if (tally.has_arrived and name != "grid") or len(seen) >= MOST_LAUNCHES:

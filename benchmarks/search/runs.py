@@ -17,10 +17,10 @@ from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
 from tuner.core.files import digest
-from tuner.search.definition import Definition
 from tuner.search.space import Space
 from tuner.spec.schema import Budget
-from tuner.study.study import Study
+from tuner.storage.definition import StoredStudy, StudyDefinition
+from tuner.study.experiments.study import Study
 
 # The tuner's own sampler, with how far its memory estimates are from the truth. Like the rivals, it goes on
 # until it has the front. Only BY_DEFAULT stops by itself.
@@ -60,8 +60,10 @@ class NoStore:
     def __init__(self) -> None:
         self.optuna = InMemoryStorage()
 
-    def open_study(self, *_: Any) -> tuple[int, None, list[Any]]:
-        return 0, None, []
+    def open_study(self, definition: StudyDefinition) -> tuple[int, StoredStudy]:
+        return 0, StoredStudy(definition, None, [])
+
+    def save_confirmation(self, *_: Any) -> None: ...
 
     def save_launch(self, *_: Any) -> None: ...
 
@@ -98,7 +100,7 @@ def true_front(scene: str) -> list[Pair]:
     return front
 
 
-def to_the_front(study: Definition) -> Definition:
+def to_the_front(study: StudyDefinition) -> StudyDefinition:
     return study.model_copy(update={"budget": Budget(trials=_PATIENCE, stop_early=False)})
 
 

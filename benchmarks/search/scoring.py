@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape, Pair
-from tuner.core.records import Config, Outcome
+from tuner.core.config import Config
+from tuner.core.launch import Outcome
 
 TARGET = 0.95
 

@@ -11,11 +11,11 @@ from benchmarks.search.kept import read
 from benchmarks.search.landscapes import MOST_LAUNCHES, Landscape, Pair
 from benchmarks.search.recording import Table
 from tests.support.studies import definition
-from tuner.core.records import Config, Outcome
+from tuner.core.config import Config
+from tuner.core.launch import Outcome
 from tuner.devices.device import DeviceKind
-from tuner.engines.registry import FLAGS
 from tuner.models.checkpoint import Checkpoint
-from tuner.search.definition import Definition
+from tuner.storage.definition import StudyDefinition
 
 _DEFAULTS = {"max-num-seqs": 256, "max-num-batched-tokens": 4096, "ubatch-size": 512}
 
@@ -24,7 +24,7 @@ class Recorded(Landscape):
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def definition(self, **keys: Any) -> Definition:
+    def definition(self, **keys: Any) -> StudyDefinition:
         conditions = json.loads(self._table.conditions.read_text())
         return definition(
             kind=DeviceKind(**conditions["device"]),
@@ -42,14 +42,18 @@ class Recorded(Landscape):
     def outcomes(self) -> dict[str, list[Outcome]]:
         found = defaultdict(list)
         for row in read(self._table.launches):
-            found[FLAGS.identity(Config(**row["config"]))].append(Outcome(**row["outcome"]))
+            found[self.study.flags.identity(Config(**row["config"]))].append(Outcome(**row["outcome"]))
         return dict(found)
 
     def launch(self, config: Config, rng: random.Random) -> Outcome:
-        return rng.choice(self.outcomes[FLAGS.identity(config)])
+        return rng.choice(self.outcomes[self.study.flags.identity(config)])
 
     def truth(self, config: Config) -> list[Pair]:
-        curves = [outcome.points for outcome in self.outcomes[FLAGS.identity(config)] if not outcome.failure]
+        curves = [
+            outcome.points
+            for outcome in self.outcomes[self.study.flags.identity(config)]
+            if not outcome.failure
+        ]
         return [
             (
                 geometric_mean(p.metrics["throughput"] for p in level),

@@ -15,7 +15,7 @@ import yaml
 import tuner
 from tests.support.dummy_model import write_dummy_model
 from tests.support.lab import Lab, wait_until
-from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.command import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(590)]

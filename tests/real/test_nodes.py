@@ -7,7 +7,7 @@ import pytest
 
 from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.lab import free_port, is_alive, wait_until
-from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.command import QUIET_ENVIRONMENT
 
 CARD = {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"}
 NODE = {"num_cpus": 1, "resources": {"NPU": 2}}

@@ -15,9 +15,9 @@ from tests.support.programs import Postgres
 from tests.support.proxy import tls_proxy
 from tests.support.service import TOKEN, Service
 from tests.support.soak import FAULTS, Soak, small_disk
-from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.command import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
-from tuner.storage.store import database_url
+from tuner.storage.database import database_url
 
 
 @pytest.mark.real

@@ -8,7 +8,7 @@ import yaml
 
 from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.traffic import chat_log, write_lines
-from tuner.load.filler import WORDS
+from tuner.workload.filler import WORDS
 
 pytestmark = pytest.mark.real
 

@@ -9,15 +9,14 @@ import yaml
 import tuner
 from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.lab import free_port, wait_until
-from tuner.analysis.unpack import build_of
-from tuner.engines.launching import QUIET_ENVIRONMENT
+from tuner.engines.command import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.real, pytest.mark.long]
 
 
 def log_of_serving(lab, folder):
-    command, log = [*build_of(tuner.load_result(folder)).command, "--config", str(folder / "best.yaml")], []
+    command, log = [*tuner.load_result(folder).engine.command, "--config", str(folder / "best.yaml")], []
     server = GuardedProcess(command, lab.env | QUIET_ENVIRONMENT, log.append)
     try:
         wait_until(lambda: server.ended.is_set() or "startup complete" in "".join(log), 600)

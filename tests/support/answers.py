@@ -2,8 +2,9 @@
 
 import random
 
-from tuner.analysis.quality_scores import scores
-from tuner.core.quality import Gate, QualitySample
+from tuner.core.quality_sample import QualitySample
+from tuner.quality.gate import Gate
+from tuner.quality.scores import scores
 
 RIGHT = 0.8  # the baseline's share
 

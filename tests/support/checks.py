@@ -4,13 +4,13 @@ import functools
 import math
 import random
 
+from tests.support.confirmations import confirmed
 from tests.support.studies import definition, point
-from tuner.analysis.contests import contests
-from tuner.analysis.scoring import Scorer
-from tuner.core.records import Config, Launch, Outcome
-from tuner.load.assignment import Assignment
-from tuner.study.check import Check, Setup
-from tuner.study.judging import judge
+from tuner.core.config import Config
+from tuner.core.launch import Launch, Outcome
+from tuner.execution.assignment import Assignment
+from tuner.study.retune.capacity import CapacityScorer
+from tuner.study.retune.check import Check, Setup
 
 LOADS, TUNED = [24, 28, 32], 1.4
 
@@ -29,30 +29,18 @@ STUDIES = {False: definition(**KEYS), True: definition(**KEYS, slo={"e2e_p95_ms"
 
 
 def committed(rng=None, noise=0.0, *, on_the_edge=True):
-    study, launches = STUDIES[on_the_edge], []
+    def engine(trial):
+        return curve(TUNED**trial, [8, *LOADS], rng, noise)
 
-    def launch(trial, purpose, **more):
-        config, outcome = (
-            Config(flags={"x": 1} if trial else {}),
-            curve(TUNED**trial, [8, *LOADS], rng, noise),
-        )
-        launches.append(
-            Launch(
-                number=len(launches), purpose=purpose, config=config, started_at=0, outcome=outcome, **more
-            )
-        )
-
-    launch(0, "baseline")
-    launch(1, "search")
-    while side := (contest := contests(study, launches)[-1]).next_side():
-        launch(side.trial.number, "confirmation", confirms=side.trial.number, contest=contest.id)
-    result = judge(study, launches, None)
+    baseline = Launch(number=0, purpose="baseline", config=Config(), started_at=0, outcome=engine(0))
+    tuned = Launch(number=1, purpose="search", config=Config(flags={"x": 1}), started_at=0, outcome=engine(1))
+    result = confirmed(STUDIES[on_the_edge], [baseline, tuned], engine)
     return result if result.best else committed(rng, noise, on_the_edge=on_the_edge)
 
 
 def checked(result, engine, sides=("old", "new"), threshold=0.05, gate=None, accepted=None, **asked):
     """`engine` turns a side and its loads into an outcome. `asked` is the rest of each assignment."""
-    scorer = Scorer(result, result.best)
+    scorer = CapacityScorer(result, result.best)
     setup = Setup(Config(), Assignment(scorer.goal, **{"levels": scorer.loads} | asked))
     check = Check(scorer, dict.fromkeys(sides, setup), threshold, gate, accepted)
     while launch := check.ask():
@@ -81,6 +69,6 @@ def upgrades(seed, slowdown, count, noise=0.05):
     verdicts, accepted = [], None
     while len(verdicts) < count and {*verdicts} <= {"unchanged", "faster"}:
         check = checked(result, lambda side, loads: curve(speeds[side], loads, rng, noise), accepted=accepted)
-        verdicts.append(check.verdict()[0])
+        verdicts.append(check.verdict().verdict)
         accepted = check.accepted
     return verdicts

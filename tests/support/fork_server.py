@@ -11,7 +11,7 @@ import socket
 import sys
 from importlib import import_module
 
-LAZY_IMPORTS = ["tuner.__main__", "tuner.cli.live", "tuner.service.serving", "plotly.offline"]
+LAZY_IMPORTS = ["tuner.__main__", "tuner.cli.live", "tuner.service.serving", "pandas", "plotly.offline"]
 
 
 def warm_up():
@@ -19,15 +19,15 @@ def warm_up():
     import optuna
 
     import tuner.api
-    from tuner.exports.report import templating
+    from tuner.report.html import rendering
 
     for name in [
-        *(each.name for each in pkgutil.iter_modules(tuner.api.__path__, "tuner.api.")),
+        *(each.name for each in pkgutil.walk_packages(tuner.api.__path__, "tuner.api.")),
         *LAZY_IMPORTS,
     ]:
         import_module(name)
     optuna.storages.RDBStorage("sqlite://").remove_session()
-    templates = templating._environment()
+    templates = rendering._environment()
     for name in templates.list_templates(["html"]):
         templates.get_template(name)
 

@@ -3,9 +3,9 @@
 import math
 import random
 
-from tests.support.studies import definition, fails, point
-from tuner.core.records import Config, Launch, Outcome, Stop
-from tuner.study.judging import judge
+from tests.support.studies import definition, fails, judged, point
+from tuner.core.config import Config
+from tuner.core.launch import Launch, Outcome, Stop
 
 HOSTILE = '</script><img src=x onerror="document.title=1">&amp; [a](b) `|` @all \x1b ]]> %{x}'
 DONE = Stop(reason="trials", message="the budget of trials is used up")
@@ -32,7 +32,7 @@ def result_of(study, trials, stop=DONE, confirmations=()):
     for trial, outcome in confirmations:
         again = {"number": len(launches), "purpose": "confirmation", "confirms": trial, "outcome": outcome}
         launches.append(launches[trial].model_copy(update=again))
-    return judge(study, launches, stop)
+    return judged(study, launches, stop)
 
 
 def curve(*points):

@@ -3,18 +3,18 @@
 import threading
 
 from benchmarks.search.runs import NoStore
-from tests.support.studies import definition
+from tests.support.studies import definition, result_so_far
 from tuner import load_spec
 from tuner.devices.device import Device
 from tuner.execution.device_pools import DevicePool
 from tuner.execution.in_process import InProcessExecutor
 from tuner.execution.nodes import Survey
 from tuner.storage.workspace import Workspace
+from tuner.study.experiments.study import Study
 from tuner.study.loop import run_experiments
 from tuner.study.plan import Downloads, Plan, Site
 from tuner.study.progress import Clock, Progress
-from tuner.study.scheduled import Scheduled
-from tuner.study.study import Study
+from tuner.study.scheduled import ScheduledExperiment
 
 
 class FormulaExecutor(InProcessExecutor):
@@ -41,6 +41,6 @@ def run_study(folder, formula, **keys):
     )
     experiment, clock = Study(study, NoStore()), Clock.start(None, threading.Event(), None)
     run_experiments(
-        executor, [Scheduled(experiment, plan, Workspace(folder, "chat", None), clock, Progress())]
+        executor, [ScheduledExperiment(experiment, plan, Workspace(folder, "chat", None), clock, Progress())]
     )
-    return experiment.verdict()
+    return result_so_far(experiment)

@@ -1,13 +1,19 @@
 """Studies driven by a formula in place of processes."""
 
-from tuner.commands.preparation.defining import Inventory, define
-from tuner.commands.preparation.references import referenced_values
-from tuner.core.records import Config, Failure, Outcome, Point
+from tuner.api.references import referenced_values
+from tuner.core.config import Config
+from tuner.core.failure import Failure
+from tuner.core.launch import Outcome
+from tuner.core.point import Point
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
-from tuner.execution.workloads import own_traffic
+from tuner.engines.specs import load_spec
 from tuner.models.checkpoint import Checkpoint
-from tuner.spec.loading import load_spec
+from tuner.report.result_text import with_text
+from tuner.storage.definition import StoredStudy
+from tuner.study.preparation.definition import Inventory, define
+from tuner.study.result import study_result
+from tuner.workload.plan import own_traffic
 
 GPU = DeviceKind(vendor="nvidia", name="NVIDIA H100", memory_gib=80)
 CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights_gib=15, attention_heads=32)
@@ -68,3 +74,12 @@ def drive(study, engine, launches=10**6):
         study.tell(launch, engine(launch.config.flags))
         launches -= 1
     return study
+
+
+def judged(study, launches, stop, confirmations=()):
+    """The result of these launches, with its sentences."""
+    return with_text(study_result(StoredStudy(study, stop, launches, confirmations)))
+
+
+def result_so_far(study):
+    return with_text(study.verdict())

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tuner.api import __version__
 from tuner.cli import checks, fleet, jobs, results, specs, tuning
+from tuner.core.version import __version__
 
 app = typer.Typer(
     help="Finds the vLLM flags that serve a model best, by launching and measuring the real server.",

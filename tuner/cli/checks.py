@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+import tuner
 from tuner.cli.options import AsJson, Assignments, RayAddress, option, pairs, show
 
 
@@ -13,10 +14,10 @@ def diagnose(
     as_json: AsJson = False,
 ) -> None:
     """Find the root cause in an engine's log."""
-    from tuner.api import logs
+    from tuner.report.diagnosis import diagnosis_lines
 
-    found = logs.diagnose(log)
-    show(found, logs.diagnosis_lines(found), as_json)
+    found = tuner.diagnose(log)
+    show(found, diagnosis_lines(found), as_json)
 
 
 def plan(
@@ -29,17 +30,19 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show what fits, what would be searched and how long it takes."""
-    from tuner.api import specs, tuning
+    from tuner.engines.specs import load_spec
+    from tuner.report.plan import plan_lines
+    from tuner.spec.loading import parse_assignments
 
-    loaded = specs.load_spec(spec, specs.parse_assignments(assignments or []))
-    studies = tuning.plan(
+    loaded = load_spec(spec, parse_assignments(assignments or []))
+    studies = tuner.plan(
         loaded,
         device=device,
         device_memory=device_memory,
         device_count=device_count,
         devices_per_node=devices_per_node,
     )
-    paragraphs = ("\n".join(tuning.plan_lines(study)) for study in studies)
+    paragraphs = ("\n".join(plan_lines(study)) for study in studies)
     show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
 
 
@@ -50,11 +53,13 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Show the devices, engines and cluster, and what is wrong."""
-    from tuner.api import specs, tuning
+    from tuner.engines.specs import load_spec
+    from tuner.report.doctor import doctor_lines
+    from tuner.spec.loading import parse_assignments
 
-    loaded = specs.load_spec(spec, specs.parse_assignments(assignments or [])) if spec else None
-    report = tuning.doctor(loaded, ray_address=ray_address)
-    show(report, tuning.doctor_lines(report), as_json)
+    loaded = load_spec(spec, parse_assignments(assignments or [])) if spec else None
+    report = tuner.doctor(loaded, ray_address=ray_address)
+    show(report, doctor_lines(report), as_json)
 
 
 def bench(
@@ -91,7 +96,7 @@ def bench(
     as_json: AsJson = False,
 ) -> None:
     """Measure a server that is already running."""
-    from tuner.api import bench as measuring
+    from tuner.report.bench import exit_status, print_levels, print_traffic
 
     workload = {
         "preset": preset,
@@ -121,9 +126,9 @@ def bench(
 
     def on_traffic(figures: dict[str, Any]) -> None:
         traffic.update(figures)
-        measuring.print_traffic(figures)
+        print_traffic(figures)
 
-    levels = measuring.bench(
+    levels = tuner.bench(
         url,
         workload,
         model=model,
@@ -134,5 +139,5 @@ def bench(
         on_level=lambda load: print(f"measuring {load}", file=sys.stderr),
         on_traffic=on_traffic,
     )
-    measuring.print_levels(levels, traffic, as_json=as_json, has_slo=bool(limits))
-    raise typer.Exit(measuring.exit_status(levels, has_slo=bool(limits)))
+    print_levels(levels, traffic, as_json=as_json, has_slo=bool(limits))
+    raise typer.Exit(exit_status(levels, has_slo=bool(limits)))

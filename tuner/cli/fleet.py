@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from tuner.api import interrupt_on_signals
+import tuner
 from tuner.cli.options import AsJson, Out, Price, RayAddress, Storage, option, pairs, prices, show
+from tuner.core.interrupts import interrupt_on_signals
 
 Results = Annotated[
     list[str] | None,
@@ -30,11 +31,11 @@ def size(
 ) -> None:
     """List the ways to serve a request rate within the SLO, cheapest first."""
     stop = interrupt_on_signals() if check else None
-    from tuner.api import fleet
     from tuner.cli.live import open_progress
+    from tuner.report.fleet import sizing_lines, sizing_status
 
     with open_progress() as view:
-        found = fleet.size(
+        found = tuner.size(
             *results or [],
             rate=rate,
             price=prices(price),
@@ -49,8 +50,8 @@ def size(
             stop=stop,
             progress=view,
         )
-    show(found, fleet.sizing_lines(found), as_json)
-    raise typer.Exit(fleet.sizing_status(found))
+    show(found, sizing_lines(found), as_json)
+    raise typer.Exit(sizing_status(found))
 
 
 def compare(
@@ -64,8 +65,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set studies side by side, here and on a page with their fronts on one plot."""
-    from tuner.api import fleet
+    from tuner.report.fleet import comparison_lines
 
     page = output or out / "reports" / "compare.html"
-    found = fleet.compare(*results or [], price=prices(price), page=page, out=out, storage=storage)
-    show(found, fleet.comparison_lines(found), as_json)
+    found = tuner.compare(*results or [], price=prices(price), page=page, out=out, storage=storage)
+    show(found, comparison_lines(found), as_json)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tuner.api import BadInput
 from tuner.cli.options import PORT, AsJson, Assignments, Out, option, share, show
+from tuner.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from tuner.api.jobs import Job, ServiceClient
+    from tuner.jobs.client import ServiceClient
+    from tuner.jobs.records import Job
 
 _URL = f"http://127.0.0.1:{PORT}"
 Url = Annotated[str, option("URL", "The service.", "--url", envvar="TUNER_URL")]
@@ -104,7 +105,8 @@ def _job_lines(jobs: Sequence["Job"]) -> Iterator[str]:
 
 def _wait(client: "ServiceClient", job: "Job", out: Path, as_json: bool, source: str | None = None) -> int:
     """Returns the job's exit status."""
-    from tuner.api.results import copy_summaries, print_results, print_retuning
+    from tuner.report.retune import copy_summaries
+    from tuner.report.terminal import print_results, print_retuning
 
     job, results, retunings = client.wait_for(job, out, source)
     for found in retunings:
@@ -121,7 +123,7 @@ def _wait(client: "ServiceClient", job: "Job", out: Path, as_json: bool, source:
 
 
 def _client(url: str) -> "ServiceClient":
-    from tuner.api.jobs import ServiceClient
+    from tuner.jobs.client import ServiceClient
 
     if not (token := os.environ.get("TUNER_TOKEN", "").strip()):
         raise BadInput("export TUNER_TOKEN first. A service that made its own keeps it in service/token.")

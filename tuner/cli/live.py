@@ -8,7 +8,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from tuner.api.tuning import PrintedProgress
+from tuner.report.progress import PrintedProgress
 
 
 @contextlib.contextmanager

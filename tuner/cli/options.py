@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tuner.api import BadInput
+from tuner.core.errors import BadInput
 
 PORT = 8765
 

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tuner.api import BadInput
+import tuner
 from tuner.cli.options import AsJson, Out, Price, Storage, option, pairs, prices
+from tuner.core.errors import BadInput
 
 Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.")]
 Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
@@ -17,9 +18,10 @@ _FORMATS = "yaml, shell, compose, kubernetes, deployment, leaderworkerset or res
 
 def status(name: Source = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
     """Show a finished or running study."""
-    from tuner.api import results
+    from tuner.api.results import results_named
+    from tuner.report.terminal import print_results
 
-    results.print_results(results.results_named(name, out, storage), as_json=as_json, with_trials=True)
+    print_results(results_named(name, out, storage), as_json=as_json, with_trials=True)
 
 
 def report(
@@ -29,11 +31,11 @@ def report(
     storage: Storage = None,
 ) -> None:
     """Write report.html for a finished or running study, and the index."""
-    from tuner.api import results
+    from tuner.api.results import is_result_file
 
-    if price and results.is_result_file(name):
+    if price and is_result_file(name):
         raise BadInput("--price is for the index, which one result.json does not have. Give the run's --out.")
-    print(*results.report(name, out=out, storage=storage, price=prices(price)), sep="\n")
+    print(*tuner.report(name, out=out, storage=storage, price=prices(price)), sep="\n")
 
 
 def export(
@@ -55,18 +57,20 @@ def export(
     storage: Storage = None,
 ) -> None:
     """Print any measured point in a form to deploy. With no such option, write a study's files again."""
-    from tuner.api import results
+    from tuner.api.export import export_point, export_to
+    from tuner.api.results import is_result_file, one_result
+    from tuner.report.terminal import print_files
 
     options = (prefer, trial, load, slo, form, replicas, rank, image, into, service, output, model, device)
-    if all(option is None for option in options) and not results.is_result_file(name):
-        results.print_files(results.export(name, out=out, storage=storage))
+    if all(option is None for option in options) and not is_result_file(name):
+        print_files(tuner.export(name, out=out, storage=storage))
         return
-    result = results.one_result(name, out, storage, model, device)
-    render = partial(results.export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
+    result = one_result(name, out, storage, model, device)
+    render = partial(export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
     render = partial(render, replicas=replicas, rank=rank)
     render = partial(render, image=image, into=into, service=service, on_note=partial(print, file=sys.stderr))
     if output and str(output) != "-":
-        results.export_to(output, render, form or ("yaml" if into else None), source=name, into=into)
+        export_to(output, render, form or ("yaml" if into else None), source=name, into=into)
         print(output)
     else:
         sys.stdout.buffer.write(

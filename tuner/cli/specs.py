@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from tuner.api import BadInput, suggestion
 from tuner.cli.options import option
+from tuner.core.errors import BadInput, suggestion
 
 
 def import_spec(
@@ -19,7 +19,7 @@ def import_spec(
     arg: Annotated[list[str] | None, option("WORD", "An argument that the script gets. Repeatable.")] = None,
 ) -> None:
     """Print a spec made from a launch command. Nothing is executed."""
-    from tuner.api.specs import import_file
+    from tuner.api.import_spec import import_file
 
     text, commands = import_file(file, pick, env or (), arg)
     sys.stdout.buffer.write(text.encode(errors="replace"))  # a file, whatever the locale
@@ -33,7 +33,7 @@ def import_spec(
 
 def specs(name: Annotated[str | None, typer.Argument(help="Print this one, to copy.")] = None) -> None:
     """List the shipped specs, or print one."""
-    from tuner.api.specs import shipped_specs
+    from tuner.spec.loading import shipped_specs
 
     shipped = shipped_specs()
     if name is None:
@@ -47,6 +47,6 @@ def specs(name: Annotated[str | None, typer.Argument(help="Print this one, to co
 
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
-    from tuner.api.specs import spec_schema
+    from tuner.api.schema import spec_schema
 
     print(json.dumps(spec_schema(), indent=1))

@@ -4,7 +4,7 @@ import io
 import os
 from typing import Any, TextIO
 
-from tuner.api import MachineFault
+from tuner.core.errors import MachineFault
 
 
 class _Output(io.FileIO):

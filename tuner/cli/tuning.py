@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tuner.api import BadInput, interrupt_on_signals
+import tuner
 from tuner.cli.options import AsJson, Assignments, Out, RayAddress, Storage, Until, option, share
+from tuner.core.errors import BadInput
+from tuner.core.interrupts import interrupt_on_signals
 
 
 def run(
@@ -32,7 +34,8 @@ def run(
 ) -> None:
     """Tune, or resume a study that was stopped."""
     stop = interrupt_on_signals()
-    from tuner.api.specs import load_with_tries, parse_assignments
+    from tuner.api.run import load_with_tries
+    from tuner.spec.loading import parse_assignments
 
     if unknown := next((word.partition("=")[0] for word in specs or [] if word.startswith("-")), None):
         as_flag = f"--set engine.flags.{unknown.lstrip('-')}=VALUE"
@@ -48,11 +51,11 @@ def run(
     sources: list[Any] = specs or [{}]
     loaded = [load_with_tries(spec, overrides, tries or ()) for spec in sources]
 
-    from tuner.api import results, tuning
     from tuner.cli.live import open_progress
+    from tuner.report.terminal import print_results
 
     with open_progress() as view:
-        found = tuning.run(
+        found = tuner.run(
             *loaded,
             out=out,
             storage=storage,
@@ -61,7 +64,7 @@ def run(
             until=until,
             progress=view,
         )
-    results.print_results(found, as_json=as_json)
+    print_results(found, as_json=as_json)
     raise typer.Exit(max(result.exit_status for result in found))
 
 
@@ -78,11 +81,11 @@ def explain(
 ) -> None:
     """Measure what each change of the best config is worth."""
     stop = interrupt_on_signals()
-    from tuner.api import results, tuning
     from tuner.cli.live import open_progress
+    from tuner.report.terminal import print_results
 
     with open_progress() as view:
-        found = tuning.explain(
+        found = tuner.explain(
             name,
             model=model,
             device=device,
@@ -94,7 +97,7 @@ def explain(
             stop=stop,
             progress=view,
         )
-    results.print_results([found], as_json=as_json, can_resume=False)
+    print_results([found], as_json=as_json, can_resume=False)
     raise typer.Exit(found.exit_status)
 
 
@@ -125,18 +128,20 @@ def retune(
 ) -> None:
     """Check an exported config after an upgrade, and search again."""
     stop = interrupt_on_signals()
-    from tuner.api import results, specs, tuning
     from tuner.cli.live import open_progress
+    from tuner.report.retune import copy_summaries
+    from tuner.report.terminal import print_retuning
+    from tuner.spec.loading import parse_assignments
 
-    results.copy_summaries(None, summary, junit)
+    copy_summaries(None, summary, junit)
     with open_progress() as view:
-        found = tuning.retune(
+        found = tuner.retune(
             result,
             install=install,
             command=command,
             image=image,
             spec=spec,
-            overrides=({"device": device} if device else {}) | specs.parse_assignments(assignments or []),
+            overrides=({"device": device} if device else {}) | parse_assignments(assignments or []),
             check=check,
             accept=accept,
             threshold=share(threshold),
@@ -151,9 +156,9 @@ def retune(
             until=until,
             progress=view,
         )
-    results.print_retuning(found, as_json=as_json)
+    print_retuning(found, as_json=as_json)
     try:
-        results.copy_summaries(found, summary, junit)
+        copy_summaries(found, summary, junit)
     except BadInput as error:
         print(f"error: {error}", file=sys.stderr)
         raise typer.Exit(found.exit_status or error.exit_status) from None  # the verdict's outranks it

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat
 
-from tuner.core.quality import QualitySample
+from tuner.core.quality_sample import QualitySample
 from tuner.core.record import Record
 
 

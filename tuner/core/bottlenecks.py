@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tuner.core.records import Point
+from tuner.core.point import Point
 
 Bottleneck = Literal["evictions", "large_steps", "api_server"]
 MANY_STREAMS = 128

@@ -94,3 +94,6 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+Folder = str | os.PathLike[str]

@@ -1,4 +1,4 @@
-"""A set of flag records, and what they say of a whole config."""
+"""The flag records of one engine, and what they say of a whole config."""
 
 import functools
 import json
@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tuner.core.config import Config, Difference, differences
 from tuner.core.flags import Flag, Role
 from tuner.core.json_keys import nested
-from tuner.core.records import Config
 
 
 class FlagTable:
@@ -34,13 +34,14 @@ class FlagTable:
         """Of a name that has no record, only the name tells. A JSON key has its flag's prior."""
         return self._flags.get(name) or _unlisted(name, self)
 
-    def add(self, other: "FlagTable") -> "FlagTable":
-        if clashes := [flag.name for flag in other if self._flags.get(flag.name, flag) != flag]:
-            raise ValueError(f"two records are named {clashes[0]}")
-        self._flags |= other._flags
-        self._serving, self._tuning = f"{self._serving}|{other._serving}", f"{self._tuning}|{other._tuning}"
-        self._neutral = f"{self._neutral}|{other._neutral}"
-        return self
+    def __or__(self, other: "FlagTable") -> "FlagTable":
+        return FlagTable(
+            *self,
+            *other,
+            serving=f"{self._serving}|{other._serving}",
+            tuning=f"{self._tuning}|{other._tuning}",
+            neutral=f"{self._neutral}|{other._neutral}",
+        )
 
     def long_name(self, typed: str) -> str:
         return next((flag.name for flag in self if typed in flag.short), typed)
@@ -71,9 +72,18 @@ class FlagTable:
         """Equal for two configs that the engine can't tell apart."""
         return json.dumps([nested(self.without_defaults(config.flags)), config.env], sort_keys=True)
 
+    def changes(self, config: Config, baseline: Config) -> list[Difference]:
+        """Writing out a default is no change."""
+        old = self.without_defaults(baseline.flags) | baseline.env
+        return differences(old, self.without_defaults(config.flags) | config.env)
+
     def count_changes(self, config: Config, baseline: Config) -> int:
-        new, old = (flags | env for flags, env in (json.loads(self.identity(c)) for c in (config, baseline)))
-        return sum(new.get(name) != old.get(name) for name in new | old)
+        """The keys of one JSON flag count as one."""
+        old = nested(self.without_defaults(baseline.flags)) | baseline.env
+        return len(differences(old, nested(self.without_defaults(config.flags)) | config.env))
+
+    def changed_numerics(self, config: Config, baseline: Config) -> list[Difference]:
+        return differences(self.numerics(baseline), self.numerics(config))
 
     def device_count(self, config: Config) -> int:
         return math.prod(int(value) for name, value in config.flags.items() if self[name].multiplies_devices)
@@ -103,6 +113,10 @@ class FlagTable:
     def numerics(self, config: Config) -> dict[str, Any]:
         """The settings that can change what the model says."""
         return dict(self._numerics_in(nested(config.flags) | config.env))
+
+    def numerics_key(self, config: Config) -> str:
+        """Equal for two configs that compute alike, and so share one quality score."""
+        return json.dumps(self.numerics(config), sort_keys=True)
 
     def _numerics_in(self, settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for name, value in settings.items():

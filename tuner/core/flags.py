@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tuner.core.bottlenecks import Bottleneck
-from tuner.core.records import MEMORY_KINDS, FailureKind
+from tuner.core.failure import MEMORY_KINDS, FailureKind
 from tuner.core.secrets import references
 
 # Where a spec searches over checkpoints, a config names its own under this flag.
@@ -44,7 +44,9 @@ class Prior:
     spread: float = 0.2
     risk: float = 0.7  # how readily it is blamed for a failure other than of memory
     idle_under: str = ""  # a switch that makes it do nothing
-    weight: Callable[[Any], float] | None = None  # on the first three, where the `Situation` decides how much
+    weight: Callable[[Any], float] | None = (
+        None  # on the first three, where the `TuningProblem` decides how much
+    )
 
     def scaled(self, factor: float) -> "Prior":
         return replace(
@@ -77,9 +79,9 @@ class Flag:
     max_in_error: str = ""  # a pattern whose group is the highest value that would have worked
 
     # When it applies.
-    choices: Callable[[Any], list[Any]] | None = None  # for the default space, from a `Situation`
+    choices: Callable[[Any], list[Any]] | None = None  # for the default space, from a `TuningProblem`
     needs: Literal["generation", "kv_cache"] | None = None  # which an embedding model may lack
-    # A default space leaves it out of a config unless this holds of the `Situation` and its settings.
+    # A default space leaves it out of a config unless this holds of the `TuningProblem` and its settings.
     only_if: Callable[[Any, Mapping[str, Any]], object] | None = None
     implies: Callable[[Any], Mapping[str, Any]] | None = None  # the settings that a value needs with it
     is_tunable: bool = False  # it changes only speed and memory, so a default space may drop it
@@ -102,7 +104,7 @@ class Flag:
     sizes_cache: bool = False
     is_limit: bool = False  # it acts only by capping the requests that run at once
     prior: Prior = Prior()
-    # In place of the prior's `alone` and `crowded`, where they depend on the `Situation` and the value.
+    # In place of the prior's `alone` and `crowded`, where they depend on the `TuningProblem` and the value.
     effect: Callable[[Any, Any], tuple[float, float]] | None = None
     relieves: Bottleneck | None = None  # it is tried only once the gauges show this
 

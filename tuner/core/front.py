@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from tuner.core.goal import BALANCE, Goal, slo_violation
+from tuner.core.launch import Launch
 from tuner.core.metrics import cost, is_rate
-from tuner.core.records import Launch, Point
+from tuner.core.point import Point
 
 
 @dataclass(frozen=True)

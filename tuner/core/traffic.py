@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from tuner.core.point import StretchName
 from tuner.core.record import Record
-from tuner.core.records import StretchName
 
 Api = Literal["completions", "chat", "embeddings", "rerank"]
 POOLING_APIS = ("embeddings", "rerank")  # which generate nothing

@@ -1,5 +1,6 @@
 """Numbers and durations as people type them."""
 
+import json
 import math
 import re
 from decimal import Decimal
@@ -78,3 +79,9 @@ def duration_text(total: float) -> str:
     minutes, secs = divmod(max(0, round(total)), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{secs:02}s" if minutes else f"{secs}s"
+
+
+def plain(value: Any) -> str:
+    if value is None:
+        return "(default)"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

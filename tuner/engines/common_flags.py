@@ -5,20 +5,20 @@ import math
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT, Flag, Prior, flags_named
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 
 TOP_LEVEL = "belongs at the top level of the spec, as 'model'."
 
 
 def effect_of_quantizing(
-    study: Situation, size_share: float, weight_format: str | None
+    study: TuningProblem, size_share: float, weight_format: str | None
 ) -> tuple[float, float]:
     """One user waits for the weights to be read. A crowd gains only if the device computes in that format."""
     is_native = weight_format in support_of(study.device).computes_in
     return 0.7 * math.log(size_share), -0.18 if is_native else 0.03
 
 
-def _of_checkpoint(study: Situation, name: str) -> tuple[float, float]:
+def _of_checkpoint(study: TuningProblem, name: str) -> tuple[float, float]:
     own, other = study.checkpoint, study.alternatives.get(name)
     if not (other and other.weights_gib and own.weights_gib):
         return 0.0, 0.0

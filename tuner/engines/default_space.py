@@ -3,25 +3,28 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from tuner.core.flag_table import FlagTable
 from tuner.core.flags import Flag
 from tuner.core.json_keys import head_of, setting
-from tuner.engines.registry import ENGINES, FLAGS
-from tuner.engines.situation import SearchSpace, Situation
+from tuner.engines.problem import SearchSpace, TuningProblem
+from tuner.engines.registry import ENGINES
 from tuner.engines.space import Choices
 from tuner.engines.translation import Translator, distinct
 
 _MOST_LENGTHS = 6
 
 
-def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
+def default_space(study: TuningProblem, pinned: Collection[str]) -> SearchSpace:
     engine, own = ENGINES[study.build.kind], study.baseline.flags | study.baseline.env
-    choices = {name: values for name, values in _could_pay(study).items() if not FLAGS[name].takes_away}
+    choices = {
+        name: values for name, values in _could_pay(study).items() if not engine.flags[name].takes_away
+    }
     guesses = engine.space.first_guesses(study, choices)
     name = engine.flags.named_for("context")
     if study.goal.needs_context and name and (lengths := _lengths(study)):
         choices[name] = lengths
         guesses.append({name: lengths[-1]})
-    choices, space = _unpinned(_in_this_build(choices, study), own, pinned), {}
+    choices, space = _unpinned(engine.flags, _in_this_build(choices, study), own, pinned), {}
     # Where keys of a JSON flag are searched, the user's other keys stay.
     kept = {*pinned, *(head_of(name) for name in choices if "." in name)}
     for name in dict.fromkeys([*choices, *own]):
@@ -44,17 +47,17 @@ def default_space(study: Situation, pinned: Collection[str]) -> SearchSpace:
     )
 
 
-def only_if_listed(study: Situation, pinned: Collection[str]) -> Choices:
+def only_if_listed(study: TuningProblem, pinned: Collection[str]) -> Choices:
     """The levers that could pay but take something from clients, and that the spec does not mention."""
     mentioned = {*pinned, *study.search.flags, *study.baseline.flags}
     return {
         name: values
         for name, values in _in_this_build(_could_pay(study), study).items()
-        if FLAGS[name].takes_away and name not in mentioned
+        if ENGINES[study.build.kind].flags[name].takes_away and name not in mentioned
     }
 
 
-def _could_pay(study: Situation) -> Choices:
+def _could_pay(study: TuningProblem) -> Choices:
     engine = ENGINES[study.build.kind]
     choices = engine.space.refine(study, {f.name: f.choices(study) for f in engine.flags if f.choices})
     return {
@@ -62,12 +65,12 @@ def _could_pay(study: Situation) -> Choices:
     }
 
 
-def _applies(flag: Flag, study: Situation) -> bool:
+def _applies(flag: Flag, study: TuningProblem) -> bool:
     has = {None: True, "generation": not study.workload.is_pooling, "kv_cache": study.has_kv_cache}
     return has[flag.needs]
 
 
-def _in_this_build(choices: Choices, study: Situation) -> Choices:
+def _in_this_build(choices: Choices, study: TuningProblem) -> Choices:
     engine, catalog = ENGINES[study.build.kind], study.build.flags
     translator = Translator(engine, catalog)
 
@@ -83,7 +86,7 @@ def _in_this_build(choices: Choices, study: Situation) -> Choices:
     return {name: found for name, values in choices.items() if (found := offered(name, values))}
 
 
-def _unpinned(choices: Choices, own: Mapping[str, Any], pinned: Collection[str]) -> Choices:
+def _unpinned(flags: FlagTable, choices: Choices, own: Mapping[str, Any], pinned: Collection[str]) -> Choices:
     """A pin holds a flag's keys too, and holds against a value that needs it changed."""
 
     def is_pinned(name: str) -> bool:
@@ -94,13 +97,13 @@ def _unpinned(choices: Choices, own: Mapping[str, Any], pinned: Collection[str])
         return is_free or setting(own, name) == value
 
     def allowed(name: str, values: list[Any]) -> list[Any]:
-        implies = FLAGS[name].implies or (lambda value: {})
+        implies = flags[name].implies or (lambda value: {})
         return [value for value in values if all(may_set(*needed) for needed in implies(value).items())]
 
     return {name: allowed(name, values) for name, values in choices.items() if not is_pinned(name)}
 
 
-def _lengths(study: Situation) -> list[int]:
+def _lengths(study: TuningProblem) -> list[int]:
     """Halving from the most that the model holds, down to what the workload and the SLO need."""
     stated = ENGINES[study.build.kind].space.context(study.baseline.flags) or 0
     longest = max(study.checkpoint.context or 4 * stated, stated)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tuner.core.flag_table import FlagTable
+from tuner.engines.catalog import long_name
 from tuner.engines.command_line import CommandLine
 from tuner.engines.memory import Memory
 from tuner.engines.monitor import Monitor
@@ -29,3 +30,9 @@ class Engine(Protocol):
     monitor: Monitor = Monitor()
     ranks: Ranks = Ranks()
     exports: Exports = Exports()
+
+    def has_setting(self, name: str) -> bool:
+        """Whether it is known to have a flag or a variable of this very name."""
+        if any(name in (flag.name, flag.variable, flag.former_variable) for flag in self.flags):
+            return True
+        return name.islower() and bool(long_name(name, self.command_line.known_flags, abbreviates=False))

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tuner.core.records import Config
-from tuner.engines.situation import Situation
+from tuner.core.config import Config
+from tuner.engines.problem import TuningProblem
 
 
 @dataclass
@@ -61,18 +61,18 @@ AS_COMPUTED = Correction()
 class Memory:
     """An engine's memory arithmetic. By default there is none, and the search learns from failures alone."""
 
-    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
+    def estimate(self, study: TuningProblem, config: Config) -> MemoryEstimate:
         """With whatever else is known to keep the config from starting, or to do nothing."""
         return MemoryEstimate()
 
-    def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
+    def surely_fails(self, study: TuningProblem, config: Config, logged: Correction) -> bool:
         return False
 
     def share_needed(self, config: Config) -> float:
         """Of a device's memory, how much must be free for it to start at all."""
         return 0.0
 
-    def terms(self, study: Situation, config: Config) -> Terms | None:
+    def terms(self, study: TuningProblem, config: Config) -> Terms | None:
         return None
 
     def relevant_settings(self, config: Config) -> Hashable:

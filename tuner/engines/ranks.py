@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.core.records import Config
+from tuner.core.config import Config
 from tuner.devices.device import DeviceKind
 
 

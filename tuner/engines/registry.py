@@ -1,20 +1,13 @@
 """The engines that the tuner knows."""
 
-from tuner.core.flag_table import FlagTable
 from tuner.engines.engine import Engine
 from tuner.engines.llamacpp.engine import LlamaCpp
 from tuner.engines.vllm.engine import Vllm
 
-ENGINES: dict[str, Engine] = {}
-# Those of all engines, since a spec is read before its engine is certain. No name means two things.
-FLAGS = FlagTable()
+DEFAULT_ENGINE: Engine = Vllm()
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (DEFAULT_ENGINE, LlamaCpp())}
 
 
-def register(engine: Engine) -> Engine:
-    ENGINES[engine.name] = engine
-    FLAGS.add(engine.flags)
-    return engine
-
-
-VLLM = register(Vllm())
-register(LlamaCpp())
+def is_tuning_variable(name: str) -> bool:
+    """Whether it changes what some engine measures."""
+    return any(engine.flags.is_tuning_variable(name) for engine in ENGINES.values())

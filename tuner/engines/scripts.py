@@ -3,10 +3,10 @@
 import os
 import shlex
 
-from tuner.core.records import Config
+from tuner.core.config import Config
 from tuner.core.secrets import REFERENCE
 from tuner.engines.build import Build
-from tuner.engines.launching import command_groups
+from tuner.engines.command import command_groups
 
 
 def home_relative(text: str) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.core.records import Config
+from tuner.core.config import Config
 from tuner.core.shape import WeightFormat
 from tuner.core.traffic import Api
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.models.checkpoint import Checkpoint
 
 Choices = dict[str, list[Any]]  # by flag or variable
@@ -32,30 +32,30 @@ class SpaceRules:
         """Whether every version rejects it, for a reason that no single flag's record gives."""
         return False
 
-    def refine(self, study: Situation, choices: Choices) -> Choices:
+    def refine(self, study: TuningProblem, choices: Choices) -> Choices:
         """The default space, from the choices that the flags' records give."""
         return choices
 
-    def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
+    def first_guesses(self, study: TuningProblem, choices: Choices) -> list[dict[str, Any]]:
         """Settings that are likely to gain together, likeliest first."""
         return []
 
-    def sibling_formats(self, study: Situation) -> tuple[WeightFormat, ...]:
+    def sibling_formats(self, study: TuningProblem) -> tuple[WeightFormat, ...]:
         """Those of the quantized checkpoints that are worth looking for, best first."""
         return ()
 
-    def takes_drafts(self, study: Situation) -> bool:
+    def takes_drafts(self, study: TuningProblem) -> bool:
         """Whether an EAGLE draft is worth looking for."""
         return False
 
-    def left_out(self, study: Situation) -> list[str]:
+    def left_out(self, study: TuningProblem) -> list[str]:
         """A sentence for each lever that another spec would have let in."""
         return []
 
-    def usual_values(self, study: Situation) -> dict[str, Any]:
+    def usual_values(self, study: TuningProblem) -> dict[str, Any]:
         """What leaving flags out is likely to mean, where that depends on the model or the device."""
         return {}
 
-    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_flags(self, study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, Any]:
         """What else must change, now that the search has made these of the baseline's flags."""
         return {}

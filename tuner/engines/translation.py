@@ -25,7 +25,10 @@ class Translator:
             if name == flag.former_variable and flag.name in self.catalog:
                 return Setting(flag.name, value, note=f"{name} is passed as --{flag.name}, which replaced it")
             if name == flag.variable:
-                meant = self.flag(flag.name, None if value is None else flag_value(flag.name, Bare(value)))
+                meant = self.flag(
+                    flag.name,
+                    None if value is None else flag_value(self.engine.flags, flag.name, Bare(value)),
+                )
                 return replace(meant, note=f"{name} is passed as --{meant.name}, which it stands for")
         return Setting(name, value, is_variable=True)
 

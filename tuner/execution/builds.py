@@ -20,18 +20,18 @@ from tuner.core.errors import BadInput
 from tuner.core.files import cache_folder, digest
 from tuner.core.redaction import Redactor
 from tuner.core.secrets import resolve
+from tuner.devices.container_access import cards_among
 from tuner.devices.device import Device
-from tuner.devices.passing import cards_among
 from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.build import UNKNOWN_VERSION, Build, Image
 from tuner.engines.catalog import Option
+from tuner.engines.command import QUIET_ENVIRONMENT
 from tuner.engines.command_line import CommandLine
 from tuner.engines.engine import Engine
-from tuner.engines.launching import QUIET_ENVIRONMENT
 from tuner.engines.registry import ENGINES
+from tuner.execution.environments import ensure_environment
 from tuner.execution.images import prepare_image, runtime_of, start_inside
-from tuner.execution.installing import ensure_environment
-from tuner.runtimes.container.choosing import installed_programs
+from tuner.runtimes.container.runtimes import installed_programs
 from tuner.runtimes.helpers import wait_for_end
 from tuner.runtimes.runtime import Command
 from tuner.spec.schema import EngineSection

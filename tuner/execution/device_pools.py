@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tuner.core.files import safe_name
+from tuner.devices.container_access import cards_among
 from tuner.devices.device import Device, DeviceKind, Environ
-from tuner.devices.passing import cards_among
 from tuner.devices.vendors import DESCRIBED, IDLE_SHARE, is_idle, listed_in, vendor_of, with_host_cores
 from tuner.execution.nodes import Node
 from tuner.spec.device_choice import DescribedDevice

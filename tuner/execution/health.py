@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tuner.core.records import Failure, FailureKind
+from tuner.core.failure import Failure, FailureKind
 from tuner.core.units import duration_text
 from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.runtimes.runtime import Process

@@ -10,8 +10,8 @@ from tuner.core.secrets import resolve
 from tuner.engines.build import Image
 from tuner.engines.command_line import CommandLine, Run
 from tuner.engines.named_files import files_named
-from tuner.runtimes.container.choosing import ensure_image, runtime_named, working_runtime
 from tuner.runtimes.container.image import FoundImage
+from tuner.runtimes.container.runtimes import ensure_image, runtime_named, working_runtime
 from tuner.runtimes.native.runtime import NativeRuntime
 from tuner.runtimes.runtime import Runtime
 from tuner.spec.container import ContainerSection, Volume

@@ -7,21 +7,22 @@ import uvloop
 
 from tuner.core import secrets
 from tuner.core.channel import Channel
-from tuner.core.records import Failure, FailureKind, Outcome, fault
-from tuner.engines import launching
+from tuner.core.failure import Failure, FailureKind
+from tuner.core.launch import Outcome, fault
+from tuner.engines import command
 from tuner.engines.registry import ENGINES
-from tuner.execution import claiming
+from tuner.execution import device_claim
 from tuner.execution.compile_cache import CompileCache, compile_cache
 from tuner.execution.health import LAST_WORDS_S
 from tuner.execution.local_engine import WATCH_S, LocalEngine
-from tuner.execution.measuring import Findings, Measuring
+from tuner.execution.measurement import Findings, Measuring
 from tuner.execution.request import LaunchRequest
-from tuner.execution.sampling_quality import QualitySampler
-from tuner.execution.scorer import Scorer
 from tuner.load.client import Client, Endpoint, ServerRefuses
-from tuner.load.output_check import bad_output
 from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
+from tuner.quality.output_check import bad_output
+from tuner.quality.sample import QualitySampler
+from tuner.quality.scorer import Scorer
 from tuner.runtimes.native.process import thread_confined_to
 from tuner.runtimes.runtime import Process
 
@@ -30,7 +31,9 @@ _QUOTE_THE_ENGINE = {"caveats", "error"}  # the fields of a launch's findings th
 
 def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
     wanted, shared_with = (request.candidates, request.device_count), request.holder if request.rank else None
-    claim = claiming.claim_devices(channel, *wanted, request.stall_timeout_s, request.most_used, shared_with)
+    claim = device_claim.claim_devices(
+        channel, *wanted, request.stall_timeout_s, request.most_used, shared_with
+    )
     try:
         if len(claim.devices) < request.device_count:
             busy = ", ".join(str(device.index) for device in claim.busy)
@@ -72,7 +75,7 @@ class _Launch:
         local, launched_at, failed = self._local, time.monotonic(), True
         process = local.start()
         try:
-            with thread_confined_to(claiming.split_cores(local.devices)[1]):
+            with thread_confined_to(device_claim.split_cores(local.devices)[1]):
                 failed = uvloop.run(self._watch(process))
             ended_at = time.monotonic()
             self._channel.phase("stopping the engine")
@@ -104,8 +107,8 @@ class _Launch:
     async def _watch(self, process: Process) -> bool:
         """Measures for as long as the engine is well, and says whether it failed."""
         local, kind, monitor = self._local, self._engine.name, self._engine.monitor
-        model = launching.served_name(kind, local.flags, self._request.model)
-        url, key = f"http://{launching.HOST}:{local.port}", launching.api_key(kind, local.flags, local.env)
+        model = command.served_name(kind, local.flags, self._request.model)
+        url, key = f"http://{command.HOST}:{local.port}", command.api_key(kind, local.flags, local.env)
         client = Client(Endpoint(url, model, key, keeps_connections=monitor.keeps_connections))
         work = asyncio.ensure_future(self._measure(client, process))
         try:
@@ -150,7 +153,7 @@ class _Launch:
             seed=request.seed,
             devices=request.device_count * self._engine.ranks.nodes(request.config),
             slo=request.assignment.goal.slo,
-            processes=(1, claiming.client_processes(local.devices)),
+            processes=(1, device_claim.client_processes(local.devices)),
             drain=monitor.drain,
         )
         measuring = Measuring(client, monitor, tester, request.assignment, self._findings, phase)

@@ -8,14 +8,21 @@ from typing import Any
 
 from tuner.core import secrets
 from tuner.core.channel import Channel, Stage
-from tuner.core.records import Config, Failure
+from tuner.core.config import Config
+from tuner.core.failure import Failure
 from tuner.core.redaction import Redactor
 from tuner.devices import cpu
-from tuner.engines import launching
+from tuner.engines.command import (
+    HOST,
+    QUIET_ENVIRONMENT,
+    command_groups,
+    inherited_environment,
+    secrets_as_variables,
+)
 from tuner.engines.monitor import Observation
 from tuner.engines.named_files import files_named, with_paths
 from tuner.engines.registry import ENGINES
-from tuner.execution import claiming
+from tuner.execution import device_claim
 from tuner.execution.compile_cache import CompileCache, downloaded_kernels
 from tuner.execution.health import Health
 from tuner.execution.images import runtime_of
@@ -35,7 +42,7 @@ class LocalEngine:
         self._kind, self._engine = request.build.kind, ENGINES[request.build.kind]
         self.port, self.devices = free_port(), claim.devices
         self._runtime = runtime_of(request.build.image)
-        self._inherited = launching.inherited_environment(channel.environ)
+        self._inherited = inherited_environment(request.build.kind, channel.environ)
         config = self._local_config()
         self._config = self._engine.ranks.config_of(config, request.rank) if request.rank else config
         if request.rank:
@@ -53,7 +60,7 @@ class LocalEngine:
     def start(self) -> Process:
         request, build, config = self._request, self._request.build, self._config
         model = self._runtime.path_inside(request.checkpoint.path)
-        argv = list(chain(*launching.command_groups(self._kind, build.start, model, config.flags)))
+        argv = list(chain(*command_groups(self._kind, build.start, model, config.flags)))
         variables = [f"{name}={shlex.quote(value)}" for name, value in request.config.env.items()]
         where = f"  # in {build.image.name}, with {build.image.runtime}" if build.image else ""
         self._channel.log(" ".join(["$", *variables, shlex.join(argv)]) + where)
@@ -96,7 +103,7 @@ class LocalEngine:
         self._channel.log(self.redact(line))
 
     def wait_until_freed(self) -> bool:
-        return claiming.memory_is_freed(self._channel, self.devices, self._request.stall_timeout_s)
+        return device_claim.memory_is_freed(self._channel, self.devices, self._request.stall_timeout_s)
 
     def failure(self, process: Process) -> Failure:
         """Of one that has failed and been stopped."""
@@ -119,22 +126,22 @@ class LocalEngine:
             return []
         if self.devices[0].kind.is_cpu and self._request.build.image:
             return cpu.cores()  # a container does not inherit them
-        return claiming.split_cores(self.devices)[0]
+        return device_claim.split_cores(self.devices)[0]
 
     def _local_config(self) -> Config:
         """With this node's paths and port, and with references in place of secrets."""
         request, cache = self._request, self._cache
         flags = with_paths(request.config.flags, self._path_inside)
         named = {flag.name: request.model for flag in self._engine.flags if flag.role == "served_name"}
-        flags = {**named, **flags, "host": launching.HOST, "port": self.port}
+        flags = {**named, **flags, "host": HOST, "port": self.port}
         # The launch's own timeout is the one that counts.
         limit = self._engine.command_line.startup_limit
         env = {limit[0]: str(max(limit[1], round(request.startup_timeout_s)))} if limit else {}
-        env |= request.config.env | ({} if request.rank else launching.QUIET_ENVIRONMENT) | cache.env
+        env |= request.config.env | ({} if request.rank else QUIET_ENVIRONMENT) | cache.env
         if verifier := request.other_models.get(request.checkpoint.verifier or ""):
             env |= hub_cache_holding(self._runtime.path_inside(verifier))
         if request.build.image:
-            return launching.secrets_as_variables(self._kind, Config(flags=flags, env=env))
+            return secrets_as_variables(self._kind, Config(flags=flags, env=env))
         if tools := request.build.tools:
             env["PATH"] = os.pathsep.join([tools, (self._inherited | env).get("PATH", os.defpath)])
         return Config(flags=flags, env=downloaded_kernels(self._channel.environ) | env)

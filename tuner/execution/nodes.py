@@ -14,7 +14,7 @@ from tuner.core.version import __version__
 from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all, is_idle
-from tuner.engines.registry import FLAGS
+from tuner.engines.registry import is_tuning_variable
 from tuner.execution.locks import used_by_others
 
 
@@ -52,7 +52,7 @@ def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
         problems=found.problems,
         cores=cpu.cores(),
         restrictions={name: environ[name] for name in variables if name in environ},
-        tuning_env={name: value for name, value in environ.items() if FLAGS.is_tuning_variable(name)},
+        tuning_env={name: value for name, value in environ.items() if is_tuning_variable(name)},
         tuner_version=__version__,
         shared_gib=_shared_gib(),
     )

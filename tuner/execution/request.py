@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from tuner.core.records import Config
+from tuner.core.config import Config
 from tuner.devices.device import Device
 from tuner.devices.vendors import IDLE_SHARE
 from tuner.engines.build import Build
 from tuner.engines.ranks import Rank
-from tuner.load.assignment import Assignment
-from tuner.load.privacy import without_any_text
-from tuner.load.prompts import PromptPlan
-from tuner.load.recorded import Recorded
+from tuner.execution.assignment import Assignment
 from tuner.models.checkpoint import Checkpoint
+from tuner.workload.privacy import without_any_text
+from tuner.workload.prompts import PromptPlan
+from tuner.workload.recorded import Recorded
 
 
 @dataclass(frozen=True, repr=False)

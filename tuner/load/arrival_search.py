@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tuner.core.goal import slo_violation
-from tuner.core.records import MAX_CONCURRENCY, Load, Point
+from tuner.core.point import MAX_CONCURRENCY, Load, Point
 from tuner.load.curve import FALLBACK_SHARES, FINE, is_beyond
 
 _FASTEST = 10_000

@@ -9,9 +9,9 @@ import httpx
 import orjson
 from httpx_aiohttp import AiohttpTransport
 
-from tuner.load.privacy import without_text
 from tuner.load.request import ROUTES, Request
 from tuner.load.stream import Reply, StreamReader, read_whole
+from tuner.workload.privacy import without_text
 
 # The transport lets some of aiohttp's own errors through.
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tuner.core.goal import slo_violation
 from tuner.core.metrics import higher_is_better, latency_limits
-from tuner.core.records import MAX_CONCURRENCY, Load, Point
+from tuner.core.point import MAX_CONCURRENCY, Load, Point
 
 FINE, COARSE = 1.05, 1.3
 # Doubling the load for less than this is past the knee.

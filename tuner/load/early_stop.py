@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tuner.core.goal import Goal, slo_violation
 from tuner.core.metrics import cost, is_rate
-from tuner.core.records import Point
+from tuner.core.point import Point
 
 # How much better than any fair forecast a launch is assumed to turn out.
 _BENEFIT_OF_THE_DOUBT = 1.25

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from tuner.load.recorded import Recorded, tokens_in
 from tuner.load.request import UNKNOWN_LENGTH, PromptLength
 from tuner.load.stream import Reply
+from tuner.workload.recorded import Recorded, tokens_in
 
 # Made-up text is sized by two probe requests, which is not exact.
 _MADE_UP_SHARE, _MADE_UP_SLACK = 0.8, 8

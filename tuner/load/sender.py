@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuner.load.client import Client, Endpoint, Prepared
-from tuner.load.files.own_traffic import Replay
-from tuner.load.prompts import PromptPlan
-from tuner.load.replaying import Replayer
 from tuner.load.request import Request
 from tuner.load.stream import Reply
-from tuner.load.synthetic import synthetic_sessions
+from tuner.workload.files.own_traffic import Replay
+from tuner.workload.prompts import PromptPlan
+from tuner.workload.replay import Replayer
+from tuner.workload.synthetic import synthetic_sessions
 
 PREPARE_S = 0.3  # how long before it is due a trace's request is made ready
 _PAUSE_AFTER_ERROR_S = 0.05

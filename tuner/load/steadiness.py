@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.core.records import Point
+from tuner.core.point import Point
 from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth
 

@@ -11,19 +11,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import replace
 from statistics import fmean
 
+from tuner.core.launch import Soak, Stress
 from tuner.core.metrics import latency_limits
-from tuner.core.records import Load, Point, Soak, Stress
+from tuner.core.point import Load, Point
 from tuner.core.traffic import POOLING_APIS
 from tuner.load import caveats, prompt_counts, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
 from tuner.load.length import Length
-from tuner.load.prompts import PromptPlan
 from tuner.load.replay_window import ReplayWindow
 from tuner.load.sender import PREPARE_S, Report, Sender, Traffic
 from tuner.load.sender_process import SenderProcess
 from tuner.load.stream import Reply
 from tuner.load.warm_up import WarmUp
 from tuner.load.window import Window
+from tuner.workload.prompts import PromptPlan
 
 _REPORT_S = 0.05
 # A client that lags while it uses less than this was kept off its core; more processes won't help.

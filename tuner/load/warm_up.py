@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from tuner.core.traffic import POOLING_APIS
 from tuner.load.client import Client, ServerRefuses
-from tuner.load.filler import WORDS
-from tuner.load.prompts import PromptPlan
 from tuner.load.request import Request, body_for
 from tuner.load.stream import Reply
-from tuner.load.synthetic import synthetic_sessions
+from tuner.workload.filler import WORDS
+from tuner.workload.prompts import PromptPlan
+from tuner.workload.synthetic import synthetic_sessions
 
 _OUTPUT_TOKENS, _ATTEMPTS = 4, 3
 _NEUTRAL_TOKENS = 32

@@ -11,10 +11,10 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
+from tuner.core.config import Config
+from tuner.core.flags import Flag
 from tuner.core.json_keys import setting
-from tuner.core.records import Config
 from tuner.core.units import number_in
-from tuner.engines.registry import FLAGS
 from tuner.spec.domains import Domain, Range, extremes
 
 OUTSIDE = object()
@@ -26,9 +26,13 @@ _SIGNIFICANT_DIGITS = 3
 class Dimension:
     """A parameter is what Optuna stores: the value itself, or its JSON if it is a list or a mapping."""
 
-    name: str
+    flag: Flag
     domain: Domain
     is_variable: bool
+
+    @property
+    def name(self) -> str:
+        return self.flag.name
 
     @cached_property
     def key(self) -> str:
@@ -100,7 +104,7 @@ class Dimension:
 
     def parameter_of(self, config: Config) -> Any:
         """The parameter that gives this config's setting, or OUTSIDE."""
-        value, default = self.setting_in(config), FLAGS[self.name].default
+        value, default = self.setting_in(config), self.flag.default
         spellings = [value, None, default] if value in (None, default) else [value]
         domain = self.domain
         if not isinstance(domain, Range):
@@ -116,7 +120,7 @@ class Dimension:
     def position(self, config: Config) -> float | None:
         """Where the config's setting lies among numeric values, from 0 to 1; None if it has no order."""
         value = self.setting_in(config)
-        number = _number(FLAGS[self.name].default if value is None else value)
+        number = _number(self.flag.default if value is None else value)
         numbers = sorted(n for n in map(_number, self.landmarks()) if n is not None)
         if number is None or not numbers or numbers[0] == numbers[-1]:
             return None

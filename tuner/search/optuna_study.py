@@ -14,10 +14,10 @@ from optuna.trial import Trial, TrialState
 
 from tuner.core.files import digest
 from tuner.core.front import candidates, preferred
+from tuner.core.launch import Launch
 from tuner.core.metrics import higher_is_better
-from tuner.core.records import Launch
-from tuner.search.definition import Definition
 from tuner.search.space import Parameters, Space
+from tuner.storage.definition import StudyDefinition
 
 # A missed SLO counts for less than 1. Samplers rank violators by their sum, so a crash ranks last.
 _FAILURE_VIOLATION = 10.0
@@ -25,7 +25,7 @@ _FAILURE_VIOLATION = 10.0
 
 class OptunaStudy:
     def __init__(
-        self, storage: BaseStorage, definition: Definition, space: Space, launches: Sequence[Launch]
+        self, storage: BaseStorage, definition: StudyDefinition, space: Space, launches: Sequence[Launch]
     ):
         self._goal, self._space = definition.goal, space
         self._asked: dict[int, Trial] = {}
@@ -74,7 +74,7 @@ class OptunaStudy:
         told = [(t.user_attrs.get("trial"), t.state) for t in self._study.get_trials(deepcopy=False)]
         return told == [(launch.number, self._verdict(launch)[0]) for launch in launches]
 
-    def _rebuild(self, definition: Definition, launches: Sequence[Launch]) -> None:
+    def _rebuild(self, definition: StudyDefinition, launches: Sequence[Launch]) -> None:
         self._study.set_metric_names(self._goal.objectives)
         self._study.set_user_attr("model", definition.model)
         self._study.set_user_attr("device", str(definition.device))

@@ -4,9 +4,10 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
+from tuner.core.config import Config
+from tuner.core.failure import MEMORY_KINDS
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import MEMORY_KINDS, Config, Launch
-from tuner.engines.registry import FLAGS
+from tuner.core.launch import Launch
 from tuner.search.space import Accepts, Parameters, Space
 
 HOPELESS_AFTER = 3
@@ -45,7 +46,7 @@ def rescue(
     kind = failed[-1].failure.kind if failed[-1].failure else "unknown"
 
     def thrift(config: Config) -> float:
-        positions = ((FLAGS[d.name].relief_from(kind), d.position(config)) for d in space.dimensions)
+        positions = ((d.flag.relief_from(kind), d.position(config)) for d in space.dimensions)
         # Left to the engine, batch limits and the cache are large.
         return sum(weight * (0.9 if position is None else position) for weight, position in positions)
 

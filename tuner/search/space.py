@@ -6,14 +6,14 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT, Flag, count_in
 from tuner.core.json_keys import head_of, nested, setting
-from tuner.core.records import Config, Launch
+from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
-from tuner.engines.registry import FLAGS
-from tuner.search.definition import Definition
 from tuner.search.dimension import OUTSIDE, Dimension, as_parameter
 from tuner.spec.domains import extremes
+from tuner.storage.definition import StudyDefinition
 
 Parameters = dict[str, Any]
 Accepts = Callable[[Parameters], bool]  # whether they may be launched next
@@ -22,12 +22,15 @@ _LARGEST_ENUMERATED = 200_000
 
 
 class Space:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: StudyDefinition) -> None:
         search = definition.search
-        self.baseline = definition.baseline
+        self.baseline, self.flags = definition.baseline, definition.flags
         self.dimensions = [
-            *(Dimension(name, domain, is_variable=False) for name, domain in search.flags.items()),
-            *(Dimension(name, domain, is_variable=True) for name, domain in search.env.items()),
+            *(
+                Dimension(self.flags[name], domain, is_variable=False)
+                for name, domain in search.flags.items()
+            ),
+            *(Dimension(self.flags[name], domain, is_variable=True) for name, domain in search.env.items()),
         ]
         self.distributions = {dimension.key: dimension.distribution() for dimension in self.dimensions}
         self.size = math.prod(dimension.size for dimension in self.dimensions)
@@ -36,7 +39,7 @@ class Space:
         self.correction = AS_COMPUTED
         self._definition = definition
         self._own = self.baseline.flags | self.baseline.env
-        levers = [FLAGS[name] for name in search.levers]
+        levers = [self.flags[name] for name in search.levers]
         self._implying = [flag for flag in levers if flag.implies]
         self._conditional = [flag for flag in levers if flag.only_if and not self._is_users_exception(flag)]
         written = (name for name in (*self.baseline.flags, *search.flags) if name not in search.levers)
@@ -61,14 +64,16 @@ class Space:
             self._reconcile(flags, env)
         study, flags = self._definition, nested(flags, self._dotted)
         if CHECKPOINT in flags:
-            flags = {n: v for n, v in flags.items() if not FLAGS[n].of_checkpoint or n in study.search.flags}
+            flags = {
+                n: v for n, v in flags.items() if not self.flags[n].of_checkpoint or n in study.search.flags
+            }
         env = {name: value for name, value in env.items() if value is not None}
         config = Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
         return self._spread(config) if study.capacities else config
 
     def _spread(self, config: Config) -> Config:
         """The baseline's layout keeps the baseline's nodes, and a spec may pin or search their number."""
-        study, widths = self._definition, (flag.name for flag in FLAGS if flag.multiplies_devices)
+        study, widths = self._definition, (flag.name for flag in self.flags if flag.multiplies_devices)
         is_alike = all(count_in(config.flags, name) == count_in(self.baseline.flags, name) for name in widths)
         chosen = {*study.search.flags, *study.spec.get("engine", {}).get("pin", ())}
         if is_alike or study.engine.flags.named_for("nodes") in chosen:
@@ -107,15 +112,18 @@ class Space:
 
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
-        parameters, identity = self.parameters(config), FLAGS.identity(config)
-        is_same = identity in (FLAGS.identity(self.config(parameters)), FLAGS.identity(self.baseline))
-        is_same = is_same or identity == FLAGS.identity(self._as_released(parameters, config))
+        parameters, identity = self.parameters(config), self.flags.identity(config)
+        is_same = identity in (
+            self.flags.identity(self.config(parameters)),
+            self.flags.identity(self.baseline),
+        )
+        is_same = is_same or identity == self.flags.identity(self._as_released(parameters, config))
         return (is_same or self._has_only_changes_of_a_try(config)) and self._definition.has_room_for(config)
 
     def _has_only_changes_of_a_try(self, config: Config) -> bool:
         """Any of its changes may be taken away, to see what it is worth."""
-        own, usual = (FLAGS.without_defaults(each.flags) | each.env for each in (config, self.baseline))
-        tries = (FLAGS.without_defaults(each.flags) | each.env for each in self._definition.search.tries)
+        own, usual = (self.flags.without_defaults(each.flags) | each.env for each in (config, self.baseline))
+        tries = (self.flags.without_defaults(each.flags) | each.env for each in self._definition.search.tries)
         return any(all(own.get(n) in (usual.get(n), each.get(n)) for n in own | usual) for each in tries)
 
     def _as_released(self, parameters: Parameters, config: Config) -> Config:
@@ -129,11 +137,13 @@ class Space:
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         """Those that measure a config of today's space."""
-        return [each for each in launches if each.purpose != "quality" and self.contains(each.config)]
+        return [each for each in launches if not each.is_only_scored and self.contains(each.config)]
 
     def is_launchable(self, config: Config) -> bool:
         engine = self._definition.engine
-        is_refused = FLAGS.conflict(config) or engine.space.is_refused(config) or engine.ranks.problem(config)
+        is_refused = (
+            self.flags.conflict(config) or engine.space.is_refused(config) or engine.ranks.problem(config)
+        )
         return self.has_room_for(config) and not is_refused and not self.is_too_large(config)
 
     def is_too_large(self, config: Config) -> bool:
@@ -166,7 +176,7 @@ class Space:
             if here is not None and there is not None:
                 total += abs(here - there)
             else:
-                default = FLAGS[dimension.name].default
+                default = self.flags[dimension.name].default
                 settings = [dimension.setting_in(config) for config in (one, other)]
                 total += settings[0] != settings[1] and not all(s in (None, default) for s in settings)
         return total / max(1, len(self.dimensions))

@@ -11,10 +11,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn import Config, Server
 
-from tuner.api import __version__
-from tuner.api.jobs import JobService
-from tuner.api.results import REPORT_ASSETS
-from tuner.api.specs import spec_schema
+from tuner.api.schema import spec_schema
+from tuner.core.version import __version__
+from tuner.jobs.service import JobService
+from tuner.report.html.rendering import ASSETS
 from tuner.service import views
 from tuner.service.routes import router
 from tuner.service.web import answer_errors, refuse_unknown_options, require_token
@@ -71,7 +71,7 @@ def make_server(service: JobService, token: str) -> Server:
         return HTMLResponse(template.render(api=app.openapi()))
 
     app.mount("/page", StaticFiles(directory=_PAGE / "assets"))
-    app.mount("/report", StaticFiles(directory=REPORT_ASSETS))
+    app.mount("/report", StaticFiles(directory=ASSETS))
     # An access log would hold whatever a query holds.
     config = Config(
         _with_content_security_policy(app),

@@ -8,9 +8,9 @@ from typing import Annotated, Any, BinaryIO
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from tuner.api.fleet import size
-from tuner.api.jobs import Answer, Best, Job, JobProgress, JobState, Removed
-from tuner.api.results import export_point
+from tuner.api.export import export_point
+from tuner.api.size.size import size
+from tuner.jobs.records import Answer, Best, Job, JobProgress, JobState, Removed
 from tuner.service.views import ticket_for
 from tuner.service.web import Service, body_up_to, documented_body
 
@@ -195,7 +195,7 @@ def look_up_the_best(
         return PlainTextResponse(text, headers={"Tuner-Job": job.id})
     files = f"/api/jobs/{job.id}/files/{entry.summary.folder}/"
     origin = {"job": job.id, "state": job.state, "ended_at": job.ended_at, "files": files}
-    measured_on = {"engine": job.engine, "engine_version": result.engine["version"]}
+    measured_on = {"engine": job.engine, "engine_version": result.engine.version}
     shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
     return origin | measured_on | entry.model_dump(include={"retunes"}) | result.model_dump(include=shown)
 

@@ -8,8 +8,9 @@ import sys
 import threading
 from pathlib import Path
 
-from tuner.api import BadInput, disk_errors
-from tuner.api.jobs import JobService, is_loopback
+from tuner.core.errors import BadInput, disk_errors
+from tuner.jobs.client import is_loopback
+from tuner.jobs.service import JobService
 from tuner.service.app import make_server
 
 _log = logging.getLogger("tuner.service")

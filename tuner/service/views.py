@@ -8,8 +8,9 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse
 
-from tuner.api.fleet import comparison_page
-from tuner.api.results import Result, report_html
+from tuner.api.compare import comparison_page
+from tuner.report.html.page import report_html
+from tuner.results.result import Result
 from tuner.service.web import Service
 
 router = APIRouter(include_in_schema=False)

@@ -10,8 +10,10 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
-from tuner.api import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
-from tuner.api.jobs import JobService, Refused, problems_in
+from tuner.core.errors import BadInput, MachineFault, NoSuchPoint, TunerError, suggestion
+from tuner.jobs.admission import problems_in
+from tuner.jobs.records import Refused
+from tuner.jobs.service import JobService
 
 _STATUSES = {NoSuchPoint: 404, BadInput: 422, MachineFault: 503}
 _REFUSALS = {"not_found": 404, "conflict": 409, "removed": 410, "queue_full": 429}

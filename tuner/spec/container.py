@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 
 from tuner.core import secrets, units
 from tuner.core.files import GIB
-from tuner.spec.concealing import Concealer
+from tuner.spec.concealer import Concealer
 from tuner.spec.section import Section
 from tuner.spec.settings import Misplaced
 

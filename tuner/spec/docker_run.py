@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from tuner.core.cdi import CDI_GPU
-from tuner.spec.concealing import Concealer
+from tuner.spec.concealer import Concealer
 from tuner.spec.container import DOCKER_SWITCH, Volume
 from tuner.spec.settings import Misplaced
 

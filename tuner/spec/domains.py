@@ -4,12 +4,15 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from pydantic import ValidationInfo
+
 from tuner.core.errors import suggestion
 from tuner.core.flags import is_negation
 from tuner.core.record import Record
 from tuner.core.units import number, truth_in
 from tuner.spec import settings
-from tuner.spec.settings import Misplaced, checked_flag_value, flag_name, flag_table, read_mapping
+from tuner.spec.engine_rules import flags_in
+from tuner.spec.settings import Misplaced, checked_flag_value, flag_name, read_mapping
 
 _RANGE_KEYS = ("low", "high", "step", "log")
 
@@ -35,27 +38,31 @@ def extremes(domain: Domain) -> list[Any]:
     return [domain.low, domain.high] if isinstance(domain, Range) else domain
 
 
-def read_flag_domains(raw: Any) -> dict[str, Domain]:
+def read_flag_domains(raw: Any, info: ValidationInfo) -> dict[str, Domain]:
+    table = flags_in(info)
+
     def read(typed: str, value: Any) -> tuple[str, Domain]:
-        name = flag_name(typed)
-        if flag_table().is_serving(name):
+        name = flag_name(table, typed)
+        if table.is_serving(name):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.flags.")
-        domain = _domain(value, lambda choice: checked_flag_value(name, choice))
+        domain = _domain(value, lambda choice: checked_flag_value(table, name, choice))
         if is_negation(name) and isinstance(domain, list):
             return name.removeprefix("no-"), [not c if isinstance(c, bool) else c for c in domain]
         if isinstance(domain, Range):
-            if flag_table()[name].value_type in ("count", "integer", "length") and not domain.whole:
+            if table[name].value_type in ("count", "integer", "length") and not domain.whole:
                 raise ValueError("takes whole numbers, so write its range without decimals.")
             for bound in extremes(domain):
-                checked_flag_value(name, bound)
+                checked_flag_value(table, name, bound)
         return name, domain
 
     return read_mapping(raw, read)
 
 
-def read_env_domains(raw: Any) -> dict[str, Domain]:
+def read_env_domains(raw: Any, info: ValidationInfo) -> dict[str, Domain]:
+    table = flags_in(info)
+
     def read(typed: str, value: Any) -> tuple[str, Domain]:
-        if flag_table().is_serving(typed):
+        if table.is_serving(typed):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.env.")
         return settings.env_name(typed), _domain(value, lambda choice: settings.env_value(typed, choice))
 

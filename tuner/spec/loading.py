@@ -1,5 +1,6 @@
 """From a file, a shipped spec's name or a mapping to a checked spec."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -10,8 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from tuner.core.errors import BadInput, suggestion
+from tuner.core.flag_table import FlagTable
 from tuner.spec.container import Volume
 from tuner.spec.document import Document, Location, parse_document, read_document
+from tuner.spec.engine_rules import EngineChoice, EngineRules
 from tuner.spec.env_files import read_env_files
 from tuner.spec.schema import EngineSection, Spec
 from tuner.spec.settings import Misplaced, flag_name
@@ -42,8 +45,10 @@ def find_spec(name: str | os.PathLike[str]) -> Path:
     raise BadInput(f"{name} is neither a file nor a shipped spec. {hint or suggestion(stem, shipped)}")
 
 
-def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None = None) -> Spec:
-    """Reads and checks a spec. `overrides` maps dotted keys, such as `budget.trials`, to new values."""
+def read_spec(
+    source: SpecSource | Document, overrides: Mapping[str, Any], engines: Sequence[EngineRules]
+) -> Spec:
+    """Checks it against whichever of the `engines` it names, or else the first."""
     if isinstance(source, Document):
         document, path = deepcopy(source), None
     elif isinstance(source, Mapping):
@@ -57,29 +62,26 @@ def load_spec(source: SpecSource | Document, overrides: Mapping[str, Any] | None
         raise document.error((), "is not a spec. The shortest one is a line such as 'model: Qwen/Qwen3-8B'.")
     if path and document.data.get("name") is None:
         document.data["name"] = path.stem
-    for key, value in (overrides or {}).items():
-        _override(document, key, value)
+    for key, value in overrides.items():
+        _override(document, key, value, engines)
+    choice = EngineChoice(engines)
     try:
-        spec = Spec.model_validate(document.data, context={"reads_files": True})
+        spec = Spec.model_validate(document.data, context=choice)
     except ValidationError as error:
         raise first_problem(error, document) from None
     document.data = None  # it may hold literal secrets
-    spec._document = document
+    spec.origin.document = document
     _anchor_paths(spec, path.parent if path else Path())
     # A document was stored with its files' variables in it, or was sent by someone who may not read them.
-    spec._conceal({} if isinstance(source, Document) else _variables_of_its_files(spec))
+    spec.conceal({} if isinstance(source, Document) else _variables_of_its_files(spec), choice.rules)
     return spec
 
 
 def _variables_of_its_files(spec: Spec) -> dict[str, str]:
     for index, file in enumerate(spec.engine.env_file):
         if not os.path.exists(file):
-            raise spec._error(("engine", "env_file", index), f"there is no file {file}.")
+            raise spec.error(("engine", "env_file", index), f"there is no file {file}.")
     return read_env_files(spec.engine.env_file)
-
-
-def as_loaded(spec: Spec | SpecSource) -> Spec:
-    return spec if isinstance(spec, Spec) else load_spec(spec)
 
 
 # The keys of a workload that an override replaces, since they can't stand together.
@@ -88,11 +90,6 @@ _IN_PLACE_OF = {
     "trace": ("prompts", "concurrency", "request_rate", "batch"),
     "prompts": ("trace", "speed", "time_unit"),
 }
-
-
-def checked_keys(overrides: Mapping[str, Any]) -> Spec:
-    """A spec of only these keys, so that an option is read and checked as its key would be."""
-    return load_spec({"model": "m"}, overrides)
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -106,7 +103,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def _override(document: Document, key: str, value: Any) -> None:
+def _override(document: Document, key: str, value: Any, engines: Sequence[EngineRules]) -> None:
     *sections, last = key.split(".", 2)
     holder = document.data
     for section in sections:
@@ -118,7 +115,8 @@ def _override(document: Document, key: str, value: Any) -> None:
         holder[section] = dict(holder[section]) if isinstance(holder.get(section), dict) else {}
         holder = holder[section]
     if sections[-1:] == ["flags"]:
-        last = next((typed for typed in holder if _same_flag(typed, last)), last)
+        flags = _flags_of(document, engines)
+        last = next((typed for typed in holder if _same_flag(flags, typed, last)), last)
     for other in _replaced_by(key, value, holder):
         holder.pop(other, None)
     for other in _IN_PLACE_OF.get(last, ()) if sections == ["workload"] else ():
@@ -135,9 +133,17 @@ def _replaced_by(key: str, value: Any, engine: Mapping[str, Any]) -> list[str]:
     return {"engine.install": ["command", "image", "container"], "engine.command": ["install"]}.get(key, [])
 
 
-def _same_flag(one: str, other: str) -> bool:
+def _flags_of(document: Document, engines: Sequence[EngineRules]) -> FlagTable:
+    """Those of the engine that it names so far."""
+    choice = EngineChoice(engines)
+    with contextlib.suppress(ValidationError):  # the whole spec's validation reports it, with its line
+        EngineSection.model_validate(document.data.get("engine") or {}, context=choice)
+    return choice.rules.flags
+
+
+def _same_flag(flags: FlagTable, one: str, other: str) -> bool:
     try:
-        return flag_name(one) == flag_name(other)
+        return flag_name(flags, one) == flag_name(flags, other)
     except ValueError:
         return False  # validation reports it, with its line
 
@@ -162,7 +168,7 @@ def _anchor_paths(spec: Spec, folder: Path) -> None:
         spec.workload = spec.workload.with_file(_anchored(file, folder))
     if file := spec.quality.file:
         spec.quality = spec.quality.model_copy(update={"file": _anchored(file, folder)})
-    spec._folder = os.path.abspath(folder)
+    spec.origin.folder = os.path.abspath(folder)
     anchor_engine(spec.engine, folder)
 
 

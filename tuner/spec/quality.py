@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, model_validator
 
 from tuner.core import units
-from tuner.core.quality import Match
+from tuner.core.quality_sample import Match
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -20,20 +21,21 @@ from pydantic import (
 from tuner.core import secrets, units
 from tuner.core.errors import BadInput, suggestion
 from tuner.core.files import safe_name
+from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT
 from tuner.core.json_keys import head_of
 from tuner.core.metrics import METRICS, Preference
 from tuner.core.traffic import POOLING_APIS, Api
-from tuner.spec import engine_rules
-from tuner.spec.concealing import Concealer
+from tuner.spec.concealer import Concealer
 from tuner.spec.container import ContainerSection, read_image
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.docker_run import with_container_keys
 from tuner.spec.document import Document, Location
-from tuner.spec.domains import Domain, read_env_domains, read_flag_domains
+from tuner.spec.domains import Domain, extremes, read_env_domains, read_flag_domains
+from tuner.spec.engine_rules import EngineChoice, EngineRules, choice_in, flags_in
 from tuner.spec.quality import Quality
 from tuner.spec.section import Count, Seconds, Section
-from tuner.spec.settings import Misplaced, flag_name, flag_table, read_env, read_flags, read_mapping
+from tuner.spec.settings import Misplaced, flag_name, read_env, read_flags, read_mapping
 from tuner.spec.tries import Try, read_tries
 from tuner.spec.workload import Workload, complete_workload
 
@@ -63,12 +65,17 @@ def _command(raw: Any) -> list[str]:
     return _texts(shlex.split(raw) if isinstance(raw, str) else raw)
 
 
-def _pins(raw: Any) -> list[str]:
-    names = _texts(raw) if raw else []
-    return [
-        name if name.isupper() or name == CHECKPOINT else flag_name(name).removeprefix("no-")
-        for name in names
-    ]
+def _flags(raw: Any, info: ValidationInfo) -> dict[str, Any]:
+    return read_flags(flags_in(info), raw)
+
+
+def _pins(raw: Any, info: ValidationInfo) -> list[str]:
+    def pinned(name: str) -> str:
+        if name.isupper() or name == CHECKPOINT:
+            return name
+        return flag_name(flags_in(info), name).removeprefix("no-")
+
+    return [pinned(name) for name in _texts(raw)] if raw else []
 
 
 def _metric(typed: str) -> str:
@@ -140,7 +147,7 @@ class EngineSection(Section):
     install: Names | None = None
     image: Annotated[str, BeforeValidator(read_image)] | None = None  # `command` is then run inside it
     container: ContainerSection = ContainerSection()
-    flags: Annotated[dict[str, Any], BeforeValidator(read_flags)] = {}
+    flags: Annotated[dict[str, Any], BeforeValidator(_flags)] = {}
     env: Annotated[dict[str, str], BeforeValidator(read_env)] = {}
     env_file: Annotated[list[str], BeforeValidator(_any_texts)] = []  # whose variables `env` outranks
     imported_from: str | None = None  # the deployment that holds the values of its references
@@ -155,9 +162,12 @@ class EngineSection(Section):
         command: list[str] = []
         with contextlib.suppress(ValueError):  # the key's own check reports it
             command = _command(given.get("command", "-"))
-        given = with_container_keys(given, command)
+        return with_container_keys(given, command)
+
+    @classmethod
+    def _with_engine(cls, given: dict[str, Any], choice: EngineChoice) -> dict[str, Any]:
         named = given.get("kind") or given.get("command")
-        kind = engine_rules.get().kind_named_by(str(named), "" if named else str(given.get("image")))
+        kind = choice.choose(str(named), "") if named else choice.choose("", str(given.get("image")))
         return given | {"kind": kind} if kind else given
 
     def path_on_host(self, path: str) -> str:
@@ -166,14 +176,19 @@ class EngineSection(Section):
         return os.path.expandvars(outside) if outside else path
 
     @model_validator(mode="after")
-    def _one_source(self) -> "EngineSection":
+    def _one_source(self, info: ValidationInfo) -> "EngineSection":
         if self.command and self.install:
             raise Misplaced(("install",), "can't be combined with 'command'. Keep one of the two.")
         if self.image and self.install:
             raise Misplaced(("install",), "can't be combined with 'image'. Keep one of the two.")
         if self.container != ContainerSection() and not self.image:
             raise Misplaced(("container",), "is for an image. Name one under engine.image.")
-        engine_rules.get().check_engine(self)
+        choice = choice_in(info)
+        if choice.engines and self.kind not in choice.engines:
+            raise Misplaced(("kind",), f"expected {' or '.join(map(repr, choice.engines))}.")
+        if self.install and not choice.rules.is_installable:
+            advice = f"Name {choice.rules.program} in 'command', or put it on PATH."
+            raise Misplaced(("install",), f"builds only vLLM. {advice}")
         return self
 
 
@@ -214,6 +229,19 @@ class Budget(Section):
         return self.trials or (None if self.time else 30)
 
 
+@dataclass(repr=False)
+class SpecOrigin:
+    """Where a spec came from. None of this is stored with it."""
+
+    document: Document = field(default_factory=lambda: Document("the spec"))
+    folder: str | None = None  # of its file. None until `load_spec` has read it.
+    literals: dict[str, str] = field(default_factory=dict)  # the values behind the references put into it
+    variables_from_files: list[str] = field(default_factory=list)  # those that env_file gave
+    # Flags that an earlier build took. One that this build lacks is left out, not refused.
+    outdated_flags: set[str] = field(default_factory=set)
+    committed_flags: dict[str, Any] = field(default_factory=dict)  # that a retune starts from
+
+
 class Spec(Section):
     """A checked spec. Make one with `load_spec`; docs/spec.md describes each key."""
 
@@ -240,16 +268,15 @@ class Spec(Section):
     seed: int = 0
     price: Annotated[float | dict[str, float], BeforeValidator(_prices)] | None = None
 
-    _folder: str | None = PrivateAttr(default=None)  # of its file
-    _literals: dict[str, str] = PrivateAttr(default_factory=dict)
-    _from_files: list[str] = PrivateAttr(default_factory=list)  # the variables that env_file gave
-    # Flags that an earlier build took. One that this build lacks is left out, not refused.
-    _outdated: set[str] = PrivateAttr(default_factory=set)
-    _committed: dict[str, Any] = PrivateAttr(default_factory=dict)  # the flags that a retune starts from
-    _document: Document = PrivateAttr(default_factory=lambda: Document("the spec"))
+    _origin: SpecOrigin = PrivateAttr(default_factory=SpecOrigin)
 
-    def _error(self, location: Location, message: str) -> BadInput:
-        return self._document.error(location, message)
+    @property
+    def origin(self) -> SpecOrigin:
+        return self._origin
+
+    def error(self, location: Location, message: str) -> BadInput:
+        """A mistake at that key, with its file and line."""
+        return self.origin.document.error(location, message)
 
     @model_validator(mode="after")
     def _finish(self, info: ValidationInfo) -> "Spec":
@@ -259,30 +286,51 @@ class Spec(Section):
         if self.search and self.search.model and len(self.model) > 1:
             problem = "lists checkpoints of one model. Give each model its own spec."
             raise Misplaced(("search", "model"), problem)
-        self._check_pins()
-        engine_rules.get().check_context(self)
-        engine_rules.get().check_nodes(self)
+        rules = choice_in(info).rules
+        if rules.name:
+            self._check_pins(rules.flags)
+        self._check_context(rules)
+        if self.max_nodes > 1 and not rules.can_span_nodes:
+            raise Misplaced(("max_nodes",), f"{rules.name} is tuned on one node at a time. Remove this key.")
         self._check_token_metrics()
         self._check_models()
-        if not info.context:  # else `load_spec` does it, once it has read the files of variables
-            self._conceal({})
         return self
+
+    @property
+    def searched_names(self) -> list[str]:
+        """The flags and variables that it asks to search or to try."""
+        search = self.search or Search()
+        tried = [name for each in search.tries for name in (*each.flags, *each.env)]
+        return [*search.flags, *search.env, *tried]
+
+    def _check_context(self, rules: EngineRules) -> None:
+        search, flag = self.search or Search(), rules.flags.named_for("context")
+        lengths = [rules.context_length(self.engine.flags), *extremes(search.flags.get(flag, []))]
+        lengths += [each.flags.get(flag) for each in search.tries]
+        needed = self.workload.longest_request
+        for length in lengths:
+            if isinstance(length, int) and 0 < length < needed:
+                raise Misplaced(
+                    ("workload", self.workload.length_key),
+                    f"a request takes {needed:,} tokens, and {flag} leaves it {length:,}. "
+                    f"Shorten the workload, or raise {flag} to {needed} or more.",
+                )
 
     def _check_models(self) -> None:
         if any(Concealer().urls(model) != model for model in [*self.model, *(self.search or Search()).model]):
             raise Misplaced(("model",), "is a URL with a login or a query. Give a hub's id, or a folder.")
 
-    def _check_pins(self) -> None:
-        search = self.search or Search()
-        searched = [*search.flags, *search.env, *[CHECKPOINT] * bool(search.model)]
-        searched += [name for each in search.tries for name in (*each.flags, *each.env)]
+    def _check_pins(self, flags: FlagTable) -> None:
+        searched = self.searched_names
+        if self.search and self.search.model:
+            searched.append(CHECKPOINT)
         for index, name in enumerate(self.engine.pin):
             if name in searched:
                 raise Misplaced(("engine", "pin", index), f"'{name}' is also searched. Remove it from one.")
             known = [
                 *self.engine.flags,
                 *self.engine.env,
-                *(f.name for f in flag_table() if f.is_tunable or f.choices),
+                *(f.name for f in flags if f.is_tunable or f.choices),
             ]
             known += [CHECKPOINT, *map(head_of, known)]
             if name not in known and not name.isupper():
@@ -302,27 +350,25 @@ class Spec(Section):
                 instead = "e2e" if api in POOLING_APIS else "requests_per_s"
                 raise Misplaced((section,), f"the {api} API has no {name}. Use {instead}.")
 
-    def _completed_workload(self, context: int | None, *, on_cpu: bool, pooling: Api | None) -> Workload:
+    def completed_workload(self, context: int | None, *, on_cpu: bool, pooling: Api | None) -> Workload:
         """Only now is it known which API is measured."""
         try:
             workload = complete_workload(self.workload, context, on_cpu=on_cpu, pooling=pooling)
         except Misplaced as mistake:
-            raise self._error(("workload", *mistake.location), str(mistake)) from None
+            raise self.error(("workload", *mistake.location), str(mistake)) from None
         try:
             self._check_metrics_of(workload.api or "completions")
         except Misplaced as mistake:
-            raise self._error(mistake.location, str(mistake)) from None
+            raise self.error(mistake.location, str(mistake)) from None
         return workload
 
-    def _conceal(self, from_files: Mapping[str, str]) -> None:
+    def conceal(self, from_files: Mapping[str, str], rules: EngineRules) -> None:
         """Adds the variables of its files, and puts references in place of what may be secret."""
         search = self.search or Search()
-        # What is searched is the study's answer, and so was written down to be shown.
-        searched = [*search.flags, *search.env]
-        searched += [name for each in search.tries for name in (*each.flags, *each.env)]
         from_files = {name: value for name, value in from_files.items() if name not in self.engine.env}
         taken = secrets.references(self.model_dump(mode="json")) - from_files.keys()
-        concealer = Concealer(taken, [*self.engine.harmless, *searched])
+        # What is searched is the study's answer, and so was written down to be shown.
+        concealer = Concealer(rules.has_setting, taken, [*self.engine.harmless, *self.searched_names])
         own = self.engine.model_dump() | {"env": {**from_files, **self.engine.env}}
         self.engine = self.engine.model_copy(update=concealer.engine(own))
         if command := self.quality.command:
@@ -331,4 +377,5 @@ class Spec(Section):
         for each in parts:
             each.env.update(concealer.env(each.env))
             each.flags.update(concealer.flags(each.flags))
-        self._literals, self._from_files = concealer.literals, list(from_files)
+        self.origin.literals = concealer.literals
+        self.origin.variables_from_files = list(from_files)

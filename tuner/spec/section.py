@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from tuner.core import units
 from tuner.core.errors import suggestion
-from tuner.spec.settings import flag_table, read_mapping
+from tuner.core.flag_table import FlagTable
+from tuner.spec.engine_rules import EngineChoice, choice_in, flags_in
+from tuner.spec.settings import read_mapping
 
 Count = Annotated[int, BeforeValidator(units.count)]
 Seconds = Annotated[float, BeforeValidator(units.seconds)]
@@ -19,17 +21,18 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, raw: Any) -> Any:
+    def _known_keys(cls, raw: Any, info: ValidationInfo) -> Any:
         def read(typed: str, value: Any) -> tuple[str, Any]:
             if typed not in cls._keys():
-                raise ValueError(f"unknown key. {cls._where_it_belongs(typed)}")
+                raise ValueError(f"unknown key. {cls._where_it_belongs(typed, flags_in(info))}")
             return typed, value
 
         if isinstance(raw, cls):
             return raw
         entries = read_mapping(cls._expand(raw), read)
         # A key with nothing after it is as good as left out.
-        return cls._with_defaults({key: value for key, value in entries.items() if value is not None})
+        given = cls._with_defaults({key: value for key, value in entries.items() if value is not None})
+        return cls._with_engine(given, choice_in(info))
 
     @classmethod
     def _keys(cls) -> list[str]:
@@ -45,7 +48,12 @@ class Section(BaseModel):
         return given
 
     @classmethod
-    def _where_it_belongs(cls, typed: str) -> str:
+    def _with_engine(cls, given: dict[str, Any], choice: EngineChoice) -> dict[str, Any]:
+        """For the section that says which engine it is."""
+        return given
+
+    @classmethod
+    def _where_it_belongs(cls, typed: str, flags: FlagTable) -> str:
         key = typed.replace("-", "_")
         if key not in cls._keys():
             package = cls.__module__.rpartition(".")[0]
@@ -54,7 +62,7 @@ class Section(BaseModel):
                 home = holder.__name__.lower().removesuffix("section")
                 is_top = home in ("spec", "settings")
                 return "It belongs at the top level." if is_top else f"It belongs under '{home}'."
-            flag = flag_table()[typed.lstrip("-").replace("_", "-")]
+            flag = flags[typed.lstrip("-").replace("_", "-")]
             if (flag.is_tunable or flag.is_numeric) and not flag.name.isupper():
                 return f"A flag belongs under '{'search' if cls.__name__ == 'Search' else 'engine'}.flags'."
         return suggestion(typed, cls._keys())

@@ -9,7 +9,6 @@ from tuner.core.flag_table import FlagTable
 from tuner.core.flags import is_negation
 from tuner.core.secrets import is_secret_name
 from tuner.core.units import describe, number_in, truth_in
-from tuner.spec import engine_rules
 from tuner.spec.document import Bare, Location
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[\w+-]+)*", re.ASCII)
@@ -24,19 +23,15 @@ class Misplaced(ValueError):
         self.location = location
 
 
-def flag_table() -> FlagTable:
-    return engine_rules.get().FLAGS
-
-
-def flag_name(typed: str) -> str:
+def flag_name(table: FlagTable, typed: str) -> str:
     """The long name, with dashes and no leading `--`. What follows a dot is a JSON key, and is kept."""
     head, dot, keys = typed.strip().lstrip("-").partition(".")
-    head = flag_table().long_name(head).replace("_", "-")
+    head = table.long_name(head).replace("_", "-")
     if re.fullmatch(r"[A-Z][A-Z0-9-]{3,}", head):
         raise ValueError("looks like an environment variable. Move it under 'env'.")
     if not _FLAG_NAME.fullmatch(name := head.lower() + dot + keys):
         raise ValueError("is not a flag name. Write each flag as 'max-num-seqs: 64'.")
-    if reason := flag_table()[name].refused:
+    if reason := table[name].refused:
         raise ValueError(reason)
     return name
 
@@ -47,35 +42,35 @@ def env_name(typed: str) -> str:
     return str(typed)
 
 
-def flag_value(name: str, value: Any) -> Any:
+def flag_value(table: FlagTable, name: str, value: Any) -> Any:
     """What was meant: a boolean, number, word, list or JSON mapping. None leaves the flag out."""
     if isinstance(value, list):
-        return [flag_value(name, item) for item in value]
-    if isinstance(value, str) and value.lstrip().startswith("{") and flag_table()[name].value_type != "text":
+        return [flag_value(table, name, item) for item in value]
+    if isinstance(value, str) and value.lstrip().startswith("{") and table[name].value_type != "text":
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
             raise ValueError("is not valid JSON. Quote its keys, or write it as a YAML mapping.") from None
     if isinstance(value, dict):
-        return _nested(name, name, value)
+        return _nested(table, name, name, value)
     if not isinstance(value, str):
         return str(value) if value is not None and is_secret_name(name) else value
     if "\0" in value:
         raise ValueError("holds a NUL character, which no command line can carry.")
-    return _scalar(name, value)
+    return _scalar(table, name, value)
 
 
-def _nested(path: str, key: str, value: Any) -> Any:
+def _nested(table: FlagTable, path: str, key: str, value: Any) -> Any:
     """Inside JSON, quotes are the only way to say that "8" is text, so they are respected."""
     if isinstance(value, dict):
-        return {str(name): _nested(f"{path}.{name}", str(name), item) for name, item in value.items()}
+        return {str(name): _nested(table, f"{path}.{name}", str(name), item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_nested(path, key, item) for item in value]
-    return _scalar(key.replace("_", "-"), value, path) if isinstance(value, Bare) else value
+        return [_nested(table, path, key, item) for item in value]
+    return _scalar(table, key.replace("_", "-"), value, path) if isinstance(value, Bare) else value
 
 
-def _scalar(name: str, text: str, path: str = "") -> Any:
-    truth, flag = truth_in(text), flag_table()[name]
+def _scalar(table: FlagTable, name: str, text: str, path: str = "") -> Any:
+    truth, flag = truth_in(text), table[name]
     spelt_out = text.strip().lower() in ("true", "false")
     if flag.value_type == "text" or (is_secret_name(path or name) and not spelt_out):
         return str(text)
@@ -89,8 +84,8 @@ def _scalar(name: str, text: str, path: str = "") -> Any:
     return str(text) if parsed is None or ("," in text and not flag.is_numeric) else parsed
 
 
-def checked_flag_value(name: str, value: Any) -> Any:
-    meant, flag = flag_value(name, value), flag_table()[name]
+def checked_flag_value(table: FlagTable, name: str, value: Any) -> Any:
+    meant, flag = flag_value(table, name, value), table[name]
     if isinstance(meant, float) and meant.is_integer() and flag.is_numeric:
         meant = int(meant)
     if meant is not None and (problem := flag.problem_with(meant)):
@@ -129,12 +124,12 @@ def read_mapping(raw: Any, read: Callable[[str, Any], tuple[str, Any]]) -> dict[
     return entries
 
 
-def read_flags(raw: Any) -> dict[str, Any]:
+def read_flags(table: FlagTable, raw: Any) -> dict[str, Any]:
     def read(typed: str, value: Any) -> tuple[str, Any]:
-        name = flag_name(typed)
-        if value is None and flag_table()[name].value_type == "switch":
+        name = flag_name(table, typed)
+        if value is None and table[name].value_type == "switch":
             raise ValueError(f"has no value. Write '{name}: true' to turn it on.")
-        value = checked_flag_value(name, value)
+        value = checked_flag_value(table, name, value)
         if is_negation(name) and isinstance(value, bool):
             return name.removeprefix("no-"), not value
         return name, value

@@ -4,11 +4,13 @@ import re
 import shlex
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo
 
 from tuner.core.errors import BadInput
+from tuner.core.flag_table import FlagTable
 from tuner.core.units import describe
 from tuner.spec.document import Bare, parse_document
+from tuner.spec.engine_rules import flags_in
 from tuner.spec.section import Section
 from tuner.spec.settings import Misplaced, env_name, env_value, flag_name, read_flags, read_mapping
 
@@ -17,10 +19,11 @@ _EXPECTED = "--try: expected NAME=VALUE, as in --try 'max-num-seqs=96 enforce-ea
 _NEXT_SETTING = re.compile(r",(?=[\w.-]+=)")
 
 
-def _flags(raw: Any) -> dict[str, Any]:
+def _flags(raw: Any, info: ValidationInfo) -> dict[str, Any]:
     """null takes a flag of the baseline away."""
-    removed = read_mapping(raw, lambda typed, value: (flag_name(typed), value))
-    given = read_flags({name: value for name, value in raw.items() if value is not None})
+    table = flags_in(info)
+    removed = read_mapping(raw, lambda typed, value: (flag_name(table, typed), value))
+    given = read_flags(table, {name: value for name, value in raw.items() if value is not None})
     return {name: None for name, value in removed.items() if value is None} | given
 
 
@@ -33,7 +36,7 @@ class Try(Section):
     env: Annotated[dict[str, str | None], BeforeValidator(_env)] = {}
 
     @classmethod
-    def _where_it_belongs(cls, typed: str) -> str:
+    def _where_it_belongs(cls, typed: str, flags: FlagTable) -> str:
         return f"Write each config as {_EXAMPLE}, with any variables under 'env'."
 
     @classmethod

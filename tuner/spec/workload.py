@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import model_validator
 
 from tuner.core.errors import suggestion
-from tuner.core.records import Load
+from tuner.core.point import Load
 from tuner.core.traffic import POOLING_APIS, Api
 from tuner.spec import workload_values as values
 from tuner.spec.section import Count, Seconds, Section

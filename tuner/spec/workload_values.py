@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from tuner.core import units
 from tuner.core.errors import suggestion
-from tuner.core.records import MAX_CONCURRENCY
+from tuner.core.point import MAX_CONCURRENCY
 from tuner.core.traffic import SAMPLING
 from tuner.spec.settings import read_mapping
 

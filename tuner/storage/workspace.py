@@ -10,7 +10,8 @@ import sqlalchemy as sql
 
 from tuner.core.errors import BadInput, MachineFault, disk_errors
 from tuner.core.files import digest, free_bytes, try_lock, write_atomically
-from tuner.storage.store import Store, database_errors, database_url
+from tuner.storage.database import database_errors, database_url
+from tuner.storage.store import Store
 
 NEEDED_BYTES = 50 * 2**20
 # `status` holds the lock for an instant, to see whether a run does.

@@ -1,17 +1,17 @@
-"""What the loop drives: the search, the confirmation and a retune's check."""
+"""What the loop drives: a study and its parts, a retune's check, and the check of a rate."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from tuner.core.records import Launch, Outcome
-from tuner.load.assignment import Assignment
+from tuner.core.launch import Launch, Outcome
+from tuner.execution.assignment import Assignment
 from tuner.study.journal import Journal
 
 Verdict_co = TypeVar("Verdict_co", covariant=True)
 
 
-class Allowance(NamedTuple):
+class RemainingBudget(NamedTuple):
     """What is left for further launches."""
 
     seconds: float = math.inf
@@ -19,13 +19,13 @@ class Allowance(NamedTuple):
     capacities: Sequence[int] | None = None  # the devices of each node
 
 
-UNLIMITED = Allowance()
+UNLIMITED = RemainingBudget()
 
 
 class Experiment(Protocol[Verdict_co]):
     journal: Journal
 
-    def ask(self, allowance: Allowance = UNLIMITED) -> Launch | None:
+    def ask(self, remaining: RemainingBudget = UNLIMITED) -> Launch | None:
         """The next launch. None: it waits for those that are running, or it has ended."""
 
     def assignment(self, launch: Launch) -> Assignment:

@@ -1,21 +1,25 @@
-"""An experiment's launches, and why it stopped."""
+"""An experiment's launches and decisions, and why it stopped."""
 
 import time
 from collections import defaultdict
 from typing import Any
 
-from tuner.analysis.comparison import MAX_ATTEMPTS
+from tuner.core.config import Config
+from tuner.core.decision import ConfirmationRecord
+from tuner.core.failure import MAX_ATTEMPTS, Failure
+from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Config, Failure, Launch, Outcome, Purpose, Stop, fault
-from tuner.engines.registry import FLAGS
-from tuner.search.definition import Definition
+from tuner.core.launch import Launch, Outcome, Purpose, Stop, fault
+from tuner.storage.definition import StudyDefinition
 from tuner.storage.store import Store
 
 NODES_LOST = Stop(reason="faults", message="the nodes that it needs have left the cluster")
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, flags: FlagTable) -> None:
+        self._flags = flags
+        self.confirmations: list[ConfirmationRecord] = []
         self.launches: list[Launch] = []
         self.stop: Stop | None = None
         self.earlier_stop: Stop | None = None  # of the run before this one
@@ -41,7 +45,7 @@ class Journal:
 
     def finish(self, launch: Launch, outcome: Outcome) -> Launch:
         """Every launch ends here."""
-        faults = self.faults[FLAGS.identity(launch.config)]
+        faults = self.faults[self._flags.identity(launch.config)]
         if (failure := outcome.failure) is None:
             faults.clear()
         elif failure.fault:
@@ -52,8 +56,12 @@ class Journal:
                 outcome = outcome.model_copy(update={"failure": blamed})
         return self.note(launch, outcome=outcome, ended_at=time.time(), phase="")
 
+    def keep(self, record: ConfirmationRecord) -> None:
+        """In place of the one with its id."""
+        self.confirmations = [*(each for each in self.confirmations if each.id != record.id), record]
+
     def has_lost(self, config: Config) -> bool:
-        return len(self.faults[FLAGS.identity(config)]) >= MAX_ATTEMPTS
+        return len(self.faults[self._flags.identity(config)]) >= MAX_ATTEMPTS
 
     def end(self, stop: Stop) -> None:
         self.stop = self.stop or stop
@@ -65,11 +73,12 @@ class Journal:
 class StoredJournal(Journal):
     """It goes on from what the database holds, and each change is there before anything acts on it."""
 
-    def __init__(self, study: Definition, store: Store) -> None:
-        super().__init__()
+    def __init__(self, study: StudyDefinition, store: Store) -> None:
+        super().__init__(study.flags)
         self._store = store
-        self._id, last_stop, self.launches = store.open_study(study.name, study.fingerprint, study)
-        self.earlier_stop = last_stop
+        self._id, stored = store.open_study(study)
+        self.launches, self.confirmations = stored.launches, list(stored.confirmations)
+        self.earlier_stop = last_stop = stored.stop
         for launch in self.launches:
             # The fingerprint covers the spec's own checkpoint, but not those that are searched.
             searched = study.alternatives.get(launch.config.flags.get(CHECKPOINT, ""))
@@ -85,6 +94,11 @@ class StoredJournal(Journal):
     def end(self, stop: Stop) -> None:
         super().end(stop)
         self._store.save_stop(self._id, self.stop)
+
+    def keep(self, record: ConfirmationRecord) -> None:
+        if record not in self.confirmations:
+            self._store.save_confirmation(self._id, record)
+            super().keep(record)
 
     def _saved(self, launch: Launch) -> Launch:
         self._store.save_launch(self._id, launch)

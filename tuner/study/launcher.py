@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.core.errors import MachineFault
-from tuner.core.records import Failure, Launch, Outcome, fault
+from tuner.core.failure import Failure
+from tuner.core.launch import Launch, Outcome, fault
 from tuner.devices.device import DeviceKind
 from tuner.execution.executor import Executor, Part, Task, Update, WorkerLost, WorkerOutOfMemory
 from tuner.execution.launch import run_launch
 from tuner.execution.nodes import Node
 from tuner.study.plan import Plan
 from tuner.study.ranks import RankReports
-from tuner.study.scheduled import Scheduled
+from tuner.study.scheduled import ScheduledExperiment
 
 _POLL_S = 0.2
 _LONGEST_LOG = 64 * 2**20
@@ -22,7 +23,7 @@ _BETWEEN_HOSTS = ", "
 
 @dataclass(eq=False)
 class _Running:
-    owner: Scheduled
+    owner: ScheduledExperiment
     launch: Launch
     kind: DeviceKind
     devices: int  # on each node
@@ -48,7 +49,7 @@ class _Running:
 
 
 class Launcher:
-    def __init__(self, executor: Executor, scheduled: Sequence[Scheduled]) -> None:
+    def __init__(self, executor: Executor, scheduled: Sequence[ScheduledExperiment]) -> None:
         self._executor, self._scheduled = executor, scheduled
         self._running: list[_Running] = []
 
@@ -67,10 +68,12 @@ class Launcher:
     def has_room_for(self, plan: Plan) -> bool:
         return any(self.free_devices(plan).values())
 
-    def start(self, owner: Scheduled, launch: Launch) -> bool:
+    def start(self, owner: ScheduledExperiment, launch: Launch) -> bool:
         """False if too few devices are free. A comparison stays on the nodes and devices where it began."""
-        plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.contest else []
-        compared = [each for each in earlier if each.contest == launch.contest and each.state == "complete"]
+        plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.comparison else []
+        compared = [
+            each for each in earlier if each.comparison == launch.comparison and each.state == "complete"
+        ]
         hosts = [host for each in compared for host in each.node.split(_BETWEEN_HOSTS)]
         if not (nodes := self._free_nodes(plan, launch, hosts)):
             return False
@@ -89,7 +92,7 @@ class Launcher:
         owner.on_launch(launch)
         return True
 
-    def poll(self) -> Iterator[tuple[Scheduled, Launch, Outcome]]:
+    def poll(self) -> Iterator[tuple[ScheduledExperiment, Launch, Outcome]]:
         """Waits a moment, and gives the launches that have ended."""
         awaited = {task: each for each in self._running for task in each.tasks if task not in each.ended}
         updates = dict(self._executor.poll(list(awaited), _POLL_S) if awaited else [])
@@ -110,7 +113,7 @@ class Launcher:
                     running.owner.journal.note(running.launch, log=log)
                 yield running.owner, self._release(running), outcome
 
-    def cancel(self, owner: Scheduled | None = None) -> list[Launch]:
+    def cancel(self, owner: ScheduledExperiment | None = None) -> list[Launch]:
         cancelled = [running for running in self._running if owner in (None, running.owner)]
         self._executor.cancel([task for running in cancelled for task in running.tasks])
         return [self._release(running) for running in cancelled]
@@ -138,7 +141,9 @@ class Launcher:
         return running.launch
 
 
-def _with_logs(owner: Scheduled, launch: Launch, nodes: Sequence[Node]) -> tuple[Launch, list[Path]]:
+def _with_logs(
+    owner: ScheduledExperiment, launch: Launch, nodes: Sequence[Node]
+) -> tuple[Launch, list[Path]]:
     head = owner.new_log(launch)
     logs = [head, *(head.with_stem(f"{head.stem}-rank{rank}") for rank in range(1, len(nodes)))]
     for log in logs:
@@ -148,7 +153,7 @@ def _with_logs(owner: Scheduled, launch: Launch, nodes: Sequence[Node]) -> tuple
     return owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where), logs
 
 
-def _relative(log: Path, owner: Scheduled) -> str:
+def _relative(log: Path, owner: ScheduledExperiment) -> str:
     return str(log.relative_to(owner.workspace.out))
 
 

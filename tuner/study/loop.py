@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from tuner.analysis.pacing import RESERVED_LAUNCHES, confirmation_seconds
-from tuner.core.records import fault
+from tuner.core.launch import fault
 from tuner.execution.executor import Executor
+from tuner.study.durations import RESERVED_LAUNCHES, confirmation_seconds
 from tuner.study.launcher import Launcher
-from tuner.study.scheduled import Scheduled
+from tuner.study.scheduled import ScheduledExperiment
 
 # Of a time budget. With no search, there would be nothing to confirm.
 _MOST_RESERVED = 0.6
 
 
-def run_experiments(executor: Executor, scheduled: Sequence[Scheduled]) -> None:
+def run_experiments(executor: Executor, scheduled: Sequence[ScheduledExperiment]) -> None:
     launcher = Launcher(executor, scheduled)
     try:
         while unfinished := [each for each in scheduled if each.journal.is_waiting or not each.journal.stop]:
@@ -28,7 +28,7 @@ def run_experiments(executor: Executor, scheduled: Sequence[Scheduled]) -> None:
         launcher.cancel()
 
 
-def _fill_free_devices(launcher: Launcher, scheduled: Sequence[Scheduled]) -> None:
+def _fill_free_devices(launcher: Launcher, scheduled: Sequence[ScheduledExperiment]) -> None:
     """Whichever has had the least device time goes first, so that all get their share of a night."""
     awaited = set()
     for each in sorted(scheduled, key=lambda each: (each.waiting is None, each.device_seconds)):
@@ -41,7 +41,7 @@ def _fill_free_devices(launcher: Launcher, scheduled: Sequence[Scheduled]) -> No
             awaited.add(kind)
 
 
-def _reserved_seconds(asking: Scheduled, scheduled: Sequence[Scheduled]) -> float:
+def _reserved_seconds(asking: ScheduledExperiment, scheduled: Sequence[ScheduledExperiment]) -> float:
     """For the confirmations that are still to come on its devices."""
     kind, needed_s = asking.plan.definition.device.identity, 0.0
     for study, journal in ((each.plan.definition, each.journal) for each in scheduled):

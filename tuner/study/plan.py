@@ -7,20 +7,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Config, Launch
+from tuner.core.launch import Launch
 from tuner.engines.build import Build
 from tuner.engines.ranks import Rank
+from tuner.execution.assignment import Assignment
 from tuner.execution.device_pools import DevicePool
 from tuner.execution.nodes import Node
 from tuner.execution.request import LaunchRequest
-from tuner.execution.workloads import prompt_plan
-from tuner.load.assignment import Assignment
-from tuner.load.files.own_traffic import OwnTraffic
-from tuner.load.prompts import PromptPlan
 from tuner.models.checkpoint import Checkpoint
-from tuner.search.definition import Definition
 from tuner.spec.schema import Spec
+from tuner.storage.definition import StudyDefinition
+from tuner.workload.files.own_traffic import OwnTraffic
+from tuner.workload.plan import prompt_plan
+from tuner.workload.prompts import PromptPlan
 
 # Compiling takes up to half an hour, and a slow network disk reads 100 MB a second.
 _STARTUP_S, _STARTUP_S_PER_GIB = 1800.0, 10.0
@@ -48,7 +49,7 @@ class Site:
 @dataclass(repr=False)
 class Plan:
     spec: Spec
-    definition: Definition
+    definition: StudyDefinition
     sites: dict[Node, Site]
     referenced: dict[str, str]
     own: OwnTraffic | None

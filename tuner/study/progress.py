@@ -4,10 +4,10 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tuner.analysis.result import Result
-from tuner.core.records import Launch, Stop
+from tuner.core.launch import Launch, Stop
 from tuner.core.time_of_day import clock_text, working_seconds
 from tuner.core.units import duration_text
+from tuner.results.result import Result
 
 
 class Progress:

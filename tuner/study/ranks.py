@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tuner.core.records import Failure, Outcome
+from tuner.core.failure import Failure
+from tuner.core.launch import Outcome
 from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.execution.executor import Update, WorkerLost
 

@@ -5,16 +5,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.core.records import Launch, Outcome, Stop, fault
+from tuner.core.launch import Launch, Outcome, Stop, fault
 from tuner.storage.workspace import Workspace
-from tuner.study.experiment import Allowance, Experiment
+from tuner.study.experiment import Experiment, RemainingBudget
 from tuner.study.journal import NODES_LOST, Journal
 from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress
 
 
 @dataclass(eq=False, repr=False)
-class Scheduled:
+class ScheduledExperiment:
     """A command subclasses it, to write its files and show its progress."""
 
     experiment: Experiment[object]
@@ -45,7 +45,7 @@ class Scheduled:
         if self.waiting is None:
             left = math.inf if self.clock.seconds_left is None else self.clock.seconds_left
             self.waiting = self.experiment.ask(
-                Allowance(left, reserved_s, list(self.plan.capacities.values()))
+                RemainingBudget(left, reserved_s, list(self.plan.capacities.values()))
             )
             if self.journal.stop:
                 self.on_change()

@@ -3,7 +3,7 @@
 import math
 import re
 
-from tuner.engines.registry import FLAGS
+from tuner.engines.registry import ENGINES
 
 _FREE = re.compile(r"\(([\d.]+)/([\d.]+) GiB\) on startup")
 _WARM_UP = re.compile(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests")
@@ -25,7 +25,7 @@ _SIZES = {
 def bounds_in(text: str) -> dict[str, dict[str, float]]:
     """The `min` or `max` of a flag, with all else as it was."""
     bounds: dict[str, dict[str, float]] = {}
-    for flag in FLAGS:
+    for flag in (flag for engine in ENGINES.values() for flag in engine.flags):
         if flag.max_in_error and (found := re.search(flag.max_in_error, text, re.IGNORECASE)):
             bounds[flag.name] = {"max": int(found[1])}
     if (found := _FREE.search(text)) and (total := _number(found[2])):

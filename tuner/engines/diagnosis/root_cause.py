@@ -5,7 +5,7 @@ import re
 import time
 from typing import Any
 
-from tuner.core.records import MEMORY_KINDS, Failure, FailureKind
+from tuner.core.failure import MEMORY_KINDS, Failure, FailureKind
 from tuner.engines.diagnosis.bounds import bounds_in, sizes_in
 from tuner.engines.diagnosis.guesses import guess
 from tuner.engines.diagnosis.lines import Line, lines_in

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tuner.core.records import FailureKind
+from tuner.core.failure import FailureKind
 
 CORRECT_THE_FLAG = "Correct the flag that it names."
 OTHER_KERNEL = "Choose another dtype, quantization or backend for this device and model."

@@ -1,13 +1,13 @@
 """How llama.cpp's weights and context fill its devices."""
 
+from tuner.core.config import Config
 from tuner.core.files import GIB
 from tuner.core.flags import count_in
-from tuner.core.records import Config
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.engines.llamacpp.space import LlamaSpace
 from tuner.engines.memory import Memory, MemoryEstimate
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.models.checkpoint import Checkpoint
 
 _BITS = {"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
@@ -16,7 +16,7 @@ _OVERHEAD_GIB = 0.6
 
 
 class LlamaMemory(Memory):
-    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
+    def estimate(self, study: TuningProblem, config: Config) -> MemoryEstimate:
         devices = 1 if study.device.is_cpu else LlamaSpace().devices(config, study.max_devices)
         found = _estimate(study.checkpoint_for(config), study.device, config, devices)
         if study.device.is_cpu and config.flags.get("n-gpu-layers"):

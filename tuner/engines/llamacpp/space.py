@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.flags import UNQUANTIZED, count_in
-from tuner.core.records import Config
 from tuner.engines.llamacpp.choices import ALL_LAYERS, splits
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.space import Choices, SpaceRules
 
 
@@ -29,7 +29,7 @@ class LlamaSpace(SpaceRules):
     def is_refused(self, config: Config) -> bool:
         return config.flags.get("cache-type-v") not in UNQUANTIZED and config.flags.get("flash-attn") == "off"
 
-    def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
+    def first_guesses(self, study: TuningProblem, choices: Choices) -> list[dict[str, Any]]:
         slots = {"parallel": min(max(choices["parallel"]), 16)}
         lossy = [{"cache-type-k": "q8_0", "cache-type-v": "q8_0", "flash-attn": "on"}] * study.allow_lossy
         if study.device.is_cpu:
@@ -40,7 +40,7 @@ class LlamaSpace(SpaceRules):
             placement = {"n-gpu-layers": ALL_LAYERS, "n-cpu-moe": on_host or None}
         return [placement, slots, {"ubatch-size": 1024}, *lossy]
 
-    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_flags(self, study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, Any]:
         """More slots must not shorten a request."""
         slots, baseline, search = count_in(flags, "parallel"), study.baseline.flags, study.search
         if slots == 1 or slots == baseline.get("parallel"):

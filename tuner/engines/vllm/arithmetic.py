@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.files import GIB
 from tuner.core.flags import count_in
-from tuner.core.records import Config
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
 from tuner.engines.memory import MemoryEstimate, Terms
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm import weights
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs, state_block_bytes
@@ -49,7 +49,7 @@ def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: 
     return _Arithmetic(checkpoint, kind, config, version).estimate()
 
 
-def terms(study: Situation, config: Config) -> Terms:
+def terms(study: TuningProblem, config: Config) -> Terms:
     checkpoint = study.checkpoint_for(config)
     if not (checkpoint.shape or checkpoint.weights_gib):
         devices = 1 if study.device.is_cpu else VLLM_FLAGS.device_count(study.baseline)

@@ -125,19 +125,22 @@ _OTHERS = (
     ),
 )
 
-VLLM_FLAGS = FlagTable(
-    *_LEVERS,
-    *_REMOVED,
-    *_OTHERS,
-    serving=r"uds|root-path|enable-ssl-refresh|disable-log-stats|otlp-.*"
-    r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+|CACHE_ROOT)",
-    neutral=r"(tool-call|reasoning)-parser|tool-parser-plugin|enable-auto-tool-choice|trust-remote-code"
-    r"|download-dir|response-role|allow(ed)?-(origins|methods|headers|credentials)|disable-fastapi-docs"
-    r"|enable-(request-id-headers|prompt-tokens-details|force-include-usage)|(en|dis)able-log-requests"
-    r"|max-log-len|uvicorn-log-level|disable-uvicorn-access-log|VLLM_ENGINE_READY_TIMEOUT_S",
-    # Kubernetes describes a service named vllm in variables such as VLLM_SERVICE_HOST.
-    tuning=r"VLLM_(?!((\w+_)?(PORT|SERVICE)(_\w+)?|CONFIG_ROOT)$)\w+",
-).add(COMMON_FLAGS)
+VLLM_FLAGS = (
+    FlagTable(
+        *_LEVERS,
+        *_REMOVED,
+        *_OTHERS,
+        serving=r"uds|root-path|enable-ssl-refresh|disable-log-stats|otlp-.*"
+        r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+|CACHE_ROOT)",
+        neutral=r"(tool-call|reasoning)-parser|tool-parser-plugin|enable-auto-tool-choice|trust-remote-code"
+        r"|download-dir|response-role|allow(ed)?-(origins|methods|headers|credentials)|disable-fastapi-docs"
+        r"|enable-(request-id-headers|prompt-tokens-details|force-include-usage)|(en|dis)able-log-requests"
+        r"|max-log-len|uvicorn-log-level|disable-uvicorn-access-log|VLLM_ENGINE_READY_TIMEOUT_S",
+        # Kubernetes describes a service named vllm in variables such as VLLM_SERVICE_HOST.
+        tuning=r"VLLM_(?!((\w+_)?(PORT|SERVICE)(_\w+)?|CONFIG_ROOT)$)\w+",
+    )
+    | COMMON_FLAGS
+)
 
 
 def stated_context(flags: Mapping[str, Any]) -> int | None:

@@ -5,13 +5,13 @@ import math
 import re
 from collections.abc import Hashable
 
+from tuner.core.config import Config
 from tuner.core.files import GIB
 from tuner.core.flags import count_in
-from tuner.core.records import Config
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of
 from tuner.engines.memory import AS_COMPUTED, Correction, Memory, MemoryEstimate, Terms
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm import arithmetic, weights
 from tuner.engines.vllm.arithmetic import fixed_cache_gib
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
@@ -35,7 +35,7 @@ _bears_on_memory = functools.cache(re.compile(_MEMORY_FLAG).search)
 
 
 class VllmMemory(Memory):
-    def estimate(self, study: Situation, config: Config) -> MemoryEstimate:
+    def estimate(self, study: TuningProblem, config: Config) -> MemoryEstimate:
         checkpoint = study.checkpoint_for(config)
         found = arithmetic.estimate(checkpoint, study.device, config, study.build.version)
         for why in refusals(checkpoint, config):
@@ -44,13 +44,13 @@ class VllmMemory(Memory):
         found.notes += support_of(study.device).notes
         return found
 
-    def surely_fails(self, study: Situation, config: Config, logged: Correction) -> bool:
+    def surely_fails(self, study: TuningProblem, config: Config, logged: Correction) -> bool:
         return surely_fails(study.checkpoint_for(config), study.device, config, logged)
 
     def share_needed(self, config: Config) -> float:
         return _utilization(config)
 
-    def terms(self, study: Situation, config: Config) -> Terms | None:
+    def terms(self, study: TuningProblem, config: Config) -> Terms | None:
         return arithmetic.terms(study, config) if study.has_kv_cache else None
 
     def relevant_settings(self, config: Config) -> Hashable:

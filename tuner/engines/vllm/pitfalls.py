@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.flags import count_in
-from tuner.core.records import Config
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import support_of

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.flags import count_in
-from tuner.core.records import Config
 from tuner.core.room import has_room
 from tuner.devices.device import DeviceKind
 from tuner.engines.ranks import Rank, Ranks

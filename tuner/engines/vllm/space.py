@@ -5,12 +5,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Config
 from tuner.core.shape import WeightFormat
 from tuner.core.traffic import Api
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.space import Choices, SpaceRules
 from tuner.engines.vllm import arithmetic
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
@@ -23,7 +23,7 @@ _USUAL_PROMPT, _LARGE_BATCH = 4000, 16384
 _IMAGE_TOKENS = 2560
 
 
-def _takes_images(study: Situation) -> bool:
+def _takes_images(study: TuningProblem) -> bool:
     shape = study.checkpoint.shape
     return bool(shape and shape.vision_parameters and not study.baseline.flags.get("language-model-only"))
 
@@ -45,7 +45,7 @@ class VllmSpace(SpaceRules):
             return checkpoint.pooling or "embeddings"
         return None if "generate" in asked else checkpoint.pooling
 
-    def refine(self, study: Situation, choices: Choices) -> Choices:
+    def refine(self, study: TuningProblem, choices: Choices) -> Choices:
         """A vendor's choices replace the usual ones. Of limits that the load never reaches, one is enough."""
         support, workload = support_of(study.device), study.workload
         choices = choices | copy.deepcopy(support.flags) | support.env
@@ -69,7 +69,7 @@ class VllmSpace(SpaceRules):
             choices["max-num-batched-tokens"].append(2 * _LARGE_BATCH)
         return choices
 
-    def first_guesses(self, study: Situation, choices: Choices) -> list[dict[str, Any]]:
+    def first_guesses(self, study: TuningProblem, choices: Choices) -> list[dict[str, Any]]:
         if not study.device.is_cpu:
             return [
                 {"enforce-eager": None},
@@ -84,19 +84,19 @@ class VllmSpace(SpaceRules):
             first["dtype"] = "float32"
         return [first, {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}]
 
-    def implied_flags(self, study: Situation, flags: Mapping[str, Any]) -> dict[str, Any]:
+    def implied_flags(self, study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, Any]:
         """Ascend's own format is not named in config.json, so older builds must be told."""
         other = study.alternatives.get(flags.get(CHECKPOINT, ""))
         is_ascends = other and other.shape and other.shape.quantization == "ascend"
         return {"quantization": "ascend"} if is_ascends and "quantization" not in flags else {}
 
-    def sibling_formats(self, study: Situation) -> tuple[WeightFormat, ...]:
+    def sibling_formats(self, study: TuningProblem) -> tuple[WeightFormat, ...]:
         return support_of(study.device).weight_formats if study.has_kv_cache else ()
 
-    def takes_drafts(self, study: Situation) -> bool:
+    def takes_drafts(self, study: TuningProblem) -> bool:
         return "speculative-config" in study.search.levers and not study.device.is_cpu
 
-    def left_out(self, study: Situation) -> list[str]:
+    def left_out(self, study: TuningProblem) -> list[str]:
         notes = []
         could_speculate = speculation.can_speculate(study) and not speculation.has_its_own(study)
         if could_speculate and not study.has_real_prompts:
@@ -108,7 +108,7 @@ class VllmSpace(SpaceRules):
             notes.append("Quantized weights and caches are searched only with allow_lossy: true.")
         return notes
 
-    def usual_values(self, study: Situation) -> dict[str, Any]:
+    def usual_values(self, study: TuningProblem) -> dict[str, Any]:
         usual = arithmetic.terms(study, Config())
         return {
             "max-num-seqs": usual.sequences,

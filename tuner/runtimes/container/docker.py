@@ -13,7 +13,7 @@ from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import REFERENCE, is_secret_name, references, resolve
-from tuner.devices.passing import PassedDevices, passed_devices
+from tuner.devices.container_access import PassedDevices, passed_devices
 from tuner.runtimes.container.image import FoundImage
 from tuner.runtimes.container.mounts import volumes_for
 from tuner.runtimes.container.process import ContainerProcess, Label, remove_leftovers

@@ -8,10 +8,9 @@ from random import Random
 import numpy as np
 
 from tuner.core.bottlenecks import Bottleneck, bottlenecks
-from tuner.core.records import Config, Launch
+from tuner.core.config import Config
+from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
-from tuner.engines.registry import FLAGS
-from tuner.search.definition import Definition, StoredStudy
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.forecast import Forecast, Problem
 from tuner.search.informed.gain import ExpectedGain
@@ -20,6 +19,7 @@ from tuner.search.informed.surrogate import Inputs
 from tuner.search.informed.warm_start import learn_from
 from tuner.search.space import Accepts, Parameters, Space
 from tuner.spec.domains import Range
+from tuner.storage.definition import StoredStudy, StudyDefinition
 
 _MUTANTS, _RANDOM_DRAWS, _CLIMBS, _LEADERS = 120, 30, 3, 3
 _CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
@@ -52,7 +52,7 @@ class _Option:
 
 
 class Advisor:
-    def __init__(self, study: Definition, space: Space, earlier: Sequence[StoredStudy]) -> None:
+    def __init__(self, study: StudyDefinition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
         self._problem = Problem.of(study, space)
         self._shown: dict[Bottleneck, str] | None = None
@@ -153,7 +153,7 @@ class Advisor:
         return leaders, rate
 
 
-def _bottlenecks_in(study: Definition, launches: Sequence[Launch]) -> dict[Bottleneck, str] | None:
+def _bottlenecks_in(study: StudyDefinition, launches: Sequence[Launch]) -> dict[Bottleneck, str] | None:
     """Each as it first showed. None where the engine has no gauges."""
     gauged = [
         (launch, point) for launch in reversed(launches) for point in launch.curve if point.most_running
@@ -212,7 +212,7 @@ class _HillClimb:
             drawn = [dimension.draw(self._rng) for _ in range(4 * isinstance(dimension.domain, Range))]
             yield from (row | {dimension.key: value} for value in (*dimension.landmarks()[:24], *drawn))
         # The same devices can be split in other ways, and that takes two changes at once.
-        widths = [each for each in self._space.dimensions if FLAGS[each.name].multiplies_devices]
+        widths = [each for each in self._space.dimensions if each.flag.multiplies_devices]
         for one, other in combinations(widths, 2):
             yield from (
                 row | {one.key: a, other.key: b} for a, b in product(one.landmarks(), other.landmarks())

@@ -7,11 +7,12 @@ from statistics import fmean, median
 import numpy as np
 
 from tuner.core.bottlenecks import has_full_cache, has_queue
+from tuner.core.config import Config
 from tuner.core.flags import count_in
-from tuner.core.records import Config, Launch
-from tuner.search.definition import Definition
+from tuner.core.launch import Launch
 from tuner.search.informed.encoding import Array
 from tuner.spec.workload import bounds
+from tuner.storage.definition import StudyDefinition
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Limits:
 
 
 class Capacity:
-    def __init__(self, study: Definition, usual_batch: float, launches: Sequence[Launch]) -> None:
+    def __init__(self, study: StudyDefinition, usual_batch: float, launches: Sequence[Launch]) -> None:
         self._flag = study.engine.flags.named_for("batch")
         self._replicas = study.engine.flags.named_for("replicas")
         self._usual_batch = usual_batch

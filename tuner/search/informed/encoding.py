@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.core.records import Config
+from tuner.core.config import Config
 from tuner.core.units import number_in
-from tuner.engines.registry import FLAGS
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.search.dimension import Dimension
 from tuner.spec.domains import Range
 
@@ -38,11 +37,11 @@ class Axis:
     """One searched setting."""
 
     def __init__(
-        self, study: Situation, dimension: Dimension, usual: Any, guesses: Sequence[Any], *, is_idle: bool
+        self, study: TuningProblem, dimension: Dimension, usual: Any, guesses: Sequence[Any], *, is_idle: bool
     ) -> None:
         """`usual` is what leaving it out is likely to mean. It is idle if it relieves what no gauge shows."""
         self._study, self.dimension, self.name = study, dimension, dimension.name
-        self.flag = FLAGS[self.name]
+        self.flag = dimension.flag
         prior, is_lever = self.flag.prior, self.name in study.search.levers
         self.prior = prior.scaled(prior.weight(study)) if prior.weight and is_lever else prior
         if is_idle:  # but what the user listed may matter in ways that no gauge shows

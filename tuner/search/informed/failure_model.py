@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.core.records import MEMORY_KINDS, Config, Failure
+from tuner.core.config import Config
+from tuner.core.failure import MEMORY_KINDS, Failure
 from tuner.search.informed.encoding import Array, Axis, Encoded, encode
 
 _MOST_FAILURES = 60

@@ -7,17 +7,19 @@ from statistics import fmean
 import numpy as np
 
 from tuner.core.bottlenecks import Bottleneck
+from tuner.core.config import Config
+from tuner.core.failure import MEMORY_KINDS
 from tuner.core.front import candidates, pareto_front
 from tuner.core.goal import slo_violation
-from tuner.core.records import MAX_CONCURRENCY, MEMORY_KINDS, Config, Launch
-from tuner.engines.registry import FLAGS
-from tuner.search.definition import Definition
+from tuner.core.launch import Launch
+from tuner.core.point import MAX_CONCURRENCY
 from tuner.search.informed.capacity import Capacity
 from tuner.search.informed.encoding import Array, Axis, encode
 from tuner.search.informed.failure_model import FailedConfig, FailureModel
 from tuner.search.informed.memory_model import MemoryModel, MemoryTerms
 from tuner.search.informed.surrogate import OVERLOAD, Inputs, Surrogate, WeightPrior
 from tuner.search.space import Space
+from tuner.storage.definition import StudyDefinition
 
 _MOST_POINTS = 500
 _MAY_MATTER = 0.05
@@ -31,7 +33,7 @@ _CHANCE_IF_TOO_LARGE = 0.3
 class Problem:
     """What stays the same through a study, until its gauges show another bottleneck."""
 
-    study: Definition
+    study: StudyDefinition
     axes: list[Axis]
     terms: MemoryTerms
     usual_batch: float
@@ -39,12 +41,14 @@ class Problem:
     shown: dict[Bottleneck, str]  # each with its evidence
 
     @classmethod
-    def of(cls, study: Definition, space: Space, shown: dict[Bottleneck, str] | None = None) -> "Problem":
+    def of(
+        cls, study: StudyDefinition, space: Space, shown: dict[Bottleneck, str] | None = None
+    ) -> "Problem":
         """`shown` is None where there are no gauges to tell."""
         usual, first = study.engine.space.usual_values(study), space.guesses
         guesses = {d.key: [guess[d.key] for guess in first if d.key in guess] for d in space.dimensions}
         awaited = () if shown is None else [dimension.name for dimension in space.dimensions]
-        idle = {name for name in awaited if FLAGS[name].relieves not in (None, *(shown or ()))}
+        idle = {name for name in awaited if study.flags[name].relieves not in (None, *(shown or ()))}
         axes = [
             Axis(study, d, usual.get(d.name), guesses[d.key], is_idle=d.name in idle)
             for d in space.dimensions
@@ -55,7 +59,7 @@ class Problem:
             study, axes, MemoryTerms(study), float(usual_batch), space.size <= _SMALL_SPACE, shown or {}
         )
 
-    def for_study(self, other: Definition) -> "Problem":
+    def for_study(self, other: StudyDefinition) -> "Problem":
         return replace(self, study=other, terms=MemoryTerms(other))
 
 

@@ -6,11 +6,12 @@ from statistics import median
 
 import numpy as np
 
+from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
-from tuner.core.records import Config, Launch
+from tuner.core.launch import Launch
 from tuner.engines.memory import Correction, Terms
-from tuner.search.definition import Definition
 from tuner.search.informed.encoding import Array
+from tuner.storage.definition import StudyDefinition
 
 _HYPOTHESES = 800
 # How likely each is where a hypothesis says otherwise. A failure may have a cause outside the arithmetic.
@@ -30,7 +31,7 @@ _OVERHEADS = {
 class MemoryTerms:
     """The arithmetic's terms for each config, as rows."""
 
-    def __init__(self, study: Definition) -> None:
+    def __init__(self, study: StudyDefinition) -> None:
         self.study, self._memory = study, study.engine.memory
         self.checkpoints = [None, *study.alternatives]
         self.is_known = self._memory.terms(study, study.baseline) is not None

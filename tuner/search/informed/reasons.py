@@ -3,8 +3,9 @@
 import numpy as np
 
 from tuner.core.bottlenecks import has_full_cache, has_queue
+from tuner.core.config import Config
 from tuner.core.flags import count_in
-from tuner.core.records import Config, Launch
+from tuner.core.launch import Launch
 from tuner.search.informed.encoding import encode
 from tuner.search.informed.forecast import Forecast
 

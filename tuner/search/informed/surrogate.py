@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.core.bottlenecks import has_queue
+from tuner.core.launch import Launch
 from tuner.core.metrics import is_rate
-from tuner.core.records import Launch, Point
+from tuner.core.point import Point
 from tuner.search.informed.capacity import Limits
 from tuner.search.informed.encoding import Array, Axis, Encoded
 from tuner.search.informed.regression import Regression

@@ -5,24 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.core.failure import MEMORY_KINDS
 from tuner.core.files import digest
-from tuner.core.records import MEMORY_KINDS, Launch
-from tuner.search.definition import Definition, StoredStudy
+from tuner.core.launch import Launch
 from tuner.search.informed.failure_model import FailedConfig
 from tuner.search.informed.forecast import Forecast, Problem, WarmStart
 from tuner.search.informed.surrogate import WeightPrior
+from tuner.storage.definition import StoredStudy, StudyDefinition
 
 _MOST_STUDIES = 3
 _LEAST_LIKENESS = 0.3
 
 
-def _sizes(study: Definition) -> dict[str, object] | None:
+def _sizes(study: StudyDefinition) -> dict[str, object] | None:
     """Those that every release has stored alike."""
     names = {"layers", "hidden", "heads", "kv_heads", "head_size", "ffn", "vocabulary", "quantization"}
     return shape.model_dump(include=names) if (shape := study.checkpoint.shape) else None
 
 
-def likeness(study: Definition, other: Definition) -> float:
+def likeness(study: StudyDefinition, other: StudyDefinition) -> float:
     """Below 1 even for the same conditions, since something differs or it would be the same study."""
     if other.build.kind != study.build.kind or other.device.is_cpu != study.device.is_cpu:
         return 0.0

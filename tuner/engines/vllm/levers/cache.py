@@ -5,7 +5,7 @@ from functools import partial
 
 from tuner.core.files import GIB
 from tuner.core.flags import Flag, Prior
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.kv_cache import cache_costs
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, by_device, has_own, tunable
 from tuner.engines.vllm.weights import per_device_gib
@@ -14,13 +14,13 @@ _size = partial(tunable, frees=-1, is_limit=True, sizes_cache=True, prior=Prior(
 _LEAST_SHARED, _LEAST_OFFLOAD_GIB = 0.05, 4
 
 
-def _prefix_caching(study: Situation) -> list[bool]:
+def _prefix_caching(study: TuningProblem) -> list[bool]:
     """Made-up prompts share only a prefix that is stated, their earlier turns, or a trace's hashes."""
     is_shared = study.has_real_prompts or study.shared_prefix
     return [study.baseline.flags.get("enable-prefix-caching") is False] if is_shared else []
 
 
-def _overflows(study: Situation) -> bool:
+def _overflows(study: TuningProblem) -> bool:
     """Whether a fixed number of users needs more cache than the baseline has."""
     shape, flags = study.checkpoint.shape, study.baseline.flags
     if shape is None or study.most_users == math.inf:
@@ -29,7 +29,7 @@ def _overflows(study: Situation) -> bool:
     return needed > study.device.memory_gib - per_device_gib(study.checkpoint, flags)
 
 
-def _offload_sizes(study: Situation) -> list[int]:
+def _offload_sizes(study: TuningProblem) -> list[int]:
     """A power of two, so that it stays the same when the host reports a little less memory."""
     has_room = study.offload_gib >= _LEAST_OFFLOAD_GIB and study.device.vendor in UPSTREAM_GPUS
     can_pay = study.shared_prefix >= _LEAST_SHARED or _overflows(study)
@@ -37,7 +37,7 @@ def _offload_sizes(study: Situation) -> list[int]:
     return [2 ** int(math.log2(study.offload_gib))] if has_room and can_pay and is_free else []
 
 
-def _cpu_sizes(study: Situation) -> list[str]:
+def _cpu_sizes(study: TuningProblem) -> list[str]:
     """Left alone the cache takes most of the host's memory, which is slow to claim and often not free."""
     if has_own(study, "kv-cache-memory-bytes", "gpu-memory-utilization") or not study.device.is_cpu:
         return []

@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.core.flags import CHECKPOINT, Flag
 from tuner.core.json_keys import head_of, setting
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.weights import whole_gib
 from tuner.models.checkpoint import Checkpoint
 
@@ -20,25 +20,25 @@ _WEIGHTS_SHARE = 0.9
 
 def by_device(
     *, cpu: Sequence[Any] = (), accelerator: Sequence[Any] = ()
-) -> Callable[[Situation], list[Any]]:
+) -> Callable[[TuningProblem], list[Any]]:
     return lambda study: list(cpu if study.device.is_cpu else accelerator)
 
 
-def has_own(study: Situation, *names: str) -> bool:
+def has_own(study: TuningProblem, *names: str) -> bool:
     """Whether the baseline sets any of these, or a key of one."""
     own = study.baseline.flags
     return any(setting(own, name) is not None or name in map(head_of, own) for name in names)
 
 
-def checkpoint_in(study: Situation, settings: Settings) -> Checkpoint:
+def checkpoint_in(study: TuningProblem, settings: Settings) -> Checkpoint:
     return study.alternatives.get(settings.get(CHECKPOINT) or "", study.checkpoint)
 
 
-def devices_to_hold(study: Situation, checkpoint: Checkpoint) -> float:
+def devices_to_hold(study: TuningProblem, checkpoint: Checkpoint) -> float:
     return whole_gib(checkpoint, study.baseline.flags) / (
         study.device.memory_gib * _WEIGHTS_SHARE or math.inf
     )
 
 
-def has_graphs(study: Situation, settings: Settings) -> bool:
+def has_graphs(study: TuningProblem, settings: Settings) -> bool:
     return not settings.get("enforce-eager")

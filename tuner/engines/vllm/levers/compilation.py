@@ -6,7 +6,7 @@ from typing import Any
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, has_own, tunable
 from tuner.engines.vllm.levers.quantization import format_in, formats_searched
 from tuner.engines.vllm.versions import is_at_least
@@ -18,36 +18,36 @@ _PARTITION = {"compilation-config.use_inductor_graph_partition": True}  # or att
 _USUAL_CAPTURE = 512
 
 
-def _is_upstream(study: Situation, release: tuple[int, int]) -> bool:
+def _is_upstream(study: TuningProblem, release: tuple[int, int]) -> bool:
     return study.device.vendor in UPSTREAM_GPUS and is_at_least(study.build.version, release)
 
 
-def _graph_modes(study: Situation) -> list[str]:
+def _graph_modes(study: TuningProblem) -> list[str]:
     if support_of(study.device).generation == "910":  # only a full graph gets its Npugraph_ex pass
         return ["FULL_DECODE_ONLY"]
     return ["PIECEWISE", "FULL_DECODE_ONLY"] * _is_upstream(study, _GRAPH_MODES)
 
 
-def _graph_effect(study: Situation, mode: Any) -> tuple[float, float]:
+def _graph_effect(study: TuningProblem, mode: Any) -> tuple[float, float]:
     is_on_910 = support_of(study.device).generation == "910"
     return (-0.1, -0.05) if is_on_910 and mode == "FULL_DECODE_ONLY" else (0.0, 0.0)
 
 
-def _compiles(study: Situation, settings: Settings) -> bool:
+def _compiles(study: TuningProblem, settings: Settings) -> bool:
     return has_graphs(study, settings) and setting(settings, _MODE) != 0
 
 
-def _attention_fusion(study: Situation) -> list[bool]:
+def _attention_fusion(study: TuningProblem) -> list[bool]:
     has_kernels = formats_searched(study) & set(support_of(study.device).computes_in) - {"int8"}
     return [True] if has_kernels and _is_upstream(study, _GRAPH_MODES) else []
 
 
-def _rope_fusion(study: Situation) -> list[bool]:
+def _rope_fusion(study: TuningProblem) -> list[bool]:
     shape, has_aiter = study.checkpoint.shape, support_of(study.device).generation.startswith("cdna")
     return [True] if has_aiter and not (shape and shape.latent) and _is_upstream(study, _ROPE_FUSION) else []
 
 
-def _capture_sizes(study: Situation) -> list[int]:
+def _capture_sizes(study: TuningProblem) -> list[int]:
     """A step holds a token of each running request, and the prompts that arrive."""
     is_listed = has_own(study, "cudagraph-capture-sizes", "compilation-config.cudagraph_capture_sizes")
     if is_listed or has_own(study, "compilation-config.max_cudagraph_capture_size"):

@@ -7,7 +7,7 @@ from typing import Any
 from tuner.core.flags import Prior
 from tuner.core.shape import WeightFormat
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, tunable
 from tuner.engines.vllm.levers.quantization import format_in, formats_searched
 
@@ -50,13 +50,13 @@ _LINEAR: _Backends = {
 }
 
 
-def _runnable(study: Situation, names: list[str]) -> list[str]:
+def _runnable(study: TuningProblem, names: list[str]) -> list[str]:
     packages = study.build.packages
     has_flashinfer = not packages or "flashinfer-python" in packages.keys() - study.build.unusable
     return [name for name in dict.fromkeys(names) if has_flashinfer or "flashinfer" not in name.lower()]
 
 
-def _attention(study: Situation) -> list[str]:
+def _attention(study: TuningProblem) -> list[str]:
     vendor, shape, generation = (
         study.device.vendor,
         study.checkpoint.shape,
@@ -74,16 +74,16 @@ def _attention(study: Situation) -> list[str]:
     return _runnable(study, [*own, "TRITON_ATTN"])
 
 
-def _for_format(backends: _Backends, study: Situation, weight_format: WeightFormat | None) -> list[str]:
+def _for_format(backends: _Backends, study: TuningProblem, weight_format: WeightFormat | None) -> list[str]:
     return backends.get(support_of(study.device).generation, {}).get(weight_format, "").split()
 
 
-def _offered(backends: _Backends, study: Situation) -> list[str]:
+def _offered(backends: _Backends, study: TuningProblem) -> list[str]:
     formats = sorted(formats_searched(study), key=str)
     return _runnable(study, [name for each in formats for name in _for_format(backends, study, each)])
 
 
-def _fits(backends: _Backends, name: str, study: Situation, settings: Settings) -> bool:
+def _fits(backends: _Backends, name: str, study: TuningProblem, settings: Settings) -> bool:
     return settings[name] in _for_format(backends, study, format_in(study, settings))
 
 
@@ -91,7 +91,7 @@ def _needs_aiter(backend: Any) -> Mapping[str, Any]:
     return _AITER if "aiter" in str(backend).lower() else {}
 
 
-def _effect(study: Situation, backend: Any) -> tuple[float, float]:
+def _effect(study: TuningProblem, backend: Any) -> tuple[float, float]:
     """The engine's own pick is usually the best, but for those that are published to beat it."""
     is_known_better = _needs_aiter(backend) or (backend, support_of(study.device).generation) == (
         "humming",
@@ -100,7 +100,7 @@ def _effect(study: Situation, backend: Any) -> tuple[float, float]:
     return (-0.04, -0.08) if is_known_better else (0.0, 0.0)
 
 
-def _block_sizes(study: Situation) -> list[int]:
+def _block_sizes(study: TuningProblem) -> list[int]:
     is_latent = study.checkpoint.shape and study.checkpoint.shape.latent  # whose kernels fix it
     return [32, 64] if study.device.is_cpu or (study.device.vendor == "amd" and not is_latent) else []
 

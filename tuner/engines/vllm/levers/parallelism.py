@@ -6,7 +6,7 @@ from functools import partial
 
 from tuner.core.flags import Prior, count_in
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, devices_to_hold, tunable
 from tuner.engines.vllm.levers.quantization import at_load
 from tuner.models.checkpoint import Checkpoint
@@ -23,16 +23,16 @@ def splits_heads(checkpoint: Checkpoint, width: int) -> bool:
     return not (checkpoint.attention_heads or width) % width and not (kv_heads % width and width % kv_heads)
 
 
-def _possible_widths(study: Situation) -> list[int]:
+def _possible_widths(study: TuningProblem) -> list[int]:
     widest = min(study.devices_per_node, support_of(study.device).widest_tensor_parallel)
     return [n for n in _WIDTHS if n <= widest and splits_heads(study.checkpoint, n)]
 
 
-def _node_counts(study: Situation) -> list[int]:
+def _node_counts(study: TuningProblem) -> list[int]:
     return list(range(2, study.max_nodes + 1))
 
 
-def _spans_nodes(study: Situation, settings: Settings) -> bool:
+def _spans_nodes(study: TuningProblem, settings: Settings) -> bool:
     """On the CPU, each replica or stage must then have a node to itself."""
     groups = count_in(settings, "data-parallel-size") * count_in(settings, "pipeline-parallel-size")
     if study.device.is_cpu:
@@ -40,7 +40,7 @@ def _spans_nodes(study: Situation, settings: Settings) -> bool:
     return groups * count_in(settings, "tensor-parallel-size") > study.devices_per_node
 
 
-def _needed_stages(study: Situation) -> list[int]:
+def _needed_stages(study: TuningProblem) -> list[int]:
     """Where one device holds the model, they only add latency. More than two are for where it must spread."""
     needed, widths = devices_to_hold(study, study.checkpoint), _possible_widths(study)
     fewest = {width: math.ceil(needed / width) for width in widths}
@@ -48,32 +48,34 @@ def _needed_stages(study: Situation) -> list[int]:
     return sorted({2, max(2, enough)}) if needed > 1 and study.max_devices > 1 else []
 
 
-def _stages(study: Situation) -> list[int]:
+def _stages(study: TuningProblem) -> list[int]:
     can_span = not study.build.flags or "nnodes" in study.build.flags
     return sorted({*_needed_stages(study), *(_node_counts(study) if can_span else ())})
 
 
-def _expert_replicas(study: Situation) -> list[int]:
+def _expert_replicas(study: TuningProblem) -> list[int]:
     """Replicas of a dense model are separate servers, which per-device figures already cover."""
     counts = {2, 4, 8, *(nodes * study.devices_per_node for nodes in _node_counts(study))}
     return sorted(n for n in counts if n <= study.max_devices and study.checkpoint.experts)
 
 
-def _replicas(study: Situation) -> list[int]:
+def _replicas(study: TuningProblem) -> list[int]:
     return sorted({*_expert_replicas(study), *_node_counts(study)})
 
 
-def _is_of_use(on_one_node: Callable[[Situation], list[int]], study: Situation, settings: Settings) -> bool:
+def _is_of_use(
+    on_one_node: Callable[[TuningProblem], list[int]], study: TuningProblem, settings: Settings
+) -> bool:
     """A layout that is offered only to span nodes is left out of a config that one node holds."""
     return study.max_nodes == 1 or bool(on_one_node(study)) or _spans_nodes(study, settings)
 
 
-def _replica_effect(study: Situation, replicas: int) -> tuple[float, float]:
+def _replica_effect(study: TuningProblem, replicas: int) -> tuple[float, float]:
     """The ranks share out the experts, so each reads fewer weights. Its smaller batch is counted apart."""
     return -0.35 * math.log2(replicas) * bool(study.checkpoint.experts), 0.0
 
 
-def _tensor_widths(study: Situation) -> list[int]:
+def _tensor_widths(study: TuningProblem) -> list[int]:
     own = devices_to_hold(study, study.checkpoint) * (_FP8_SIZE if at_load(study) else 1)
     fewest = min([own, *(devices_to_hold(study, each) for each in study.alternatives.values())])
     widths, spread = _possible_widths(study), max([1, *_needed_stages(study), *_expert_replicas(study)])
@@ -82,19 +84,19 @@ def _tensor_widths(study: Situation) -> list[int]:
     return [] if study.device.is_cpu or is_too_small else fitting or widths
 
 
-def _cache_copies(study: Situation, width: int) -> int:
+def _cache_copies(study: TuningProblem, width: int) -> int:
     """How many devices of a tensor-parallel group hold the same part of the KV cache."""
     shape = study.checkpoint.shape
     return 1 if shape is None else width if shape.latent else max(1, width // shape.kv_heads)
 
 
-def _context_splits(study: Situation) -> list[int]:
+def _context_splits(study: TuningProblem) -> list[int]:
     widest = max([count_in(study.baseline.flags, "tensor-parallel-size"), *_tensor_widths(study)])
     can_split = study.device.vendor in UPSTREAM_GPUS or support_of(study.device).generation == "910"
     return [n for n in _WIDTHS[1:] if can_split and not _cache_copies(study, widest) % n]
 
 
-def _divides_the_copies(study: Situation, settings: Settings) -> bool:
+def _divides_the_copies(study: TuningProblem, settings: Settings) -> bool:
     copies = _cache_copies(study, count_in(settings, "tensor-parallel-size"))
     return not copies % count_in(settings, "decode-context-parallel-size")
 

@@ -4,7 +4,7 @@ from tuner.core.flags import CHECKPOINT, Flag, Prior, count_in
 from tuner.core.shape import WeightFormat
 from tuner.devices.vendors import support_of
 from tuner.engines.common_flags import effect_of_quantizing
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import (
     UPSTREAM_GPUS,
     Settings,
@@ -20,7 +20,7 @@ _CACHE_BREAKS_EVEN = 1500  # tokens of context, in a crowd
 _CROWDS_THE_CACHE = 0.5  # of one device
 
 
-def at_load(study: Situation) -> list[str]:
+def at_load(study: TuningProblem) -> list[str]:
     """A device that widens FP8 to compute gains only by the memory that it saves."""
     support, shape = support_of(study.device), study.checkpoint.shape
     is_quantized = has_own(study, "quantization", "quantization-config") or (shape and shape.quantization)
@@ -36,28 +36,28 @@ def at_load(study: Situation) -> list[str]:
     return ["fp8_per_tensor", *["fp8_per_block"] * is_native] if is_new else ["fp8"]
 
 
-def formats_searched(study: Situation) -> set[WeightFormat | None]:
+def formats_searched(study: TuningProblem) -> set[WeightFormat | None]:
     found = {each.weight_format for each in (study.checkpoint, *study.alternatives.values())}
     is_fp8 = at_load(study) or "fp8" in str(study.baseline.flags.get("quantization"))
     return found | {"fp8"} if is_fp8 else found
 
 
-def format_in(study: Situation, settings: Settings) -> WeightFormat | None:
+def format_in(study: TuningProblem, settings: Settings) -> WeightFormat | None:
     is_fp8 = "fp8" in str(settings.get("quantization"))
     return checkpoint_in(study, settings).weight_format or ("fp8" if is_fp8 else None)
 
 
-def _cache_types(study: Situation) -> list[str]:
+def _cache_types(study: TuningProblem) -> list[str]:
     return ["fp8"] if study.allow_lossy and support_of(study.device).fp8_cache else []
 
 
-def _cache_effect(study: Situation, dtype: str) -> tuple[float, float]:
+def _cache_effect(study: TuningProblem, dtype: str) -> tuple[float, float]:
     """Converting costs a little, and halves what a step reads of each context. More room is counted apart."""
     tokens = study.traffic.input_tokens.mean if study.traffic else study.longest_request
     return (0, 0) if dtype == "auto" else (0.02, max(-0.15, 0.02 * (1 - tokens / _CACHE_BREAKS_EVEN)))
 
 
-def _skipped_layers(study: Situation) -> list[str]:
+def _skipped_layers(study: TuningProblem) -> list[str]:
     """A short window saves next to nothing, and would still pay for the conversion."""
     shape = study.checkpoint.shape
     return (
@@ -67,12 +67,12 @@ def _skipped_layers(study: Situation) -> list[str]:
     )
 
 
-def _state_types(study: Situation) -> list[str]:
+def _state_types(study: TuningProblem) -> list[str]:
     has_state = study.checkpoint.shape and study.checkpoint.shape.state_bytes
     return ["float16"] if study.allow_lossy and has_state and study.device.vendor in UPSTREAM_GPUS else []
 
 
-def _reductions(study: Situation) -> list[str]:
+def _reductions(study: TuningProblem) -> list[str]:
     has_quick_reduce = support_of(study.device).generation.startswith("cdna") and study.max_devices > 1
     return ["FP", *["INT8", "INT4"] * study.allow_lossy] if has_quick_reduce else []
 

@@ -6,7 +6,7 @@ from typing import Any
 from tuner.core.bottlenecks import MANY_STREAMS
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
 from tuner.engines.vllm.versions import is_at_least
 
@@ -17,7 +17,7 @@ _TOKENS_PER_READ = 200  # that a device computes in the time that it takes to re
 _SMALL_BATCH = 32  # up to which interactivity mode captures a graph for each size
 
 
-def _batched_tokens(study: Situation) -> list[int]:
+def _batched_tokens(study: TuningProblem) -> list[int]:
     if study.device.is_cpu:
         return [512, 1024, 4096, 8192]
     return [
@@ -31,47 +31,47 @@ def _batched_tokens(study: Situation) -> list[int]:
     ]
 
 
-def _batch_effect(study: Situation, tokens: Any) -> tuple[float, float]:
+def _batch_effect(study: TuningProblem, tokens: Any) -> tuple[float, float]:
     """Each step reads the weights, so small steps are dear. Past a few thousand, little is gained."""
     crowded = math.log1p(_TOKENS_PER_READ / tokens) if isinstance(tokens, int) else 0.0
     return 0.1 * crowded, crowded
 
 
-def _scheduling(study: Situation) -> list[bool]:
+def _scheduling(study: TuningProblem) -> list[bool]:
     if study.device.is_cpu or not is_at_least(study.build.version, _ASYNC_WITH_STRUCTURED_OUTPUT):
         return []
     return [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
 
 
-def _has_many_streams(study: Situation) -> bool:
+def _has_many_streams(study: TuningProblem) -> bool:
     return study.most_users >= MANY_STREAMS and not study.device.is_cpu
 
 
-def _performance_modes(study: Situation) -> list[str]:
+def _performance_modes(study: TuningProblem) -> list[str]:
     modes = {"interactivity": study.fewest_users <= _SMALL_BATCH, "throughput": _has_many_streams(study)}
     return [mode for mode, can_pay in modes.items() if can_pay and study.device.vendor in UPSTREAM_GPUS]
 
 
-def _changes_something(study: Situation, settings: Settings) -> bool:
+def _changes_something(study: TuningProblem, settings: Settings) -> bool:
     """Throughput mode only doubles the batch limits that are left out."""
     if settings["performance-mode"] == "throughput":
         return not (settings.get("max-num-seqs") and settings.get("max-num-batched-tokens"))
     return has_graphs(study, settings)
 
 
-def _stream_intervals(study: Situation) -> list[int]:
+def _stream_intervals(study: TuningProblem) -> list[int]:
     """Not where the gaps between tokens are what the user cares about."""
     cares = any(name.startswith("itl") for name in (*study.goal.objectives, *study.goal.slo))
     return [10, 20] if _has_many_streams(study) and not cares else []
 
 
-def _api_servers(study: Situation) -> list[int]:
+def _api_servers(study: TuningProblem) -> list[int]:
     """One process tokenizes all prompts and streams all answers. A small embedding model waits for it too."""
     is_wanted = _has_many_streams(study) or (study.workload.is_pooling and not study.device.is_cpu)
     return [n for n in (2, 4) if is_wanted and _CORES_PER_API_SERVER * n <= study.host_cores]
 
 
-def _text_only(study: Situation) -> list[bool]:
+def _text_only(study: TuningProblem) -> list[bool]:
     shape, own = study.checkpoint.shape, study.baseline.flags
     allows_media = any(setting(own, f"limit-mm-per-prompt.{kind}") for kind in ("image", "video", "audio"))
     return [True] if shape and shape.vision_parameters and not (study.sends_images or allows_media) else []

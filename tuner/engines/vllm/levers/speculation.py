@@ -6,7 +6,7 @@ from typing import Any
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
 from tuner.devices.vendors import support_of
-from tuner.engines.situation import Situation
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, checkpoint_in
 
 _TOKENS = {"mtp": (1, 2, 3), "eagle3": (2, 3, 5), "eagle": (2, 3), "ngram": (2, 5)}
@@ -16,7 +16,7 @@ _SHORTEST_ANSWER = 8
 _REFUSED_SETTINGS = {"min_p", "logit_bias"}  # in a request, while vLLM 0.32 speculates
 
 
-def can_speculate(study: Situation) -> bool:
+def can_speculate(study: TuningProblem) -> bool:
     """Whether it could pay, were the prompts real."""
     if study.traffic and _REFUSED_SETTINGS & {*study.traffic.fields, *study.traffic.sampling}:
         return False
@@ -25,17 +25,17 @@ def can_speculate(study: Situation) -> bool:
     return has_kernels and not study.workload.is_pooling and not (answers and answers.mean < _SHORTEST_ANSWER)
 
 
-def has_real_answers(study: Situation) -> bool:
+def has_real_answers(study: TuningProblem) -> bool:
     """A model that is made to write past its end repeats itself, which flatters drafts."""
     traffic = study.traffic
     return bool(traffic and traffic.has_text and 2 * traffic.run_on <= (traffic.sent or 0))
 
 
-def has_its_own(study: Situation) -> bool:
+def has_its_own(study: TuningProblem) -> bool:
     return any(name.startswith(("spec-", "speculative-")) for name in study.baseline.flags)
 
 
-def _methods(study: Situation) -> list[dict[str, Any]]:
+def _methods(study: TuningProblem) -> list[dict[str, Any]]:
     if has_its_own(study) or not (has_real_answers(study) and can_speculate(study)):
         return []
     methods: list[dict[str, Any]] = []
@@ -48,18 +48,18 @@ def _methods(study: Situation) -> list[dict[str, Any]]:
     return [each | {"num_speculative_tokens": n} for each in methods for n in _TOKENS[each["method"]]]
 
 
-def _own_lengths(name: str, study: Situation) -> list[int]:
+def _own_lengths(name: str, study: TuningProblem) -> list[int]:
     """The baseline speculates already, and keeps its method."""
     return [1, 2, 3, 5] if has_real_answers(study) and setting(study.baseline.flags, name) else []
 
 
-def _can_draft(study: Situation, settings: Settings) -> bool:
+def _can_draft(study: TuningProblem, settings: Settings) -> bool:
     method = setting(settings, "speculative-config.method")
     has_layers = method != "mtp" or checkpoint_in(study, settings).mtp_layers > 0
     return has_layers and (settings.get("pipeline-parallel-size") or 1) == 1
 
 
-def _effect(study: Situation, config: Any) -> tuple[float, float]:
+def _effect(study: TuningProblem, config: Any) -> tuple[float, float]:
     """One user's step has compute to spare for checking drafts, and a crowd's has none."""
     known = config if isinstance(config, dict) else {}
     accepted, tokens = _ACCEPTED.get(str(known.get("method")), 0.5), known.get("num_speculative_tokens")

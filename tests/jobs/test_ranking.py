@@ -1,0 +1,130 @@
+"""Which result the service holds to be the best, among results that are made from a formula."""
+
+import pytest
+
+from tests.support.results import curve, result_of
+from tests.support.studies import definition
+from tuner.core.launch import Outcome
+from tuner.core.point import Point
+from tuner.jobs.bests import Bests
+from tuner.jobs.needs import standing_of
+from tuner.jobs.records import Job, StudySummary
+
+SEARCH = {"flags": {"max-num-seqs": {"low": 1, "high": 9999}}}
+
+
+def found(rate, *, seqs=None, own=None, **keys):
+    """Its best config has a `max-num-seqs` of its own, and the baseline is far slower."""
+    study = definition(search=SEARCH, engine={"flags": own or {}}, **keys)
+    return result_of(
+        study, [({}, curve((8, 1, 900))), ({"max-num-seqs": seqs or rate}, curve((8, rate, 100)))]
+    )
+
+
+def job_of(number, result, engine="vllm", **summary):
+    said = {"folder": None, "running": False, "trials": 2, "trial_limit": 2, "standing": "", "gain": None}
+    said |= {"verdict": result.verdict, "exit_status": 0, "best": "some", **standing_of(result)}
+    study = StudySummary(model=result.model, device=result.device.model_dump(), **said | summary)
+    about = {"kind": "tune", "name": "chat", "models": [result.model], "engine": engine, "state": "done"}
+    return Job(id=str(number), submitted_at=0, ended_at=number + 1, studies=[study], **about)
+
+
+def in_turn(*results):
+    return [job_of(number, result) for number, result in enumerate(results)]
+
+
+def best_of(jobs, engine=None):
+    return int(Bests(None).look_up(jobs, jobs[0].models[0], None, None, engine).job)
+
+
+@pytest.mark.parametrize(
+    ("rates", "best"),
+    [([2813, 930], 0), ([930, 2813], 1), ([1000, 950], 1), ([1000, 900, 810, 730], 1), ([500, 900, 400], 1)],
+)
+def test_the_best_is_the_latest_that_none_clearly_beats_and_no_removal_changes_it(rates, best):
+    jobs = in_turn(*map(found, rates))
+    kept = Bests(None).jobs_to_keep(jobs)
+    assert best_of(jobs) == best_of([job for job in jobs if job.id in kept]) == best
+
+
+def test_narrow_intervals_show_a_smaller_loss():
+    def confirmed(rate):
+        result = found(rate)
+        best = result.best.model_copy(update={"intervals": {"throughput": (0.98 * rate, 1.02 * rate)}})
+        return result.model_copy(update={"best": best})
+
+    assert best_of(in_turn(found(1000), found(920))) == 1
+    assert best_of(in_turn(confirmed(1000), confirmed(920))) == 0
+
+
+def test_it_goes_by_what_is_preferred():
+    def with_latency(ms):
+        trials = [({}, curve((8, 1, 9000))), ({"max-num-seqs": ms}, curve((8, ms, ms)))]
+        return result_of(definition(search=SEARCH, prefer="latency"), trials)
+
+    assert best_of(in_turn(with_latency(100), with_latency(300))) == 0
+
+
+def test_at_a_fixed_rate_it_goes_by_latency():
+    def with_latency(ms, luck):
+        metrics = {"throughput": 100 * luck, "requests_per_s": 5 * luck, "e2e_p95_ms": ms, "error_rate": 0}
+        study = definition(engine={"flags": {"max-num-seqs": ms}}, workload={"request_rate": 5})
+        return result_of(study, [({}, Outcome(points=[Point(request_rate=5, metrics=metrics, requests=99)]))])
+
+    assert best_of(in_turn(with_latency(100, 0.9), with_latency(300, 1.2))) == 0
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"own": {"max-model-len": 4000}},
+        {"own": {"enable-auto-tool-choice": True, "tool-call-parser": "hermes"}},
+        {"allow_lossy": True},
+        {"slo": {"e2e_p95_ms": 500}},
+        {"max_devices": 1},
+    ],
+)
+def test_a_faster_result_for_other_needs_has_an_entry_of_its_own(other):
+    jobs = in_turn(found(2813, **other), found(930))
+    assert (best_of(jobs), len(Bests(None).among(jobs))) == (1, 2)
+
+
+def test_a_baseline_that_differs_only_in_speed_or_port_has_the_same_needs():
+    assert best_of(in_turn(found(2813), found(930, own={"enforce-eager": True, "port": 9000}))) == 0
+
+
+def test_a_config_that_is_measured_again_on_its_engine_counts_with_its_new_figures():
+    jobs = in_turn(found(2813, seqs=64), found(900, seqs=64), found(930))
+    assert best_of(jobs) == 2
+    assert Bests(None).jobs_to_keep(jobs) == {"1", "2"}
+
+
+def test_each_engine_keeps_its_own_best():
+    jobs = [
+        job_of(0, found(2813, seqs=64)),
+        job_of(1, found(900, seqs=64), "next"),
+        job_of(2, found(9), "next"),
+    ]
+    assert (best_of(jobs), best_of(jobs, "next")) == (0, 1)
+    assert Bests(None).jobs_to_keep(jobs) == {"0", "1", "2"}
+
+
+def test_an_unfinished_study_displaces_nothing():
+    jobs = [job_of(0, found(930)), job_of(1, found(2813), verdict="unfinished", exit_status=5)]
+    assert best_of(jobs) == int(Bests(None).look_up(jobs, jobs[0].models[0], None, "chat", None).job) == 0
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "shown"),
+    [(["regressed", "unchanged"], "unchanged"), (["regressed", "inconclusive"], "regressed")],
+)
+def test_only_a_retune_that_passes_clears_a_regression(verdicts, shown):
+    [tuned] = in_turn(found(930))
+    statuses = {"regressed": 4, "unchanged": 0, "inconclusive": 5}
+    check = {"kind": "retune", "studies": [], "retuned_digest": tuned.studies[0].best_digest}
+    retunes = [
+        tuned.model_copy(update=check | {"ended_at": 5 + n, "verdict": each, "exit_status": statuses[each]})
+        for n, each in enumerate(verdicts)
+    ]
+    [best] = Bests(None).among([tuned, *retunes])
+    assert [each.verdict for each in best.current.retunes] == [shown]

@@ -1,1 +1,0 @@
-"""From launches to a verdict: the statistics, and the records that hold the answer."""

@@ -1,0 +1,118 @@
+"""Reports the devices, engines and cluster that a run would find, and what is wrong with them."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.api.doctor.checkup import Checkup, check_node
+from tuner.api.references import referenced_values
+from tuner.core.channel import Channel
+from tuner.core.errors import BadInput
+from tuner.core.version import __version__
+from tuner.devices.device import Device
+from tuner.devices.vendors import support_of, vendor_of
+from tuner.engines.build_fit import fit_to_build
+from tuner.engines.registry import ENGINES
+from tuner.engines.specs import as_loaded, engine_section
+from tuner.execution.device_pools import pools_on, undeclared
+from tuner.execution.executors import open_executor
+from tuner.execution.nodes import Node
+from tuner.models.wanted import is_path
+from tuner.spec.loading import SpecSource
+from tuner.spec.schema import Spec
+from tuner.storage.definition import devices_needed
+from tuner.study.preparation.capacity import checked_room
+from tuner.study.preparation.definition import users_config
+from tuner.study.preparation.devices import device_variables, select_kinds
+from tuner.study.preparation.each_node import EachNode
+from tuner.study.progress import Clock, Progress
+
+
+class _Problems(Progress):
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def warning(self, text: str) -> None:
+        self.found.append(text)
+
+
+def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = None) -> dict[str, Any]:
+    """The devices, engines and cluster that a run would find, and what is wrong with them or with `spec`."""
+    spec = None if spec is None else as_loaded(spec)
+    engines = [spec.engine] if spec else [engine_section({"kind": kind}) for kind in ENGINES]
+    referenced, problems = referenced_values(spec) if spec else {}, _Problems()
+    variables = device_variables([spec] if spec else [])
+    if ray_address:
+        with open_executor(ray_address) as executor:
+            each_node = EachNode(executor, problems, Clock(time.monotonic(), None, threading.Event()))
+            checkups = each_node.run(executor.nodes(), check_node, engines, referenced, variables)
+    else:
+        checkups = {Node("", "", None): check_node(Channel(dict(os.environ)), engines, referenced, variables)}
+    for node, checkup in checkups.items():
+        node.survey = checkup.survey
+    for model in spec.model if spec and not ray_address else ():
+        if spec and is_path(model) and not os.path.exists(spec.engine.path_on_host(model)):
+            problems.warning(f"the model {model} does not exist.")
+    changes: list[str] = []
+    try:
+        changes += _changes_to(spec, checkups, referenced) if spec else ()
+    except BadInput as error:
+        problems.warning(str(error))
+    return {
+        "tuner": __version__,
+        "cluster": ray_address,
+        "nodes": [_node(node, checkup, spec) for node, checkup in checkups.items()],
+        "changes": list(dict.fromkeys(changes)),
+        "problems": problems.found,
+    }
+
+
+def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str, str]) -> Iterator[str]:
+    """What a run would translate. Raises what a run would refuse."""
+    pools = [(node, pool) for node in checkups for pool in pools_on(node, spec)]
+    for kind in select_kinds(spec, [pool.kind for _, pool in pools]):
+        alike = {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
+        idle = sorted((pool.without_busy().capacity for pool in alike.values()), reverse=True)
+        for node in alike:
+            for build in checkups[node].builds:
+                fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
+                room = checked_room(spec, fitted.config, kind, [pool.capacity for pool in alike.values()])
+                yield from (*fitted.notes, *room.notes)
+                left = room.nodes * idle[room.nodes - 1]
+                if (needed := devices_needed(build.kind, kind, room.baseline, 1)) > left:
+                    problem = f"the baseline needs {needed} x {kind}, and other processes leave {left} idle."
+                    raise BadInput(problem)
+
+
+def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
+    survey = checkup.survey
+    pooled = (device for pool in (pools_on(node, spec) if spec else ()) for device in pool.devices)
+    devices = [*survey.devices, *(device for device in pooled if device.kind.variable)]
+    problems = [*checkup.problems, *undeclared(node)]
+    if survey.tuner_version != __version__:
+        problems.append(f"it has tuner {survey.tuner_version}, and a run needs the same on every node")
+    declared = node.resources or {}
+    counted = {name: amount for name, amount in declared.items() if ":" not in name and "memory" not in name}
+    return {
+        "hostname": survey.hostname,
+        "address": node.address or None,
+        "resources": node.resources and counted,
+        "devices": [_device(device, is_busy=device in survey.busy) for device in devices],
+        "engines": [b.model_dump(exclude={"tools"}) | {"flags": len(b.flags)} for b in checkup.builds],
+        "problems": problems,
+    }
+
+
+def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
+    vendor = vendor_of(device.kind)
+    return {
+        **device.kind.model_dump(),
+        **device.model_dump(include={"index", "driver", "host_cores"}),
+        "used_gib": None if device.kind.variable else round(device.used_gib, 2),
+        "busy": is_busy,
+        "variable": next(iter(vendor.variables), None),
+        "resource": vendor.resource,
+        "notes": list(support_of(device.kind).notes),
+    }

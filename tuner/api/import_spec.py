@@ -1,0 +1,23 @@
+"""`tuner import`: a spec from a file that starts a server."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from tuner.core.errors import BadInput
+from tuner.deploy.importing.reading import launches_in_file
+from tuner.deploy.importing.withheld import withheld_values
+from tuner.deploy.importing.writing import picked, spec_text
+
+
+def import_file(
+    file: str, pick: int, env: Sequence[str] = (), args: Sequence[str] | None = None
+) -> tuple[str, list[str]]:
+    """The YAML of a spec for command number `pick`, and a line on each command in the file."""
+    if not all(re.match(r"[A-Za-z_]\w*=", each) for each in env):
+        raise BadInput("--env: expected NAME=VALUE.")
+    launches = launches_in_file(file, dict(each.split("=", 1) for each in env), args)
+    launch, summaries = picked(launches, pick), [each.summary for each in launches]
+    if file == "-" or not os.path.isfile(file):  # a pipe can be read only once
+        return spec_text(launch, "standard input" if file == "-" else file), summaries
+    return spec_text(launch, file, withheld_values(file, [launch.model or ""])), summaries

@@ -1,0 +1,295 @@
+"""What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
+
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from tuner.api.plan.duration import expected_length
+from tuner.api.plan.targets import Target, targets
+from tuner.api.references import available_values
+from tuner.core import secrets
+from tuner.core.channel import Channel
+from tuner.core.config import Config
+from tuner.core.errors import BadInput, ModelUnavailable
+from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import head_of, nested
+from tuner.core.units import plain
+from tuner.devices.device import Device
+from tuner.devices.vendors import DESCRIBED
+from tuner.engines.build import Build
+from tuner.engines.catalog import long_name, nearest
+from tuner.engines.default_space import only_if_listed
+from tuner.engines.memory import MemoryEstimate
+from tuner.engines.registry import ENGINES
+from tuner.engines.specs import as_loaded
+from tuner.engines.translation import distinct
+from tuner.engines.vllm.weights import has_real_size
+from tuner.execution.checkpoints import fetch, find_relatives
+from tuner.execution.nodes import Node, survey_node
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.wanted import Relatives
+from tuner.search.space import Space
+from tuner.spec.domains import extremes
+from tuner.spec.loading import SpecSource
+from tuner.spec.schema import Spec
+from tuner.storage.definition import StudyDefinition, devices_needed
+from tuner.study.preparation.capacity import Capacity, room_for, room_problem
+from tuner.study.preparation.definition import Inventory, define, users_config
+from tuner.study.preparation.downloads import alternatives_of, wanted_for
+from tuner.study.preparation.relatives import relatives_of
+from tuner.workload.plan import own_traffic
+
+_UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+_USUAL_CORES = 8  # to each accelerator, on a host that is not this one
+
+
+def plan(
+    spec: Spec | SpecSource,
+    *,
+    device: str | None = None,
+    device_memory: float | None = None,
+    device_count: int | None = None,
+    devices_per_node: int | None = None,
+) -> list[dict[str, Any]]:
+    """An entry per model and kind of device. The options stand in for devices that are not here."""
+    if device_memory is not None and not 0 < device_memory < 100_000:
+        raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
+    for name, count in (("--device-count", device_count), ("--devices-per-node", devices_per_node)):
+        if count is not None and count < 1:
+            raise BadInput(f"{name}: expected 1 or more.")
+    if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
+        device, device_count = several[2], device_count or int(several[1])
+    planner = _Planner(as_loaded(spec))
+    chosen = targets(
+        planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
+    )
+    return [planner.study(model, target) for model in planner.spec.model for target in chosen]
+
+
+class _Planner:
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self.node = spec, Node("", "", None)
+        self._own, self._channel = own_traffic(spec.workload), Channel(dict(os.environ))
+        self.node.survey = survey_node(self._channel)
+        available = available_values(spec)
+        names = secrets.references(spec.model_dump(mode="json", exclude={"quality"}))
+        self._referenced = {name: available.get(name, "") for name in names}
+        unset = [name for name in names if name not in available]
+        self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
+        self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
+        typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
+        flags = dict(self._canonical(name, value) for name, value in typed.flags.items())
+        self.config = Config(flags=flags, env=typed.env)
+        for name in spec.search.flags if spec.search else ():
+            self._canonical(name, None)
+        self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
+
+    def study(self, model: str, target: Target) -> dict[str, Any]:
+        checkpoint, trouble = self._look_up(model)
+        needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
+        capacities = target.capacities(self.spec, needed)
+        room = room_for(self.spec, self.config, target.kind, capacities)
+        study = self._define(model, checkpoint, target, room, Relatives())
+        wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
+        relatives = relatives_of(
+            self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
+        )
+        if relatives != Relatives():
+            study = self._define(model, checkpoint, target, room, relatives)
+        found = study.engine.memory.estimate(study, study.baseline)
+        if study.search.levers:
+            found.notes += [*study.engine.space.left_out(study), *_levers_to_ask_for(study, self.spec)]
+        if self.spec.allow_lossy and self.spec.search and not self.spec.search.defaults:
+            found.notes.append(
+                "allow_lossy adds only to the default space. For that, set search.defaults: true."
+            )
+        if problem := room_problem(self.spec, target.kind, room):
+            found.refuse(f"The baseline {problem}")
+        found.warnings += _nodes_left_out(self.spec, capacities)
+        found.warnings += _narrowest_layout(study) if found.fits is False else []
+        found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
+        found.warnings += dict.fromkeys(self._warnings)
+        device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
+        return {
+            "name": study.name,
+            "model": study.model,
+            "engine": study.build.kind,
+            "device": device | {"memory_gib": study.device.memory_gib or None},
+            "nodes": max(room.nodes, math.ceil(room.devices / room.capacities[0])),
+            "max_nodes": len(room.capacities),
+            **_figures(found),
+            "alternatives": list(_alternatives(study)),
+            "drafts": [
+                {"model": name, "download_gib": each.weights_gib} for name, each in study.drafts.items()
+            ],
+            **_search(study),
+        }
+
+    def _define(
+        self, model: str, checkpoint: Checkpoint, target: Target, room: Capacity, relatives: Relatives
+    ) -> StudyDefinition:
+        spec, capacities = self.spec, room.capacities
+        if room_problem(spec, target.kind, room):  # its memory is estimated all the same
+            spec = spec.model_copy(update={"max_devices": None, "max_nodes": room.nodes})
+            capacities = [math.ceil(room.devices / room.nodes)] * room.nodes
+        sources = " ".join([*(spec.engine.install or ()), spec.engine.image or ""])
+        pinned = re.search(r"vllm[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
+        command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
+        found = Inventory(
+            device=Device(kind=target.kind, index=0, uid=""),
+            capacities=capacities,
+            host_cores=len(self.node.survey.cores) if target.is_here else _USUAL_CORES,
+            shared_gib=self.node.survey.shared_gib
+            if target.is_here
+            else target.kind.memory_gib * capacities[0],
+            build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
+            checkpoint=checkpoint,
+            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
+            | relatives.siblings,
+            drafts=relatives.drafts,
+            notes=relatives.notes,
+        )
+        return define(
+            spec,
+            found,
+            folder="",
+            model=model,
+            config=self.config,
+            referenced=self._referenced,
+            own=self._own,
+        )
+
+    def _look_up(self, model: str) -> tuple[Checkpoint, str]:
+        """With what kept it from being read, if anything did."""
+        if model not in self._looked_up:
+            wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
+            try:
+                found = fetch(
+                    self._channel, wanted.model_copy(update={"only_looking": True, "headers": True}), env
+                )
+                self._looked_up[model] = found, ""
+            except ModelUnavailable as error:
+                self._looked_up[model] = _UNSEEN, str(error)
+                if model not in self.spec.model:
+                    self._warnings.append(f"One of the checkpoints to search can't be read: {error}")
+        return self._looked_up[model]
+
+    def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
+        engine, (head, dot, keys) = ENGINES[self.spec.engine.kind], typed.partition(".")
+        known = engine.command_line.known_flags
+        name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
+        if name is None and known and self.spec.engine.check_flags:
+            advice = f"{nearest(head, known, engine.flags)}`tuner doctor SPEC` asks your engine."
+            self._warnings.append(f"--{head} is no flag known here. {advice}")
+        if name and isinstance(value, bool) and known[name].takes_on_off:
+            value = "on" if value else "off"
+        return (name or head) + dot + keys, value
+
+
+def _figures(found: MemoryEstimate) -> dict[str, Any]:
+    return {key: round(v, 2) if isinstance(v, float) else v for key, v in asdict(found).items()}
+
+
+def _alternatives(study: StudyDefinition) -> Iterator[dict[str, Any]]:
+    """The baseline on each of the other checkpoints."""
+    for name, checkpoint in study.alternatives.items():
+        config = Space(study).config({CHECKPOINT: name})
+        size = None if checkpoint.source == "folder" else checkpoint.weights_gib
+        yield {"model": name, "download_gib": size, **_figures(study.engine.memory.estimate(study, config))}
+
+
+def _unknowns(study: StudyDefinition, target: Target, trouble: str) -> Iterator[str]:
+    checkpoint = study.checkpoint
+    if trouble:
+        yield f"There is no estimate of its memory: {trouble}"
+    elif checkpoint.shape is None:
+        yield "The model's shapes can't be read from its config, so the KV cache is not estimated."
+    elif not has_real_size(checkpoint) and checkpoint.shape.has_known_weights:
+        yield "The weights are not all there, so their size is computed from the model's shapes."
+    if target.busy:
+        busy = f"{target.busy} of the {target.count} devices"
+        yield f"Other processes are using {busy}, and a run leaves those alone."
+    if not target.kind.memory_gib:
+        yield f"No '{target.kind.name}' is here. To see what fits, give --device and --device-memory."
+    elif not target.is_here and not target.kind.is_cpu:
+        yield f"The device was not read: it is taken to have {target.kind.memory_gib:g} GiB."
+    if target.kind.vendor == DESCRIBED and not target.is_here and target.kind.name != "GPU":
+        advice = f"Put its vendor before the name, as in 'nvidia {target.kind.name}'."
+        yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
+
+
+def _levers_to_ask_for(study: StudyDefinition, spec: Spec) -> Iterator[str]:
+    for name, values in only_if_listed(study, spec.engine.pin).items():
+        listed = f"search: {{defaults: true, flags: {{{name}: {json.dumps([None, *values])}}}}}"
+        yield f"{name} could pay, but with it {study.flags[name].takes_away}. To search it, add `{listed}`."
+
+
+def _nodes_left_out(spec: Spec, capacities: list[int]) -> Iterator[str]:
+    if (nodes := len(capacities)) > spec.max_nodes:
+        counted = (
+            f"{sum(capacities)} devices are taken to be {nodes} nodes of {capacities[0]} (--devices-per-node)"
+        )
+        yield f"{counted}, and max_nodes lets a launch use {spec.max_nodes}."
+
+
+def _narrowest_layout(study: StudyDefinition) -> list[str]:
+    """Of the search's, where only the baseline's layout changes."""
+    space = Space(study)
+    widths = [each for each in space.dimensions if each.flag.multiplies_devices]
+    rows = itertools.product(*([each.at(n) for n in range(int(min(each.size, 16)))] for each in widths))
+    configs = (
+        space.config({each.key: value for each, value in zip(widths, row, strict=True)}) for row in rows
+    )
+    fitting = (c for c in configs if space.is_launchable(c) and study.engine.memory.estimate(study, c).fits)
+    if not widths or not (config := min(fitting, key=study.devices_for, default=None)):
+        return []
+    changes = ", ".join(f"{name}: {plain(new)}" for name, _, new in config.changes_from(study.baseline))
+    advice = "Put that under engine.flags, since the times below are for the baseline's width."
+    return (
+        [f"It should fit on {study.devices_for(config)} devices, with {changes}. {advice}"] if changes else []
+    )
+
+
+def _cache_too_small(study: StudyDefinition, found: MemoryEstimate) -> Iterator[str]:
+    users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
+    tokens = (found.kv_tokens or 0) * study.baseline.flags.get("data-parallel-size", 1)
+    held = tokens // study.longest_request
+    if found.fits and 0 < held < users:
+        yield f"The workload has {users} users, but the KV cache holds {held} of its longest requests."
+
+
+def _search(study: StudyDefinition) -> dict[str, Any]:
+    searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
+    own, keys = study.baseline.model_dump(), [name for name in study.search.levers if "." in name]
+    searched_keys = {name: searched["flags"].pop(name) for name in keys}
+    searched["flags"] |= {
+        head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))
+    }
+    own["flags"] = nested(own["flags"], {head_of(name) for name in own["flags"]} - searched["flags"].keys())
+    expected = expected_length(study)
+    return {
+        "searched": searched,
+        "searched_keys": searched_keys,
+        "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
+        "workload": study.workload.model_dump(mode="json", exclude_none=True),
+        "traffic": study.traffic and study.traffic.model_dump(mode="json"),
+        "quality": study.gate and study.gate.model_dump(),
+        "trials": expected.most_trials,
+        "duration_s": round(expected.longest_s),
+        "likely_trials": expected.likely_trials,
+        "device_time": expected.device_time.model_dump(),
+    }
+
+
+def _whole_values(study: StudyDefinition, head: str, keys: list[str]) -> list[Any]:
+    """Every JSON that the flag can get from its searched keys and the user's own."""
+    space, own_keys = Space(study), [name for name in keys if head_of(name) == head]
+    rows = itertools.product(*(extremes(study.search.flags[name]) for name in own_keys))
+    chosen = [dict(zip(own_keys, row, strict=True)) for row in rows]
+    configs = (space.config(guess | each) for guess in ({}, *space.guesses) for each in chosen)
+    return distinct([nested(config.flags).get(head) for config in configs])

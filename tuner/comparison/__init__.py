@@ -1,0 +1,1 @@
+"""Whether one config is better than another: the statistics, and the confirmation of a winner."""

@@ -1,0 +1,100 @@
+"""Which configs are worth measuring again, and on what they are compared with the baseline."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tuner.comparison.policies import CLEAR_LEAD, is_worthwhile
+from tuner.core.config import Config
+from tuner.core.flag_table import FlagTable
+from tuner.core.front import Candidate, pareto_front, preferred
+from tuner.core.goal import Goal
+from tuner.core.metrics import is_rate, latency_limits
+from tuner.storage.definition import StudyDefinition
+
+# A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
+_CONTENDS = math.log(1.1)
+LEAST_PROMISE = math.log(1.02)
+_CLEAR_SPEED_UP, _LEAST_RISE = math.log(1.2), 0.05
+_MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
+# A config with one change more must be this much faster, so that none is changed for nothing.
+_PRICE_OF_A_CHANGE = 0.01
+_CLEAR_OTHER_GAIN = math.log(1.25)
+
+
+def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
+    """What is preferred or, where the two tie on that, an objective on which the leader is far ahead."""
+    lead = leader.merit(goal.gain_metric, goal) - baseline.merit(goal.gain_metric, goal)
+    others = {name: leader.merit(name, goal) - baseline.merit(name, goal) for name in goal.objectives}
+    # At a fixed rate, throughput has no noise, and a tie on it is exact.
+    enough = 0 if leader.point.is_open_loop and lead == 0 else _CLEAR_OTHER_GAIN
+    best_other = max(others, key=others.__getitem__)
+    is_tied = not is_worthwhile(lead)
+    return best_other if is_tied and others[best_other] > enough else goal.gain_metric
+
+
+def clear_lead_at_the_edge(own: Candidate, metric: str, goal: Goal) -> float:
+    """Where latency rises slowly with load, a launch that is a little faster holds far more of it."""
+    curve, limits = sorted(own.launch.curve, key=lambda point: point.amount), latency_limits(goal.slo)
+    heavy = curve[-1]
+    light = next((point for point in reversed(curve) if 2 * point.amount <= heavy.amount), curve[0])
+    if not (is_rate(metric) and limits) or light is heavy:
+        return CLEAR_LEAD
+    tightest = max(limits, key=lambda name: heavy.metrics.get(name, 0) / limits[name])
+    if not all(point.metrics.get(tightest) and metric in point.metrics for point in (light, heavy)):
+        return CLEAR_LEAD
+    gained = Candidate(own.launch, heavy).merit(metric, goal)
+    gained -= Candidate(own.launch, light).merit(metric, goal)
+    slowed = math.log(heavy.metrics[tightest] / light.metrics[tightest])
+    return max(CLEAR_LEAD, _CLEAR_SPEED_UP * (1 + gained / max(slowed, _LEAST_RISE)))
+
+
+def less_its_changes(flags: FlagTable, merit: float, config: Config, baseline: Config) -> float:
+    return merit - _PRICE_OF_A_CHANGE * flags.count_changes(config, baseline)
+
+
+class Shortlist(NamedTuple):
+    metric: str  # that decides
+    finalists: Sequence[Candidate] = ()
+    leader: Candidate | None = None  # which a simpler finalist may come before
+
+
+def shortlist(study: StudyDefinition, pool: Sequence[Candidate], baseline: Candidate | None) -> Shortlist:
+    """One finalist where the lead is clear. A small lead may be luck, so then there are several."""
+    goal = study.goal
+    front = pareto_front(pool, goal)
+    bests = _best_of_each_trial(pool, goal, front)
+    leader = preferred(bests, goal, front)
+    if leader is None:
+        return Shortlist(goal.gain_metric)
+    metric, to_beat = goal.gain_metric, -math.inf
+    if baseline and not baseline.violation(goal):
+        metric = deciding_metric(leader, baseline, goal)
+        to_beat = baseline.merit(metric, goal)
+        trails = is_worthwhile(baseline.merit(goal.gain_metric, goal) - leader.merit(goal.gain_metric, goal))
+        if trails or leader.merit(metric, goal) <= to_beat + LEAST_PROMISE:
+            return Shortlist(goal.gain_metric)
+
+    def may_be_its_equal(rival: Candidate) -> bool:
+        gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))
+        return gap < _CONTENDS and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
+
+    def rating(each: Candidate) -> float:
+        return less_its_changes(study.flags, each.merit(metric, goal), each.launch.config, study.baseline)
+
+    rivals = [each for each in bests if each.launch is not leader.launch and may_be_its_equal(each)]
+    if leader.merit(metric, goal) - to_beat >= CLEAR_LEAD:
+        places = 1
+    else:
+        places = min(_MOST_FINALISTS, max(2, math.ceil(len(bests) / _TRIALS_PER_FINALIST)))
+    return Shortlist(metric, sorted([leader, *rivals], key=rating, reverse=True)[:places], leader)
+
+
+def _best_of_each_trial(pool: Sequence[Candidate], goal: Goal, front: Sequence[Candidate]) -> list[Candidate]:
+    """Within the SLO, and apart from the baseline."""
+    by_trial: dict[int, list[Candidate]] = {}
+    for candidate in pool:
+        if not (candidate.launch.is_baseline or candidate.violation(goal)):
+            by_trial.setdefault(candidate.launch.number, []).append(candidate)
+    bests = (preferred(own, goal, front) for own in by_trial.values())
+    return [best for best in bests if best]

@@ -1,0 +1,71 @@
+"""One way to start a server, as it was found in a text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.deploy.importing.files import Files
+from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
+from tuner.spec.docker_run import DockerRun
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a shell text starts with."""
+
+    files: Files = field(default_factory=Files)
+    env: Mapping[str, str] = field(default_factory=dict)  # which its commands inherit
+    known: Mapping[str, str] = field(default_factory=dict)  # which only the text itself reads
+    arguments: Sequence[str] | None = None
+    line: int | None = None  # where it stands, if it is a part of another text
+    depth: int = 0  # of containers around it
+
+
+@dataclass
+class _Found:
+    """Two are equal if they start the same thing, wherever they stand."""
+
+    line: int = field(compare=False)
+    notes: list[str] = field(default_factory=list, compare=False, kw_only=True)
+    condition: str = field(default="", compare=False, kw_only=True)  # if it is not on the assumed path
+    sourced: Sequence[str] = field(default=(), compare=False, kw_only=True)  # files that were not followed
+    files: Files = field(default_factory=Files, compare=False, kw_only=True)
+    folder: str = field(default=".", kw_only=True)  # where it is started
+
+
+@dataclass
+class FoundContainer(_Found):
+    container: DockerRun
+
+
+@dataclass
+class Deployment(_Found):
+    kind: str = DEFAULT_ENGINE.name
+    command: list[str] | None = None  # None for the engine's usual program
+    model: str | None = None
+    flags: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    env_files: dict[str, dict[str, str]] = field(default_factory=dict)  # whose variables `env` includes
+    dotenv: dict[str, str] = field(default_factory=dict)  # the .env beside its file
+    lacks_settings: bool = False  # which are in a file or a Secret that could not be read
+    workload: dict[str, Any] = field(default_factory=dict)
+    slo: dict[str, Any] = field(default_factory=dict)
+    image: str | None = None
+    container: dict[str, Any] = field(default_factory=dict)  # the keys of engine.container
+    max_devices: int | None = None  # of each node
+    max_nodes: int | None = None
+    is_client: bool = False  # a benchmark of a server that is started elsewhere
+    config: str | None = None  # the text of the file that --config names
+
+    @property
+    def summary(self) -> str:
+        shown = ("tensor-parallel-size", ENGINES[self.kind].flags.named_for("context"), "quantization")
+        details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
+        if "input_tokens" in self.workload:
+            details.append(f"{self.workload['input_tokens']} tokens in")
+        details += [f"if {self.condition}"] * bool(self.condition)
+        model = (self.model or "no model").rpartition("@")[2]  # a URL may hold a password
+        return f"line {self.line}: {', '.join([f'{self.kind} {model}', *details])}"
+
+
+Found = Deployment | FoundContainer

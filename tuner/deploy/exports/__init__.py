@@ -1,0 +1,1 @@
+"""A measured config as a new file."""

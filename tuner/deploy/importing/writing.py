@@ -1,0 +1,231 @@
+"""Writes a launch as a spec that loads. What can't go into one is left out, and a comment says so."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import yaml
+
+from tuner.core import secrets
+from tuner.core.config import Config
+from tuner.core.errors import BadDocument, BadInput, Mistake
+from tuner.core.files import as_comments
+from tuner.core.flag_table import FlagTable
+from tuner.core.flags import is_negation
+from tuner.core.redaction import Redactor
+from tuner.deploy.deployment import Deployment
+from tuner.deploy.importing.reading import launches_in
+from tuner.engines.catalog import long_name, nearest
+from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
+from tuner.engines.specs import checked_keys, load_spec
+from tuner.spec.concealer import Concealer
+from tuner.spec.document import Bare, Document
+from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
+from tuner.study.preparation.capacity import rank_flags_note
+
+_NO_MODEL = "[the model's id or folder]"
+_PLACEHOLDER = re.compile(r"\[[^\]\"]* [^\]\"]*\]|<[\w ./-]+>|^\[[A-Za-z_-]+\]$|/path/to/")
+_UNFILLED = re.compile(r"\$[({\w]|\{\{|^\{\w+\}$|%\(|^\.\.\.$|^[A-Z][A-Z_]*$")  # by a shell or a template
+_NOT_KNOWN = "its value is only known when the command is run. Write it in."
+
+
+def import_spec(
+    text: str, *, pick: int = 1, env: Mapping[str, str] | None = None, args: Sequence[str] | None = None
+) -> str:
+    """The YAML of a spec for the launch command in `text`, or for number `pick` of several.
+
+    `env` and `args` are the variables and arguments that a script is run with.
+    """
+    return spec_text(picked(launches_in(text, env=env or {}, args=args), pick))
+
+
+def picked(launches: Sequence[Deployment], number: int) -> Deployment:
+    if not 1 <= number <= len(launches):
+        raise BadInput(f"--pick {number}: expected 1 to {len(launches)}, the number of commands found.")
+    return launches[number - 1]
+
+
+def spec_text(launch: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}) -> str:
+    """`in_origin` are the values that a run can read from the file `origin`, by their references' names."""
+    notes = [*dict.fromkeys(launch.notes), *_notes_on_its_shell(launch)]
+    _refuse_bad_values(launch, origin)
+    spec, literals = concealed_spec(launch, notes)
+    in_files = {name for variables in launch.env_files.values() for name in variables}
+    in_files -= spec["engine"].get("env", {}).keys()
+    unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
+    if read := [
+        name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])
+    ]:
+        spec["engine"]["imported_from"] = origin if os.path.dirname(origin) == "" else os.path.abspath(origin)
+        notes.append(f"A run reads these from {origin}, since they may be secret: {', '.join(read)}.")
+    notes += _what_to_fill_in(spec, launch.kind, [name for name in unset if name not in read])
+    given = {key: value for key, value in spec.items() if value}
+    text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    load_spec(Document("the spec", spec))
+    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
+    next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
+    heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
+    return as_comments(map(Redactor(literals, {}), [heading, *notes])) + text
+
+
+def concealed_spec(launch: Deployment, notes: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """With the values behind the references that were put in. Adds to `notes`."""
+    table = ENGINES[launch.kind].flags
+    from_files = {name: value for each in launch.env_files.values() for name, value in each.items()}
+    own_env = {
+        n: v for n, v in launch.env.items() if n not in from_files or v not in (from_files[n], f"${{{n}}}")
+    }
+    flags = _kept(launch.flags, partial(_flag, table), notes, table)
+    env = _kept(own_env, lambda name, value: (env_name(name), env_value(name, value)), notes)
+    ranks = ENGINES[launch.kind].ranks
+    shared, of_one_rank = ranks.for_all_ranks(Config(flags=flags))
+    flags, nodes = shared.flags, max(ranks.nodes(shared), launch.max_nodes or 1)
+    notes += [rank_flags_note(of_one_rank)] if of_one_rank else []
+    kind = None if launch.kind == DEFAULT_ENGINE.name else launch.kind
+    engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags}
+    engine |= {"env_file": list(launch.env_files), "env": env}
+    # A variable of the files keeps its name. A flag that was given the same value refers to it.
+    given_here = {name for name, value in env.items() if not secrets.references(value)}
+    concealer = Concealer(
+        ENGINES[launch.kind].has_setting, set(secrets.references([launch.model, engine])) - given_here
+    )
+    concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
+    concealer.private = {*from_files.values(), *launch.dotenv.values()}
+    engine |= concealer.engine(engine)
+    devices = (launch.max_devices or 0) * (launch.max_nodes or 1)
+    has_enough = devices >= table.device_count(Config(flags=flags))
+    # A container's users are not known, and whoever imports one goes on to add its workload.
+    is_personal = flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 and not launch.image
+    one_user = {"concurrency": 1} if is_personal else {}
+    has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
+    spec: dict[str, Any] = {
+        "model": concealer.urls(launch.model or _NO_MODEL),
+        "max_devices": devices if has_enough else None,
+        "max_nodes": nodes if nodes > 1 else None,
+        "engine": {key: value for key, value in engine.items() if value},
+        "workload": launch.workload | ({} if has_load else one_user),
+        "slo": launch.slo,
+    }
+    try:
+        load_spec(Document("the spec", spec))
+    except BadInput as error:
+        notes.append(f"The benchmark's workload is left out: {error.cause}")
+        spec |= {"workload": one_user, "slo": {}}
+    return spec, concealer.literals
+
+
+def _notes_on_its_shell(launch: Deployment) -> list[str]:
+    notes = [
+        f"{name} is not read. Source it before a run, or add its variables to engine.env."
+        for name in launch.sourced
+    ]
+    return notes + [f"It is started in {launch.folder}, so run the spec from there."] * (launch.folder != ".")
+
+
+def _refuse_bad_values(launch: Deployment, origin: str) -> None:
+    """One that the engine would refuse too. One that is still to be filled in is only left out."""
+    table, mistakes = ENGINES[launch.kind].flags, []
+    for typed, value in launch.flags.items():
+        try:
+            name = flag_name(table, typed)
+        except ValueError:
+            continue
+        if not (
+            _UNFILLED.search(str(value))
+            or _PLACEHOLDER.search(str(value))
+            or str(value) in table[name].refused_values
+        ):
+            try:
+                _flag(table, typed, value)
+            except ValueError as error:
+                why = "is not usable." if secrets.is_secret_name(typed) else error
+                mistakes.append(Mistake(origin, launch.line, str(why), f"--{typed}"))
+    if mistakes:
+        raise BadDocument(*mistakes)
+
+
+def _image(launch: Deployment, notes: list[str]) -> dict[str, Any]:
+    """`image` and `container`, with whatever of them a spec can hold."""
+    if not launch.image:
+        return {}
+
+    def is_usable(container: dict[str, Any], what: str) -> bool:
+        try:
+            if "$(" in what:
+                raise BadInput(_NOT_KNOWN)
+            checked_keys({"engine.image": launch.image, "engine.container": container})
+        except BadInput as error:
+            notes.append(f"{Concealer().command(what)} is left out: {error.cause}")
+            return False
+        return True
+
+    if not is_usable({}, f"The image {launch.image}"):
+        return {}
+    kept = {}
+    for key, value in launch.container.items():
+        if isinstance(value, list):
+            kept[key] = [item for item in value if is_usable({key: [item]}, item)]
+        elif is_usable({key: value}, value):
+            kept[key] = value
+    return {"image": launch.image, "container": kept}
+
+
+def _kept(
+    settings: dict[str, Any],
+    read: Callable[[str, Any], tuple[str, Any]],
+    notes: list[str],
+    table: FlagTable | None = None,
+) -> dict[str, Any]:
+    """With a `table`, they are flags."""
+    dashes = "--" if table else ""
+    kept: dict[str, Any] = {}
+    for typed, value in settings.items():
+        try:
+            if "$(" in str(value):
+                raise ValueError(_NOT_KNOWN)
+            name, meant = read(typed, value)
+            if table:
+                read_flags(table, kept | {name: meant})
+            kept[name] = meant
+        except ValueError as error:
+            why = "its value is not usable." if secrets.is_secret_name(typed) else error
+            notes.append(f"{dashes}{typed} is left out: {why}")
+    return kept
+
+
+def _flag(table: FlagTable, typed: str, value: Any) -> tuple[str, Any]:
+    name = flag_name(table, typed)
+    return name, checked_flag_value(table, name, Bare(value) if isinstance(value, str) else value)
+
+
+def _what_to_fill_in(spec: dict[str, Any], kind: str, unset: list[str]) -> list[str]:
+    flags, catalog = spec["engine"].get("flags", {}), ENGINES[kind].command_line.known_flags
+    texts = {
+        "model": spec["model"],
+        "image": spec["engine"].get("image"),
+        **flags,
+        **spec["engine"].get("env", {}),
+    }
+    unfilled = [name for name, text in texts.items() if isinstance(text, str) and _PLACEHOLDER.search(text)]
+    unfilled += ["model"] * bool(re.search(r"[$*]", spec["model"]))
+    notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []
+    if unset:
+        notes.append(f"Export these before a run, since they are not written here: {', '.join(unset)}.")
+    for name in flags:
+        head = (name[3:] if is_negation(name) else name).partition(".")[0]
+        if not long_name(head, catalog, abbreviates=False):
+            hint = nearest(head, catalog, ENGINES[kind].flags)
+            notes.append(f"--{head} is no flag known here. {hint}A run asks your engine.")
+    return notes
+
+
+class _Dumper(yaml.SafeDumper):
+    """Lists stay on one line."""
+
+
+_Dumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))

@@ -1,0 +1,176 @@
+"""The shell command that serves a config outside a trial: the engine's own, or its container's."""
+
+import os
+import re
+from collections.abc import Mapping
+from ipaddress import ip_address
+from itertools import chain
+from typing import Any
+
+from tuner.core.config import Config
+from tuner.core.errors import BadInput
+from tuner.devices.container_access import deployed_devices
+from tuner.devices.device import Device, DeviceKind
+from tuner.devices.vendors import confinement_variables, vendor_of
+from tuner.engines.build import Build
+from tuner.engines.command import HOST, command_groups, secrets_as_variables
+from tuner.engines.named_files import files_named, with_paths
+from tuner.engines.ranks import Rank
+from tuner.engines.registry import ENGINES
+from tuner.engines.scripts import assignments, shell_groups, shell_word
+from tuner.models.hub_cache import CACHES_IN_IMAGES, USUAL_CACHES
+from tuner.runtimes.container.runtimes import runtime_named
+from tuner.runtimes.runtime import Command
+from tuner.spec.container import ContainerSection, Volume
+
+USUAL_PORT = 8000
+HEAD_ADDRESS, _MEETING_PORT = "HEAD_ADDRESS", 29500
+_PUBLISHED = re.compile(r"(?P<host>.+:)?(?P<outer>\d+):(?P<inner>\d+)(?P<protocol>/\w+)?")
+
+
+def ranks_of(build: Build, config: Config, head: str = HEAD_ADDRESS) -> list[Rank | None]:
+    """They find the head by the variable `head`. A config for one node has no rank."""
+    nodes = ENGINES[build.kind].ranks.nodes(config)
+    return [Rank(number, f"${{{head}}}", _MEETING_PORT) for number in range(nodes)] if nodes > 1 else [None]
+
+
+def config_of(build: Build, config: Config, rank: Rank | None) -> Config:
+    return ENGINES[build.kind].ranks.config_of(config, rank) if rank else config
+
+
+class Containerized:
+    """A config as it is served from a container, with the user's own volumes, cards and ports."""
+
+    def __init__(
+        self,
+        build: Build,
+        model: str,
+        config: Config,
+        kind: DeviceKind,
+        count: int,
+        rank: Rank | None = None,
+        *,
+        replica: int = 0,
+        is_pod: bool = False,
+    ) -> None:
+        """`count` is over all ranks. Each further `replica` on a host takes the next cards and port."""
+        self.build, own = build, build.image.container if build.image else ContainerSection()
+        self.is_on_host_network = own.option("--network", "--net") == "host"
+        self.is_on_host_network |= bool(build.image and build.image.runtime == "apptainer")
+        port = config.flags.get("port")
+        self.port = port if isinstance(port, int) else USUAL_PORT
+        published = [] if self.is_on_host_network else self._published(config.flags, own)
+        listening: dict[str, Any] = {}
+        if rank and not (
+            is_pod or self.is_on_host_network
+        ):  # ranks connect to ports that they pick themselves
+            self.is_on_host_network = True
+            listening = _listening_like(published, self.port)
+        self.ports = [] if self.is_on_host_network else _shifted(published, replica)
+        listening |= {"port": self.port + replica} if replica and self.is_on_host_network else {}
+        files = files_named(config.flags)
+        files = (
+            [p for p in files if p in build.image.host_files or os.path.exists(p)] if build.image else files
+        )
+        named = [path for path in (model, *files) if path.startswith("/")]
+        # A path that a volume shows the container needs no mount of its own.
+        self.paths = [p for p in dict.fromkeys(named) if not (own.path_outside(p) or own.path_inside(p))]
+        self.model, self.flags = (
+            own.as_seen_inside(model),
+            with_paths(config.flags, own.as_seen_inside) | listening,
+        )
+        if not self.is_on_host_network and own.ports is None:  # it listens everywhere inside
+            self.flags = {n: v for n, v in self.flags.items() if n != "uds"}
+            self.flags |= {"host": "0.0.0.0", "port": self.port}
+        env = {n: v for n, v in config.env.items() if n not in confinement_variables(kind)}
+        served = config_of(build, Config(flags=self.flags, env=env), rank)
+        self.flags, self.env, count = served.flags, served.env, count // len(ranks_of(build, config))
+        restriction = next((config.env[n] for n in vendor_of(kind).variables if n in config.env), "")
+        listed = [] if own.is_privileged else own.devices
+        # Without an image, the variable is of the host that was measured, and not of a container.
+        cards = deployed_devices(kind, count * (replica + 1), listed, restriction if build.image else "")
+        self.devices: list[Device] = cards[-count:]
+        self.container = own.model_copy(update={"volumes": [*own.volumes, *self._hub_cache(model, own)]})
+
+    def _published(self, flags: Mapping[str, Any], own: ContainerSection) -> list[str]:
+        """Never more widely than the user does."""
+        if own.ports is not None:
+            return own.ports
+        usual = "127.0.0.1" if self.build.image else ENGINES[self.build.kind].command_line.default_host
+        try:
+            address = ip_address("127.0.0.1" if "uds" in flags else str(flags.get("host", usual)))
+        except ValueError:  # a port is published on an address, not on a name
+            address = ip_address("127.0.0.1")
+        host = "" if address.is_unspecified else f"{address}:" if address.version == 4 else f"[{address}]:"
+        return [f"{host}{self.port}:{self.port}"]
+
+    def _hub_cache(self, model: str, own: ContainerSection) -> list[str]:
+        is_modelscope = self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
+        variable = "MODELSCOPE_CACHE" if is_modelscope else "HF_HOME"
+        inside = CACHES_IN_IMAGES[variable]
+        targets = [Volume.read(text).target for text in own.volumes]
+        has_its_own = self.env.keys() & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
+        is_mounted = any(f"{inside}/".startswith(os.path.join(target, "")) for target in targets)
+        is_needed = not (model.startswith("/") or has_its_own or is_mounted)
+        return [f"~/{USUAL_CACHES[variable]}:{inside}"] if is_needed else []
+
+    def shell(self) -> tuple[Config, list[str]]:
+        """The variables to export, and the command with each option and flag on a line of its own."""
+        image = self.build.image
+        assert image is not None
+        config = secrets_as_variables(self.build.kind, Config(flags=self.flags, env=self.env))
+        program, *flags = command_groups(self.build.kind, self.build.start, self.model, config.flags)
+        volumes = [re.sub(r"^~/", "${HOME}/", volume) for volume in self.container.volumes]
+        container = self.container.model_copy(update={"volumes": volumes})
+        network = ["--network", "host"] if self.is_on_host_network else []
+        network += chain(*(("--publish", port) for port in self.ports))
+        command = Command(program, config.env, devices=self.devices, reads=self.paths)
+        words = runtime_named(image.runtime, image.pinned, container).words(command, network)
+        groups: list[list[str]] = [[]]
+        for word in words:
+            if word.startswith("--") or word == image.pinned:
+                groups.append([])
+            groups[-1].append(word)
+        return config, [" ".join(map(shell_word, group)) for group in (*groups, *flags)]
+
+
+def _listening_like(published: list[str], port: int) -> dict[str, Any]:
+    """The flags that put it, on the host's network, where its port was published. By default, on loopback."""
+    for found in filter(None, map(_PUBLISHED.fullmatch, published)):
+        if int(found["inner"]) == port:
+            return {"host": (found["host"] or "0.0.0.0:")[:-1].strip("[]"), "port": int(found["outer"])}
+    return {"host": HOST}
+
+
+def _shifted(published: list[str], replica: int) -> list[str]:
+    """On the host's side, past all the ports of the replicas before it."""
+    if not (replica and published):
+        return published
+    found = [each for each in map(_PUBLISHED.fullmatch, published) if each]
+    if len(found) < len(published):
+        problem = f"the ports {', '.join(published)} can't be moved for each replica."
+        raise BadInput(problem, "Write each as HOST_PORT:PORT in plain numbers, or leave out --replicas.")
+    ports = [int(each["outer"]) for each in found]
+    by = replica * (max(ports) - min(ports) + 1)
+    return [f"{m['host'] or ''}{int(m['outer']) + by}:{m['inner']}{m['protocol'] or ''}" for m in found]
+
+
+def shell_parts(
+    build: Build, model: str, config: Config, kind: DeviceKind, count: int, rank: Rank | None = None
+) -> tuple[list[str], list[str]]:
+    """Its variables' assignments, and the parts of its command."""
+    if not build.image:
+        own = config_of(build, config, rank)
+        return assignments(own), shell_groups(build, model, own)
+    exported, groups = Containerized(build, model, config, kind, count, rank).shell()
+    return assignments(exported), groups
+
+
+def shell_command(build: Build, model: str, config: Config, kind: DeviceKind, count: int) -> str:
+    ranks = ranks_of(build, config)
+    return on_each_node([" ".join(chain(*shell_parts(build, model, config, kind, count, r))) for r in ranks])
+
+
+def on_each_node(commands: list[str]) -> str:
+    headed = (f"# On the node of rank {number}\n{command}" for number, command in enumerate(commands))
+    return "\n".join(headed) if commands[1:] else commands[0]

@@ -1,1 +1,0 @@
-"""A result as files: best.yaml, serve.sh, Compose, Kubernetes, summaries and the report."""

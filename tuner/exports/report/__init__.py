@@ -1,1 +1,0 @@
-"""report.html, and the index of all studies."""

@@ -1,0 +1,218 @@
+"""From what was submitted to what may be run. A job is checked as it comes in, and again as it starts."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from tuner.api.retune.guards import refuse_accept_with_check
+from tuner.api.stored_spec import stored_spec, wanted_spec
+from tuner.core.errors import BadDocument, BadInput, suggestion
+from tuner.core.files import as_comments
+from tuner.core.secrets import references
+from tuner.core.text import decoded
+from tuner.deploy.importing.reading import launches_in
+from tuner.deploy.importing.writing import spec_text
+from tuner.devices.names import is_called
+from tuner.devices.vendors import detect_all
+from tuner.engines.registry import ENGINES
+from tuner.engines.specs import load_spec
+from tuner.jobs.policy import Policy, Problem
+from tuner.jobs.records import RetuneOptions, Submission
+from tuner.jobs.settings import OfferedEngine, Settings
+from tuner.results.reading import result_in
+from tuner.results.result import Result
+from tuner.spec.document import Document, Location, parse_document
+from tuner.spec.loading import parse_assignments
+from tuner.spec.schema import Spec
+
+SUBMITTED = "the spec"  # the origin of mistakes in a request's body
+_MOST_PROBLEMS = 20
+_WITHOUT_ENGINE = {"engine.image": None, "engine.command": None}
+_OF_THE_OPERATOR = ("command", "image", "container")
+_SHORT_WORD = re.compile(r"[\w.-]{1,12}")
+_OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
+
+
+def admit_spec(
+    raw: bytes,
+    overrides: Mapping[str, Any],
+    engine: str | None,
+    settings: Settings,
+    *,
+    is_local: bool = False,
+) -> Submission:
+    """Only what was understood is kept, since a comment may hold a secret."""
+    document = parse_document(decoded(raw, SUBMITTED), SUBMITTED)
+    if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
+        raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
+    spec = _as_submitted(document, overrides)
+    _refuse(spec.origin.document, Policy(settings).against_spec(spec))
+    _refuse(spec.origin.document, _missing_here(spec, settings) if is_local else ())
+    name = _engine_for(spec, engine, settings)
+    kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
+    return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
+
+
+def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
+    """A job sets only what the operator lists, so a short word in it is taken for a choice."""
+    spec = load_spec(document, overrides)
+    words = {name for name, value in spec.origin.literals.items() if _SHORT_WORD.fullmatch(value)}
+    settings = spec.engine.flags | spec.engine.env
+    names = [name for name, value in settings.items() if (used := references(value)) and words >= set(used)]
+    harmless = {"engine.harmless": [*spec.engine.harmless, *names]}
+    return load_spec(document, {**overrides, **harmless}) if names else spec
+
+
+def runnable_spec(submission: Submission, settings: Settings) -> Spec:
+    spec = _as_submitted(Document(SUBMITTED, submission.content), {})
+    _refuse(spec.origin.document, Policy(settings).against_spec(spec))
+    engine = settings.engines[_engine_for(spec, submission.engine, settings)]
+    described = {device.name: device.model_dump() for device in settings.devices}
+    devices = [described.get(d, d) if isinstance(d, str) else d.model_dump() for d in spec.device]
+    return load_spec(submission.content | {"device": devices}, _operators(engine, settings))
+
+
+def _operators(engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
+    """A model that was found on the hub would pass by the list of those that are allowed."""
+    return engine.overrides | ({} if "*" in settings.allow.models else {"allow_publishers": False})
+
+
+def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings: Settings) -> Submission:
+    """`asked` holds the fields of `RetuneOptions`, with the budget as it was typed."""
+    budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
+    options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
+    result = _without_files(result_in(raw, "the result.json"))
+    refuse_accept_with_check(accept=options.accept, check_only=options.check)
+    name, _ = vet_retune(result, options, engine, settings)
+    content = result.model_dump(mode="json")
+    return Submission(
+        kind="retune", name=result.name, models=[result.model], engine=name, content=content, retune=options
+    )
+
+
+def _without_files(result: Result) -> Result:
+    """They are its sender's, and its spec holds their variables."""
+    engine = result.spec.get("engine")
+    if not isinstance(engine, dict):
+        return result
+    kept = {key: value for key, value in engine.items() if key not in ("env_file", "imported_from")}
+    return result.model_copy(update={"spec": result.spec.with_keys({"engine": kept})})
+
+
+def vet_retune(
+    result: Result, options: RetuneOptions, engine: str | None, settings: Settings
+) -> tuple[str, OfferedEngine | None]:
+    """The new engine's name, and the old engine if it is to be run. The result's own is never run."""
+    if result.best is None:
+        raise BadInput("the result.json holds no working config. Submit its spec instead.")
+    policy, own = Policy(settings), stored_spec(result)
+    overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
+    stored, wanted = stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)
+    for spec in (stored, wanted):
+        _refuse(spec.origin.document, policy.against_spec(spec))
+    _refuse(Document("the result.json"), policy.against_result(result))
+    if own.origin.literals:
+        raise BadInput("the result.json holds a secret itself. Write a reference such as ${HF_TOKEN}.")
+    old = next((name for name, offered in settings.engines.items() if _ran_on(result, own, offered)), None)
+    if old is None and not options.stored:
+        raise BadInput(
+            "the result.json was measured on a command, an install or an image that is not one of this "
+            "service's engines. To compare with its stored figures instead, add --stored, or stored=true."
+        )
+    name = _engine_for(wanted, engine, settings)
+    return name, None if options.stored or old is None else settings.engines[old]
+
+
+def retune_overrides(options: RetuneOptions, engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
+    """The operator's come last, so that no assignment undoes them."""
+    own, operators = parse_assignments(options.assignments), _operators(engine, settings)
+    return {key: value for key, value in own.items() if key not in operators} | operators
+
+
+def as_spec(text: str) -> str:
+    """`text` itself, unless it is a launch command. That one's program is left for the operator to name."""
+    if _OF_A_SPEC.search(text):
+        return text
+    try:
+        load_spec(parse_document(text, SUBMITTED))
+    except BadInput as problem:
+        try:
+            launches = launches_in(text, SUBMITTED)
+        except BadInput:
+            raise problem from None
+        imported = spec_text(launches[0], SUBMITTED)
+        data = yaml.safe_load(imported)
+        engine = data.get("engine", {})
+        if not engine.keys() & _OF_THE_OPERATOR:
+            return imported
+        data["engine"] = {key: value for key, value in engine.items() if key not in _OF_THE_OPERATOR}
+        notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
+        rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
+        return (
+            as_comments([*notes, "Its program or image is left out: the service runs its own engine."]) + rest
+        )
+    return text
+
+
+def problems_in(error: BadInput) -> list[dict[str, Any]]:
+    """Each with its line of what was submitted, if it has one."""
+    if not isinstance(error, BadDocument):
+        return [{"line": None, "message": line} for line in str(error).splitlines()]
+    parts = ((m.line, m.message) if m.origin == SUBMITTED else (None, str(m)) for m in error.mistakes)
+    return [{"line": line, "message": message} for line, message in parts]
+
+
+def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
+    """What this machine lacks. Found only at the job's start, a slip would cost a night."""
+    paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
+    paths |= {
+        ("workload", spec.workload.file_key): spec.workload.file,
+        ("quality", "file"): spec.quality.file,
+    }
+    for place, path in paths.items():
+        if path and os.path.isabs(path) and not os.path.exists(path):
+            yield place, "is not there on the service's machine."
+    known = {"auto", "cpu", *(device.name for device in settings.devices)}
+    if named := [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]:
+        found = detect_all(os.environ)
+        kinds = [device.kind for device in found.devices]
+        names = ["cpu" if kind.is_cpu else str(kind) for kind in kinds] + [d.name for d in settings.devices]
+        for name in () if found.problems else named:
+            if not any(is_called(kind, name) for kind in kinds):
+                yield ("device",), f"the service has no '{name}'. It has: {', '.join(dict.fromkeys(names))}."
+
+
+def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
+    takes_any = asked and "kind" not in spec.engine.model_fields_set
+    fitting = [name for name, each in settings.engines.items() if takes_any or each.kind == spec.engine.kind]
+    fitting = [name for name in fitting if spec.engine.image in (None, settings.engines[name].image)]
+    if asked and asked not in settings.engines:
+        raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")
+    if asked and spec.engine.image not in (None, settings.engines[asked].image):
+        raise spec.error(("engine", "image"), f"is not the image of the engine '{asked}'. Remove it.")
+    if not fitting or (asked and asked not in fitting):
+        offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
+        raise spec.error(("engine", "kind"), f"needs {spec.engine.kind}. This service has: {offered}.")
+    return asked or fitting[0]
+
+
+def _ran_on(result: Result, spec: Spec, offered: OfferedEngine) -> bool:
+    """Whether that engine is the one that the result names, in its spec and as it was found."""
+    engine = offered.as_in_a_spec
+    if engine.image or spec.engine.image:  # a retune goes on to compare their digests
+        return engine.image == spec.engine.image and spec.engine.kind == engine.kind
+    program, *arguments = engine.command or ENGINES[engine.kind].command_line.program
+    ran, *ran_with = result.engine.command
+    has_its_arguments = ran_with in (arguments, [*arguments, "serve"])
+    is_as_found = os.path.basename(ran) == os.path.basename(program) and has_its_arguments
+    is_as_asked = spec.engine.install == engine.install and spec.engine.command in (None, engine.command)
+    return is_as_found and is_as_asked and spec.engine.kind == engine.kind
+
+
+def _refuse(document: Document, problems: Iterable[Problem]) -> None:
+    mistakes = dict.fromkeys(each for problem in problems for each in document.error(*problem).mistakes)
+    if mistakes:
+        raise BadDocument(*list(mistakes)[:_MOST_PROBLEMS])

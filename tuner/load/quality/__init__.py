@@ -1,1 +1,0 @@
-"""Asks a running engine what shows the quality of its answers."""

@@ -1,0 +1,1 @@
+"""The sentences, tables and pages that people read."""

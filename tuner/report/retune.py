@@ -1,0 +1,194 @@
+"""A retune for people and for CI: plain text, Markdown, JUnit XML and JSON."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tuner.core.errors import BadInput, disk_errors
+from tuner.core.files import write_atomically
+from tuner.core.metrics import figure
+from tuner.core.own_files import with_checksum, write_chosen
+from tuner.report.phrases import quantity
+from tuner.results.result import Result
+from tuner.results.retuning import (
+    CheckLaunch,
+    RetuneSearch,
+    Retuning,
+    SideName,
+)
+
+_BASES = {
+    "alternating": "The old and the new engine took turns on the same devices, at {loads}.",
+    "stored": "It was measured at {loads}, and compared with the figures stored in result.json, so whatever "
+    "else has changed on the machine counts too.",
+}
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~#$!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
+)
+Section = tuple[str, list[str]]
+
+
+def write_summaries(folder: Path, found: Retuning) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / "retune.json", found.model_dump_json(indent=1) + "\n")
+    write_atomically(folder / "retune.md", markdown(found))
+    write_atomically(folder / "retune.xml", junit(found))
+
+
+def remove_summaries(reports: Path, result: Result) -> None:
+    """An earlier pass must not stand for a retune that then fails to start."""
+    for path in reports.glob("*/retune.json"):
+        with contextlib.suppress(OSError, ValueError):
+            earlier = Retuning.model_validate_json(path.read_bytes())
+            if (earlier.model, earlier.device) == (result.model, str(result.device)):
+                for suffix in (".md", ".xml", ".json"):
+                    path.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def add_to_step_summary(found: Retuning) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(markdown(found) + "\n")
+
+
+def plain_text(found: Retuning) -> str:
+    lines = [f"{_subject(found)}: {_outcome(found)}", found.reason]
+    for title, items in _sections(found):
+        lines += ["", f"{title}:", *(f"  {item}" for item in items)]
+    return "\n".join(map(_printable, lines))
+
+
+def markdown(found: Retuning) -> str:
+    def text(line: str) -> str:
+        # No escape keeps GitHub from reading @name as a mention, but a joiner after the @ does.
+        return _MARKUP.sub(r"\\\g<0>", _printable(line).strip()).replace("@", "@&zwj;")
+
+    mark = {"unchanged": "✅", "faster": "✅", "inconclusive": "⚠️"}.get(found.verdict, "❌")
+    mark = "⚠️" if found.accepted and mark == "❌" else mark
+    blocks = [f"## {mark} {text(_subject(found))}: {_outcome(found)}", text(found.reason)]
+    for title, items in _sections(found):
+        blocks += [f"### {title}", "\n".join(f"- {text(item)}" for item in items)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def junit(found: Retuning) -> str:
+    trouble = {"regressed": "failure", "broken": "failure", "inconclusive": "error"}.get(found.verdict)
+    cases = [
+        ("the committed config holds", None if found.accepted else trouble, str(found.verdict), found.reason)
+    ]
+    if search := found.search:
+        failed = None if not search.exit_status else "error" if search.exit_status > 3 else "failure"
+        if search.awaits_acceptance and not trouble:  # the committed config failed only in the search
+            failed = "failure"
+        cases.append(("the search ends with a config", failed, search.verdict, " ".join(_searched(search))))
+    seconds, troubles = f"{sum(each.seconds for each in found.launches):.1f}", [case[1] for case in cases]
+    counts = {"tests": len(cases), "failures": troubles.count("failure"), "errors": troubles.count("error")}
+    totals = {name: str(count) for name, count in counts.items()} | {"time": seconds}
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", {"name": _printable(_subject(found))} | totals)
+    group = _printable(f"tuner.{found.name}")
+    for name, problem, verdict, message in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
+        if problem:
+            ElementTree.SubElement(case, problem, type=verdict, message=_printable(message))
+    ElementTree.SubElement(suite, "system-out").text = plain_text(found)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _subject(found: Retuning) -> str:
+    return f"{found.model} on {found.device}"
+
+
+def _outcome(found: Retuning) -> str:
+    return f"{found.verdict}, and accepted" if found.accepted else found.verdict
+
+
+def _printable(line: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in line)
+
+
+def _sections(found: Retuning) -> list[Section]:
+    changes = [f"{change.what}: {change.old} → {change.new}" for change in found.changes]
+    sections = [
+        ("What changed", changes or ["Nothing that the tuner can see."]),
+        ("Flags carried over", found.translations),
+        ("Measured", list(_measured(found))),
+        ("Notes", [*found.notes, *["Its time ran out before it had finished."] * found.out_of_time]),
+        ("Search", list(_searched(found.search)) if found.search else []),
+    ]
+    return [(title, items) for title, items in sections if items]
+
+
+def _measured(found: Retuning) -> Iterator[str]:
+    def ending(launch: CheckLaunch) -> str:
+        if launch.failure:
+            return f"fails ({launch.failure.kind}; see {launch.log})"
+        return "it runs" if launch.capacity is None or not found.comparison else figure(launch.capacity)
+
+    def endings(side: SideName) -> str:
+        return ", then ".join(ending(launch) for launch in found.launches if launch.side == side)
+
+    if asked := found.new_spec:
+        figures = ", ".join(quantity(name, value) for name, value in asked.metrics.items())
+        yield f"Under the new spec: {figures} at {asked.load}"
+    elif endings("new_spec"):
+        yield f"Under the new spec: {endings('new_spec')}"
+    under = " under the old spec" if endings("new_spec") else ""
+    if found.comparison:
+        yield _BASES[found.basis].format(loads=" and ".join(found.loads) + under)
+    for side in ("verbatim", "new", "old"):
+        if endings(side):
+            what = SIDES[side].capitalize()
+            if found.comparison and side != "verbatim":
+                what = f"{found.comparison.metric} {SIDES[side]}"
+            yield f"{what}{under}: {endings(side)}"
+
+
+def _searched(search: RetuneSearch) -> Iterator[str]:
+    if search.folder is None:
+        yield f"It failed: {search.message}"
+        return
+    yield f"It stopped after {search.trials} trial{'s' * (search.trials != 1)}: {search.message.rstrip('.')}."
+    if search.awaits_acceptance:
+        yield "The committed config did not pass, so its files stand. --accept replaces them."
+    elif not search.exported:
+        reasons = {"unconfirmed": "Its best is unconfirmed", "unfinished": "It is unfinished"}
+        why = reasons.get(search.verdict, "It found no config to export")
+        yield f"{why}, so the committed files stand. Its own are in {search.folder}."
+        return
+    elif search.best_yaml_changed:
+        yield "best.yaml has changed."
+    else:
+        yield "best.yaml is untouched: its config is still the best."
+    yield from (f"{change.what}: {change.old} → {change.new}" for change in search.changes)
+    if search.gain:
+        yield f"Against the committed config on the new engine, it is {search.verdict}: {search.gain}."
+    if search.against_stored:
+        yield f"Against the committed config's stored figure, the best is now {search.against_stored}."
+    yield f"The files are in {'this folder' if search.folder == '.' else search.folder}."
+
+
+SIDES: dict[SideName, str] = {
+    "verbatim": "as committed, on the new engine",
+    "new": "on the new engine",
+    "old": "on the old engine",
+    "new_spec": "under the new spec",
+}
+
+
+def copy_summaries(
+    found: Retuning | None, to_markdown: Path | None = None, to_junit: Path | None = None
+) -> None:
+    """To these files and to GitHub's step summary. Before a retune, None empties what an earlier one left."""
+    for path, render in ((to_markdown, markdown), (to_junit, junit)):
+        if path and path.is_dir():
+            raise BadInput(f"{path} is a folder. Name a file to write.")
+        if path and (found or path.is_file()):
+            write_chosen(path, with_checksum(render(found), "<!-- {} -->") if found else "")
+    if found:
+        with disk_errors(advice="Check GITHUB_STEP_SUMMARY.", kind=BadInput):
+            add_to_step_summary(found)

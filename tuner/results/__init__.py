@@ -1,0 +1,1 @@
+"""A study's answer as a typed record, and its file."""

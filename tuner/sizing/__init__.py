@@ -1,0 +1,1 @@
+"""How many replicas a rate takes, and what they cost."""

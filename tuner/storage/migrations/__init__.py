@@ -1,0 +1,1 @@
+"""Brings a study of an earlier format up to date. What an earlier release did is known here alone."""

@@ -1,0 +1,1 @@
+"""The parts of a study, and the check of a rate."""

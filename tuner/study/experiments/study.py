@@ -1,0 +1,80 @@
+"""One study: its search behind the quality gate, the explanation of its leader, and its confirmation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.core.failure import MAX_ATTEMPTS
+from tuner.core.launch import Launch, Outcome, Stop, fault
+from tuner.execution.assignment import Assignment
+from tuner.results.result import Result
+from tuner.search.space import Space
+from tuner.storage.definition import StoredStudy, StudyDefinition
+from tuner.storage.store import Store
+from tuner.study.experiment import UNLIMITED, Experiment, RemainingBudget
+from tuner.study.experiments.confirmation import ConfirmationExperiment
+from tuner.study.experiments.explanation import Explanation
+from tuner.study.experiments.quality_gate import QualityGate
+from tuner.study.experiments.search import Search
+from tuner.study.journal import StoredJournal
+from tuner.study.result import study_result
+from tuner.study.stored import first_served_version
+
+
+class Study(Experiment[Result]):
+    def __init__(
+        self, definition: StudyDefinition, store: Store, earlier: Sequence[StoredStudy] = ()
+    ) -> None:
+        """`earlier` studies steer its search."""
+        self.definition, self._space = definition, Space(definition)
+        self.journal = StoredJournal(definition, store)
+        self._gate = QualityGate(definition, self._space, self.journal)
+        self._search = Search(definition, self._space, self.journal, store, earlier, self._gate.rules_out)
+        self._explanation = Explanation(
+            definition, self._space, self.journal, self._search, self._gate.rules_out
+        )
+        self._confirmation = ConfirmationExperiment(definition, self._space, self.journal)
+
+    def ask(self, remaining: RemainingBudget = UNLIMITED) -> Launch | None:
+        journal = self.journal
+        self._space.capacities = remaining.capacities
+        launch = None if journal.stop else self._gate.ask(remaining) or self._search.ask(remaining)
+        # Confirmations take turns, with nothing of the study beside them.
+        if launch or journal.stop or journal.is_waiting or not (end := self._search.verdict()):
+            return launch
+        if (launch := self._explanation.ask(remaining) or self._confirmation.ask(remaining)) is None:
+            journal.end(end)
+        return launch
+
+    def assignment(self, launch: Launch) -> Assignment:
+        return replace(self._part_for(launch).assignment(launch), quality=self._gate.task_for(launch))
+
+    def tell(self, launch: Launch, outcome: Outcome) -> Launch:
+        first, now = first_served_version(self.journal.launches), outcome.served_version
+        if first and now and now != first:  # someone has upgraded the engine
+            change = f"the engine changed from {first} to {now} during the study"
+            outcome = fault("environment", change).model_copy(update={"served_version": now})
+            message = f"{change}. Run again to start a study of the new one"
+            self.journal.end(Stop(reason="faults", message=message))
+        finished = self._part_for(launch).tell(launch, self._gate.judged(launch, outcome))
+        self._gate.after(finished)
+        if finished.failure and finished.state == "fail" and self.journal.has_lost(launch.config):
+            message = f"the machine failed {MAX_ATTEMPTS} launches of one config: {finished.failure.cause}"
+            self.journal.end(Stop(reason="faults", message=message))
+        return finished
+
+    def verdict(self) -> Result:
+        journal = self.journal
+        return study_result(
+            StoredStudy(self.definition, journal.stop, journal.launches, journal.confirmations)
+        )
+
+    @property
+    def has_more_to_explain(self) -> bool:
+        return self._explanation.has_more_to_measure
+
+    def _part_for(self, launch: Launch) -> Experiment[object]:
+        if launch.is_only_scored:
+            return self._gate
+        if launch.is_explanation:
+            return self._explanation
+        return self._search if launch.is_trial else self._confirmation

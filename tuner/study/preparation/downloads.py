@@ -1,0 +1,143 @@
+"""Brings a study's checkpoints onto its nodes."""
+
+import re
+
+from tuner.core import secrets
+from tuner.core.config import Config
+from tuner.core.errors import ModelUnavailable
+from tuner.core.flags import CHECKPOINT
+from tuner.engines.named_files import other_models, revision_of
+from tuner.engines.registry import ENGINES
+from tuner.execution.checkpoints import fetch
+from tuner.execution.nodes import Node
+from tuner.models.checkpoint import Checkpoint
+from tuner.models.hub_cache import CACHES_IN_IMAGES
+from tuner.models.wanted import Relatives, Wanted, is_path
+from tuner.spec.container import ContainerSection
+from tuner.spec.domains import extremes
+from tuner.spec.schema import EngineSection, Spec
+from tuner.study.plan import Downloads
+from tuner.study.preparation.each_node import EachNode
+
+
+def download_to(
+    each_node: EachNode, nodes: list[Node], spec: Spec, model: str, config: Config, referenced: dict[str, str]
+) -> dict[Node, Downloads]:
+    """A node that lacks anything is left out. An alternative that no node can get is, too."""
+    wanted, env = wanted_for(spec.engine, model, config, referenced)
+    by_node = {node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, env).items()}
+    for name in alternatives_of(spec, model):
+        alternative = wanted.model_copy(update={"model": spec.engine.path_on_host(name), "revision": None})
+        for node, checkpoint in _fetch_optional(each_node, by_node, alternative, env).items():
+            by_node[node].alternatives[name] = checkpoint
+    searched = spec.search.flags if spec.search else {}
+    settings = [
+        config.flags,
+        spec.origin.committed_flags,
+        *(each.flags for each in (spec.search.tries if spec.search else ())),
+        *({name: v} for name, domain in searched.items() for v in extremes(domain)),
+    ]
+    verifier = next(iter(by_node.values())).checkpoint.verifier
+    named = [*(name for flags in settings for name in other_models(flags)), *filter(None, [verifier])]
+    for name in dict.fromkeys(named):
+        is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
+        revision = next(filter(None, (revision_of(name, config.flags | flags) for flags in settings)), None)
+        parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer or name == verifier, "gguf": False}
+        other = wanted.model_copy(
+            update={"model": spec.engine.path_on_host(name), "revision": revision, **parts}
+        )
+        found = each_node.run(list(by_node), fetch, other, env)
+        by_node = {node: by_node[node] for node in found}
+        for node, checkpoint in found.items():
+            by_node[node].other_models[name] = checkpoint.path
+    return by_node
+
+
+def add_relatives(
+    each_node: EachNode, by_node: dict[Node, Downloads], found: Relatives, wanted: Wanted, env: dict[str, str]
+) -> None:
+    for name in found.siblings:
+        sibling = wanted.model_copy(update={"model": name, "revision": None})
+        for node, checkpoint in _fetch_optional(each_node, by_node, sibling, env).items():
+            by_node[node].alternatives[name] = checkpoint
+    for name in found.drafts:
+        draft = wanted.model_copy(update={"model": name, "revision": None, "tokenizer": False})
+        for node, checkpoint in _fetch_optional(each_node, by_node, draft, env).items():
+            by_node[node].drafts[name] = checkpoint
+            by_node[node].other_models.setdefault(name, checkpoint.path)
+
+
+def alternatives_of(spec: Spec, model: str) -> list[str]:
+    """Those that the spec lists or, in a retune, the one that was found on the hub and committed."""
+    listed = spec.search.model if spec.search else []
+    found = (
+        [spec.origin.committed_flags[CHECKPOINT]]
+        if spec.allow_lossy and CHECKPOINT in spec.origin.committed_flags
+        else []
+    )
+    return [name for name in listed or found if name != model]
+
+
+def _fetch_optional(
+    each_node: EachNode, by_node: dict[Node, Downloads], wanted: Wanted, env: dict[str, str]
+) -> dict[Node, Checkpoint]:
+    """Empty if no node can get it. Otherwise the nodes that can't are taken out of `by_node`."""
+    try:
+        found = _fetch_alike(each_node, list(by_node), wanted, env)
+    except ModelUnavailable as error:
+        each_node.progress.warning(f"the checkpoint {wanted.model} is not searched: {error}")
+        return {}
+    for node in by_node.keys() - found.keys():
+        del by_node[node]
+    return found
+
+
+def _fetch_alike(
+    each_node: EachNode, nodes: list[Node], wanted: Wanted, env: dict[str, str]
+) -> dict[Node, Checkpoint]:
+    """The first node that has the model settles its revision, and the others fetch that one."""
+    is_folder = is_path(wanted.model)
+    found = each_node.run(nodes if is_folder else nodes[:1], fetch, wanted, env)
+    first, checkpoint = next(iter(found.items()))
+    if not is_folder and len(nodes) > 1:
+        if checkpoint.source == "huggingface":
+            wanted = wanted.model_copy(update={"revision": checkpoint.revision})
+        found |= each_node.run(nodes[1:], fetch, wanted, env, need_one=False)
+    revisions = {node: each.revision for node, each in found.items()}
+    return {node: found[node] for node in each_node.agreeing(first, revisions, f"copy of {wanted.model}")}
+
+
+def wanted_for(
+    engine: EngineSection, model: str, config: Config, referenced: dict[str, str]
+) -> tuple[Wanted, dict[str, str]]:
+    flags, env = secrets.resolve([config.flags, config.env], referenced)
+    if engine.image:
+        container = ContainerSection.model_validate(
+            secrets.resolve(engine.container.model_dump(), referenced)
+        )
+        env = _as_on_the_host(env, container)
+        flags["download-dir"] = container.path_outside(flags.get("download-dir") or "")
+    if isinstance(flags.get("hf-token"), str):
+        env["HF_TOKEN"] = flags["hf-token"]
+    wanted = Wanted(
+        model=engine.path_on_host(model),
+        revision=flags.get("revision"),
+        download_dir=flags.get("download-dir"),
+        modelscope=env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"),
+        weights=flags.get("load-format") != "dummy",
+        tokenizer="tokenizer" not in flags,
+        gguf=ENGINES[engine.kind].command_line.loads_gguf,
+        gguf_engine=next(each.name for each in ENGINES.values() if each.command_line.loads_gguf),
+    )
+    return wanted, env
+
+
+def _as_on_the_host(env: dict[str, str], container: ContainerSection) -> dict[str, str]:
+    """The model is fetched outside the container, into the cache that its volumes show it, if they do."""
+    inside = CACHES_IN_IMAGES | {
+        name: value for name, value in env.items() if name.endswith(("_HOME", "_CACHE"))
+    }
+    caches = {name: path for name in inside if (path := container.path_outside(inside[name]))}
+    of_hubs = re.compile(r"(HF|MODELSCOPE)_|VLLM_USE_MODELSCOPE|\w+_proxy$", re.IGNORECASE)
+    own = {name: value for name, value in env.items() if name not in inside} | caches
+    return {name: value for name, value in own.items() if of_hubs.match(name)}

@@ -1,0 +1,193 @@
+"""Turns a spec into a plan for each model and kind of device."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tuner.core.errors import MachineFault, ModelUnavailable
+from tuner.core.launch import Stop
+from tuner.core.version import __version__
+from tuner.devices.device import DeviceKind
+from tuner.engines.build import Build
+from tuner.engines.build_fit import fit_to_build
+from tuner.engines.registry import ENGINES
+from tuner.engines.serve_command import shell_command
+from tuner.execution.builds import find_build, refusals_of
+from tuner.execution.checkpoints import find_relatives
+from tuner.execution.device_pools import DevicePool, pools_on, undeclared
+from tuner.execution.executor import Executor
+from tuner.execution.images import prepare_image
+from tuner.execution.nodes import Node, survey_node
+from tuner.models.wanted import Relatives, Sought
+from tuner.results.result import Result
+from tuner.spec.schema import Spec
+from tuner.storage.definition import StudyDefinition, devices_needed
+from tuner.study.plan import Plan, Site
+from tuner.study.preparation.capacity import Capacity, checked_room
+from tuner.study.preparation.definition import Inventory, define, tuning_variables, users_config
+from tuner.study.preparation.devices import device_labels, device_variables, model_labels, select_kinds
+from tuner.study.preparation.downloads import add_relatives, download_to, wanted_for
+from tuner.study.preparation.each_node import EachNode
+from tuner.study.preparation.flag_values import with_checked_values
+from tuner.study.preparation.relatives import relatives_of
+from tuner.study.progress import Clock, Progress
+from tuner.workload.files.own_traffic import OwnTraffic
+
+
+class Inputs(NamedTuple):
+    spec: Spec
+    referenced: dict[str, str]  # the value behind each ${NAME}
+    own: OwnTraffic | None
+
+
+class Preparation:
+    def __init__(self, executor: Executor, specs: Sequence[Spec], progress: Progress) -> None:
+        self._executor, self._specs, self._progress = executor, specs, progress
+        self._nodes: list[Node] = []
+
+    def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
+        """A plan for each model and kind of device, or the result of one that can't start.
+
+        Where the spec allows the `favoured` kind, the others are left out.
+        """
+        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
+        pools = self._pools(spec, each_node)
+
+        def pools_of(kind: DeviceKind) -> dict[Node, DevicePool]:
+            return {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
+
+        present = list({pool.kind.identity: pool.kind for _, pool in pools}.values())
+        kinds = select_kinds(spec, present)
+        nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
+        vendors = [kind.vendor for kind in kinds]
+        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, inputs.referenced, vendors)
+        if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
+            kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
+        if spec.engine.check_flags and not all(build.flags for build in builds.values()):
+            self._progress.warning("the engine's help does not list its flags, so they are passed unchecked.")
+        labels = dict(zip(kinds, device_labels(kinds), strict=True))
+        kinds = [kind for kind in kinds if favoured and kind.identity == favoured.identity] or kinds
+        plans: list[Plan | Result] = []
+        for model, model_label in zip(spec.model, model_labels(spec.model), strict=True):
+            for kind in kinds:
+                if ready := {node: (builds[node], o) for node, o in pools_of(kind).items() if node in builds}:
+                    folder = f"{model_label}--{labels[kind]}"
+                    plans.append(_plan_one(each_node, inputs, model, folder, ready))
+                else:
+                    stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
+                    plans.append(without_trials(spec, model, stop, device=kind.model_dump()))
+        return plans
+
+    def has(self, kind: DeviceKind, spec: Spec, clock: Clock) -> bool:
+        """It builds and downloads nothing."""
+        pools = self._pools(spec, EachNode(self._executor, self._progress, clock))
+        return any(pool.kind.identity == kind.identity for _, pool in pools)
+
+    def pull_image(self, inputs: Inputs, clock: Clock) -> None:
+        """Onto each node that the spec may use."""
+        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
+        pools = self._pools(spec, each_node)
+        kinds = [kind.identity for kind in select_kinds(spec, [pool.kind for _, pool in pools])]
+        nodes = dict.fromkeys(node for node, pool in pools if pool.kind.identity in kinds)
+        each_node.run(list(nodes), prepare_image, spec.engine, inputs.referenced)
+
+    def _pools(self, spec: Spec, each_node: EachNode) -> list[tuple[Node, DevicePool]]:
+        self._nodes = self._nodes or self._survey(each_node)
+        return [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
+
+    def _survey(self, each_node: EachNode) -> list[Node]:
+        surveys = each_node.run(self._executor.nodes(), survey_node, device_variables(self._specs))
+        for node, survey in surveys.items():
+            if survey.tuner_version != __version__:
+                message = f"{survey.hostname} has tuner {survey.tuner_version}, and this is {__version__}."
+                raise MachineFault(f"{message} Install the same version on every node.")
+            node.survey = survey
+            for problem in (*survey.problems, *undeclared(node)):
+                self._progress.warning(f"{survey.hostname}: {problem}.")
+        return list(surveys)
+
+
+def _plan_one(
+    each_node: EachNode, inputs: Inputs, model: str, folder: str, ready: dict[Node, tuple[Build, DevicePool]]
+) -> Plan | Result:
+    spec, referenced, own = inputs.spec, dict(inputs.referenced), inputs.own
+    first, (build, pool) = next(iter(ready.items()))
+    config = users_config(spec, first.survey.tuning_env, referenced)
+    if spec.engine.image and (unused := tuning_variables(spec, first.survey.tuning_env)):
+        advice = "Put those that the container needs under engine.env."
+        each_node.progress.warning(f"your shell's {', '.join(unused)} won't reach the container. {advice}")
+    identities = {node: each.identity for node, (each, _) in ready.items()}
+    nodes = each_node.agreeing(first, identities, "engine build")
+    # These refuse a mistake before a long download.
+    fitted = fit_to_build(spec, config, build).config
+    room = checked_room(spec, fitted, pool.kind, [ready[node][1].capacity for node in nodes])
+    try:
+        by_node = download_to(each_node, nodes, spec, model, fitted, referenced)
+    except ModelUnavailable as error:
+        each_node.progress.warning(f"{model} is left out: {error}")
+        stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
+        command = shell_command(
+            build, model, room.baseline, pool.kind, devices_needed(build.kind, pool.kind, room.baseline, 1)
+        )
+        return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
+    sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
+    _leave_busy_devices(sites, spec, room, each_node.progress)
+
+    def defined(notes: Sequence[str] = ()) -> StudyDefinition:
+        found = _inventory(sites, notes)
+        return define(spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own)
+
+    definition, (wanted, env) = defined(), wanted_for(spec.engine, model, fitted, referenced)
+
+    def find(sought: Sought) -> Relatives:
+        found: dict[Node, Relatives] = each_node.run(list(sites)[:1], find_relatives, sought, env)
+        return next(iter(found.values()))
+
+    if (relatives := relatives_of(spec, definition, wanted, find)) != Relatives():
+        add_relatives(each_node, by_node, relatives, wanted, env)
+        sites = {node: sites[node] for node in by_node}
+        definition = defined(relatives.notes)
+    node, site = next(iter(sites.items()))
+
+    def refusals(settings: list[list[str]]) -> list[str | None] | None:
+        answers = each_node.run([node], refusals_of, site.build, settings, fitted.env, referenced)
+        return next(iter(answers.values()), None)
+
+    definition = with_checked_values(definition, spec, refusals)
+    for note in definition.notes:
+        each_node.progress.warning(note)
+    return Plan(spec, definition, sites, referenced, own)
+
+
+def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:
+    node, site = next(iter(sites.items()))
+    return Inventory(
+        device=site.pool.devices[0],
+        capacities=[each.pool.capacity for each in sites.values()],
+        host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
+        build=site.build,
+        checkpoint=site.downloads.checkpoint,
+        alternatives=site.downloads.alternatives,
+        drafts=site.downloads.drafts,
+        shared_gib=min(each.survey.shared_gib for each in sites),
+        notes=notes,
+    )
+
+
+def _leave_busy_devices(sites: dict[Node, Site], spec: Spec, room: Capacity, progress: Progress) -> None:
+    """No trial is made so wide that it needs them. If the baseline does, it waits and tries."""
+    kind = next(iter(sites.values())).pool.kind
+    share = ENGINES[spec.engine.kind].memory.share_needed(room.baseline)
+    needed = devices_needed(spec.engine.kind, kind, room.baseline, 1) // room.nodes
+    pools = {node: site.pool.with_room_for(share, needed, node.survey.in_use) for node, site in sites.items()}
+    idle = {node: pool.without_busy() for node, pool in pools.items()}
+    if sum(pool.capacity >= needed for pool in idle.values()) < room.nodes:
+        return
+    for node, site in sites.items():
+        site.pool = idle[node]
+        if busy := ", ".join(str(device.index) for device in site.pool.busy):
+            host = node.survey.hostname
+            progress.warning(f"{host}: other processes use device {busy}, which is left alone.")
+
+
+def without_trials(spec: Spec, model: str, stop: Stop, **known: Any) -> Result:
+    return Result(verdict="nothing_works", name=spec.name, model=model, stop=stop, **known)

@@ -1,0 +1,1 @@
+"""The check of a committed config after a change."""

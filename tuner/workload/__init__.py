@@ -1,0 +1,1 @@
+"""What is sent: prompt files, traces and made-up requests."""

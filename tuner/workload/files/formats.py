@@ -1,0 +1,230 @@
+"""Reads a file of any size as a stream of records: JSONL, a JSON array, CSV, Parquet or plain text."""
+
+import bz2
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Container, Iterable, Iterator, Set
+from pathlib import Path
+from typing import Any, TextIO
+
+import orjson
+
+from tuner.core.errors import BadInput
+from tuner.core.text import UNREADABLE, text_stream
+from tuner.workload.files.fields import Malformed, canonical
+
+_CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
+_ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# By their first bytes, since a file's name is often wrong.
+_SIGNATURES = {
+    b"\x1f\x8b": ".gz",
+    b"BZh91AY": ".bz2",
+    b"\xfd7zXZ": ".xz",
+    b"PAR1": ".parquet",
+}
+_UNSUPPORTED = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow file",
+    b"SQLite format": "an SQLite database",
+    b"%PDF-": "a PDF",
+    b"\x80\x04\x95": "a Python pickle",
+    b"\x80\x05\x95": "a Python pickle",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+_UNSUPPORTED_SUFFIXES = {
+    ".yaml": "YAML",
+    ".yml": "YAML",
+    ".xml": "XML",
+    ".html": "HTML",
+    ".har": "a HAR file",
+}
+
+Records = Iterator[tuple[int, Any]]  # each with the line it starts on, or its row
+
+
+@contextlib.contextmanager
+def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) -> Iterator[Records]:
+    """All, or those that start on `lines`. A table's header is the first line that has one of `columns`."""
+    unit = "line"
+    try:
+        if (packing := _packing(path)) == ".parquet":
+            unit = "row"
+            yield _only(lines, _parquet_rows(path))
+            return
+        suffix = Path(path.name.lower().removesuffix(packing)).suffix
+        opened = _DECOMPRESSORS[packing](path) if packing else path.open("rb")
+        with opened as raw, text_stream(raw, "surrogateescape", newline="") as file:
+            yield _records(file, suffix, columns, lines)
+    except FileNotFoundError:
+        raise BadInput(f"{path}: there is no such file.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise BadInput(f"{path}: can't be read: {getattr(error, 'strerror', None) or error}.") from None
+    except UnicodeError:
+        raise BadInput(f"{path}: {UNREADABLE}") from None
+    except Malformed as error:
+        raise BadInput(f"{path}, {unit} {error.line}: {error}") from None
+
+
+def _packing(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(32)
+    what = next((what for signature, what in _UNSUPPORTED.items() if start.startswith(signature)), None)
+    if what := what or _UNSUPPORTED_SUFFIXES.get(path.suffix.lower()):
+        formats = "JSONL, JSON, CSV or text, which may be gzipped, or as Parquet"
+        raise BadInput(f"{path}: is {what}, a format that is not supported. Save the records as {formats}.")
+    return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), "")
+
+
+def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines: Set[int] | None) -> Records:
+    start = file.read(16384).lstrip()
+    file.seek(0)
+    if not start:
+        return iter(())
+    is_json = suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"'))
+    if suffix == ".txt" and not _STARTS_AS_JSON.match(start):
+        if not (_ONLY_NAMES.fullmatch(first := start.splitlines()[0]) and _header(first, columns)):
+            return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
+    elif is_json and suffix not in (".csv", ".tsv"):
+        return _only(lines, _json_array(file)) if start.startswith("[") else _json_lines(file, lines)
+    return _csv_rows(file, columns, lines)
+
+
+def _only(lines: Set[int] | None, records: Records) -> Records:
+    return records if lines is None else (each for each in records if each[0] in lines)
+
+
+def _chunks(file: TextIO) -> Iterator[tuple[int, str]]:
+    """Of whole lines, with the number of the first."""
+    number = 1
+    while text := file.read(_CHUNK_CHARACTERS):
+        if len(rest := file.readline(_LONGEST_RECORD)) == _LONGEST_RECORD:
+            raise Malformed(number + text.count("\n"), f"is over {_LONGEST_RECORD:,} characters long.")
+        yield number, (text := (text + rest).rstrip("\x1a"))
+        number += text.count("\n")
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    return itertools.chain.from_iterable(io.StringIO(text, newline="") for _, text in _chunks(file))
+
+
+def _json_lines(file: io.TextIOWrapper, wanted: Set[int] | None) -> Records:
+    def records(first: int, text: str) -> Iterable[tuple[int, Any]]:
+        lines = text.removesuffix("\n").split("\n")
+        if wanted is None:
+            with contextlib.suppress(orjson.JSONDecodeError):  # at a blank line, for one
+                return enumerate(list(map(orjson.loads, lines)), first)
+        elif wanted.isdisjoint(range(first, first + len(lines))):
+            return ()
+        return (
+            (n, _lenient_json(line, n)) for n, line in _only(wanted, enumerate(lines, first)) if line.strip()
+        )
+
+    file.reconfigure(newline=None)
+    return itertools.chain.from_iterable(itertools.starmap(records, _chunks(file)))
+
+
+def _lenient_json(line: str, number: int) -> Any:
+    """It takes the NaN that pandas writes for no value, and leaves damaged text for a later check to name."""
+    try:
+        return json.loads(line, parse_constant=lambda _: None)
+    except (ValueError, RecursionError) as error:
+        problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
+        raise Malformed(number, f"{problem}. Put one whole record on each line.") from None
+
+
+def _json_array(file: TextIO) -> Records:
+    """Decodes one item at a time, from a buffer that never holds much more than one."""
+    decoder, text, line = json.JSONDecoder(), file.read(1 << 20), 1
+    counted, position = 0, text.index("[") + 1
+    while True:
+        position = _BETWEEN_ITEMS.match(text, position).end()  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        if text.startswith("]", position):
+            if (text[position + 1 :] + file.read(4096)).strip("\x1a \t\r\n"):
+                advice = "Make it one array, or JSONL objects."
+                raise Malformed(line, f"more follows the end of the array. {advice}")
+            return
+        try:
+            record, position = decoder.raw_decode(text, position)
+        except RecursionError:
+            raise Malformed(line, "not valid JSON (nested too deep).") from None
+        except json.JSONDecodeError as error:
+            more = file.read(1 << 20) if len(text) - position < _LONGEST_RECORD else ""
+            if not more:
+                is_cut = error.pos >= len(text.rstrip())
+                problem = "the file ends before the array does" if is_cut else error.msg
+                line += text.count("\n", position, error.pos)
+                raise Malformed(line, f"not valid JSON ({problem}).") from None
+            text, counted, position = text[position:] + more, 0, 0
+        else:
+            yield line, record
+
+
+def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
+    """Its names and its delimiter."""
+    delimiter = max(",;\t|", key=line.count)
+    names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
+    return (names, delimiter) if any(canonical(name) in columns for name in names) else None
+
+
+def _csv_rows(file: TextIO, columns: Container[str], wanted: Set[int] | None) -> Records:
+    csv.field_size_limit(_LONGEST_RECORD)
+    lines = _lines(file)
+    for above, line in enumerate(itertools.islice(lines, 20), 1):  # a spreadsheet may put titles first
+        if header := _header(line, columns):
+            return _csv_body(lines, *header, above, wanted)
+    advice = "Add a header, set prompt_field, or end its name in .txt if each line is a prompt."
+    raise Malformed(1, f"no column has a known name, such as 'prompt' or 'timestamp'. {advice}")
+
+
+def _csv_body(
+    lines: Iterator[str], names: list[str], delimiter: str, above: int, wanted: Set[int] | None
+) -> Records:
+    reader, line = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), above + 1
+    try:
+        for row in reader:
+            if (wanted is None or line in wanted) and any(row) and row != names:
+                cells = row if len(row) == len(names) else _to_the_header(row, len(names), line, delimiter)
+                yield line, dict(zip(names, cells))  # noqa: B905 - a keyword slows a million calls
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise Malformed(line, f"not valid CSV ({error}). Look for a quote that is not closed.") from None
+
+
+def _to_the_header(row: list[str], width: int, line: int, delimiter: str) -> list[str]:
+    if any(cell.strip() for cell in row[width:]):
+        raise Malformed(line, f"has more cells than the header. Quote a prompt that holds '{delimiter}'.")
+    return row + [""] * (width - len(row))
+
+
+def _parquet_rows(path: Path) -> Records:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        rows = (row for batch in ParquetFile(path).iter_batches(1024) for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield number, {name: _without_nulls(value) for name, value in row.items()}
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise BadInput(f"{path}: can't be read as Parquet: {error}") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """A Parquet struct has every key that any row has."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    is_nested = isinstance(value, list) and value and isinstance(value[0], dict | list)
+    return [_without_nulls(each) for each in value] if is_nested else value

@@ -1,0 +1,62 @@
+"""Chat messages, from OpenAI's form or ShareGPT's."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.workload.files.fields import Malformed
+
+Message = dict[str, Any]
+
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("human", "prompter", "observation"), "user"),
+}
+_SENT_KEYS = ("tool_calls", "tool_call_id", "name", "function_call", "reasoning_content", "reasoning")
+_PART_TYPES = {"input_text": "text", "output_text": "text", None: "text"}
+
+
+def read_message(turn: Any, line: int) -> Message:
+    role = turn.get("role", turn.get("from")) if isinstance(turn, dict) else None
+    content = turn.get("content", turn.get("value")) if isinstance(role, str) else None
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        content = [part | {"type": _PART_TYPES.get(part.get("type"), part.get("type"))} for part in content]
+    elif not isinstance(role, str) or not isinstance(content, str | None):
+        raise Malformed(line, "each message needs a 'role' and a 'content' (or 'from' and 'value').")
+    if (name := str(role).strip().lower()) not in _ROLES:
+        advice = "Use system, user (or human) or assistant (or gpt)."
+        raise Malformed(line, f"'{name[:30]}' is not a role. {advice}")
+    rest = {key: turn[key] for key in _SENT_KEYS if turn.get(key) is not None}
+    is_a_call = "tool_calls" in rest or "function_call" in rest
+    return {"role": _ROLES[name], "content": content if is_a_call else content or "", **rest}
+
+
+def unsent_keys(turn: dict[str, Any]) -> set[str]:
+    return turn.keys() - {"role", "from", "content", "value", *_SENT_KEYS}
+
+
+def text_of(message: Message) -> str:
+    """All of it that the model reads or wrote as text."""
+    content = message.get("content") or ""
+    text = content if isinstance(content, str) else "\n".join(str(part.get("text", "")) for part in content)
+    if len(message) <= 2:
+        return text
+    calls = (call.get("function") for call in message.get("tool_calls") or () if isinstance(call, dict))
+    reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
+    return f"{reasoning}{text}{''.join(map(json.dumps, calls))}"
+
+
+def images_in(message: Message) -> Iterator[str]:
+    """Their URLs, which may hold the image itself."""
+    content = message.get("content")
+    for part in content if isinstance(content, list) else ():
+        if image := part.get("image_url"):
+            yield str(image.get("url") if isinstance(image, dict) else image)
+
+
+def requests_in(messages: list[Message]) -> list[int]:
+    """Where each request of a conversation ends: before an answer, or with the last message."""
+    asks = [message["role"] in ("user", "tool", "function") for message in messages]
+    answers = [message["role"] == "assistant" for message in messages[1:]] + [True]
+    return [end for end, pair in enumerate(zip(asks, answers, strict=False), 1) if all(pair)]

@@ -1,0 +1,239 @@
+"""Turns one record into the request that it describes, and counts what is not used of it."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from tuner.core.text import UNREADABLE
+from tuner.core.traffic import Api
+from tuner.workload.files.fields import IGNORED, Fields, Malformed, canonical, flattened, plain, structured
+from tuner.workload.files.messages import Message, images_in, read_message, requests_in, text_of, unsent_keys
+from tuner.workload.files.other_apis import from_responses_api
+from tuner.workload.files.settings import take_settings
+from tuner.workload.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in, number_for, number_in
+from tuner.workload.recorded import Recorded, tokens_in
+
+CHAT_FIELDS = ("messages", "conversations")
+PROMPT_FIELDS = (*CHAT_FIELDS, "prompt", "question", "instruction", "text", "input", "query")
+TIME_FIELDS = ("timestamp", "timestamp_ms", "timestamp_s")
+_ROUTES: dict[str, Api] = {"/embeddings": "embeddings", "/rerank": "rerank", "/completions": "completions"}
+_MOST_NAMES = 50
+_ALWAYS_OURS = {"stream", "stream_options"}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A record. It has several turns where it is the transcript of a conversation."""
+
+    turns: list[Recorded]
+    line: int
+    session: int | None = None
+    turn: float | None = None
+    time: Any = None  # as it is written
+
+
+@dataclass
+class RecordReader:
+    prompt_field: str | None = None
+    ignore: Collection[str] = ()
+    is_trace: bool = False
+    # What it has seen so far.
+    is_log: bool = False  # of requests, and not a data set of prompts
+    empty: int = 0
+    ignored: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.prompt_fields = (canonical(self.prompt_field),) if self.prompt_field else PROMPT_FIELDS
+        self.names_to_ignore = frozenset(map(plain, self.ignore))
+
+    def fields_of(self, record: Any, line: int) -> Fields:
+        if isinstance(record, str):
+            return {self.prompt_fields[-1] if self.prompt_field else "prompt": record}
+        if not isinstance(record, dict):
+            raise Malformed(line, 'expected a record such as {"prompt": "..."}.')
+        return from_responses_api(flattened(record, self.names_to_ignore))
+
+    def notes(self) -> list[str]:
+        """On the file as a whole, once it is read."""
+        marked = [name.removesuffix(IGNORED).split(".") for name in self.ignored if name.endswith(IGNORED)]
+        met = {name for path in marked for name in (*path, ".".join(path), canonical(path[-1]))}
+        found = [f"Records that have no prompt are left out: {self.empty:,}."] * bool(self.empty)
+        return found + [
+            f"ignore_fields names {name}, which no record has." for name in sorted(self.names_to_ignore - met)
+        ]
+
+    def read(self, record: Any, line: int) -> Entry | None:
+        """None if it has nothing to send."""
+        every = self.fields_of(record, line)
+        fields = {name: value for name, value in every.items() if value not in (None, "", [])}
+        name = next((name for name in self.prompt_fields if name in fields), None)
+        turns = self._prompts(name, fields, line) if name else []
+        if not (turns := turns or self._without_text(record, every, fields, line)):
+            self.empty += 1
+            return None
+        entry = self._completed(turns, fields, line)
+        self.note_ignored(fields.keys() - _ALWAYS_OURS)
+        return entry
+
+    def note_ignored(self, names: Collection[str]) -> None:
+        for name in names:
+            is_listed = name in self.ignored or len(self.ignored) < _MOST_NAMES
+            self.ignored[(name[:60] or "(no name)") if is_listed else "(others)"] += 1
+
+    def _without_text(self, record: Any, every: Fields, fields: Fields, line: int) -> list[Recorded]:
+        """A trace may have only lengths, and a log may have had its text taken out."""
+        named = {name.removesuffix(IGNORED) for name in every}.intersection(self.prompt_fields)
+        if named and number_in(fields.get("input_tokens")):
+            api: Api = "chat" if named.intersection(CHAT_FIELDS) else "completions"
+        elif self.is_trace and "input_tokens" in fields:
+            api = "completions"
+        elif every.keys() & self.prompt_fields:
+            return []
+        else:
+            raise Malformed(line, self._what_it_lacks(record, fields))
+        return [Recorded(None, api=api, blocks=blocks_in(fields.pop("hash_ids", ()), line))]
+
+    def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
+        if "input_tokens" in fields:
+            return "has lengths but no text, as a trace does. Give it as `trace`, not as `prompts`."
+        wanted = f"'{self.prompt_field or 'prompt'}' or 'messages'" + " or 'input_length'" * self.is_trace
+        return f"has no {wanted}, only: {', '.join(key[:40] for key in list(record)[:8])}. Set prompt_field."
+
+    def _prompts(self, name: str, fields: Fields, line: int) -> list[Recorded]:
+        """Takes the fields that it uses out of `fields`."""
+        content, api = fields.pop(name), _route(fields)
+        if isinstance(parsed := structured(content), list) and (name in CHAT_FIELDS or _is_chat(parsed)):
+            return self._conversation(parsed, fields, line, is_transcript=name == "conversations")
+        if name in CHAT_FIELDS and str(content).lstrip().startswith(("[{", "{")):
+            raise Malformed(line, f"'{name}' is not a valid JSON list of messages.")
+        # An answer of no tokens, by its usage, was an embedding.
+        if name == "input" and fields.keys() & {"usage", "output_tokens"} == {"usage"} and api is None:
+            api = "embeddings"
+        if (
+            isinstance(content, list)
+            and (name == "input" or api == "embeddings")
+            and not _has_mappings(content)
+        ):
+            return [Recorded(content, api="embeddings")]
+        if isinstance(content, list) and all(type(each) is int for each in content):
+            return [Recorded(content, input_tokens=len(content))]
+        if isinstance(content, list) and _has_mappings(content):
+            return self._conversation(content, fields, line, is_transcript=False)
+        if not isinstance(content, str):
+            raise Malformed(
+                line, f"'{name}' is neither text nor a list of messages. Give each prompt a record."
+            )
+        if not content.strip():
+            return []
+        if name == "query" and isinstance(structured(fields.get("documents")), list):
+            return [Recorded(content, api="rerank")]
+        content = _with_its_context(name, content, fields)
+        if "system" in fields:
+            return self._conversation(
+                [{"role": "user", "content": content}], fields, line, is_transcript=False
+            )
+        return [Recorded(content, api="embeddings" if api == "embeddings" else "completions")]
+
+    def _conversation(
+        self, turns: list[Any], fields: Fields, line: int, *, is_transcript: bool
+    ) -> list[Recorded]:
+        messages = [read_message(turn, line) for turn in turns]
+        self.note_ignored({f"messages.{key}" for turn in turns for key in unsent_keys(turn)})
+        if is_transcript and "model" in fields and not fields.keys() & {"usage", "temperature", "max_tokens"}:
+            fields["model that wrote the answers"] = fields.pop("model")
+        if is_transcript:  # ShareGPT splits long talks, so some start with an answer
+            messages = list(itertools.dropwhile(lambda message: message["role"] == "assistant", messages))
+        if "system" in fields and messages and messages[0]["role"] != "system":
+            messages.insert(0, read_message({"role": "system", "content": fields.pop("system")}, line))
+        ends = [end for end in requests_in(messages) if not _is_blank(messages[end - 1])]
+        if ends and (fields.get("continue_final_message") or (not is_transcript and _is_open(messages))):
+            ends = [len(messages)]
+        # A request that was logged with its answer's usage had its earlier turns logged too.
+        elif not is_transcript and (self.is_trace or "usage" in fields):
+            ends = ends[-1:]
+        answers = (text_of(messages[end]) if end < len(messages) else "" for end in ends)
+        lengths = (tokens_in(answer) if answer else None for answer in answers)
+        return [Recorded(messages[:end], n, "chat") for end, n in zip(ends, lengths, strict=True)]
+
+    def _completed(self, turns: list[Recorded], fields: Fields, line: int) -> Entry:
+        settings = take_settings(fields, line)
+        think_s = _taken("think_time", fields) or (_taken("think_time_ms", fields) or 0) / 1000
+        if settings or think_s:
+            turns = [replace(turn, settings=settings, think_s=think_s) for turn in turns]
+        last = turns[-1] = _with_its_lengths(turns[-1], fields, line)
+        _check_text(last, line)
+        time_field = next((name for name in TIME_FIELDS if name in fields), None)
+        time = fields.pop(time_field) if time_field and self.is_trace else fields.get(time_field or "")
+        session, has_usage = fields.pop("session_id", None), fields.pop("usage", False)
+        turn = None if session is None else _taken("turn", fields)
+        self.is_log |= bool(settings or has_usage or session is not None or (time and last.api == "chat"))
+        return Entry(turns, line, None if session is None else number_for(session), turn, time)
+
+
+def _with_its_lengths(request: Recorded, fields: Fields, line: int) -> Recorded:
+    is_an_error = (number_in(fields.get("status", fields.get("status_code"))) or 0) >= 400
+    names = (name for name in ANSWER_FIELDS if answer_in(fields.get(name)) and not is_an_error)
+    answer = next((answer_in(fields.pop(name)) for name in names), "")
+    written = request.output_tokens or (tokens_in(answer) if answer else None)
+    written = written and min(written, request.settings.get("max_tokens", written))
+    read = request.input_tokens
+    if "output_tokens" in fields:
+        total = length_in(fields.pop("output_tokens"), "output_tokens", line)
+        written = max(1, math.ceil(total / request.settings.get("n", 1)))
+    if "input_tokens" in fields:
+        read = max(1, int(length_in(fields.pop("input_tokens"), "input_tokens", line)))
+    return replace(request, input_tokens=read, output_tokens=written)
+
+
+def _taken(name: str, fields: Fields) -> float | None:
+    """What is no such number stays in `fields`, and so is reported as ignored."""
+    if (found := number_in(fields.get(name))) is None or found < 0:
+        return None
+    del fields[name]
+    return found
+
+
+def _route(fields: Fields) -> Api | None:
+    url = str(fields.get("url"))
+    if api := next((api for ending, api in _ROUTES.items() if url.endswith(ending)), None):
+        del fields["url"]
+    return api or ("embeddings" if fields.keys() & {"encoding_format", "dimensions"} else None)
+
+
+def _with_its_context(name: str, text: str, fields: Fields) -> str:
+    if name == "instruction" and isinstance(fields.get("input"), str):
+        text = f"{text}\n\n{fields.pop('input')}".rstrip()
+    context = fields.get("context")
+    passages = context if isinstance(context, list) else [context]
+    if all(isinstance(each, str) for each in passages) and fields.pop("context"):
+        return "\n\n".join([*passages, text])
+    return text
+
+
+def _is_chat(items: list[Any]) -> bool:
+    return bool(items) and all(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items)
+
+
+def _has_mappings(items: list[Any]) -> bool:
+    return any(isinstance(item, dict) for item in items)
+
+
+def _is_blank(message: Message) -> bool:
+    return message["role"] == "user" and not (text_of(message).strip() or any(images_in(message)))
+
+
+def _is_open(messages: list[Message]) -> bool:
+    """It waits for an answer, as a logged request does."""
+    return bool(messages[-1]["role"] != "assistant")
+
+
+def _check_text(request: Recorded, line: int) -> None:
+    try:
+        orjson.dumps([request.content, request.settings])
+    except orjson.JSONEncodeError:
+        raise Malformed(line, UNREADABLE) from None

@@ -1,0 +1,95 @@
+"""Reads a trace in two passes: figures of all its requests, and then the stretches that are replayed."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.core.errors import BadInput
+from tuner.core.traffic import Stretch
+from tuner.workload.files.formats import reading
+from tuner.workload.files.masking import with_blocks, without_masked_text
+from tuner.workload.files.own_traffic import BLOCK_TOKENS, OwnTraffic, Replay
+from tuner.workload.files.records import TIME_FIELDS, Entry, RecordReader
+from tuner.workload.files.sessions import sessions_of
+from tuner.workload.files.stretches import choose_stretches, whole_trace
+from tuner.workload.files.trace_index import TraceIndex, index_trace
+from tuner.workload.recorded import Recorded
+
+# Unless it is given, a stretch takes this long to replay, or up to the longer time to hold enough requests.
+_USUAL_S, _LONGEST_S, _ENOUGH_REQUESTS = 120.0, 600.0, 200
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
+
+
+def read_trace(
+    path: Path,
+    field: str | None = None,
+    ignore: Collection[str] = (),
+    *,
+    time_unit: str | None = None,
+    speed: float | None = 1,
+    duration_s: float | None = None,
+) -> OwnTraffic:
+    """A stretch lasts `duration_s` at `speed`, which is None where it is searched for."""
+    reader = RecordReader(field, ignore, is_trace=True)
+    columns = {*reader.prompt_fields, *TIME_FIELDS, "input_tokens"}
+    with reading(path, columns) as records:
+        index = index_trace(records, reader, time_unit)
+    if index is None:
+        raise BadInput(f"{path}: holds no requests.")
+    seconds = duration_s * (speed or 1) if duration_s else _usual_seconds(index, speed)
+    chosen = choose_stretches(index, seconds)
+    lines = {
+        n for _, rows in chosen for each in (index.lines, index.earlier) for n in each[rows].tolist()
+    } - {-1}
+    with reading(path, columns, lines) as records:
+        read = [reader.read(record, line) for line, record in itertools.islice(records, len(lines))]
+    kept, of_masks = without_masked_text(list(filter(None, read)))
+    entries = {entry.line: with_blocks(entry, index.block_tokens) for entry in kept}
+    replays = tuple(_replay(stretch, index, rows, entries) for stretch, rows in chosen)
+    if not all(replay.sessions for replay in replays):
+        raise BadInput(" ".join([f"{path}: its records have no prompts, and no lengths.", *of_masks]))
+    reader.ignored |= Counter(index.unknown_fields)
+    notes = [*reader.notes(), *of_masks]
+    if unit := index.assumed_unit:
+        notes.append(f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit.")
+    if index.block_tokens != BLOCK_TOKENS:
+        notes.append(f"By its lengths, each of its hash_ids stands for {index.block_tokens} tokens.")
+    has_text = any(turn.content is not None for session in replays[0].sessions for turn in session)
+    return OwnTraffic(
+        sessions=replays[0].sessions,
+        total=len(index.times),
+        is_log=has_text or bool(of_masks),
+        ignored=dict(reader.ignored),
+        notes=notes,
+        trace=whole_trace(index),
+        replays=replays,
+        block_tokens=index.block_tokens,
+    )
+
+
+def _usual_seconds(index: TraceIndex, speed: float | None) -> float:
+    enough = _ENOUGH_REQUESTS * float(index.times[-1]) / len(index.times)
+    return min(max(_USUAL_S * (speed or 1), enough), _LONGEST_S * (speed or math.inf))
+
+
+def _replay(stretch: Stretch, index: TraceIndex, rows: slice, entries: dict[int, Entry]) -> Replay:
+    timed, lead_in, seen = list[Entry](), list[Recorded](), set[int]()
+    lines, times = index.lines[rows].tolist(), (index.times[rows] - index.times[rows][0]).tolist()
+    inside = set(lines)
+    for line, at_s, earlier, reused in zip(
+        lines, times, index.earlier[rows], index.reused[rows], strict=True
+    ):
+        if (entry := entries.get(line)) is None:
+            continue
+        turns = [replace(turn, at_s=round(at_s, 6)) for turn in entry.turns]
+        timed.append(replace(entry, turns=turns, time=at_s))
+        if shared := turns[0].blocks[: math.ceil(reused / index.block_tokens)]:
+            if shared[-1] not in seen:
+                lead_in.append(replace(turns[0], input_tokens=int(reused), blocks=shared))
+        elif earlier not in inside and (before := entries.get(earlier)):
+            lead_in.append(before.turns[-1])
+        seen.update(turns[0].blocks)
+    return Replay(stretch, tuple(sessions_of(timed)), tuple(lead_in))

@@ -7,20 +7,30 @@ from typing import Any
 from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import references
-from tuner.engines.registry import ENGINES
+from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 
 HOST = "127.0.0.1"
-# Left alone, vLLM reports its usage, looks for an outside route and asks the hub again.
-QUIET_ENVIRONMENT = {
-    "VLLM_NO_USAGE_STATS": "1",
+# Left alone, the libraries under an engine report their usage, ask the hub again and listen everywhere.
+_QUIET_LIBRARIES = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
-    "VLLM_HOST_IP": HOST,
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "PYTHONUNBUFFERED": "1",
 }
+
+
+def quiet_environment(kind: str, address: str = HOST) -> dict[str, str]:
+    """Keeps an engine of this kind offline, and tells it its `address`.
+
+    The *_SOCKET_IFNAME variables in it name loopback, so a launch that spans nodes must replace them.
+    """
+    own = ENGINES[kind].variables
+    return {**_QUIET_LIBRARIES, **own.quiet, **own.for_address(address)}
+
+
+QUIET_ENVIRONMENT = quiet_environment(DEFAULT_ENGINE.name)  # going: use `quiet_environment`
 
 
 def command_groups(kind: str, command: list[str], model: str, flags: dict[str, Any]) -> list[list[str]]:

@@ -1,22 +1,17 @@
 """All that the tuner asks of an engine. It must serve OpenAI's streaming completions, and take flags."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 from tuner.core.flag_table import FlagTable
 from tuner.engines.catalog import long_name
 from tuner.engines.command_line import CommandLine
+from tuner.engines.exports import Exports
+from tuner.engines.installer import Installer
 from tuner.engines.memory import Memory
 from tuner.engines.monitor import Monitor
 from tuner.engines.ranks import Ranks
 from tuner.engines.space import SpaceRules
-
-
-@dataclass(frozen=True)
-class Exports:
-    how_to_serve: str = "The engine reads no such file. Serve these flags with: sh serve.sh"  # in best.yaml
-    container: str = "engine"
-    has_published_images: bool = False  # the ones that the vendors' records name
+from tuner.engines.variables import Variables
 
 
 class Engine(Protocol):
@@ -25,6 +20,8 @@ class Engine(Protocol):
     name: str  # a spec's engine.kind
     flags: FlagTable
     command_line: CommandLine
+    variables: Variables = Variables()
+    installer: Installer = Installer()
     space: SpaceRules = SpaceRules()
     memory: Memory = Memory()
     monitor: Monitor = Monitor()

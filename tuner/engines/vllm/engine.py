@@ -1,8 +1,11 @@
 """vLLM, the default engine."""
 
-from tuner.engines.engine import Engine, Exports
+from tuner.engines.engine import Engine
+from tuner.engines.variables import Variables
 from tuner.engines.vllm.command_line import VllmCommandLine
+from tuner.engines.vllm.exports import VllmExports
 from tuner.engines.vllm.flags import VLLM_FLAGS
+from tuner.engines.vllm.installer import VllmInstaller
 from tuner.engines.vllm.memory import VllmMemory
 from tuner.engines.vllm.monitor import VllmMonitor
 from tuner.engines.vllm.ranks import VllmRanks
@@ -13,8 +16,16 @@ class Vllm(Engine):
     name = "vllm"
     flags = VLLM_FLAGS
     command_line = VllmCommandLine()
+    variables = Variables(
+        address="VLLM_HOST_IP",
+        quiet={"VLLM_NO_USAGE_STATS": "1"},
+        compile_caches={"VLLM_CACHE_ROOT": "vllm"},
+        plugins=("VLLM_PLUGINS",),
+        modelscope="VLLM_USE_MODELSCOPE",
+    )
+    installer = VllmInstaller()
     space = VllmSpace()
     memory = VllmMemory()
     monitor = VllmMonitor()
     ranks = VllmRanks()
-    exports = Exports("Serve it with: vllm serve --config best.yaml", "vllm", has_published_images=True)
+    exports = VllmExports()

@@ -13,15 +13,17 @@ tune: $(RUNNABLE)
 	$(BIN)/tuner run smollm2-cpu
 
 test: $(READY)
-	$(BIN)/pytest -n 5 --dist loadgroup
+	$(BIN)/pytest -n 5 --dist loadgroup --durations 10
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 4 --dist loadgroup -m 'slow and not real' --timeout 900 --durations 10
+	$(BIN)/pytest -n 4 --dist loadgroup -m 'slow and not real and not long' --timeout 900 --durations 10
 
 test-real: $(READY)
 	$(BIN)/pytest -m 'real and not long' --durations 10
 
-test-full: $(READY)
+# Every test that needs no GPU.
+test-full: test
+	$(BIN)/pytest -n 4 --dist loadgroup -m 'slow and not real' --timeout 900 --durations 10
 	$(BIN)/pytest -m real --durations 10
 
 test-gpu: $(READY)

@@ -28,7 +28,14 @@ class FormulaExecutor(InProcessExecutor):
 
 def run_study(folder, formula, **keys):
     """`formula` turns a launch's request into its outcome."""
-    study, executor = definition(confirm=True, capacity=1, **keys), FormulaExecutor(formula)
+    study = definition(confirm=True, capacity=1, **keys)
+    experiment = Study(study, NoStore())
+    run_experiment(folder, experiment, study, formula)
+    return result_so_far(experiment)
+
+
+def run_experiment(folder, experiment, study, formula):
+    executor = FormulaExecutor(formula)
     [node] = executor.nodes()
     node.survey = Survey("here", [], [], [], [0], {}, {}, "")
     pool = DevicePool([Device(kind=study.device, index=0, uid="0")], 1, [], None, True)
@@ -39,8 +46,7 @@ def run_study(folder, formula, **keys):
         {},
         None,
     )
-    experiment, clock = Study(study, NoStore()), Clock.start(None, threading.Event(), None)
+    clock = Clock.start(None, threading.Event(), None)
     run_experiments(
         executor, [ScheduledExperiment(experiment, plan, Workspace(folder, "chat", None), clock, Progress())]
     )
-    return result_so_far(experiment)

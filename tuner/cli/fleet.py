@@ -32,7 +32,7 @@ def size(
     """List the ways to serve a request rate within the SLO, cheapest first."""
     stop = interrupt_on_signals() if check else None
     from tuner.cli.live import open_progress
-    from tuner.report.fleet import sizing_lines, sizing_status
+    from tuner.report.size import sizing_lines, sizing_status
 
     with open_progress() as view:
         found = tuner.size(
@@ -65,7 +65,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Set studies side by side, here and on a page with their fronts on one plot."""
-    from tuner.report.fleet import comparison_lines
+    from tuner.report.compare import comparison_lines
 
     page = output or out / "reports" / "compare.html"
     found = tuner.compare(*results or [], price=prices(price), page=page, out=out, storage=storage)

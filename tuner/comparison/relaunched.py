@@ -74,22 +74,30 @@ class RelaunchedTrial(Side):
     @cached_property
     def confirmed(self) -> list[Candidate]:
         """The mean over the launches that count, at each load that all of them measured."""
-        counted = [self.trial, *self.measured] if self.counts_its_trial else self.measured
-        if self.decays:  # a launch that was not soaked was over before that showed
-            counted = [launch for launch in counted if launch.outcome and launch.outcome.soak]
-        curves = [{point.amount: point for point in launch.curve} for launch in counted]
+        curves = [{point.amount: point for point in launch.curve} for launch in self._counted]
         if len(curves) < FEWEST_LAUNCHES:
             return []
-        samples = [tuple(c[load] for c in curves) for load in curves[0] if all(load in c for c in curves)]
-        every = [p for each in (self.trial, *self.measured) if each.outcome for p in each.outcome.points]
-        means = (Candidate(self.trial, _mean(points).pooled_with(every), points) for points in samples)
+        # Errors are pooled over all that it ever measured.
+        measured = [
+            point for each in (self.trial, *self.measured) if each.outcome for point in each.outcome.points
+        ]
+        means = []
+        for load in curves[0]:
+            if all(load in curve for curve in curves):
+                samples = tuple(curve[load] for curve in curves)
+                means.append(Candidate(self.trial, _mean(samples).pooled_with(measured), samples))
         return [candidate for candidate in means if candidate.is_usable(self.goal)]
+
+    @property
+    def _counted(self) -> list[Launch]:
+        if self.decays:  # a launch that was not soaked was over before that showed
+            return [launch for launch in self.measured if launch.outcome and launch.outcome.soak]
+        return [self.trial, *self.measured] if self.counts_its_trial else self.measured
 
     @property
     def after_slowing_down(self) -> list[Candidate]:
         """Its figures until a second soak gives it means."""
-        points = (point for launch in self.measured for point in launch.curve)
-        return [c for point in points if (c := Candidate(self.trial, point)).is_usable(self.goal)]
+        return self._usable([point for launch in self.measured for point in launch.curve])
 
     @cached_property
     def best(self) -> Candidate | None:
@@ -137,7 +145,11 @@ class RelaunchedTrial(Side):
         return self.goal
 
     def _preferred(self, points: Sequence[Point], goal: Goal) -> Candidate | None:
-        return preferred([c for point in points if (c := Candidate(self.trial, point)).is_usable(goal)], goal)
+        return preferred(self._usable(points), goal)
+
+    def _usable(self, points: Sequence[Point]) -> list[Candidate]:
+        pool = (Candidate(self.trial, point) for point in points)
+        return [candidate for candidate in pool if candidate.is_usable(self.goal)]
 
 
 @dataclass

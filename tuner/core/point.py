@@ -42,7 +42,7 @@ class Load(Record):
             return f"{self.speed:g}x speed"
         if self.is_batch:
             return f"a batch of {self.concurrency}"
-        return f"{self.concurrency} user{'s' * (self.amount > 1)}"
+        return f"{self.concurrency} users" if self.amount > 1 else f"{self.concurrency} user"
 
     @model_serializer(mode="wrap")
     def _one_kind_of_load(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tuner.core.errors import DONE, NO_VERDICT, NOTHING_WORKS
@@ -30,21 +30,7 @@ def print_levels(
     if as_json:
         print(json.dumps({"levels": levels, "traffic": traffic}, indent=1))
     else:
-        latencies = _POOLED if traffic["api"] in POOLING_APIS else _STREAMED
-        columns = ("throughput", "requests_per_s", *["goodput"] * has_slo, *latencies, "error_rate")
-        rows = [["", "load", *(name.removesuffix("_ms") for name in columns), "requests"]]
-        for load, level in zip(loads, levels, strict=True):
-            figures = ["-" if level[name] is None else figure(level[name]) for name in columns]
-            rows.append(["*" * level.get("chosen", False), str(load), *figures, str(level["requests"])])
-        print("\n".join(table(rows)))
-        print(f"Throughput is the server's {throughput_unit(traffic['api'])}, and latencies are in ms.")
-        if any("chosen" in level for level in levels):
-            otherwise = (
-                "that the server keeps up with"
-                if loads[0].is_open_loop
-                else "or, where none limits a latency, the knee"
-            )
-            print(f"* is the highest load within the SLO {otherwise}.")
+        print("\n".join(_table_lines(loads, levels, traffic["api"], has_slo=has_slo)))
     has_choice = any(level.get("chosen") for level in levels)
     for load, level in zip(loads, levels, strict=True):
         if has_choice and not (level["chosen"] or "server_failed" in level["caveats"]):
@@ -52,6 +38,25 @@ def print_levels(
         missed = [f"It misses the limit on {name}." for name in level["broken_limits"]]
         for text in (*missed, *level["caveats"].values()):
             print(f"warning: {load}: {text}", file=sys.stderr)
+
+
+def _table_lines(
+    loads: Sequence[Load], levels: Sequence[dict[str, Any]], api: str, *, has_slo: bool
+) -> Iterator[str]:
+    rates = ("throughput", "requests_per_s", "goodput") if has_slo else ("throughput", "requests_per_s")
+    columns = (*rates, *(_POOLED if api in POOLING_APIS else _STREAMED), "error_rate")
+    rows = [["", "load", *(name.removesuffix("_ms") for name in columns), "requests"]]
+    for load, level in zip(loads, levels, strict=True):
+        figures = ["-" if level[name] is None else figure(level[name]) for name in columns]
+        rows.append(["*" if level.get("chosen") else "", str(load), *figures, str(level["requests"])])
+    yield from table(rows)
+    yield f"Throughput is the server's {throughput_unit(api)}, and latencies are in ms."
+    if not any("chosen" in level for level in levels):
+        return
+    if loads[0].is_open_loop:
+        yield "* is the highest load within the SLO that the server keeps up with."
+    else:
+        yield "* is the highest load within the SLO or, where none limits a latency, the knee."
 
 
 def exit_status(levels: Sequence[dict[str, Any]], *, has_slo: bool) -> int:

@@ -8,7 +8,7 @@ _FLAGS_HELP = {True: "other flags may avoid it", False: "no flag can mend it", N
 
 def diagnosis_lines(found: dict[str, Any]) -> Iterator[str]:
     remark = "the log shows no failure" if found["kind"] == "none" else _FLAGS_HELP[found["flags_can_help"]]
-    yield f"Kind:   {found['kind']}" + f" ({remark})" * bool(remark)
+    yield f"Kind:   {found['kind']} ({remark})" if remark else f"Kind:   {found['kind']}"
     if found["cause"]:
         yield f"Cause:  {found['cause']}"
     for flag, bounds in found["bounds"].items():

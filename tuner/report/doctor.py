@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from tuner.report.phrases import counted
+
 
 def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
     cluster = f"the Ray cluster at {report['cluster']}" if report["cluster"] else "a private Ray for each run"
@@ -20,12 +22,13 @@ def doctor_lines(report: dict[str, Any]) -> Iterator[str]:
                 f", in {image['name']} ({image['runtime']})" if image else ""
             )
             yield f"  {engine['kind']} {engine['version']}, {engine['flags']} flags: {command}"
-        yield from (f"  Problem: {problem}{'.' * (problem[-1] not in '.?')}" for problem in node["problems"])
+        for problem in node["problems"]:
+            yield f"  Problem: {problem}" if problem.endswith((".", "?")) else f"  Problem: {problem}."
     yield ""
     yield from (f"Change: {change}" for change in report["changes"])
     yield from (f"Problem: {problem}" for problem in report["problems"])
     count = len(report["problems"]) + sum(len(node["problems"]) for node in report["nodes"])
-    yield f"{count or 'No'} problem{'s' * (count != 1)} found."
+    yield f"{counted(count, 'problem')} found." if count else "No problems found."
 
 
 def _device_lines(alike: list[dict[str, Any]]) -> Iterator[str]:

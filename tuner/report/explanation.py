@@ -9,10 +9,9 @@ def lead(result: Result) -> str | None:
     """What must be said before all else: the nearest miss, or why the baseline fails."""
     sentences = []
     if miss := result.nearest_miss:
-        sentences.append(
-            f"No config meets the SLO{' yet' * result.running}. The nearest is trial {miss.trial}, with "
-            f"{phrases.figures(result, miss)}, which misses {phrases.missed_limits(result, miss)}."
-        )
+        sentences.append("No config meets the SLO yet." if result.running else "No config meets the SLO.")
+        figures, limits = phrases.figures(result, miss), phrases.missed_limits(result, miss)
+        sentences.append(f"The nearest is trial {miss.trial}, with {figures}, which misses {limits}.")
     failed = (each.failure for each in result.trials if each.is_baseline and each.state == "pruned")
     if not result.baseline and (failure := next(failed, None)):
         sentences.append(f"The baseline fails with {failure.kind}: {failure.cause[:300].rstrip('.')}.")
@@ -47,27 +46,23 @@ def _finding(change: Change) -> str:
 
 def tries(result: Result) -> list[str]:
     """What became of each config that the user asked for."""
-    best = result.best and result.best.trial
-    return [
-        f"{phrases.changes(result, each.flags, each.env)} (trial "
-        f"{each.number}{', the best' * (each.number == best)}): "
-        + phrases.ending(each.state, each.points, each.failure)
-        for each in result.trials
-        if each.is_users_try and each.state in ("complete", "pruned")
-    ]
+    lines = []
+    for trial in result.trials:
+        if trial.is_users_try and trial.state in ("complete", "pruned"):
+            which = (
+                f"trial {trial.number}, the best" if trial is result.best_trial else f"trial {trial.number}"
+            )
+            ending = phrases.ending(trial.state, trial.points, trial.failure)
+            lines.append(f"{phrases.changes(result, trial.flags, trial.env)} ({which}): {ending}")
+    return lines
 
 
 def together(result: Result) -> str | None:
     """What is known of the changes that have no ratio of their own."""
-    changes = changes_of(result)
-    if not (unknown := [each for each in changes if each.finding == "unknown" or not each.on_best]):
-        return None
-    known = (
-        f"The {len(changes)} changes together give {result.gain.ratio:.2f}x. "
-        if result.gain and changes[1:]
-        else ""
-    )
-    advice = "`tuner explain` measures each change by itself." * any(
-        not (e.interval and e.on_best) for e in unknown
-    )
-    return f"{known}{advice}".strip() or None
+    changes, sentences = changes_of(result), []
+    unknown = [each for each in changes if each.finding == "unknown" or not each.on_best]
+    if unknown and result.gain and len(changes) > 1:
+        sentences.append(f"The {len(changes)} changes together give {result.gain.ratio:.2f}x.")
+    if any(not (each.interval and each.on_best) for each in unknown):
+        sentences.append("`tuner explain` measures each change by itself.")
+    return " ".join(sentences) or None

@@ -107,8 +107,8 @@ def ending(
         rates = " / ".join(figure(point.metrics["throughput"]) for point in ordered)
         loads = " / ".join([*(f"{point.amount:g}" for point in ordered[:-1]), str(ordered[-1].load)])
         errors = [f"; {point.caveats['errors']}"[:200] for point in ordered if "errors" in point.caveats]
-        remark = "; stopped early, out of reach of the front" * stopped_early + "".join(errors[-1:])
-        return f"{rates} tok/s at {loads}{remark}"
+        early = "; stopped early, out of reach of the front" if stopped_early else ""
+        return f"{rates} tok/s at {loads}{early}{errors[-1] if errors else ''}"
     cause = failure.cause if len(failure.cause) <= 240 else failure.cause[:237] + "..."
     if state == "pruned":
         return f"pruned, {failure.kind}: {cause}"
@@ -156,7 +156,7 @@ def trials_used(result: Result) -> str:
     is_the_budget = result.spec.budget.trials in (None, result.trial_limit)
     if done <= (result.trial_limit or -1) and (result.running or is_the_budget or done == result.trial_limit):
         return f"{done} of {result.trial_limit} trials"
-    return f"{done} trial{'s' * (done != 1)}"
+    return counted(done, "trial")
 
 
 def baseline_figures(result: Result) -> str:
@@ -190,7 +190,12 @@ def status_line(result: Result, *, can_resume: bool = True) -> str:
         why = result.stop.message
     else:
         why = "it was interrupted" if result.stop else "its run was killed"
-        why += "; the same command resumes it" * can_resume
+        if can_resume:
+            why += "; the same command resumes it"
     spent = sum(each.is_explanation and each.state != "fail" for each in result.trials)
-    explaining = f", {spent} of them to explain the answer" * bool(spent)
+    explaining = f", {spent} of them to explain the answer" if spent else ""
     return f"Stopped after {trials_used(result)}{explaining}: {why.rstrip('.')}."
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"

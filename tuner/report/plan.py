@@ -9,6 +9,7 @@ from tuner.core.traffic import TrafficSummary
 from tuner.core.units import duration_text
 from tuner.quality.gate import Gate
 from tuner.report import phrases
+from tuner.report.phrases import counted
 from tuner.report.workload import traffic_lines
 from tuner.results.result import DeviceTime
 
@@ -20,6 +21,15 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     size = f" of {device['memory_gib']:g} GiB" if device["memory_gib"] else ""
     devices = f"{device['count']} x {device['name']}{size}"
     yield f"{study['name']}: {study['model']} on {devices}, {study['engine']}"
+    yield from _memory_lines(study)
+    yield from traffic_lines(TrafficSummary.model_validate(study["traffic"]))
+    yield from _space_lines(study)
+    yield from _time_lines(study)
+    yield from (f"Note: {note}" for note in study["notes"])
+    yield from (f"Warning: {warning}" for warning in study["warnings"])
+
+
+def _memory_lines(study: dict[str, Any]) -> Iterator[str]:
     yield f"Fits:     {_FITS[study['fits']]}"
     if max(study["nodes"], study["max_nodes"]) > 1:
         yield f"Nodes:    the baseline needs {study['nodes']}, and a launch may span {study['max_nodes']}"
@@ -37,7 +47,9 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
         weights = "" if gib is None else f", with {gib:g} GiB of weights per device"
         yield f"Or:       on {other['model']}, {_FITS[other['fits']]}{weights}{_download(other)}"
     yield from (f"Draft:    {draft['model']}{_download(draft)}" for draft in study["drafts"])
-    yield from traffic_lines(TrafficSummary.model_validate(study["traffic"]))
+
+
+def _space_lines(study: dict[str, Any]) -> Iterator[str]:
     keys = study["searched_keys"]
     for title, more in (("searched", keys), ("fixed", {})):
         given = (study[title]["flags"] | more | study[title]["env"]).items()
@@ -46,13 +58,13 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
             yield f"{'' if index else title.capitalize() + ':':<10}{text}"
     if study["quality"]:
         yield f"Quality:  where a config changes numerics, {Gate.model_validate(study['quality'])}"
-    trials = f"{study['trials']} trial{'s' * (study['trials'] != 1)}"
+
+
+def _time_lines(study: dict[str, Any]) -> Iterator[str]:
+    trials, likely = counted(study["trials"], "trial"), study["likely_trials"]
     yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
-    spent, likely = DeviceTime(**study["device_time"]), study["likely_trials"]
-    ending = f", if the search stops by itself after {likely} trials" * (likely < study["trials"])
-    yield f"Device time: roughly {phrases.device_time(spent)}{ending}"
-    yield from (f"Note: {note}" for note in study["notes"])
-    yield from (f"Warning: {warning}" for warning in study["warnings"])
+    ending = f", if the search stops by itself after {likely} trials" if likely < study["trials"] else ""
+    yield f"Device time: roughly {phrases.device_time(DeviceTime(**study['device_time']))}{ending}"
 
 
 def _download(checkpoint: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
 from tuner.core.own_files import with_checksum, write_chosen
-from tuner.report.phrases import quantity
+from tuner.report.phrases import counted, quantity
 from tuner.results.result import Result
 from tuner.results.retuning import (
     CheckLaunch,
@@ -25,6 +25,7 @@ _BASES = {
     "stored": "It was measured at {loads}, and compared with the figures stored in result.json, so whatever "
     "else has changed on the machine counts too.",
 }
+_OUT_OF_TIME = "Its time ran out before it had finished."
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~#$!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
 )
@@ -117,7 +118,7 @@ def _sections(found: Retuning) -> list[Section]:
         ("What changed", changes or ["Nothing that the tuner can see."]),
         ("Flags carried over", found.translations),
         ("Measured", list(_measured(found))),
-        ("Notes", [*found.notes, *["Its time ran out before it had finished."] * found.out_of_time]),
+        ("Notes", [*found.notes, _OUT_OF_TIME] if found.out_of_time else found.notes),
         ("Search", list(_searched(found.search)) if found.search else []),
     ]
     return [(title, items) for title, items in sections if items]
@@ -152,7 +153,7 @@ def _searched(search: RetuneSearch) -> Iterator[str]:
     if search.folder is None:
         yield f"It failed: {search.message}"
         return
-    yield f"It stopped after {search.trials} trial{'s' * (search.trials != 1)}: {search.message.rstrip('.')}."
+    yield f"It stopped after {counted(search.trials, 'trial')}: {search.message.rstrip('.')}."
     if search.awaits_acceptance:
         yield "The committed config did not pass, so its files stand. --accept replaces them."
     elif not search.exported:

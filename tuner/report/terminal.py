@@ -75,6 +75,10 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
         yield f"Device time: {phrases.device_time(result.device_time)}"
     yield from (f"Warning: {warning}" for warning in result.warnings)
     yield from (copy_notice(Path(copy)) for copy in result.copies)
+    yield from _files(result)
+
+
+def _files(result: Result) -> Iterator[str]:
     if holds_another_study(result):
         yield f"The files in {result.folder} are another study's. `tuner export` writes this one's."
         return
@@ -92,7 +96,7 @@ def _how_to_serve(result: Result, best: OperatingPoint, folder: str) -> Iterator
     ranks = ranks_of_point(result, best)
     yield f"Serve it with one of these on each of {len(ranks)} nodes:" if ranks[0] else "Serve it with:"
     for rank in ranks:
-        address = f"{HEAD_ADDRESS}=<the first node's> " * bool(rank)
+        address = f"{HEAD_ADDRESS}=<the first node's> " if rank else ""
         yield f"  {address}sh {shlex.quote(str(Path(folder, script_name(rank))))}"
 
 
@@ -115,8 +119,8 @@ def _front(result: Result) -> Iterator[str]:
     rows = [["", "trial", "load", *metrics, "confirmed"]]
     for point in result.front:
         measured = [figure(point.metrics[name]) for name in metrics]
-        mark, confirmed = "*" * (point == result.best), "yes" if point.confirmed else "no"
-        rows.append([mark, str(point.trial), str(point.load), *measured, confirmed])
+        mark = "*" if point == result.best else ""
+        rows.append([mark, str(point.trial), str(point.load), *measured, "yes" if point.confirmed else "no"])
     yield f"\nThe front (throughput in {throughput_unit(result.workload.api)} and per device):"
     yield from (f" {line}" for line in table(rows))
     for trial, point in sorted({point.trial: point for point in result.front}.items()):
@@ -141,14 +145,16 @@ def _answer(result: Result, best: OperatingPoint) -> Iterator[str]:
     if drafts := phrases.speculation(result, best):
         yield f"Drafts:   {drafts}"
     if own := result.best_trial:
-        yield from [f"Quality:  {phrases.quality(own)}"] * (own.quality is not None)
+        if own.quality is not None:
+            yield f"Quality:  {phrases.quality(own)}"
         yield from (f"Note:     {each} To keep that out, take it out of `search`." for each in own.takes_away)
     for trial, figures in (each for each in phrases.gated(result) if each[0].failure):
         yield f"Refused:  trial {trial.number}, {phrases.changes(result, trial.flags, trial.env)}"
         yield f"          {figures}, but {trial.failure and trial.failure.cause}"
     kinds = []
     for kind, trials in _pruned_by_kind(result).items():
-        kinds.append(f"{len(trials)} x {kind} (trial{'s' * (len(trials) > 1)} {', '.join(map(str, trials))})")
+        noun = "trials" if len(trials) > 1 else "trial"
+        kinds.append(f"{len(trials)} x {kind} ({noun} {', '.join(map(str, trials))})")
     if kinds:
         yield f"Pruned:   {', '.join(kinds)}; `tuner status` gives each cause"
     yield f"Verdict:  {result.verdict}. {phrases.meaning(result)}"
@@ -159,7 +165,7 @@ def _why(result: Result) -> Iterator[str]:
     if changes[1:] or not result.gain:  # the gain of a single change has been given
         lines = [f"{each.name}: {explanation.worth(each)}" for each in changes if each.trials]
         lines += filter(None, [explanation.together(result)])
-        yield from (f"{'Why:' * (place == 0):<10}{line}" for place, line in enumerate(lines))
+        yield from (f"{'' if place else 'Why:':<10}{line}" for place, line in enumerate(lines))
     own, best = result.bottlenecks.get("baseline"), result.bottlenecks.get("best")
     if own and not result.keeps_the_baseline:
         yield f"Before:   {own.evidence}"

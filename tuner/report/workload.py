@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from tuner.core.metrics import figure
 from tuner.core.traffic import POOLING_APIS, Lengths, Stretch, TrafficSummary
 from tuner.core.units import duration_text
+from tuner.report.phrases import counted
 
 _STRETCH_LABELS = {"typical": "Stretch", "peak": "Peak"}
 
@@ -36,9 +37,8 @@ def throughput_unit(api: str | None) -> str:
 
 def _requests(traffic: TrafficSummary) -> str:
     text = "your own text" if traffic.has_text else "made-up text"
-    images = (
-        f" and {figure(traffic.images)} image{'s' * (traffic.images != 1)} each" if traffic.images else ""
-    )
+    noun = "image" if traffic.images == 1 else "images"
+    images = f" and {figure(traffic.images)} {noun} each" if traffic.images else ""
     inputs = f", in {figure(traffic.inputs)} inputs each" if traffic.inputs > 1 else ""
     count = ""
     if traffic.sent and traffic.requests:
@@ -51,11 +51,12 @@ def _requests(traffic: TrafficSummary) -> str:
 def _lengths(traffic: TrafficSummary) -> str:
     def span(lengths: Lengths, way: str) -> str:
         longest = f" on average ({lengths.longest:,} at most)" if lengths.longest != lengths.mean else ""
-        return f"{lengths.mean:,} token{'s' * (lengths.mean != 1)} {way}{longest}"
+        return f"{counted(lengths.mean, 'token')} {way}{longest}"
 
     text = span(traffic.input_tokens, "in")
     text += f", {span(traffic.output_tokens, 'out')}" if traffic.output_tokens else ""
-    text += "; where the file gives none, 4 bytes count as a token" * traffic.is_estimated
+    if traffic.is_estimated:
+        text += "; where the file gives none, 4 bytes count as a token"
     if traffic.natural_stops:
         why = "tools, a format or no recorded length"
         return f"{text}; the length is not forced in {traffic.natural_stops:,} that have {why}"

@@ -103,8 +103,12 @@ def _inconsistency(result: Result) -> str | None:
         return f"it prefers '{result.prefer[:40]}', which is nothing that a spec can"
     if result.name != safe_name(result.name):
         return "its name is not one that a folder can have"
-    launches = [*result.trials, *result.confirmations]
-    numbers = {each.number if each.confirms is None else each.confirms for each in launches if each.points}
+    return _flaw_in_its_points(result) or _flaw_in_its_launches(result)
+
+
+def _flaw_in_its_points(result: Result) -> str | None:
+    measured = (each for each in result.launches if each.points)
+    numbers = {each.number if each.confirms is None else each.confirms for each in measured}
     for point in filter(None, (result.best, result.baseline, result.nearest_miss, *result.front)):
         if not point.amount > 0:
             return f"a point of trial {point.trial} lacks its load"
@@ -112,12 +116,16 @@ def _inconsistency(result: Result) -> str | None:
             return f"it names trial {point.trial}, whose measurements it lacks"
         if lacking := {"throughput", *result.objectives} - point.metrics.keys():
             return f"a point of trial {point.trial} lacks {min(lacking)}"
-    for trial in launches:
+    return None
+
+
+def _flaw_in_its_launches(result: Result) -> str | None:
+    for trial in result.launches:
         if any("throughput" not in point.metrics or not point.amount > 0 for point in trial.points):
             return f"a point of trial {trial.number} lacks its load or its throughput"
         if any(point.devices < 1 for point in trial.points):
             return f"a point of trial {trial.number} has no devices"
-        owes_points = trial.state == "complete" and not trial.is_only_scored  # that one is only scored
+        owes_points = trial.state == "complete" and not trial.is_only_scored
         if (owes_points and not trial.points) or (trial.state == "pruned" and not trial.failure):
             return f"trial {trial.number} lacks its outcome"
     return None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from scipy.optimize import brentq
 from scipy.special import pdtr
 
 from tuner.core.metrics import latency_limits
@@ -11,7 +12,6 @@ from tuner.core.point import Point
 _MOST_UTILIZATION = 0.85
 # Where a limit is on the mean or the median, so many requests may find the server fuller than it allows.
 _MOST_TAIL = 0.25
-_HALVINGS = 12
 
 
 def requests_in_flight(point: Point) -> float:
@@ -41,12 +41,12 @@ def safe_utilization(point: Point, slo: Mapping[str, float]) -> float:
 
 def _highest_utilization(places: int, room: float, tail: float) -> float:
     """At which only `tail` of the arrivals wait longer than it takes to serve `room` requests."""
-    low, high = 0.0, 1.0
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        late = erlang_c(places, middle) * math.exp(-room * (1 - middle))
-        low, high = (middle, high) if late <= tail else (low, middle)
-    return low
+
+    def excess(utilization: float) -> float:
+        return erlang_c(places, utilization) * math.exp(-room * (1 - utilization)) - tail
+
+    # It runs from -tail for an idle server to 1 - tail for a full one.
+    return float(brentq(excess, 0, 1))
 
 
 def erlang_c(places: int, utilization: float) -> float:

@@ -14,7 +14,7 @@ from tuner.core.metrics import ADDED_UP_OVER_REPLICAS
 from tuner.engines.specs import checked_keys
 from tuner.report import phrases
 from tuner.report.differences import labels
-from tuner.report.fleet import sizing_notes
+from tuner.report.size import sizing_notes
 from tuner.results.result import Result
 from tuner.sizing.costs import Prices, check_names
 from tuner.sizing.options import Option, Sizing

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tuner.report.fleet import comparison_notes, comparison_rows
+from tuner.report.compare import comparison_notes, comparison_rows
 from tuner.report.html.charts import USUAL_AXES, label, usual_axes
 from tuner.report.html.rendering import render
 

@@ -48,7 +48,7 @@ def report_html(result: Result) -> str:
 
 def headline(result: Result) -> str:
     if result.nearest_miss:
-        return "No config meets the SLO" + " yet" * result.running
+        return "No config meets the SLO yet" if result.running else "No config meets the SLO"
     if not result.best and (result.running or result.stop is None):
         return "No config has worked yet"
     if not result.best and not any(trial.state == "pruned" for trial in result.trials):

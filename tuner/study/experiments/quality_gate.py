@@ -154,12 +154,8 @@ class QualityGate(Experiment[None]):
     def _unscored(self, scores: QualityRecord) -> list[Launch]:
         """The launches that are owed a score: the baseline's first, and then those that may be exported."""
         measured = [launch for launch in self.journal.launches if launch.curve]
-        owed = [
-            e
-            for e in measured
-            if scores.needs_scoring(e.config) and self._has_attempts_left(e.config, scores)
-        ]
-        # Until there is something to compare. A retune's is needed, since it may become the accepted one.
+        owed = [each for each in measured if self._is_owed_a_score(each.config, scores)]
+        # The baseline's can wait for something to compare. A retune's can't: it may become the accepted one.
         is_optional = self._study.gate and self._study.gate.is_by_agreement and not self._study.predecessor
         if not owed or (is_optional and all(scores.is_baselines(each.config) for each in measured)):
             return []
@@ -167,6 +163,9 @@ class QualityGate(Experiment[None]):
         if own := [launch for launch in owed if scores.is_baselines(launch.config)]:
             return own if wanted or not is_optional else []
         return [trial for trial in wanted if trial in owed]
+
+    def _is_owed_a_score(self, config: Config, scores: QualityRecord) -> bool:
+        return scores.needs_scoring(config) and self._has_attempts_left(config, scores)
 
     def _might_be_exported(self) -> list[Launch]:
         now = conclude(

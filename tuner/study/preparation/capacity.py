@@ -73,11 +73,10 @@ def room_problem(spec: Spec, kind: DeviceKind, room: Capacity) -> str | None:
         return None
     if room.nodes == 1:
         nodes = math.ceil(room.devices / room.capacities[0])
-        advice = (
-            f" That takes {nodes} nodes: set max_nodes: {nodes}, and give --ray-address."
-            * engine.ranks.can_span
-        )
-        return f"{needs}, and the largest node has {room.capacities[0]}.{advice}"
+        problem = f"{needs}, and the largest node has {room.capacities[0]}."
+        if engine.ranks.can_span:
+            problem += f" That takes {nodes} nodes: set max_nodes: {nodes}, and give --ray-address."
+        return problem
     share = room.devices // room.nodes
     there = sum(each >= share for each in room.capacities)
     advice = "Join a cluster that has them with --ray-address."

@@ -9,7 +9,7 @@ from tuner.core.config import Config
 from tuner.core.front import Candidate
 from tuner.core.goal import Goal, broken_limits
 from tuner.core.launch import Launch
-from tuner.core.metrics import is_rate
+from tuner.core.metrics import is_rate, latency_limits
 from tuner.core.point import Point
 from tuner.results.result import OperatingPoint, Result
 
@@ -23,24 +23,24 @@ class CapacityScorer:
         """The stored figures are comparable while the workload can be sent again."""
         self.goal, self.flags = result.goal, result.flags
         self.metric = _metric(self.goal, best)
-        curves = _curves(result, best)
-        # Fewer users may meet the SLO at next to no cost, and then the capacity has not fallen.
-        may_yield = is_rate(self.metric) and any(name.endswith("_ms") for name in result.slo)
-        common = set.intersection(*({point.amount for point in curve} for curve in curves))
-        amounts = sorted(n for n in common if n == best.amount or (may_yield and n < best.amount))
-        amounts = amounts[-3:] if best.confirmed else amounts[-2:]
-        kept = [[point for point in curve if point.amount in amounts] for curve in curves]
-        self.loads = sorted((point.load for point in kept[0]), key=lambda load: load.amount)
-        merits = {n: self._merits(kept, n) for n in amounts}
-        self._usual = {n: fmean(each) for n, each in merits.items() if each}
-        self._floor = max(self._usual.values(), default=0.0) + _NOTHING
-        self.stored = [self.score(curve) for curve in kept] if is_comparable else []
-        self._usual = self._usual if is_comparable else {}
         self.is_confirmed = best.confirmed
-        own = result.baseline if result.baseline and result.baseline.trial != best.trial else None
+        curves = _at_the_loads_to_check(_curves(result, best), best, self._may_yield(result))
+        self.loads = sorted((point.load for point in curves[0]), key=lambda load: load.amount)
+        merits = {load.amount: self._merits(curves, load.amount) for load in self.loads}
+        self._usual = {amount: fmean(each) for amount, each in merits.items() if each}
+        self._floor = max(self._usual.values(), default=0.0) + _NOTHING
+        self.stored = [self.score(curve) for curve in curves]
+        if not is_comparable:
+            self.stored, self._usual = [], {}
         # The baseline's relaunches say more of the machine's noise.
-        self.peers = self._merits(_curves(result, own), own.amount) if own else []
+        self.peers: list[float] = []
+        if result.baseline and result.baseline.trial != best.trial:
+            self.peers = self._merits(_curves(result, result.baseline), result.baseline.amount)
         self.noise = pooled_noise([self.stored, self.peers])
+
+    def _may_yield(self, result: Result) -> bool:
+        """Fewer users may meet the SLO at next to no cost, and then the capacity has not fallen."""
+        return is_rate(self.metric) and bool(latency_limits(result.slo))
 
     def score(self, curve: Sequence[Point]) -> float:
         """A logarithm, higher for more capacity."""
@@ -67,6 +67,16 @@ class CapacityScorer:
             return None
 
 
+def _at_the_loads_to_check(
+    curves: list[list[Point]], best: OperatingPoint, may_yield: bool
+) -> list[list[Point]]:
+    """The exported load and, if it may yield, one or two below it that every launch measured."""
+    common = set.intersection(*({point.amount for point in curve} for curve in curves))
+    amounts = sorted(each for each in common if each == best.amount or (may_yield and each < best.amount))
+    amounts = amounts[-3:] if best.confirmed else amounts[-2:]
+    return [[point for point in curve if point.amount in amounts] for curve in curves]
+
+
 def _metric(goal: Goal, best: OperatingPoint) -> str:
     """What the config was chosen for, where launches can differ in it."""
     metric = "throughput" if goal.gain_metric in ("context", "error_rate") else goal.gain_metric
@@ -77,12 +87,10 @@ def _metric(goal: Goal, best: OperatingPoint) -> str:
 
 def _curves(result: Result, point: OperatingPoint) -> list[list[Point]]:
     """Of the launches that its figures come from."""
-    again = [t for t in result.confirmations if t.confirms == point.trial and t.state == "complete"]
-    again = [each for each in again if not each.is_explanation]
-    own = [
-        *(each for each in result.trials if each.number == point.trial),
-        *(again if point.confirmed else ()),
-    ]
+    own = [each for each in result.trials if each.number == point.trial]
+    if point.confirmed:
+        again = (each for each in result.confirmations if each.confirms == point.trial)
+        own += [each for each in again if each.state == "complete" and not each.is_explanation]
     curves = [each.points for each in own if any(p.amount == point.amount for p in each.points)]
     summary = Point(**point.load.model_dump(), metrics=point.metrics, devices=point.devices)
     return curves[-point.launches :] or [[summary]]

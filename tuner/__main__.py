@@ -24,7 +24,7 @@ def serve(
     """Run the job service and its page. Its token is TUNER_TOKEN, or generated."""
     stop = interrupt_on_signals()
     from tuner.jobs.service import JobService
-    from tuner.service.serving import serve_until
+    from tuner.service.server import serve_until
 
     serve_until(stop, JobService(config, window, out, storage, ray_address), host, port)
 

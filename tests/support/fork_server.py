@@ -11,7 +11,7 @@ import socket
 import sys
 from importlib import import_module
 
-LAZY_IMPORTS = ["tuner.__main__", "tuner.cli.live", "tuner.service.serving", "pandas", "plotly.offline"]
+LAZY_IMPORTS = ["tuner.__main__", "tuner.cli.live", "tuner.service.server", "pandas", "plotly.offline"]
 
 
 def warm_up():

@@ -50,7 +50,8 @@ def admit_spec(
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     spec = _as_submitted(document, overrides)
     _refuse(spec.origin.document, Policy(settings).against_spec(spec))
-    _refuse(spec.origin.document, _missing_here(spec, settings) if is_local else ())
+    if is_local:
+        _refuse(spec.origin.document, [*_missing_files(spec), *_missing_devices(spec, settings)])
     name = _engine_for(spec, engine, settings)
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
     return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
@@ -60,10 +61,14 @@ def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
     """A job sets only what the operator lists, so a short word in it is taken for a choice."""
     spec = load_spec(document, overrides)
     words = {name for name, value in spec.origin.literals.items() if _SHORT_WORD.fullmatch(value)}
-    settings = spec.engine.flags | spec.engine.env
-    names = [name for name, value in settings.items() if (used := references(value)) and words >= set(used)]
-    harmless = {"engine.harmless": [*spec.engine.harmless, *names]}
-    return load_spec(document, {**overrides, **harmless}) if names else spec
+    harmless = []
+    for name, value in (spec.engine.flags | spec.engine.env).items():
+        used = set(references(value))
+        if used and used <= words:
+            harmless.append(name)
+    if not harmless:
+        return spec
+    return load_spec(document, {**overrides, "engine.harmless": [*spec.engine.harmless, *harmless]})
 
 
 def runnable_spec(submission: Submission, settings: Settings) -> Spec:
@@ -95,7 +100,7 @@ def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings
 
 def _without_files(result: Result) -> Result:
     """They are its sender's, and its spec holds their variables."""
-    engine = result.spec.get("engine")
+    engine = result.spec.written.get("engine")
     if not isinstance(engine, dict):
         return result
     kept = {key: value for key, value in engine.items() if key not in ("env_file", "imported_from")}
@@ -108,9 +113,11 @@ def vet_retune(
     """The new engine's name, and the old engine if it is to be run. The result's own is never run."""
     if result.best is None:
         raise BadInput("the result.json holds no working config. Submit its spec instead.")
-    policy, own = Policy(settings), stored_spec(result)
+    policy = Policy(settings)
+    own = stored_spec(result)
     overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
-    stored, wanted = stored_spec(result, _WITHOUT_ENGINE), wanted_spec(result, None, overrides)
+    stored = stored_spec(result, _WITHOUT_ENGINE)
+    wanted = wanted_spec(result, None, overrides)
     for spec in (stored, wanted):
         _refuse(spec.origin.document, policy.against_spec(spec))
     _refuse(Document("the result.json"), policy.against_result(result))
@@ -151,9 +158,8 @@ def as_spec(text: str) -> str:
         data["engine"] = {key: value for key, value in engine.items() if key not in _OF_THE_OPERATOR}
         notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
         rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
-        return (
-            as_comments([*notes, "Its program or image is left out: the service runs its own engine."]) + rest
-        )
+        notes.append("Its program or image is left out: the service runs its own engine.")
+        return as_comments(notes) + rest
     return text
 
 
@@ -165,8 +171,8 @@ def problems_in(error: BadInput) -> list[dict[str, Any]]:
     return [{"line": line, "message": message} for line, message in parts]
 
 
-def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
-    """What this machine lacks. Found only at the job's start, a slip would cost a night."""
+def _missing_files(spec: Spec) -> Iterator[Problem]:
+    """Found only at the job's start, a slip would cost a night."""
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
     paths |= {
         ("workload", spec.workload.file_key): spec.workload.file,
@@ -175,20 +181,31 @@ def _missing_here(spec: Spec, settings: Settings) -> Iterator[Problem]:
     for place, path in paths.items():
         if path and os.path.isabs(path) and not os.path.exists(path):
             yield place, "is not there on the service's machine."
-    known = {"auto", "cpu", *(device.name for device in settings.devices)}
-    if named := [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]:
-        found = detect_all(os.environ)
-        kinds = [device.kind for device in found.devices]
-        names = ["cpu" if kind.is_cpu else str(kind) for kind in kinds] + [d.name for d in settings.devices]
-        for name in () if found.problems else named:
-            if not any(is_called(kind, name) for kind in kinds):
-                yield ("device",), f"the service has no '{name}'. It has: {', '.join(dict.fromkeys(names))}."
+
+
+def _missing_devices(spec: Spec, settings: Settings) -> Iterator[Problem]:
+    described = [device.name for device in settings.devices]
+    known = {"auto", "cpu", *described}
+    named = [name for name in spec.device if isinstance(name, str) and not known & {name, name.lower()}]
+    if not named:
+        return
+    found = detect_all(os.environ)
+    if found.problems:  # it may have devices that were not seen
+        return
+    kinds = [device.kind for device in found.devices]
+    offered = dict.fromkeys(["cpu" if kind.is_cpu else str(kind) for kind in kinds] + described)
+    for name in named:
+        if not any(is_called(kind, name) for kind in kinds):
+            yield ("device",), f"the service has no '{name}'. It has: {', '.join(offered)}."
 
 
 def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
-    takes_any = asked and "kind" not in spec.engine.model_fields_set
-    fitting = [name for name, each in settings.engines.items() if takes_any or each.kind == spec.engine.kind]
-    fitting = [name for name in fitting if spec.engine.image in (None, settings.engines[name].image)]
+    takes_any_kind = asked and "kind" not in spec.engine.model_fields_set
+    fitting = [
+        name
+        for name, engine in settings.engines.items()
+        if (takes_any_kind or engine.kind == spec.engine.kind) and spec.engine.image in (None, engine.image)
+    ]
     if asked and asked not in settings.engines:
         raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")
     if asked and spec.engine.image not in (None, settings.engines[asked].image):

@@ -74,7 +74,7 @@ class ServiceClient:
             if len(ids) > 1:
                 raise BadInput(f"several jobs start with {job_id}: {', '.join(ids)}.")
             [job_id] = ids
-        route = _route(job_id) + "?remove=true" * remove
+        route = f"{_route(job_id)}?remove=true" if remove else _route(job_id)
         return Job(**self._json(self._send("DELETE" if cancel or remove else "GET", route)))
 
     def remove_older_than(self, age: str) -> Removed:
@@ -91,17 +91,13 @@ class ServiceClient:
         committed = CommittedYaml(retuned, retuned.best) if retuned and retuned.best else None
         try:
             job = self._follow(job.id)
-            # What was cut short must not replace what an earlier job finished.
-            if job.state == "cancelled":
-                out = out / "cancelled" / job.id
-            elif job.verdict == UNFINISHED:
-                out = out / UNFINISHED / job.id
+            out = _folder_for(job, out)
             with disk_errors(out, "The service keeps the files."):
                 files = self._fetch(job, out)
-                paths = (out / f"{study.folder}/result.json" for study in job.studies)
-                if results := [load_result(path) for path in paths if path in files]:
-                    if committed:
-                        committed.keep_if_alike(Path(results[0].folder or "", "best.yaml"))
+                results = _fetched_results(job, out, files)
+                if results and committed:
+                    committed.keep_if_alike(Path(results[0].folder or "", "best.yaml"))
+                if results:
                     write_index(out, results)
         except KeyboardInterrupt:
             raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None
@@ -110,7 +106,9 @@ class ServiceClient:
 
     def _follow(self, job_id: str) -> Job:
         """Shows its log until it ends. It waits for a service that has gone away, since jobs outlast that."""
-        log_route, offset, shown = _route(job_id, "job.log"), 0, ""
+        log_route = _route(job_id, "job.log")
+        offset = 0
+        shown = ""
         while True:
             job = Job(**self._json(self._retrying("GET", _route(job_id))))
             if job.started_at:
@@ -122,7 +120,8 @@ class ServiceClient:
             if job.state in ENDED:
                 return job
             if job.state == "queued" and job.message != shown:
-                self._say(shown := job.message)
+                shown = job.message
+                self._say(shown)
             time.sleep(_POLL_S)
 
     def _fetch(self, job: Job, out: Path) -> list[Path]:
@@ -148,7 +147,8 @@ class ServiceClient:
             try:
                 return self._send(method, route, **request)
             except Unavailable as error:
-                if (failures := failures + 1) == tries:
+                failures += 1
+                if failures == tries:
                     raise
                 if failures == 1:
                     self._say(f"{error} Trying again.")
@@ -182,6 +182,20 @@ class ServiceClient:
             raise BadInput(f"{self._url} is not a tuner service.") from None
 
 
+def _folder_for(job: Job, out: Path) -> Path:
+    """What was cut short must not replace what an earlier job finished."""
+    if job.state == "cancelled":
+        return out / "cancelled" / job.id
+    if job.verdict == UNFINISHED:
+        return out / UNFINISHED / job.id
+    return out
+
+
+def _fetched_results(job: Job, out: Path, files: list[Path]) -> list[Result]:
+    paths = (out / f"{study.folder}/result.json" for study in job.studies)
+    return [load_result(path) for path in paths if path in files]
+
+
 def _submission(source: str, assignments: list[str], options: Query) -> tuple[str, bytes, Query]:
     """Its route, body and query."""
     if Path(source).name == "best.yaml":
@@ -196,9 +210,11 @@ def _submission(source: str, assignments: list[str], options: Query) -> tuple[st
     path, engine = find_spec(source), options.get("engine")
     data = read_document(path).data
     name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem
-    budget = [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
-    named = f"name={json.dumps(name, ensure_ascii=False)}"
-    changes = [named, *["engine.image=", "engine.command="] * bool(engine), *budget, *assignments]
+    changes = [f"name={json.dumps(name, ensure_ascii=False)}"]
+    if engine:
+        changes += ["engine.image=", "engine.command="]
+    changes += [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
+    changes += assignments
     return "/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}
 
 

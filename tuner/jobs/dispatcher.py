@@ -13,9 +13,10 @@ from tuner.core import errors
 from tuner.core.files import free_bytes, try_lock
 from tuner.core.time_of_day import Window
 from tuner.jobs.attempt import Attempt, EarlierJob, Order
+from tuner.jobs.cancellation import cancel_studies
 from tuner.jobs.folders import JobFolder
 from tuner.jobs.queue import Queue
-from tuner.jobs.records import UNFINISHED, Ending, Job, StudySummary
+from tuner.jobs.records import Ending, Job, StudySummary
 from tuner.jobs.settings import Settings
 from tuner.storage.workspace import NEEDED_BYTES
 
@@ -88,14 +89,16 @@ class Dispatcher:
                 self._cancelled.discard(job_id)
             elif is_saving:
                 self._save_time(job_id, attempt.worked_s)
-        self._saved_at = time.monotonic() if is_saving else self._saved_at
+        if is_saving:
+            self._saved_at = time.monotonic()
 
     def _save_time(self, job_id: str, worked_s: float) -> None:
         self._change(job_id, lambda _: {"worked_s": worked_s})
 
     def _record(self, job_id: str, attempt: Attempt, ending: Ending) -> None:
         found = {"studies": _stopped(attempt.folder), "worked_s": attempt.worked_s, "verdict": ending.verdict}
-        _log.info(self._change(job_id, lambda job: found | self._after(job, attempt, ending)).headline)
+        job = self._change(job_id, lambda stored: found | self._after(stored, attempt, ending))
+        _log.info(job.headline)
 
     def _after(self, job: Job, attempt: Attempt, ending: Ending) -> dict[str, Any]:
         """Whether the job ends, or is queued again."""
@@ -115,14 +118,19 @@ class Dispatcher:
             return queued
         if retries >= self._settings.retries:
             return _ended(ending.exit_status, ending.message)
-        later = {"setbacks": retries + 1, "not_before": time.time() + 2 * 4 ** min(retries, 5)}
-        return queued | later | {"message": f"to be resumed after a fault: {ending.message}"}
+        wait_s = 2 * 4 ** min(retries, 5)
+        return {
+            "state": "queued",
+            "message": f"to be resumed after a fault: {ending.message}",
+            "setbacks": retries + 1,
+            "not_before": time.time() + wait_s,
+        }
 
     def _change(self, job_id: str, changes: Callable[[Job], dict[str, Any]]) -> Job:
         def with_its_files(job: Job) -> dict[str, Any]:
-            if (changed := changes(job)).get("state") == "cancelled":
-                JobFolder(self._out, job_id).mark_cancelled()
-                changed |= _as_unfinished(job.model_copy(update=changed))
+            changed = changes(job)
+            if changed.get("state") == "cancelled":
+                changed |= cancel_studies(job.model_copy(update=changed), JobFolder(self._out, job_id))
             return changed
 
         return self._queue.change(job_id, with_its_files, announce=bool(self._settings.webhook))
@@ -130,8 +138,7 @@ class Dispatcher:
     def _start_those_due(self) -> str | None:
         if len(self._attempts) >= self._settings.jobs_at_once:
             return None
-        unfinished = self._queue.newest_first("queued", "running")
-        open_jobs = [job for job in unfinished if job.id not in self._attempts][::-1]
+        open_jobs = [job for job in self._queue.in_turn() if job.id not in self._attempts]
         if any(not self._take_back(job) for job in open_jobs if job.state == "running"):
             return "waiting for the jobs from before the service's restart to stop"
         closes_at = self._window.closing(time.time()) if self._window else None
@@ -161,12 +168,19 @@ class Dispatcher:
         if (lock := _lock(folder)) is None:
             return
 
-        def changes(now: Job) -> dict[str, Any]:
-            begun = {"started_at": now.started_at or time.time(), "attempts": now.attempts + 1}
-            return begun | {"state": "running", "message": ""} if now.state == "queued" else {}
+        def changes(stored: Job) -> dict[str, Any]:
+            if stored.state != "queued":  # it was cancelled just now
+                return {}
+            started_at = stored.started_at or time.time()
+            return {
+                "state": "running",
+                "message": "",
+                "started_at": started_at,
+                "attempts": stored.attempts + 1,
+            }
 
         try:
-            if self._change(job.id, changes).state == "running":  # unless it was cancelled just now
+            if self._change(job.id, changes).state == "running":
                 self._attempts[job.id] = Attempt(order, folder, lock, self.wake)
                 _log.info("job %s (%s) is running", job.id, job.name)
         finally:
@@ -202,19 +216,14 @@ def _stopped(folder: JobFolder) -> list[StudySummary]:
 
 
 def _ended(exit_status: int, message: str) -> dict[str, Any]:
-    outcome = {"state": "failed" if exit_status else "done", "exit_status": exit_status, "message": message}
-    return outcome | {"ended_at": time.time(), "cancelling": False}
+    return {
+        "state": "failed" if exit_status else "done",
+        "exit_status": exit_status,
+        "message": message,
+        "ended_at": time.time(),
+        "cancelling": False,
+    }
 
 
 def _cancelled() -> dict[str, Any]:
     return _ended(errors.INTERRUPTED, "it was cancelled") | {"state": "cancelled"}
-
-
-def _as_unfinished(job: Job) -> dict[str, Any]:
-    """That no gain was found says nothing where the search was cancelled."""
-    cut = {"verdict": UNFINISHED, "exit_status": errors.INTERRUPTED}
-    studies = [
-        each.model_copy(update=cut) if each.verdict == "keep_baseline" else each for each in job.studies
-    ]
-    has_no_gain = job.kind == "tune" and any(each.verdict == UNFINISHED for each in studies)
-    return {"studies": studies, "verdict": UNFINISHED if has_no_gain else job.verdict}

@@ -1,7 +1,6 @@
-"""The jobs, in SQLite or PostgreSQL. A change is on disk before it is reported."""
+"""The jobs and their order, in SQLite or PostgreSQL. A change is on disk before it is reported."""
 
 import contextlib
-import json
 import secrets
 import threading
 import time
@@ -12,9 +11,9 @@ import sqlalchemy as sql
 
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import digest
-from tuner.jobs.needs import best_digest
+from tuner.jobs.migrations import migrate
+from tuner.jobs.needs import retuned_digest
 from tuner.jobs.records import ID_LENGTH, Job, JobState, Refused, Submission
-from tuner.results.reading import result_in
 from tuner.storage.database import Database, database_errors, has_format, read_record
 
 FORMAT = 2
@@ -47,11 +46,11 @@ class Queue(Database):
         if not self._has_claim():
             raise BadInput("another service is using this database. Give each its own.")
         with self._transaction() as connection:
-            if not has_format(connection, _FORMAT, FORMAT, "queue"):
+            if has_format(connection, _FORMAT, FORMAT, "queue"):
+                migrate(connection)
+            else:
                 _TABLES.create_all(connection)
                 connection.execute(_FORMAT.insert().values(version=FORMAT))
-            elif connection.scalar(sql.select(sql.func.max(_FORMAT.c.version))) == 1:
-                _migrate_to_2(connection)
 
     def keep_claim(self) -> None:
         """PostgreSQL drops the lock with its connection, as when it restarts."""
@@ -93,7 +92,7 @@ class Queue(Database):
             if (count := connection.scalar(queued) or 0) >= limit:
                 raise Refused("queue_full", f"the queue is full ({count} jobs). Try later, or cancel one.")
             about = submission.model_dump(include={"kind", "name", "models", "engine"})
-            about["retuned_digest"] = _retuned_digest(submission)
+            about["retuned_digest"] = retuned_digest(submission)
             job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
             texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
             connection.execute(_JOBS.insert().values(id=job.id, state="queued", key_digest=hashed, **texts))
@@ -110,6 +109,10 @@ class Queue(Database):
     def newest_first(self, *states: JobState) -> Iterator[Job]:
         return self._where(_JOBS.c.state.in_(states) if states else sql.true())
 
+    def in_turn(self) -> list[Job]:
+        """Those that have not ended, in the order that they run in: the first submitted goes first."""
+        return list(self.newest_first("queued", "running"))[::-1]
+
     def unannounced(self) -> list[Job]:
         return list(self._where(_JOBS.c.is_unannounced.is_(True)))[::-1]
 
@@ -119,8 +122,9 @@ class Queue(Database):
             text = connection.execute(sql.select(_JOBS.c.record).filter_by(id=job_id)).scalar_one()
             before = read_record(Job, text)
             job = before.model_copy(update=changes(before))
-            owed = {"is_unannounced": True} if announce and job.ended_at and not before.ended_at else {}
-            values = {"state": job.state, "record": job.model_dump_json(), **owed}
+            values: dict[str, Any] = {"state": job.state, "record": job.model_dump_json()}
+            if announce and job.ended_at and not before.ended_at:
+                values["is_unannounced"] = True
             connection.execute(_JOBS.update().filter_by(id=job_id).values(values))
             return job
 
@@ -167,20 +171,3 @@ class Queue(Database):
     def _transaction(self) -> Iterator[sql.Connection]:
         with database_errors(self.url), self.engine.begin() as connection:
             yield connection
-
-
-def _migrate_to_2(connection: sql.Connection) -> None:
-    """Each retune learns which config it checked. What a study is ranked by is read from its files."""
-    for number, record in connection.execute(sql.select(_JOBS.c.number, _JOBS.c.record)).all():
-        if (job := read_record(Job, record)).kind == "retune":
-            text = connection.execute(sql.select(_JOBS.c.submission).filter_by(number=number)).scalar_one()
-            job = job.model_copy(update={"retuned_digest": _retuned_digest(read_record(Submission, text))})
-            connection.execute(_JOBS.update().filter_by(number=number).values(record=job.model_dump_json()))
-    connection.execute(_FORMAT.update().values(version=2))
-
-
-def _retuned_digest(submission: Submission) -> str:
-    if submission.kind == "retune":
-        with contextlib.suppress(BadInput):  # the job itself says what is wrong with its result
-            return best_digest(result_in(json.dumps(submission.content).encode(), "the result.json"))
-    return ""

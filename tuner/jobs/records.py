@@ -72,6 +72,11 @@ class StudySummary(Record):
     baseline_digest: str = ""
     merits: list[Merit] = Field(default=[], description="Of its best point, the preferred metric first.")
 
+    @property
+    def has_config(self) -> bool:
+        """It ended with a config that may be deployed."""
+        return bool(self.best) and not self.exit_status
+
 
 class Answer(Record):
     """A study's result, in words."""
@@ -179,8 +184,10 @@ class Job(Record):
 
     @property
     def headline(self) -> str:
-        said = "" if self.state == "cancelled" else f": {self.message}" * bool(self.message)
-        return f"job {self.id} ({self.name}) {'has' if self.state == 'failed' else 'is'} {self.state}{said}"
+        state = "has failed" if self.state == "failed" else f"is {self.state}"
+        if self.message and self.state != "cancelled":
+            return f"job {self.id} ({self.name}) {state}: {self.message}"
+        return f"job {self.id} ({self.name}) {state}"
 
 
 class Ending(Record):

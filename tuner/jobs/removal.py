@@ -2,23 +2,24 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from tuner.core.errors import disk_errors
-from tuner.jobs.bests import Bests
+from tuner.jobs.best_configs import jobs_to_keep
 from tuner.jobs.folders import JobFolder
 from tuner.jobs.queue import Queue
 from tuner.jobs.records import ENDED, Job, Refused, Removed
 
 
 class Removal:
-    def __init__(self, queue: Queue, bests: Bests, out: Path) -> None:
-        self._queue, self._bests, self._out = queue, bests, out
+    def __init__(self, queue: Queue, ranked_jobs: Callable[[], list[Job]], out: Path) -> None:
+        self._queue, self._ranked_jobs, self._out = queue, ranked_jobs, out
 
     def of_job(self, job: Job) -> None:
         if job.state not in ENDED:
             raise Refused("conflict", f"the job is {job.state}. Cancel it first.")
-        if job.id in self._kept():
+        if job.id in jobs_to_keep(self._ranked_jobs()):
             raise Refused(
                 "conflict",
                 "the job holds a current best config or a retune of one. It stays until another replaces it.",
@@ -26,22 +27,18 @@ class Removal:
         self._remove(job.id)
 
     def by_age(self, seconds: float) -> Removed:
-        old = [
-            job.id for job in self._queue.newest_first(*ENDED) if (job.ended_at or 0) <= time.time() - seconds
-        ]
-        kept = self._kept()
-        for job_id in (each for each in old if each not in kept):
+        ended_by = time.time() - seconds
+        old = [job.id for job in self._queue.newest_first(*ENDED) if (job.ended_at or 0) <= ended_by]
+        kept = jobs_to_keep(self._ranked_jobs())
+        removed = [job_id for job_id in old if job_id not in kept]
+        for job_id in removed:
             self._remove(job_id)
-        return Removed(
-            removed=[each for each in old if each not in kept], kept=[each for each in old if each in kept]
-        )
-
-    def _kept(self) -> set[str]:
-        return self._bests.jobs_to_keep(self._queue.newest_first("done", "failed"))
+        return Removed(removed=removed, kept=[job_id for job_id in old if job_id in kept])
 
     def _remove(self, job_id: str) -> None:
         """Its record goes last, so that a removal that was cut short can be made again."""
-        if (folder := JobFolder(self._out, job_id).path).exists():
+        folder = JobFolder(self._out, job_id).path
+        if folder.exists():
             with disk_errors(folder, ""):
                 shutil.rmtree(folder)
         self._queue.remove(job_id)

@@ -33,6 +33,7 @@ from tuner.jobs.progress_file import ProgressFile
 from tuner.jobs.records import UNFINISHED, EndedBy, Ending, RetuneOptions
 from tuner.report import explanation, phrases
 from tuner.results.result import Result
+from tuner.results.retuning import Retuning
 from tuner.storage.definition import StoredStudy
 from tuner.storage.workspace import Workspace
 
@@ -46,7 +47,8 @@ _ENDED_BY: dict[type[errors.TunerError], EndedBy] = {
 
 class _Runner:
     def __init__(self, order: Order, interrupt: threading.Event) -> None:
-        self._order, self._folder = order, JobFolder(Path(order.out), order.id)
+        self._order = order
+        self._folder = JobFolder(Path(order.out), order.id)
         self._progress = ProgressFile(self._folder)
         self._context = Context(order.storage, order.ray_address, order.ends_at, interrupt, self._progress)
 
@@ -96,16 +98,15 @@ class _Runner:
             out=Path(),  # its own folder, so that summaries name no path of this machine
         )
         found = run_retune(request, self._context)
-        why: EndedBy = "finished"
-        if found.interrupted or found.out_of_time:
-            why = "interrupted" if found.interrupted else "window"
-        elif found.search and found.search.exit_status == errors.NO_VERDICT:
-            stop = found.result.stop if found.result else None
-            why = "finished" if stop and stop.reason != "faults" else "fault"
         message = f"{found.verdict}. {found.reason}"
         if found.search and found.search.verdict == UNFINISHED:
             message += f" Its search is unfinished: {found.search.message}."
-        return Ending(why=why, exit_status=found.exit_status, message=message, verdict=found.verdict)
+        return Ending(
+            why=_why_a_retune_ended(found),
+            exit_status=found.exit_status,
+            message=message,
+            verdict=found.verdict,
+        )
 
     def _earlier_studies(self) -> Iterator[StoredStudy]:
         for each in self._order.earlier_jobs:
@@ -120,18 +121,39 @@ class _Runner:
 
 
 def _ending(results: list[Result], is_cut: bool) -> Ending:
-    reasons = {result.stop.reason for result in results if result.stop}
-    unfinished: dict[str, EndedBy] = {"interrupted": "interrupted", "faults": "fault"}
-    unfinished |= {"time": "window"} if is_cut else {}
-    why = next((why for reason, why in unfinished.items() if reason in reasons), "finished")
     worst = max(results, key=lambda result: result.exit_status)
-    status = phrases.status_line(worst, can_resume=False) if worst.stop else "Its time is used up."
+    sentences = [] if worst.nearest_miss else [f"{worst.verdict}."]
+    if lead := explanation.lead(worst):
+        sentences.append(lead)
+    sentences.append(phrases.status_line(worst, can_resume=False) if worst.stop else "Its time is used up.")
     title = f"{phrases.title(worst)}: " if len(results) > 1 else ""
-    opening = " ".join(
-        filter(None, (f"{worst.verdict}." * (not worst.nearest_miss), explanation.lead(worst)))
+    return Ending(
+        why=_why_a_search_ended(results, is_cut),
+        exit_status=worst.exit_status,
+        message=(title + " ".join(sentences))[:_LONGEST_MESSAGE],
+        verdict=worst.verdict,
     )
-    message = f"{title}{opening} {status}"[:_LONGEST_MESSAGE]
-    return Ending(why=why, exit_status=worst.exit_status, message=message, verdict=worst.verdict)
+
+
+def _why_a_search_ended(results: list[Result], is_cut: bool) -> EndedBy:
+    reasons = {result.stop.reason for result in results if result.stop}
+    if "interrupted" in reasons:
+        return "interrupted"
+    if "faults" in reasons:
+        return "fault"
+    return "window" if is_cut and "time" in reasons else "finished"
+
+
+def _why_a_retune_ended(found: Retuning) -> EndedBy:
+    if found.interrupted:
+        return "interrupted"
+    if found.out_of_time:
+        return "window"
+    if found.search and found.search.exit_status == errors.NO_VERDICT:
+        stop = found.result.stop if found.result else None
+        if stop is None or stop.reason == "faults":
+            return "fault"
+    return "finished"
 
 
 def _stop_with(service: socket.socket, interrupt: threading.Event) -> None:

@@ -21,10 +21,11 @@ from tuner.core.text import decoded
 from tuner.core.version import __version__
 from tuner.execution.builds import check_installed
 from tuner.jobs import admission, allowed
-from tuner.jobs.answers import answer_of
-from tuner.jobs.bests import Bests
+from tuner.jobs.best_configs import all_bests, best_for
+from tuner.jobs.cancellation import as_cancelled
 from tuner.jobs.dispatcher import Dispatcher
-from tuner.jobs.folders import JobFolder, as_cancelled
+from tuner.jobs.folders import JobFolder
+from tuner.jobs.migrations import OldSummaries
 from tuner.jobs.queue import Queue
 from tuner.jobs.records import (
     Answer,
@@ -40,6 +41,7 @@ from tuner.jobs.records import (
 )
 from tuner.jobs.removal import Removal
 from tuner.jobs.settings import load_settings
+from tuner.jobs.summaries import answer_of
 from tuner.jobs.webhook import announce_endings
 from tuner.results.result import Result
 from tuner.spec.loading import parse_assignments
@@ -53,12 +55,14 @@ class JobService:
     def __init__(
         self, config: Path | None, window: str | None, out: Path, storage: str | None, ray_address: str | None
     ) -> None:
-        self._settings, self._out, self._is_local = load_settings(config, window), out, not ray_address
+        self._settings = load_settings(config, window)
+        self._out = out
+        self._is_local = not ray_address
         self.home = out / "service"
         own = sql.URL.create("sqlite", database=str(self.home.absolute() / "queue.db"))
         self._queue = Queue(database_url(storage) if storage else own)
-        self._bests = Bests(self._result_of)
-        self._removal = Removal(self._queue, self._bests, out)
+        self._old_summaries = OldSummaries(self._result_of)
+        self._removal = Removal(self._queue, self._ranked_jobs, out)
         self._dispatcher = Dispatcher(self._queue, self._settings, out, ray_address)
 
     @contextmanager
@@ -89,7 +93,8 @@ class JobService:
                 yield f"jobs on the engine '{name}' will fail: {error.cause} See `engines` in --config."
 
     def describe(self) -> dict[str, Any]:
-        settings, flags = self._settings, [*allowed.FLAGS, *allowed.NAMING_FLAGS]
+        settings = self._settings
+        flags = [*allowed.FLAGS, *allowed.NAMING_FLAGS]
         return {
             "version": __version__,
             "engines": [{"name": name, "kind": engine.kind} for name, engine in settings.engines.items()],
@@ -150,8 +155,8 @@ class JobService:
     def best(
         self, model: str, device: str | None, name: str | None, engine: str | None
     ) -> tuple[Job, Entry, Result]:
-        ended = self._queue.newest_first("done", "failed")
-        if not (found := self._bests.look_up(ended, model, device, name, engine)):
+        found = best_for(self._ranked_jobs(), model, device, name, engine)
+        if found is None:
             done = itertools.islice(self._queue.newest_first("done"), 10)
             latest = dict.fromkeys(f"{', '.join(j.models)} (name {j.name}, engine {j.engine})" for j in done)
             listed = "; ".join(latest) or "none"
@@ -160,7 +165,7 @@ class JobService:
         return job, found, self._result_of(job, found.summary)
 
     def bests(self) -> list[Best]:
-        return self._bests.among(self._queue.newest_first("done", "failed"))
+        return all_bests(self._ranked_jobs())
 
     def result(self, job_id: str, place: int) -> Result:
         job = self.job(job_id)
@@ -174,17 +179,15 @@ class JobService:
     def submitted(self, job_id: str) -> dict[str, str]:
         submission = self._queue.submission(self._stored(job_id).id)
         spec = submission.content.get("spec", {}) if submission.retune else submission.content
-        parts = {
-            key: yaml.safe_dump(spec[key], default_flow_style=True, width=1000)
-            for key in ("workload", "slo")
-            if key in spec
-        }
-        return {"spec": yaml.safe_dump(spec, sort_keys=False)} | {
-            key: text.strip("{}\n") for key, text in parts.items()
-        }
+        texts = {"spec": yaml.safe_dump(spec, sort_keys=False)}
+        for key in ("workload", "slo"):
+            if key in spec:
+                texts[key] = yaml.safe_dump(spec[key], default_flow_style=True, width=1000).strip("{}\n")
+        return texts
 
     def remove(self, job_id: str) -> Job:
-        self._removal.of_job(job := self._stored(job_id))
+        job = self._stored(job_id)
+        self._removal.of_job(job)
         return job
 
     def remove_older_than(self, age: str) -> Removed:
@@ -199,6 +202,10 @@ class JobService:
             with suppress(TunerError):  # the next round tries again
                 self._removal.by_age(age_s)
             stop.wait(min(age_s, _REMOVAL_EVERY_S))
+
+    def _ranked_jobs(self) -> list[Job]:
+        """Those that may hold a best config."""
+        return [self._old_summaries.completed(job) for job in self._queue.newest_first("done", "failed")]
 
     def _result_of(self, job: Job, study: StudySummary) -> Result:
         if not (path := JobFolder(self._out, job.id).file(f"{study.folder}/result.json")):
@@ -218,7 +225,8 @@ class JobService:
         return self._with_activity(job), is_new
 
     def _stored(self, job_id: str) -> Job:
-        if not (job := re.fullmatch("[0-9a-f]+", job_id) and self._queue.get(job_id)):
+        job = self._queue.get(job_id) if re.fullmatch("[0-9a-f]+", job_id) else None
+        if job is None:
             raise Refused("not_found", "there is no such job.")
         return job
 

@@ -12,6 +12,7 @@ from tuner.core import secrets, units
 from tuner.core.errors import suggestion
 from tuner.core.record import Record
 from tuner.core.time_of_day import Window
+from tuner.engines.registry import DEFAULT_ENGINE
 from tuner.engines.specs import checked_keys, engine_section
 from tuner.spec.container import ContainerSection
 from tuner.spec.device_choice import DescribedDevice, read_devices
@@ -23,7 +24,7 @@ from tuner.spec.settings import Misplaced, read_mapping
 
 
 class OfferedEngine(Record):
-    kind: str = "vllm"
+    kind: str = DEFAULT_ENGINE.name
     command: list[str] | None = None  # with neither, it is the kind's own program on PATH
     install: list[str] | None = None
     image: str | None = None
@@ -61,7 +62,7 @@ def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:
 
 def _engines(raw: Any, info: ValidationInfo) -> dict[str, OfferedEngine]:
     if not raw:
-        raise ValueError("is empty. Name one, or leave it out for the vllm on PATH.")
+        raise ValueError(f"is empty. Name one, or leave it out for the {DEFAULT_ENGINE.name} on PATH.")
     return read_mapping(raw, partial(_engine, info.context or Path()))
 
 
@@ -100,7 +101,9 @@ class Allow(Section):
 
 
 class Settings(Section):
-    engines: Annotated[dict[str, OfferedEngine], BeforeValidator(_engines)] = {"vllm": OfferedEngine()}
+    engines: Annotated[dict[str, OfferedEngine], BeforeValidator(_engines)] = {
+        DEFAULT_ENGINE.name: OfferedEngine()
+    }
     devices: Annotated[list[DescribedDevice], BeforeValidator(_described)] = []
     allow: Allow = Allow()
     window: Annotated[str, BeforeValidator(_window)] | None = None

@@ -19,10 +19,10 @@ def announce_endings(queue: Queue, url: str, stop: threading.Event) -> None:
     wait_s = _TICK_S
     while not stop.wait(wait_s):
         try:
-            is_through = all([_announce(queue, url, job) for job in queue.unannounced()])  # noqa: C419 - each is tried
+            delivered = [_announce(queue, url, job) for job in queue.unannounced()]
         except MachineFault:
             continue
-        wait_s = _TICK_S if is_through else min(2 * wait_s, _LONGEST_WAIT_S)
+        wait_s = _TICK_S if all(delivered) else min(2 * wait_s, _LONGEST_WAIT_S)
 
 
 def _announce(queue: Queue, url: str, job: Job) -> bool:
@@ -35,7 +35,8 @@ def _announce(queue: Queue, url: str, job: Job) -> bool:
         trouble = type(error).__name__  # its text may hold the URL, which is often a secret
     gives_up = time.time() - (job.ended_at or 0) > _GIVE_UP_S
     if trouble:
-        _log.warning("the webhook failed for job %s (%s)%s", job.id, trouble, "; giving up" * gives_up)
+        ending = "; giving up" if gives_up else ""
+        _log.warning("the webhook failed for job %s (%s)%s", job.id, trouble, ending)
     if gives_up or not trouble:
         queue.mark_announced(job.id)
     return not trouble

@@ -1,1 +1,1 @@
-"""`tuner serve`: a durable queue of jobs behind an HTTP API and a page."""
+"""The HTTP side of `tuner serve`: the routes of its API, its token, and its page. The work is in `jobs`."""

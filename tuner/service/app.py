@@ -15,7 +15,7 @@ from tuner.api.schema import spec_schema
 from tuner.core.version import __version__
 from tuner.jobs.service import JobService
 from tuner.report.html.rendering import ASSETS
-from tuner.service import views
+from tuner.service import reports
 from tuner.service.routes import router
 from tuner.service.web import answer_errors, refuse_unknown_options, require_token
 
@@ -48,7 +48,7 @@ def make_server(service: JobService, token: str) -> Server:
     app.state.service, app.state.token = service, token
     guards = [Depends(require_token), Depends(refuse_unknown_options)]
     app.include_router(router, prefix="/api", dependencies=guards)
-    app.include_router(views.router)
+    app.include_router(reports.router)
     answer_errors(app)
 
     @app.get("/healthz")

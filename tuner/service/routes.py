@@ -10,8 +10,8 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tuner.api.export import export_point
 from tuner.api.size.size import size
-from tuner.jobs.records import Answer, Best, Job, JobProgress, JobState, Removed
-from tuner.service.views import ticket_for
+from tuner.jobs.records import Answer, Best, Entry, Job, JobProgress, JobState, Removed
+from tuner.service.reports import ticket_for
 from tuner.service.web import Service, body_up_to, documented_body
 
 router = APIRouter()
@@ -52,9 +52,19 @@ def submit_a_retune(
     key: Key = None,
 ) -> Job:
     """The body is a result.json of up to 16 MB. The job is one of /api/jobs."""
-    options: dict[str, Any] = {"check": check, "stored": stored, "accept": accept, "threshold": threshold}
-    options |= {"assignments": assignments or []}
-    return _accepted(response, *service.submit_retune(body, engine, key, trials=trials, time=time, **options))
+    job, is_new = service.submit_retune(
+        body,
+        engine,
+        key,
+        check=check,
+        stored=stored,
+        accept=accept,
+        threshold=threshold,
+        trials=trials,
+        time=time,
+        assignments=assignments or [],
+    )
+    return _accepted(response, job, is_new)
 
 
 @router.post("/check", openapi_extra=documented_body("text/plain"))
@@ -132,7 +142,7 @@ def size_a_fleet(
 def list_the_bests(request: Request, service: Service) -> list[Best]:
     """The current best config of each model, device and workload, with the others. The latest first."""
 
-    def signed(entry: Any) -> Any:
+    def signed(entry: Entry) -> Entry:
         return entry.model_copy(update={"ticket": ticket_for(request, entry.job, entry.study)})
 
     return [
@@ -201,7 +211,8 @@ def look_up_the_best(
 
 
 def _accepted(response: Response, job: Job, is_new: bool) -> Job:
-    response.status_code, response.headers["Location"] = 201 if is_new else 200, f"/api/jobs/{job.id}"
+    response.status_code = 201 if is_new else 200
+    response.headers["Location"] = f"/api/jobs/{job.id}"
     return job
 
 

@@ -51,14 +51,16 @@ def _listen(host: str, port: int) -> socket.socket:
 def _kept_token(file: Path) -> str:
     with disk_errors(file.parent, "Choose another with --out.", BadInput):
         file.touch(mode=0o600)
-        if not (token := file.read_text().strip()):
-            file.write_text((token := secrets.token_urlsafe(32)) + "\n")
+        token = file.read_text().strip()
+        if not token:
+            token = secrets.token_urlsafe(32)
+            file.write_text(f"{token}\n")
     return token
 
 
 def _introduce(service: JobService, listener: socket.socket, own_token: str | None) -> None:
     host, port = listener.getsockname()[:2]
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     print(url)
     source = f"in {service.home / 'token'}" if own_token else "TUNER_TOKEN"
     _log.info("serving on %s; its token is %s", url, source)

@@ -6,9 +6,9 @@ from tests.support.results import curve, result_of
 from tests.support.studies import definition
 from tuner.core.launch import Outcome
 from tuner.core.point import Point
-from tuner.jobs.bests import Bests
-from tuner.jobs.needs import standing_of
+from tuner.jobs.best_configs import all_bests, best_for, jobs_to_keep
 from tuner.jobs.records import Job, StudySummary
+from tuner.jobs.summaries import ranked_fields
 
 SEARCH = {"flags": {"max-num-seqs": {"low": 1, "high": 9999}}}
 
@@ -23,7 +23,7 @@ def found(rate, *, seqs=None, own=None, **keys):
 
 def job_of(number, result, engine="vllm", **summary):
     said = {"folder": None, "running": False, "trials": 2, "trial_limit": 2, "standing": "", "gain": None}
-    said |= {"verdict": result.verdict, "exit_status": 0, "best": "some", **standing_of(result)}
+    said |= {"verdict": result.verdict, "exit_status": 0, "best": "some", **ranked_fields(result)}
     study = StudySummary(model=result.model, device=result.device.model_dump(), **said | summary)
     about = {"kind": "tune", "name": "chat", "models": [result.model], "engine": engine, "state": "done"}
     return Job(id=str(number), submitted_at=0, ended_at=number + 1, studies=[study], **about)
@@ -34,7 +34,7 @@ def in_turn(*results):
 
 
 def best_of(jobs, engine=None):
-    return int(Bests(None).look_up(jobs, jobs[0].models[0], None, None, engine).job)
+    return int(best_for(jobs, jobs[0].models[0], None, None, engine).job)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def best_of(jobs, engine=None):
 )
 def test_the_best_is_the_latest_that_none_clearly_beats_and_no_removal_changes_it(rates, best):
     jobs = in_turn(*map(found, rates))
-    kept = Bests(None).jobs_to_keep(jobs)
+    kept = jobs_to_keep(jobs)
     assert best_of(jobs) == best_of([job for job in jobs if job.id in kept]) == best
 
 
@@ -86,7 +86,7 @@ def test_at_a_fixed_rate_it_goes_by_latency():
 )
 def test_a_faster_result_for_other_needs_has_an_entry_of_its_own(other):
     jobs = in_turn(found(2813, **other), found(930))
-    assert (best_of(jobs), len(Bests(None).among(jobs))) == (1, 2)
+    assert (best_of(jobs), len(all_bests(jobs))) == (1, 2)
 
 
 def test_a_baseline_that_differs_only_in_speed_or_port_has_the_same_needs():
@@ -96,7 +96,7 @@ def test_a_baseline_that_differs_only_in_speed_or_port_has_the_same_needs():
 def test_a_config_that_is_measured_again_on_its_engine_counts_with_its_new_figures():
     jobs = in_turn(found(2813, seqs=64), found(900, seqs=64), found(930))
     assert best_of(jobs) == 2
-    assert Bests(None).jobs_to_keep(jobs) == {"1", "2"}
+    assert jobs_to_keep(jobs) == {"1", "2"}
 
 
 def test_each_engine_keeps_its_own_best():
@@ -106,12 +106,12 @@ def test_each_engine_keeps_its_own_best():
         job_of(2, found(9), "next"),
     ]
     assert (best_of(jobs), best_of(jobs, "next")) == (0, 1)
-    assert Bests(None).jobs_to_keep(jobs) == {"0", "1", "2"}
+    assert jobs_to_keep(jobs) == {"0", "1", "2"}
 
 
 def test_an_unfinished_study_displaces_nothing():
     jobs = [job_of(0, found(930)), job_of(1, found(2813), verdict="unfinished", exit_status=5)]
-    assert best_of(jobs) == int(Bests(None).look_up(jobs, jobs[0].models[0], None, "chat", None).job) == 0
+    assert best_of(jobs) == int(best_for(jobs, jobs[0].models[0], None, "chat", None).job) == 0
 
 
 @pytest.mark.parametrize(
@@ -126,5 +126,5 @@ def test_only_a_retune_that_passes_clears_a_regression(verdicts, shown):
         tuned.model_copy(update=check | {"ended_at": 5 + n, "verdict": each, "exit_status": statuses[each]})
         for n, each in enumerate(verdicts)
     ]
-    [best] = Bests(None).among([tuned, *retunes])
+    [best] = all_bests([tuned, *retunes])
     assert [each.verdict for each in best.current.retunes] == [shown]

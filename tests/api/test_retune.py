@@ -22,14 +22,12 @@ FLAGS = [
     "max-num-seqs",
 ]
 OLD_FLAGS = [*FLAGS, "swap-space", "old-knob"]
-# A stand-in on a busy machine is noisy.
-LENIENT = ("--threshold", "25%")
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("retune")]
 
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("tuned"))
+    lab = Lab(tmp_path_factory.mktemp("tuned")).with_exact_figures()
     (lab.folder / "prompts.jsonl").write_text("".join(f'{{"prompt": "say {n}"}}\n' for n in range(50)))
     lab.tuner(
         "run",
@@ -37,7 +35,7 @@ def tuned(tmp_path_factory):
             engine={"command": lab.build("old", version="1.0.0", flags=OLD_FLAGS)},
             flags={"token-ms": 90, "swap-space": 4, "old-knob": 1, "port": 9000},
             search={"token-ms": [25, 40]},
-            workload={"prompts": "prompts.jsonl", "output_tokens": 4, "concurrency": 2, "duration": 0.3},
+            workload={"prompts": "prompts.jsonl", "output_tokens": 4, "concurrency": 2, "duration": 0.15},
             confirm=True,
         ),
     )
@@ -48,6 +46,7 @@ def tuned(tmp_path_factory):
 @pytest.fixture
 def deploy(lab, tuned):
     """Another checkout, with only the committed files."""
+    lab.with_exact_figures()
     (lab.folder / "deploy").mkdir()
     for name in ("result.json", "best.yaml"):
         shutil.copy(tuned.reports() / name, lab.folder / "deploy")
@@ -56,9 +55,7 @@ def deploy(lab, tuned):
 
 def retune(lab, *options, expect, **traits):
     command = lab.build("new", **{"version": "2.0.0", "flags": OLD_FLAGS} | traits)
-    done = lab.tuner(
-        "retune", "deploy/result.json", "--command", command, *LENIENT, "--json", *options, expect=expect
-    )
+    done = lab.tuner("retune", "deploy/result.json", "--command", command, "--json", *options, expect=expect)
     found = json.loads(done.stdout)
     assert found == json.loads((lab.reports() / "retune.json").read_text())
     return found
@@ -95,7 +92,7 @@ def test_an_upgrade_that_changes_nothing_leaves_best_yaml_untouched(lab, deploy,
     assert not (deploy / new["fingerprint"]).exists()
     assert (lab.folder / "step.md").read_text().startswith("earlier\n## ")
     assert ElementTree.parse(lab.folder / "ci" / "junit.xml").getroot().get("failures") == "0"
-    again = json.loads(lab.tuner("retune", deploy, "--check", *LENIENT, "--json").stdout)
+    again = json.loads(lab.tuner("retune", deploy, "--check", "--json").stdout)
     assert (again["changes"], again["basis"], again["verdict"]) == ([], "stored", "unchanged")
     assert not lab.processes()
 
@@ -128,12 +125,14 @@ def test_a_regression_replaces_nothing_until_it_is_accepted(lab, deploy):
 
 
 @pytest.mark.parametrize(("slowness", "status"), [(1, 0), (4, 4)])
+@pytest.mark.long
 def test_another_folder_gets_its_config_only_after_a_pass(lab, deploy, slowness, status):
     before = contents(deploy)
     retune(lab, "--out", ".", "--stored", "--trials", 2, expect=status, slowness=slowness)
     assert ((lab.reports() / "best.yaml").exists(), contents(deploy)) == (not status, before)
 
 
+@pytest.mark.long
 def test_a_loss_under_the_threshold_is_handed_to_the_next_retune(lab, deploy):
     options = ("--stored", "--trials", 2, "--threshold", "40%")
     first = retune(lab, *options, expect=0, slowness=1.45)
@@ -145,6 +144,7 @@ def test_a_loss_under_the_threshold_is_handed_to_the_next_retune(lab, deploy):
     assert second["capacity_ratio"] < 0.6 < second["comparison"]["ratio"]
 
 
+@pytest.mark.long
 def test_a_newer_workload_leads_and_its_slo_decides(lab, deploy):
     newer = ("--check", "--stored", "--set", "workload.output_tokens=16")
     found = retune(lab, *newer, expect=0, slowness=0.5)
@@ -156,6 +156,7 @@ def test_a_newer_workload_leads_and_its_slo_decides(lab, deploy):
     assert (found["verdict"], found["new_spec"]["broken_limits"]) == ("broken", ["e2e_p95_ms"])
 
 
+@pytest.mark.long
 def test_an_edit_of_best_yaml_is_refused_until_it_is_given_and_then_it_is_what_is_checked(lab, deploy):
     (deploy / "best.yaml").write_text((deploy / "best.yaml").read_text() + "max-num-seqs: 1\n")
     said = lab.tuner("retune", deploy, expect=2).stderr
@@ -164,6 +165,7 @@ def test_an_edit_of_best_yaml_is_refused_until_it_is_given_and_then_it_is_what_i
     assert (found["verdict"], found["changes"][-1]["what"]) == ("regressed", "max-num-seqs")
 
 
+@pytest.mark.long
 def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(lab, deploy):
     before, options = contents(deploy), ("--trials", 2, "--set", "confirm=false")
     found = retune(lab, *options, expect=4, flags=FLAGS)
@@ -177,6 +179,7 @@ def test_removed_flags_are_listed_and_left_out_and_the_committed_file_is_broken(
 @pytest.mark.parametrize(
     ("traits", "verdict"), [({"behave": "no-library"}, "broken"), ({"garbles": True}, "regressed")]
 )
+@pytest.mark.long
 def test_where_nothing_works_the_committed_files_stand(lab, deploy, traits, verdict):
     before = contents(deploy)
     found = retune(lab, "--accept", expect=4, **traits)
@@ -184,6 +187,7 @@ def test_where_nothing_works_the_committed_files_stand(lab, deploy, traits, verd
     assert (lab.folder / found["search"]["folder"] / "report.html").exists()
 
 
+@pytest.mark.long
 def test_an_engine_upgraded_in_place_is_compared_with_the_stored_figures(lab, deploy):
     stored = json.loads((deploy / "result.json").read_text())
     stored["engine"]["command"] = stored["spec"]["engine"]["command"] = lab.build(
@@ -233,8 +237,9 @@ def test_bad_options_are_refused_before_any_launch(lab, deploy, options, words):
     assert not lab.notes()
 
 
+@pytest.mark.long
 def test_a_config_that_was_soaked_is_soaked_again(lab):
-    lab.tuner("run", lab.spec(flags={"token-ms": 20}, confirm=True, soak=4))
+    lab.with_exact_figures().tuner("run", lab.spec(flags={"token-ms": 20}, confirm=True, soak=4))
     (lab.model / "faults").write_text(json.dumps({"slows-after": 2.5}))
-    done = lab.tuner("retune", lab.reports(), "--check", *LENIENT, "--json", expect=4)
+    done = lab.tuner("retune", lab.reports(), "--check", "--json", expect=4)
     assert json.loads(done.stdout)["reason"].startswith("It now slows down over time")

@@ -34,6 +34,7 @@ def test_trials_run_side_by_side_on_idle_devices_of_their_own(lab, nvml):
     lab.env["CUDA_VISIBLE_DEVICES"] = "GPU-0003,1,2,4"
     workload = {"input_tokens": 8, "output_tokens": 4, "concurrency": 2, "duration": 4}
     search = {"a": [1, 2, 3], "tp": [1, 2]}
+    lab.with_exact_figures()
     lab.tuner("run", lab.spec(device="auto", search=search, workload=workload, flags={"token-ms": 50}))
     used = [launch["env"]["CUDA_VISIBLE_DEVICES"] for launch in lab.notes()]
     assert set(",".join(used).split(",")) <= {"1", "3", "4"}
@@ -45,7 +46,7 @@ def test_trials_run_side_by_side_on_idle_devices_of_their_own(lab, nvml):
         t["flags"].get("tensor-parallel-size"): t["points"][0]["metrics"]["throughput"]
         for t in lab.result()["trials"]
     }
-    assert rates[2] == pytest.approx(rates[1] / 2, rel=0.3)
+    assert rates[2] == pytest.approx(rates[1] / 2)
 
 
 def test_each_kind_gets_a_study_and_a_busy_one_is_no_verdict(lab, nvml):

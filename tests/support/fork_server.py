@@ -33,6 +33,7 @@ def warm_up():
 
 
 def run_command(arguments, env, cwd, preexec_fn, streams):
+    from tests.support import exact_figures
     from tuner.__main__ import main
 
     os.setsid()
@@ -42,6 +43,8 @@ def run_command(arguments, env, cwd, preexec_fn, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    if "LAB_EXACT_FIGURES" in env:
+        exact_figures.install()
     if preexec_fn:
         preexec_fn()
     sys.argv, sys.stdin = ["tuner", *arguments], open(0, closefd=False)  # noqa: SIM115

@@ -82,6 +82,11 @@ class Lab:
         self.env.pop("TUNER_EXECUTOR", None)
         return self
 
+    def with_exact_figures(self):
+        """For commands that run in process. See `exact_figures`."""
+        self.env["LAB_EXACT_FIGURES"] = "1"
+        return self
+
     def spec(self, name="job", *, flags=None, search=None, engine=None, **rest):
         content = {
             "model": str(self.model),

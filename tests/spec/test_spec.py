@@ -11,7 +11,8 @@ from tuner import BadInput, load_spec
 from tuner.core import units
 from tuner.spec.document import parse_document
 from tuner.spec.domains import Range
-from tuner.spec.loading import parse_assignments, shipped_specs
+from tuner.spec.loading import shipped_specs
+from tuner.spec.overrides import parse_assignments
 
 
 @pytest.fixture

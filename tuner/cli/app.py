@@ -4,7 +4,23 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import checks, fleet, jobs, results, specs, tuning
+from tuner.cli.commands import (
+    bench,
+    compare,
+    diagnose,
+    doctor,
+    explain,
+    export,
+    import_spec,
+    jobs,
+    plan,
+    report,
+    retune,
+    run,
+    size,
+    specs,
+    status,
+)
 from tuner.core.version import __version__
 
 app = typer.Typer(
@@ -31,12 +47,21 @@ def _options(
 ) -> None: ...
 
 
-app.command(context_settings={"ignore_unknown_options": True})(tuning.run)
-app.command()(tuning.explain)
-for _command in (results.status, results.report, results.export, tuning.retune, jobs.submit, jobs.jobs):
-    app.command()(_command)
-app.command()(fleet.size)
-app.command()(fleet.compare)
-app.command("import")(specs.import_spec)
-for _tool in (checks.bench, checks.plan, checks.doctor, checks.diagnose, specs.specs, specs.schema):
-    app.command()(_tool)
+# In the order that `--help` lists them.
+app.command(context_settings={"ignore_unknown_options": True})(run.run)
+app.command()(explain.explain)
+app.command()(status.status)
+app.command()(report.report)
+app.command()(export.export)
+app.command()(retune.retune)
+app.command()(jobs.submit)
+app.command()(jobs.jobs)
+app.command()(size.size)
+app.command()(compare.compare)
+app.command("import")(import_spec.import_spec)
+app.command()(bench.bench)
+app.command()(plan.plan)
+app.command()(doctor.doctor)
+app.command()(diagnose.diagnose)
+app.command()(specs.specs)
+app.command()(specs.schema)

@@ -37,13 +37,16 @@ def pairs(typed: list[str] | None) -> dict[str, str]:
 
 def prices(typed: list[str] | None) -> Any:
     """One for all devices, or one for each name."""
-    if typed and len(typed) == 1 and "=" not in typed[0]:
+    if not typed:
+        return None
+    if len(typed) == 1 and "=" not in typed[0]:
         return typed[0]
-    if any("=" not in each for each in typed or []):
+    if any("=" not in each for each in typed):
         raise BadInput("--price: give one price for all devices, or each with its name, as in H100=2.5.")
-    if len(found := pairs(typed)) < len(typed or []):
+    by_device = pairs(typed)
+    if len(by_device) < len(typed):
         raise BadInput("--price: a device is given twice. Keep one.")
-    return found or None
+    return by_device
 
 
 def show(value: Any, lines: Iterable[str], as_json: bool) -> None:
@@ -55,3 +58,11 @@ def share(typed: str) -> float:
         return float(typed.strip().removesuffix("%")) / (100 if typed.strip().endswith("%") else 1)
     except ValueError:
         raise BadInput(f"--threshold: expected a share such as 5% or 0.05, but found '{typed}'.") from None
+
+
+Results = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="RESULT...", help="result.json files, or specs' names or files. Default: all."),
+]
+
+Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]

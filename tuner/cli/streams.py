@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from typing import Any, TextIO
 
 from tuner.core.errors import MachineFault
@@ -28,3 +29,9 @@ def tolerant(stream: TextIO | None, *, is_needed: bool) -> TextIO:
     buffer = io.BufferedWriter(_Output(descriptor, is_needed=is_needed))
     # A model's name must not crash an ASCII terminal.
     return io.TextIOWrapper(buffer, stream.encoding if stream else None, "replace", line_buffering=True)
+
+
+def print_as_a_file(text: str) -> None:
+    """In UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.flush()

@@ -25,7 +25,7 @@ from tuner.jobs.settings import OfferedEngine, Settings
 from tuner.results.reading import result_in
 from tuner.results.result import Result
 from tuner.spec.document import Document, Location, parse_document
-from tuner.spec.loading import parse_assignments
+from tuner.spec.overrides import parse_assignments
 from tuner.spec.schema import Spec
 
 SUBMITTED = "the spec"  # the origin of mistakes in a request's body

@@ -44,7 +44,7 @@ from tuner.jobs.settings import load_settings
 from tuner.jobs.summaries import answer_of
 from tuner.jobs.webhook import announce_endings
 from tuner.results.result import Result
-from tuner.spec.loading import parse_assignments
+from tuner.spec.overrides import parse_assignments
 from tuner.storage.database import database_url
 
 Queued = tuple[Job, bool]  # and whether it is new

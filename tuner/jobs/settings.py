@@ -17,10 +17,12 @@ from tuner.engines.specs import checked_keys, engine_section
 from tuner.spec.container import ContainerSection
 from tuner.spec.device_choice import DescribedDevice, read_devices
 from tuner.spec.document import Document, read_document
-from tuner.spec.loading import anchor_engine, first_problem
-from tuner.spec.schema import EngineSection, Names
+from tuner.spec.loading import first_problem
+from tuner.spec.paths import anchor_engine
+from tuner.spec.schema import EngineSection
 from tuner.spec.section import Count, Seconds, Section
 from tuner.spec.settings import Misplaced, read_mapping
+from tuner.spec.values import Names
 
 
 class OfferedEngine(Record):

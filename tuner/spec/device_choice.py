@@ -29,17 +29,21 @@ def read_devices(raw: Any) -> list[str | DescribedDevice]:
     items = raw if isinstance(raw, list) else [raw]
     if not items:
         raise ValueError("expected a name or a list of names, but found an empty list.")
-    devices: list[str | DescribedDevice] = []
+    devices: dict[str, str | DescribedDevice] = {}
     for index, item in enumerate(items):
         place = (index,) if isinstance(raw, list) else ()
-        if isinstance(item, dict | DescribedDevice):
-            device: str | DescribedDevice = _described(item, place)
-        elif isinstance(item, list | None) or not (device := str(item).strip()):
-            raise Misplaced(place, f"expected a name, such as H100, but found {units.describe(item)}.")
-        if getattr(device, "name", device) in [getattr(other, "name", other) for other in devices]:
-            raise Misplaced(place, f"'{getattr(device, 'name', device)}' is listed twice. Remove one.")
-        devices.append(device)
-    return devices
+        device = _described(item, place) if isinstance(item, dict | DescribedDevice) else _named(item, place)
+        name = device if isinstance(device, str) else device.name
+        if name in devices:
+            raise Misplaced(place, f"'{name}' is listed twice. Remove one.")
+        devices[name] = device
+    return list(devices.values())
+
+
+def _named(item: Any, place: tuple[int, ...]) -> str:
+    if isinstance(item, list | None) or not str(item).strip():
+        raise Misplaced(place, f"expected a name, such as H100, but found {units.describe(item)}.")
+    return str(item).strip()
 
 
 def _described(item: Any, place: tuple[int, ...]) -> DescribedDevice:

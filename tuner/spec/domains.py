@@ -40,6 +40,8 @@ def extremes(domain: Domain) -> list[Any]:
 
 def read_flag_domains(raw: Any, info: ValidationInfo) -> dict[str, Domain]:
     table = flags_in(info)
+    if table is None:
+        return read_mapping(raw, lambda typed, value: (typed, _domain(value, lambda choice: choice)))
 
     def read(typed: str, value: Any) -> tuple[str, Domain]:
         name = flag_name(table, typed)
@@ -62,7 +64,7 @@ def read_env_domains(raw: Any, info: ValidationInfo) -> dict[str, Domain]:
     table = flags_in(info)
 
     def read(typed: str, value: Any) -> tuple[str, Domain]:
-        if table.is_serving(typed):
+        if table and table.is_serving(typed):
             raise ValueError("can't be searched: trials set it themselves. Move it to engine.env.")
         return settings.env_name(typed), _domain(value, lambda choice: settings.env_value(typed, choice))
 
@@ -100,7 +102,10 @@ def _range(raw: dict[str, Any]) -> Range:
             raise Misplaced((key,), str(error)) from None
     if missing := [key for key in ("low", "high") if key not in figures]:
         raise ValueError(f"a range needs '{missing[0]}', as in {{low: 8, high: 64}}.")
-    found = Range(**figures)
+    return _checked(Range(**figures))
+
+
+def _checked(found: Range) -> Range:
     if found.low > found.high:
         raise ValueError(f"the range is empty: low ({found.low}) is above high ({found.high}). Swap them.")
     if found.step is not None and found.step <= 0:

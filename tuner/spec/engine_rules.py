@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationInfo
@@ -12,42 +12,46 @@ from tuner.core.flag_table import FlagTable
 
 @dataclass(frozen=True)
 class EngineRules:
-    """The defaults are those of an engine of which nothing is known."""
-
-    name: str = ""
-    flags: FlagTable = field(default_factory=FlagTable)
-    program: str = ""
+    name: str
+    flags: FlagTable
+    program: str
     # Patterns that tell a command or an image of this engine.
-    in_command: str = "(?!)"
-    in_image: str = "(?!)"
-    is_installable: bool = True
-    can_span_nodes: bool = True
-    context_length: Callable[[Mapping[str, Any]], int | None] = lambda flags: None
-    has_setting: Callable[[str], bool] = lambda name: False
+    in_command: str
+    in_image: str
+    is_installable: bool
+    can_span_nodes: bool
+    context_length: Callable[[Mapping[str, Any]], int | None]
+    has_setting: Callable[[str], bool]
 
 
 class EngineChoice:
-    """The context in which a spec is validated. Its `engine` section comes first, and chooses `rules`."""
+    """pydantic's context while a spec is validated.
 
-    def __init__(self, engines: Sequence[EngineRules] = ()) -> None:
-        """The first is the default."""
-        self.engines = {engine.name: engine for engine in engines}
-        self.rules = engines[0] if engines else EngineRules()
+    The first of `engines` is the default. A spec's `engine` sets `chosen`, before any flag is read.
+    """
 
-    def choose(self, command: str, image: str) -> str | None:
-        """Returns the engine that a kind, a command or an image names, if it names one."""
-        for engine in self.engines.values():
-            is_named = command == engine.name or re.search(engine.in_command, command, re.IGNORECASE)
-            # The default engine needs no naming, and its name is in many another's images.
-            if is_named or (engine is not self.rules and re.search(engine.in_image, image)):
-                self.rules = engine
-                return engine.name
-        return None
+    def __init__(self, engines: Sequence[EngineRules]) -> None:
+        self.engines = engines
+        self.chosen = engines[0]
 
 
-def choice_in(info: ValidationInfo) -> EngineChoice:
-    return info.context if isinstance(info.context, EngineChoice) else EngineChoice()
+def named_engine(engines: Sequence[EngineRules], kind_or_command: Any, image: Any) -> EngineRules | None:
+    """An image counts only where nothing else names one."""
+    if kind_or_command:
+        text = str(kind_or_command)
+        named = (e for e in engines if text == e.name or re.search(e.in_command, text, re.IGNORECASE))
+    else:
+        # The default engine needs no naming, and its name is in many another's images.
+        named = (e for e in engines[1:] if re.search(e.in_image, str(image or "")))
+    return next(named, None)
 
 
-def flags_in(info: ValidationInfo) -> FlagTable:
-    return choice_in(info).rules.flags
+def choice_in(info: ValidationInfo) -> EngineChoice | None:
+    """None where a section is constructed directly."""
+    return info.context if isinstance(info.context, EngineChoice) else None
+
+
+def flags_in(info: ValidationInfo) -> FlagTable | None:
+    """With None, flags stay as they were given: only the engine knows whether "012e3" is a number."""
+    choice = choice_in(info)
+    return choice.chosen.flags if choice else None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, mod
 from tuner.core import units
 from tuner.core.errors import suggestion
 from tuner.core.flag_table import FlagTable
-from tuner.spec.engine_rules import EngineChoice, choice_in, flags_in
+from tuner.spec.engine_rules import flags_in
 from tuner.spec.settings import read_mapping
 
 Count = Annotated[int, BeforeValidator(units.count)]
@@ -24,15 +24,16 @@ class Section(BaseModel):
     def _known_keys(cls, raw: Any, info: ValidationInfo) -> Any:
         def read(typed: str, value: Any) -> tuple[str, Any]:
             if typed not in cls._keys():
-                raise ValueError(f"unknown key. {cls._where_it_belongs(typed, flags_in(info))}")
+                raise ValueError(
+                    f"unknown key. {cls._where_it_belongs(typed, flags_in(info) or FlagTable())}"
+                )
             return typed, value
 
         if isinstance(raw, cls):
             return raw
         entries = read_mapping(cls._expand(raw), read)
         # A key with nothing after it is as good as left out.
-        given = cls._with_defaults({key: value for key, value in entries.items() if value is not None})
-        return cls._with_engine(given, choice_in(info))
+        return cls._with_defaults({key: value for key, value in entries.items() if value is not None})
 
     @classmethod
     def _keys(cls) -> list[str]:
@@ -45,11 +46,6 @@ class Section(BaseModel):
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return given
-
-    @classmethod
-    def _with_engine(cls, given: dict[str, Any], choice: EngineChoice) -> dict[str, Any]:
-        """For the section that says which engine it is."""
         return given
 
     @classmethod

@@ -17,11 +17,14 @@ from tuner.spec.settings import Misplaced, env_name, env_value, flag_name, read_
 _EXAMPLE = "{flags: {max-num-seqs: 96}}"
 _EXPECTED = "--try: expected NAME=VALUE, as in --try 'max-num-seqs=96 enforce-eager=true'."
 _NEXT_SETTING = re.compile(r",(?=[\w.-]+=)")
+_NEXT_NAME = re.compile(r"--?[A-Za-z]|[\w.-]+=")
 
 
-def _flags(raw: Any, info: ValidationInfo) -> dict[str, Any]:
+def _flags(raw: Any, info: ValidationInfo) -> Any:
     """null takes a flag of the baseline away."""
     table = flags_in(info)
+    if table is None:
+        return raw
     removed = read_mapping(raw, lambda typed, value: (flag_name(table, typed), value))
     given = read_flags(table, {name: value for name, value in raw.items() if value is not None})
     return {name: None for name, value in removed.items() if value is None} | given
@@ -47,7 +50,8 @@ class Try(Section):
 
 
 def read_tries(raw: Any) -> list[Any]:
-    for index, item in enumerate(items := raw if isinstance(raw, list) else [raw]):
+    items = raw if isinstance(raw, list) else [raw]
+    for index, item in enumerate(items):
         if not isinstance(item, dict | Try):
             raise Misplaced((index,), f"expected a config such as {_EXAMPLE}, but found {describe(item)}.")
     return items
@@ -70,8 +74,8 @@ def parse_try(text: str) -> Any:
         if not equals and not name.startswith("-"):
             raise BadInput(_EXPECTED)
         if not equals:
-            value = words.pop(0) if words and not re.match(r"--?[A-Za-z]|[\w.-]+=", words[0]) else "true"
-        found["env" if name.isupper() and name[0] != "-" else "flags"][name] = (
-            None if value == "null" else Bare(value)
-        )
+            has_value = words and not _NEXT_NAME.match(words[0])
+            value = words.pop(0) if has_value else "true"
+        is_variable = name.isupper() and not name.startswith("-")
+        found["env" if is_variable else "flags"][name] = None if value == "null" else Bare(value)
     return found

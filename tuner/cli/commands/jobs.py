@@ -1,9 +1,8 @@
-"""The commands that talk to a service."""
+"""`tuner submit` and `tuner jobs`, which talk to a service."""
 
-import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,9 +39,18 @@ def submit(
 ) -> None:
     """Give a job to a service, and print its id. The token is TUNER_TOKEN."""
     client = _client(url)
-    options = {"engine": engine, "trials": trials, "time": time, "check": check, "stored": stored}
-    options |= {"accept": accept, "threshold": threshold and str(share(threshold))}
-    job, is_new = client.submit(spec, assignments or [], key, **options)
+    job, is_new = client.submit(
+        spec,
+        assignments or [],
+        key,
+        engine=engine,
+        trials=trials,
+        time=time,
+        check=check,
+        stored=stored,
+        accept=accept,
+        threshold=str(share(threshold)) if threshold else None,
+    )
     if key and not is_new:
         _say(f"That key was submitted before, so nothing new is queued. Its job is {job.state}.")
     if not wait:
@@ -67,40 +75,52 @@ def jobs(
     """List a service's jobs, or follow, cancel or remove one."""
     if job_id is None and (wait or cancel):
         raise BadInput("--wait and --cancel need a job's id. `tuner jobs` lists them.")
-    if (remove or older_than) and (not remove or wait or cancel or bool(job_id) == bool(older_than)):
-        raise BadInput("--remove takes either a job's id or --older-than, and no other action.")
+    if remove or older_than:
+        names_one_thing = bool(job_id) != bool(older_than)
+        if not (remove and names_one_thing) or wait or cancel:
+            raise BadInput("--remove takes either a job's id or --older-than, and no other action.")
     client = _client(url)
     if older_than:
-        old = client.remove_older_than(older_than)
-        kept = f" Kept, since each holds a current best: {', '.join(old.kept)}." * bool(old.kept)
-        return show(old.model_dump(), [f"Jobs removed: {len(old.removed)}.{kept}"], as_json)
-    if remove and job_id:
-        gone = client.job(job_id, remove=True)
-        return show(gone.model_dump(mode="json"), [f"Job {gone.id} ({gone.name}) is removed."], as_json)
-    found = client.jobs() if job_id is None else [client.job(job_id, cancel=cancel)]
-    if wait:
-        raise typer.Exit(_wait(client, found[0], out, as_json))
-    records = [job.model_dump(mode="json") for job in found]
-    if as_json:
-        print(json.dumps(records[0] if job_id else records, indent=1))
+        _remove_older(client, older_than, as_json)
+    elif job_id is None:
+        found = client.jobs()
+        show([job.model_dump(mode="json") for job in found], _job_lines(found), as_json)
+    elif remove:
+        job = client.job(job_id, remove=True)
+        show(job.model_dump(mode="json"), [f"Job {job.id} ({job.name}) is removed."], as_json)
     else:
-        print("\n".join(_job_lines(found)) if found else "There are no jobs.")
-    return None
+        job = client.job(job_id, cancel=cancel)
+        if wait:
+            raise typer.Exit(_wait(client, job, out, as_json))
+        show(job.model_dump(mode="json"), _job_lines([job]), as_json)
 
 
-def _job_lines(jobs: Sequence["Job"]) -> Iterator[str]:
-    """Oldest first, which is the order that they run in."""
+def _remove_older(client: "ServiceClient", age: str, as_json: bool) -> None:
+    old = client.remove_older_than(age)
+    line = f"Jobs removed: {len(old.removed)}."
+    if old.kept:
+        line += f" Kept, since each holds a current best: {', '.join(old.kept)}."
+    show(old.model_dump(), [line], as_json)
+
+
+def _job_lines(jobs: Sequence["Job"]) -> list[str]:
+    """Oldest first, which is the order that they run in. A single job is shown with its studies."""
+    from tuner.report.tables import table
+
+    if not jobs:
+        return ["There are no jobs."]
     rows = [["id", "submitted", "state", "name", "model", "engine", ""]]
     for job in reversed(jobs):
         when = f"{datetime.fromtimestamp(job.submitted_at):%b %d %H:%M}"
-        name = job.name + " (retune)" * (job.kind == "retune")
+        name = f"{job.name} (retune)" if job.kind == "retune" else job.name
         rows.append([job.id, when, job.state, name, ", ".join(job.models), job.engine, job.message])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    for study in jobs[0].studies if len(jobs) == 1 else ():
-        yield f"\n{study.model} on {study.device.get('name', 'no device')}: {study.standing}"
-        about = {"Best": study.best, "Gain": study.gain}
-        yield from (f"{title}: {text}" for title, text in about.items() if text)
+    lines = table(rows, justify="left")
+    if len(jobs) == 1:
+        for study in jobs[0].studies:
+            lines += ["", f"{study.model} on {study.device.get('name', 'no device')}: {study.standing}"]
+            about = {"Best": study.best, "Gain": study.gain}
+            lines += [f"{title}: {text}" for title, text in about.items() if text]
+    return lines
 
 
 def _wait(client: "ServiceClient", job: "Job", out: Path, as_json: bool, source: str | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The commands that answer across replicas and studies."""
+"""`tuner size`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,13 +6,8 @@ from typing import Annotated
 import typer
 
 import tuner
-from tuner.cli.options import AsJson, Out, Price, RayAddress, Storage, option, pairs, prices, show
+from tuner.cli.options import AsJson, Price, RayAddress, Results, Storage, option, pairs, prices, show
 from tuner.core.interrupts import interrupt_on_signals
-
-Results = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="RESULT...", help="result.json files, or specs' names or files. Default: all."),
-]
 
 
 def size(
@@ -52,21 +47,3 @@ def size(
         )
     show(found, sizing_lines(found), as_json)
     raise typer.Exit(sizing_status(found))
-
-
-def compare(
-    results: Results = None,
-    price: Price = None,
-    output: Annotated[
-        Path | None, option("FILE", "The page. Default: reports/compare.html.", "--output", "-o")
-    ] = None,
-    out: Out = Path(),
-    storage: Storage = None,
-    as_json: AsJson = False,
-) -> None:
-    """Set studies side by side, here and on a page with their fronts on one plot."""
-    from tuner.report.compare import comparison_lines
-
-    page = output or out / "reports" / "compare.html"
-    found = tuner.compare(*results or [], price=prices(price), page=page, out=out, storage=storage)
-    show(found, comparison_lines(found), as_json)

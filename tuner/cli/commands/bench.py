@@ -1,4 +1,4 @@
-"""The commands that examine a server, a log, a spec or a machine, and launch no server."""
+"""`tuner bench`."""
 
 import sys
 from typing import Annotated, Any
@@ -6,60 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import tuner
-from tuner.cli.options import AsJson, Assignments, RayAddress, option, pairs, show
-
-
-def diagnose(
-    log: Annotated[str, typer.Argument(help="An engine's log, gzipped or not. - is standard input.")],
-    as_json: AsJson = False,
-) -> None:
-    """Find the root cause in an engine's log."""
-    from tuner.report.diagnosis import diagnosis_lines
-
-    found = tuner.diagnose(log)
-    show(found, diagnosis_lines(found), as_json)
-
-
-def plan(
-    spec: Annotated[str, typer.Argument(help="A file, or a name from `tuner specs`.")],
-    device: Annotated[str | None, option("NAME", "Plan for this device instead.")] = None,
-    device_memory: Annotated[float | None, option("GIB", "The memory of one.")] = None,
-    device_count: Annotated[int | None, option("N", "How many there are.")] = None,
-    devices_per_node: Annotated[int | None, option("N", "The most that a node holds. Default: 8.")] = None,
-    assignments: Assignments = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show what fits, what would be searched and how long it takes."""
-    from tuner.engines.specs import load_spec
-    from tuner.report.plan import plan_lines
-    from tuner.spec.loading import parse_assignments
-
-    loaded = load_spec(spec, parse_assignments(assignments or []))
-    studies = tuner.plan(
-        loaded,
-        device=device,
-        device_memory=device_memory,
-        device_count=device_count,
-        devices_per_node=devices_per_node,
-    )
-    paragraphs = ("\n".join(plan_lines(study)) for study in studies)
-    show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
-
-
-def doctor(
-    spec: Annotated[str | None, typer.Argument(help="Check this spec's engine, flags and devices.")] = None,
-    assignments: Assignments = None,
-    ray_address: RayAddress = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show the devices, engines and cluster, and what is wrong."""
-    from tuner.engines.specs import load_spec
-    from tuner.report.doctor import doctor_lines
-    from tuner.spec.loading import parse_assignments
-
-    loaded = load_spec(spec, parse_assignments(assignments or [])) if spec else None
-    report = tuner.doctor(loaded, ray_address=ray_address)
-    show(report, doctor_lines(report), as_json)
+from tuner.cli.options import AsJson, option, pairs
 
 
 def bench(
@@ -122,7 +69,8 @@ def bench(
         "image_size": image_size,
         "inputs_per_request": inputs_per_request,
     }
-    limits, traffic = pairs(slo), dict[str, Any]()
+    limits = pairs(slo)
+    traffic: dict[str, Any] = {}
 
     def on_traffic(figures: dict[str, Any]) -> None:
         traffic.update(figures)

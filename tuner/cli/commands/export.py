@@ -1,41 +1,15 @@
-"""The commands that show a study or write its files, and launch nothing."""
+"""`tuner export`."""
 
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import tuner
-from tuner.cli.options import AsJson, Out, Price, Storage, option, pairs, prices
-from tuner.core.errors import BadInput
+from tuner.cli.options import Out, Source, Storage, option, pairs
+from tuner.cli.streams import print_as_a_file
 
-Name = Annotated[str | None, typer.Argument(help="A spec's name or file. Default: all.")]
-Source = Annotated[str | None, typer.Argument(help="A spec's name or file, or a result.json. Default: all.")]
 _FORMATS = "yaml, shell, compose, kubernetes, deployment, leaderworkerset or result."
-
-
-def status(name: Source = None, out: Out = Path(), storage: Storage = None, as_json: AsJson = False) -> None:
-    """Show a finished or running study."""
-    from tuner.api.results import results_named
-    from tuner.report.terminal import print_results
-
-    print_results(results_named(name, out, storage), as_json=as_json, with_trials=True)
-
-
-def report(
-    name: Source = None,
-    price: Price = None,
-    out: Out = Path(),
-    storage: Storage = None,
-) -> None:
-    """Write report.html for a finished or running study, and the index."""
-    from tuner.api.results import is_result_file
-
-    if price and is_result_file(name):
-        raise BadInput("--price is for the index, which one result.json does not have. Give the run's --out.")
-    print(*tuner.report(name, out=out, storage=storage, price=prices(price)), sep="\n")
 
 
 def export(
@@ -66,14 +40,22 @@ def export(
         print_files(tuner.export(name, out=out, storage=storage))
         return
     result = one_result(name, out, storage, model, device)
-    render = partial(export_point, result, prefer=prefer, slo=pairs(slo), trial=trial, load=load)
-    render = partial(render, replicas=replicas, rank=rank)
-    render = partial(render, image=image, into=into, service=service, on_note=partial(print, file=sys.stderr))
+    render = partial(
+        export_point,
+        result,
+        prefer=prefer,
+        slo=pairs(slo),
+        trial=trial,
+        load=load,
+        replicas=replicas,
+        rank=rank,
+        image=image,
+        into=into,
+        service=service,
+        on_note=partial(print, file=sys.stderr),
+    )
     if output and str(output) != "-":
         export_to(output, render, form or ("yaml" if into else None), source=name, into=into)
         print(output)
     else:
-        sys.stdout.buffer.write(
-            render(form or "yaml").encode(errors="replace")
-        )  # a file, whatever the locale
-        sys.stdout.flush()
+        print_as_a_file(render(form or "yaml"))

@@ -1,0 +1,34 @@
+"""`tuner plan`."""
+
+from typing import Annotated
+
+import typer
+
+import tuner
+from tuner.cli.options import AsJson, Assignments, option, show
+
+
+def plan(
+    spec: Annotated[str, typer.Argument(help="A file, or a name from `tuner specs`.")],
+    device: Annotated[str | None, option("NAME", "Plan for this device instead.")] = None,
+    device_memory: Annotated[float | None, option("GIB", "The memory of one.")] = None,
+    device_count: Annotated[int | None, option("N", "How many there are.")] = None,
+    devices_per_node: Annotated[int | None, option("N", "The most that a node holds. Default: 8.")] = None,
+    assignments: Assignments = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what fits, what would be searched and how long it takes."""
+    from tuner.engines.specs import load_spec
+    from tuner.report.plan import plan_lines
+    from tuner.spec.overrides import parse_assignments
+
+    loaded = load_spec(spec, parse_assignments(assignments or []))
+    studies = tuner.plan(
+        loaded,
+        device=device,
+        device_memory=device_memory,
+        device_count=device_count,
+        devices_per_node=devices_per_node,
+    )
+    paragraphs = ("\n".join(plan_lines(study)) for study in studies)
+    show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)

@@ -145,7 +145,10 @@ def image_root(tmp_path_factory):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("docker", "podman")],
+    params=[
+        pytest.param("docker", marks=pytest.mark.xdist_group("docker")),
+        pytest.param("podman", marks=[pytest.mark.xdist_group("podman"), pytest.mark.long]),
+    ],
 )
 def containers(request, image_root):
     with container_runtime(request.param, image_root) as runtime:

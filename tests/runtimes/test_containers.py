@@ -74,11 +74,13 @@ def test_an_image_is_tuned_and_its_export_serves(lab, containers, image):
     said = lab.tuner("run", spec, *(f"--set={each}" for each in (*searched, "sampler=random"))).stderr
     result = lab.result()
     assert "VLLM_OF_THE_SHELL won't reach the container" in said
-    assert (result["best"]["flags"]["token-ms"], result["engine"]["version"]) == (2, "0.1.0")
+    assert result["best"]["flags"]["token-ms"] == 2
+    assert result["engine"]["version"] == "0.1.0"
     assert [t["failure"]["kind"] for t in result["trials"] if t["failure"]] == ["out_of_memory"]
     assert containers("inspect", "--format", "{{.Id}}", image) in result["engine"]["image"]["digest"]
     last = launches(lab)[-1]
-    assert (last["env"]["LEVER"], last["flags"]["host"]) == ("x y", "127.0.0.1")
+    assert last["env"]["LEVER"] == "x y"
+    assert last["flags"]["host"] == "127.0.0.1"
     assert not last["env"].keys() & {"VLLM_OF_THE_SHELL", "UNRELATED"}
     assert last["sees"] == {"model": ["config.json", "model.safetensors"], "cache": [".starting"]}
     assert not containers.listed()
@@ -88,7 +90,9 @@ def test_an_image_is_tuned_and_its_export_serves(lab, containers, image):
     )
     try:
         wait_until(lambda: len(launches(lab)) > len(result["trials"]) or server.ended.is_set())
-        assert (launches(lab)[-1]["flags"]["token-ms"], launches(lab)[-1]["env"]["LEVER"]) == ("2", "x y")
+        served = launches(lab)[-1]
+        assert served["flags"]["token-ms"] == "2"
+        assert served["env"]["LEVER"] == "x y"
         transport = httpx.HTTPTransport(retries=5)
         assert httpx.Client(transport=transport).get(f"http://127.0.0.1:{port}/health").is_success
     finally:
@@ -117,9 +121,11 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
         return [process for process in lab.processes() if word in " ".join(process.cmdline()[:4])]
 
     victims = named("stream_task") if victim == "worker" else [psutil.Process(run.pid)]
-    for process in [*named("watchdog.py") * (victim == "watchdog too"), *victims]:
+    if victim == "watchdog too":
+        victims = named("watchdog.py") + victims
+    for process in victims:
         process.send_signal(signal.SIGSTOP)
-    for process in [*named("watchdog.py") * (victim == "watchdog too"), *victims]:
+    for process in victims:
         process.kill()
     if victim == "watchdog too":
         wait_until(lambda: not named("watchdog.py") and run.poll() is not None)
@@ -127,13 +133,14 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
             client.kill()
         assert containers.listed() == [first]
     else:
-        wait_until(lambda: first not in containers.listed(), 20, 0.3)
+        wait_until(lambda: first not in containers.listed(), every_s=0.3)
     (lab.folder / "notes" / "hold").unlink()
     if victim == "worker":
-        assert run.wait(60) == 0
+        assert run.wait() == 0
     else:
         lab.tuner("run", spec)
-    assert (lab.states(), containers.listed()) == (["fail", "complete"], [])
+    assert lab.states() == ["fail", "complete"]
+    assert not containers.listed()
     assert containers("ps", "-q", "--no-trunc").split() == [other]
     containers("kill", other)
 
@@ -143,14 +150,17 @@ def test_a_memory_limit_is_a_host_oom_and_a_kill_from_outside_is_not(lab, contai
     limited = {"args": ["--memory=100m", "--memory-swap=100m"]}
     lab.tuner("run", spec_on(lab, containers, image, container=limited, search={"take-mib": [400]}))
     failure = lab.result()["trials"][1]["failure"]
-    assert (failure["kind"], failure["fault"]) == ("host_out_of_memory", False)
+    assert failure["kind"] == "host_out_of_memory"
+    assert not failure["fault"]
 
     run = start_until_held(lab, spec_on(lab, containers, image, name="other", flags={"behave": "hold"}))
     containers("kill", *containers.listed())
     (lab.folder / "notes" / "hold").unlink()
-    assert (run.wait(60), lab.states("other")) == (0, ["fail", "complete"])
+    assert run.wait() == 0
+    assert lab.states("other") == ["fail", "complete"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("start", "toolkit"),
     [
@@ -162,10 +172,12 @@ def test_a_memory_limit_is_a_host_oom_and_a_kill_from_outside_is_not(lab, contai
 def test_a_vendors_image_is_started_through_what_sets_it_up(lab, podman, start, toolkit):
     lab.tuner("run", spec_on(lab, podman, podman.build(f"localhost/{toolkit}:1", **start)))
     launch = launches(lab)[-1]
-    assert (launch["env"]["TOOLKIT"], launch["argv"][:2]) == (toolkit, ["serve", str(lab.model)])
+    assert launch["env"]["TOOLKIT"] == toolkit
+    assert launch["argv"][:2] == ["serve", str(lab.model)]
     assert lab.result()["engine"]["packages"] == {"vllm": "0.1.0"}
 
 
+@pytest.mark.long
 def test_an_image_that_needs_a_card_to_list_its_flags_is_given_one(lab, podman):
     lab.env["PATH"] = Host(lab.folder).hygon(60000, 0).env["PATH"] + os.pathsep + lab.env["PATH"]
     image = podman.build("localhost/dcu:1", STAND_IN_NEEDS="HIP_VISIBLE_DEVICES")
@@ -212,11 +224,13 @@ def test_a_retune_to_a_slower_image_exits_4_even_under_the_same_tag(lab, contain
         found = json.loads(
             lab.tuner("retune", lab.reports(), "--image", new, "--check", "--json", expect=4).stdout
         )
-        assert (found["verdict"], [change["what"] for change in found["changes"]]) == ("regressed", ["image"])
+        assert found["verdict"] == "regressed"
+        assert [change["what"] for change in found["changes"]] == ["image"]
         assert {launch["side"] for launch in found["launches"]} == {"old", "new"}
     assert not containers.listed()
 
 
+@pytest.mark.long
 def test_docker_run_as_the_command_gets_the_trials_variables(lab, podman):
     lab.env |= podman.env
     command = (
@@ -229,6 +243,7 @@ def test_docker_run_as_the_command_gets_the_trials_variables(lab, podman):
     ]
 
 
+@pytest.mark.long
 def test_apptainer_tunes_an_image_and_kill_9_leaves_nothing(lab, podman):
     apptainer = installed("apptainer", "apptainer", "apptainer")
     lab.env["PATH"] = f"{os.path.dirname(apptainer)}:{lab.env['PATH']}"
@@ -246,11 +261,13 @@ def test_apptainer_tunes_an_image_and_kill_9_leaves_nothing(lab, podman):
     spec = spec_on(lab, podman, "image.sif", container={"runtime": None, "args": ["--no-privs"]}, flags=flags)
     run = start_until_held(lab, spec)
     [launch] = launches(lab)
-    assert (launch["env"]["TOOLKIT"], launch["env"]["VLLM_API_KEY"]) == ("script", SECRET)
+    assert launch["env"]["TOOLKIT"] == "script"
+    assert launch["env"]["VLLM_API_KEY"] == SECRET
     assert "UNRELATED" not in launch["env"]
     assert not [line for line in command_lines() if SECRET in line]
     run.kill()
-    wait_until(lambda: not any(map(psutil.pid_exists, (launch["pid"], *launch["children"]))), 20)
+    wait_until(lambda: not any(map(psutil.pid_exists, (launch["pid"], *launch["children"]))))
     (lab.folder / "notes" / "hold").unlink()
     lab.tuner("run", spec)
-    assert (lab.states(), lab.result()["engine"]["image"]["runtime"]) == (["fail", "complete"], "apptainer")
+    assert lab.states() == ["fail", "complete"]
+    assert lab.result()["engine"]["image"]["runtime"] == "apptainer"

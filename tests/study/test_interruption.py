@@ -39,9 +39,9 @@ def test_a_signal_to_the_driver_leaves_no_process_and_the_study_resumes(lab, sen
     spec, run, engine = held_in_second_trial(lab.on_ray(), children="stubborn" if status == -9 else "some")
     started = [process.pid for process in psutil.Process(run.pid).children(recursive=True)]
     send(run.pid, number)
-    wait_until(lambda: not any(map(is_alive, engine)), 15)
+    wait_until(lambda: not any(map(is_alive, engine)))
     assert run.wait() == status
-    wait_until(lambda: not any(map(is_alive, started)) and not lab.processes(), 15)
+    wait_until(lambda: not any(map(is_alive, started)) and not lab.processes())
     lab.env["TUNER_EXECUTOR"] = "in-process"
     resumes(lab, spec)
 
@@ -60,7 +60,7 @@ def test_a_killed_worker_costs_one_launch(lab):
     (lab.folder / "hold").unlink()
     assert run.wait() == 0
     assert lab.states() == ["complete", "fail", "complete"]
-    wait_until(lambda: not lab.processes(), 15)
+    wait_until(lambda: not lab.processes())
 
 
 def test_a_running_study_can_be_read_but_not_run_twice(lab):

@@ -15,12 +15,9 @@ from tuner import BadInput
 from tuner.core.config import Config
 from tuner.core.launch import fault
 from tuner.core.room import has_room, most_devices
-from tuner.devices.device import Device
 from tuner.engines.ranks import Rank
 from tuner.engines.registry import ENGINES
 from tuner.execution.executor import Update, WorkerLost
-from tuner.execution.locks import try_claim
-from tuner.execution.network import cluster_environment
 from tuner.models.checkpoint import from_config
 from tuner.search.space import Space
 from tuner.study.ranks import RankReports
@@ -113,27 +110,6 @@ def test_plan_counts_nodes(tmp_path):
         assert (allowed["fits"], allowed["nodes"], allowed["device"]["count"]) == (True, 2, 16)
     [large] = tuner.plan(spec, device="H100", device_count=16, devices_per_node=16)
     assert (large["fits"], large["nodes"]) == (True, 1)
-
-
-def test_ranks_use_the_cluster_s_interface_unless_the_user_chose_one():
-    env = cluster_environment("127.0.0.2", {"NCCL_SOCKET_IFNAME": "ib0"})
-    assert (env["VLLM_HOST_IP"], env["GLOO_SOCKET_IFNAME"], env["NCCL_SOCKET_IFNAME"]) == (
-        "127.0.0.2",
-        "lo",
-        "ib0",
-    )
-    assert "GLOO_SOCKET_IFNAME" not in cluster_environment("192.0.2.77", {})
-
-
-def test_two_ranks_on_one_host_do_not_wait_for_each_other(tmp_path):
-    environ, cpu = {"TUNER_LOCK_DIR": str(tmp_path)}, GPU.model_copy(update={"vendor": "cpu"})
-    devices = [Device(kind=cpu, index=0, uid="cpu")]
-    first = try_claim(devices, 1, environ, shared_with="launch 1")
-    first.sign("launch 1")
-    assert try_claim(devices, 1, environ, shared_with="launch 1").devices == devices
-    assert try_claim(devices, 1, environ, shared_with="launch 2") is None
-    assert try_claim(devices, 1, environ) is None
-    first.release()
 
 
 class Launch:

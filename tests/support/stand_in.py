@@ -32,7 +32,7 @@ DEATHS = {
 }
 NATURAL_TOKENS = 3  # of an answer that is left to stop by itself
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
-TITLED = "import ctypes, time; ctypes.CDLL(None).prctl(15, b'VLLM::Worker'); time.sleep(600)"
+TITLED = "import ctypes, os, time; ctypes.CDLL(None).prctl(15, b'VLLM::Worker'); os.close(1); time.sleep(600)"
 
 
 def parse(words):
@@ -315,7 +315,9 @@ def main():
     children = []
     if flags.get("children"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN if flags["children"] == "stubborn" else signal.SIG_DFL)
-        children.append(subprocess.Popen([sys.executable, "-S", "-c", TITLED]).pid)
+        worker = subprocess.Popen([sys.executable, "-S", "-c", TITLED], stdout=subprocess.PIPE)
+        worker.stdout.read()  # until it has its title
+        children.append(worker.pid)
         children.append(subprocess.Popen([sys.executable, "-S", "-c", STUBBORN], start_new_session=True).pid)
     note(
         "launches.jsonl",

@@ -25,37 +25,41 @@ from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.build import UNKNOWN_VERSION, Build, Image
 from tuner.engines.catalog import Option
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 from tuner.engines.command_line import CommandLine
 from tuner.engines.engine import Engine
-from tuner.engines.registry import ENGINES
-from tuner.execution.environments import ensure_environment
+from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.execution.images import prepare_image, runtime_of, start_inside
-from tuner.runtimes.container.runtimes import installed_programs
-from tuner.runtimes.helpers import wait_for_end
+from tuner.runtimes.container.runtimes import installed_runtimes
+from tuner.runtimes.native.environments import ensure_environment
 from tuner.runtimes.runtime import Command
 from tuner.spec.schema import EngineSection
 
 _FORMAT = 2
-_FLAGS, _REFUSALS = TypeAdapter(dict[str, Option]), TypeAdapter(list[str | None])
+_FLAGS = TypeAdapter(dict[str, Option])
+_REFUSALS = TypeAdapter(list[str | None])
 _TIMEOUT_S = 300.0
 # A wrapper may drop the option, start a server and sit there.
 _IDLE_S = 8.0
+_PLAIN_OUTPUT = {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
 
 
 def check_installed(asked: EngineSection) -> None:
     """Refuses at once what this machine surely can't start."""
     if asked.image:
-        installed_programs(asked.image, asked.container, None)
+        installed_runtimes(asked.image, asked.container, None)
     elif not asked.install:
         _locate_program(asked, asked.env.get("PATH"))
 
 
 def _locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
     command_line = ENGINES[asked.kind].command_line
-    (program, *arguments), (usual, *subcommand) = asked.command or command_line.program, command_line.program
+    program, *arguments = asked.command or command_line.program
+    usual, *subcommand = command_line.program
     if found := shutil.which(program, path=search_path):
-        return [os.path.abspath(found), *(arguments or subcommand * (Path(program).name == usual))]
+        if not arguments and Path(program).name == usual:
+            arguments = subcommand
+        return [os.path.abspath(found), *arguments]
     if program == usual:
         raise BadInput(f"there is no `{usual}` on PATH.", command_line.if_missing)
     problem = "is not executable" if os.path.exists(program) else "was not found"
@@ -71,25 +75,26 @@ class HelperRunner:
     referenced: dict[str, str] = field(default_factory=dict)
     image: Image | None = None
     card: Device | None = None
+    kind: str = DEFAULT_ENGINE.name
 
     def __call__(
         self, argv: list[str], on_line: Callable[[str], None] = lambda line: None, *, idle_s: float = 120.0
     ) -> tuple[bool, list[str]]:
-        env = self.env | QUIET_ENVIRONMENT | {"COLUMNS": "200", "NO_COLOR": "1", "PAGER": "cat"}
+        setup = self.image.setup if self.image else []
         command = Command(
-            [*(self.image.setup if self.image else ()), *argv],
-            env,
-            self.referenced,
-            [self.card] if self.card else [],
+            argv=[*setup, *argv],
+            env=self.env | quiet_environment(self.kind) | _PLAIN_OUTPUT,
+            referenced=self.referenced,
+            devices=[self.card] if self.card else [],
         )
-        start = partial(runtime_of(self.image).start, command, self.channel.environ, cwd=self.channel.cwd)
-        return wait_for_end(start, self.channel, on_line=on_line, timeout_s=_TIMEOUT_S, idle_s=idle_s)
+        return runtime_of(self.image).run(self.channel, command, on_line, timeout_s=_TIMEOUT_S, idle_s=idle_s)
 
     def cache_file(self, topic: str, build: Build, *question: Any) -> Path:
         words = resolve(build.command, self.referenced)
         files = [(word, os.stat(word).st_mtime_ns) for word in words if os.path.isfile(word)]
         env = self.channel.environ | self.env
-        key = [_FORMAT, build.identity, files, env.get("VLLM_PLUGINS"), env.get("PYTHONPATH"), *question]
+        variables = [env.get(name) for name in (*ENGINES[self.kind].variables.plugins, "PYTHONPATH")]
+        key = [_FORMAT, build.identity, files, *variables, *question]
         return cache_folder(self.channel.environ) / topic / f"{digest(key)}.json"
 
 
@@ -101,24 +106,36 @@ def find_build(
     may_pull: bool = True,
 ) -> Build:
     """An image is asked with a card of these `vendors`, since vLLM can't list its flags without one."""
-    engine, ask = ENGINES[asked.kind], HelperRunner(channel, asked.env, referenced)
-    command_line, tools = engine.command_line, None
+    engine = ENGINES[asked.kind]
+    command_line = engine.command_line
+    ask = HelperRunner(channel, asked.env, referenced, kind=asked.kind)
+    tools = None
     if asked.image:
         ask.image, found = prepare_image(channel, asked, referenced, may_pull=may_pull)
         ask.card = _a_card(channel, asked, vendors)
         setup, command = start_inside(asked, found, command_line, partial(ask, idle_s=_IDLE_S))
         ask.image = ask.image.model_copy(update={"setup": setup})
     elif asked.install:
-        tools = ensure_environment(asked.install, referenced, channel) / "bin"
-        command = [str(tools / command_line.program[0]), *command_line.program[1:]]
+        program = command_line.program[0]
+        folder = ensure_environment(channel, asked.install, referenced, program, engine.installer.prepare)
+        tools = folder / "bin"
+        command = [str(tools / program), *command_line.program[1:]]
     else:
         command = _locate_program(asked, (channel.environ | resolve(asked.env, referenced)).get("PATH"))
     channel.phase("asking the engine for its version")
     python = str(tools / "python") if tools else command_line.interpreter(command, ask if ask.image else None)
     packages = command_line.packages(command, python, ask)
     version = packages.get(engine.name) or _reported_version(command_line, command, ask)
-    found_as = {"tools": tools and str(tools), "image": ask.image, "python": python, "card": ask.card}
-    build = Build(kind=engine.name, command=command, version=version, packages=packages, **found_as)
+    build = Build(
+        kind=engine.name,
+        command=command,
+        version=version,
+        packages=packages,
+        tools=str(tools) if tools else None,
+        image=ask.image,
+        python=python,
+        card=ask.card,
+    )
     flags = installed_flags(ask, engine, build) if asked.check_flags else {}
     return build.model_copy(update={"flags": flags, "unusable": command_line.unusable(build, ask)})
 
@@ -126,7 +143,9 @@ def find_build(
 def _a_card(channel: Channel, asked: EngineSection, vendors: Collection[str]) -> Device | None:
     found = detect_all(channel.environ).devices
     cards = [device for device in found if device.kind.vendor in vendors and not device.kind.is_cpu]
-    return max(cards and cards_among(asked.container.devices, cards), key=is_idle, default=None)
+    if not cards:
+        return None
+    return max(cards_among(asked.container.devices, cards), key=is_idle, default=None)
 
 
 def _reported_version(command_line: CommandLine, command: list[str], ask: HelperRunner) -> str:
@@ -162,15 +181,18 @@ def refusals_of(
     channel: Channel, build: Build, settings: list[list[str]], env: dict[str, str], referenced: dict[str, str]
 ) -> list[str | None] | None:
     """For the words of each setting, why the engine's own parser refuses them. None if it can't be asked."""
-    ask = HelperRunner(channel, env, referenced, build.image, build.card)
+    ask = HelperRunner(channel, env, referenced, build.image, build.card, build.kind)
     cached = ask.cache_file("values", build, settings, env)
     with contextlib.suppress(OSError, ValueError):
         return _REFUSALS.validate_json(cached.read_bytes())
     channel.phase("asking the engine about the flags' values")
-    if (found := ENGINES[build.kind].command_line.refusals(build, settings, ask)) is not None:
-        found = [why and Redactor(referenced, {})(why) for why in found]
-        _keep(cached, json.dumps(found).encode())
-    return found
+    found = ENGINES[build.kind].command_line.refusals(build, settings, ask)
+    if found is None:
+        return None
+    redact = Redactor(referenced, {})
+    refusals = [redact(why) if why else why for why in found]
+    _keep(cached, json.dumps(refusals).encode())
+    return refusals
 
 
 def _keep(path: Path, content: bytes) -> None:

@@ -10,7 +10,7 @@ from tuner.core.redaction import Redactor
 from tuner.models import gguf
 from tuner.models.checkpoint import Checkpoint, describe
 from tuner.models.wanted import ERROR, PHASE, RESULT, Relatives, Sought, Wanted, is_path
-from tuner.runtimes.helpers import run_to_end
+from tuner.runtimes.short_command import run_to_end
 
 _LOOKING_S, _SEARCHING_S = 20.0, 90.0
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -45,8 +45,12 @@ def fetch(channel: Channel, wanted: Wanted, engine_env: dict[str, str]) -> Check
         if line.startswith(RESULT):
             return Checkpoint.model_validate_json(line.removeprefix(RESULT))
     errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
-    silence = f"the hub did not answer about {wanted.model}." if wanted.only_looking else ""
-    said = errors[-1] if errors else silence or f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
+    if errors:
+        said = errors[-1]
+    elif wanted.only_looking:
+        said = f"the hub did not answer about {wanted.model}."
+    else:
+        said = f"the download of {wanted.model} died: {' '.join(lines[-3:])}"
     raise ModelUnavailable(Redactor({}, env)(said))
 
 

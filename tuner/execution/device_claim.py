@@ -7,7 +7,7 @@ from tuner.core.channel import Channel
 from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import IDLE_SHARE, read_again, vendor_of
-from tuner.execution.locks import Claim, holders_of, try_claim
+from tuner.runtimes.host.locks import LockedDevices, holders_of, try_claim
 
 # A device's memory can stay taken for a while after its last process has gone.
 _OTHERS_RELEASE_S, _OWN_RELEASE_S = 15.0, 60.0
@@ -23,7 +23,7 @@ def claim_devices(
     patience_s: float,
     most_used: float = IDLE_SHARE,
     shared_with: str | None = None,
-) -> Claim:
+) -> LockedDevices:
     """It holds fewer than `count` if other processes keep using the rest."""
     slots = channel.assigned_slots.get(vendor_of(candidates[0].kind).resource)
     allowed = [device for device in candidates if slots is None or device.slot in slots]
@@ -40,7 +40,7 @@ def claim_devices(
             channel.phase("waiting for other processes to free a device")
             deadline = time.monotonic() + min(_OTHERS_RELEASE_S, patience_s)
         channel.wait_for(lambda: False, _READ_EVERY_S)
-    return Claim()
+    return LockedDevices()
 
 
 def memory_is_freed(channel: Channel, claimed: Sequence[Device], patience_s: float) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
@@ -10,11 +9,10 @@ from tuner.core.secrets import resolve
 from tuner.engines.build import Image
 from tuner.engines.command_line import CommandLine, Run
 from tuner.engines.named_files import files_named
-from tuner.runtimes.container.image import FoundImage
 from tuner.runtimes.container.runtimes import ensure_image, runtime_named, working_runtime
 from tuner.runtimes.native.runtime import NativeRuntime
-from tuner.runtimes.runtime import Runtime
-from tuner.spec.container import ContainerSection, Volume
+from tuner.runtimes.runtime import FoundImage, Runtime
+from tuner.spec.container import ContainerSection
 from tuner.spec.schema import EngineSection
 
 # Vendors' images set their toolkit up in .bashrc, which only an interactive shell reads.
@@ -25,9 +23,7 @@ _FOUND, _STARTED = "tuner-found", "tuner-started"
 def runtime_of(image: Image | None) -> Runtime:
     if image is None:
         return NativeRuntime()
-    # By its digest, since a tag may move to another image in mid-run.
-    exact = image.name if image.runtime == "apptainer" else image.digest
-    return runtime_named(image.runtime, exact, image.container)
+    return runtime_named(image.runtime, image.name, image.container).pinned_to(image.digest)
 
 
 def prepare_image(
@@ -36,53 +32,68 @@ def prepare_image(
     name, given = resolve([asked.image, asked.container.model_dump()], referenced)
     # Only exports read the ports, so references in them stay unresolved.
     container = ContainerSection.model_validate(given | {"ports": asked.container.ports})
-    for volume in map(Volume.read, container.volumes):
-        # Docker would make an empty folder there, owned by root.
-        if volume.source.startswith(("/", ".", "~")) and not os.path.exists(volume.source):
-            raise BadInput(f"engine.container.volumes: there is no {volume.source} on this host.")
-        if os.path.isdir(os.path.join(channel.cwd or ".", volume.source)) and not os.path.isabs(
-            volume.source
-        ):
-            raise BadInput(
-                f"engine.container.volumes: {volume.source} would name a volume. Write ./{volume.source}."
-            )
     runtime = working_runtime(channel, name, container)
     found = ensure_image(channel, runtime, may_pull=may_pull)
-    known = {"digest": found.digest, "in_registry": found.in_registry, "runtime": runtime.program}
-    files = [path for path in files_named(asked.flags) if os.path.exists(path)]
-    return Image(name=name, container=container, host_files=files, **known), found
+    image = Image(
+        name=name,
+        digest=found.digest,
+        in_registry=found.in_registry,
+        runtime=runtime.program,
+        container=container,
+        host_files=[path for path in files_named(asked.flags) if os.path.exists(path)],
+    )
+    return image, found
 
 
 def start_inside(
     asked: EngineSection, found: FoundImage, command_line: CommandLine, run: Run
 ) -> tuple[list[str], list[str]]:
     """What sets the image's environment up and then runs its arguments, and the engine's command."""
-    pattern = command_line.in_script.replace("{SPACE}", " ")
-    entrypoint, usual = found.entrypoint, asked.command or list(command_line.program)
-    starts = (entrypoint[:length] for length in range(1, len(entrypoint) + 1))
-    own = next((words for words in starts if re.fullmatch(rf"\S*?(?:{pattern})", " ".join(words))), None)
-    program, said = asked.command or own or usual, list[str]()
-    for setup in [[]] if own else _setups(found):
-        check = f'echo {_STARTED}; command -v "$0" && echo {_FOUND}'
-        said = run([*setup, "sh", "-c", check, program[0]])[1]
+    own = _engine_in(found.entrypoint, command_line)
+    program = asked.command or own or list(command_line.program)
+    setups: list[list[str]] = [[]] if own else _setups(found)
+    check = f'echo {_STARTED}; command -v "$0" && echo {_FOUND}'
+    for setup in setups:
+        _, said = run([*setup, "sh", "-c", check, program[0]])
         if _FOUND in said:
             return setup, program
-        keeps_its_arguments = setup and setup == entrypoint and _STARTED not in said
-        if keeps_its_arguments and not asked.command and run(["sh", "-c", "true"])[0]:
-            return [], entrypoint  # a script around the engine
+        keeps_its_arguments = setup and setup == found.entrypoint and _STARTED not in said
+        if keeps_its_arguments and not asked.command and _succeeds(run, ["sh", "-c", "true"]):
+            return [], found.entrypoint  # a script around the engine
     if _STARTED in said:
         advice = "Name the program that starts the engine in it under engine.command."
         raise BadInput(f"there is no `{program[0]}` in the image {asked.image}.", advice)
-    if own and run([own[0], "--version"])[0]:
+    if own and _succeeds(run, [own[0], "--version"]):
         return [], program  # an image with no shell
     advice = "Check engine.container, and that the image is for this processor."
     raise BadInput(f"the image {asked.image} does not start: {' '.join(said[-3:]).rstrip('.')}.", advice)
 
 
-def _setups(found: FoundImage) -> Iterator[list[str]]:
-    default = found.entrypoint or found.command
-    is_shell = (bool(default) and default[0].endswith(("/sh", "/bash"))) or default[:1] in (["sh"], ["bash"])
-    is_bare_shell = is_shell and all(word.startswith("-") for word in default[1:])
-    if found.entrypoint and not is_bare_shell:
-        yield found.entrypoint
-    yield from (_AFTER_BASHRC, []) if is_bare_shell else ([], _AFTER_BASHRC)
+def _succeeds(run: Run, argv: list[str]) -> bool:
+    succeeded, _ = run(argv)
+    return succeeded
+
+
+def _engine_in(entrypoint: list[str], command_line: CommandLine) -> list[str] | None:
+    """Its first words, where they are the engine's own command."""
+    pattern = command_line.in_script.replace("{SPACE}", " ")
+    for length in range(1, len(entrypoint) + 1):
+        if re.fullmatch(rf"\S*?(?:{pattern})", " ".join(entrypoint[:length])):
+            return entrypoint[:length]
+    return None
+
+
+def _setups(found: FoundImage) -> list[list[str]]:
+    """What may set the image's environment up, the likeliest first."""
+    if _is_bare_shell(found.entrypoint or found.command):
+        return [_AFTER_BASHRC, []]
+    if found.entrypoint:
+        return [found.entrypoint, [], _AFTER_BASHRC]
+    return [[], _AFTER_BASHRC]
+
+
+def _is_bare_shell(words: list[str]) -> bool:
+    if not words:
+        return False
+    program, *arguments = words
+    return os.path.basename(program) in ("sh", "bash") and all(word.startswith("-") for word in arguments)

@@ -6,8 +6,6 @@ import socket
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-import psutil
-
 from tuner.core.channel import Channel
 from tuner.core.files import GIB
 from tuner.core.version import __version__
@@ -15,7 +13,7 @@ from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.registry import is_tuning_variable
-from tuner.execution.locks import used_by_others
+from tuner.runtimes.host.locks import used_by_others
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,4 +58,5 @@ def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
 
 def _shared_gib() -> float:
     shared = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
-    return min(shared, psutil.virtual_memory().total / 2) / GIB
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(shared, memory / 2) / GIB

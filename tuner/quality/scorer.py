@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from tuner.core.secrets import REFERENCE
 from tuner.core.units import duration_text
@@ -47,11 +48,11 @@ class Scorer:
             printed = list(deque(filter(None, map(str.strip, output)), maxlen=_KEPT_LINES))
         for line in printed:
             self.log(f"[quality.command] {line}")
-        last = (errors or printed) if status else (printed or errors)
-        said = f"Its last line was: {last[-1][:300]}" if last else "It printed nothing"
         if status != 0:
-            raise NoScore(f"quality.command ended with status {status}. {said}")
-        if (score := score_in(printed)) is None:
+            raise NoScore(f"quality.command ended with status {status}. {_last_words(errors or printed)}")
+        score = score_in(printed)
+        if score is None:
+            said = _last_words(printed or errors)
             raise NoScore(f"quality.command must print a score from 0 to 1 on standard output. {said}")
         if 1 < score <= _SMALL_SCALE:
             problem = f"quality.command printed {score:g}, which may be a percentage or a mark out of 5 or 10"
@@ -66,7 +67,8 @@ class Scorer:
 
         def keep(line: str) -> None:
             self.log(f"[quality.command] {line}")
-            errors.extend(filter(None, [line.strip()]))
+            if line.strip():
+                errors.append(line.strip())
 
         folder = task.folder if task.folder and os.path.isdir(task.folder) else None
         process = GuardedProcess(["sh", "-c", script], self._environment(endpoint), keep, cwd=folder)
@@ -82,9 +84,8 @@ class Scorer:
 
     def _environment(self, endpoint: Endpoint) -> dict[str, str]:
         """The user's own key for OpenAI must not reach the engine, nor a proxy its requests."""
-        unproxied = ",".join(
-            filter(None, [self.environ.get("no_proxy") or self.environ.get("NO_PROXY"), "127.0.0.1"])
-        )
+        users = self.environ.get("no_proxy") or self.environ.get("NO_PROXY")
+        unproxied = ",".join(filter(None, [users, urlsplit(endpoint.url).hostname]))
         return {
             **self.environ,
             **dict.fromkeys(("no_proxy", "NO_PROXY"), unproxied),
@@ -97,6 +98,13 @@ class Scorer:
 
 def score_in(lines: list[str]) -> float | None:
     """From the last line that is one. A number above 1 is left for the comparison to scale."""
-    found = next(filter(None, map(_SCORE.fullmatch, reversed(lines))), None)
-    score = float(found[1]) / (100 if found[2] else 1) if found else None
-    return score if score is not None and score <= 100 else None
+    for line in reversed(lines):
+        if found := _SCORE.fullmatch(line):
+            number, percent_sign = found.groups()
+            score = float(number) / 100 if percent_sign else float(number)
+            return score if score <= 100 else None
+    return None
+
+
+def _last_words(lines: list[str]) -> str:
+    return f"Its last line was: {lines[-1][:300]}" if lines else "It printed nothing"

@@ -1,1 +1,1 @@
-"""How an engine is started, watched and stopped."""
+"""How an engine is given devices, started, watched and stopped. `runtime.py` says what a runtime must do."""

@@ -12,8 +12,8 @@ from tuner.core.files import GIB, cache_folder, free_bytes
 from tuner.devices.vendors import VENDORS
 from tuner.engines.build import Build
 from tuner.execution.builds import find_build
-from tuner.execution.environments import is_installed
 from tuner.execution.nodes import Survey, survey_node
+from tuner.runtimes.native.environments import is_installed
 from tuner.spec.schema import EngineSection
 
 # 3D controllers, other display controllers and accelerators. Servers' own VGA chips are none of these.

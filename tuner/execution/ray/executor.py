@@ -5,12 +5,13 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tuner.engines.registry import modelscope_switches
 from tuner.execution.executor import Part, Task, Update, Work, WorkerLost, WorkerOutOfMemory
 from tuner.execution.nodes import Node
-from tuner.execution.ray.worker import HEARTBEAT_S, Surroundings, stream_task
+from tuner.execution.ray.worker import HEARTBEAT_S, Driver, stream_task
 
 # These say where models come from, so a shared cluster's workers get the driver's.
-_FORWARDED = ("HF_ENDPOINT", "HF_TOKEN", "VLLM_USE_MODELSCOPE", "MODELSCOPE_ENDPOINT", "MODELSCOPE_API_TOKEN")
+_HUB_VARIABLES = ("HF_ENDPOINT", "HF_TOKEN", "MODELSCOPE_ENDPOINT", "MODELSCOPE_API_TOKEN")
 _SILENCE_S = 24 * HEARTBEAT_S
 _CANCEL_S = 10.0
 _NODE_ID = "ray.io/node-id"
@@ -22,8 +23,10 @@ class RayExecutor:
         import ray
 
         self._ray: Any = ray
-        given = {name: value for name, value in environ.items() if not is_shared or name in _FORWARDED}
-        self._surroundings, self.is_shared = Surroundings(os.getcwd(), given, is_shared), is_shared
+        self.is_shared = is_shared
+        forwarded = (*_HUB_VARIABLES, *modelscope_switches()) if is_shared else environ
+        given = {name: value for name, value in environ.items() if name in forwarded}
+        self._driver = Driver(os.getcwd(), given, is_shared)
         # Ray would otherwise launch the engine again behind the search's back.
         self._remote = ray.remote(max_retries=0)(stream_task)
         self._groups: dict[Task, Any] = {}
@@ -46,7 +49,8 @@ class RayExecutor:
     def start_together(self, work: Work, parts: Sequence[Part]) -> list[Task]:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        bundles, nodes = [dict(part.reserved) for part in parts], [{_NODE_ID: part.node.id} for part in parts]
+        bundles = [dict(part.reserved) for part in parts]
+        nodes = [{_NODE_ID: part.node.id} for part in parts]
         group = self._ray.util.placement_group(bundles, "STRICT_SPREAD", bundle_label_selector=nodes)
         tasks = [
             self._submit(node, work, (argument,), reserved, PlacementGroupSchedulingStrategy(group, number))
@@ -61,13 +65,14 @@ class RayExecutor:
         others = dict(reserved)
         cpus, gpus = others.pop("CPU", 0), others.pop("GPU", 0)
         placed = self._remote.options(num_cpus=cpus, num_gpus=gpus, resources=others, scheduling_strategy=pin)
-        return Task(node, placed.remote(work, arguments, self._surroundings))
+        return Task(node, placed.remote(work, arguments, self._driver))
 
     def poll(self, tasks: Sequence[Task], timeout_s: float) -> list[tuple[Task, Update]]:
-        asked_at, updates = time.monotonic(), []
+        asked_at = time.monotonic()
         self._ray.wait([task.handle for task in tasks], timeout=timeout_s)
         if time.monotonic() - asked_at > HEARTBEAT_S:
             return []  # this process was suspended, so the silence is not the workers'
+        updates = []
         for task in tasks:
             if self._ray.wait([task.handle], timeout=0)[0]:
                 task.heard_at = time.monotonic()
@@ -93,10 +98,12 @@ class RayExecutor:
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """A watchdog ends the engine of a task that does not stop in time."""
+        if not tasks:
+            return
         for task in tasks:
             self._ray.cancel(task.handle)
         ends = [task.handle.completed() for task in tasks]
-        unfinished = self._ray.wait(ends, num_returns=len(ends), timeout=_CANCEL_S)[1] if ends else []
+        _, unfinished = self._ray.wait(ends, num_returns=len(ends), timeout=_CANCEL_S)
         for task, end in zip(tasks, ends, strict=True):
             if end in unfinished:
                 self._ray.cancel(task.handle, force=True)

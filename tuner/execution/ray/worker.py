@@ -18,7 +18,7 @@ _NUMBERED_RESOURCES = ("GPU", "NPU")  # others are only counted
 
 
 @dataclass(frozen=True, repr=False)
-class Surroundings:
+class Driver:
     """Where the user ran the tuner."""
 
     cwd: str
@@ -27,26 +27,29 @@ class Surroundings:
     shared_cluster: bool
 
 
-def stream_task(work: Work, arguments: tuple[Any, ...], surroundings: Surroundings) -> Iterator[Update]:
+def stream_task(work: Work, arguments: tuple[Any, ...], driver: Driver) -> Iterator[Update]:
     """Ray cancels a task by interrupting its main thread, so the work gets a thread of its own."""
-    task, sent_at, is_done = TaskThread(_open_channel(surroundings), work, arguments), 0.0, False
+    task = TaskThread(_open_channel(driver), work, arguments)
+    sent_at = 0.0
+    is_done = False
     try:
         while not is_done:
             task.finished.wait(_BATCH_S)
             if task.has_news or time.monotonic() - sent_at > HEARTBEAT_S:
                 update = task.update()
-                sent_at, is_done = time.monotonic(), update.done
+                sent_at = time.monotonic()
+                is_done = update.done
                 yield update
     finally:
         task.channel.cancelled.set()
         task.finished.wait()
 
 
-def _open_channel(surroundings: Surroundings) -> Channel:
-    cwd = surroundings.cwd if os.path.isdir(surroundings.cwd) else None
-    if not surroundings.shared_cluster:
-        return Channel(surroundings.environ, cwd)
-    return Channel(_node_environment() | surroundings.environ, cwd, _assigned_slots())
+def _open_channel(driver: Driver) -> Channel:
+    cwd = driver.cwd if os.path.isdir(driver.cwd) else None
+    if not driver.shared_cluster:
+        return Channel(driver.environ, cwd)
+    return Channel(_node_environment() | driver.environ, cwd, _assigned_slots())
 
 
 def _assigned_slots() -> dict[str, list[int]]:

@@ -3,35 +3,31 @@
 import json
 import os
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from tuner.core.cdi import CDI_GPU
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.hosts import is_loopback_host
-from tuner.core.secrets import REFERENCE, is_secret_name, references, resolve
+from tuner.core.secrets import is_secret_name, references, resolve
 from tuner.devices.container_access import PassedDevices, passed_devices
-from tuner.runtimes.container.image import FoundImage
-from tuner.runtimes.container.mounts import volumes_for
+from tuner.runtimes.container.base import HostContainerRuntime, expanded_inside
+from tuner.runtimes.container.mounts import check_volumes, volumes_for
 from tuner.runtimes.container.process import ContainerProcess, Label, remove_leftovers
-from tuner.runtimes.helpers import run_to_end
-from tuner.runtimes.runtime import Command, Process
-from tuner.spec.container import SHARED_MEMORY, ContainerSection, Volume
+from tuner.runtimes.host.runtime import ProcessOptions
+from tuner.runtimes.runtime import Command, FoundImage, OnLine
+from tuner.runtimes.short_command import run_to_end
+from tuner.spec.container import SHARED_MEMORY, Volume
 
 _ANSWER_S = 60.0
 _READ_BY_CLIENTS = re.compile(r"(PATH|HOME)$|(LD|XDG|DOCKER|CONTAINERS?)_")
 
 
-@dataclass(frozen=True)
-class DockerRuntime:
-    program: str  # docker or podman
-    image: str
-    container: ContainerSection
-
+class DockerRuntime(HostContainerRuntime):
     def check(self, channel: Channel) -> None:
+        check_volumes(self.container, channel.cwd)
         if self._is_remote(channel):
             raise BadInput(f"{self.program} is set to use another machine. Run the tuner on that one.")
         answers, lines = run_to_end([self.program, "ps", "-q"], channel.environ, channel, timeout_s=_ANSWER_S)
@@ -44,9 +40,11 @@ class DockerRuntime:
         remove_leftovers(self.program, channel.environ)
         argv = [self.program, "image", "inspect", self.image]
         lines: list[str] = []
-        if not run_to_end(argv, channel.environ, channel, on_line=lines.append, timeout_s=_ANSWER_S)[0]:
+        is_there, _ = run_to_end(argv, channel.environ, channel, on_line=lines.append, timeout_s=_ANSWER_S)
+        if not is_there:
             return None
-        [found] = json.JSONDecoder().raw_decode("".join(lines[lines.index("[") :]))[0]  # amid any warnings
+        from_json_on = "".join(lines[lines.index("[") :])  # warnings may come before it and after
+        [found], _ = json.JSONDecoder().raw_decode(from_json_on)
         config = found.get("Config") or {}
         return FoundImage(
             digest="sha256:" + found["Id"].removeprefix("sha256:"),
@@ -58,51 +56,42 @@ class DockerRuntime:
     def pull(self, channel: Channel) -> tuple[bool, list[str]]:
         return run_to_end([self.program, "pull", self.image], channel.environ, channel)
 
-    def start(
-        self,
-        command: Command,
-        environ: Mapping[str, str],
-        on_line: Callable[[str], None],
-        *,
-        cwd: str | None,
-        locks: Sequence[int] = (),
-    ) -> Process:
+    def pinned_to(self, digest: str) -> "DockerRuntime":
+        return replace(self, image=digest)
+
+    def spawn(self, command: Command, options: ProcessOptions, on_line: OnLine) -> ContainerProcess:
         passed = passed_devices(command.devices, self.container.devices, self.container.is_privileged)
         passed = replace(passed, files=list(filter(os.path.exists, passed.files)))  # drivers differ in these
         shown, hidden = _variables(replace(command, env={**command.env, **passed.env}))
         # The daemon's log would keep whatever secret the engine prints.
-        options = ["--network", "host" if command.serves else "none", "--log-driver=none", "--no-healthcheck"]
+        words = ["--network", "host" if command.serves else "none", "--log-driver=none", "--no-healthcheck"]
         if self._is_docker:  # Podman may lack an init, and its container inherits its cores
-            options += ["--init", f"--cpuset-cpus={','.join(map(str, command.cores))}"]
+            words += ["--init", f"--cpuset-cpus={','.join(map(str, options.cores))}"]
         # An image that does not run as root needs these to open the devices.
         groups = sorted({os.stat(file).st_gid for file in passed.files} - {0})
-        options += [f"--group-add={group}" for group in groups]
-        options += [f"--env={variable}" for variable in (*shown, *hidden)]
-        options += self._options(passed, volumes_for(command, self.container))
-        label = Label.new(self.program, environ)
-        argv = [
-            self.program,
-            "run",
-            *label.options,
-            *options,
-            *self._image_and_program(expanded_inside(command.argv)),
-        ]
-        has_limit = self.container.option("-m", "--memory") is not None
-        return ContainerProcess(label, argv, {**environ, **hidden}, on_line, locks, command.cores, has_limit)
+        words += [f"--group-add={group}" for group in groups]
+        words += [f"--env={variable}" for variable in (*shown, *hidden)]
+        words += self._options(passed, volumes_for(command, self.container))
+        words += self._image_and_program(expanded_inside(command.argv))
+        label = Label.new(self.program, options.environ)
+        return ContainerProcess(
+            label,
+            [self.program, "run", *label.options, *words],
+            {**options.environ, **hidden},
+            on_line,
+            locks=options.locks,
+            has_memory_limit=self.container.option("-m", "--memory") is not None,
+        )
 
     def words(self, command: Command, network: Sequence[str]) -> list[str]:
-        """What serves it from a shell, once its variables are exported."""
         passed = passed_devices(command.devices, self.container.devices, self.container.is_privileged)
-        variables = [*command.env, *(f"{name}={value}" for name, value in passed.env.items())]
-        options = [
-            *network,
-            *(w for each in variables for w in ("--env", each)),
-            *self._options(passed, volumes_for(command, self.container, for_export=True)),
-        ]
-        return [self.program, "run", "--rm", *options, *self._image_and_program(command.argv)]
-
-    def path_inside(self, path: str) -> str:
-        return self.container.path_inside(path) or path
+        words = [self.program, "run", "--rm", *network]
+        for name in command.env:
+            words += ["--env", name]
+        for name, value in passed.env.items():
+            words += ["--env", f"{name}={value}"]
+        words += self._options(passed, volumes_for(command, self.container, for_export=True))
+        return words + self._image_and_program(command.argv)
 
     @property
     def _is_docker(self) -> bool:
@@ -123,13 +112,12 @@ class DockerRuntime:
             yield from ("--shm-size", self.container.shm_size or SHARED_MEMORY)
         if not self._is_docker:  # SELinux would bar it from the model and the cards
             yield from ("--security-opt", "label=disable")
-        if passed.gpus and self._is_docker:
+        devices = [*passed.files, *passed.others]
+        if not self._is_docker:
+            devices += [CDI_GPU + gpu for gpu in passed.gpus]
+        elif passed.gpus:
             yield from ("--gpus", f'"device={",".join(passed.gpus)}"')
-        for device in (
-            *passed.files,
-            *passed.others,
-            *(CDI_GPU + g for g in passed.gpus if not self._is_docker),
-        ):
+        for device in devices:
             yield from ("--device", device)
         if passed.needs_privileges and not self.container.is_privileged:
             yield "--privileged"
@@ -144,17 +132,12 @@ class DockerRuntime:
 def _variables(command: Command) -> tuple[list[str], dict[str, str]]:
     """Assignments for the command line, which any user can read, and what goes through the environment."""
     values: dict[str, str] = resolve(dict(command.env), command.referenced)
-    referring = (name for name in values if references(command.env[name]))
-    names = [name for name in referring if is_secret_name(name) or not _READ_BY_CLIENTS.match(name)]
-    hidden = {name: values.pop(name) for name in names}
-    hidden |= {name: command.referenced[name] for name in references(list(command.argv))}
-    return [f"{name}={value}" for name, value in values.items() if name not in hidden], hidden
-
-
-def expanded_inside(argv: Sequence[str]) -> Sequence[str]:
-    """A shell in the container puts the references' values in, so the runtime never sees them in words."""
-
-    def quoted(word: str) -> str:
-        return "".join(f'"${p}"' if n % 2 else shlex.quote(p) for n, p in enumerate(REFERENCE.split(word)))
-
-    return ["sh", "-c", f"exec {' '.join(map(quoted, argv))}"] if references(list(argv)) else argv
+    hidden = {}
+    for name, value in values.items():
+        would_steer_the_client = _READ_BY_CLIENTS.match(name) and not is_secret_name(name)
+        if references(command.env[name]) and not would_steer_the_client:
+            hidden[name] = value
+    for name in references(list(command.argv)):
+        hidden[name] = command.referenced[name]
+    shown = [f"{name}={value}" for name, value in values.items() if name not in hidden]
+    return shown, hidden

@@ -10,22 +10,39 @@ from tuner.runtimes.runtime import Command
 from tuner.spec.container import ContainerSection, Volume
 
 
+def check_volumes(container: ContainerSection, cwd: str | None) -> None:
+    for source in (Volume.read(text).source for text in container.volumes):
+        # Docker would make an empty folder there, owned by root.
+        if source.startswith(("/", ".", "~")) and not os.path.exists(source):
+            raise BadInput(f"engine.container.volumes: there is no {source} on this host.")
+        if not os.path.isabs(source) and os.path.isdir(os.path.join(cwd or ".", source)):
+            raise BadInput(f"engine.container.volumes: {source} would name a volume. Write ./{source}.")
+
+
 def volumes_for(command: Command, container: ContainerSection, *, for_export: bool = False) -> list[Volume]:
     """The user's own, and whatever else the command needs, at the path that it has on the node."""
     own = [Volume.read(text) for text in container.volumes]
-    driver = access_of(command.devices[0].kind).mounts if command.devices else ()
-    read = [path for each in command.reads for path in _with_link_targets(each, container)]
-    read += [path for path in driver if not container.path_outside(path)]
-    wanted = dict.fromkeys(read, "ro") | dict.fromkeys(command.writes, "")
+    wanted = dict.fromkeys(_paths_read(command, container), "ro") | dict.fromkeys(command.writes, "")
     added: list[Volume] = []
     for path, options in sorted(wanted.items()):
-        is_shown = any(Path(path).is_relative_to(each.target) for each in added) and options == "ro"
+        is_shown = options == "ro" and any(Path(path).is_relative_to(each.target) for each in added)
         is_taken = any(Path(path) == Path(each.target) for each in own)
-        if (for_export or os.path.exists(path)) and not (is_shown or is_taken):
-            if ":" in path:
-                raise BadInput(f"{path} can't be mounted, since its name holds a colon. Rename it.")
-            added.append(Volume(path, path, options))
+        is_missing = not for_export and not os.path.exists(path)
+        if is_shown or is_taken or is_missing:
+            continue
+        if ":" in path:
+            raise BadInput(f"{path} can't be mounted, since its name holds a colon. Rename it.")
+        added.append(Volume(path, path, options))
     return own + added
+
+
+def _paths_read(command: Command, container: ContainerSection) -> Iterator[str]:
+    of_the_node = [path for path in command.named_files if not container.path_outside(path)]
+    for path in (*command.reads, *of_the_node):
+        yield from _with_link_targets(path, container)
+    if command.devices:
+        driver = access_of(command.devices[0].kind).mounts
+        yield from (path for path in driver if not container.path_outside(path))
 
 
 def _with_link_targets(path: str, container: ContainerSection) -> Iterator[str]:

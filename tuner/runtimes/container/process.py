@@ -23,7 +23,7 @@ import psutil
 
 from tuner.core.errors import disk_errors
 from tuner.core.files import cache_folder, try_lock
-from tuner.runtimes.native.process import GuardedProcess, thread_confined_to
+from tuner.runtimes.native.process import GuardedProcess
 
 LABEL = "tuner.launch"
 _ANSWER_S, _LOOK_EVERY_S = 60.0, 0.2
@@ -45,9 +45,11 @@ class Label:
         folder = _folder(program, environ)
         with disk_errors(folder, "Set TUNER_CACHE to another folder."):
             folder.mkdir(parents=True, exist_ok=True)
-            while (lock := try_lock(file := folder / uuid.uuid4().hex)) is None or not file.exists():
-                pass  # another launch took it for a leftover
-        return cls(program, file, lock)
+            while True:
+                file = folder / uuid.uuid4().hex
+                lock = try_lock(file)
+                if lock is not None and file.exists():  # or another launch took it for a leftover
+                    return cls(program, file, lock)
 
     @property
     def name(self) -> str:
@@ -96,11 +98,13 @@ class ContainerProcess(GuardedProcess):
         argv: Sequence[str],
         env: Mapping[str, str],
         on_line: Callable[[str], None],
+        *,
         locks: Sequence[int],
-        cores: Sequence[int],
         has_memory_limit: bool,
     ) -> None:
-        self._label, self._env, self._has_memory_limit = label, env, has_memory_limit
+        self._label = label
+        self._env = env
+        self._has_memory_limit = has_memory_limit
         self._first: psutil.Process | None = None
         self._last_lines: deque[str] = deque(maxlen=4)
 
@@ -109,14 +113,16 @@ class ContainerProcess(GuardedProcess):
                 self._last_lines.append(line)
             on_line(line)
 
-        with thread_confined_to(cores):
-            super().__init__(argv, env, keep, locks=[*locks, label.lock], cleanup=label.removal)
+        super().__init__(argv, env, keep, locks=[*locks, label.lock], cleanup=label.removal)
         threading.Thread(target=self._find_first_process, daemon=True).start()
 
     def tree(self) -> list[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
-            return [self._first, *self._first.children(recursive=True)] if self._first else []
-        return []
+        if self._first is None:
+            return []
+        try:
+            return [self._first, *self._first.children(recursive=True)]
+        except psutil.Error:
+            return []
 
     def stop(self, *, quickly: bool = False) -> None:
         code = self.exit_code
@@ -124,13 +130,18 @@ class ContainerProcess(GuardedProcess):
         super().stop(quickly=quickly)
         answers = self._label.remove(self._env, may_yet_appear=code is None and not self._first)
         self.hit_memory_limit = bool(state.get("OOMKilled")) or (code == _KILLED and self._has_memory_limit)
+        if code is not None:
+            self._explain_exit(code, state, runtime_answers=answers)
+
+    def _explain_exit(self, code: int, state: dict[str, Any], *, runtime_answers: bool) -> None:
+        """The client's status may be its own, and not the engine's."""
         said = " ".join(self._last_lines)
         has_started = self._first or state.get("Status") in ("running", "exited", "stopped")
-        if code and not answers:
+        if code != 0 and not runtime_answers:
             self.lost = f"{self._label.program} stopped answering"
-        elif code and code >= _RUNTIME_FAILED and not has_started and not self.hit_memory_limit:
+        elif code >= _RUNTIME_FAILED and not has_started and not self.hit_memory_limit:
             self.start_error = f"{self._label.program} could not start the container: {said}"
-        elif code is not None and (state.get("Running") or code == _RUNTIME_FAILED):
+        elif state.get("Running") or code == _RUNTIME_FAILED:
             self.lost = self.lost or f"{self._label.program} lost the container"
 
     def _find_first_process(self) -> None:

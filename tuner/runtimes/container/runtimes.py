@@ -1,41 +1,53 @@
 """Which runtime starts an image, and getting the image onto the node."""
 
-import shutil
+from collections.abc import Callable
 
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, TunerError
 from tuner.core.secrets import without_passwords
 from tuner.runtimes.container.apptainer import ApptainerRuntime, is_file_image
 from tuner.runtimes.container.docker import DockerRuntime
-from tuner.runtimes.container.image import FoundImage
+from tuner.runtimes.runtime import ContainerRuntime, FoundImage
 from tuner.spec.container import ContainerSection
 
-ContainerRuntime = DockerRuntime | ApptainerRuntime
+# By `engine.container.runtime`. Each is made from that name, the image and the section.
+CONTAINER_RUNTIMES: dict[str, Callable[[str, str, ContainerSection], ContainerRuntime]] = {
+    "docker": DockerRuntime,
+    "podman": DockerRuntime,
+    "apptainer": ApptainerRuntime,
+}
 
 
 def runtime_named(program: str, image: str, container: ContainerSection) -> ContainerRuntime:
-    if program == "apptainer":
-        return ApptainerRuntime(image, container)
-    return DockerRuntime(program, image, container)
+    return CONTAINER_RUNTIMES[program](program, image, container)
 
 
-def installed_programs(image: str, container: ContainerSection, search_path: str | None) -> list[str]:
-    usual = ["apptainer"] if is_file_image(image) else ["docker", "podman", "apptainer"]
-    wanted = [container.runtime] if container.runtime else usual
-    if found := [program for program in wanted if shutil.which(program, path=search_path)]:
+def installed_runtimes(
+    image: str, container: ContainerSection, search_path: str | None
+) -> list[ContainerRuntime]:
+    wanted = _wanted_programs(image, container)
+    runtimes = [runtime_named(program, image, container) for program in wanted]
+    if found := [runtime for runtime in runtimes if runtime.is_installed(search_path)]:
         return found
     raise BadInput(f"engine.image needs {' or '.join(wanted)}, and there is none on PATH. Install one.")
+
+
+def _wanted_programs(image: str, container: ContainerSection) -> list[str]:
+    if container.runtime:
+        return [container.runtime]
+    return ["apptainer"] if is_file_image(image) else ["docker", "podman", "apptainer"]
 
 
 def working_runtime(channel: Channel, image: str, container: ContainerSection) -> ContainerRuntime:
     """The first that answers. Podman's hosts often have a Docker client with no daemon."""
     problems: list[TunerError] = []
-    for program in installed_programs(image, container, channel.environ.get("PATH")):
+    for runtime in installed_runtimes(image, container, channel.environ.get("PATH")):
         try:
-            (runtime := runtime_named(program, image, container)).check(channel)
-            return runtime
+            runtime.check(channel)
         except TunerError as problem:
             problems.append(problem)
+        else:
+            return runtime
     raise problems[0]
 
 

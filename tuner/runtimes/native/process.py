@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -35,10 +35,10 @@ class GuardedProcess:
     ) -> None:
         """The watchdog ends by running `cleanup`, for what lies outside the tree."""
         self.pid: int | None = None
-        self.exit_code: int | None = None
+        self.exit_code: int | None = None  # below 0 for a signal
         self.start_error: str | None = None
-        self.lost: str | None = None
-        self.hit_memory_limit = False
+        self.lost: str | None = None  # what happened to whatever held it, which ended it too
+        self.hit_memory_limit = False  # known once it is stopped
         self.ended = threading.Event()
         self._seen: set[psutil.Process] = set()
         self._socket, theirs = socket.socketpair()
@@ -80,6 +80,7 @@ class GuardedProcess:
                 os.killpg(self.pid, signal.SIGKILL)
 
     def tree(self) -> list[psutil.Process]:
+        """Its processes, as the host sees them."""
         if self.pid is None or self.exit_code is not None:
             return []
         try:
@@ -107,15 +108,3 @@ def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], Non
     with io.TextIOWrapper(starter.stdout, encoding="utf-8", errors="replace") as out:
         while line := out.readline(_LONGEST_LINE):
             on_line(line.rstrip("\n"))
-
-
-@contextlib.contextmanager
-def thread_confined_to(cores: Sequence[int]) -> Iterator[None]:
-    """Processes that the thread starts inherit it."""
-    before = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):  # a container's cores may have changed since they were listed
-        os.sched_setaffinity(0, cores or before)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)

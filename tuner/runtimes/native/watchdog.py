@@ -59,7 +59,9 @@ def _frees_shared_memory(pid: int) -> bool:
 
 def _clean_up(argv: list[str], env: dict[str, str]) -> None:
     """A container's daemon may be restarting, so a failure is tried again."""
-    for _ in range(_CLEANUP_TRIES if argv else 0):
+    if not argv:
+        return
+    for _ in range(_CLEANUP_TRIES):
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             if subprocess.run(argv, env=env, capture_output=True, timeout=_CLEANUP_S).returncode == 0:
                 return

@@ -13,7 +13,7 @@ from tuner.devices.vendors import IDLE_SHARE, is_idle, read_again
 
 
 @dataclass
-class Claim:
+class LockedDevices:
     devices: list[Device] = field(default_factory=list)
     locks: list[int] = field(default_factory=list)
     busy: list[Device] = field(default_factory=list)  # free of trials, but used by someone else
@@ -44,50 +44,69 @@ def try_claim(
     environ: Mapping[str, str],
     most_used: float = IDLE_SHARE,
     shared_with: str | None = None,
-) -> Claim | None:
+) -> LockedDevices | None:
     """Takes `count` idle devices, or fewer if other processes use the rest. None: trials hold them.
 
     Two nodes may lie on one host, where a rank must not wait for the locks that its own launch has signed.
     """
-    claim, folder = Claim(), lock_folder(environ)
-    # A trial on the CPU needs the cores to itself; trials on accelerators share them out.
-    for core in cpu.cores():
-        lock = try_lock(folder / f"core-{core}", shared=not candidates[0].kind.is_cpu)
-        if lock is not None:
-            claim.locks.append(lock)
-        elif _signature(folder / f"core-{core}") != shared_with:
-            claim.release()
-            return None
-    if candidates[0].kind.is_cpu:
-        claim.devices = list(candidates)
-        return claim
+    folder = lock_folder(environ)
+    is_cpu = candidates[0].kind.is_cpu
+    locked = _lock_cores(folder, shared=not is_cpu, shared_with=shared_with)
+    if locked is None:
+        return None
+    if is_cpu:
+        locked.devices = list(candidates)
+        return locked
     with _free_of_trials(candidates, folder) as locks:
         free = [device for device in candidates if device.uid in locks]
-        held = (device for device in candidates if device.uid not in locks and shared_with)
-        free += [device for device in held if _signature(folder / safe_name(device.uid)) == shared_with]
+        if shared_with:
+            held = [device for device in candidates if device.uid not in locks]
+            free += [device for device in held if _signature(_device_file(folder, device)) == shared_with]
         held_by_trials = len(candidates) - len(free)
         # A vendor's tool can take seconds, so it is asked only once there is hope.
-        now = read_again(free, environ) if len(free) >= count or not held_by_trials else free
-        claim.devices = [device for device in now if now is free or is_idle(device, most_used)][:count]
-        claim.busy = [device for device in now if not is_idle(device, most_used)]
-        claim.locks += [os.dup(locks[device.uid]) for device in claim.devices if device.uid in locks]
-    if len(claim.devices) < count <= len(claim.devices) + held_by_trials:
-        claim.release()
+        if len(free) >= count or not held_by_trials:
+            free = read_again(free, environ)
+            idle = [device for device in free if is_idle(device, most_used)]
+        else:
+            idle = free
+        locked.devices = idle[:count]
+        locked.busy = [device for device in free if not is_idle(device, most_used)]
+        locked.locks += [os.dup(locks[device.uid]) for device in locked.devices if device.uid in locks]
+    if len(locked.devices) < count <= len(locked.devices) + held_by_trials:
+        locked.release()
         return None
-    return claim
+    return locked
+
+
+def _lock_cores(folder: Path, *, shared: bool, shared_with: str | None) -> LockedDevices | None:
+    """A trial on the CPU needs the cores to itself; trials on accelerators share them out."""
+    locked = LockedDevices()
+    for file in _core_files(folder):
+        lock = try_lock(file, shared=shared)
+        if lock is not None:
+            locked.locks.append(lock)
+        elif _signature(file) != shared_with:
+            locked.release()
+            return None
+    return locked
 
 
 def holders_of(candidates: Sequence[Device], environ: Mapping[str, str]) -> str:
     """Who has the devices, or the cores that go with them."""
-    is_cpu, folder, names = candidates[0].kind.is_cpu, lock_folder(environ), []
-    cores = [(folder / f"core-{core}", not is_cpu) for core in cpu.cores()]
-    devices = [(folder / safe_name(device.uid), False) for device in candidates if not is_cpu]
-    for path, shared in cores + devices:
-        if (lock := try_lock(path, shared=shared)) is None:
-            names.append("".join(filter(str.isprintable, _signature(path)[:300])))
-        else:
-            os.close(lock)
+    folder = lock_folder(environ)
+    is_cpu = candidates[0].kind.is_cpu
+    names = [_holder(file, shared=not is_cpu) for file in _core_files(folder)]
+    if not is_cpu:
+        names += [_holder(_device_file(folder, device), shared=False) for device in candidates]
     return "; ".join(dict.fromkeys(filter(None, names))) or "another launch"
+
+
+def _holder(lock_file: Path, *, shared: bool) -> str | None:
+    lock = try_lock(lock_file, shared=shared)
+    if lock is not None:
+        os.close(lock)
+        return None
+    return "".join(filter(str.isprintable, _signature(lock_file)[:300]))
 
 
 def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
@@ -95,6 +114,14 @@ def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> lis
     in_use = [device for device in devices if not is_idle(device, 0)]
     with _free_of_trials(in_use, lock_folder(environ)) as locks:
         return [device for device in in_use if device.uid in locks]
+
+
+def _core_files(folder: Path) -> list[Path]:
+    return [folder / f"core-{core}" for core in cpu.cores()]
+
+
+def _device_file(folder: Path, device: Device) -> Path:
+    return folder / safe_name(device.uid)
 
 
 def _signature(lock_file: Path) -> str:
@@ -106,7 +133,7 @@ def _free_of_trials(devices: Sequence[Device], folder: Path) -> Iterator[dict[st
     locks: dict[str, int] = {}
     try:
         for device in devices:
-            if (lock := try_lock(folder / safe_name(device.uid))) is not None:
+            if (lock := try_lock(_device_file(folder, device))) is not None:
                 locks[device.uid] = lock
         yield locks
     finally:

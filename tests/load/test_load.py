@@ -17,14 +17,14 @@ from tuner.load.curve import FINE, LoadSearch
 from tuner.load.early_stop import is_out_of_reach
 from tuner.load.length import Length
 from tuner.load.sender import Report, Traffic
+from tuner.load.source import Draw
 from tuner.load.stream import Reply, StreamReader
 from tuner.load.summary import closed_loop_seconds, queue_growth, summarize
 from tuner.load.window import Window
 from tuner.quality.output_check import garbage
 from tuner.workload.prompts import PromptPlan
 from tuner.workload.recorded import Recorded
-from tuner.workload.replay import Replayer, interleaved
-from tuner.workload.synthetic import synthetic_sessions
+from tuner.workload.replay import interleaved
 
 
 def event(**content):
@@ -149,8 +149,7 @@ def test_a_window_lasts_three_lifetimes_and_waits_for_its_slowest_request(monkey
 
 
 def draw(plan, salt="a", count=200, sender=0):
-    own = Replayer(plan, 0, salt, is_first_level=False).sessions(0, 1)
-    sessions = own if plan.own else synthetic_sessions(plan, 0, salt, sender)
+    sessions = plan.sessions(Draw(0, salt, sender=sender))
     return list(itertools.islice(itertools.chain.from_iterable(sessions), count))
 
 

@@ -13,9 +13,10 @@ from PIL import Image
 import tuner
 from tests.support.studies import definition
 from tests.support.traffic import chat_log, write_lines
+from tuner.load.privacy import without_text
 from tuner.load.stream import Reply
 from tuner.load.summary import summarize
-from tuner.workload.privacy import without_any_text, without_text
+from tuner.workload.privacy import without_any_text
 from tuner.workload.recorded import Recorded
 
 HI = [{"role": "user", "content": "hi there"}]

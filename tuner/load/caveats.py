@@ -1,14 +1,14 @@
 """What a reader should know before trusting a level's figures: what was seen, why, and what to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from tuner.core.metrics import thin_percentiles
 from tuner.load.length import FEWEST_LIFETIMES
-from tuner.load.prompt_counts import mean_counts
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import change_of_pace
+from tuner.load.stream import Reply
 from tuner.load.window import Window
 
 CLIENT_BOUND, UNSTEADY, SHORT_OUTPUT = "client_bound", "unsteady", "short_output"
@@ -16,9 +16,7 @@ CLIENT_BOUND, UNSTEADY, SHORT_OUTPUT = "client_bound", "unsteady", "short_output
 _LOOP_TURNS = 3
 _HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
 _SATURATED = 0.9
-_LENGTH_TOLERANCE = 0.02
-# A file's lengths are estimates, or by another tokenizer and template.
-_FILE_TOLERANCE, _FILE_SLACK_TOKENS = 0.25, 64
+_SHORT_SHARE = 0.02  # of the answers
 
 
 def client_lag_ms(window: Window) -> float:
@@ -31,7 +29,9 @@ def caveats(
     found = dict(_about_falling_behind(window, metrics)) | dict(_about_the_sample(window, traffic))
     if stray_error:
         found["stray_error"] = f"One earlier request failed, and that step was repeated: {stray_error}"
-    return found | dict(_about_replies(window, traffic))
+    answered = [reply for reply in window.replies if reply.error is None]
+    found |= _about_replies(window, answered)
+    return found | traffic.prompts.caveats(answered, traffic.endpoint)
 
 
 def _about_falling_behind(window: Window, metrics: Mapping[str, float]) -> Iterator[tuple[str, str]]:
@@ -59,34 +59,17 @@ def _about_the_sample(window: Window, traffic: Traffic) -> Iterator[tuple[str, s
         yield "few_requests", f"{answered} requests are too few for {', '.join(thin)}. Measure more."
 
 
-def _about_replies(window: Window, traffic: Traffic) -> Iterator[tuple[str, str]]:
-    good = [reply for reply in window.replies if reply.error is None]
+def _about_replies(window: Window, answered: Sequence[Reply]) -> Iterator[tuple[str, str]]:
     if errors := Counter(reply.error for reply in window.replies if reply.error):
         failed = f"{errors.total()} of {len(window.replies)} requests failed"
         yield "errors", f"{failed}, such as with: {errors.most_common(1)[0][0]}"
-    if any(not reply.from_usage for reply in good):
+    short = sum(reply.tokens < reply.asked_tokens for reply in answered)
+    if any(not reply.from_usage for reply in answered):
         yield "no_usage", "The server sent no usage, so each chunk, or each input, was counted as one token."
-    elif (short := sum(reply.tokens < reply.asked_tokens for reply in good)) > _LENGTH_TOLERANCE * len(good):
+    elif short > _SHORT_SHARE * len(answered):
         cause = "the server does not honour ignore_eos"
         yield SHORT_OUTPUT, f"{short} answers were shorter than asked: {cause}."
-    if not any(reply.gaps for reply in good) and any(reply.tokens > 1 and not reply.inputs for reply in good):
+    has_long_answers = any(reply.tokens > 1 and not reply.inputs for reply in answered)
+    if has_long_answers and not any(reply.gaps for reply in answered):
         seen = "Each answer came in one chunk, so there is no TPOT or ITL"
         yield "not_streamed", f"{seen}. Is a proxy buffering?"
-    plan = traffic.prompts
-    if alias := plan.base_model_alias:
-        seen = f"The server has no model '{alias}', so its requests went to '{traffic.endpoint.model}'"
-        yield "other_model", f"{seen}. If it is a LoRA adapter, serve it with lora-modules."
-    low, high = plan.input_tokens
-    is_as_asked = not (plan.own or plan.images or plan.turns[1] > 1)
-    lengths = [reply.prompt_tokens for reply in good if reply.prompt_tokens and is_as_asked]
-    least, most = low * (1 - _LENGTH_TOLERANCE) - 1, high * (1 + _LENGTH_TOLERANCE) + 1
-    if lengths and not least <= (mean := fmean(lengths)) <= most:
-        seen = f"Prompts came to {mean:.0f} tokens, not what was asked"
-        cause = "the chat template or the tokenizer adds its own"
-        yield "input_length", f"{seen}: {cause}. Ask for longer prompts, or use the completions API."
-    if plan.own and (means := mean_counts(good)):
-        counted, (reported, _) = means
-        if abs(counted - reported) > max(_FILE_TOLERANCE * reported, _FILE_SLACK_TOKENS):
-            seen = f"Prompts came to {counted:,.0f} tokens, not the {reported:,.0f} that the file suggests"
-            cause = "this model's tokenizer or chat template counts them otherwise"
-            yield "input_length", f"{seen}: {cause}. The figures are of {counted:,.0f}."

@@ -2,16 +2,16 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import httpx
 import orjson
 from httpx_aiohttp import AiohttpTransport
 
+from tuner.load.privacy import without_text
 from tuner.load.request import ROUTES, Request
 from tuner.load.stream import Reply, StreamReader, read_whole
-from tuner.workload.privacy import without_text
 
 # The transport lets some of aiohttp's own errors through.
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -19,7 +19,10 @@ _SHORT_TIMEOUT_S, _LONGEST_ANSWER_S = 10.0, 1800.0
 _STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 _STOPS = {"stop", "stop_token_ids"}  # which may end even a forced answer
 
-Prepared = tuple[Request, httpx.Request]
+
+class Prepared(NamedTuple):
+    request: Request
+    encoded: httpx.Request
 
 
 class ServerRefuses(Exception):
@@ -97,15 +100,17 @@ class Client:
 
     def prepare(self, request: Request) -> Prepared:
         """Encoding a long prompt takes milliseconds, so a trace does it before the request is due."""
-        body = {"model": self.endpoint.model, **request.body, **(_STREAM if request.is_streamed else {})}
+        body = {"model": self.endpoint.model, **request.body}
+        if request.is_streamed:
+            body |= _STREAM
         if forced := request.forced_tokens:
             body |= {"max_tokens": forced, "ignore_eos": True}
-            body |= {"min_tokens": forced} if body.get("min_tokens", 0) > forced else {}
+            if body.get("min_tokens", 0) > forced:
+                body["min_tokens"] = forced
         closing = {} if self.endpoint.keeps_connections else {"Connection": "close"}
-        content = orjson.dumps(body)
-        return request, self._http.build_request(
-            "POST", self._urls[request.api], content=content, headers=closing
-        )
+        url = self._urls[request.api]
+        encoded = self._http.build_request("POST", url, content=orjson.dumps(body), headers=closing)
+        return Prepared(request, encoded)
 
     async def complete(self, request: Request) -> Reply:
         return await self.send(self.prepare(request))

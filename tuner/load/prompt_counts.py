@@ -3,14 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from tuner.load.request import UNKNOWN_LENGTH, PromptLength
+from tuner.load.request import PromptLength
 from tuner.load.stream import Reply
-from tuner.workload.recorded import Recorded, tokens_in
-
-# Made-up text is sized by two probe requests, which is not exact.
-_MADE_UP_SHARE, _MADE_UP_SLACK = 0.8, 8
-# How many times as many tokens the tokenizer behind a log may have counted.
-_OTHER_TOKENIZER, _OTHER_TOKENIZER_BEYOND_ASCII = 4, 12
 
 
 class Truncated(Exception):
@@ -21,26 +15,13 @@ class Truncated(Exception):
         self.advice = advice
 
 
-def of_made_up(tokens: float, beside: int = 0) -> PromptLength:
-    """`beside` is for the request's tools, which a chat template may leave out."""
-    return PromptLength(tokens + beside, tokens * _MADE_UP_SHARE - _MADE_UP_SLACK)
-
-
-def of_own(turn: Recorded) -> PromptLength:
-    """Only a recorded count of text sets a least. An estimate, or what an image costs, may be far off."""
-    if turn.input_tokens is None:
-        return UNKNOWN_LENGTH if turn.has_media else PromptLength(turn.prompt_tokens / turn.inputs)
-    of_text = 0 if turn.has_media else turn.input_tokens - turn.most_template_tokens - tokens_in(turn.tools)
-    spread = _OTHER_TOKENIZER if turn.text.isascii() else _OTHER_TOKENIZER_BEYOND_ASCII
-    return PromptLength(turn.input_tokens / turn.inputs, max(0, of_text) / spread / turn.inputs)
-
-
 def mean_counts(replies: Sequence[Reply]) -> tuple[float, PromptLength] | None:
     """The server's count and what was expected, over the requests that have both."""
     known = [each for each in replies if each.prompt_tokens and each.expected.reported and not each.error]
     if not known:
         return None
-    reported, least = fmean(r.expected.reported for r in known), fmean(r.expected.least for r in known)
+    reported = fmean(each.expected.reported for each in known)
+    least = fmean(each.expected.least for each in known)
     return fmean(each.prompt_tokens or 0 for each in known), PromptLength(reported, least)
 
 

@@ -18,18 +18,13 @@ _BACKLOG = 0.1
 class ReplayWindow(Window):
     def __init__(self, traffic: Traffic) -> None:
         super().__init__(traffic, Length())
-        replay = traffic.prompts.replay
-        assert replay is not None
+        schedule = traffic.prompts.schedule
+        assert schedule is not None
         self.opened_at = self._start = traffic.start_at
-        self._expected = traffic.passes * sum(map(len, replay.sessions))
-        self._length_s = traffic.passes * replay.stretch.seconds / traffic.speed
-        thinking = max(
-            sum(traffic.prompts.think_s or turn.think_s for turn in s[1:]) for s in replay.sessions
-        )
-        self._most_turns, self._due_by = (
-            max(map(len, replay.sessions)),
-            self._start + self._length_s + thinking,
-        )
+        self._expected = traffic.passes * schedule.requests
+        self._length_s = traffic.passes * schedule.stretch.seconds / traffic.speed
+        self._most_turns = schedule.most_turns
+        self._due_by = self._start + self._length_s + schedule.longest_think_s
 
     def take(self, reports: Sequence[Report]) -> bool:
         now = self.closed_at = time.monotonic()

@@ -9,11 +9,8 @@ from typing import Any
 
 from tuner.load.client import Client, Endpoint, Prepared
 from tuner.load.request import Request
+from tuner.load.source import Draw, RequestSource, Schedule
 from tuner.load.stream import Reply
-from tuner.workload.files.own_traffic import Replay
-from tuner.workload.prompts import PromptPlan
-from tuner.workload.replay import Replayer
-from tuner.workload.synthetic import synthetic_sessions
 
 PREPARE_S = 0.3  # how long before it is due a trace's request is made ready
 _PAUSE_AFTER_ERROR_S = 0.05
@@ -29,9 +26,9 @@ class Traffic:
     """Exactly one of `users`, `rate`, `batch` and `speed` is set. It is the level's, over all senders."""
 
     endpoint: Endpoint
-    prompts: PromptPlan
+    prompts: RequestSource
     seed: int
-    salt: str  # new for each level, which keeps the cache cold
+    salt: str
     users: int = 0
     rate: float = 0.0
     batch: int = 0
@@ -43,8 +40,9 @@ class Traffic:
     passes: int = 1
     start_at: float = 0.0
 
-    def replayer(self) -> Replayer:
-        return Replayer(self.prompts, self.seed, self.salt, is_first_level=self.is_first_level)
+    @property
+    def draw(self) -> Draw:
+        return Draw(self.seed, self.salt, self.is_first_level, self.sender, self.senders)
 
 
 @dataclass
@@ -63,12 +61,7 @@ class Sender:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
         self._client = Client(traffic.endpoint)
-        self._replayer = traffic.replayer()
-        self._sessions: Iterator[list[Request]] = (
-            map(list, self._replayer.sessions(traffic.sender, traffic.senders))
-            if traffic.prompts.own
-            else synthetic_sessions(traffic.prompts, traffic.seed, traffic.salt, traffic.sender)
-        )
+        self._sessions = traffic.prompts.sessions(traffic.draw)
         self._rng = random.Random(f"{traffic.seed}/timing/{traffic.sender}")
         self._tasks: set[asyncio.Task[None]] = set()
         self._crash: BaseException | None = None
@@ -85,22 +78,21 @@ class Sender:
             self._spawn(self._user(index))
         if traffic.rate:
             self._spawn(self._arrivals(traffic.rate / traffic.prompts.mean_turns / traffic.senders))
-        if traffic.speed and traffic.prompts.replay:
-            self._spawn(self._replay(traffic.prompts.replay))
-        jobs, started = (
-            self._first(len(range(traffic.sender, traffic.batch, traffic.senders))),
-            time.monotonic(),
-        )
-        for _ in range(traffic.sender, min(traffic.batch, _MOST_OPEN_IN_A_BATCH), traffic.senders):
-            self._spawn(self._work_off(jobs, started))
+        if traffic.speed and traffic.prompts.schedule:
+            self._spawn(self._replay(traffic.prompts.schedule))
+        if traffic.batch:
+            self._start_batch()
 
     async def report(self) -> Report:
         if self._crash:
             raise self._crash
-        report, self._report, cpu_s = self._report, Report(), time.thread_time()
+        report, self._report = self._report, Report()
         report.in_flight = list(self._in_flight.values())
-        report.ramping, report.heard_at = self._ramping, self._client.heard_at
-        report.cpu_s, self._cpu_s = cpu_s - self._cpu_s, cpu_s
+        report.ramping = self._ramping
+        report.heard_at = self._client.heard_at
+        cpu_s = time.thread_time()
+        report.cpu_s = cpu_s - self._cpu_s
+        self._cpu_s = cpu_s
         return report
 
     async def stop(self) -> None:
@@ -122,7 +114,8 @@ class Sender:
 
     async def _user(self, index: int) -> None:
         # Different starts and first lengths put the users out of step, as real ones are.
-        users, first = self._traffic.users, next(self._sessions)
+        users = self._traffic.users
+        first = next(self._sessions)
         await asyncio.sleep(self._rng.uniform(0, (users - 1) * _START_SPREAD_S_PER_USER))
         ramp = 1 + index * len(first) // users
         if len(first) == 1 and not self._traffic.prompts.is_log:
@@ -138,6 +131,14 @@ class Sender:
         for session in self._sessions:
             self._spawn(self._converse(session, await _at(due)))
             due += self._rng.expovariate(rate)
+
+    def _start_batch(self) -> None:
+        traffic = self._traffic
+        share = len(range(traffic.sender, traffic.batch, traffic.senders))
+        sessions = self._first(share)
+        started = time.monotonic()
+        for _ in range(traffic.sender, min(traffic.batch, _MOST_OPEN_IN_A_BATCH), traffic.senders):
+            self._spawn(self._work_off(sessions, started))
 
     async def _work_off(self, sessions: Iterator[list[Request]], started: float) -> None:
         for session in sessions:
@@ -157,22 +158,24 @@ class Sender:
             await self._send(self._client.prepare(turn), scheduled_at, ends_session=turn is turns[-1])
             scheduled_at = None
 
-    async def _replay(self, replay: Replay) -> None:
+    async def _replay(self, schedule: Schedule) -> None:
         traffic = self._traffic
-        for number in range(traffic.passes):
-            origin = traffic.start_at + number * replay.stretch.seconds / traffic.speed
-            for session in replay.sessions[traffic.sender :: traffic.senders]:
-                await _at(origin + (session[0].at_s or 0) / traffic.speed - PREPARE_S)
-                self._spawn(self._replay_session(self._replayer.turns(session, number), origin))
+        for session in traffic.prompts.timed_sessions(traffic.draw, traffic.passes):
+            origin = traffic.start_at + session.pass_number * schedule.stretch.seconds / traffic.speed
+            await _at(origin + session.at_s / traffic.speed - PREPARE_S)
+            self._spawn(self._replay_session(session.turns, origin))
 
     async def _replay_session(self, turns: Iterator[Request], origin: float) -> None:
         """A turn goes when it is due, but not before the last answer and the think time are over."""
-        speed, answered_at, before, held_s = self._traffic.speed, 0.0, -1.0, 0.0
+        speed = self._traffic.speed
+        answered_at = held_s = 0.0
+        previous_at_s = -1.0
         for turn in turns:
             recorded = origin + turn.at_s / speed
             due = max(recorded, answered_at + turn.think_s / speed)
-            # A turn with no time of its own is never late.
-            held_s, before = due - recorded if turn.at_s > before else held_s, turn.at_s
+            if turn.at_s > previous_at_s:  # a turn with no time of its own is never late
+                held_s = due - recorded
+            previous_at_s = turn.at_s
             await _at(due - PREPARE_S)
             prepared = self._client.prepare(turn)
             await self._send(prepared, await _at(due), held_s=held_s)
@@ -186,17 +189,21 @@ class Sender:
         ends_session: bool = True,
         held_s: float = 0.0,
     ) -> None:
-        traffic, key = self._traffic, object()
+        traffic = self._traffic
         if (traffic.rate or traffic.speed) and len(self._in_flight) * traffic.senders >= _MOST_OPEN_AT_A_RATE:
-            error, now = f"{_MOST_OPEN_AT_A_RATE} requests were already waiting", time.monotonic()
+            error = f"{_MOST_OPEN_AT_A_RATE} requests were already waiting"
+            now = time.monotonic()
             self._report.replies.append(Reply(scheduled_at or now, now, error=error))
             return
+        key = object()
         self._in_flight[key] = scheduled_at or time.monotonic()
         reply = await self._client.send(prepared, scheduled_at)
         if reply.error:
             await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
             reply.ended_at = time.monotonic()
-        reply.paused_s, reply.ends_session, reply.held_s = prepared[0].think_s, ends_session, held_s
+        reply.paused_s = prepared.request.think_s
+        reply.ends_session = ends_session
+        reply.held_s = held_s
         del self._in_flight[key]
         self._report.replies.append(reply)
 

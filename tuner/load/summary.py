@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.core.metrics import LATENCIES, STATISTICS
 from tuner.load.stream import Reply
@@ -25,12 +26,11 @@ def queue_growth(replies: Sequence[Reply]) -> float:
     """By how much each second of arrivals lengthens the wait; 0 where the server keeps up."""
     sent = np.array([reply.sent_at for reply in replies])
     lifetimes = np.array([reply.lifetime for reply in replies])
-    spread = float(((sent - sent.mean()) ** 2).sum())
-    if len(replies) < 4 or not spread:
+    if len(replies) < 4 or not np.ptp(sent):
         return 0.0
-    slope = float(((sent - sent.mean()) * lifetimes).sum()) / spread
-    residuals = lifetimes - lifetimes.mean() - slope * (sent - sent.mean())
-    error = (float((residuals**2).sum()) / (len(replies) - 2) / spread) ** 0.5
+    # Not scipy.stats, whose import takes longer than all else that the load client imports.
+    line, covariance = np.polyfit(sent - sent.mean(), lifetimes, 1, cov=True)
+    slope, error = float(line[0]), float(np.sqrt(covariance[0, 0]))
     return slope if slope > max(_GROWING, _STANDARD_ERRORS * error) else 0.0
 
 
@@ -48,15 +48,18 @@ def summarize(
         metrics["inputs_per_s"] = inputs / seconds
     if limits is not None:
         metrics["goodput"] = sum(_meets(reply, limits) for reply in good) / seconds
-    samples = {
-        name: np.array([value for reply in good if (value := of(reply)) is not None])
-        for name, of in _OF_A_REPLY.items()
-    }
-    samples["itl"] = np.frombuffer(b"".join(reply.gaps.tobytes() for reply in good), dtype=np.float32)
     for latency in LATENCIES:
-        for name in STATISTICS if len(samples[latency]) else ():
-            metrics[f"{latency}_{name}_ms"] = _statistic(name, samples[latency]) * 1000
+        seconds_taken = _samples(latency, good)
+        if len(seconds_taken):
+            metrics |= {f"{latency}_{name}_ms": _statistic(name, seconds_taken) * 1000 for name in STATISTICS}
     return {name: float(f"{value:.6g}") for name, value in metrics.items()}
+
+
+def _samples(latency: str, replies: Sequence[Reply]) -> NDArray[Any]:
+    if latency == "itl":
+        return np.frombuffer(b"".join(reply.gaps.tobytes() for reply in replies), dtype=np.float32)
+    values = map(_OF_A_REPLY[latency], replies)
+    return np.array([value for value in values if value is not None])
 
 
 def _statistic(name: str, values: Any) -> float:

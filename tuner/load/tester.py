@@ -14,24 +14,19 @@ from statistics import fmean
 from tuner.core.launch import Soak, Stress
 from tuner.core.metrics import latency_limits
 from tuner.core.point import Load, Point
-from tuner.core.traffic import POOLING_APIS
 from tuner.load import caveats, prompt_counts, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
 from tuner.load.length import Length
 from tuner.load.replay_window import ReplayWindow
 from tuner.load.sender import PREPARE_S, Report, Sender, Traffic
 from tuner.load.sender_process import SenderProcess
+from tuner.load.source import RequestSource
 from tuner.load.stream import Reply
-from tuner.load.warm_up import WarmUp
 from tuner.load.window import Window
-from tuner.workload.prompts import PromptPlan
 
 _REPORT_S = 0.05
 # A client that lags while it uses less than this was kept off its core; more processes won't help.
 _NEEDS_MORE_CORES = 0.6
-_STRESS_OUTPUT_TOKENS = 16
-# Text can't be sized to the token, and a prompt beyond the context is refused.
-_STRESS_TEXT_SHARE = 0.9
 _LEAD_IN_USERS = 8
 _PROCESS_START_S = 3.0
 _SENDS_PER_S = 400  # that one process keeps on time
@@ -44,7 +39,7 @@ class LoadTester:
     def __init__(
         self,
         client: Client,
-        prompts: PromptPlan,
+        prompts: RequestSource,
         *,
         duration_s: float | None,
         seed: int,
@@ -53,22 +48,26 @@ class LoadTester:
         processes: tuple[int, int] = (1, 1),  # to start with, and at most
         drain: Callable[[Client], Awaitable[None]] | None = None,  # after a level has cut its last requests
     ) -> None:
-        self._client, self._prompts, self._drain = client, prompts, drain
-        self._duration_s, self._seed, self._devices = duration_s, seed, devices
+        self._client = client
+        self._prompts = prompts
+        self._duration_s = duration_s
+        self._seed = seed
+        self._devices = devices
+        self._limits = latency_limits(slo or {})
         self._senders, self._most_senders = processes
-        self._limits, self._is_first_level = latency_limits(slo or {}), True
+        self._drain = drain
+        self._is_first_level = True
         self._stray_error: str | None = None  # a launch may have one
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # each stream is a socket, and 1,024 is a usual limit
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     @property
-    def prompts(self) -> PromptPlan:
+    def prompts(self) -> RequestSource:
         return self._prompts
 
     async def warm_up(self) -> None:
-        warming = WarmUp(self._client, self._prompts, self._seed)
-        self._prompts, self._stray_error = await warming.run(), warming.stray_error
+        self._prompts, self._stray_error = await self._prompts.warmed_up(self._client, self._seed)
 
     async def measure(self, load: Load, on_start: OnStart | None = None, *, is_brief: bool = False) -> Point:
         """`on_start` is awaited once the cache is as the level should find it."""
@@ -77,12 +76,14 @@ class LoadTester:
 
     async def soak(self, load: Load, seconds: float, on_start: OnStart | None = None) -> tuple[Point, Soak]:
         """Holds the load for so long. If the server slows down, the point is of the end."""
-        started, is_compared = time.monotonic(), True
+        started = time.monotonic()
+        is_compared = True
         if load.is_batch or load.speed:  # these end by themselves, so they are sent again
             first = last = await self.measure(load, on_start)
             while time.monotonic() < started + seconds:
                 last = await self.measure(load, on_start)
-            slowdown, is_compared = steadiness.slowdown_between(first, last), first is not last
+            slowdown = steadiness.slowdown_between(first, last)
+            is_compared = first is not last
             point = last if slowdown else first
         else:
             traffic, window = await self._level(load, Length(self._duration_s, soak_s=seconds), on_start)
@@ -94,19 +95,9 @@ class LoadTester:
         )
 
     async def _level(self, load: Load, length: Length, on_start: OnStart | None) -> tuple[Traffic, Window]:
+        """Applies the load again after a stray error, and with more senders where they fell behind."""
         while True:
-            traffic, self._is_first_level = self._traffic(load), False
-            await self._lead_in(traffic)
-            if on_start:
-                await on_start()
-            head_start_s = PREPARE_S + _PROCESS_START_S * (traffic.senders > 1)
-            traffic = replace(traffic, start_at=time.monotonic() + head_start_s)
-            window = ReplayWindow(traffic) if traffic.speed else Window(traffic, length)
-            async with self._running(traffic) as senders:
-                while not window.take(await self._reports(senders)):
-                    pass
-            if traffic.rate and self._prompts.is_load_searched and window.queue_growth():
-                await self._wait_in_the_queue()
+            traffic, window = await self._apply(load, length, on_start)
             errors = [reply.error for reply in window.replies if reply.error]
             # A trace is not replayed twice: it may be hours long, and would fail at the same request.
             if len(errors) == 1 and not (self._stray_error or traffic.speed):
@@ -120,6 +111,23 @@ class LoadTester:
             if point.stretch == "whole":
                 return traffic, window
 
+    async def _apply(self, load: Load, length: Length, on_start: OnStart | None) -> tuple[Traffic, Window]:
+        traffic = self._traffic(load)
+        self._is_first_level = False
+        if traffic.speed:
+            await self._lead_in(traffic)
+        if on_start:
+            await on_start()
+        head_start_s = PREPARE_S + _PROCESS_START_S if traffic.senders > 1 else PREPARE_S
+        traffic = replace(traffic, start_at=time.monotonic() + head_start_s)
+        window = ReplayWindow(traffic) if traffic.speed else Window(traffic, length)
+        async with self._running(traffic) as senders:
+            while not window.take(await self._reports(senders)):
+                pass
+        if traffic.rate and self._prompts.is_load_searched and window.queue_growth():
+            await self._wait_in_the_queue()
+        return traffic, window
+
     async def _wait_in_the_queue(self) -> None:
         """A server that goes on with the requests that were cut would hold them against a lower rate."""
         async with self._running(self._traffic(Load(concurrency=1, is_batch=True))) as senders:
@@ -128,9 +136,10 @@ class LoadTester:
 
     async def stress(self, users: int, context: int, limit_s: float) -> Stress:
         """Sends `users` requests at once that each fill the context, for at most `limit_s`."""
-        prompts = self._filling(context)
+        prompts = self._prompts.filling(context)
         traffic = Traffic(self._client.endpoint, prompts, self._seed, secrets.token_hex(8), batch=users)
-        started, replies = time.monotonic(), list[Reply]()
+        started = time.monotonic()
+        replies: list[Reply] = []
         async with self._running(traffic) as senders:
             while len(replies) < users and time.monotonic() - started < limit_s:
                 replies += [reply for report in await self._reports(senders) for reply in report.replies]
@@ -154,43 +163,39 @@ class LoadTester:
                 return None
         return f"a request of {context:,} tokens failed: {stress.error}"
 
-    def _filling(self, context: int) -> PromptPlan:
-        if self._prompts.api in POOLING_APIS:
-            length = math.floor(context * _STRESS_TEXT_SHARE)
-            return replace(
-                self._prompts, input_tokens=(length, length), own=(), replay=None, inputs=1, as_text=True
-            )
-        output = min(_STRESS_OUTPUT_TOKENS, context // 2)
-        length = context - output - 1
-        return PromptPlan((length, length), (output, output), vocabulary=self._prompts.vocabulary)
-
     def _traffic(self, load: Load) -> Traffic:
-        replay, passes = self._prompts.replay, 1
-        senders = min(self._senders, load.concurrency or self._senders)
-        if replay and load.speed:
-            needed = math.ceil(replay.stretch.peak_rate * load.speed / _SENDS_PER_S)
-            senders = max(senders, min(needed, self._most_senders))
-        if self._prompts.is_load_searched and replay and load.speed and (seconds := replay.stretch.seconds):
-            passes = math.ceil(min(1, _SHORTEST_REPLAY_S / seconds) * load.speed)
+        concurrency = load.concurrency or 0
         return Traffic(
             self._client.endpoint,
             self._prompts,
             self._seed,
             secrets.token_hex(8),
-            users=0 if load.is_batch else load.concurrency or 0,
+            users=0 if load.is_batch else concurrency,
             rate=load.request_rate or 0.0,
-            batch=load.concurrency or 0 if load.is_batch else 0,
-            senders=senders,
+            batch=concurrency if load.is_batch else 0,
+            senders=self._senders_for(load),
             is_first_level=self._is_first_level,
             speed=load.speed or 0.0,
-            passes=passes,
+            passes=self._passes_for(load),
         )
+
+    def _senders_for(self, load: Load) -> int:
+        senders = min(self._senders, load.concurrency or self._senders)
+        schedule = self._prompts.schedule
+        if not (schedule and load.speed):
+            return senders
+        needed = math.ceil(schedule.stretch.peak_rate * load.speed / _SENDS_PER_S)
+        return max(senders, min(needed, self._most_senders))
+
+    def _passes_for(self, load: Load) -> int:
+        schedule = self._prompts.schedule
+        if not (self._prompts.is_load_searched and load.speed and schedule and schedule.stretch.seconds):
+            return 1
+        return math.ceil(min(1, _SHORTEST_REPLAY_S / schedule.stretch.seconds) * load.speed)
 
     async def _lead_in(self, traffic: Traffic) -> None:
         """Fills the cache with what a stretch reuses from before its start."""
-        earlier = self._prompts.replay.lead_in if self._prompts.replay and traffic.speed else ()
-        replayer = traffic.replayer()
-        requests = (replayer.request(each, number) for number in range(traffic.passes) for each in earlier)
+        requests = self._prompts.lead_in(traffic.draw, traffic.passes)
 
         async def send() -> None:
             for request in requests:
@@ -226,15 +231,19 @@ class LoadTester:
         return reports
 
     def _point(self, load: Load, traffic: Traffic, window: Window) -> Point:
-        replies, growth, replay = window.replies, window.queue_growth(), self._prompts.replay
+        replies = window.replies
         if all(reply.error for reply in replies) and not (load.is_open_loop and replies[-1].status is None):
             raise ServerRefuses(replies[0].error, replies[0].status)
         prompt_counts.check(replies)
         counts = [reply.prompt_tokens for reply in replies if reply.prompt_tokens]
         seconds = summary.closed_loop_seconds(replies, traffic.users) if traffic.users else window.seconds
-        seconds *= 1 + growth * bool(traffic.rate)  # a replay's window already lasts until its last answer
+        growth = window.queue_growth()
+        if traffic.rate:  # a replay's window already lasts until its last answer
+            seconds *= 1 + growth
         metrics = summary.summarize(replies, seconds, self._devices, self._limits)
-        metrics |= {"queue_growth": round(growth, 3)} if load.is_open_loop else {}
+        if load.is_open_loop:
+            metrics["queue_growth"] = round(growth, 3)
+        schedule = self._prompts.schedule
         return Point(
             **load.model_dump(),
             metrics=metrics,
@@ -244,7 +253,7 @@ class LoadTester:
             seconds=round(window.seconds, 2),
             client_lag_ms=round(caveats.client_lag_ms(window), 2),
             client_processes=traffic.senders,
-            stretch=replay.stretch.name if replay else None,
+            stretch=schedule.stretch.name if schedule else None,
             goodput_limits=self._limits,
             caveats=caveats.caveats(window, traffic, metrics, self._stray_error),
         )

@@ -6,9 +6,11 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tuner.workload.prompts import PromptPlan
+if TYPE_CHECKING:
+    from tuner.workload.prompts import PromptPlan
+
 
 # Each is one token, after a space, in the common tokenizers.
 _COMMON_WORDS = (
@@ -30,7 +32,7 @@ _NOISE_PIXELS = 32
 class Filler:
     """A unit is a token id or a word."""
 
-    def __init__(self, plan: PromptPlan) -> None:
+    def __init__(self, plan: "PromptPlan") -> None:
         self._plan, size = plan, plan.vocabulary or _ASSUMED_VOCABULARY
         ids = range(int(size * _MARGIN), max(2, int(size * (1 - _MARGIN))))
         self.alphabet: Sequence[Any] = WORDS if plan.as_text else ids

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.core.traffic import POOLING_APIS, Api, TrafficSummary
-from tuner.execution.assignment import AnySearch
 from tuner.load.arrival_search import RateSearch, SpeedSearch
 from tuner.load.curve import LoadSearch
 from tuner.spec.workload import Workload, bounds
@@ -115,7 +114,7 @@ def load_search(
     *,
     with_single_user: bool = True,
     to_beat: float | None = None,
-) -> AnySearch:
+) -> LoadSearch | RateSearch | SpeedSearch:
     if workload.request_rate:
         think_s = traffic.think_s if traffic else 0
         return RateSearch(slo, start and float(f"{start:.3g}"), precision, think_s=think_s)

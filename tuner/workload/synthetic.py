@@ -4,13 +4,16 @@ import itertools
 import random
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tuner.core.traffic import POOLING_APIS
-from tuner.load.prompt_counts import of_made_up
 from tuner.load.request import Request
+from tuner.load.source import Draw
+from tuner.workload.expected_lengths import of_made_up
 from tuner.workload.filler import Filler, images
-from tuner.workload.prompts import PromptPlan
+
+if TYPE_CHECKING:
+    from tuner.workload.prompts import PromptPlan
 
 GOLDEN = (1 + 5**0.5) / 2
 _QUERY_UNITS = 12
@@ -29,19 +32,19 @@ def evenly(bounds: tuple[int, int], rng: random.Random, stride: float) -> Iterat
         yield bounds[0] + int(position * (bounds[1] - bounds[0] + 1))
 
 
-def session_lengths(plan: PromptPlan, rng: random.Random) -> Iterator[list[Turn]]:
-    inputs, outputs = (
-        evenly(plan.input_tokens, rng, GOLDEN),
-        evenly(plan.output_tokens or (1, 1), rng, 2**0.5),
-    )
-    counts, added = evenly(plan.turns, rng, 3**0.5), evenly(plan.turn_tokens, rng, 7**0.5)
+def session_lengths(plan: "PromptPlan", rng: random.Random) -> Iterator[list[Turn]]:
+    inputs = evenly(plan.input_tokens, rng, GOLDEN)
+    outputs = evenly(plan.output_tokens or (1, 1), rng, 2**0.5)
+    counts = evenly(plan.turns, rng, 3**0.5)
+    added = evenly(plan.turn_tokens, rng, 7**0.5)
     while True:
         first = Turn(next(inputs), next(outputs))
         yield [first, *(Turn(next(added), next(outputs)) for _ in range(next(counts) - 1))]
 
 
-def synthetic_sessions(plan: PromptPlan, seed: int, salt: str, sender: int) -> Iterator[list[Request]]:
-    writer, lengths = _Writer(plan, salt, sender), session_lengths(plan, random.Random(f"{seed}/{sender}"))
+def synthetic_sessions(plan: "PromptPlan", draw: Draw) -> Iterator[list[Request]]:
+    writer = _Writer(plan, draw.salt, draw.sender)
+    lengths = session_lengths(plan, random.Random(f"{draw.seed}/{draw.sender}"))
     if plan.api in POOLING_APIS:
         while True:
             yield [writer.pooling([turns[0].new_tokens for turns in itertools.islice(lengths, plan.inputs)])]
@@ -49,8 +52,9 @@ def synthetic_sessions(plan: PromptPlan, seed: int, salt: str, sender: int) -> I
 
 
 class _Writer:
-    def __init__(self, plan: PromptPlan, salt: str, sender: int) -> None:
-        self._plan, self._filler = plan, Filler(plan)
+    def __init__(self, plan: "PromptPlan", salt: str, sender: int) -> None:
+        self._plan = plan
+        self._filler = Filler(plan)
         self._prefix = random.Random(salt).choices(
             self._filler.alphabet, k=self._filler.units(plan.prefix_tokens)
         )
@@ -59,21 +63,25 @@ class _Writer:
 
     def conversation(self, turns: list[Turn]) -> list[Request]:
         """A made-up answer of the same length stands in the history for the server's."""
-        plan, parts, requests = self._plan, [self._opening(turns[0].new_tokens)], list[Request]()
+        plan = self._plan
+        parts = [self._opening(turns[0].new_tokens)]
         pictures = list(itertools.islice(self._images, plan.images))
         total = turns[0].new_tokens
+        requests = []
         for number, turn in enumerate(turns):
             if number:
                 lengths = turns[number - 1].output_tokens, turn.new_tokens
                 total += sum(lengths)
                 parts += [self._drawn(self._filler.units(tokens)) for tokens in lengths]
-            body, think_s = self._body(parts, pictures) | plan.sampling, (plan.think_s or 0) * bool(number)
+            body = self._body(parts, pictures) | plan.sampling
+            think_s = plan.think_s if plan.think_s and number else 0.0
             expected = of_made_up(total)
             requests.append(Request(plan.api, body, turn.output_tokens, think_s=think_s, expected=expected))
         return requests
 
     def pooling(self, lengths: list[int]) -> Request:
-        texts, expected = [self._opening(tokens) for tokens in lengths], of_made_up(fmean(lengths))
+        texts = [self._opening(tokens) for tokens in lengths]
+        expected = of_made_up(fmean(lengths))
         if self._plan.api == "embeddings":
             inputs = list(map(self._filler.written, texts))
             return Request("embeddings", {"input": inputs}, inputs=len(texts), expected=expected)

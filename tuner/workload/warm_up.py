@@ -3,17 +3,22 @@
 import secrets
 from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tuner.core.traffic import POOLING_APIS
 from tuner.load.client import Client, ServerRefuses
 from tuner.load.request import Request, body_for
+from tuner.load.source import Draw
 from tuner.load.stream import Reply
 from tuner.workload.filler import WORDS
-from tuner.workload.prompts import PromptPlan
 from tuner.workload.synthetic import synthetic_sessions
+
+if TYPE_CHECKING:
+    from tuner.workload.prompts import PromptPlan
 
 _OUTPUT_TOKENS, _ATTEMPTS = 4, 3
 _NEUTRAL_TOKENS = 32
+_MOST_NAMED = 5
 _SCHEMAS = {
     "completions": "CompletionRequest",
     "chat": "ChatCompletionRequest",
@@ -23,13 +28,15 @@ _SCHEMAS = {
 
 
 class WarmUp:
-    """It sends none of the user's own requests, which would then be cached."""
+    """It sends none of a file's requests, which would then be cached."""
 
-    def __init__(self, client: Client, plan: PromptPlan, seed: int) -> None:
-        self._client, self._plan, self._seed = client, plan, seed
+    def __init__(self, client: Client, plan: "PromptPlan", seed: int) -> None:
+        self._client = client
+        self._plan = plan
+        self._seed = seed
         self.stray_error: str | None = None
 
-    async def run(self) -> PromptPlan:
+    async def run(self) -> "PromptPlan":
         if self._plan.api in POOLING_APIS or (self._plan.api == "chat" and self._plan.makes_up_text):
             await self._calibrate_text()
         elif not self._plan.makes_up_text:
@@ -52,7 +59,7 @@ class WarmUp:
         plan = self._plan
         if plan.own:
             plan = replace(plan, input_tokens=(_NEUTRAL_TOKENS,) * 2, output_tokens=(_OUTPUT_TOKENS,) * 2)
-        request = next(synthetic_sessions(plan, self._seed, secrets.token_hex(8), 0))[0]
+        request = next(synthetic_sessions(plan, Draw(self._seed, secrets.token_hex(8))))[0]
         return replace(
             request, forced_tokens=request.forced_tokens and min(request.forced_tokens, _OUTPUT_TOKENS)
         )
@@ -60,16 +67,20 @@ class WarmUp:
     async def _alias(self) -> str | None:
         """A log's one unknown model is taken for the base model, unless the log names that too."""
         named = Counter(turn.settings.get("model") for session in self._plan.own for turn in session)
-        served, unknown = self._client.endpoint.model, []
-        for name in (name for name in named if name not in (None, served)):
-            request = self._made_up()
-            reply = await self._retried(replace(request, body=request.body | {"model": name}))
-            unknown += [str(name)] * (reply.status in (400, 404))
+        served = self._client.endpoint.model
+        unknown = [str(name) for name in named if name not in (None, served) and await self._lacks(name)]
         if len(unknown) > 1 or (unknown and served in named):
-            names = ", ".join(unknown[:5]) + ", and others" * (len(unknown) > 5)
+            names = ", ".join(unknown[:_MOST_NAMED])
+            if len(unknown) > _MOST_NAMED:
+                names += ", and others"
             advice = "Serve them with lora-modules or served-model-name, or set ignore_fields to model."
             raise ServerRefuses(f"the file's requests name {names}, which the server lacks. {advice}", 400)
         return unknown[0] if unknown else None
+
+    async def _lacks(self, model: object) -> bool:
+        request = self._made_up()
+        reply = await self._retried(replace(request, body=request.body | {"model": model}))
+        return reply.status in (400, 404)
 
     async def _retried(self, request: Request) -> Reply:
         """A refusal would only be repeated."""

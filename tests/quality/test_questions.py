@@ -11,8 +11,8 @@ from tests.support.answers import share_passed
 from tuner import BadInput, load_spec
 from tuner.core.quality_sample import QualitySample
 from tuner.core.secrets import resolve
+from tuner.quality.answer_match import is_right
 from tuner.quality.gate import Gate
-from tuner.quality.matching import is_right
 from tuner.quality.questions import read_questions
 from tuner.quality.scorer import score_in
 from tuner.quality.scores import drop_interval, questions_needed, scores

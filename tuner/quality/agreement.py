@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from tuner.core.quality_sample import Continuation, QualitySample, Step, Token
 from tuner.load.client import Client
-from tuner.quality.answers import each_of, most_tokens_in
-from tuner.quality.prompts import Prompt
+from tuner.quality.agreement_prompts import Prompt
+from tuner.quality.requests import each_of, most_tokens_in
 from tuner.quality.task import QualityTask, text_digest
 from tuner.workload.files.messages import Message
 
@@ -31,7 +31,7 @@ _WORDS_TO_TELL = 8
 _TOKENS_PER_CHARACTER = 4  # at most. An engine may list none until the character is whole.
 
 
-class _Comparison(NamedTuple):
+class _Count(NamedTuple):
     agreed: int
     compared: int
     has_derailed: bool = False
@@ -47,8 +47,13 @@ class Agreement:
         length = min(_TOKENS, max(_FEWEST_TOKENS, wanted // _FEWEST_ANSWERS))
 
         answer = partial(self._answer, length=length, context=context or math.inf)
-        text, left = list[Continuation](), list(self._prompts)
-        while left and (count := (wanted - sum(len(each.steps) for each in text)) // length or not text) > 0:
+        text: list[Continuation] = []
+        left = list(self._prompts)
+        while left:
+            written = sum(len(each.steps) for each in text)
+            count = (wanted - written) // length
+            if text and count <= 0:
+                break
             count = max(count, _FEWEST_ANSWERS - len(text))
             text += filter(None, await each_of(left[:count], answer, self._users))
             left = left[count:]
@@ -58,7 +63,7 @@ class Agreement:
     async def compare(self, task: QualityTask) -> QualitySample:
         prompts = {prompt.name: prompt for prompt in self._prompts}
 
-        async def follow(expected: Continuation) -> _Comparison | None:
+        async def follow(expected: Continuation) -> _Count | None:
             return await self._follow(prompts[expected.prompt], expected.steps)
 
         found = await each_of(task.reference, follow, self._users)
@@ -74,18 +79,21 @@ class Agreement:
     async def _answer(self, prompt: Prompt, length: int, context: float) -> Continuation | None:
         start = await self._start_of(prompt)
         taken = len(start) if isinstance(start, list) else most_tokens_in(start)
-        if (count := int(min(length, context - _TOKENS_PER_CHARACTER - taken))) < 1:
+        count = int(min(length, context - _TOKENS_PER_CHARACTER - taken))
+        if count < 1:
             return None
         steps = await self._continue(start, [], count)
         if steps and isinstance(start, list) and isinstance(steps[0].likely[0], str):  # it names no ids
             steps = await self._continue(prompt.as_text, [], count)
         return Continuation(prompt=prompt.name, is_public=prompt.is_public, steps=steps) if steps else None
 
-    async def _follow(self, prompt: Prompt, expected: list[Step]) -> _Comparison | None:
+    async def _follow(self, prompt: Prompt, expected: list[Step]) -> _Count | None:
         tokens = [step.likely[0] for step in expected]
         start = await self._start_of(prompt)
-        start = prompt.as_text if isinstance(start, list) and isinstance(tokens[0], str) else start
-        done, differences, window = 0, 0, len(tokens)
+        if isinstance(start, list) and isinstance(tokens[0], str):  # the reference named no ids
+            start = prompt.as_text
+        done = differences = 0
+        window = len(tokens)
         while done < len(tokens) and differences < _MOST_DIFFERENCES:
             window = min(window, len(tokens) - done)
             if (steps := await self._continue(start, tokens[:done], window)) is None:
@@ -96,16 +104,19 @@ class Agreement:
                 window *= 2
                 continue
             if steps and _derails(steps[same:], expected[done:]):  # no rounding does that
-                return _Comparison(done - differences, len(tokens), has_derailed=True)
-            differences += not (
-                steps and steps[same].likely[0] in expected[done].likely[: expected[done].tied]
-            )
-            done, window = done + 1, _FIRST_WINDOW
-        return _Comparison(done - differences, done)
+                return _Count(done - differences, len(tokens), has_derailed=True)
+            tied = expected[done].likely[: expected[done].tied]
+            if not (steps and steps[same].likely[0] in tied):
+                differences += 1
+            done += 1
+            window = _FIRST_WINDOW
+        return _Count(done - differences, done)
 
     async def _start_of(self, prompt: Prompt) -> list[int] | str:
         content: Any = prompt.content
-        return content if isinstance(content[0], int) else await self._as_prompt(content) or prompt.as_text
+        if isinstance(content[0], int):
+            return list(content)
+        return await self._as_prompt(content) or prompt.as_text
 
     async def _continue(self, start: list[int] | str, said: list[Token], count: int) -> list[Step] | None:
         as_ids = isinstance(start, list) and all(isinstance(token, int) for token in said)

@@ -23,10 +23,11 @@ class Gate(Record):
     def __str__(self) -> str:
         if self.is_by_agreement:
             return f"its likeliest token must be the baseline's {_percent(self.min_agreement)} of the time"
-        scores = [
-            *[f"{self.questions:,} questions"] * bool(self.questions),
-            *["quality.command"] * self.has_command,
-        ]
+        scores = []
+        if self.questions:
+            scores.append(f"{self.questions:,} questions")
+        if self.has_command:
+            scores.append("quality.command")
         return f"it may lose {_percent(self.max_drop)} against the baseline on {' and on '.join(scores)}"
 
 
@@ -51,8 +52,8 @@ class Score(Record):
         low, high = self.interval or (0, 0)
         whose = "the accepted config's" if self.is_against_accepted else "the baseline's"
         if self.measure == "agreement":
-            spread = f" ({1 - high:.1%} to {1 - low:.1%})" * bool(self.interval)
-            derailed = f"; {self.lost} of its answers turned to nonsense" * bool(self.lost)
+            spread = f" ({1 - high:.1%} to {1 - low:.1%})" if self.interval else ""
+            derailed = f"; {self.lost} of its answers turned to nonsense" if self.lost else ""
             return f"{self.value:.1%}{spread} of {self.count:,} tokens agree with {whose}{derailed}"
         against = f"against {whose} {self.baseline:.1%}"
         if self.measure == "command":

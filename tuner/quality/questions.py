@@ -10,16 +10,14 @@ from typing import Any
 from tuner.core.errors import BadInput
 from tuner.core.quality_sample import Match
 from tuner.core.units import number_in
-from tuner.quality.matching import kind_of
+from tuner.quality.answer_match import kind_of
 from tuner.workload.files.fields import EMPTY, Fields, Malformed, flattened, structured
 from tuner.workload.files.formats import reading
 from tuner.workload.files.messages import Message, images_in, read_message, text_of
 
 # Where a record has two, the earlier counts.
-_CONVERSATIONS, _PROMPTS = (
-    ("messages", "conversations"),
-    ("prompt", "question", "problem", "instruction", "input"),
-)
+_CONVERSATIONS = ("messages", "conversations")
+_PROMPTS = ("prompt", "question", "problem", "instruction", "input")
 _ANSWERS = (
     "answer",
     "answers",
@@ -49,7 +47,8 @@ class Question:
 
 def read_questions(path: Path, match: Match) -> tuple[list[Question], list[str]]:
     """With the fields that are not used."""
-    questions, unused = [], Counter[str]()
+    questions = []
+    unused = Counter[str]()
     with reading(path, {*_CONVERSATIONS, *_PROMPTS, *_ANSWERS}) as records:
         for line, record in records:
             if not isinstance(record, dict):
@@ -68,16 +67,10 @@ def _take(fields: Fields, names: tuple[str, ...]) -> Any:
 
 def _question(fields: Fields, match: Match, line: int) -> Question:
     """It takes the fields that it uses out of `fields`."""
-    content, answer = _content(fields, line), _take(fields, _ANSWERS)
-    if (
-        isinstance(content, list)
-        and len(content) > 1
-        and content[-1]["role"] == "assistant"
-        and answer is None
-    ):
-        if "tool_calls" in (last := content.pop()):
-            raise Malformed(line, "its answer is a tool call, which only quality.command can score.")
-        answer = text_of(last)
+    content = _content(fields, line)
+    answer = _take(fields, _ANSWERS)
+    if answer is None and isinstance(content, list):
+        answer = _take_last_reply(content, line)
     if answer is None or not str(answer).strip():
         raise Malformed(line, "has no 'answer'.")
     option = None
@@ -86,12 +79,28 @@ def _question(fields: Fields, match: Match, line: int) -> Question:
     if system := _take(fields, ("system",)):
         asked = content if isinstance(content, list) else [{"role": "user", "content": content}]
         content = [{"role": "system", "content": str(system)}, *asked]
+    settings = _settings(fields, line)
+    return Question(content, _answers(answer, match, line), settings, option)
+
+
+def _take_last_reply(conversation: list[Message], line: int) -> str | None:
+    """A conversation that ends with the assistant's turn holds its own answer."""
+    if len(conversation) < 2 or conversation[-1]["role"] != "assistant":
+        return None
+    last = conversation.pop()
+    if "tool_calls" in last:
+        raise Malformed(line, "its answer is a tool call, which only quality.command can score.")
+    return text_of(last)
+
+
+def _settings(fields: Fields, line: int) -> dict[str, Any]:
     settings = {name: structured(fields.pop(name)) for name in _SETTINGS if name in fields}
     if "max_tokens" in settings:
-        if not (tokens := number_in(str(settings["max_tokens"]))) or tokens < 1:
+        tokens = number_in(str(settings["max_tokens"]))
+        if not tokens or tokens < 1:
             raise Malformed(line, "its max_tokens is not a whole number of 1 or more.")
         settings["max_tokens"] = int(tokens)
-    return Question(content, _answers(answer, match, line), settings, option)
+    return settings
 
 
 def _content(fields: Fields, line: int) -> str | list[Message]:
@@ -115,17 +124,18 @@ def _options(fields: Fields, line: int) -> dict[str, str]:
         given = dict(zip(given["label"], given["text"], strict=False))
     if not isinstance(given, list | dict) or not 1 < len(given) <= _MOST_CHOICES:
         raise Malformed(line, f"its choices must be a list of 2 to {_MOST_CHOICES} options.")
-    return {
-        str(label): str(text)
-        for label, text in (given.items() if isinstance(given, dict) else enumerate(given))
-    }
+    labelled = given.items() if isinstance(given, dict) else enumerate(given)
+    return {str(label): str(text) for label, text in labelled}
 
 
 def _with_options(question: str, options: dict[str, str], answer: Any, line: int) -> tuple[str, str, str]:
     """With the right letter and its text. The answer may be an option's text, label or letter."""
     lettered = dict(zip(ascii_uppercase, options.values(), strict=False))
-    names = zip((*options.values(), *options, *lettered), itertools.cycle(lettered))
-    if (letter := dict(names).get(str(answer).strip())) is None:
+    letters: dict[str, str] = {}
+    for names in (options.values(), options, lettered):  # a letter outranks a label, and that a text
+        letters.update(zip(names, lettered, strict=True))
+    letter = letters.get(str(answer).strip())
+    if letter is None:
         raise Malformed(line, "its answer is not one of its choices, nor the letter or index of one.")
     listed = (f"{each}. {text}" for each, text in lettered.items())
     return "\n".join([question, *listed, "Answer:"]), letter, lettered[letter]

@@ -11,8 +11,8 @@ from tuner.core.quality_sample import QualitySample
 from tuner.engines.monitor import Monitor
 from tuner.load.client import Client, ServerRefuses
 from tuner.quality.agreement import Agreement
+from tuner.quality.agreement_prompts import prompts_of
 from tuner.quality.answers import ask_questions
-from tuner.quality.prompts import prompts_of
 from tuner.quality.scorer import NoScore, Scorer
 from tuner.quality.task import QualityTask
 from tuner.workload.prompts import PromptPlan
@@ -41,7 +41,7 @@ class QualitySampler:
         return found
 
     async def _sample(self, task: QualityTask, points: Sequence[Point]) -> QualitySample:
-        client, found = self.client, QualitySample(basis=task.basis)
+        client = self.client
         users = min(_MOST_USERS, max(1, (self.cache_tokens or self.context or 0) // _USUAL_REQUEST_TOKENS))
         context = min(filter(None, (self.context, task.context)), default=None)
         if not (task.questions or task.command):
@@ -52,6 +52,7 @@ class QualitySampler:
                 return await agreement.compare(task)
             rates = [point.metrics["throughput"] * point.devices for point in points]
             return await agreement.write(task, max([task.tokens_per_s, *rates]), context)
+        found = QualitySample(basis=task.basis)
         if task.questions:
             found = await ask_questions(client, task, self.prompts.api, context, users)
         if task.command and not found.error:

@@ -68,8 +68,11 @@ def questions_needed(max_drop: float, changed_share: float = 0) -> int | None:
 def _on_questions(ours: str, theirs: str, max_drop: float) -> Score:
     """One that the reference left unanswered is left out, or it would count as gained and hide a loss."""
     pairs = [(old == "1", new == "1") for old, new in zip(theirs, ours, strict=True) if old != UNANSWERED]
-    lost, gained, count = pairs.count((True, False)), pairs.count((False, True)), len(pairs)
+    lost = pairs.count((True, False))
+    gained = pairs.count((False, True))
+    count = len(pairs)
     right = theirs.count("1")
+    is_within_limit = (lost - gained) / count <= max_drop + _ROUNDING
     return Score(
         measure="questions",
         value=(right - lost + gained) / count,
@@ -78,8 +81,7 @@ def _on_questions(ours: str, theirs: str, max_drop: float) -> Score:
         count=count,
         lost=lost,
         gained=gained,
-        passed=(lost - gained) / count <= max_drop + _ROUNDING
-        and not is_blind(right / count, max_drop, count),
+        passed=is_within_limit and not is_blind(right / count, max_drop, count),
     )
 
 
@@ -104,7 +106,8 @@ def _on_agreement(answers: Sequence[tuple[int, int]], derailed: int, least: floa
         variance = sum((agreed - share * compared) ** 2 for agreed, compared in answers) * total / (total - 1)
         margin = max(margin, stdtrit(total - 1, 0.975) * math.sqrt(variance) / count)
     interval = round(max(0, 1 - share - margin), 4), round(min(1, 1 - share + margin), 4)
-    passed = share + chance * (not is_lossy) >= least
+    # A config that is not meant to lose anything gets the benefit of chance.
+    passed = share >= least if is_lossy else share + chance >= least
     return Score(
         measure="agreement",
         value=round(share, 4),

@@ -17,7 +17,7 @@ from tuner.core.quality_sample import QualitySample
 from tuner.core.version import __version__
 from tuner.engines.scripts import home_relative
 from tuner.engines.serve_command import shell_command
-from tuner.quality.record import QualityRecord
+from tuner.quality.decision import GateDecision
 from tuner.quality.reference import probe_tokens, reference_launch
 from tuner.quality.scores import with_clear_gains
 from tuner.results.bottleneck import bottleneck_of
@@ -26,7 +26,7 @@ from tuner.results.result import OUTCOME_FIELDS, OperatingPoint, Origin, Result,
 from tuner.search.space import Space
 from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.study.durations import device_time
-from tuner.study.experiments.quality_gate import exportable, quality_record
+from tuner.study.experiments.quality_gate import exportable, gate_decision
 from tuner.study.notices import notices_about
 
 _STORED_ANSWERS = 4
@@ -35,7 +35,7 @@ _STORED_ANSWERS = 4
 def study_result(study: StoredStudy) -> Result:
     """Its notices are not yet in words; `report.result_text` adds those."""
     definition, stop, launches, confirmations = study
-    space, scores = Space(definition), quality_record(definition, launches)
+    space, scores = Space(definition), gate_decision(definition, launches)
     allowed = space.allowed(launches)
     cleared = exportable(definition, launches, allowed)
     now = conclude(definition, cleared, confirmations, stop)
@@ -144,7 +144,7 @@ def _output_sample(
     return None
 
 
-def _quality_sample(scores: QualityRecord, best: Config) -> QualitySample | None:
+def _quality_sample(scores: GateDecision, best: Config) -> QualitySample | None:
     """Best's own marks, with no text that follows from the user's prompts."""
     if not (scores.reference and (sample := scores.sample_of(best))):
         return None
@@ -157,7 +157,7 @@ def _quality_sample(scores: QualityRecord, best: Config) -> QualitySample | None
 
 
 def _accepted(
-    definition: StudyDefinition, scores: QualityRecord | None, best: QualitySample | None, gain: Gain | None
+    definition: StudyDefinition, scores: GateDecision | None, best: QualitySample | None, gain: Gain | None
 ) -> Accepted:
     """What a retune was handed, or else the baseline's score. Only a clear gain moves either."""
     earlier = definition.predecessor.accepted if definition.predecessor else Accepted()
@@ -177,7 +177,7 @@ def _trial_limit(definition: StudyDefinition, space: Space, launches: Sequence[L
     return None if most == math.inf else int(most)
 
 
-def _summary(definition: StudyDefinition, launch: Launch, scores: QualityRecord | None) -> TrialSummary:
+def _summary(definition: StudyDefinition, launch: Launch, scores: GateDecision | None) -> TrialSummary:
     outcome, limits = launch.outcome or Outcome(), latency_limits(definition.goal.slo)
     preemptions = [p.preemptions for p in (*outcome.probes, *outcome.points) if p.preemptions is not None]
     return TrialSummary(

@@ -13,7 +13,7 @@ from tuner.core.failure import Failure
 from tuner.core.launch import Launch, Outcome, Stop
 from tuner.core.quality_sample import QualitySample
 from tuner.execution.assignment import Assignment
-from tuner.quality.record import QualityRecord
+from tuner.quality.decision import GateDecision
 from tuner.quality.reference import shortest_context
 from tuner.quality.task import QualityTask
 from tuner.search.space import Space
@@ -23,12 +23,12 @@ from tuner.study.journal import Journal
 from tuner.study.retune.quality import MOST_ATTEMPTS
 
 
-def quality_record(study: StudyDefinition, launches: Sequence[Launch]) -> QualityRecord | None:
+def gate_decision(study: StudyDefinition, launches: Sequence[Launch]) -> GateDecision | None:
     """None where the gate is off."""
     if study.gate is None:
         return None
     if predecessor := study.predecessor:
-        return QualityRecord(
+        return GateDecision(
             study.flags,
             study.gate,
             study.baseline,
@@ -36,7 +36,7 @@ def quality_record(study: StudyDefinition, launches: Sequence[Launch]) -> Qualit
             predecessor.quality,
             predecessor.accepted.quality,
         )
-    return QualityRecord(study.flags, study.gate, study.baseline, launches)
+    return GateDecision(study.flags, study.gate, study.baseline, launches)
 
 
 def exportable(study: StudyDefinition, launches: Sequence[Launch], allowed: Sequence[Launch]) -> list[Launch]:
@@ -44,7 +44,7 @@ def exportable(study: StudyDefinition, launches: Sequence[Launch], allowed: Sequ
 
     Where the baseline has only ever failed, the most precise config has nothing to be compared with.
     """
-    if (scores := quality_record(study, launches)) is None:
+    if (scores := gate_decision(study, launches)) is None:
         return list(allowed)
     states = {launch.state for launch in launches if scores.is_baselines(launch.config)}
     needs_a_stand_in = "pruned" in states and "complete" not in states
@@ -105,7 +105,7 @@ class QualityGate(Experiment[None]):
 
     def judged(self, launch: Launch, outcome: Outcome) -> Outcome:
         """A trial's outcome, as a failure if its numerics are refused. Its points stay, for the report."""
-        scores = quality_record(
+        scores = gate_decision(
             self._study, [*self.journal.launches, launch.model_copy(update={"outcome": outcome})]
         )
         if scores is None or not launch.is_trial or outcome.failure:
@@ -128,7 +128,7 @@ class QualityGate(Experiment[None]):
 
     def _review(self) -> None:
         """A later score, or another limit in the spec, may refuse a trial or let it back in."""
-        self._scores = scores = quality_record(self._study, self.journal.launches)
+        self._scores = scores = gate_decision(self._study, self.journal.launches)
         self._refused: list[list[Difference]] = []
         for trial in self.journal.trials:
             if trial.outcome and (trial.failure is None or trial.failure.kind == "low_quality"):
@@ -138,20 +138,20 @@ class QualityGate(Experiment[None]):
                 if scores and scores.refusal_of(trial.config) and (changes := self._changes(trial.config)):
                     self._refused.append(changes)
 
-    def _failure_of(self, config: Config, scores: QualityRecord) -> Failure | None:
+    def _failure_of(self, config: Config, scores: GateDecision) -> Failure | None:
         is_comparable = scores.needs_scoring(config) and not scores.would_be_reference(config)
         if is_comparable and not self._has_attempts_left(config, scores):
             cause = f"it could not be scored: {scores.errors_of(config)[-1]}"
             return Failure(kind="low_quality", cause=cause, advice="The same command tries it again.")
         return scores.refusal_of(config)
 
-    def _has_attempts_left(self, config: Config, scores: QualityRecord) -> bool:
+    def _has_attempts_left(self, config: Config, scores: GateDecision) -> bool:
         return len(scores.errors_of(config, self._first_of_the_run)) < MOST_ATTEMPTS
 
     def _changes(self, config: Config) -> list[Difference]:
         return self._study.flags.changed_numerics(config, self._study.baseline)
 
-    def _unscored(self, scores: QualityRecord) -> list[Launch]:
+    def _unscored(self, scores: GateDecision) -> list[Launch]:
         """The launches that are owed a score: the baseline's first, and then those that may be exported."""
         measured = [launch for launch in self.journal.launches if launch.curve]
         owed = [each for each in measured if self._is_owed_a_score(each.config, scores)]
@@ -164,7 +164,7 @@ class QualityGate(Experiment[None]):
             return own if wanted or not is_optional else []
         return [trial for trial in wanted if trial in owed]
 
-    def _is_owed_a_score(self, config: Config, scores: QualityRecord) -> bool:
+    def _is_owed_a_score(self, config: Config, scores: GateDecision) -> bool:
         return scores.needs_scoring(config) and self._has_attempts_left(config, scores)
 
     def _might_be_exported(self) -> list[Launch]:

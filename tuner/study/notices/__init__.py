@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tuner.comparison.verdict import Conclusion
 from tuner.core.launch import Launch
-from tuner.quality.record import QualityRecord
+from tuner.quality.decision import GateDecision
 from tuner.results.notice import Notice, notice
 from tuner.storage.definition import StudyDefinition
 from tuner.study.notices import confirmation, figures, quality
@@ -15,7 +15,7 @@ def notices_about(
     launches: Sequence[Launch],
     allowed: Sequence[Launch],
     now: Conclusion,
-    scores: QualityRecord | None,
+    scores: GateDecision | None,
     awaiting_score: Collection[int],
 ) -> list[Notice]:
     """`allowed` are the launches of today's space."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tuner.comparison.verdict import Conclusion
 from tuner.core.launch import Launch
-from tuner.quality.record import QualityRecord
+from tuner.quality.decision import GateDecision
 from tuner.quality.reference import reference_launch
 from tuner.quality.scores import is_blind, questions_needed
 from tuner.results.notice import Notice, notice
@@ -24,7 +24,7 @@ def unchecked_output(study: StudyDefinition, allowed: Sequence[Launch], now: Con
         yield notice("output_unchecked", is_check_on=study.output_check)
 
 
-def weak_reference(study: StudyDefinition, scores: QualityRecord | None) -> Iterator[Notice]:
+def weak_reference(study: StudyDefinition, scores: GateDecision | None) -> Iterator[Notice]:
     if not (study.gate and scores and scores.reference):
         return
     reference, max_drop = scores.reference, study.gate.max_drop
@@ -41,7 +41,7 @@ def weak_reference(study: StudyDefinition, scores: QualityRecord | None) -> Iter
 
 
 def score_of_the_best(
-    study: StudyDefinition, scores: QualityRecord | None, now: Conclusion
+    study: StudyDefinition, scores: GateDecision | None, now: Conclusion
 ) -> Iterator[Notice]:
     if not (study.gate and scores and now.best):
         return

@@ -41,7 +41,8 @@ def prompts_of(plan: PromptPlan) -> list[Prompt]:
     own = [_own(plan, number, turn) for number, turn in enumerate(itertools.islice(short, _MOST_OWN))]
     mixed = own[:1]
     for place, (name, text) in enumerate(_PUBLIC.items()):
-        mixed += [Prompt(name, text, is_public=True), *own[1 + place * _OWN_PER_PUBLIC :][:_OWN_PER_PUBLIC]]
+        start = 1 + place * _OWN_PER_PUBLIC
+        mixed += [Prompt(name, text, is_public=True), *own[start : start + _OWN_PER_PUBLIC]]
     return mixed
 
 

@@ -33,9 +33,8 @@ def kind_of(answer: Any) -> Match:
 
 
 def is_right(reply: str, answer: Any, match: Match) -> bool:
-    return _MATCHES[kind_of(answer) if match == "auto" else match](
-        _NOT_THE_ANSWER.sub("", reply).strip(), answer
-    )
+    matches = _MATCHES[kind_of(answer) if match == "auto" else match]
+    return matches(_NOT_THE_ANSWER.sub("", reply).strip(), answer)
 
 
 def _plain_signs(text: str) -> str:

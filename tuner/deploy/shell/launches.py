@@ -6,18 +6,15 @@ from dataclasses import replace
 
 from tuner.deploy.deployment import Deployment, Found, FoundContainer, Surroundings
 from tuner.deploy.importing.in_container import in_container, usual_program
-from tuner.deploy.shell.bash.syntax import parsed, with_continuations_mended
+from tuner.deploy.shell.bash.parser import parsed, with_continuations_mended
+from tuner.deploy.shell.pasted import looks_pasted
 from tuner.deploy.shell.programs import SERVERS
 from tuner.deploy.shell.prose import launches_in_prose
 from tuner.deploy.shell.script import SHEBANG, launches_in_script
 
 _MOST_NESTING = 3
 _ONLY_IN_SCRIPTS = re.compile(
-    r"\w\+=|\$\{\w+:?=|^\s*(?:source|\.|echo|eval|cd|systemd-run) |&&|\|\|", re.MULTILINE
-)
-# What pasting does to a command: typographic dashes and quotes, lost line breaks and quotes, placeholders.
-_PASTED = re.compile(
-    r"[\u2013\u2014\u2018\u201c\u3000-\uffef]|\\ +-|[ =](?:\{\"|\[\w+ |<\w[^<>\n]*>)|[`^] *$", re.MULTILINE
+    r"\w\+=|\$\{\w+:?=|^[^\S\n]*(?:source|\.|echo|eval|cd|systemd-run) |&&|\|\|", re.MULTILINE
 )
 _FENCED = re.compile(
     r"^ *```(?:ba|z)?(?:sh|shell)? *\n(.*?)^ *``` *$|^ *```.*?^ *``` *$", re.MULTILINE | re.DOTALL
@@ -79,7 +76,7 @@ def _followed(text: str, around: Surroundings) -> list[Found]:
     mended, broken_continuation = with_continuations_mended(text)
     servers = len(re.findall(f"(?m)^[^#\n]*?(?:{'|'.join(SERVERS.values())})", text))
     # Commands in a manual are alternatives, and one's exports need not hold for the next.
-    is_pasted = not is_script and (servers > 1 or broken_continuation or _PASTED.search(text))
+    is_pasted = not is_script and (servers > 1 or broken_continuation or looks_pasted(text))
     if is_pasted or parsed(mended).broken_line:
         return []
     found = launches_in_script(mended, around, trusts_any_wrapper=is_script)
@@ -93,7 +90,7 @@ def _scanned(text: str, around: Surroundings) -> list[Found]:
     found = launches_in_prose(text, around)
     for each in found if _is_script(text) else ():
         broken = parsed(text).broken_line
-        each.sourced = re.findall(r"(?:^|[;&\n])\s*(?:source|\.) +([\w/.-]+)", text)
+        each.sourced = re.findall(r"(?:^|[;&\n])[^\S\n]*(?:source|\.) +([\w/.-]+)", text)
         why = (
             f"Line {broken} is not valid bash"
             if broken

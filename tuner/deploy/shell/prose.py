@@ -8,8 +8,9 @@ from dataclasses import replace
 from tuner.deploy.deployment import Found, FoundContainer, Surroundings
 from tuner.deploy.shell.arguments import Arguments
 from tuner.deploy.shell.container_commands import container_of
+from tuner.deploy.shell.pasted import PastedLexer
 from tuner.deploy.shell.programs import arguments_of, launch_of, program_pattern, with_environment
-from tuner.deploy.shell.words import expand, read_word, words_from
+from tuner.deploy.shell.words import command_words, expand, read_word
 
 _FOLDER = r"(?:[\w.~${}/+-]{0,300}/)?"
 _START = re.compile(
@@ -42,6 +43,7 @@ def launches_in_prose(text: str, around: Surroundings) -> list[Found]:
 class _Scanner:
     def __init__(self, text: str, around: Surroundings, *, reads_comments: bool) -> None:
         self._text, self._around, self._reads_comments = text, around, reads_comments
+        self._lexer = PastedLexer(text)
         self._variables = {"HOME": "~", **around.known, **around.env}
         self._variables |= {"@": shlex.join(around.arguments)} if around.arguments else {}
         self._exported, self._just_exported = set(around.env), set[str]()
@@ -75,17 +77,22 @@ class _Scanner:
                 yield from found
 
     def _assign(self, start: re.Match[str]) -> int:
-        known = self._variables | self._prefix
-        if array := re.compile(r"\(((?:[^()]|\([^()]*\))*)\)").match(self._text, start.end()):
-            value, end = expand(re.sub(r"(?m)(^|\s)#.*", "", array[1]), known), array.end()
-        else:
-            value, end, *_ = read_word(self._text, start.end(), known)
+        value, end = self._value_at(start.end())
         self._is_exporting = self._is_exporting or bool(start["export"])
         (self._variables if self._is_exporting else self._prefix)[start["variable"]] = value
         if self._is_exporting:
             self._just_exported.add(start["variable"])
         self._prefix_end = end
         return end
+
+    def _value_at(self, at: int) -> tuple[str, int]:
+        """With its end. An array is kept as the text of its items."""
+        known = self._variables | self._prefix
+        if self._text.startswith("(", at) and (end := self._lexer.end_of_brackets(at)):
+            items = re.sub(r"(?m)(^|\s)#.*", "", self._text[at + 1 : end - 1])
+            return expand(items, known), end
+        word = read_word(self._lexer, at, known)
+        return word.text, word.end
 
     def _command_in_variable(self, name: str) -> Iterator[Found]:
         value = (self._variables | self._prefix)[name]
@@ -94,7 +101,7 @@ class _Scanner:
             yield from launches_in_prose(value, replace(self._around, env=exported, line=self._line))
 
     def _command(self, start: re.Match[str]) -> tuple[list[Found], int]:
-        words = words_from(self._text, start.end(), self._prefix | self._variables)
+        words = command_words(self._lexer, start.end(), self._prefix | self._variables)
         if start["docker"] or start["apptainer"]:
             taken, known = list(words), self._variables | self._prefix
             env = self._environment([]) if start["apptainer"] else {}

@@ -7,8 +7,8 @@ from dataclasses import replace
 from tuner.core.secrets import is_secret_name
 from tuner.deploy.deployment import Found, FoundContainer, Surroundings
 from tuner.deploy.shell.bash.branches import Branches, Outcome
-from tuner.deploy.shell.bash.choices import Trace
 from tuner.deploy.shell.bash.shell import Call, Shell
+from tuner.deploy.shell.bash.trace import Trace
 from tuner.deploy.shell.bash.unknown import from_shown, shown, without_reserved
 from tuner.deploy.shell.bash.variables import Value, Variables
 from tuner.deploy.shell.container_commands import container_of

@@ -1,24 +1,17 @@
-"""Splits a pasted command into words, as a shell would have before it was pasted."""
+"""The words of a pasted command, each with its place and with the text's own variables put in."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-# A continuation may have lost its line break or its backslash, or gained blank lines and comments.
-_GAP = re.compile(
-    r"(?:[^\S\n]|[\\^`][^\S\n]*(?:#[^\n]*)?\n(?:[^\S\n]*(?:#[^\n]*)?\n)*(?:> (?= *-))?|\\(?=\s|--|$)"
-    r"|`#[^`\n]*`|(?:#[^\n]*)?\n(?:[^\S\n]*#[^\n]*\n)*(?=[^\S\n]*--[A-Za-z]))*"
-)
-_PUNCTUATION = "\u3002\uff0c\uff1b\uff1a\uff08\uff09\u3001\uff01\uff1f"  # of Chinese prose
-_END_OF_COMMAND = re.compile(rf"[\n;&|#`){_PUNCTUATION}]|\d?>|<[<\s/]|$")
-_END_OF_WORD = re.compile(rf"[\s;&|>`){_PUNCTUATION}]|\\(?=\s*$|\s*\n|\s+-|\s\s|--)|$")
-_PLACEHOLDER = re.compile(r"\[[^\[\]\n]{1,200}\]|<[^<>\s/][^<>\n]{0,200}>")
-_EXPANSION = re.compile(
-    r"\$(?:\{(?P<name>\w+|@)(?:\[[@*]\])?(?P<operator>:?[-=?])?(?P<default>(?:[^{}]|\{[^{}]*\})*)\}"
-    r"|(?P<bare>[A-Za-z_]\w*|[@*\d])|\((?:[^()]|\([^()]*\))*\))"
-)
-_CLOSING = {"'": "'", '"': '"', "\u2018": "\u2019", "\u201c": "\u201d", "\u201d": "\u201d"}
-_DASH = re.compile("[\u2013\u2014]-?(?=[A-Za-z])")  # what a word processor makes of two hyphens
+from tuner.deploy.shell.bash.expansion import expand_parameter, unescaped
+from tuner.deploy.shell.bash.unknown import shown
+from tuner.deploy.shell.bash.variables import from_outside
+from tuner.deploy.shell.lexer import Parameter, Part, PartKind, Unclosed
+from tuner.deploy.shell.pasted import PastedLexer
+
+_QUOTED = (PartKind.SINGLE_QUOTED, PartKind.ANSI_QUOTED, PartKind.DOUBLE_QUOTED)
+_FLAG_OR_NUMBER = re.compile(r"--?[\w.-]+(=[\d.]+)?|[\d.]+")
 _LONGEST_WORD = 100_000
 
 
@@ -41,89 +34,88 @@ class Word(NamedTuple):
 def words_from(
     text: str, start: int, variables: Mapping[str, str], *, expands: bool = True
 ) -> Iterator[Word]:
-    """Up to the end of the command. It is lazy, so that the prose after one is never taken apart."""
-    while True:
-        gap = _GAP.match(text, start)
-        start = gap.end() if gap else start
-        if _END_OF_COMMAND.match(text, start):
-            return
-        word = read_word(text, start, variables)._replace(start=start)
-        whole = _EXPANSION.fullmatch(text[start : word.end].strip('"'))
-        if expands and whole and whole[0][1] != "(" and (not word.is_quoted or "@" in whole[0]):
-            yield from (part._replace(end=word.end) for part in _split(word.text))
+    """Up to the end of the command. Without `expands`, a variable is one word whatever it holds."""
+    return command_words(PastedLexer(text), start, variables, splits=expands)
+
+
+def command_words(
+    lexer: PastedLexer, start: int, variables: Mapping[str, str], *, splits: bool = True
+) -> Iterator[Word]:
+    """It is lazy, so that the prose after a command is never taken apart."""
+    while not lexer.ends_command(start := lexer.after_gap(start)):
+        word = read_word(lexer, start, variables)
+        if splits and _is_a_list(lexer.text[start : word.end]):
+            yield from (each._replace(start=start, end=word.end) for each in _split(word.text))
         else:
             yield word
         start = max(word.end, start + 1)
 
 
+def read_word(lexer: PastedLexer, start: int, variables: Mapping[str, str]) -> Word:
+    text, end, is_quoted = "", start, False
+    try:
+        for part in lexer.word_parts(start):
+            is_prose = part.kind is PartKind.TEXT and not part.inside[0].isascii()
+            if len(text) >= _LONGEST_WORD or (is_prose and _FLAG_OR_NUMBER.fullmatch(text)):
+                break  # prose may follow with no space
+            text += _value(part, lexer, variables)
+            end = part.end
+            is_quoted = is_quoted or part.kind in _QUOTED
+    except Unclosed:
+        return Word(text, end + 1, is_quoted, "a quote is never closed", start)
+    return Word(text, end, is_quoted, start=start)
+
+
+def expand(text: str, variables: Mapping[str, str], *, escapable: str = "") -> str:
+    """Puts in the variables. Quotes stay, and so does a backslash but before one of `escapable`."""
+    lexer, expanded, at = PastedLexer(text), "", 0
+    while at < len(text) and len(expanded) < _LONGEST_WORD:
+        part = lexer.part_at(at, in_quotes=True)
+        if part.kind is PartKind.ESCAPED and part.inside not in escapable:
+            part = lexer.text_part(at, at + 1)
+        expanded += _value(part, lexer, variables)
+        at = part.end
+    return expanded[:_LONGEST_WORD]
+
+
+def _value(part: Part, lexer: PastedLexer, variables: Mapping[str, str]) -> str:
+    match part.kind:
+        case PartKind.TEXT | PartKind.SINGLE_QUOTED:
+            return part.inside
+        case PartKind.ESCAPED:
+            return part.inside.strip("\n")
+        case PartKind.ANSI_QUOTED:
+            return unescaped(part.inside)
+        case PartKind.DOUBLE_QUOTED:
+            return expand(part.inside, variables, escapable='"$\\`\n')
+        case PartKind.PARAMETER if (parameter := Parameter.read(part.inside)) and not parameter.prefix:
+            return _value_of_parameter(parameter, variables)
+    return lexer.text[part.start : part.end]
+
+
+def _value_of_parameter(parameter: Parameter, variables: Mapping[str, str]) -> str:
+    """A variable that the text does not set takes its default, or stays a reference for the spec."""
+    name = parameter.name
+    if name in variables:
+        return expand_parameter(parameter, variables) if parameter.operator else variables[name]
+    if parameter.operator.lstrip(":") in ("-", "="):
+        return expand(parameter.word, variables).strip("\"'")
+    return "" if name in "@*" else shown(from_outside(name))
+
+
+def _is_a_list(written: str) -> bool:
+    """Whether a word is one variable that may hold several arguments: `$MORE` or `"${MORE[@]}"`."""
+    inside = written.strip('"')
+    if not inside.startswith("$") or (inside != written and "@" not in inside):
+        return False
+    first = next(PastedLexer(inside).all_parts())
+    return first.kind is PartKind.PARAMETER and first.end == len(inside)
+
+
 def _split(value: str) -> Iterator[Word]:
-    """A variable that holds several arguments."""
-    start, value = 0, value.replace("\n", " ").strip()
-    while start < len(value):
-        word = read_word(value, start, {})
+    lexer, start = PastedLexer(value.replace("\n", " ").strip()), 0
+    while start < len(lexer.text):
+        word = read_word(lexer, start, {})
         if word.text:
             yield word
         start = word.end + 1
-
-
-def read_word(text: str, start: int, variables: Mapping[str, str]) -> Word:
-    word, at, is_quoted = "", start, False
-    if dash := _DASH.match(text, at):
-        word, at = "--", dash.end()
-    while not _END_OF_WORD.match(text, at) and len(word) < _LONGEST_WORD:
-        character = text[at]
-        if character in _CLOSING:
-            inside, end = _quoted(text, at, variables)
-            if inside is None:
-                return Word(word, end, is_quoted, problem="a quote is never closed")
-            word, at, is_quoted = word + inside, end, True
-        elif found := _EXPANSION.match(text, at):
-            word, at = word + _expanded(found, variables), found.end()
-        elif found := _PLACEHOLDER.match(text, at):
-            word, at = word + found[0], found.end()
-        elif character == "{" and (end := _closing_brace(text, at)):
-            word, at = word + text[at:end], end
-        elif not character.isascii() and re.fullmatch(r"--?[\w.-]+(=[\d.]+)?|[\d.]+", word):
-            break  # prose that follows with no space
-        else:
-            is_escape = character == "\\" and not text[at + 1].isalnum()
-            word, at = word + text[at + is_escape], at + 1 + is_escape
-    return Word(word, at, is_quoted)
-
-
-def expand(text: str, variables: Mapping[str, str]) -> str:
-    return _EXPANSION.sub(lambda found: _expanded(found, variables), text)[:_LONGEST_WORD]
-
-
-def _quoted(text: str, start: int, variables: Mapping[str, str]) -> tuple[str | None, int]:
-    opening, closing = text[start], _CLOSING[text[start]]
-    body = r"(?:[^\"\\]|\\.)*" if opening == '"' else f"[^{closing}]*"
-    if not (found := re.compile(f"({body}){closing}", re.DOTALL).match(text, start + 1)):
-        return None, start + 1
-    if opening != '"':
-        return found[1].replace("\u201c", '"').replace("\u201d", '"'), found.end()
-    pieces = re.split(r'\\(["$\\`\n])', found[1])
-    unescaped = (piece.strip("\n") if i % 2 else expand(piece, variables) for i, piece in enumerate(pieces))
-    return "".join(unescaped), found.end()
-
-
-def _closing_brace(text: str, start: int) -> int:
-    """JSON that has lost the quotes around it is still one word."""
-    depth = 0
-    for at in range(start, min(len(text), start + 2000)):
-        depth += {"{": 1, "}": -1}.get(text[at], 0)
-        if depth == 0 or text[at] == "\n":
-            return at + 1 if depth == 0 else 0
-    return 0
-
-
-def _expanded(found: re.Match[str], variables: Mapping[str, str]) -> str:
-    """A variable that the text does not set stays a reference, which a spec resolves at launch."""
-    name = found["name"] or found["bare"]
-    if name is None:
-        return found[0]
-    if name in variables:
-        return variables[name]
-    if found["operator"] and not found["operator"].endswith("?"):
-        return expand(found["default"], variables).strip("\"'")
-    return "" if name in "@*" else f"${{{'ARGUMENT_' * name.isdigit()}{name}}}"

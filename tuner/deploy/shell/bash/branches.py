@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tuner.deploy.importing.files import Files
-from tuner.deploy.shell.bash.choices import Choice, TooLong, Trace
-from tuner.deploy.shell.bash.statements import Jump
+from tuner.deploy.shell.bash.interpreter import Jump
+from tuner.deploy.shell.bash.trace import Choice, TooLong, Trace
 
 T = TypeVar("T")
 _MOST_STEPS, _MOST_PASSES = 100_000, 300

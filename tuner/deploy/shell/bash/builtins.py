@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tuner.deploy.shell.bash.choices import AT_LINE, Status, Undecided
 from tuner.deploy.shell.bash.conditions import Condition
-from tuner.deploy.shell.bash.statements import Break, Continue, Exit, Jump, Return
+from tuner.deploy.shell.bash.interpreter import Break, Continue, Exit, Jump, Return
+from tuner.deploy.shell.bash.trace import AT_LINE, Status, Undecided
 from tuner.deploy.shell.bash.unknown import is_unknown, known_part, output_of, shown
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def _read(shell: "Shell", words: list[str]) -> Status:
         return Undecided(f"read \u2026{AT_LINE}{shell.trace.line}", False)
     count = len(lines) if options.get("d") == "" else 1
     line, lines[:count] = "".join(lines[:count]), []
-    text = line.removesuffix("\n").strip("".join(filter(str.isspace, shell.expand.separators)))
+    text = line.removesuffix("\n").strip(shell.expand.blanks)
     if "a" in options:
         variables.values[options["a"]] = dict(enumerate(shell.expand.fields(text) if text else ()))
     fields = shell.expand.fields(text, len(names) - 1) if len(names) > 1 else [text]

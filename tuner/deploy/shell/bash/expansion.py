@@ -3,16 +3,17 @@
 import glob
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
+from tuner.deploy.importing.files import Files
 from tuner.deploy.shell.bash import patterns
 from tuner.deploy.shell.bash.arithmetic import calculated
-from tuner.deploy.shell.bash.choices import Trace
-from tuner.deploy.shell.bash.lexer import end_of
+from tuner.deploy.shell.bash.trace import TooLong, Trace
 from tuner.deploy.shell.bash.unknown import (
     Unknowable,
     assumed,
+    from_shown,
     is_unknown,
     known_part,
     output_of,
@@ -20,16 +21,14 @@ from tuner.deploy.shell.bash.unknown import (
     unknown,
 )
 from tuner.deploy.shell.bash.variables import Variables, from_outside
+from tuner.deploy.shell.lexer import Lexer, Parameter, Part, PartKind
 
-_BARE = re.compile(r"\$([A-Za-z_]\w*|[\d@*#?!$])", re.ASCII)
-_PARAMETER = re.compile(
-    r"(?P<prefix>[#!](?=[\w@*]))?(?P<name>\w+|[@*#?!$])(?:\[(?P<index>[^\]]*)\])?"
-    r"(?P<operator>:?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|:|@Q|$)(?P<word>.*)",
-    re.DOTALL,
+_BRACES = re.compile(
+    r"(?<![$\\])\{(?:(?P<first>\d{1,3})\.\.(?P<last>\d{1,3})|(?P<items>[\w.:/=-]*(?:,[\w.:/=-]*)+))\}"
 )
-_LITERAL = re.compile(r"[^\\'\"`$]+")
-_BRACES = re.compile(r"(?<![$\\])\{(?:(\d{1,3})\.\.(\d{1,3})|([\w.:/=-]*(?:,[\w.:/=-]*)+))\}")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "e": "\x1b", "\\": "\\", "'": "'", '"': '"'}
+_ALL = ("@", "*")  # the arguments, or the items of an array
+_NOT_FOLLOWED = output_of("echo", "")
 
 
 class Piece(NamedTuple):
@@ -48,6 +47,29 @@ class Context(Protocol):
     def output(self, script: str) -> str: ...
 
 
+class _OnlyVariables:
+    """The context of a text that is not followed as a script."""
+
+    def __init__(self, variables: Variables) -> None:
+        self.variables, self.trace = variables, Trace(Files())
+
+    def output(self, script: str) -> str:
+        return _NOT_FOLLOWED
+
+
+def expand_parameter(parameter: Parameter, values: Mapping[str, str]) -> str:
+    """As it is shown, with only these variables known."""
+    names = values.keys() & {parameter.name, *re.findall(r"\w+", parameter.word)}
+    variables = Variables({name: from_shown(values[name]) for name in names})
+    if "@" in values:
+        variables.arguments = [from_shown(values["@"])]
+    try:
+        pieces = Expander(_OnlyVariables(variables)).parameter(parameter, is_quoted=True)
+    except (Unknowable, TooLong, RecursionError):
+        return shown(_NOT_FOLLOWED)
+    return shown(_joined(pieces))
+
+
 def unescaped(text: str) -> str:
     return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text)
 
@@ -57,12 +79,9 @@ class Expander:
         self._shell = shell
 
     def words(self, raw: str) -> list[str]:
-        if not re.search("['\"]", raw) and (braces := _BRACES.search(raw)):
-            items = braces[3].split(",") if braces[3] else map(str, range(int(braces[1]), int(braces[2]) + 1))
-            return [
-                w for item in items for w in self.words(raw[: braces.start()] + item + raw[braces.end() :])
-            ]
-        words: list[str | None] = [None]
+        if "'" not in raw and '"' not in raw and (braces := _BRACES.search(raw)):
+            return [word for each in _alternatives(braces) for word in self.words(each)]
+        words: list[str | None] = [None]  # None where nothing has begun a word, not even empty quotes
         for piece in self._pieces(raw):
             if piece is _NEXT_WORD:
                 words.append(None)
@@ -70,21 +89,29 @@ class Expander:
                 words[-1] = (words[-1] or "") + piece.text
             else:
                 first, *others = self.fields(piece.text)
-                words[-1] = (words[-1] or "") + first if first else words[-1]
+                if first:
+                    words[-1] = (words[-1] or "") + first
                 words += [each or None for each in others]
         return [word for word in words if word is not None]
 
     def fields(self, text: str, most: int = 0) -> list[str]:
         """Blanks in a row are one separator. Each other character of IFS is one by itself."""
-        blanks, others = (
-            re.escape("".join(c for c in self.separators if c.isspace() == kind)) for kind in (True, False)
-        )
-        around = f"[{blanks}]*" if blanks else ""
-        forms = [*[f"{around}[{others}]{around}"] * bool(others), *[f"[{blanks}]+"] * bool(blanks)]
+        blanks = re.escape(self.blanks)
+        others = re.escape("".join(each for each in self._separators if not each.isspace()))
+        forms = []
+        if others:
+            forms.append(f"[{blanks}]*[{others}][{blanks}]*" if blanks else f"[{others}]")
+        if blanks:
+            forms.append(f"[{blanks}]+")
         return re.split("|".join(forms), text, maxsplit=most) if forms else [text]
 
     @property
-    def separators(self) -> str:
+    def blanks(self) -> str:
+        """Those of IFS."""
+        return "".join(filter(str.isspace, self._separators))
+
+    @property
+    def _separators(self) -> str:
         given = self._shell.variables.values.get("IFS")
         return given if isinstance(given, str) else " \t\n"
 
@@ -105,134 +132,182 @@ class Expander:
         if name in self._shell.variables.associative:
             return self.text(raw)
         number = self.number(raw)
-        size = len(self._shell.variables.array(name))
-        return number if is_unknown(number) else int(number) + size * number.startswith("-")
+        if is_unknown(number):
+            return number
+        return int(number) if int(number) >= 0 else int(number) + len(self._shell.variables.array(name))
 
     def _pieces(self, raw: str, *, is_quoted: bool = False, escapable: str = '$`\\"') -> Iterator[Piece]:
-        at = 0
-        while at < len(raw):
-            plain = _LITERAL.match(raw, at) or _BARE.match(raw, at)
-            is_text = is_quoted and (raw[at] in "'\"" or raw.startswith("$'", at))
-            end = plain.end() if plain else at + 1 if is_text else end_of(raw, at)
-            part, at = raw[at:end], end
+        for part in Lexer(raw).all_parts(in_quotes=is_quoted):
             for piece in self._part(part, is_quoted, escapable):
                 self._shell.trace.spend(len(piece.text))
                 yield piece
 
-    def _part(self, part: str, is_quoted: bool, escapable: str) -> Iterator[Piece]:
-        if len(part) == 1 or part[0] not in "\\'\"`$":
-            yield Piece(part, is_quoted)
-        elif part[0] == "\\":
-            if part[1] != "\n":
-                yield Piece(part if is_quoted and part[1] not in escapable else part[1], True)
-        elif part[0] == "'" or part.startswith("$'"):
-            yield Piece(part[1:-1] if part[0] == "'" else unescaped(part[2:-1]), True)
-        elif part[0] == '"':
-            yield from list(self._pieces(part[1:-1], is_quoted=True)) if part != '""' else [Piece("", True)]
-        elif part.startswith("$((") and part.endswith("))"):
-            yield Piece(self.number(part[3:-2]), is_quoted)
-        elif part.startswith(("$(", "`")):
-            script = part[2:-1] if part[0] == "$" else part[1:-1]
-            yield Piece(self._shell.output(script).rstrip("\n"), is_quoted, splits=not is_quoted)
-        else:
-            inside = part[2:-1] if part[1] == "{" else part[1:]
-            try:
-                yield from self._parameter(inside, is_quoted)
-            except Unknowable:
-                yield Piece(output_of("echo", ""), is_quoted)
+    def _part(self, part: Part, is_quoted: bool, escapable: str) -> list[Piece]:
+        inside = part.inside
+        match part.kind:
+            case PartKind.TEXT:
+                return [Piece(inside, is_quoted)]
+            case PartKind.ESCAPED if inside == "\n":
+                return []
+            case PartKind.ESCAPED:
+                keeps_backslash = is_quoted and inside not in escapable
+                return [Piece("\\" + inside if keeps_backslash else inside, is_quoted=True)]
+            case PartKind.SINGLE_QUOTED:
+                return [Piece(inside, is_quoted=True)]
+            case PartKind.ANSI_QUOTED:
+                return [Piece(unescaped(inside), is_quoted=True)]
+            case PartKind.DOUBLE_QUOTED:
+                return list(self._pieces(inside, is_quoted=True)) if inside else [Piece("", is_quoted=True)]
+            case PartKind.ARITHMETIC:
+                return [Piece(self.number(inside), is_quoted)]
+            case PartKind.COMMAND:
+                return [_expanded(self._shell.output(inside).rstrip("\n"), is_quoted)]
+        try:
+            return self.parameter(Parameter.read(inside), is_quoted)
+        except Unknowable:
+            return [Piece(_NOT_FOLLOWED, is_quoted)]
 
-    def _parameter(self, inside: str, is_quoted: bool) -> list[Piece]:
-        if not (found := _PARAMETER.fullmatch(inside)):
+    def parameter(self, parameter: Parameter | None, is_quoted: bool) -> list[Piece]:
+        if parameter is None:
             raise Unknowable
-        prefix, name, index, operator, word = found.groups()
+        prefix, name, subscript, operator, word = parameter
         variables = self._shell.variables
-        if prefix == "!" and index not in ("@", "*"):
-            return self._parameter(variables.text(name) + operator + word, is_quoted)
-        many = name if name in "@*" else index if index in ("@", "*") else None
-        values = [str(key) for key in variables.array(name)] if prefix == "!" else self._values(name, index)
+        if prefix == "!" and subscript not in _ALL:
+            return self.parameter(Parameter.read(variables.text(name) + operator + word), is_quoted)
+        selector = name if name in _ALL else subscript
+        values = list(map(str, variables.array(name))) if prefix == "!" else self._values(name, subscript)
         if prefix == "#":
-            values, many = [self._length(name, values, bool(many))], None
-        elif operator.lstrip(":") in ("-", "=", "+"):
-            if (other := self._alternative(name, values, operator, word, is_quoted)) is not None:
+            return [_expanded(self._length(name, values, selector in _ALL), is_quoted)]
+        if operator.lstrip(":") in ("-", "=", "+"):
+            if (other := self._alternative(parameter, values, is_quoted)) is not None:
                 return other
         elif operator and not operator.endswith("?"):
-            values = self._changed(name, values, operator, word, bool(many))
+            values = self._changed(parameter, values, selector in _ALL)
         if values is None:
-            values = [] if name in "@*" else [from_outside(name)]
-        if many == "@" or (many and not is_quoted):
-            return [p for value in values for p in (_NEXT_WORD, Piece(value, is_quoted, not is_quoted))][1:]
-        return [Piece(self.separators[:1].join(values), is_quoted, splits=not is_quoted)]
+            values = [] if name in _ALL else [from_outside(name)]
+        if selector == "@" or (selector == "*" and not is_quoted):
+            return _as_separate_words(values, is_quoted)
+        return [_expanded(self._separators[:1].join(values), is_quoted)]
 
-    def _values(self, name: str, index: str | None) -> list[str] | None:
+    def _values(self, name: str, subscript: str | None) -> list[str] | None:
         """Empty where it is unset, and None where it may be set from outside."""
         variables = self._shell.variables
-        arguments = variables.arguments
-        if name in "@*#" or (name.isdigit() and name != "0"):
-            if arguments is None:
-                self._shell.trace.reads_arguments = True
-                return [unknown("$(argument count)", "0")] if name == "#" else None
-            whole = [str(len(arguments))] if name == "#" else arguments
-            return arguments[int(name) - 1 : int(name)] if name.isdigit() else whole
+        if name in (*_ALL, "#") or (name.isdigit() and name != "0"):
+            return self._arguments(name)
         if name not in variables.values:
-            return [output_of("echo")] if name in "!$" else None
+            return [output_of("echo")] if name in ("!", "$") else None
         array = variables.array(name)
-        if index in ("@", "*"):
+        if subscript in _ALL:
             return list(array.values())
-        if is_unknown(str(key := self.index(name, index) if index else 0)):
+        key = self.index(name, subscript) if subscript else 0
+        if is_unknown(str(key)):
             raise Unknowable
         return [array[key]] if key in array else []
 
+    def _arguments(self, name: str) -> list[str] | None:
+        arguments = self._shell.variables.arguments
+        if arguments is None:
+            self._shell.trace.reads_arguments = True
+            return [unknown("$(argument count)", "0")] if name == "#" else None
+        if name == "#":
+            return [str(len(arguments))]
+        return arguments if name in _ALL else arguments[int(name) - 1 : int(name)]
+
     def _length(self, name: str, values: list[str] | None, is_array: bool) -> str:
-        text = from_outside(name) if values is None else "".join(values)
         if values is not None and is_array:
             return str(len(values))
+        text = from_outside(name) if values is None else "".join(values)
         return output_of("echo", str(len(assumed(text)))) if is_unknown(text) else str(len(text))
 
     def _alternative(
-        self, name: str, values: list[str] | None, operator: str, word: str, is_quoted: bool
+        self, parameter: Parameter, values: list[str] | None, is_quoted: bool
     ) -> list[Piece] | None:
         """What `${name:-word}` and its like give in place of the value, if they do."""
-        trace, text = self._shell.trace, " ".join(values or ())
-        if values is None and operator[-1] != "+":
-            if word.strip("\"'") == "":
-                return None if name not in "@*" else []  # it only allows for `set -u`
-            trace.defaults_taken |= {} if name.isdigit() or name in "@*" else {name: None}
-            is_set = False
-        elif values is None or (operator[0] == ":" and is_unknown(text) and not known_part(text)):
-            text = text or from_outside(name)
-            is_set = trace.decide(f"-n {shown(text)}", bool(assumed(text)))
-        else:
-            is_set = bool(text if operator[0] == ":" else values)
-        if is_set != (operator[-1] == "+"):
-            return [Piece("", is_quoted, splits=not is_quoted)] if operator[-1] == "+" else None
+        name, word = parameter.name, parameter.word
+        if parameter.operator.endswith("+"):
+            if not self._is_set(parameter, values):
+                return [_expanded("", is_quoted)]
+        elif values is None:
+            if word.strip("\"'") == "":  # it only allows for `set -u`
+                return [] if name in _ALL else None
+            if not name.isdigit() and name not in _ALL:
+                self._shell.trace.defaults_taken[name] = None
+        elif self._is_set(parameter, values):
+            return None
         # Inside double quotes, single ones are text, and double ones still group.
-        parts = re.split(r'(?<!\\)"', word) if is_quoted and "$(" not in word else [word]
-        pieces = [p for part in parts for p in self._pieces(part, is_quoted=is_quoted, escapable='$`\\"}')]
-        if operator[-1] == "=":
-            self._shell.variables.set(name, "".join(piece.text for piece in pieces))
+        groups = re.split(r'(?<!\\)"', word) if is_quoted and "$(" not in word else [word]
+        pieces: list[Piece] = []
+        for group in groups:
+            pieces += self._pieces(group, is_quoted=is_quoted, escapable='$`\\"}')
+        if parameter.operator.endswith("="):
+            self._shell.variables.set(name, _joined(pieces))
         return [each if each.is_quoted else each._replace(splits=True) for each in pieces]
 
-    def _changed(
-        self, name: str, values: list[str] | None, operator: str, word: str, many: bool
-    ) -> list[str]:
-        if values is None and name in "@*":
+    def _is_set(self, parameter: Parameter, values: list[str] | None) -> bool:
+        """With a colon, an empty value counts as none."""
+        if values is not None and not parameter.operator.startswith(":"):
+            return bool(values)
+        text = from_outside(parameter.name) if values is None else " ".join(values)
+        if is_unknown(text) and not known_part(text):
+            return self._shell.trace.decide(f"-n {shown(text)}", bool(assumed(text)))
+        return bool(text)
+
+    def _changed(self, parameter: Parameter, values: list[str] | None, is_array: bool) -> list[str]:
+        operator = parameter.operator
+        if values is None and parameter.name in _ALL:
             return []
-        if values is None or (is_unknown("".join(values)) and not (many and operator == ":")):
+        if values is not None and operator == ":" and is_array:
+            items = ["", *values] if parameter.name in _ALL else values  # arguments count from 1
+            start, length = self._range(parameter.word)
+            return items[start:][:length]
+        if values is None or is_unknown("".join(values)):
             raise Unknowable
         if operator == ":":
-            numbers = [self.number(part) for part in word.split(":")]
-            if any(map(is_unknown, numbers)):
-                raise Unknowable
-            start, *length = map(int, numbers)
-            rest = (["", *values] if name in "@*" else values)[start:] if many else "".join(values)[start:]
-            cut = rest[: length[0]] if length else rest
-            return [cut] if isinstance(cut, str) else cut
-        if operator in patterns.CASES or operator == "@Q":
-            return list(map(patterns.CASES.get(operator, shlex.quote), values))
-        old, new = [*re.split(r"(?<!\\)/", word, maxsplit=1), ""][:2] if operator[0] == "/" else (word, "")
+            start, length = self._range(parameter.word)
+            return ["".join(values)[start:][:length]]
+        if operator == "@Q":
+            return list(map(shlex.quote, values))
+        if operator in patterns.CASES:
+            return list(map(patterns.CASES[operator], values))
+        return self._changed_by_pattern(values, operator, parameter.word)
+
+    def _range(self, word: str) -> tuple[int, int | None]:
+        numbers = [self.number(part) for part in word.split(":")]
+        if any(map(is_unknown, numbers)):
+            raise Unknowable
+        return int(numbers[0]), int(numbers[1]) if len(numbers) > 1 else None
+
+    def _changed_by_pattern(self, values: list[str], operator: str, word: str) -> list[str]:
+        replaces = operator.startswith("/")
+        old, *new = re.split(r"(?<!\\)/", word, maxsplit=1) if replaces else [word]
         if is_unknown(pattern := self.pattern(old)):
             raise Unknowable
         self._shell.trace.spend(sum(len(value) ** 2 for value in values) // 10)
-        if operator[0] == "/":
-            return [patterns.replaced(value, operator, pattern, self.text(new)) for value in values]
+        if replaces:
+            return [patterns.replaced(value, operator, pattern, self.text("".join(new))) for value in values]
         return [patterns.trimmed(value, operator, pattern) for value in values]
+
+
+def _expanded(text: str, is_quoted: bool) -> Piece:
+    return Piece(text, is_quoted, splits=not is_quoted)
+
+
+def _joined(pieces: list[Piece]) -> str:
+    return "".join(piece.text for piece in pieces)
+
+
+def _as_separate_words(values: list[str], is_quoted: bool) -> list[Piece]:
+    pieces = []
+    for value in values:
+        pieces += [_expanded(value, is_quoted), _NEXT_WORD]
+    return pieces[:-1]
+
+
+def _alternatives(braces: re.Match[str]) -> Iterator[str]:
+    """The word, with each of `{a,b}` or `{1..3}` in their place."""
+    before, after = braces.string[: braces.start()], braces.string[braces.end() :]
+    if braces["items"]:
+        items = braces["items"].split(",")
+    else:
+        items = [str(number) for number in range(int(braces["first"]), int(braces["last"]) + 1)]
+    return (before + item + after for item in items)

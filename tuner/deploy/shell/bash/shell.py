@@ -6,18 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tree_sitter import Node
-
 from tuner.core.secrets import is_secret_name
-from tuner.deploy.shell.bash import lexer
 from tuner.deploy.shell.bash.builtins import BUILTINS, DECLARING
-from tuner.deploy.shell.bash.choices import AT_LINE, Status, TooLong, Trace, Undecided
 from tuner.deploy.shell.bash.expansion import Expander
-from tuner.deploy.shell.bash.statements import Exit, Return, Statements
-from tuner.deploy.shell.bash.syntax import parsed
+from tuner.deploy.shell.bash.interpreter import Exit, Function, Interpreter, Return
+from tuner.deploy.shell.bash.parser import parsed
+from tuner.deploy.shell.bash.trace import AT_LINE, Status, TooLong, Trace, Undecided
 from tuner.deploy.shell.bash.unknown import from_shown, output_of, shown
 from tuner.deploy.shell.bash.utilities import UTILITIES
 from tuner.deploy.shell.bash.variables import Value, Variables
+from tuner.deploy.shell.lexer import Lexer, TokenKind
 
 ASSIGNMENT = re.compile(
     r"(?P<name>[A-Za-z_]\w*)(?:\[(?P<index>[^\]]*)\])?(?P<adds>\+?)=(?P<value>.*)", re.DOTALL
@@ -41,7 +39,7 @@ class Shell:
         self.variables: Variables = variables
         self._on_call = on_call
         self.expand = Expander(self)
-        self.functions: dict[str, tuple[Statements, Node]] = {}
+        self.functions: dict[str, Function] = {}
         self.stdin: list[str] | None = None  # its lines, where they are known
         self.stdout: list[str] = []
         self.status: Status = 0
@@ -64,7 +62,7 @@ class Shell:
         if script.broken_line:
             self.trace.note("a part of the script that it runs could not be read.")
         with self._deeper():
-            return Statements(self, script, counts_lines).run(script.root)
+            return Interpreter(self, counts_lines).run_all(script.body)
 
     def run_to_the_end(self, text: str, *, counts_lines: bool = False) -> Status:
         try:
@@ -197,7 +195,7 @@ class Shell:
 
     def _array(self, name: str, text: str, items: dict[int | str, str]) -> Mapping[int | str, str]:
         following = 1 + max((key for key in items if isinstance(key, int)), default=-1)
-        for raw in lexer.split(text):
+        for raw in (token.text for token in Lexer(text).tokens() if token.kind is not TokenKind.OPERATOR):
             if keyed := re.fullmatch(r"\[([^\]]*)\]=(.*)", raw, re.DOTALL):
                 items[self.expand.index(name, keyed[1])] = self.expand.text(keyed[2])
             else:
@@ -206,11 +204,11 @@ class Shell:
         return items
 
     def _call_function(self, name: str, arguments: Sequence[str]) -> Status:
-        statements, body = self.functions[name]
+        function = self.functions[name]
         outer, self.variables.arguments = self.variables.arguments, list(arguments)
         try:
             with self._deeper(), self._scope():
-                return statements.in_shell(self).run(body)
+                return Interpreter(self, function.counts_lines).run(function.body)
         except Return as end:
             return end.status
         finally:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tuner.deploy.shell.bash.builtins import Builtin, options_in, which
-from tuner.deploy.shell.bash.choices import Status
 from tuner.deploy.shell.bash.expansion import unescaped
 from tuner.deploy.shell.bash.filters import FILTERS
+from tuner.deploy.shell.bash.trace import Status
 from tuner.deploy.shell.bash.unknown import Unknowable, is_unknown
 
 if TYPE_CHECKING:

@@ -1,3 +1,5 @@
+"""Commands as people paste them: in prose, damaged, or inside other files."""
+
 import shlex
 
 import pytest
@@ -64,7 +66,9 @@ def imported(text, pick=1):
 )
 def test_one_command_in_many_guises(text):
     spec = imported(text)
-    assert (spec.model, spec.engine.flags, spec.engine.env) == ([MODEL], FLAGS, {})
+    assert spec.model == [MODEL]
+    assert spec.engine.flags == FLAGS
+    assert spec.engine.env == {}
     assert len(launches_in(text)) == 1
 
 
@@ -86,8 +90,14 @@ def test_one_command_in_many_guises(text):
 )
 def test_a_command_gets_the_variables_that_it_would_have(text):
     [launch] = launches_in(text)
-    assert (launch.model, launch.env | {"M": "a"}) == ("a/b", {"A": "1", "B": "x y", "M": "a"})
+    assert launch.model == "a/b"
+    assert launch.env | {"M": "a"} == {"A": "1", "B": "x y", "M": "a"}
     assert imported(text).engine.env["B"] == "${B}"
+
+
+def test_a_pasted_variable_is_cut_or_replaced_as_bash_would():
+    text = "M=a/b E=\nThen (as root) vllm serve $M --served-model-name ${M##*/} --seed ${E:-7}"
+    assert imported(text).engine.flags == {"served-model-name": "b", "seed": 7}
 
 
 def test_values_keep_their_meaning():
@@ -112,7 +122,8 @@ def test_llama_server():
     engine = imported(
         "./bin/llama-server -m q.gguf -ngl 99 -c 8192 -fa -nkvo --no-mmap -ts 3,1 --temp 0.6"
     ).engine
-    assert (engine.kind, engine.command) == ("llama.cpp", ["./bin/llama-server"])
+    assert engine.kind == "llama.cpp"
+    assert engine.command == ["./bin/llama-server"]
     assert engine.flags == {
         "n-gpu-layers": 99,
         "ctx-size": 8192,
@@ -123,9 +134,12 @@ def test_llama_server():
         "temp": 0.6,
     }
     spec = imported("llama-server -hf a/b-GGUF:Q8_0 -np 1")
-    assert (spec.model, spec.engine.kind, spec.workload.concurrency) == (["a/b-GGUF:Q8_0"], "llama.cpp", [1])
+    assert spec.model == ["a/b-GGUF:Q8_0"]
+    assert spec.engine.kind == "llama.cpp"
+    assert spec.workload.concurrency == [1]
     spec = imported("docker run registry.example/ggml-org/llama.cpp:server -hf a/b-GGUF:Q8_0")
-    assert (spec.model, spec.engine.kind) == (["a/b-GGUF:Q8_0"], "llama.cpp")
+    assert spec.model == ["a/b-GGUF:Q8_0"]
+    assert spec.engine.kind == "llama.cpp"
 
 
 MANUAL = """
@@ -140,21 +154,15 @@ vllm bench serve --dataset-name sharegpt --dataset-path own.json --request-rate 
 
 def test_benchmarks_give_the_workload():
     offline, served, again = (imported(MANUAL, pick) for pick in (1, 2, 3))
-    assert (offline.model, offline.engine.flags, str(offline.workload)) == (
-        ["[path of Big]"],
-        {"device": "gcu"},
-        "80 tokens in and 20 out",
-    )
-    assert (served.engine.command[0], served.workload.concurrency, served.workload.input_tokens) == (
-        "python3",
-        [32],
-        1000,
-    )
-    assert (again.engine.flags, again.workload.request_rate, again.workload.prompts) == (
-        {"max-num-seqs": 1},
-        [4],
-        "own.json",
-    )
+    assert offline.model == ["[path of Big]"]
+    assert offline.engine.flags == {"device": "gcu"}
+    assert str(offline.workload) == "80 tokens in and 20 out"
+    assert served.engine.command[0] == "python3"
+    assert served.workload.concurrency == [32]
+    assert served.workload.input_tokens == 1000
+    assert again.engine.flags == {"max-num-seqs": 1}
+    assert again.workload.request_rate == [4]
+    assert again.workload.prompts == "own.json"
     assert "Replace the placeholder in: model" in import_spec(MANUAL)
 
 
@@ -178,7 +186,8 @@ def test_nothing_is_executed_no_secret_is_shown_and_what_is_left_out_is_named(la
     (lab.folder / "out.yaml").write_text(ran.stdout)
     spec = load_spec(lab.folder / "out.yaml")
     assert spec.engine.flags == {"max-num-seqs": 1, "port": 2, "api-key": "${VLLM_API_KEY}"}
-    assert (spec.engine.env, spec.workload.concurrency) == ({"HF_TOKEN": "${HF_TOKEN}"}, [1])
+    assert spec.engine.env == {"HF_TOKEN": "${HF_TOKEN}"}
+    assert spec.workload.concurrency == [1]
     assert all(
         f"# {name} is left out" in ran.stdout
         for name in ("N", "--tensor-parallel-size", "--distributed-executor-backend")

@@ -56,6 +56,9 @@ def from_folder(folder, name, **files):
         "cat > vars <<EOF\nN=7\nEOF\n. ./vars",
         "N=$(cat <<'EOF' | tee log\n7\nEOF\n)",
         'eval "N=$((3 + 4))"',
+        "N=$(case a in a) echo 7 ;; esac)",
+        "read N <<EOF; :\n7\nEOF",
+        "N=7; for N in; do :; done",
         "N=7\ncat <<EOF\nN=8\nvllm serve other/one --port 1\nEOF",
         'N=7; usage() { echo "vllm serve MODEL --port 1"; exit 1; }; [ -z "$N" ] && usage',
         'N=7; J=${J:-\'{"a": {"b": 1}}\'}; : `# a comment`',
@@ -85,7 +88,9 @@ def test_a_value_is_what_bash_makes_of_it(before, tmp_path):
 )
 def test_wrappers_and_inner_shells_pass_on_the_flags_and_the_variables(text):
     [launch] = launches_in(text)
-    assert (launch.model, launch.flags, launch.env) == ("a/b", {"seed": "7"}, {"A": "1", "B": "2"})
+    assert launch.model == "a/b"
+    assert launch.flags == {"seed": "7"}
+    assert launch.env == {"A": "1", "B": "2"}
 
 
 UNDECIDED = """#!/bin/bash
@@ -110,7 +115,8 @@ def test_what_cannot_be_decided_is_named_and_can_be_picked_or_given():
         assert words in said
     assert engine(UNDECIDED, pick=2)["flags"]["kv-cache-dtype"] == "fp8"
     spec = yaml.safe_load(import_spec(UNDECIDED, env={"DEBUG": "1", "LENGTH": "99"}, args=["c/d"]))
-    assert (spec["model"], spec["engine"]) == ("c/d", {"flags": {"max-model-len": 99, "enforce-eager": True}})
+    assert spec["model"] == "c/d"
+    assert spec["engine"] == {"flags": {"max-model-len": 99, "enforce-eager": True}}
 
 
 def test_a_script_that_needs_an_argument_gives_its_first_server_and_offers_the_others():
@@ -131,11 +137,9 @@ def test_files_beside_it_are_followed_but_never_by_the_service_and_no_secret_is_
     }
     said = from_folder(tmp_path, "run.sh", **files)
     assert yaml.safe_load(said)["engine"] == {"flags": {"max-num-seqs": 3, "seed": 7}, "env": {"A": "1"}}
-    assert ("venv/bin/activate is not read" in said, "hf_private" in said, "sk-live" in said) == (
-        True,
-        False,
-        False,
-    )
+    assert "venv/bin/activate is not read" in said
+    assert "hf_private" not in said
+    assert "sk-live" not in said
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(
         name.replace("_", ".") for name in files
     )
@@ -147,7 +151,8 @@ def test_a_large_log_beside_it_does_no_harm_and_an_edit_that_is_not_followed_is_
         'KEY=sk-live; [ "$KEY" = "$OTHER" ] && O=-O1\nsed -i s/8/9/ c.yaml\nvllm serve a/b $O >> out.log &'
     )
     said = from_folder(tmp_path, "run.sh", run_sh=script, out_log="x" * 2_000_000)
-    assert ("what `sed` changes in c.yaml is missing" in said, "sk-live" in said) == (True, False)
+    assert "what `sed` changes in c.yaml is missing" in said
+    assert "sk-live" not in said
 
 
 def test_a_unit_and_a_compose_file_read_their_files_of_variables_and_their_scripts(tmp_path):

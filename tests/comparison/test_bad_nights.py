@@ -7,7 +7,6 @@ import random
 import shlex
 import threading
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 import yaml
@@ -20,8 +19,7 @@ from tests.support.simulation import run_study
 from tests.support.studies import GPU, definition, drive, fails, point, works
 from tuner import export_point, load_result
 from tuner.core.launch import Outcome, fault
-from tuner.devices import vendors
-from tuner.devices.device import Support
+from tuner.engines.vllm.devices import SUPPORT, Support
 from tuner.execution.executor import WorkerOutOfMemory
 from tuner.execution.in_process import InProcessExecutor
 from tuner.study.experiments.study import Study
@@ -252,7 +250,6 @@ def test_many_harmless_variables_do_not_end_the_search(store):
 
 @pytest.mark.parametrize("name", ["max-num-seqs", "max-num-batched-tokens"])
 def test_a_vendors_empty_list_takes_a_flag_out_of_the_default_space(monkeypatch, name):
-    vendor = replace(vendors.VENDORS["nvidia"], support=lambda kind: Support(flags={name: []}, env={"X": []}))
-    monkeypatch.setitem(vendors.VENDORS, "nvidia", vendor)
+    monkeypatch.setitem(SUPPORT, "nvidia", lambda kind: Support(flags={name: []}, env={"X": []}))
     searched = definition().search.flags
     assert (name in searched, "enforce-eager" in searched) == (False, True)

@@ -20,6 +20,7 @@ from tuner.devices.vendors import with_host_cores
 from tuner.engines.default_space import default_space
 from tuner.engines.named_files import other_models, with_paths
 from tuner.engines.vllm import inquiry
+from tuner.engines.vllm.flags import VLLM_FLAGS
 from tuner.models.checkpoint import from_config
 from tuner.search.informed.memory_model import MemoryModel, MemoryTerms
 
@@ -140,7 +141,7 @@ def test_adapters_and_drafts_are_fetched_and_served_from_their_folders():
         "speculative-config": {"model": "acme/draft", "method": "a/b"},
         "served-model-name": "acme/draft",
     }
-    assert other_models(flags) == ["acme/sql-lora", "acme/json-lora", "acme/draft"]
+    assert other_models(VLLM_FLAGS, flags) == ["acme/sql-lora", "acme/json-lora", "acme/draft"]
     local = with_paths(flags, lambda name: name.replace("acme/", "/hub/"))
     assert local["lora-modules"] == [
         "sql=/hub/sql-lora",

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tuner.core.errors import BadInput
@@ -13,23 +13,26 @@ from tuner.core.failure import Failure
 from tuner.core.redaction import Redactor
 from tuner.core.text import text_stream
 from tuner.engines.diagnosis.lines import Line, lines_in
+from tuner.engines.diagnosis.log_patterns import LogPatterns, any_of
 from tuner.engines.diagnosis.root_cause import Diagnosis
 from tuner.engines.registry import ENGINES
 
 _LONGEST_LINE = 1 << 20
-_READY = re.compile(
-    r"Application startup complete|Uvicorn running on|server is listening on|Starting vLLM .*server"
-)
-_BANNER = re.compile(
-    r"vLLM (API )?server version|\u2588.* version \d|^non-default args: |^build(_info)?: b?\d"
-)
-_LOADED = re.compile(r"Model loading took|Loading (model )?weights took")
 _MOST_EARLIER, _LONGEST_MESSAGE = 20, 3
-_STOPPING = re.compile(
-    r"^Shutting down|[Ss]hutdown (initiated|triggered)|\[shutdown\]|KeyboardInterrupt|cleaning up before exit"
-)
-_SERVING = re.compile(r'Avg prompt throughput|" 200\b|all slots are idle')
-_TROUBLE = re.compile(r"Traceback \(most|EngineDeadError|Worker failed with error|exited with code [1-9]")
+_LOGS = [engine.monitor.log for engine in ENGINES.values()]  # the log may be any engine's
+
+
+def _of_any_engine(own: Callable[[LogPatterns], Iterable[str]], *common: str) -> re.Pattern[str]:
+    return any_of([*common, *(pattern for log in _LOGS for pattern in own(log))])
+
+
+_BANNER = _of_any_engine(lambda log: log.banner)
+_LOADED = _of_any_engine(lambda log: log.loaded)
+_READY = _of_any_engine(lambda log: log.ready, "Application startup complete|Uvicorn running on")
+_SERVING = _of_any_engine(lambda log: log.serving, r'" 200\b')
+_STOPPING = _of_any_engine(lambda log: log.stopping, "^Shutting down|KeyboardInterrupt")
+_DEAD = _of_any_engine(lambda log: log.dead)
+_TROUBLE = _of_any_engine(lambda log: (*log.trouble, *log.dead), r"Traceback \(most|exited with code [1-9]")
 _KILLED = re.compile(r"(^|line \d+: +\d+ |\[\d+\]\S* +)Killed\b|exited with code 137")
 # Most of a long log is routine, and is passed over without being taken apart.
 _ROUTINE = ("INFO", "DEBUG", " I s")
@@ -47,7 +50,9 @@ _NOTABLE = (
     "args:",
     "took",
 )
-_UNKNOWN_ADVICE = "Read the lines before this one. VLLM_LOGGING_LEVEL=DEBUG makes vLLM say more."
+_UNKNOWN_ADVICE = " ".join(
+    ["Read the lines before this one.", *(log.how_to_log_more for log in _LOGS if log.how_to_log_more)]
+)
 _KILLED_ADVICE = "The kernel's OOM killer usually does this; `dmesg` tells. Free host memory, or use less."
 _NOT_READY_ADVICE = (
     "The log ends before the server is ready. If it is gone, look for an OOM kill in `dmesg`; "
@@ -95,7 +100,9 @@ class _LogReader:
     """A restart policy puts many starts into one log."""
 
     def __init__(self) -> None:
-        self.has_text, self.start, self.earlier = False, _Start(), list[Failure | None]()
+        self.has_text = False
+        self.start = _Start()
+        self.earlier: list[Failure | None] = []
 
     def read(self, raw_lines: Iterable[str]) -> None:
         for raw in raw_lines:
@@ -127,8 +134,10 @@ class _Start:
         return has_died and not line.is_source_code and _READY.search(line.text) is not None
 
     def take(self, line: Line) -> None:
-        text, self.is_a_log = line.text, self.is_a_log or bool(line.level)
-        self._first_lines += [text] * (len(self._first_lines) < _LONGEST_MESSAGE)
+        text = line.text
+        self.is_a_log = self.is_a_log or bool(line.level)
+        if len(self._first_lines) < _LONGEST_MESSAGE:
+            self._first_lines.append(text)
         self._has_begun = self._has_begun or _BANNER.search(text) is not None
         self._has_loaded = self._has_loaded or _LOADED.search(text) is not None
         self.is_serving = self.is_serving or _SERVING.search(text) is not None
@@ -145,7 +154,7 @@ class _Start:
 
     def failure(self) -> Failure | None:
         diagnosis = self._diagnosis
-        has_died = diagnosis.gave_up_at is not None or "EngineDeadError" in self._trouble
+        has_died = diagnosis.gave_up_at is not None or _DEAD.search(self._trouble) is not None
         if self._killed and not diagnosis.is_unmistakable:
             return Failure(kind="host_out_of_memory", cause=self._killed[:1000], advice=_KILLED_ADVICE)
         if self.is_serving and not has_died:  # a refused request is no failure of the server
@@ -162,7 +171,8 @@ class _Start:
 
 def _as_an_error(text: str) -> Failure | None:
     """People paste a message without its exception's name."""
-    (diagnosis := Diagnosis()).read(f"ValueError: {text}")
+    diagnosis = Diagnosis()
+    diagnosis.read(f"ValueError: {text}")
     found = diagnosis.found
     return found.model_copy(update={"cause": text[:1000]}) if found and found.kind != "unknown" else None
 

@@ -5,43 +5,59 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tuner.core.config import Config, Difference, differences
 from tuner.core.flags import Flag, Role
-from tuner.core.json_keys import nested
+from tuner.core.json_keys import nested, setting
+
+_NONE = "(?!)"
 
 
 class FlagTable:
     def __init__(
-        self, *flags: Flag, serving: str = "(?!)", tuning: str = "(?!)", neutral: str = "(?!)"
+        self,
+        *flags: Flag,
+        serving: str = _NONE,
+        tuning: str = _NONE,
+        neutral: str = _NONE,
+        numerics: str = _NONE,
+        speculation: str = _NONE,
     ) -> None:
-        """The patterns match families of names.
+        """The patterns match families of whole names.
 
         `serving` settings say where to listen or what to log: trials override them, and exports restore them.
         `tuning` variables change what is measured, so those of the user's shell join the baseline.
         `neutral` settings don't bear on what is measured, so a deployment may differ in them.
+        `numerics` settings can change the output, as if each had a record with `changes_numerics`.
+        `speculation` flags turn speculative decoding on, or adjust it.
         """
-        self._flags = {flag.name: flag for flag in flags}
-        if twice := [flag.name for flag in flags if self._flags[flag.name] is not flag]:
-            raise ValueError(f"two records are named {twice[0]}")
-        self._serving, self._tuning, self._neutral = serving, tuning, neutral
+        self._families = {
+            "serving": serving,
+            "tuning": tuning,
+            "neutral": neutral,
+            "numerics": numerics,
+            "speculation": speculation,
+        }
+        self._flags: dict[str, Flag] = {}
+        for flag in flags:
+            if flag.name in self._flags:
+                raise ValueError(f"two records are named {flag.name}")
+            is_in_family = self._is_in("numerics", flag.name)
+            self._flags[flag.name] = replace(flag, changes_numerics=True) if is_in_family else flag
+        self._unlisted = functools.lru_cache(maxsize=4096)(self._from_its_name)
 
     def __iter__(self) -> Iterator[Flag]:
         return iter(self._flags.values())
 
     def __getitem__(self, name: str) -> Flag:
         """Of a name that has no record, only the name tells. A JSON key has its flag's prior."""
-        return self._flags.get(name) or _unlisted(name, self)
+        return self._flags.get(name) or self._unlisted(name)
 
     def __or__(self, other: "FlagTable") -> "FlagTable":
-        return FlagTable(
-            *self,
-            *other,
-            serving=f"{self._serving}|{other._serving}",
-            tuning=f"{self._tuning}|{other._tuning}",
-            neutral=f"{self._neutral}|{other._neutral}",
-        )
+        families = {name: f"{own}|{other._families[name]}" for name, own in self._families.items()}
+        return FlagTable(*self, *other, **families)
 
     def long_name(self, typed: str) -> str:
         return next((flag.name for flag in self if typed in flag.short), typed)
@@ -50,14 +66,18 @@ class FlagTable:
         """Empty where there is no such flag."""
         return next((flag.name for flag in self if flag.role == role), "")
 
+    def value_for(self, role: Role, flags: Mapping[str, Any]) -> Any:
+        """None where it is not set, or there is no such flag."""
+        return setting(flags, self.named_for(role))
+
     def is_serving(self, name: str) -> bool:
-        return re.fullmatch(self._serving, name) is not None
+        return self._is_in("serving", name)
 
     def is_neutral(self, name: str) -> bool:
-        return re.fullmatch(self._neutral, name) is not None
+        return self._is_in("neutral", name)
 
     def is_tuning_variable(self, name: str) -> bool:
-        return not self.is_serving(name) and re.fullmatch(self._tuning, name) is not None
+        return not self.is_serving(name) and self._is_in("tuning", name)
 
     def measured_part(self, config: Config, *also_serving: str | None) -> Config:
         kept = [n for n in (*config.flags, *config.env) if not (self.is_serving(n) or n in also_serving)]
@@ -110,6 +130,14 @@ class FlagTable:
         """Whether it may reach past the context that the model states."""
         return any(self[name].extends_context for name in (*config.flags, *config.env))
 
+    def speculates(self, config: Config) -> bool:
+        return any(self._is_in("speculation", name) for name in config.flags)
+
+    def has_real_weights(self, config: Config) -> bool:
+        """Random ones are as fast, but their output means nothing."""
+        switches = (flag for flag in self if flag.random_weights_value)
+        return all(config.flags.get(flag.name) != flag.random_weights_value for flag in switches)
+
     def numerics(self, config: Config) -> dict[str, Any]:
         """The settings that can change what the model says."""
         return dict(self._numerics_in(nested(config.flags) | config.env))
@@ -135,10 +163,12 @@ class FlagTable:
                 positive[f"no-{name}"] = True
         return positive
 
+    def _is_in(self, family: str, name: str) -> bool:
+        return re.fullmatch(self._families[family], name) is not None
 
-@functools.lru_cache(maxsize=4096)
-def _unlisted(name: str, table: FlagTable) -> Flag:
-    if "." not in name:
-        return Flag(name)
-    head = table[name.partition(".")[0]]
-    return Flag(name, prior=head.prior, extends_context=head.extends_context)
+    def _from_its_name(self, name: str) -> Flag:
+        flag = Flag(name, changes_numerics=self._is_in("numerics", name))
+        if "." not in name:
+            return flag
+        head = self[name.partition(".")[0]]
+        return replace(flag, prior=head.prior, extends_context=head.extends_context)

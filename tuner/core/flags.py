@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,7 +16,22 @@ UNQUANTIZED = (None, "auto", "bfloat16", "float16", "bf16", "f16", "f32")
 
 # `text` keeps 007 and no as names, and `word` keeps on and off as choices.
 ValueType = Literal["switch", "count", "integer", "share", "length", "text", "word", "other"]
-Role = Literal["served_name", "context", "batch", "batched_tokens", "replicas", "revision", "eager", "nodes"]
+# What code outside an engine's package may ask a flag for, by `FlagTable.named_for`.
+Role = Literal[
+    "served_name",  # what clients call the model
+    "context",  # the longest request
+    "batch",  # the most requests that run at once
+    "batched_tokens",  # the most tokens in one step
+    "replicas",  # behind one API server
+    "nodes",  # that one launch spans
+    "eager",  # a switch that turns compiling off
+    "device",  # names the vendor
+    "revision",  # of the model on its hub
+    "download_dir",  # in place of the hub's cache
+    "tokenizer",  # in place of the model's own
+    "draft",  # the model that it speculates with
+]
+Bound = dict[str, float]  # a `min` or a `max`
 
 # For a flag whose record does not say, such as one of a vendor's own.
 _TYPE_BY_NAME: dict[ValueType, str] = {
@@ -25,9 +40,9 @@ _TYPE_BY_NAME: dict[ValueType, str] = {
     "word": r"(^|[-_.])(mode|backend|format|policy|strategy|level|dtype|parser|method|effort|flash.attn)$"
     r"|(^|\.)(fit|reasoning|log.colors)$",
 }
+# The field's words, and kernel libraries. An engine adds its own names, as its table's `numerics`.
 _NUMERICS_BY_NAME = re.compile(
-    r"dtype|quant|attention|attn|^spec|kv-scales|load-format|model-impl|moe.backend|linear.backend|hf-overrides"
-    r"|rope|^tokenizer|flashinfer|fp[48]|marlin|aiter|deep_gemm|cache-type|custom_(ops|quant)",
+    r"dtype|cache-type|quant|attention|attn|^spec|rope|^tokenizer|fp[48]|flashinfer|marlin|aiter|deep_gemm",
     re.IGNORECASE,
 )
 
@@ -44,9 +59,8 @@ class Prior:
     spread: float = 0.2
     risk: float = 0.7  # how readily it is blamed for a failure other than of memory
     idle_under: str = ""  # a switch that makes it do nothing
-    weight: Callable[[Any], float] | None = (
-        None  # on the first three, where the `TuningProblem` decides how much
-    )
+    # A factor on `alone`, `crowded` and `spread`, where the `TuningProblem` decides how much it matters.
+    weight: Callable[[Any], float] | None = None
 
     def scaled(self, factor: float) -> "Prior":
         return replace(
@@ -56,57 +70,81 @@ class Prior:
 
 @dataclass(frozen=True)
 class Flag:
-    """A name in capitals is a variable's."""
+    """All that is known of one flag, or of a variable if its name is in capitals.
+
+    A dotted name is a key of a flag's JSON. Only `name` is needed, and a flag with no record is still
+    passed on. Give the fields of the job at hand:
+
+    - to have it searched by default: `choices` and `is_tunable`, then `prior` and `frees` if you know them;
+    - to have a spec's value checked: `takes`, `default`, `refused` or `refused_values`;
+    - to let a service's users set it: `is_submittable`;
+    - if it can change what the model says: `changes_numerics`, or `quantizes` if it is lossy;
+    - if a release renamed or removed it: `synonyms`, `former_variable` or `removed`.
+
+    The callables that take `Any` first get the study's `TuningProblem`.
+    """
 
     name: str
+    _: KW_ONLY
     role: Role | None = None
 
-    # Its spellings.
+    # Its spellings, in this build and in others.
     short: tuple[str, ...] = ()
     synonyms: tuple[str, ...] = ()  # its names in other builds
     variable: str = ""  # which the engine reads in its place
     former_variable: str = ""  # which builds older than the flag read
     removed: str = ""  # why nothing is lost by leaving it out of a build that lacks it
-    accumulates: bool = False  # given twice, both values count
 
     # Its values.
-    takes: ValueType | None = None
+    takes: ValueType | None = None  # by default, guessed from its name
     default: Any = None  # only where it is the same in all versions
     usual: Any = None  # what leaving it out is likely to mean
+    accumulates: bool = False  # given twice, both values count
     at_least: str = ""  # another flag, which it must not be below
-    refused: str = ""  # why a spec may not set it
-    refused_values: Mapping[str, str] = field(default_factory=dict)
-    max_in_error: str = ""  # a pattern whose group is the highest value that would have worked
+    bound_in_error: Callable[[str], Bound | None] | None = None  # see `max_stated` and `min_stated`
 
-    # When it applies.
-    choices: Callable[[Any], list[Any]] | None = None  # for the default space, from a `TuningProblem`
-    needs: Literal["generation", "kv_cache"] | None = None  # which an embedding model may lack
-    # A default space leaves it out of a config unless this holds of the `TuningProblem` and its settings.
-    only_if: Callable[[Any, Mapping[str, Any]], object] | None = None
-    implies: Callable[[Any], Mapping[str, Any]] | None = None  # the settings that a value needs with it
-    is_tunable: bool = False  # it changes only speed and memory, so a default space may drop it
+    # Who may set it.
+    refused: str = ""  # why a spec may not
+    refused_values: Mapping[str, str] = field(default_factory=dict)  # each with what is expected instead
     is_submittable: bool = False  # it loads no code or file, so a service allows it, as it does a tunable one
     submittable_keys: str = ""  # of its JSON, since other keys may name a class or a folder
+
+    # What it makes the engine load. A repository is fetched beforehand, and a file is shown to a container.
+    names: Literal["repository", "file"] | None = None  # a repository may be given as a folder too
+    is_labelled: bool = False  # each value is LABEL=PATH, or JSON whose keys have records of their own
+    revision_flag: str = ""  # which gives the revision of the repository that it names
     of_checkpoint: bool = False  # it does not carry over to another checkpoint
+    random_weights_value: str = ""  # with which the engine reads no weights
+
+    # How a default space searches it.
+    is_tunable: bool = False  # it changes only speed and memory, so the baseline's value may be dropped
+    choices: Callable[[Any], list[Any]] | None = None
+    needs: Literal["generation", "kv_cache", "cpu"] | None = None  # a study without that leaves it alone
+    only_if: Callable[[Any, Mapping[str, Any]], object] | None = None  # of a config's flags and variables
+    implies: Callable[[Any], Mapping[str, Any]] | None = None  # the settings that a value needs with it
+    relieves: Bottleneck | None = None  # it is tried only once the gauges show this
+    takes_away: str = ""  # what clients lose by it, so that only a spec that lists it has it searched
 
     # What it does to the output.
     changes_numerics: bool = False
     quantizes: Literal["cache", "weights", "activations"] | None = None  # which makes it lossy
     lossless_values: tuple[Any, ...] = UNQUANTIZED
+    widening_values: tuple[Any, ...] = ()  # with which it computes more precisely than the checkpoint is
     extends_context: bool = False
-    takes_away: str = ""  # what clients lose by it, so that only a spec that lists it has it searched
 
-    # What it does to memory and speed.
+    # What it does to devices and their memory.
     multiplies_devices: bool = False
+    implies_accelerator: bool = False  # nobody sets it for a CPU
     binds_cores: bool = False  # so a trial must be allowed all of the host's
     frees: float = 0  # how strongly more of it frees a device's memory; below 0 if it takes more
     changes_memory: bool = False  # in no one direction
     sizes_cache: bool = False
+
+    # What it does to speed.
     is_limit: bool = False  # it acts only by capping the requests that run at once
     prior: Prior = Prior()
-    # In place of the prior's `alone` and `crowded`, where they depend on the `TuningProblem` and the value.
+    # In place of the prior's `alone` and `crowded`, where they depend on the study and the value.
     effect: Callable[[Any, Any], tuple[float, float]] | None = None
-    relieves: Bottleneck | None = None  # it is tried only once the gauges show this
 
     @cached_property
     def value_type(self) -> ValueType:
@@ -123,8 +161,11 @@ class Flag:
 
     def relief_from(self, kind: FailureKind) -> float:
         """How much more of it helps against a failure of this kind; below 0 if less does."""
-        is_reversed = self.sizes_cache and kind == "kv_cache_too_small"
-        return 0 if kind not in MEMORY_KINDS else -self.frees if is_reversed else self.frees
+        if kind not in MEMORY_KINDS:
+            return 0
+        if self.sizes_cache and kind == "kv_cache_too_small":
+            return -self.frees
+        return self.frees
 
     def problem_with(self, value: Any) -> str | None:
         """What it expects, if `value` surely isn't that."""
@@ -147,6 +188,28 @@ class Flag:
 def flags_named(names: str, **traits: Any) -> list[Flag]:
     """Records that differ only in their names."""
     return [Flag(name, **traits) for name in names.split()]
+
+
+def max_stated(pattern: str, *, less: int = 0) -> Callable[[str], Bound | None]:
+    """For an error in which the pattern's group, minus `less`, is the highest value that may work."""
+
+    def read(error: str) -> Bound | None:
+        found = re.search(pattern, error, re.IGNORECASE)
+        return {"max": int(found[1]) - less} if found else None
+
+    return read
+
+
+def min_stated(*patterns: str) -> Callable[[str], Bound | None]:
+    """For errors in which a pattern's group is the lowest value that may work."""
+
+    def read(error: str) -> Bound | None:
+        for pattern in patterns:
+            if found := re.search(pattern, error, re.IGNORECASE):
+                return {"min": int(found[1])}
+        return None
+
+    return read
 
 
 def is_negation(name: str) -> bool:

@@ -5,9 +5,8 @@ import re
 from typing import Any
 
 from tuner.core.files import GIB
-from tuner.core.shape import WeightFormat
 from tuner.devices import hygon, topology
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of
 
 # An integrated GPU is listed as one more card.
@@ -84,30 +83,21 @@ def _device(index: int, name: str, gfx: str | None, total: float, used: float, d
     return Device(kind=kind, index=index, uid=f"amd-{index}", driver=driver, used_gib=used)
 
 
-_COMPUTES_IN: dict[str, tuple[WeightFormat, ...]] = {"cdna3": ("fp8",), "cdna4": ("fp8", "fp4")}
-
-
-def _support(kind: DeviceKind) -> Support:
+def _capabilities(kind: DeviceKind) -> Capabilities:
     known_as = f"{kind.architecture} {kind.name}".lower()
-    generation = (
-        "cdna4" if re.search("gfx95|mi35", known_as) else "cdna3" * bool(re.search("gfx94|mi3", known_as))
-    )
-    has_aiter, native = bool(generation), _COMPUTES_IN.get(generation, ())
-    return Support(
-        generation=generation,
-        weight_formats=(*native, "int4"),
-        computes_in=native,
-        env={"VLLM_ROCM_USE_AITER": ["1"]} if has_aiter else {},
-        refused_quantizations=("bitsandbytes", "gptq_marlin"),
-        notes=("No bitsandbytes or gptq_marlin.", *["AITER kernels can be switched on."] * has_aiter),
-    )
+    notes = ("No bitsandbytes or gptq_marlin.", "AITER kernels can be switched on.")
+    if re.search("gfx95|mi35", known_as):
+        return Capabilities("cdna4", computes_in=("fp8", "fp4"), notes=notes)
+    if re.search("gfx94|mi3", known_as):
+        return Capabilities("cdna3", computes_in=("fp8",), notes=notes)
+    return Capabilities(notes=notes[:1])
 
 
 VENDOR = Vendor(
     name="amd",
     aliases=("gpu", "rocm"),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=lambda kind: Access(
         "amd.com/gpu",
         "vllm/vllm-openai-rocm",
@@ -115,7 +105,7 @@ VENDOR = Vendor(
         all_cards="/dev/dri",
         apptainer_option="--rocm",
     ),
-    # vLLM refuses to start where the two differ.
+    # An engine may refuse to start where the two differ.
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",
     tool="amd-smi or rocm-smi",

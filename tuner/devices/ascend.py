@@ -1,20 +1,15 @@
 """Huawei Ascend NPUs, read from the tables of `npu-smi info`."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-from tuner.core.shape import Shape
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
 
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|NA", re.IGNORECASE)
 _BYSTANDER_MIB = 512
 DEV, _CARD_FILE = Path("/dev"), "/dev/davinci{}"
-_REFUSED = ("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes")
 
 
 def _read(environ: Environ) -> list[Device]:
@@ -55,49 +50,16 @@ def _rows(table: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if line.startswith("|")]
 
 
-def _support(kind: DeviceKind) -> Support:
-    notes = (
+def _capabilities(kind: DeviceKind) -> Capabilities:
+    notes: tuple[str, ...] = (
         "No AWQ, GPTQ or bitsandbytes: use a W8A8 checkpoint with `quantization: ascend`.",
         "block-size becomes 128 while prefix caching or chunked prefill is on.",
     )
-    common = Support(
-        fp8_cache=False, block_size=128, weight_formats=("int8",), computes_in=("int8",), per_node=16
+    if "310" in kind.name:
+        notes += ("It needs a -310p build, `dtype: float16` and a stated max-model-len. No MLA models.",)
+    return Capabilities(
+        "310" if "310" in kind.name else "910", computes_in=("int8",), per_node=16, notes=notes
     )
-    if "310" not in kind.name:
-        env = {"TASK_QUEUE_ENABLE": ["1"], "HCCL_OP_EXPANSION_MODE": ["AIV"]}
-        return replace(
-            common, generation="910", env=env, refused_quantizations=_REFUSED, notes=notes, pitfalls=_pitfalls
-        )
-    graphs = {"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [1, 16]}
-    return replace(
-        common,
-        flags={
-            "max-num-seqs": [4, 8, 16, 32, 64],
-            "max-num-batched-tokens": [1024, 2048, 4096],
-            "gpu-memory-utilization": [0.7, 0.8, 0.9],
-            "compilation-config": [graphs],
-        },
-        refused_quantizations=(*_REFUSED, "fp8"),
-        notes=(*notes, "It needs a -310p build, `dtype: float16` and a stated max-model-len. No MLA models."),
-        cache_share=0.5,
-        widest_tensor_parallel=4,
-        pitfalls=_pitfalls_of_310p,
-    )
-
-
-def _pitfalls(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
-    if flags.get("block-size", 128) != 128:
-        yield "block-size is silently reset to 128 while prefix caching or chunked prefill is on."
-
-
-def _pitfalls_of_310p(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
-    yield from _pitfalls(flags, shape)
-    if "max-model-len" not in flags:
-        yield "State max-model-len: a 310P may build a mask of its square, which is 32 GiB at 128K."
-    if flags.get("dtype", "auto") == "auto":
-        yield "State dtype: float16, which is all that a 310P computes in."
-    if shape and shape.latent:
-        yield "A 310P runs no model with latent attention (MLA)."
 
 
 def _access(kind: DeviceKind) -> Access:
@@ -111,7 +73,7 @@ VENDOR = Vendor(
     name="ascend",
     aliases=("npu", "huawei"),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=_access,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     resource="NPU",

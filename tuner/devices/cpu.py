@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tuner.core.files import GIB
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Vendor
 
 
 def cores() -> list[int]:
@@ -38,16 +38,17 @@ def _read(environ: Environ) -> list[Device]:
     return [Device(kind=kind, index=0, uid="cpu")]
 
 
-def _support(kind: DeviceKind) -> Support:
-    slow = () if kind.native_bfloat16 else ("No native bfloat16, so float32 is likely to be faster.",)
-    return Support(refused_quantizations=("bitsandbytes",), fp8_cache=False, block_size=128, notes=slow)
+def _capabilities(kind: DeviceKind) -> Capabilities:
+    return Capabilities(
+        notes=() if kind.native_bfloat16 else ("No native bfloat16, so float32 is likely to be faster.",)
+    )
 
 
 VENDOR = Vendor(
     name="cpu",
     aliases=(),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=lambda kind: Access(image="vllm/vllm-openai-cpu"),
     variables=(),
     resource="CPU",

@@ -1,11 +1,10 @@
 """What the tuner knows of a device, and what it asks of a vendor's module."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from tuner.core.record import Record
-from tuner.core.shape import Shape, WeightFormat
+from tuner.core.shape import WeightFormat
 
 Environ = Mapping[str, str]
 
@@ -70,25 +69,13 @@ class Device(Record):
 
 
 @dataclass(frozen=True)
-class Support:
-    """What vLLM does on one kind of device."""
+class Capabilities:
+    """What the hardware of one kind of device can do, whichever engine runs on it."""
 
-    # These replace the choices of the default space; an empty list takes the flag out of it.
-    flags: dict[str, list[Any]] = field(default_factory=dict)
-    env: dict[str, list[str]] = field(default_factory=dict)
     generation: str = ""  # such as hopper or cdna3, which decides the kernels that it has
-    # The formats of weights that it runs well, best first, and those that it need not widen to compute.
-    weight_formats: tuple[WeightFormat, ...] = ()
-    computes_in: tuple[WeightFormat, ...] = ()
-    refused_quantizations: tuple[str, ...] = ()
-    fp8_cache: bool = True
-    block_size: int = 16
-    notes: tuple[str, ...] = ()
-    cache_share: float = 1.0  # of the memory that is left, which some builds don't all give to the cache
-    widest_tensor_parallel: int = 16
+    computes_in: tuple[WeightFormat, ...] = ()  # the formats of weights that it need not widen
     per_node: int = 8  # the most that a node usually holds
-    # Warnings about a config's flags and its model.
-    pitfalls: Callable[[Mapping[str, Any], Shape | None], Iterable[str]] = lambda flags, shape: ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,17 +99,22 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Vendor:
+    """To add one, write a module here that has a `VENDOR`, and list it in vendors.py.
+
+    What an engine does differently on its devices is that engine's to say, as in engines/vllm/devices.py.
+    """
+
     name: str
     aliases: tuple[str, ...]
     read: Callable[[Environ], list[Device]]  # all of the host's, whatever the variables hide
-    support: Callable[[DeviceKind], Support]
     # The first confines an engine. The others get the same value, and count where the first is not set.
     variables: tuple[str, ...]
     resource: str = "GPU"
     outer_variable: str | None = None  # hides devices before `variables` number them
     fixed_env: Mapping[str, str] = field(default_factory=dict)
+    capabilities: Callable[[DeviceKind], Capabilities] = lambda kind: Capabilities()
     access: Callable[[DeviceKind], Access] = lambda kind: Access()
-    binds_own_cores: bool = False  # its build of vLLM shares out the cores that it is allowed
+    binds_own_cores: bool = False  # its builds of an engine share out the cores that they are allowed
     tool: str = ""
     pci_id: str | None = None
     # Whole words of a card's name, and the GiB that its tool reports.

@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
 
 
@@ -42,13 +42,8 @@ def _device(index: int, name: str, total_mib: float, used_mib: float) -> Device:
     return Device(kind=kind, index=index, uid=f"enflame-{index}", used_gib=used_mib / MIB_PER_GIB)
 
 
-def _support(kind: DeviceKind) -> Support:
-    return Support(
-        flags={"block-size": [16, 64], "num-scheduler-steps": [8, 16], "enable-chunked-prefill": [True]},
-        refused_quantizations=("awq_marlin", "gptq_marlin", "bitsandbytes"),
-        weight_formats=("int4",),
-        fp8_cache=False,
-        block_size=64,
+def _capabilities(kind: DeviceKind) -> Capabilities:
+    return Capabilities(
         notes=(
             "It needs `device: gcu` among the flags, and TORCHGCU_INDUCTOR_ENABLE=0.",
             "An AWQ MoE model needs `quantization: moe_wna16_gcu`. No Marlin.",
@@ -61,7 +56,7 @@ VENDOR = Vendor(
     name="enflame",
     aliases=("gcu",),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=lambda kind: Access("enflame.com/gcu", is_privileged=True),
     variables=("TOPS_VISIBLE_DEVICES",),
     tool="efsmi",

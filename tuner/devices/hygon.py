@@ -2,17 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
 
-from tuner.core.shape import Shape
 from tuner.devices import topology
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 from tuner.devices.tools import MIB_PER_GIB, find_tool, json_of, output_of
 
 # As in `HCU[0] : vram Total Used Memory (MiB): 2`. Older versions say DCU.
 _MEMORY = re.compile(r"(?:[DH]CU\[(\d+)\][^\n]*?)?vram Total (Used )?Memory \(MiB\)\W+(\d+)", re.IGNORECASE)
-_KERNEL_HIDDEN = 7168  # DeepSeek-V3's
 
 
 def _tool(environ: Environ) -> str | None:
@@ -47,35 +43,20 @@ def _read(environ: Environ) -> list[Device]:
     return found
 
 
-def _support(kind: DeviceKind) -> Support:
-    return Support(
-        # The vendor's recipes for the K100_AI turn these kernels off.
-        env={"VLLM_HCU_USE_CUSTOM_OPS": ["0"], "VLLM_HCU_USE_CUSTOM_QUANTIZATION_GEMM": ["0"]},
-        refused_quantizations=("bitsandbytes", "mxfp4"),
-        weight_formats=("int8", "int4"),
-        fp8_cache=False,
-        pitfalls=_pitfalls,
+def _capabilities(kind: DeviceKind) -> Capabilities:
+    return Capabilities(
         notes=(
             "No bitsandbytes or mxfp4.",
             "The 4-bit MoE kernel of some builds takes only DeepSeek-V3's shapes.",
-        ),
-    )
-
-
-def _pitfalls(flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:
-    is_4_bit_moe = shape and shape.expert_parameters and (shape.quantized_bits or 16) < 8
-    if shape and is_4_bit_moe and shape.hidden != _KERNEL_HIDDEN:
-        yield (
-            "Some Hygon builds have no 4-bit MoE kernel for this shape, and stop with 'Not adapted to the "
-            "current size'. No memory or parallel setting mends that; a W8A8 checkpoint or a newer build may."
         )
+    )
 
 
 VENDOR = Vendor(
     name="hygon",
     aliases=("dcu", "hcu"),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=lambda kind: Access(
         "hygon.com/dcu", files=("/dev/kfd", "/dev/mkfd"), all_cards="/dev/dri", mounts=("/opt/hyhal",)
     ),

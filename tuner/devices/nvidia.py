@@ -9,7 +9,7 @@ import pynvml
 from tuner.core.files import GIB
 from tuner.core.shape import WeightFormat
 from tuner.devices import topology
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 
 # A desktop or an idle CUDA context takes some memory without competing for the device.
 _BYSTANDER_BYTES = GIB // 2
@@ -17,7 +17,6 @@ _FIRST_SLICE = 100  # those of card 0 get the indexes from 100, and those of car
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 # By compute capability.
 _GENERATIONS = {12.0: "blackwell-rtx", 10.0: "blackwell", 9.0: "hopper", 8.9: "ada", 8.0: "ampere"}
-_RUNS: dict[WeightFormat, float] = {"fp8": 8.0, "fp4": 10.0, "int4": 7.5, "int8": 7.5}
 _COMPUTES_IN: dict[WeightFormat, float] = {"fp8": 8.9, "fp4": 10.0, "int8": 7.5}
 _BY_NAME = {
     r"(rtx ?)?50\d0|pro 6000|gb10": 12.0,
@@ -102,26 +101,22 @@ def _has_workload(handle: Any) -> bool:
     return any((process.usedGpuMemory or 0) > _BYSTANDER_BYTES for process in processes)
 
 
-def _capability(kind: DeviceKind) -> float:
+def compute_capability(kind: DeviceKind) -> float:
     """Of a card that is only named, by that name. An unknown one is taken to be recent."""
     named = (each for words, each in _BY_NAME.items() if re.search(rf"\b({words})\b", kind.name, re.I))
     return float(kind.architecture or next(named, 8.9))
 
 
-def _support(kind: DeviceKind) -> Support:
-    capability = _capability(kind)
-    generation = next((name for lowest, name in _GENERATIONS.items() if capability >= lowest), "")
-    native = tuple(name for name, lowest in _COMPUTES_IN.items() if capability >= lowest)
+def _capabilities(kind: DeviceKind) -> Capabilities:
+    capability = compute_capability(kind)
     limits = {
         7.5: "No AWQ, Marlin or INT8 kernels.",
         8.0: "No bfloat16: use float16.",
         8.9: "FP8 weights save memory, but are widened to compute.",
     }
-    return Support(
-        generation=generation,
-        weight_formats=tuple(name for name, lowest in _RUNS.items() if capability >= lowest),
-        computes_in=native,
-        refused_quantizations=("awq", "awq_marlin", "gptq_marlin") if capability < 7.5 else (),
+    return Capabilities(
+        generation=next((name for lowest, name in _GENERATIONS.items() if capability >= lowest), ""),
+        computes_in=tuple(name for name, lowest in _COMPUTES_IN.items() if capability >= lowest),
         notes=tuple(note for lowest, note in limits.items() if capability < lowest),
     )
 
@@ -130,7 +125,7 @@ VENDOR = Vendor(
     name="nvidia",
     aliases=("gpu", "cuda"),
     read=_read,
-    support=_support,
+    capabilities=_capabilities,
     access=lambda kind: Access(
         "nvidia.com/gpu", "vllm/vllm-openai", driver="nvidia", apptainer_option="--nv"
     ),

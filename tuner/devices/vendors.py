@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tuner.devices import amd, ascend, cpu, enflame, hygon, nvidia, topology
-from tuner.devices.device import Access, Device, DeviceKind, Environ, Support, Unreadable, Vendor
+from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Unreadable, Vendor
 
 VENDORS = {module.VENDOR.name: module.VENDOR for module in (nvidia, amd, ascend, hygon, enflame, cpu)}
 DESCRIBED = "described"
@@ -26,14 +26,16 @@ def vendor_of(kind: DeviceKind) -> Vendor:
         name=DESCRIBED,
         aliases=(),
         read=lambda environ: [],
-        support=lambda kind: Support(),
         variables=(kind.variable,) if kind.variable else (),
         resource=kind.resource or "GPU",
     )
 
 
-def support_of(kind: DeviceKind) -> Support:
-    return vendor_of(kind).support(kind)
+def capabilities_of(kind: DeviceKind) -> Capabilities:
+    return vendor_of(kind).capabilities(kind)
+
+
+support_of = capabilities_of  # going: an engine gives the notes on a device
 
 
 def access_of(kind: DeviceKind) -> Access:

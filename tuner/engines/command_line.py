@@ -12,7 +12,7 @@ from tuner.engines.catalog import Catalog, Option, read_entry
 
 # Runs a helper command, and gives whether it succeeded and its last lines.
 Run = Callable[[list[str]], tuple[bool, list[str]]]
-_VERSION = re.compile(r"(?:vllm\W+)?(?:version\W+)?v?(\d+\.\d+[\w.+-]*)", re.IGNORECASE)
+_VERSION = r"(?:version\W+)?v?(\d+\.\d+[\w.+-]*)"
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ class CommandLine:
 
     def version_in(self, succeeded: bool, lines: list[str]) -> str | None:
         """From what --version printed."""
-        matches = [match[1] for line in lines if (match := _VERSION.fullmatch(line.strip()))]
+        pattern = re.compile(rf"(?:{re.escape(self.program[0])}\W+)?{_VERSION}", re.IGNORECASE)
+        matches = [match[1] for line in lines if (match := pattern.fullmatch(line.strip()))]
         return matches[-1] if succeeded and matches else None
 
     def replacement(

@@ -4,7 +4,7 @@ import math
 
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT, Flag, Prior, flags_named
-from tuner.devices.vendors import support_of
+from tuner.devices.vendors import capabilities_of
 from tuner.engines.problem import TuningProblem
 
 TOP_LEVEL = "belongs at the top level of the spec, as 'model'."
@@ -14,7 +14,7 @@ def effect_of_quantizing(
     study: TuningProblem, size_share: float, weight_format: str | None
 ) -> tuple[float, float]:
     """One user waits for the weights to be read. A crowd gains only if the device computes in that format."""
-    is_native = weight_format in support_of(study.device).computes_in
+    is_native = weight_format in capabilities_of(study.device).computes_in
     return 0.7 * math.log(size_share), -0.18 if is_native else 0.03
 
 

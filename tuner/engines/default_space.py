@@ -30,7 +30,7 @@ def default_space(study: TuningProblem, pinned: Collection[str]) -> SearchSpace:
     for name in dict.fromkeys([*choices, *own]):
         # The baseline's own value is a choice too, and its other tunable settings may be dropped.
         flag = engine.flags[name]
-        may_drop = flag.is_tunable and _applies(flag, study) and (study.device.is_cpu or "_CPU_" not in name)
+        may_drop = flag.is_tunable and _applies(flag, study)
         values = [setting(own, name), *choices.get(name, []), *[None] * may_drop]
         values = distinct([None if value == flag.default else value for value in values])
         if name not in kept and len(values) > 1:
@@ -66,7 +66,12 @@ def _could_pay(study: TuningProblem) -> Choices:
 
 
 def _applies(flag: Flag, study: TuningProblem) -> bool:
-    has = {None: True, "generation": not study.workload.is_pooling, "kv_cache": study.has_kv_cache}
+    has = {
+        None: True,
+        "generation": not study.workload.is_pooling,
+        "kv_cache": study.has_kv_cache,
+        "cpu": study.device.is_cpu,
+    }
     return has[flag.needs]
 
 

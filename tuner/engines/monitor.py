@@ -1,10 +1,10 @@
 """What a running engine says of itself, in its log and over HTTP."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tuner.engines.diagnosis.symptoms import Symptom
+from tuner.engines.diagnosis.log_patterns import LogPatterns
 
 if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
     from tuner.load.client import Client
@@ -44,7 +44,7 @@ class Gauges:
 class Monitor:
     """By default, an engine is known only by its answers and by the errors that all engines print."""
 
-    symptoms: Sequence[Symptom] = ()
+    log = LogPatterns()  # for diagnosing its failures
     vital_processes = "(?!)"  # the titles of children that it can't serve without
     keeps_connections = True  # after a stream
 

@@ -18,6 +18,8 @@ class Variables:
     plugins: tuple[str, ...] = ()
     # A switch that takes models from ModelScope, and not from Hugging Face.
     modelscope: str = ""
+    # Globs for the families of variables that load no code or file, and that a service therefore allows.
+    submittable: tuple[str, ...] = ()
 
     def for_address(self, address: str) -> dict[str, str]:
         return {self.address: address} if self.address else {}

@@ -15,11 +15,11 @@ NAMING_FLAGS = {
 }
 VARIABLES = (
     *dict.fromkeys(flag.name for flag in _ALLOWED if flag.name.isupper()),
-    *("*_VISIBLE_DEVICES", "PYTORCH_*ALLOC_CONF", "VLLM_USE_FLASHINFER_*"),
+    *("*_VISIBLE_DEVICES", "PYTORCH_*ALLOC_CONF"),
     *("NCCL_IB_DISABLE", "NCCL_P2P_DISABLE"),
     # Other vendors' builds.
     *("HCCL_OP_EXPANSION_MODE", "TASK_QUEUE_ENABLE", "TORCHGCU_INDUCTOR_ENABLE"),
-    *("VLLM_HCU_USE_*", "VLLM_ROCM_USE_*"),
+    *(pattern for engine in ENGINES.values() for pattern in engine.variables.submittable),
 )
 # These take a reference to a secret, and nothing else.
 SECRET_SETTINGS = (

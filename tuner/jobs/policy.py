@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, is_secret_name, references
 from tuner.engines.registry import is_tuning_variable
@@ -21,7 +22,7 @@ from tuner.spec.domains import extremes
 from tuner.spec.schema import EngineSection, Spec
 
 Problem = tuple[Location, str]
-# No dot, since vLLM takes a dotted name for a class to import.
+# No dot, since an engine may take a dotted name for a class to import.
 _WORD = re.compile(r"[\w+,-]*|\d+(\.\d+)?([,/]\d+(\.\d+)?)*", re.ASCII)
 _VARIABLE_VALUE = re.compile(r"([\w+,:|-]|(?<=\d)\.(?=\d))*", re.ASCII)
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(:\w[\w.-]*)?", re.ASCII)
@@ -80,12 +81,7 @@ class Policy:
             flags = dict(each.flags)
             if CHECKPOINT in flags:
                 yield from _at(("flags", CHECKPOINT), self._model(str(flags.pop(CHECKPOINT))))
-            if isinstance(draft := flags.get("speculative-config"), dict) and "model" in draft:
-                draft = flags["speculative-config"] = dict(draft)  # a default space may have found it
-                yield from _at(("flags", "speculative-config"), self._model(str(draft.pop("model"))))
-                yield from _at(
-                    ("flags", "speculative-config"), self._flag("revision", draft.pop("revision", None), {})
-                )
+            yield from self._take_out_the_draft(result.flags, flags)
             # The service's own variables join every baseline.
             own = {name for name, value in each.env.items() if os.environ.get(name) == value}
             exempt = {name for name in own if is_tuning_variable(name) and not is_secret_name(name)}
@@ -94,6 +90,17 @@ class Policy:
         for weights in result.checkpoints.values():
             if weights.source == "huggingface":
                 yield from _at(("checkpoints", "revision"), self._flag("revision", weights.revision, {}))
+
+    def _take_out_the_draft(self, table: FlagTable, flags: dict[str, Any]) -> list[Problem]:
+        """A default space may have found it, so it is checked as a model, and then left out of `flags`."""
+        record = table[table.named_for("draft")]
+        name, _, key = record.name.partition(".")
+        if not isinstance(flags.get(name), dict) or key not in flags[name]:
+            return []
+        rest = flags[name] = dict(flags[name])
+        model, revision = rest.pop(key), rest.pop(record.revision_flag.partition(".")[2], None)
+        problems = (self._model(str(model)), self._flag("revision", revision, {}))
+        return [(("flags", name), problem) for problem in problems if problem]
 
     def _image(self, asked: EngineSection) -> Iterator[Problem]:
         """It may repeat what one of the operator's engines has, and add nothing."""

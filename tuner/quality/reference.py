@@ -13,18 +13,18 @@ from tuner.spec.domains import extremes
 
 
 def precision(table: FlagTable, config: Config) -> int:
-    """Only the order matters."""
-    flags = config.flags
-    return int(
-        (flags.get("dtype") in ("float32", "float"))
-        - 2 * any(name.startswith("spec") for name in flags)
-        - 4 * any(table[n].quantizes == "cache" and value != table[n].default for n, value in flags.items())
-        - 8 * any(table[name].quantizes == "weights" for name in flags)
-    )
+    """Higher for a config whose output is nearer the model's own. Only the order matters."""
+    settings = [(table[name], value) for name, value in config.flags.items()]
+    quantizes_weights = any(flag.quantizes == "weights" for flag, _ in settings)
+    quantizes_cache = any(flag.quantizes == "cache" and value != flag.default for flag, value in settings)
+    is_widened = any(value in flag.widening_values for flag, value in settings)
+    # Each weighs more than all that follow it.
+    harms = {8: quantizes_weights, 4: quantizes_cache, 2: table.speculates(config), 1: not is_widened}
+    return -sum(weight for weight, applies in harms.items() if applies)
 
 
 def has_real_weights(config: Config) -> bool:
-    return config.flags.get("load-format") != "dummy"
+    return all(engine.flags.has_real_weights(config) for engine in ENGINES.values())
 
 
 def shortest_context(study: TuningProblem) -> int | None:
@@ -45,7 +45,7 @@ def _answers(launch: Launch) -> list[Answer]:
 
 def reference_launch(table: FlagTable, launches: Sequence[Launch]) -> Launch | None:
     """The baseline or, where that did not start, the most precise config that did."""
-    answered = [each for each in launches if _answers(each) and has_real_weights(each.config)]
+    answered = [each for each in launches if _answers(each) and table.has_real_weights(each.config)]
     return max(answered, key=lambda each: (each.is_baseline, precision(table, each.config)), default=None)
 
 

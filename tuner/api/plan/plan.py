@@ -28,15 +28,15 @@ from tuner.engines.memory import MemoryEstimate
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import as_loaded
 from tuner.engines.translation import distinct
-from tuner.engines.vllm.weights import has_real_size
 from tuner.execution.checkpoints import fetch, find_relatives
 from tuner.execution.nodes import Node, survey_node
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.stored_size import has_real_size
 from tuner.models.wanted import Relatives
 from tuner.search.space import Space
 from tuner.spec.domains import extremes
 from tuner.spec.loading import SpecSource
-from tuner.spec.schema import Spec
+from tuner.spec.schema import EngineSection, Spec
 from tuner.storage.definition import StudyDefinition, devices_needed
 from tuner.study.preparation.capacity import Capacity, room_for, room_problem
 from tuner.study.preparation.definition import Inventory, define, users_config
@@ -137,8 +137,6 @@ class _Planner:
         if room_problem(spec, target.kind, room):  # its memory is estimated all the same
             spec = spec.model_copy(update={"max_devices": None, "max_nodes": room.nodes})
             capacities = [math.ceil(room.devices / room.nodes)] * room.nodes
-        sources = " ".join([*(spec.engine.install or ()), spec.engine.image or ""])
-        pinned = re.search(r"vllm[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
         command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
@@ -147,7 +145,7 @@ class _Planner:
             shared_gib=self.node.survey.shared_gib
             if target.is_here
             else target.kind.memory_gib * capacities[0],
-            build=Build(kind=spec.engine.kind, command=command, version=pinned[1] if pinned else ""),
+            build=Build(kind=spec.engine.kind, command=command, version=_pinned_version(spec.engine)),
             checkpoint=checkpoint,
             alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
             | relatives.siblings,
@@ -189,6 +187,13 @@ class _Planner:
         if name and isinstance(value, bool) and known[name].takes_on_off:
             value = "on" if value else "off"
         return (name or head) + dot + keys, value
+
+
+def _pinned_version(asked: EngineSection) -> str:
+    """As a requirement or an image's tag states it, or else empty."""
+    sources = " ".join([*(asked.install or ()), asked.image or ""])
+    pinned = re.search(rf"{re.escape(asked.kind)}[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
+    return pinned[1] if pinned else ""
 
 
 def _figures(found: MemoryEstimate) -> dict[str, Any]:
@@ -257,7 +262,7 @@ def _narrowest_layout(study: StudyDefinition) -> list[str]:
 
 def _cache_too_small(study: StudyDefinition, found: MemoryEstimate) -> Iterator[str]:
     users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
-    tokens = (found.kv_tokens or 0) * study.baseline.flags.get("data-parallel-size", 1)
+    tokens = (found.kv_tokens or 0) * (study.flags.value_for("replicas", study.baseline.flags) or 1)
     held = tokens // study.longest_request
     if found.fits and 0 < held < users:
         yield f"The workload has {users} users, but the KV cache holds {held} of its longest requests."

@@ -7,7 +7,7 @@ from tuner.core.config import Config
 from tuner.core.flag_table import FlagTable
 from tuner.devices.device import DeviceKind
 from tuner.devices.names import imagined, is_called
-from tuner.devices.vendors import VENDORS, support_of, vendor_of
+from tuner.devices.vendors import VENDORS, capabilities_of, vendor_of
 from tuner.engines.registry import ENGINES
 from tuner.execution.device_pools import kind_of, pools_on
 from tuner.execution.nodes import Node
@@ -27,10 +27,11 @@ class Target:
         """The devices of each node. A count is one node's, unless it is more than a node holds."""
         if self.kind.is_cpu:
             return [1] * spec.max_nodes
-        most = self.per_node or support_of(self.kind).per_node
+        most = self.per_node or capabilities_of(self.kind).per_node
         count = self.count or self.per_node or spec.max_devices or (most if spec.max_nodes > 1 else needed)
-        nodes, rest = divmod(count, most)
-        return [count] * spec.max_nodes if count <= most else [most] * nodes + [rest] * bool(rest)
+        if count <= most:
+            return [count] * spec.max_nodes
+        return [min(most, count - placed) for placed in range(0, count, most)]
 
 
 def targets(
@@ -87,8 +88,9 @@ def _signs_of_a_vendor(baseline: Config, table: FlagTable) -> Iterator[str]:
     """A spec that was written for an accelerator is not planned for this host's CPU."""
     flags = baseline.flags
     for vendor in VENDORS.values():
-        is_named = flags.get("device") in {vendor.name, *vendor.aliases} - {"cpu"}
+        is_named = table.value_for("device", flags) in {vendor.name, *vendor.aliases} - {"cpu"}
         if is_named or any(baseline.env.get(name) for name in vendor.variables[:1]):
             yield vendor.name
-    if table.device_count(baseline) > 1 or flags.get("n-gpu-layers") or flags.get("cpu-offload-gb"):
+    is_implied = any(table[name].implies_accelerator and value for name, value in flags.items())
+    if is_implied or table.device_count(baseline) > 1:
         yield "GPU"

@@ -1,54 +1,36 @@
 """The limits and sizes that an error states."""
 
-import math
 import re
+from collections.abc import Iterable
 
-from tuner.engines.registry import ENGINES
+from tuner.core.flags import Bound, Flag
+from tuner.engines.diagnosis.log_patterns import SIZE
 
-_FREE = re.compile(r"\(([\d.]+)/([\d.]+) GiB\) on startup")
-_WARM_UP = re.compile(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests")
-_LEAST_BATCH = re.compile(
-    r"block_size \((\d+)\) must be <= max_num_batched_tokens"
-    r"|max_num_batched_tokens \(\d+\) (?:is smaller than max_model_len|must be .{0,30}max_num_seqs) \((\d+)\)"
-    r"|max_tokens_per_mm_item \((\d+)\) is larger than max_num_batched_tokens"
+_NAMED_LIMIT = re.compile(r"(?:lower|reduce) (\w+) to at most (\d+)", re.IGNORECASE)
+_SIZES_OF_ALLOCATORS = (
+    ("requested_gib", rf"(?:Tried to allocate|attempted to allocate|: allocating) ?{SIZE}"),
+    ("free_gib", rf"{SIZE} (?:is )?free"),
+    ("total_gib", rf"total capacity of {SIZE}|{SIZE} total capacity"),
 )
-_SIZE = r"(\d+(?:\.\d+)?) ?([KMG])i?B"
-_SIZES = {
-    "kv_needed_gib": rf"\({_SIZE} KV cache is needed",
-    "kv_available_gib": rf"available KV cache memory \({_SIZE}",
-    "requested_gib": rf"(?:Tried to allocate|attempted to allocate|: allocating|memory for kv \() ?{_SIZE}",
-    "free_gib": rf"{_SIZE} (?:is )?free",
-    "total_gib": rf"total capacity of {_SIZE}|{_SIZE} total capacity",
-}
+_PER_GIB = {"G": 1, "M": 1024, "K": 1024**2}
 
 
-def bounds_in(text: str) -> dict[str, dict[str, float]]:
+def bounds_in(text: str, flags: Iterable[Flag]) -> dict[str, Bound]:
     """The `min` or `max` of a flag, with all else as it was."""
-    bounds: dict[str, dict[str, float]] = {}
-    for flag in (flag for engine in ENGINES.values() for flag in engine.flags):
-        if flag.max_in_error and (found := re.search(flag.max_in_error, text, re.IGNORECASE)):
-            bounds[flag.name] = {"max": int(found[1])}
-    if (found := _FREE.search(text)) and (total := _number(found[2])):
-        bounds["gpu-memory-utilization"] = {"max": math.floor(100 * _number(found[1]) / total) / 100}
-    if found := _WARM_UP.search(text):
-        bounds["max-num-seqs"] = {"max": int(found[1]) - 1}
-    if found := _LEAST_BATCH.search(text):
-        bounds["max-num-batched-tokens"] = {"min": int(found[1] or found[2] or found[3])}
-    for name, limit in re.findall(r"(?:lower|reduce) (\w+) to at most (\d+)", text, re.IGNORECASE):
+    bounds = {}
+    for flag in flags:
+        if flag.bound_in_error and (bound := flag.bound_in_error(text)):
+            bounds[flag.name] = bound
+    for name, limit in _NAMED_LIMIT.findall(text):
         bounds[name.replace("_", "-")] = {"max": int(limit)}
     return bounds
 
 
-def sizes_in(text: str) -> dict[str, float]:
+def sizes_in(text: str, own_patterns: Iterable[tuple[str, str]]) -> dict[str, float]:
+    """In GiB. `own_patterns` are an engine's `LogPatterns.sizes`."""
     sizes = {}
-    for name, pattern in _SIZES.items():
+    for name, pattern in (*_SIZES_OF_ALLOCATORS, *own_patterns):
         if found := re.search(pattern, text):
             amount, unit = filter(None, found.groups())
-            sizes[name] = round(float(amount) / 1024 ** "GMK".index(unit), 4)
-    if found := _FREE.search(text):
-        sizes |= {"free_gib": _number(found[1]), "total_gib": _number(found[2])}
+            sizes[name] = round(float(amount) / _PER_GIB[unit], 4)
     return sizes
-
-
-def _number(text: str) -> float:
-    return float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else 0.0

@@ -1,36 +1,28 @@
 """What an error that no symptom names is likely to mean, from its wording or from where it was raised."""
 
+from collections.abc import Iterable
+
 from tuner.engines.diagnosis.symptoms import BUG, CORRECT_THE_FLAG, OTHER_KERNEL, Symptom, symptom
 
 _OTHER_CHECKPOINT = (
     "The checkpoint is not what this engine expects. Check that its files are whole, and that this version "
     "knows the model and its quantization."
 )
-_OTHER_VERSIONS = (
+OTHER_VERSIONS = (
     "The engine's packages don't fit each other. Install the versions that it pins, or use its image."
 )
-_REFUSAL = r"(Value|Assertion|Type|Runtime|Validation|Argument\w*)Error"
-_SETTING = r"(--[a-z]|\b[a-z]+_[a-z_]+\b|VLLM_[A-Z])"
+REFUSAL = r"(Value|Assertion|Type|Runtime|Validation|Argument\w*)Error"
+_SETTING = r"(--[a-z]|\b[a-z]+_[a-z_]+\b|(?-i:\b[A-Z]+_[A-Z]))"  # a flag, a field or a variable
 
 # Matched against the last frame of the traceback, and then the error.
-_BY_PLACE = (
-    symptom(
-        "model_unavailable",
-        _OTHER_CHECKPOINT,
-        r"/(model_loader|transformers_utils|tokenizers|huggingface_hub|safetensors|gguf)/\S+ line",
-        r"/transformers/(\S*/)?(tokeniz|configuration|processing|dynamic_module)",
-        r" in (_?load_(\w+_)?weights?|\w*weight_loader\w*|_load_(module|param|w\d+))\n",
-    ),
-    symptom(
-        "invalid_flags", CORRECT_THE_FLAG, rf"/vllm\w*/(config[/.]|\S*(arg_utils|cli_args)).*\n{_REFUSAL}"
-    ),
-    symptom(
-        "unsupported",
-        OTHER_KERNEL,
-        rf"/vllm\w*/\S*(quantization/|fused_moe/|kernels/|attention/|platform|kv_cache_utils).*\n{_REFUSAL}",
-    ),
-    symptom("environment", _OTHER_VERSIONS, r"/site-packages/(?!vllm/entrypoints).* in <module>\n"),
+WHILE_LOADING = symptom(
+    "model_unavailable",
+    _OTHER_CHECKPOINT,
+    r"/(model_loader|transformers_utils|tokenizers|huggingface_hub|safetensors|gguf)/\S+ line",
+    r"/transformers/(\S*/)?(tokeniz|configuration|processing|dynamic_module)",
+    r" in (_?load_(\w+_)?weights?|\w*weight_loader\w*|_load_(module|param|w\d+))\n",
 )
+COMMON_PLACES = (WHILE_LOADING, symptom("environment", OTHER_VERSIONS, r"/site-packages/.* in <module>\n"))
 _BY_WORDING = (
     symptom(
         "model_unavailable",
@@ -49,7 +41,7 @@ _BY_WORDING = (
     ),
     symptom(
         "environment",
-        _OTHER_VERSIONS,
+        OTHER_VERSIONS,
         r"AttributeError: (module|partially initialized|'_OpNamespace'|property|type object)",
         r"AttributeError: .*(Tokenizer\w*|Config|Processor)['`]? (object )?has no attribute",
         r"TypeError: .*(unexpected keyword argument|required (positional|keyword-only) argument"
@@ -95,7 +87,7 @@ _BY_WORDING = (
         r"is disabled but|can only be (used|set)",
         r"mutually exclusive|(cannot|can't|not) be (used|combined|set|enabled|specified)",
         r"(in|not )compatible with",
-        rf"^(?=.*{_SETTING})(?!.*(tensor|\.shape|\.size\())(\w*\.)*{_REFUSAL}: .*"
+        rf"^(?=.*{_SETTING})(?!.*(tensor|\.shape|\.size\())(\w*\.)*{REFUSAL}: .*"
         r"\b(must|should|requires?|invalid|unknown|expected|only|exceeds?|please (set|use|specify|increase"
         r"|decrease|reduce)|cannot|divisible|provided)\b",
         r"^(Value|Assertion|Runtime)Error: .*(tensor.parallel|world.size|divisible|speculative|lora.rank"
@@ -119,6 +111,8 @@ _BY_WORDING = (
 )
 
 
-def guess(error: str, frame: str) -> Symptom | None:
-    by_place = (each for each in _BY_PLACE if each.pattern.search(f"{frame}\n{error}"))
-    return next(by_place, None) or next((each for each in _BY_WORDING if each.pattern.search(error)), None)
+def guess(error: str, frame: str, places: Iterable[Symptom]) -> Symptom | None:
+    for place in places:
+        if place.pattern.search(f"{frame}\n{error}"):
+            return place
+    return next((each for each in _BY_WORDING if each.pattern.search(error)), None)

@@ -1,7 +1,10 @@
-"""What errors mean. The first match decides, and an engine's own go first."""
+"""What the errors mean that any engine may print: those of the machine, of drivers and of libraries.
+
+The first match decides. An engine adds its own in its `LogPatterns`, and may adapt those named here.
+"""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.core.failure import FailureKind
 
@@ -20,34 +23,102 @@ class Symptom:
     # Healthy logs use these words too, so they count only in a line that is an error.
     vague: bool = False
 
+    def adapted(self, advice: str, *more_patterns: str) -> "Symptom":
+        """For one engine: with advice that names its own flags, and with its own words for the error."""
+        pattern = re.compile("|".join([self.pattern.pattern, *more_patterns]), re.IGNORECASE)
+        return replace(self, advice=advice, pattern=pattern)
+
 
 def symptom(kind: FailureKind, advice: str, *patterns: str, **traits: bool) -> Symptom:
     return Symptom(kind, re.compile("|".join(patterns), re.IGNORECASE), advice, **traits)
 
 
-_MEMORY = (
-    symptom(
-        "kv_cache_too_small",
-        "Lower max-num-seqs to {blocks} or less, or give the cache more memory: each sequence needs a "
-        "Mamba block.",
-        r"exceeds available mamba cache blocks \((?P<blocks>\d+)\)",
-    ),
-    symptom(
-        "kv_cache_too_small",
-        "Give the KV cache more memory or more devices, or shorten max-model-len.",
-        r"to serve at least one request with the model",
-        r"no available memory for the cache blocks|cannot auto-fit max_model_len",
-        r"not enough \w+ memory for kv cache",
-        r"larger than the maximum number of tokens that can be stored in kv cache",
-    ),
-    symptom(
-        "device_busy",
-        "Lower gpu-memory-utilization, or free the device's memory.",
-        r"on startup is less than (desired \w+ memory utilization|the engine's budget)",
-        r"error in memory profiling|externally held weights on device",
-        r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
-        r"device acquire failed",
-    ),
+DEVICE_BUSY = symptom(
+    "device_busy",
+    "Free the device's memory.",
+    r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
+    r"device acquire failed",
+)
+OUT_OF_MEMORY = symptom(
+    "out_of_memory",
+    "Give the KV cache less memory, or use smaller batches; or add devices.",
+    r"out of memory|OutOfMemory|out_of_(device_)?memory|(CU|HIP)BLAS_STATUS_ALLOC_FAILED",
+    r"\b(EL0004|EI0007)\b|failed to cuda (c|m)alloc|not enough gpu memory",
+)
+BROKEN_INSTALLATION = symptom(
+    "environment",
+    "Repair the engine's installation: it must match this machine's driver and libraries, and a "
+    "container must be given the devices.",
+    r"error while loading shared libraries|version .(GLIBCX?X?|CXXABI)_[\d.]+' not found",
+    r"(lib(cuda|cudart|torch|c10|numa|nccl|gomp|amdhip64)|libstdc\+\+)[\w.]*: cannot open shared object",
+    r"no module named '(torch|transformers)(\._\w+)?'",
+    r"unsupported display driver|nvidia driver on your system is too old|found no nvidia driver",
+    r"driver version is insufficient|driver/library version mismatch|could not select device driver",
+    r"forward compatibility was attempted|error 802: system not yet initialized",
+    r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
+    r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
+    r"torch not compiled with cuda|\w+-server: (command )?not found|exec format error",
+    r"local rank 0 is out of bounds",
+    flags_can_help=False,
+)
+NO_WRITE_ACCESS = symptom(
+    "environment",
+    "Give the engine's user write access there, or point HOME and HF_HOME at a folder that has it.",
+    r"(Permission|OS)Error: \[Errno (13|30)\]",
+    flags_can_help=False,
+)
+FORKED = symptom(
+    "environment",
+    "Have the engine spawn its workers, and start the engine from behind a `__main__` guard.",
+    r"cannot re-initialize \w+ in forked subprocess|finished its bootstrapping phase",
+)
+NO_COMPILER = symptom(
+    "environment",
+    "Install the compiler or header that is missing (Python.h is in python3-dev), or avoid compiling.",
+    r"fatal error: [\w./]+: no such file|InvalidCxxCompiler|failed to find c compiler",
+    r"could not find nvcc|(nvcc|gcc|g\+\+|ninja|hipcc): (command )?not found|nvcc fatal",
+    r"/bin/ld: cannot find|unsupported \.version",
+)
+BAD_ARGUMENT = symptom(
+    "invalid_flags",
+    "Correct or remove the flag. The engine's --help lists this version's.",
+    r"error: (unrecognized arguments|argument |ambiguous option|the following arguments)",
+)
+TOO_FEW_DEVICES = symptom(
+    "invalid_flags",
+    "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
+    r"invalid device ordinal|local rank \d+ is out of bounds",
+)
+REMOTE_CODE = symptom(
+    "model_unavailable",
+    "The model needs its authors' own code, which the engine must be told to trust.",
+    r"contains custom code which must be executed|tokenizer class \w+ does not exist",
+    r"requires you to execute the (configuration|tokenizer|modeling) file",
+)
+UNKNOWN_MODEL = symptom(
+    "model_unavailable",
+    "This version of the engine does not know the model. Upgrade it.",
+    r"transformers does not recognize this architecture",
+    r"unknown (model architecture|pre-tokenizer type|gguf model_type)",
+    flags_can_help=False,
+)
+BROKEN_LINK = symptom(
+    "communication",
+    "Check the links between the devices, or try fewer devices.",
+    r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
+    r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
+    r"\bEJ000\d\b|\[HcclSocket\]\[Listen\]|wait socket establish timeout",
+    r"client socket has timed out|unable to find (interface|address) for",
+)
+REFUSED_SETTING = symptom(
+    "invalid_flags",
+    CORRECT_THE_FLAG,
+    r"^(?=.*--[a-z]{2}).*(must be|cannot be|not divisible|requires)",
+    vague=True,
+)
+
+MEMORY = (
+    DEVICE_BUSY,
     symptom(
         "host_out_of_memory",
         "NCCL has too little shared memory. Enlarge /dev/shm: --shm-size or --ipc=host for Docker, and an "
@@ -64,15 +135,9 @@ _MEMORY = (
         r"defaultcpuallocator: (can't allocate|not enough) memory",
         r"\bMemoryError\b|std::bad_alloc|cannot allocate memory|bus error\b|\bSIGBUS\b",
     ),
-    symptom(
-        "out_of_memory",
-        "Lower the memory given to the KV cache, max-num-seqs or max-num-batched-tokens; or add devices.",
-        r"out of memory|OutOfMemory|out_of_(device_)?memory|(CU|HIP)BLAS_STATUS_ALLOC_FAILED",
-        r"on kv cache allocation is less than requested memory",
-        r"\b(EL0004|EI0007)\b|failed to cuda (c|m)alloc|not enough gpu memory",
-    ),
+    OUT_OF_MEMORY,
 )
-_MACHINE = (
+MACHINE = (
     symptom(
         "communication",
         "Another process has the port. End it, or choose another port.",
@@ -88,19 +153,6 @@ _MACHINE = (
     ),
     symptom(
         "environment",
-        "The engine was built for {built}, and this chip is {chip}. Use the image for this chip (its tag "
-        "ends in -310p for a 310P), or build vllm-ascend with this chip's SOC_VERSION.",
-        r"socversion (?P<built>\w+) of bin package does not match the current device \w+ (?P<chip>\w+)",
-        flags_can_help=False,
-    ),
-    symptom(
-        "environment",
-        "Use the engine's build for this chip: a vllm-ascend build fits one family.",
-        r"does not match the installed version's device type|unsupported soc.?version",
-        flags_can_help=False,
-    ),
-    symptom(
-        "environment",
         "Source ascend-toolkit/set_env.sh and nnal/atb/set_env.sh under /usr/local/Ascend, and in a "
         "container mount the driver.",
         r"lib(atb|ascend\w*|hccl|dcmi)\.so[\w.]*: cannot open shared object",
@@ -112,41 +164,15 @@ _MACHINE = (
         r"inconsistent gpu visibility env vars|must be configured in ascending order",
         flags_can_help=False,
     ),
-    symptom(
-        "environment",
-        "Repair the engine's installation: it must match this machine's driver and libraries, and a "
-        "container must be given the devices.",
-        r"error while loading shared libraries|version .(GLIBCX?X?|CXXABI)_[\d.]+' not found",
-        r"(lib(cuda|cudart|torch|c10|numa|nccl|gomp|amdhip64)|libstdc\+\+)[\w.]*: cannot open shared object",
-        r"no module named '(vllm|torch|transformers)(\._\w+)?'|no package metadata was found for vllm",
-        r"unsupported display driver|nvidia driver on your system is too old|found no nvidia driver",
-        r"driver version is insufficient|driver/library version mismatch|could not select device driver",
-        r"forward compatibility was attempted|error 802: system not yet initialized",
-        r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
-        r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
-        r"torch not compiled with cuda|(vllm|\w+-server): (command )?not found|exec format error",
-        r"local rank 0 is out of bounds",
-        flags_can_help=False,
-    ),
+    BROKEN_INSTALLATION,
     symptom(
         "environment",
         "The engine's kernels were compiled for a newer CUDA than the driver has. Upgrade the driver, "
-        "install "
-        "cuda-compat, or use the engine's build for an older CUDA.",
+        "install cuda-compat, or use the engine's build for an older CUDA.",
         r"ptx was compiled with an unsupported toolchain|cudaErrorUnsupportedPtxVersion",
     ),
-    symptom(
-        "environment",
-        "Give the engine's user write access there, or point HOME, HF_HOME and VLLM_CACHE_ROOT at a folder "
-        "that has it.",
-        r"(Permission|OS)Error: \[Errno (13|30)\]",
-        flags_can_help=False,
-    ),
-    symptom(
-        "environment",
-        "Set VLLM_WORKER_MULTIPROC_METHOD=spawn, and start the engine from behind a `__main__` guard.",
-        r"cannot re-initialize \w+ in forked subprocess|finished its bootstrapping phase",
-    ),
+    NO_WRITE_ACCESS,
+    FORKED,
     symptom(
         "environment",
         "The container's user has no name. Set USER, or TORCHINDUCTOR_CACHE_DIR and HOME.",
@@ -154,68 +180,17 @@ _MACHINE = (
     ),
     symptom(
         "environment",
-        "Kubernetes sets VLLM_PORT for a Service named vllm. Rename that, or set enableServiceLinks: false.",
-        r"VLLM_PORT .{0,80}appears to be a URI",
-        flags_can_help=False,
-    ),
-    symptom(
-        "environment",
         "Raise the limits on open files and processes (ulimit -n and -u, or the container's).",
         r"too many open files|can't start new thread|pthread_create failed|thread creation failed",
     ),
-    symptom(
-        "environment",
-        "Install the compiler or header that is missing (Python.h is in python3-dev), or avoid compiling "
-        "with enforce-eager or another backend.",
-        r"fatal error: [\w./]+: no such file|InvalidCxxCompiler|failed to find c compiler",
-        r"could not find nvcc|(nvcc|gcc|g\+\+|ninja|hipcc): (command )?not found|nvcc fatal",
-        r"/bin/ld: cannot find|unsupported \.version",
-    ),
+    NO_COMPILER,
 )
-_FLAGS_AND_MODELS = (
-    symptom(
-        "invalid_flags",
-        "Correct or remove the flag. `vllm serve --help=all` lists this version's.",
-        r"error: (unrecognized arguments|argument |ambiguous option|the following arguments)",
-    ),
-    symptom(
-        "invalid_flags",
-        "Shorten max-model-len, or extend the model's context with rope scaling.",
-        r"user-specified max_model_len.{0,40}is greater than",
-    ),
-    symptom(
-        "invalid_flags",
-        "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
-        r"(cannot be|is) larger than the number of available|less than or equal to the number of visible",
-        r"exceeds the total number of available|invalid device ordinal|local rank \d+ is out of bounds",
-        r"max local gpu count",
-    ),
-    symptom(
-        "invalid_flags",
-        "Raise max-num-batched-tokens to at least {least}, so that one image or video fits in a batch.",
-        r"max_tokens_per_mm_item \((?P<least>\d+)\) is larger than max_num_batched_tokens",
-    ),
-    symptom(
-        "invalid_flags",
-        "Choose a tensor-parallel-size that divides the model's heads and sizes.",
-        r"must be divisible by tensor parallel size|AssertionError: \d+ is not divisible by",
-        r"^AssertionError: assert .*(% [\w.]*(tp|tensor_\w+|world)_size|tp_size % [\w.]*heads)",
-    ),
-    symptom(
-        "invalid_flags",
-        CORRECT_THE_FLAG,
-        r"must be (<=|>=|greater than or equal to) max_num|n_seq_max must be|is smaller than max_model_len",
-        r"does not match the quantization method specified|cache quantization requires flash_attn",
-        r"unknown (quantization method|dtype|load_format|distributed executor backend|attention backend)",
-        r"cannot find the config file for \w+",
-        r"number of experts in the model must be greater than 0|requires --tool-call-parser",
-    ),
-    symptom(
-        "model_unavailable",
-        "The model needs `trust-remote-code: true`, which runs its authors' code.",
-        r"contains custom code which must be executed|tokenizer class \w+ does not exist",
-        r"requires you to execute the (configuration|tokenizer|modeling) file",
-    ),
+FLAGS = (
+    BAD_ARGUMENT,
+    TOO_FEW_DEVICES,
+)
+MODELS = (
+    REMOTE_CODE,
     symptom(
         "model_unavailable",
         "gpt-oss downloads its vocabulary as it starts. Without a network, put o200k_base.tiktoken and "
@@ -228,15 +203,7 @@ _FLAGS_AND_MODELS = (
         "Correct the path of the LoRA adapter.",
         r"failed to (load|apply) lora adapter|(lora|adapter)\w*:.{0,200}failed to load|no adapter found for",
     ),
-    symptom(
-        "model_unavailable",
-        "This version of the engine does not know the model. Upgrade it (with vLLM, transformers too).",
-        r"transformers does not recognize this architecture",
-        r"unknown (model architecture|pre-tokenizer type|gguf model_type)",
-        r"model architectures? .{0,200}(are|is) not supported (for now|anymore|in-tree)",
-        r"cannot find model module|implementation of \S+ is not compatible with vllm",
-        flags_can_help=False,
-    ),
+    UNKNOWN_MODEL,
     symptom(
         "model_unavailable",
         "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
@@ -249,6 +216,8 @@ _FLAGS_AND_MODELS = (
         r"value error, (expecting value: line|unterminated string)",
         flags_can_help=False,
     ),
+)
+KERNELS = (
     symptom(
         "unsupported",
         "A kernel of this build lacks this model's shape; memory is not the cause. Try another quantization "
@@ -257,29 +226,9 @@ _FLAGS_AND_MODELS = (
     ),
     symptom(
         "unsupported",
-        "Capture fewer graph sizes (cudagraph_capture_sizes), or use enforce-eager.",
-        r"insufficient available streams|stream resources are insufficient|alloc sq cq fail",
-        r"CaptureBegin.{0,80}error code is 20700[58]",
-    ),
-    symptom(
-        "out_of_memory",
-        "FlashInfer's workspace is too small for this batch. Raise VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE, "
-        "lower "
-        "max-num-seqs, or choose another attention backend.",
-        r"buffer overflow when allocating memory for|failed to allocate memory for batch_\w+ with size",
-    ),
-    symptom(
-        "unsupported",
         "This build has no kernels for this GPU's architecture. Use a wheel or an image that was built for "
-        "its "
-        "compute capability, or build with it in TORCH_CUDA_ARCH_LIST (PYTORCH_ROCM_ARCH on AMD).",
+        "its compute capability, or build with it in TORCH_CUDA_ARCH_LIST (PYTORCH_ROCM_ARCH on AMD).",
         r"no kernel image is available|invalid device function|hipErrorNoBinaryForGpu",
-    ),
-    symptom(
-        "unsupported",
-        "The quantized weights don't split this way. Lower tensor-parallel-size, or enable-expert-parallel.",
-        r"is not divisible by (min_thread|weight quantization block|group_size)",
-        r"not aligned with the quantized weight shape",
     ),
     symptom(
         "unsupported",
@@ -291,15 +240,8 @@ _FLAGS_AND_MODELS = (
         r"failed to find a kernel that can implement",
     ),
 )
-_CRASHES = (
-    symptom(
-        "communication",
-        "Check the links between the devices, or try disable-custom-all-reduce or fewer devices.",
-        r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
-        r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
-        r"\bEJ000\d\b|\[HcclSocket\]\[Listen\]|wait socket establish timeout",
-        r"client socket has timed out|unable to find (interface|address) for",
-    ),
+CRASHES = (
+    BROKEN_LINK,
     symptom(
         "environment",
         "The engine was probably built for a processor with other instructions. Use a build for this one.",
@@ -318,13 +260,8 @@ _CRASHES = (
         "Something ended it before it was ready. On Kubernetes that is usually a probe: allow it more time.",
         r"^KeyboardInterrupt: terminated",
     ),
-    symptom(
-        "timeout",
-        "The engine stopped making progress. Look for a stuck device, or allow it more time.",
-        r"rpc call to \w+ timed out|timed out waiting for engines?|engine iteration timed out",
-    ),
 )
-_VAGUE = (
+VAGUE = (
     symptom(
         "environment",
         "Install what is missing in the engine's environment, or avoid the feature that needs it.",
@@ -333,13 +270,7 @@ _VAGUE = (
         r"command not found|no such file or directory: '(ninja|gcc|g\+\+|nvcc|cc)'",
         vague=True,
     ),
-    symptom(
-        "invalid_flags",
-        CORRECT_THE_FLAG,
-        r"^(?=.*(max_num_|block_size|_parallel_size|max_model_len|memory_utilization|--[a-z]{2}))"
-        r".*(must be|cannot be|not divisible|requires)",
-        vague=True,
-    ),
+    REFUSED_SETTING,
     symptom(
         "unsupported",
         OTHER_KERNEL,
@@ -354,4 +285,4 @@ _VAGUE = (
         vague=True,
     ),
 )
-COMMON_SYMPTOMS = (*_MEMORY, *_MACHINE, *_FLAGS_AND_MODELS, *_CRASHES, *_VAGUE)
+COMMON_SYMPTOMS = (*MEMORY, *MACHINE, *FLAGS, *MODELS, *KERNELS, *CRASHES, *VAGUE)

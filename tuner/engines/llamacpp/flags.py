@@ -3,7 +3,7 @@
 from functools import partial
 
 from tuner.core.flag_table import FlagTable
-from tuner.core.flags import Flag, Prior, flags_named
+from tuner.core.flags import Flag, Prior, flags_named, max_stated
 from tuner.engines.common_flags import COMMON_FLAGS, TOP_LEVEL
 from tuner.engines.llamacpp import choices
 
@@ -42,7 +42,7 @@ LLAMA_FLAGS = (
             variable="LLAMA_ARG_N_PARALLEL",
             takes="integer",
             usual=4,
-            max_in_error=r"n_seq_max must be <= (\d+)",
+            bound_in_error=max_stated(r"n_seq_max must be <= (\d+)"),
             choices=choices.slots,
             frees=-1,
             is_limit=True,
@@ -61,6 +61,7 @@ LLAMA_FLAGS = (
             short=("ngl", "gpu-layers"),
             variable="LLAMA_ARG_N_GPU_LAYERS",
             choices=choices.device_layers,
+            implies_accelerator=True,
             frees=-2,
             prior=Prior(-0.3, -0.3, 0.3, risk=0.1),
         ),
@@ -99,7 +100,10 @@ LLAMA_FLAGS = (
         Flag("no-cont-batching", short=("nocb",)),
         Flag("no-repack", short=("nr",)),
         Flag("no-direct-io", short=("ndio",)),
-        *flags_named("override-tensor override-kv lora lora-scaled control-vector", accumulates=True),
+        Flag("device", role="device"),
+        Flag("mmproj", names="file"),
+        Flag("lora", names="file", accumulates=True),
+        *flags_named("override-tensor override-kv lora-scaled control-vector", accumulates=True),
         *flags_named(
             "cache-prompt cache-ram cache-reuse cont-batching context-shift fit jinja kv-unified main-gpu "
             "metrics op-offload repack swa-full threads-http warmup",
@@ -107,6 +111,7 @@ LLAMA_FLAGS = (
         ),
         serving=r"api-prefix|log-(disable|file|colors)|LLAMA_ARG_(HOST|PORT)",
         tuning=r"(GGML|LLAMA_ARG)_\w+",
+        speculation=r"spec.*",
     )
     | COMMON_FLAGS
 )

@@ -1,10 +1,10 @@
-"""What a running llama-server says of itself, and the errors that are its own."""
+"""What a running llama-server says of itself."""
 
 import asyncio
 import time
 from typing import TYPE_CHECKING, Any
 
-from tuner.engines.diagnosis.symptoms import symptom
+from tuner.engines.llamacpp.log_patterns import LLAMA_LOG
 from tuner.engines.monitor import CONTEXT, Monitor, Observation
 
 if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
@@ -15,38 +15,7 @@ _DRAIN_S = 10.0
 
 class LlamaMonitor(Monitor):
     keeps_connections = False  # it offers to, and then drops them
-    symptoms = (
-        symptom(
-            "kv_cache_too_small",
-            "Raise ctx-size, or lower parallel.",
-            r"context size has been exceeded|failed to find (a memory slot|free space in the kv cache)",
-            vague=True,
-        ),
-        symptom(
-            "host_out_of_memory",
-            "Free host memory, or lower ctx-size.",
-            r"ggml_aligned_malloc: insufficient memory|cpu_buffer_type_alloc_buffer: failed",
-        ),
-        symptom(
-            "out_of_memory",
-            "Lower n-gpu-layers, ctx-size or ubatch-size, or keep MoE experts on the host (n-cpu-moe).",
-            r"(ggml_\w+|alloc_tensor_range|llama_\w+):.{0,120}(out of memory|OutOfDeviceMemory)",
-            r"(failed|unable) to allocate (\w+ buffer|buffer for kv cache|compute (\w+ )?buffers)",
-        ),
-        symptom(
-            "invalid_flags",
-            "Correct or remove the flag. `llama-server --help` lists this version's.",
-            r"error: (invalid|unknown) argument:|error while handling (argument|environment variable)",
-        ),
-        symptom(
-            "model_unavailable",
-            "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
-            r"failed to open gguf file|invalid magic characters|data is not within the file bounds",
-            r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
-            r"error loading model: (missing tensor|check_tensor_dims|done_getting_tensors)",
-            flags_can_help=False,
-        ),
-    )
+    log = LLAMA_LOG
 
     async def describe(self, client: "Client", observed: Observation) -> None:
         said = {

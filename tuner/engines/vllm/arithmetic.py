@@ -11,10 +11,10 @@ from tuner.core.files import GIB
 from tuner.core.flags import count_in
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
-from tuner.devices.vendors import support_of
 from tuner.engines.memory import MemoryEstimate, Terms
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm import weights
+from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs, state_block_bytes
 from tuner.engines.vllm.versions import is_at_least

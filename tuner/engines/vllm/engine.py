@@ -22,6 +22,7 @@ class Vllm(Engine):
         compile_caches={"VLLM_CACHE_ROOT": "vllm"},
         plugins=("VLLM_PLUGINS",),
         modelscope="VLLM_USE_MODELSCOPE",
+        submittable=("VLLM_USE_FLASHINFER_*", "VLLM_HCU_USE_*", "VLLM_ROCM_USE_*"),
     )
     installer = VllmInstaller()
     space = VllmSpace()

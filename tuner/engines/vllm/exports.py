@@ -4,8 +4,8 @@ import re
 
 from tuner.devices.device import DeviceKind
 from tuner.engines.exports import Exports
+from tuner.engines.vllm.devices import support_of
 
-_IMAGES = {"nvidia": "vllm/vllm-openai", "amd": "vllm/vllm-openai-rocm", "cpu": "vllm/vllm-openai-cpu"}
 # A local version other than these is a vendor's fork or a build from source, which no image holds.
 _RELEASE = re.compile(r"(?P<number>\d+(\.\d+)+)(\+(cpu|(?P<cuda>cu\d+)|rocm\d+))?")
 
@@ -17,7 +17,8 @@ class VllmExports(Exports):
 
     def published_image(self, kind: DeviceKind, version: str) -> str | None:
         release = _RELEASE.fullmatch(version)
-        if not release or kind.vendor not in _IMAGES:
+        name = support_of(kind).image
+        if not (release and name):
             return None
-        image = f"{_IMAGES[kind.vendor]}:v{release['number']}"
+        image = f"{name}:v{release['number']}"
         return f"{image}-{release['cuda']}" if release["cuda"] else image

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tuner.core.flag_table import FlagTable
-from tuner.core.flags import Flag, Prior, count_in, flags_named
+from tuner.core.flags import Flag, Prior, count_in, flags_named, max_stated
 from tuner.engines.common_flags import COMMON_FLAGS
 from tuner.engines.vllm.levers import (
     cache,
@@ -30,6 +30,7 @@ _LEVERS = (
         default="auto",
         choices=by_device(cpu=["float32"]),  # wider than any checkpoint, so it loses nothing
         is_submittable=True,
+        widening_values=("float32", "float"),
         changes_memory=True,
         prior=Prior(spread=0.4, risk=1),
     ),
@@ -44,26 +45,33 @@ _LEVERS = (
         "max-model-len",
         role="context",
         takes="length",
-        max_in_error=r"(?:estimated maximum model length is |stored in KV cache \("
-        r"|derived max_model_len \(\w+=)(\d+)",
+        bound_in_error=max_stated(
+            r"(?:estimated maximum model length is |stored in KV cache \(|derived max_model_len \(\w+=)(\d+)"
+        ),
         is_submittable=True,
         frees=-2,
         prior=Prior(spread=0.01, risk=0.05),
     ),
-    tunable("cpu-offload-gb", default=0, frees=0.5, prior=Prior(0.5, 0.4, 0.25, risk=0.1)),
+    tunable(
+        "cpu-offload-gb",
+        default=0,
+        implies_accelerator=True,
+        frees=0.5,
+        prior=Prior(0.5, 0.4, 0.25, risk=0.1),
+    ),
     tunable("disable-custom-all-reduce", default=False, prior=Prior(0.02, 0.01, 0.04, risk=0.2)),
     tunable("distributed-executor-backend", refused_values=_NO_RAY),
     tunable("enable-chunked-prefill", prior=Prior(spread=0.06, risk=0.4)),
-    tunable("VLLM_CPU_NUM_OF_RESERVED_CPU", choices=by_device(cpu=["0"])),
+    tunable("VLLM_CPU_NUM_OF_RESERVED_CPU", needs="cpu", choices=by_device(cpu=["0"])),
     tunable("VLLM_ENABLE_V1_MULTIPROCESSING", choices=by_device(cpu=["0"])),
-    tunable("VLLM_CPU_OMP_THREADS_BIND"),
+    tunable("VLLM_CPU_OMP_THREADS_BIND", needs="cpu"),
 )
 
 # Vendors' older builds still have these.
 _REMOVED = (
     _submittable("calculate-kv-scales", default=False, removed="scales come from the checkpoint"),
     _submittable("cuda-graph-sizes", removed="it chooses the sizes, unless compilation-config lists them"),
-    _submittable("device", removed="it finds the device by itself"),
+    _submittable("device", role="device", removed="it finds the device by itself"),
     _submittable("disable-log-requests", default=False, removed="requests are not logged unless asked for"),
     _submittable("enable-reasoning", removed="reasoning-parser alone turns it on"),
     _submittable("preemption-mode", removed=_RECOMPUTED),
@@ -91,6 +99,11 @@ _OTHERS = (
     Flag("served-model-name", role="served_name"),
     Flag("revision", role="revision", of_checkpoint=True),
     *flags_named("tokenizer-revision code-revision", of_checkpoint=True),
+    Flag("tokenizer", role="tokenizer", names="repository", revision_flag="tokenizer-revision"),
+    Flag("download-dir", role="download_dir"),
+    _submittable("load-format", random_weights_value="dummy"),
+    Flag("lora-modules", names="repository", is_labelled=True),
+    Flag("lora-modules.path", names="repository"),
     Flag("config", refused="would hide flags from the search. Copy that file's entries into engine.flags."),
     Flag("headless", refused="starts no API server, so there would be nothing to measure. Remove it."),
     Flag("data-parallel-backend", refused_values=_NO_RAY),
@@ -118,7 +131,7 @@ _OTHERS = (
         "long-prefill-token-threshold mamba-cache-dtype mamba-cache-mode max-logprobs "
         "max-long-partial-prefills max-num-partial-prefills mm-encoder-tp-mode "
         "mm-processor-cache-gb reasoning-parser rope-theta scheduling-policy "
-        "enable-flashinfer-autotune load-format "
+        "enable-flashinfer-autotune "
         "spec-method tokenizer-mode tool-call-parser uvicorn-log-level "
         "VLLM_LOGGING_LEVEL VLLM_USE_DEEP_GEMM VLLM_USE_MODELSCOPE VLLM_USE_V1 VLLM_WORKER_MULTIPROC_METHOD",
         is_submittable=True,
@@ -138,6 +151,8 @@ VLLM_FLAGS = (
         r"|max-log-len|uvicorn-log-level|disable-uvicorn-access-log|VLLM_ENGINE_READY_TIMEOUT_S",
         # Kubernetes describes a service named vllm in variables such as VLLM_SERVICE_HOST.
         tuning=r"VLLM_(?!((\w+_)?(PORT|SERVICE)(_\w+)?|CONFIG_ROOT)$)\w+",
+        numerics=r"(?i:.*(kv-scales|load-format|model-impl|(moe|linear).backend|hf-overrides|custom_ops).*)",
+        speculation=r"spec.*",
     )
     | COMMON_FLAGS
 )

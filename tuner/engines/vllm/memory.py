@@ -9,7 +9,7 @@ from tuner.core.config import Config
 from tuner.core.files import GIB
 from tuner.core.flags import count_in
 from tuner.devices.device import DeviceKind
-from tuner.devices.vendors import support_of
+from tuner.devices.vendors import capabilities_of
 from tuner.engines.memory import AS_COMPUTED, Correction, Memory, MemoryEstimate, Terms
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm import arithmetic, weights
@@ -20,6 +20,7 @@ from tuner.engines.vllm.levers.parallelism import splits_heads
 from tuner.engines.vllm.pitfalls import pitfalls, refusals
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.stored_size import has_real_size
 
 # These move memory in ways that the arithmetic does not follow.
 _UNFOLLOWED = re.compile(
@@ -41,7 +42,7 @@ class VllmMemory(Memory):
         for why in refusals(checkpoint, config):
             found.refuse(why)
         found.warnings += pitfalls(checkpoint, study.device, config)
-        found.notes += support_of(study.device).notes
+        found.notes += capabilities_of(study.device).notes
         return found
 
     def surely_fails(self, study: TuningProblem, config: Config, logged: Correction) -> bool:
@@ -70,7 +71,7 @@ def surely_fails(
         return False
     if not splits_heads(checkpoint, count_in(flags, "tensor-parallel-size")):
         return True
-    if kind.is_cpu or not kind.memory_gib or not weights.has_real_size(checkpoint):
+    if kind.is_cpu or not kind.memory_gib or not has_real_size(checkpoint):
         return False
     # Of a method that is not known here, assume the fewest bits.
     as_loaded = flags | {"quantization": "awq"} if flags.get("quantization") not in (None, "fp8") else flags

@@ -10,6 +10,7 @@ from prometheus_client.samples import Sample
 
 from tuner.core.units import number_in
 from tuner.engines.monitor import CONTEXT, Gauges, Monitor, Observation
+from tuner.engines.vllm.log_patterns import VLLM_LOG
 
 if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
     from tuner.load.client import Client
@@ -44,6 +45,7 @@ _GAUGES = {
 
 
 class VllmMonitor(Monitor):
+    log = VLLM_LOG
     vital_processes = r"VLLM::(EngineCor|Worker)"
 
     def read_line(self, line: str, observed: Observation) -> None:

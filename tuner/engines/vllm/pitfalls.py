@@ -7,11 +7,12 @@ from tuner.core.config import Config
 from tuner.core.flags import count_in
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
-from tuner.devices.vendors import support_of
+from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.levers.parallelism import splits_heads
-from tuner.engines.vllm.weights import has_real_size, lacks_its_quantization
+from tuner.engines.vllm.weights import lacks_its_quantization
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.stored_size import has_real_size
 
 
 def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:

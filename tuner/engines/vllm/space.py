@@ -9,10 +9,10 @@ from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
 from tuner.core.shape import WeightFormat
 from tuner.core.traffic import Api
-from tuner.devices.vendors import support_of
 from tuner.engines.problem import TuningProblem
 from tuner.engines.space import Choices, SpaceRules
 from tuner.engines.vllm import arithmetic
+from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.levers import speculation
 from tuner.models.checkpoint import Checkpoint

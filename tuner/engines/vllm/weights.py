@@ -7,6 +7,7 @@ from tuner.core.files import GIB
 from tuner.core.flags import count_in
 from tuner.core.shape import Bits, Shape
 from tuner.models.checkpoint import Checkpoint
+from tuner.models.stored_size import has_real_size, stored_bits, stored_gib, unquantized_gib
 
 # For weights that are quantized as they load, or whose config does not say how they are.
 _BITS_BY_FLAG = {
@@ -19,8 +20,6 @@ _BITS_BY_FLAG = {
     "8": 8.0,
     "ascend": 8.0,
 }
-# A checkpoint smaller than this share of its shapes is a placeholder, or has only begun to download.
-_PLAUSIBLE_SHARE = 0.1
 _QUANTIZED_SHARE = 0.7
 _USUAL_RANK = 16
 
@@ -37,24 +36,13 @@ def value_bytes(flags: Mapping[str, Any]) -> int:
     return 4 if flags.get("dtype") in ("float32", "float") else 2
 
 
-def has_real_size(checkpoint: Checkpoint) -> bool:
-    shape = checkpoint.shape
-    if shape is None or shape.is_from_headers:
-        return checkpoint.weights_gib > 0
-    return checkpoint.weights_gib > _PLAUSIBLE_SHARE * _stored_gib(shape) * (
-        1 if shape.has_known_weights else 0.1
-    )
-
-
 def lacks_its_quantization(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> bool:
     """These methods only read weights that were quantized beforehand."""
     shape, method = checkpoint.shape, str(flags.get("quantization"))
     is_reader = any(word in method for word in ("awq", "gptq", "wna16"))
     if not is_reader or shape is None or shape.quantization:
         return False
-    return not has_real_size(checkpoint) or checkpoint.weights_gib > _QUANTIZED_SHARE * _unquantized_gib(
-        shape
-    )
+    return not has_real_size(checkpoint) or checkpoint.weights_gib > _QUANTIZED_SHARE * unquantized_gib(shape)
 
 
 def is_known(checkpoint: Checkpoint) -> bool:
@@ -76,7 +64,7 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
         return checkpoint.weights_gib / tensor / stages
     is_measured = has_real_size(checkpoint)
     correction = (
-        checkpoint.weights_gib / _stored_gib(shape) if is_measured and not shape.is_from_headers else 1.0
+        checkpoint.weights_gib / stored_gib(shape) if is_measured and not shape.is_from_headers else 1.0
     )
     bits = _bits_as_loaded(checkpoint, shape, flags)
     # Data-parallel ranks each hold the whole model but for its experts, which they share out.
@@ -96,12 +84,12 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
 
 
 def _bits_as_loaded(checkpoint: Checkpoint, shape: Shape, flags: Mapping[str, Any]) -> Bits:
-    bits = _bits(shape)
+    bits = stored_bits(shape)
     if shape.quantized_bits:
         return bits
     method, widened = str(flags.get("quantization")), value_bytes(flags) / 2
     # A checkpoint far smaller than its shapes is quantized already, though its config does not say so.
-    is_small = checkpoint.weights_gib < _QUANTIZED_SHARE * _unquantized_gib(shape)
+    is_small = checkpoint.weights_gib < _QUANTIZED_SHARE * unquantized_gib(shape)
     if has_real_size(checkpoint) and (is_small or lacks_its_quantization(checkpoint, flags)):
         method = ""
     factor = next((asked / 16 for word, asked in _BITS_BY_FLAG.items() if word in method), widened)
@@ -132,21 +120,3 @@ def whole_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     is_measured = has_real_size(checkpoint) or checkpoint.shape is None
     as_stored = {"quantization": flags.get("quantization")}
     return checkpoint.weights_gib if is_measured else per_device_gib(checkpoint, as_stored)
-
-
-def _bits(shape: Shape) -> Bits:
-    """A shape that an earlier release stored has only one figure."""
-    return shape.bits or Bits(layers=shape.quantized_bits or 16, experts=shape.quantized_bits or 16)
-
-
-def _stored_gib(shape: Shape, bits: Bits | None = None) -> float:
-    bits, embeddings = bits or _bits(shape), shape.vocabulary * shape.hidden * (2 - shape.tied_embeddings)
-    layers = (
-        shape.layer_parameters - shape.expert_parameters
-    ) * bits.layers + shape.expert_parameters * bits.experts
-    total = layers + embeddings * bits.embeddings + shape.vision_parameters * bits.vision
-    return total / 8 * (1 if shape.quantized_bits else shape.stored_bytes / 2) / GIB
-
-
-def _unquantized_gib(shape: Shape) -> float:
-    return _stored_gib(shape, Bits())

@@ -1,13 +1,14 @@
 """Brings a study's checkpoints onto its nodes."""
 
 import re
+from typing import Any
 
 from tuner.core import secrets
 from tuner.core.config import Config
 from tuner.core.errors import ModelUnavailable
 from tuner.core.flags import CHECKPOINT
 from tuner.engines.named_files import other_models, revision_of
-from tuner.engines.registry import ENGINES
+from tuner.engines.registry import ENGINES, modelscope_switches, uses_modelscope
 from tuner.execution.checkpoints import fetch
 from tuner.execution.nodes import Node
 from tuner.models.checkpoint import Checkpoint
@@ -30,27 +31,45 @@ def download_to(
         alternative = wanted.model_copy(update={"model": spec.engine.path_on_host(name), "revision": None})
         for node, checkpoint in _fetch_optional(each_node, by_node, alternative, env).items():
             by_node[node].alternatives[name] = checkpoint
-    searched = spec.search.flags if spec.search else {}
-    settings = [
-        config.flags,
-        spec.origin.committed_flags,
-        *(each.flags for each in (spec.search.tries if spec.search else ())),
-        *({name: v} for name, domain in searched.items() for v in extremes(domain)),
-    ]
     verifier = next(iter(by_node.values())).checkpoint.verifier
-    named = [*(name for flags in settings for name in other_models(flags)), *filter(None, [verifier])]
-    for name in dict.fromkeys(named):
-        is_tokenizer = any(flags.get("tokenizer") == name for flags in settings)
-        revision = next(filter(None, (revision_of(name, config.flags | flags) for flags in settings)), None)
-        parts = {"weights": not is_tokenizer, "tokenizer": is_tokenizer or name == verifier, "gguf": False}
-        other = wanted.model_copy(
-            update={"model": spec.engine.path_on_host(name), "revision": revision, **parts}
-        )
+    for name, other in _named_models(spec, config, wanted, verifier).items():
         found = each_node.run(list(by_node), fetch, other, env)
         by_node = {node: by_node[node] for node in found}
         for node, checkpoint in found.items():
             by_node[node].other_models[name] = checkpoint.path
     return by_node
+
+
+def _named_models(spec: Spec, config: Config, wanted: Wanted, verifier: str | None) -> dict[str, Wanted]:
+    """The tokenizers, drafts and adapters that any config may name, and the model's `verifier`."""
+    table, settings = ENGINES[spec.engine.kind].flags, _all_settings(spec, config)
+    names = [name for flags in settings for name in other_models(table, flags)]
+    if verifier:
+        names.append(verifier)
+    found = {}
+    for name in names:
+        is_tokenizer = any(table.value_for("tokenizer", flags) == name for flags in settings)
+        revisions = (revision_of(table, name, config.flags | flags) for flags in settings)
+        found[name] = wanted.model_copy(
+            update={
+                "model": spec.engine.path_on_host(name),
+                "revision": next(filter(None, revisions), None),
+                "weights": not is_tokenizer,
+                "tokenizer": is_tokenizer or name == verifier,
+                "gguf": False,
+            }
+        )
+    return found
+
+
+def _all_settings(spec: Spec, config: Config) -> list[dict[str, Any]]:
+    settings = [config.flags, spec.origin.committed_flags]
+    if spec.search:
+        settings += [each.flags for each in spec.search.tries]
+        settings += [
+            {name: value} for name, domain in spec.search.flags.items() for value in extremes(domain)
+        ]
+    return settings
 
 
 def add_relatives(
@@ -70,12 +89,9 @@ def add_relatives(
 def alternatives_of(spec: Spec, model: str) -> list[str]:
     """Those that the spec lists or, in a retune, the one that was found on the hub and committed."""
     listed = spec.search.model if spec.search else []
-    found = (
-        [spec.origin.committed_flags[CHECKPOINT]]
-        if spec.allow_lossy and CHECKPOINT in spec.origin.committed_flags
-        else []
-    )
-    return [name for name in listed or found if name != model]
+    if not listed and spec.allow_lossy and CHECKPOINT in spec.origin.committed_flags:
+        listed = [spec.origin.committed_flags[CHECKPOINT]]
+    return [name for name in listed if name != model]
 
 
 def _fetch_optional(
@@ -111,21 +127,23 @@ def wanted_for(
     engine: EngineSection, model: str, config: Config, referenced: dict[str, str]
 ) -> tuple[Wanted, dict[str, str]]:
     flags, env = secrets.resolve([config.flags, config.env], referenced)
+    table = ENGINES[engine.kind].flags
+    download_dir = table.value_for("download_dir", flags)
     if engine.image:
         container = ContainerSection.model_validate(
             secrets.resolve(engine.container.model_dump(), referenced)
         )
         env = _as_on_the_host(env, container)
-        flags["download-dir"] = container.path_outside(flags.get("download-dir") or "")
+        download_dir = container.path_outside(download_dir or "")
     if isinstance(flags.get("hf-token"), str):
         env["HF_TOKEN"] = flags["hf-token"]
     wanted = Wanted(
         model=engine.path_on_host(model),
-        revision=flags.get("revision"),
-        download_dir=flags.get("download-dir"),
-        modelscope=env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true"),
-        weights=flags.get("load-format") != "dummy",
-        tokenizer="tokenizer" not in flags,
+        revision=table.value_for("revision", flags),
+        download_dir=download_dir,
+        modelscope=uses_modelscope(env),
+        weights=table.has_real_weights(Config(flags=flags)),
+        tokenizer=table.named_for("tokenizer") not in flags,
         gguf=ENGINES[engine.kind].command_line.loads_gguf,
         gguf_engine=next(each.name for each in ENGINES.values() if each.command_line.loads_gguf),
     )
@@ -138,6 +156,8 @@ def _as_on_the_host(env: dict[str, str], container: ContainerSection) -> dict[st
         name: value for name, value in env.items() if name.endswith(("_HOME", "_CACHE"))
     }
     caches = {name: path for name in inside if (path := container.path_outside(inside[name]))}
-    of_hubs = re.compile(r"(HF|MODELSCOPE)_|VLLM_USE_MODELSCOPE|\w+_proxy$", re.IGNORECASE)
+    of_hubs = re.compile(r"(HF|MODELSCOPE)_|\w+_proxy$", re.IGNORECASE)
     own = {name: value for name, value in env.items() if name not in inside} | caches
-    return {name: value for name, value in own.items() if of_hubs.match(name)}
+    return {
+        name: value for name, value in own.items() if of_hubs.match(name) or name in modelscope_switches()
+    }

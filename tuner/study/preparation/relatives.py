@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import head_of
 from tuner.models.wanted import Relatives, Sought, Wanted
 from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition
@@ -31,7 +32,11 @@ def relatives_of(
         why = "a folder names no hub id" if checkpoint.source == "folder" else "only Hugging Face is searched"
     else:
         return find(sought)
-    places = [*["search.model"] * bool(sought.formats), *["search.flags.speculative-config"] * sought.drafts]
+    places = []
+    if sought.formats:
+        places.append("search.model")
+    if sought.drafts:
+        places.append(f"search.flags.{head_of(study.flags.named_for('draft'))}")
     return Relatives(
         notes=[f"{sought.subject} were not looked for, since {why}. List any under {' or '.join(places)}."]
     )

@@ -1,10 +1,11 @@
 """How large the KV cache is, and what it keeps."""
 
 import math
+import re
 from functools import partial
 
 from tuner.core.files import GIB
-from tuner.core.flags import Flag, Prior
+from tuner.core.flags import Bound, Flag, Prior
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.kv_cache import cache_costs
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, by_device, has_own, tunable
@@ -12,6 +13,14 @@ from tuner.engines.vllm.weights import per_device_gib
 
 _size = partial(tunable, frees=-1, is_limit=True, sizes_cache=True, prior=Prior(spread=0.006, risk=0.02))
 _LEAST_SHARED, _LEAST_OFFLOAD_GIB = 0.05, 4
+_FREE_AT_START = re.compile(r"\((?P<free>\d+(\.\d+)?)/(?P<total>\d+(\.\d+)?) GiB\) on startup")
+
+
+def _free_share(error: str) -> Bound | None:
+    found = _FREE_AT_START.search(error)
+    if not found or not float(found["total"]):
+        return None
+    return {"max": math.floor(100 * float(found["free"]) / float(found["total"])) / 100}
 
 
 def _prefix_caching(study: TuningProblem) -> list[bool]:
@@ -51,13 +60,14 @@ LEVERS = (
         "gpu-memory-utilization",
         needs="kv_cache",
         takes="share",
+        bound_in_error=_free_share,
         choices=by_device(accelerator=[0.85, 0.9, 0.95]),
         prior=Prior(-0.1, -0.3, 0.006, risk=0.02),
         relieves="evictions",
     ),
     _size("kv-cache-memory-bytes", synonyms=("kv-cache-memory",), takes="count"),
     _size("num-gpu-blocks-override", takes="count"),
-    _size("VLLM_CPU_KVCACHE_SPACE", choices=_cpu_sizes),
+    _size("VLLM_CPU_KVCACHE_SPACE", needs="cpu", choices=_cpu_sizes),
     Flag(
         "enable-prefix-caching",
         needs="kv_cache",

@@ -1,6 +1,5 @@
 """What several families of levers ask of a study or of a config."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -35,10 +34,14 @@ def checkpoint_in(study: TuningProblem, settings: Settings) -> Checkpoint:
 
 
 def devices_to_hold(study: TuningProblem, checkpoint: Checkpoint) -> float:
-    return whole_gib(checkpoint, study.baseline.flags) / (
-        study.device.memory_gib * _WEIGHTS_SHARE or math.inf
-    )
+    room_gib = study.device.memory_gib * _WEIGHTS_SHARE
+    return whole_gib(checkpoint, study.baseline.flags) / room_gib if room_gib else 0.0
 
 
 def has_graphs(study: TuningProblem, settings: Settings) -> bool:
     return not settings.get("enforce-eager")
+
+
+def has_latent_attention(study: TuningProblem) -> bool:
+    shape = study.checkpoint.shape
+    return bool(shape and shape.latent)

@@ -5,9 +5,18 @@ from typing import Any
 
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
-from tuner.devices.vendors import support_of
+from tuner.devices.vendors import capabilities_of
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, has_own, tunable
+from tuner.engines.vllm.devices import has_aiter, is_ascend_910
+from tuner.engines.vllm.levers.common import (
+    UPSTREAM_GPUS,
+    Settings,
+    by_device,
+    has_graphs,
+    has_latent_attention,
+    has_own,
+    tunable,
+)
 from tuner.engines.vllm.levers.quantization import format_in, formats_searched
 from tuner.engines.vllm.versions import is_at_least
 
@@ -16,6 +25,7 @@ _GRAPH_MODES, _ROPE_FUSION = (0, 12), (0, 17)
 _MODE, _GRAPH_MODE = "compilation-config.mode", "compilation-config.cudagraph_mode"
 _PARTITION = {"compilation-config.use_inductor_graph_partition": True}  # or attention is outside the graph
 _USUAL_CAPTURE = 512
+_GRAPHS = Prior(spread=0.06, risk=1, idle_under="enforce-eager")
 
 
 def _is_upstream(study: TuningProblem, release: tuple[int, int]) -> bool:
@@ -23,13 +33,13 @@ def _is_upstream(study: TuningProblem, release: tuple[int, int]) -> bool:
 
 
 def _graph_modes(study: TuningProblem) -> list[str]:
-    if support_of(study.device).generation == "910":  # only a full graph gets its Npugraph_ex pass
+    if is_ascend_910(study.device):  # only a full graph gets its Npugraph_ex pass
         return ["FULL_DECODE_ONLY"]
-    return ["PIECEWISE", "FULL_DECODE_ONLY"] * _is_upstream(study, _GRAPH_MODES)
+    return ["PIECEWISE", "FULL_DECODE_ONLY"] if _is_upstream(study, _GRAPH_MODES) else []
 
 
 def _graph_effect(study: TuningProblem, mode: Any) -> tuple[float, float]:
-    is_on_910 = support_of(study.device).generation == "910"
+    is_on_910 = is_ascend_910(study.device)
     return (-0.1, -0.05) if is_on_910 and mode == "FULL_DECODE_ONLY" else (0.0, 0.0)
 
 
@@ -38,13 +48,13 @@ def _compiles(study: TuningProblem, settings: Settings) -> bool:
 
 
 def _attention_fusion(study: TuningProblem) -> list[bool]:
-    has_kernels = formats_searched(study) & set(support_of(study.device).computes_in) - {"int8"}
+    has_kernels = formats_searched(study) & set(capabilities_of(study.device).computes_in) - {"int8"}
     return [True] if has_kernels and _is_upstream(study, _GRAPH_MODES) else []
 
 
 def _rope_fusion(study: TuningProblem) -> list[bool]:
-    shape, has_aiter = study.checkpoint.shape, support_of(study.device).generation.startswith("cdna")
-    return [True] if has_aiter and not (shape and shape.latent) and _is_upstream(study, _ROPE_FUSION) else []
+    can_fuse = has_aiter(study.device) and not has_latent_attention(study)
+    return [True] if can_fuse and _is_upstream(study, _ROPE_FUSION) else []
 
 
 def _capture_sizes(study: TuningProblem) -> list[int]:
@@ -52,11 +62,8 @@ def _capture_sizes(study: TuningProblem) -> list[int]:
     is_listed = has_own(study, "cudagraph-capture-sizes", "compilation-config.cudagraph_capture_sizes")
     if is_listed or has_own(study, "compilation-config.max_cudagraph_capture_size"):
         return []
-    return (
-        [1024, 2048]
-        if study.device.vendor in UPSTREAM_GPUS and 2 * study.most_users >= _USUAL_CAPTURE
-        else []
-    )
+    can_outgrow = 2 * study.most_users >= _USUAL_CAPTURE
+    return [1024, 2048] if can_outgrow and study.device.vendor in UPSTREAM_GPUS else []
 
 
 _key = partial(Flag, needs="generation")
@@ -77,12 +84,12 @@ LEVERS = (
         needs="generation",
         submittable_keys="mode level cudagraph_mode cudagraph_capture_sizes max_cudagraph_capture_size "
         "compile_sizes custom_ops full_cuda_graph use_cudagraph use_inductor_graph_partition pass_config.*",
-        prior=(_GRAPHS := Prior(spread=0.06, risk=1, idle_under="enforce-eager")),
+        prior=_GRAPHS,
     ),
     _key(_GRAPH_MODE, choices=_graph_modes, prior=_GRAPHS, effect=_graph_effect),
     _key(
         _MODE,
-        choices=lambda study: [0] * _is_upstream(study, _GRAPH_MODES),  # 0 does not compile
+        choices=lambda study: [0] if _is_upstream(study, _GRAPH_MODES) else [],  # 0 does not compile
         only_if=lambda _, on: setting(on, _GRAPH_MODE) == "FULL_DECODE_ONLY",
         prior=Prior(0.03, 0.03, 0.02, idle_under="enforce-eager"),
     ),

@@ -6,9 +6,10 @@ from typing import Any
 
 from tuner.core.flags import Prior
 from tuner.core.shape import WeightFormat
-from tuner.devices.vendors import support_of
+from tuner.devices.vendors import capabilities_of
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, tunable
+from tuner.engines.vllm.devices import has_aiter, is_ascend_910
+from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, has_latent_attention, tunable
 from tuner.engines.vllm.levers.quantization import format_in, formats_searched
 
 _AITER = {"VLLM_ROCM_USE_AITER": "1"}
@@ -57,25 +58,20 @@ def _runnable(study: TuningProblem, names: list[str]) -> list[str]:
 
 
 def _attention(study: TuningProblem) -> list[str]:
-    vendor, shape, generation = (
-        study.device.vendor,
-        study.checkpoint.shape,
-        support_of(study.device).generation,
-    )
-    if vendor not in UPSTREAM_GPUS:
+    device = study.device
+    if device.vendor not in UPSTREAM_GPUS:
         return []
-    if shape and shape.latent:
-        return _runnable(study, [*_MLA.get(generation, ()), "TRITON_MLA"])
-    own = (
-        ["FLASHINFER"]
-        if vendor == "nvidia"
-        else ["ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN"] * bool(generation)
-    )
-    return _runnable(study, [*own, "TRITON_ATTN"])
+    if has_latent_attention(study):
+        return _runnable(study, [*_MLA.get(capabilities_of(device).generation, ()), "TRITON_MLA"])
+    if device.vendor == "nvidia":
+        return _runnable(study, ["FLASHINFER", "TRITON_ATTN"])
+    if has_aiter(device):
+        return ["ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN", "TRITON_ATTN"]
+    return ["TRITON_ATTN"]
 
 
 def _for_format(backends: _Backends, study: TuningProblem, weight_format: WeightFormat | None) -> list[str]:
-    return backends.get(support_of(study.device).generation, {}).get(weight_format, "").split()
+    return backends.get(capabilities_of(study.device).generation, {}).get(weight_format, "").split()
 
 
 def _offered(backends: _Backends, study: TuningProblem) -> list[str]:
@@ -93,15 +89,12 @@ def _needs_aiter(backend: Any) -> Mapping[str, Any]:
 
 def _effect(study: TuningProblem, backend: Any) -> tuple[float, float]:
     """The engine's own pick is usually the best, but for those that are published to beat it."""
-    is_known_better = _needs_aiter(backend) or (backend, support_of(study.device).generation) == (
-        "humming",
-        "hopper",
-    )
-    return (-0.04, -0.08) if is_known_better else (0.0, 0.0)
+    is_humming_on_hopper = backend == "humming" and capabilities_of(study.device).generation == "hopper"
+    return (-0.04, -0.08) if is_humming_on_hopper or _needs_aiter(backend) else (0.0, 0.0)
 
 
 def _block_sizes(study: TuningProblem) -> list[int]:
-    is_latent = study.checkpoint.shape and study.checkpoint.shape.latent  # whose kernels fix it
+    is_latent = has_latent_attention(study)  # whose kernels fix it
     return [32, 64] if study.device.is_cpu or (study.device.vendor == "amd" and not is_latent) else []
 
 
@@ -138,14 +131,14 @@ LEVERS = (
     tunable(
         "VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT",
         needs="kv_cache",
-        choices=lambda study: ["1"] * ("ROCM_AITER_FA" in _attention(study)),
+        choices=lambda study: ["1"] if "ROCM_AITER_FA" in _attention(study) else [],
         only_if=lambda _, on: on.get("attention-backend") == "ROCM_AITER_FA",
         changes_numerics=True,
         prior=Prior(0.0, -0.04, 0.04),
     ),
     tunable(
         "additional-config.weight_nz_mode",
-        choices=lambda study: [2] * (support_of(study.device).generation == "910"),
+        choices=lambda study: [2] if is_ascend_910(study.device) else [],
         prior=Prior(-0.02, -0.03, 0.04),
     ),
 )

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tuner.core.flags import Prior, count_in
-from tuner.devices.vendors import support_of
+from tuner.core.flags import Prior, count_in, max_stated
 from tuner.engines.problem import TuningProblem
+from tuner.engines.vllm.devices import is_ascend_910, support_of
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, devices_to_hold, tunable
 from tuner.engines.vllm.levers.quantization import at_load
 from tuner.models.checkpoint import Checkpoint
@@ -20,7 +20,8 @@ def splits_heads(checkpoint: Checkpoint, width: int) -> bool:
     """KV heads are shared out or, where there are too few, repeated. Either must come out even."""
     shape = checkpoint.shape
     kv_heads = shape.kv_heads if shape and not shape.latent else 1
-    return not (checkpoint.attention_heads or width) % width and not (kv_heads % width and width % kv_heads)
+    splits_queries = (checkpoint.attention_heads or width) % width == 0
+    return splits_queries and (kv_heads % width == 0 or width % kv_heads == 0)
 
 
 def _possible_widths(study: TuningProblem) -> list[int]:
@@ -72,7 +73,7 @@ def _is_of_use(
 
 def _replica_effect(study: TuningProblem, replicas: int) -> tuple[float, float]:
     """The ranks share out the experts, so each reads fewer weights. Its smaller batch is counted apart."""
-    return -0.35 * math.log2(replicas) * bool(study.checkpoint.experts), 0.0
+    return (-0.35 * math.log2(replicas), 0.0) if study.checkpoint.experts else (0.0, 0.0)
 
 
 def _tensor_widths(study: TuningProblem) -> list[int]:
@@ -87,12 +88,14 @@ def _tensor_widths(study: TuningProblem) -> list[int]:
 def _cache_copies(study: TuningProblem, width: int) -> int:
     """How many devices of a tensor-parallel group hold the same part of the KV cache."""
     shape = study.checkpoint.shape
-    return 1 if shape is None else width if shape.latent else max(1, width // shape.kv_heads)
+    if shape is None:
+        return 1
+    return width if shape.latent else max(1, width // shape.kv_heads)
 
 
 def _context_splits(study: TuningProblem) -> list[int]:
     widest = max([count_in(study.baseline.flags, "tensor-parallel-size"), *_tensor_widths(study)])
-    can_split = study.device.vendor in UPSTREAM_GPUS or support_of(study.device).generation == "910"
+    can_split = study.device.vendor in UPSTREAM_GPUS or is_ascend_910(study.device)
     return [n for n in _WIDTHS[1:] if can_split and not _cache_copies(study, widest) % n]
 
 
@@ -131,7 +134,7 @@ LEVERS = (
     _width(
         "tensor-parallel-size",
         short=("tp",),
-        max_in_error=r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)",
+        bound_in_error=max_stated(r"number of (?:available \w+|visible devices)(?: \w+ \w+ \w+)? \((\d+)\)"),
         choices=_tensor_widths,
         frees=2,
         prior=Prior(-0.43, -0.62, 0.14, risk=0.4),

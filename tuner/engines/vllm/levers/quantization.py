@@ -2,9 +2,10 @@
 
 from tuner.core.flags import CHECKPOINT, Flag, Prior, count_in
 from tuner.core.shape import WeightFormat
-from tuner.devices.vendors import support_of
+from tuner.devices.vendors import capabilities_of
 from tuner.engines.common_flags import effect_of_quantizing
 from tuner.engines.problem import TuningProblem
+from tuner.engines.vllm.devices import has_aiter, support_of
 from tuner.engines.vllm.levers.common import (
     UPSTREAM_GPUS,
     Settings,
@@ -22,18 +23,18 @@ _CROWDS_THE_CACHE = 0.5  # of one device
 
 def at_load(study: TuningProblem) -> list[str]:
     """A device that widens FP8 to compute gains only by the memory that it saves."""
-    support, shape = support_of(study.device), study.checkpoint.shape
+    shape = study.checkpoint.shape
     is_quantized = has_own(study, "quantization", "quantization-config") or (shape and shape.quantization)
     if not study.allow_lossy or is_quantized or study.checkpoint.is_encoder:
         return []
-    is_native, is_new = "fp8" in support.computes_in, is_at_least(study.build.version, _SCHEMES_BY_NAME)
-    is_tight = (
-        "fp8" in support.weight_formats and devices_to_hold(study, study.checkpoint) > _CROWDS_THE_CACHE
-    )
-    if not (is_native or is_tight):
+    is_native = "fp8" in capabilities_of(study.device).computes_in
+    can_widen = "fp8" in support_of(study.device).weight_formats
+    if not (is_native or (can_widen and devices_to_hold(study, study.checkpoint) > _CROWDS_THE_CACHE)):
         return []
+    if not is_at_least(study.build.version, _SCHEMES_BY_NAME):
+        return ["fp8"]
     # Scales by block lose less, and so may pass the quality gate where one scale does not.
-    return ["fp8_per_tensor", *["fp8_per_block"] * is_native] if is_new else ["fp8"]
+    return ["fp8_per_tensor", "fp8_per_block"] if is_native else ["fp8_per_tensor"]
 
 
 def formats_searched(study: TuningProblem) -> set[WeightFormat | None]:
@@ -60,11 +61,8 @@ def _cache_effect(study: TuningProblem, dtype: str) -> tuple[float, float]:
 def _skipped_layers(study: TuningProblem) -> list[str]:
     """A short window saves next to nothing, and would still pay for the conversion."""
     shape = study.checkpoint.shape
-    return (
-        ["sliding_window"]
-        if _cache_types(study) and shape and shape.window_layers and shape.full_layers
-        else []
-    )
+    is_mixed = shape and shape.window_layers and shape.full_layers
+    return ["sliding_window"] if is_mixed and _cache_types(study) else []
 
 
 def _state_types(study: TuningProblem) -> list[str]:
@@ -73,8 +71,9 @@ def _state_types(study: TuningProblem) -> list[str]:
 
 
 def _reductions(study: TuningProblem) -> list[str]:
-    has_quick_reduce = support_of(study.device).generation.startswith("cdna") and study.max_devices > 1
-    return ["FP", *["INT8", "INT4"] * study.allow_lossy] if has_quick_reduce else []
+    if not has_aiter(study.device) or study.max_devices <= 1:
+        return []
+    return ["FP", "INT8", "INT4"] if study.allow_lossy else ["FP"]
 
 
 LEVERS = (

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tuner.core.bottlenecks import MANY_STREAMS
-from tuner.core.flags import Flag, Prior
+from tuner.core.flags import Flag, Prior, max_stated, min_stated
 from tuner.core.json_keys import setting
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
@@ -20,15 +20,8 @@ _SMALL_BATCH = 32  # up to which interactivity mode captures a graph for each si
 def _batched_tokens(study: TuningProblem) -> list[int]:
     if study.device.is_cpu:
         return [512, 1024, 4096, 8192]
-    return [
-        512,
-        1024,
-        2048,
-        4096,
-        8192,
-        16384,
-        *[32768, 65536] * (study.device.memory_gib >= _LARGE_DEVICE_GIB),
-    ]
+    usual = [512, 1024, 2048, 4096, 8192, 16384]
+    return [*usual, 32768, 65536] if study.device.memory_gib >= _LARGE_DEVICE_GIB else usual
 
 
 def _batch_effect(study: TuningProblem, tokens: Any) -> tuple[float, float]:
@@ -82,6 +75,7 @@ LEVERS = (
         "max-num-seqs",
         role="batch",
         takes="count",
+        bound_in_error=max_stated(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests", less=1),
         choices=by_device(cpu=[16, 64, 256], accelerator=[4, 16, 32, 64, 128, 256, 512, 1024]),
         frees=-1,
         is_limit=True,
@@ -92,6 +86,12 @@ LEVERS = (
         role="batched_tokens",
         takes="count",
         at_least="max-num-seqs",
+        bound_in_error=min_stated(
+            r"block_size \((\d+)\) must be <= max_num_batched_tokens",
+            r"max_num_batched_tokens \(\d+\) is smaller than max_model_len \((\d+)\)",
+            r"max_num_batched_tokens \(\d+\) must be .{0,30}max_num_seqs \((\d+)\)",
+            r"max_tokens_per_mm_item \((\d+)\) is larger than max_num_batched_tokens",
+        ),
         choices=_batched_tokens,
         frees=-1,
         prior=Prior(-0.005, -0.025, 0.02, risk=0.05),

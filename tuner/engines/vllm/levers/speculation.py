@@ -5,8 +5,8 @@ from typing import Any
 
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
-from tuner.devices.vendors import support_of
 from tuner.engines.problem import TuningProblem
+from tuner.engines.vllm.devices import is_ascend_910
 from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, checkpoint_in
 
 _TOKENS = {"mtp": (1, 2, 3), "eagle3": (2, 3, 5), "eagle": (2, 3), "ngram": (2, 5)}
@@ -21,7 +21,7 @@ def can_speculate(study: TuningProblem) -> bool:
     if study.traffic and _REFUSED_SETTINGS & {*study.traffic.fields, *study.traffic.sampling}:
         return False
     device, answers = study.device, study.traffic and study.traffic.output_tokens
-    has_kernels = device.is_cpu or device.vendor in UPSTREAM_GPUS or support_of(device).generation == "910"
+    has_kernels = device.is_cpu or device.vendor in UPSTREAM_GPUS or is_ascend_910(device)
     return has_kernels and not study.workload.is_pooling and not (answers and answers.mean < _SHORTEST_ANSWER)
 
 
@@ -39,8 +39,9 @@ def _methods(study: TuningProblem) -> list[dict[str, Any]]:
     if has_its_own(study) or not (has_real_answers(study) and can_speculate(study)):
         return []
     methods: list[dict[str, Any]] = []
-    if any(each.mtp_layers for each in (study.checkpoint, *study.alternatives.values())):
-        methods += [{"method": "mtp"}] * (not study.device.is_cpu)
+    has_mtp_layers = any(each.mtp_layers for each in (study.checkpoint, *study.alternatives.values()))
+    if has_mtp_layers and not study.device.is_cpu:
+        methods.append({"method": "mtp"})
     for name, draft in study.drafts.items():
         pinned = {"revision": draft.revision} if draft.source == "huggingface" else {}
         methods.append({"method": draft.draft_method, "model": name, **pinned})
@@ -68,6 +69,8 @@ def _effect(study: TuningProblem, config: Any) -> tuple[float, float]:
 
 
 _lengths = partial(Flag, takes="count", needs="generation", prior=Prior(-0.03, 0.06, 0.06, risk=0.3))
+_PRIOR = Prior(-0.1, 0.08, 0.18, risk=1)
+_LENGTH_KEY = "speculative-config.num_speculative_tokens"
 
 LEVERS = (
     Flag(
@@ -78,9 +81,17 @@ LEVERS = (
         only_if=_can_draft,
         submittable_keys="method num_speculative_tokens prompt_lookup_max prompt_lookup_min",
         changes_memory=True,
-        prior=Prior(-0.1, 0.08, 0.18, risk=1),
+        prior=_PRIOR,
         effect=_effect,
     ),
-    _lengths(name := "speculative-config.num_speculative_tokens", choices=partial(_own_lengths, name)),
+    Flag(
+        "speculative-config.model",
+        role="draft",
+        names="repository",
+        revision_flag="speculative-config.revision",
+        prior=_PRIOR,
+    ),
+    Flag("spec-model", names="repository"),
+    _lengths(_LENGTH_KEY, choices=partial(_own_lengths, _LENGTH_KEY)),
     _lengths("spec-tokens", choices=partial(_own_lengths, "spec-tokens"), is_submittable=True),
 )

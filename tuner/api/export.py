@@ -12,10 +12,10 @@ from tuner.api.status import status
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import Folder
 from tuner.core.own_files import write_chosen
-from tuner.deploy.exports import formats
-from tuner.deploy.exports.formats import Format, format_named
-from tuner.deploy.rewriting.guards import check_settled
-from tuner.deploy.rewriting.into import export_into
+from tuner.deploy.exports import format_option
+from tuner.deploy.exports.format_option import Format, format_named
+from tuner.deploy.into.export_into import export_into
+from tuner.deploy.into.guards import check_settled
 from tuner.report.html.index import write_index
 from tuner.report.notices import sentence
 from tuner.report.study_files import write_exports
@@ -80,7 +80,7 @@ def export_point(
             # Another load of the study's own best has that best's confirmation.
             check_settled(picked if is_another else result, is_picked=is_picked)
         return export_into(picked, into, service, image, replicas, on_note, is_named=trial is not None)
-    return formats.written(picked, form, on_note)
+    return format_option.written(picked, form, on_note)
 
 
 def export_to(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tuner.core.errors import BadInput
 from tuner.deploy.importing.reading import launches_in_file
-from tuner.deploy.importing.withheld import withheld_values
 from tuner.deploy.importing.writing import picked, spec_text
+from tuner.deploy.withheld import withheld_values
 
 
 def import_file(

@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.core import secrets
 from tuner.core.errors import BadInput
-from tuner.deploy.importing.withheld import withheld_values
+from tuner.deploy.withheld import withheld_values
 from tuner.spec.document import Location
 from tuner.spec.env_files import read_env_files
 from tuner.spec.schema import Spec

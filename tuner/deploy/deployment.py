@@ -1,12 +1,17 @@
-"""One way to start a server, as it was found in a text."""
+"""A user's deployment: one way to start a server, whichever kind of file or text it was found in."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.deploy.importing.files import Files
 from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.spec.docker_run import DockerRun
+from tuner.spec.document import Bare
+from tuner.spec.settings import read_flags
+
+Place = tuple[str | int, ...]  # the keys and indices that lead to a part of a YAML document
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,19 @@ class Deployment(_Found):
     max_nodes: int | None = None
     is_client: bool = False  # a benchmark of a server that is started elsewhere
     config: str | None = None  # the text of the file that --config names
+    name: str = field(default="", compare=False)  # in its file, by which --service chooses it
+    place: Place = field(default=(), compare=False)
+
+    @property
+    def canonical_flags(self) -> dict[str, Any]:
+        """As a spec holds them. One that a spec can't hold is left out, since no trial had it."""
+        flags: dict[str, Any] = {}
+        for typed, value in self.flags.items():
+            if "$(" not in str(value):
+                with suppress(ValueError):
+                    scalar = Bare(value) if isinstance(value, str) else value
+                    flags |= read_flags(ENGINES[self.kind].flags, {typed: scalar})
+        return flags
 
     @property
     def summary(self) -> str:
@@ -63,7 +81,8 @@ class Deployment(_Found):
         details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
         if "input_tokens" in self.workload:
             details.append(f"{self.workload['input_tokens']} tokens in")
-        details += [f"if {self.condition}"] * bool(self.condition)
+        if self.condition:
+            details.append(f"if {self.condition}")
         model = (self.model or "no model").rpartition("@")[2]  # a URL may hold a password
         return f"line {self.line}: {', '.join([f'{self.kind} {model}', *details])}"
 

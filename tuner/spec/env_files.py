@@ -14,10 +14,12 @@ from tuner.spec.document import read_text
 _VARIABLE = re.compile(r"\$\$|\$\{(?P<name>\w+)(?::?-(?P<default>[^}]*))?\}|\$(?P<bare>[A-Za-z_]\w*)")
 
 
-def variables_in(text: str, origin: str) -> dict[str, str]:
+def variables_in(text: str, origin: str, *, skips_bad_lines: bool = False) -> dict[str, str]:
     variables: dict[str, str] = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or not (line.key is None or (line.key.isidentifier() and line.key.isascii())):
+            if skips_bad_lines:
+                continue
             blank_lines = line.original.string.split(line.original.string.strip())[0].count("\n")
             raise BadDocument(Mistake(origin, line.original.line + blank_lines, "expected NAME=VALUE."))
         if line.key and line.value is not None:
@@ -49,3 +51,12 @@ def read_env_files(paths: Iterable[str | Path]) -> dict[str, str]:
     for path in paths:
         variables |= variables_in(read_text(Path(path), "a file of variables"), str(path))
     return variables
+
+
+def dotenv_in(folder: Path | None) -> dict[str, str]:
+    """What the .env in it sets. That file may be another program's, so a bad line in it is no error."""
+    if folder is None or not (folder / ".env").is_file():
+        return {}
+    file = folder / ".env"
+    variables = variables_in(read_text(file, "a .env file"), str(file), skips_bad_lines=True)
+    return {name: value for name, value in variables.items() if value}

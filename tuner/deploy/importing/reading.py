@@ -1,30 +1,32 @@
-"""Tells what kind of text was pasted, and finds the launches in it."""
+"""`tuner import`'s reader: tells Python, shell and YAML apart, and finds the deployments in a text."""
 
 import html
 import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.core.text import decoded
-from tuner.deploy.deployment import Deployment, FoundContainer, Surroundings
-from tuner.deploy.importing.containers import ConfigMaps, config_maps, container_of_entry, containers_in
+from tuner.deploy.config_file import merge_config_file
+from tuner.deploy.deployment import Deployment, Surroundings
+from tuner.deploy.formats.document import YamlDocument
+from tuner.deploy.formats.format import DeploymentFormat
+from tuner.deploy.formats.kubernetes import config_maps
+from tuner.deploy.formats.registry import FORMATS
 from tuner.deploy.importing.files import Files
 from tuner.deploy.importing.in_container import anchor_paths
-from tuner.deploy.importing.interpolation import dotenv_in, interpolated
-from tuner.deploy.importing.platforms import PlatformContainer, deployments_in
-from tuner.deploy.importing.python import deployments_in_python
-from tuner.deploy.shell.benchmarks import is_vllm_flag, with_clients_attached
-from tuner.deploy.shell.launches import launches_in_container, launches_in_shell
+from tuner.deploy.python_program import deployments_in_python
+from tuner.deploy.shell.benchmarks import with_clients_attached
+from tuner.deploy.shell.launches import launches_in_shell
 from tuner.deploy.shell.script import SHEBANG
 from tuner.deploy.shell.units import as_shell
-from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
+from tuner.engines.registry import ENGINES
 from tuner.spec.document import MAX_BYTES, Document, parse_document
+from tuner.spec.env_files import dotenv_in
 
 # Top-level keys, and all that is indented under them. A line of prose ends it.
 _YAML_BLOCK = re.compile(
@@ -49,7 +51,7 @@ def launches_in_file(
         with open(sys.stdin.fileno() if is_stdin else file, "rb", closefd=not is_stdin) as stream:
             raw = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        hint = " To paste a command, give - and then paste it." * (" " in origin)
+        hint = " To paste a command, give - and then paste it." if " " in origin else ""
         raise BadInput(f"{origin[:200]}: can't be read: {error.strerror}.{hint}") from None
     text = decoded(raw, origin) if len(raw) <= MAX_BYTES else " " * len(raw)  # refused by its length
     return launches_in(text, origin, Path() if is_stdin else Path(file).parent, env, args)
@@ -66,130 +68,113 @@ def launches_in(
     if len(text) > MAX_BYTES:
         advice = "Keep the part with the command; for a log, use `tuner diagnose`."
         raise BadInput(f"{origin}: is over 1 MB. {advice}")
-    text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
-    text = html.unescape(text) if "&quot;" in text or "&#39;" in text else text
-    text += "\n"
-    devices, nodes = (
-        int(count[1]) if (count := each.search(text)) else None for each in (_SLURM_DEVICES, _SLURM_NODES)
-    )
-    known = dict.fromkeys(("SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"), str(devices)) if devices else {}
-    known |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes)) if nodes else {}
-    known |= env
-    around = Surroundings(Files(folder), known=known, arguments=args)
-    in_python = deployments_in_python(text, known, args or ())
-    found = [launch for each in in_python for launch in _deployed(each, int(each.place[0]), {}, around.files)]
-    if not found and (SHEBANG.match(text) or _WRITES_A_FILE.search(text)):
-        found = launches_in_shell(text, around, scans=False)
-    found = found or _in_documents_and_text(text, origin, around)
+    text = _cleaned(text)
+    devices, nodes = _slurm_count(_SLURM_DEVICES, text), _slurm_count(_SLURM_NODES, text)
+    known = {**_slurm_variables(devices, nodes), **env}
+    files = Files(folder)
+    found = _found_in(text, origin, Surroundings(files, known=known, arguments=args))
     if not found:
         raise BadInput(f"{origin}: {_why_nothing(text)}")
-    assumed = with_clients_attached([each for each in found if not each.condition])
-    load = {"workload": assumed[0].workload, "slo": assumed[0].slo} if assumed else {}
-    found = assumed + [replace(each, **load) for each in found if each.condition and not each.is_client]  # type: ignore[arg-type]
+    found = _with_their_load(found)
     dotenv = dotenv_in(folder)
-    for launch in found:
-        launch.max_devices, launch.max_nodes = launch.max_devices or devices, launch.max_nodes or nodes
-        launch.notes += _overrides_beside(text, origin, around.files)
-        launch.dotenv = dotenv
-        anchor_paths(launch, folder or Path())
-        merge_config_file(launch)
+    for deployment in found:
+        deployment.max_devices = deployment.max_devices or devices
+        deployment.max_nodes = deployment.max_nodes or nodes
+        deployment.notes += _overrides_beside(text, origin, files)
+        deployment.dotenv = dotenv
+        anchor_paths(deployment, folder or Path())
+        merge_config_file(deployment)
     return found
 
 
+def _cleaned(text: str) -> str:
+    """Without what a terminal, a web page or Windows adds."""
+    text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", text)).replace("\u00a0", " ")
+    if "&quot;" in text or "&#39;" in text:
+        text = html.unescape(text)
+    return text + "\n"
+
+
+def _slurm_count(option: re.Pattern[str], text: str) -> int | None:
+    found = option.search(text)
+    return int(found[1]) if found else None
+
+
+def _slurm_variables(devices: int | None, nodes: int | None) -> dict[str, str]:
+    variables = {}
+    if devices:
+        variables |= dict.fromkeys(("SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"), str(devices))
+    if nodes:
+        variables |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))
+    return variables
+
+
+def _found_in(text: str, origin: str, around: Surroundings) -> list[Deployment]:
+    found = deployments_in_python(text, dict(around.known), around.arguments or (), around.files)
+    if not found and (SHEBANG.match(text) or _WRITES_A_FILE.search(text)):
+        found = launches_in_shell(text, around, scans=False)
+    return found or _in_documents_and_text(text, origin, around)
+
+
+def _with_their_load(found: list[Deployment]) -> list[Deployment]:
+    """Those off a script's assumed path come last, and take the load of the first that is on it."""
+    assumed = with_clients_attached([each for each in found if not each.condition])
+    others = [each for each in found if each.condition and not each.is_client]
+    if assumed:
+        others = [replace(each, workload=assumed[0].workload, slo=assumed[0].slo) for each in others]
+    return assumed + others
+
+
 def _overrides_beside(text: str, origin: str, files: Files) -> list[str]:
-    names = (f"{Path(origin).stem}.override.{ending}" for ending in ("yaml", "yml") if "services:" in text)
+    if "services:" not in text:
+        return []
+    names = (f"{Path(origin).stem}.override.{ending}" for ending in ("yaml", "yml"))
     advice = "To import both, pipe `docker compose config` into `tuner import -`."
     return [f"{name} is not read, though Compose merges it. {advice}" for name in names if files.exists(name)]
 
 
 def _in_documents_and_text(text: str, origin: str, around: Surroundings) -> list[Deployment]:
+    blocks, broken = _yaml_blocks(text, origin)
+    everything = [parsed.data for _, parsed in blocks]
+    variables = {**dotenv_in(around.files.folder), **around.known}
     found: list[Deployment] = []
     taken: list[re.Match[str]] = []
-    documents, broken = _yaml_blocks(text, origin)
-    everything = [document.data for _, document in documents]
-    for block, document in documents:
-        document.data = interpolated(document.data, dotenv_in(around.files.folder) | dict(around.known))
-        found += (in_yaml := list(_in_yaml(document, everything, around.files)))
-        taken += [block] * bool(in_yaml)
-    # A script in a ConfigMap has been followed from the container that mounts it.
-    taken += [block for block, document in documents if found and config_maps([document.data])]
+    for block, parsed in blocks:
+        if own := _in_yaml(YamlDocument(parsed.data, parsed.lines, everything, around.files, variables)):
+            found += own
+            taken.append(block)
+    if found:  # a script in a ConfigMap has been followed from the container that mounts it
+        taken += [block for block, parsed in blocks if config_maps([parsed.data])]
+    elif broken:
+        raise broken
     for block in taken:
         text = text[: block.start()] + re.sub(r".", " ", block[0]) + text[block.end() :]
-    if broken and not found:
-        raise broken
     in_text = launches_in_shell(as_shell(text, around.files), around)
-    return sorted(found + in_text, key=lambda launch: launch.line) if found else in_text
+    return sorted(found + in_text, key=lambda each: each.line) if found else in_text
 
 
 def _yaml_blocks(text: str, origin: str) -> tuple[list[tuple[re.Match[str], Document]], BadInput | None]:
-    """With the error of one that was meant to be YAML and is not."""
-    documents, broken = [], None
+    """With the error of the first that was meant to be YAML and is not."""
+    blocks = []
+    broken = None
     for block in _YAML_BLOCK.finditer(text):
-        of_containers = _OF_CONTAINERS.search(block[0])
-        if of_containers or re.search("model|-parallel|max|gpu|ConfigMap|(?m:^run:)", block[0]):
-            padding = "\n" * text.count("\n", 0, block.start())  # keeps the line numbers
-            try:
-                documents.append((block, parse_document(padding + textwrap.dedent(block[0]), origin)))
-            except BadInput as error:
-                broken = broken or (error if of_containers else None)
-    return documents, broken
+        if not any(re.search(each.keywords, block[0]) for each in FORMATS):
+            continue
+        padding = "\n" * text.count("\n", 0, block.start())  # keeps the line numbers
+        try:
+            blocks.append((block, parse_document(padding + textwrap.dedent(block[0]), origin)))
+        except BadInput as error:
+            if broken is None and _OF_CONTAINERS.search(block[0]):
+                broken = error
+    return blocks, broken
 
 
-def _in_yaml(document: Document, everything: list[Any], files: Files) -> Iterator[Deployment]:
-    first_line, maps = min(document.lines.values(), default=1), config_maps(everything)
-    if deployments := deployments_in(document.data, everything):
-        for each in deployments:
-            yield from _deployed(each, document.lines.get(each.place, first_line), maps, files)
-        return
-    for container, place in containers_in(document.data, maps):
-        yield from launches_in_container(
-            FoundContainer(document.lines.get(place, first_line), container, files=files)
-        )
-    flags = _config_flags(document.data)
-    are_flags = sum(map(is_vllm_flag, flags)) > max(1, len(flags) / 2)
-    if are_flags and not flags.keys() & {"engine", "workload", "services"}:
-        model = flags.pop("model", None)
-        yield Deployment(first_line, model=model and str(model), flags=flags)
+def _in_yaml(document: YamlDocument) -> list[Deployment]:
+    def found_by(formats: Iterable[DeploymentFormat]) -> list[Deployment]:
+        return [deployment for each in formats for deployment in each.find(document)]
 
-
-def _deployed(
-    deployment: PlatformContainer, line: int, maps: ConfigMaps, files: Files
-) -> Iterator[Deployment]:
-    container = container_of_entry(dict(deployment.container), maps, None)
-    if str(deployment.devices).isdigit():
-        container.device_count = int(deployment.devices) or None
-    container.arguments += ["--model", ""] * (
-        container.arguments == list(DEFAULT_ENGINE.command_line.program)
-    )
-    for launch in launches_in_container(FoundContainer(line, container, files=files)):
-        launch.max_nodes = int(deployment.nodes) if str(deployment.nodes).isdigit() else None
-        given = {name.removeprefix("no-") for name in launch.flags}
-        flags = {name: value for name, value in deployment.flags.items() if name not in given} | launch.flags
-        yield replace(
-            launch,
-            model=launch.model or deployment.model,
-            flags=flags,
-            notes=[*deployment.notes, *launch.notes],
-        )
-
-
-def _config_flags(data: Any) -> dict[str, Any]:
-    entries = data.items() if isinstance(data, dict) else ()
-    spelt = ((key.partition("."), value) for key, value in entries if value is not None)
-    return {head.lstrip("-").replace("_", "-") + dot + keys: value for (head, dot, keys), value in spelt}
-
-
-def merge_config_file(launch: Deployment) -> None:
-    if launch.kind != DEFAULT_ENGINE.name or (name := launch.flags.get("config")) is None:
-        return
-    own = {flag: value for flag, value in launch.flags.items() if flag != "config"}
-    text = launch.config or launch.files.read(str(name))
-    from_file = _config_flags(parse_document(text, str(name)).data) if text else {}
-    if not from_file:
-        launch.notes.append(f"{name} was not found. Copy its entries into engine.flags.")
-        launch.lacks_settings = True
-    model = from_file.pop("model", None)
-    launch.model, launch.flags = launch.model or (model and str(model)), from_file | own
+    found = found_by(each for each in FORMATS if not each.is_fallback)
+    return found or found_by(each for each in FORMATS if each.is_fallback)
 
 
 def _why_nothing(text: str) -> str:

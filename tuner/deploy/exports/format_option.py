@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tuner.core.errors import BadInput
 from tuner.core.own_files import with_checksum
-from tuner.deploy.exports import kubernetes
-from tuner.deploy.exports.compose import compose
+from tuner.deploy.exports import kubernetes_manifest
+from tuner.deploy.exports.compose_file import compose
 from tuner.deploy.exports.served import best_yaml, ranks_of_point, serve_sh
 from tuner.results.result import Result
 
@@ -52,7 +52,7 @@ def written(picked: Result, form: Format, say: Callable[[str], None]) -> str:
     if name == "compose":
         return with_checksum(compose(picked, best, image, replicas, rank))
     if name == "leaderworkerset" or (name == "kubernetes" and nodes > 1):
-        return with_checksum(kubernetes.leader_worker_set(picked, best, image, replicas))
+        return with_checksum(kubernetes_manifest.leader_worker_set(picked, best, image, replicas))
     if name == "deployment" or replicas:
-        return with_checksum(kubernetes.deployment(picked, best, image, replicas))
-    return with_checksum(kubernetes.container(picked, best, image))
+        return with_checksum(kubernetes_manifest.deployment(picked, best, image, replicas))
+    return with_checksum(kubernetes_manifest.container(picked, best, image))

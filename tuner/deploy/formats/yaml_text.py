@@ -33,6 +33,20 @@ def items_of(node: Node | None) -> list[Node]:
     return node.value if isinstance(node, SequenceNode) else []
 
 
+def keys_of(node: Node | None) -> list[str]:
+    """A mapping's own, without those that `<<` merges."""
+    return [name.value for name, _ in node.value] if isinstance(node, MappingNode) else []
+
+
+def is_null(node: Node) -> bool:
+    return bool(node.tag == "tag:yaml.org,2002:null")
+
+
+def is_bare_number(text: str) -> bool:
+    """Whether it is safe without quotes. Helm would pass 1048576 on as 1.048576e+06."""
+    return re.fullmatch(r"\d{1,6}(\.\d+)?", text) is not None
+
+
 def written(value: str, like: Node | None = None, *, in_flow: bool = False) -> str:
     """As text, in the quotes of a neighbour where it has any."""
     style = getattr(like, "style", None)
@@ -49,9 +63,8 @@ def replaced(text: str, node: Node, new: str) -> str:
 
 def with_value(text: str, node: Node, value: str) -> str:
     """A number that stood without quotes is replaced by one without."""
-    is_number = not getattr(node, "style", "") and all(
-        re.fullmatch(r"[\d.]+", v) for v in (node.value, value)
-    )
+    was_bare_number = not getattr(node, "style", "") and re.fullmatch(r"[\d.]+", node.value)
+    is_number = was_bare_number and is_bare_number(value)
     return replaced(text, node, value if is_number else written(value, node, in_flow=True))
 
 

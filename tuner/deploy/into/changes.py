@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.core.config import Config
+from tuner.core.config import Config, differences
 from tuner.core.errors import BadInput
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT
 from tuner.core.harmless import hard_to_guess, is_harmless
 from tuner.core.secrets import is_secret_name, references
 from tuner.core.units import plain
-from tuner.deploy.rewriting.deployed import Deployed
+from tuner.deploy.formats.format import EditedFile
 from tuner.engines.engine import Engine
 from tuner.engines.named_files import with_paths
 from tuner.results.result import Result
@@ -28,35 +28,39 @@ class Changes:
     notes: list[str] = field(default_factory=list)
 
 
-class Differences:
+class ChangePlanner:
     """Holds a container against a study's baseline and the config to export."""
 
-    def __init__(self, deployed: Deployed, config: Config, result: Result) -> None:
-        self._deployed, self._result = deployed, result
-        self._now = self._settings(Config(flags=deployed.flags, env=deployed.found.launch.env))
+    def __init__(self, file: EditedFile, config: Config, result: Result) -> None:
+        self._file, self._result = file, result
+        self._now = self._settings(Config(flags=file.deployment.canonical_flags, env=file.deployment.env))
         self._wanted = self._settings(config)
         self._baseline = self._settings(result.baseline_config)
         self._trials = [self._settings(trial.config) for trial in result.trials]
+        self._changed = {each.name for each in differences(self._baseline, self._wanted)}
+        self._varied = {each.name for trial in self._trials for each in differences(self._baseline, trial)}
         self._names = list(self._now | self._baseline | self._wanted)
 
     def changes(self) -> Changes:
         changes = Changes()
-        for name in self._names:
-            now, wanted = self._now.get(name), self._wanted.get(name)
-            if now == wanted or not (self._was_changed(name) or self._is_measured(name)):
+        found = differences(self._now, self._wanted)
+        for name, _, wanted in sorted(found, key=lambda each: self._names.index(each.name)):
+            if not (name in self._changed or self._is_measured(name)):
                 continue
             if used := references(wanted):
-                if self._was_changed(name):
+                if name in self._changed:
                     problem = f"{name} was measured with the value of {', '.join(used)}, which is not stored."
                     raise BadInput(problem, "Use --format compose or kubernetes, which refer to it.")
                 if self._is_unknown(name) or name.removeprefix("--") not in self._result.concealed:
                     changes.notes.append(f"{name} can't be compared with what was measured. Check it.")
-            elif self._is_unknown(name) and not self._was_changed(name):
+            elif self._is_unknown(name) and name not in self._changed:
                 changes.notes.append(
-                    f"{name} is set elsewhere. It was measured {_with(self._deployed.engine, name, wanted)}."
+                    f"{name} is set elsewhere. It was measured {_with(self._file.engine, name, wanted)}."
                 )
+            elif name.startswith("--"):
+                changes.flags[name.removeprefix("--")] = wanted
             else:
-                (changes.flags if name.startswith("--") else changes.env)[name.removeprefix("--")] = wanted
+                changes.env[name] = wanted
         return changes
 
     def conflicts(self, *, is_named: bool) -> Iterator[str]:
@@ -66,7 +70,8 @@ class Differences:
         """
         names = [name for name in self._names if self._is_measured(name) and not self._is_unknown(name)]
         revisions = [weights.revision for weights in self._result.checkpoints.values()]
-        if self._now.get(revision := f"--{self._deployed.engine.flags.named_for('revision')}") in revisions:
+        revision = f"--{self._file.engine.flags.named_for('revision')}"
+        if self._now.get(revision) in revisions:
             names = [name for name in names if name != revision]
         if any(all(self._now.get(name) == each.get(name) for name in names) for each in self._trials):
             # It may be an earlier export. But a context length is the user's, even if a trial had it.
@@ -77,8 +82,8 @@ class Differences:
             if now in (before, given.get(name), self._wanted.get(name)):
                 continue
             if now is None or not references(before) or not self._is_as_concealed(name):
-                runs = _with(self._deployed.engine, name, now, named=True)
-                yield f"it runs {runs}, and was measured {_with(self._deployed.engine, name, before)}"
+                runs = _with(self._file.engine, name, now, named=True)
+                yield f"it runs {runs}, and was measured {_with(self._file.engine, name, before)}"
 
     def _is_as_concealed(self, name: str) -> bool:
         """True too where the result is too old to tell."""
@@ -95,9 +100,9 @@ class Differences:
     def _settings(self, config: Config) -> Settings:
         """Without those that always stay the file's own."""
         flags = self._result.flags.without_defaults(
-            with_paths(config.flags, self._deployed.volumes.as_seen_inside)
+            with_paths(config.flags, self._file.volumes.as_seen_inside)
         )
-        own = (CHECKPOINT, "config", self._deployed.engine.flags.named_for("served_name"))
+        own = (CHECKPOINT, "config", self._file.engine.flags.named_for("served_name"))
         return {
             prefix + name: value
             for prefix, part in (("--", flags), ("", config.env))
@@ -105,12 +110,9 @@ class Differences:
             if not (name in own or self._result.flags.is_serving(name) or is_secret_name(name))
         }
 
-    def _was_changed(self, name: str) -> bool:
-        return self._wanted.get(name) != self._baseline.get(name)
-
     def _is_measured(self, name: str) -> bool:
         """Whether the figures rest on it."""
-        if any(trial.get(name) != self._baseline.get(name) for trial in self._trials):
+        if name in self._varied:
             return True
         can_matter = name.startswith("--") or self._result.flags.is_tuning_variable(name)
         return can_matter and not self._result.flags.is_neutral(name.removeprefix("--"))
@@ -119,7 +121,7 @@ class Differences:
         """The file takes its value from somewhere that can't be read here."""
         if name in self._now:
             return bool(references(self._now[name]))
-        return self._deployed.found.launch.lacks_settings
+        return self._file.deployment.lacks_settings
 
 
 def _only_tunes(flags: FlagTable, name: str) -> bool:

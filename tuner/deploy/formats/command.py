@@ -3,15 +3,19 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from yaml import Node, ScalarNode, SequenceNode
 
-from tuner.deploy.rewriting import yaml_text
+from tuner.deploy.deployment import Place
+from tuner.deploy.formats import yaml_text
+from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.shell.arguments import Arguments, read_arguments
 from tuner.deploy.shell.programs import SERVERS
 from tuner.deploy.shell.words import Word, words_from
+from tuner.engines.command import argument_groups
 from tuner.engines.engine import Engine
 
 _QUOTED_SCRIPT = re.compile(r"""sh +-\w*c +(['"])""")
@@ -23,6 +27,7 @@ class WordList:
 
     text: str
     node: Node
+    place: Place
 
     def words(self, engine: Engine) -> Iterator[Word]:
         found = []
@@ -113,19 +118,98 @@ class ShellText:
 Part = WordList | ShellText
 
 
-def parts_of(text: str, container: Node, engine: Engine) -> list[tuple[Part, Arguments]]:
-    """Those of its entry point and command that the engine is given, each with the flags that it holds."""
-    parts: list[Part] = []
-    follows_shell = False
-    for node in filter(None, (yaml_text.child(container, key) for key in ("entrypoint", "command", "args"))):
-        for item in node.value if isinstance(node, SequenceNode) else [node]:
-            if follows_shell and re.search(SERVERS[engine.name], item.value):
-                return [_read(ShellText(text, item, is_script=True), engine)]
-            follows_shell = re.search(r"(^|sh )-\w*c$", item.value) is not None
-        parts.append(
-            ShellText(text, node, is_script=False) if isinstance(node, ScalarNode) else WordList(text, node)
-        )
-    return [_read(part, engine) for part in parts]
+class CommandEditor:
+    """Edits the engine's arguments, which stand in the lists or texts at `places` of a deployment."""
+
+    def __init__(
+        self, file: EditedFile, places: Sequence[Place], new_place: Place, escaped: Callable[[str], str]
+    ) -> None:
+        """`new_place` takes the first flag where none of `places` is there."""
+        self._file, self._places, self._new_place, self._escaped = file, places, new_place, escaped
+
+    def has_flag(self, name: str) -> bool:
+        return bool(self._uses_of(name))
+
+    def set_flag(self, name: str, value: Any) -> None:
+        """None removes it."""
+        words = self._words(name, value)
+        uses = self._uses_of(name)
+        if len(uses) == 1 and len(words) == 2:
+            part, (flag, *values) = uses[0]
+            if len(values) == 1 or (not values and "=" in flag.text):
+                self._file.edit(part.with_value(flag, values[0] if values else flag, words[1]))
+                return
+        for _ in uses:
+            self._remove(*self._uses_of(name)[0])
+        if words:
+            self._append(words)
+
+    def set_model(self, model: str) -> None:
+        if self.has_flag("model"):
+            self.set_flag("model", model)
+            return
+        for part, arguments in self._parts():
+            if arguments.model_word:
+                self._file.edit(part.with_value(None, arguments.model_word, self._escaped(model)))
+                return
+
+    def _words(self, name: str, value: Any) -> list[str]:
+        if value is None:
+            return []
+        if isinstance(value, dict):
+            value = json.dumps(value, separators=(",", ":"))
+        groups = argument_groups(self._file.engine.name, {name: value})
+        return [self._escaped(word) for group in groups for word in group]
+
+    def _uses_of(self, name: str) -> list[tuple[Part, list[Word]]]:
+        uses = []
+        for part, arguments in self._parts():
+            for typed, words in arguments.typed:
+                if name in (typed, typed.removeprefix("no-")):
+                    uses.append((part, words))
+        return uses
+
+    def _remove(self, part: Part, words: list[Word]) -> None:
+        if isinstance(part, ShellText):
+            self._file.edit(part.without(words))
+            return
+        text = self._file.text
+        for index in sorted({word.start for word in words}, reverse=True):
+            # Between two removals it may not read as a deployment, so only the list is looked up again.
+            node = yaml_text.child(self._file.root(text), *self._file.deployment.place, *part.place)
+            text = yaml_text.without(text, node or part.node, index)
+        self._file.edit(text)
+
+    def _append(self, words: list[str]) -> None:
+        parts = self._parts()
+        if not parts:
+            self._file.add_block(self._new_place, "\n".join(f"- {yaml_text.written(word)}" for word in words))
+            return
+        with_flags = [each for each in parts if each[1].typed]
+        part, arguments = (with_flags or parts)[-1]
+        taken = [word for _, typed in arguments.typed for word in typed]
+        if arguments.model_word:
+            taken.append(arguments.model_word)
+        self._file.edit(part.with_flag(max(taken, key=lambda word: word.end, default=None), words))
+
+    def _parts(self) -> list[tuple[Part, Arguments]]:
+        """Those that the engine is given, each with the flags that it holds."""
+        text, engine = self._file.text, self._file.engine
+        parts: list[Part] = []
+        follows_shell = False
+        for place in self._places:
+            node = self._file.node(*place)
+            if node is None or yaml_text.is_null(node):
+                continue
+            for item in node.value if isinstance(node, SequenceNode) else [node]:
+                if follows_shell and re.search(SERVERS[engine.name], item.value):
+                    return [_read(ShellText(text, item, is_script=True), engine)]
+                follows_shell = re.search(r"(^|sh )-\w*c$", item.value) is not None
+            if isinstance(node, ScalarNode):
+                parts.append(ShellText(text, node, is_script=False))
+            else:
+                parts.append(WordList(text, node, place))
+        return [_read(part, engine) for part in parts]
 
 
 def _read(part: Part, engine: Engine) -> tuple[Part, Arguments]:

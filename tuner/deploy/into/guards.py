@@ -7,9 +7,8 @@ from pathlib import Path
 from tuner.core.errors import BadInput
 from tuner.core.secrets import references
 from tuner.deploy.exports.served import ServedConfig
-from tuner.deploy.rewriting.changes import Differences
-from tuner.deploy.rewriting.deployed import Deployed
-from tuner.deploy.rewriting.yaml_text import child, items_of
+from tuner.deploy.formats.format import EditedFile
+from tuner.deploy.into.changes import ChangePlanner
 from tuner.engines.scripts import home_expanded
 from tuner.results.result import Result
 from tuner.spec.container import ContainerSection
@@ -40,13 +39,12 @@ def check_settled(result: Result, *, is_picked: bool) -> None:
         raise BadInput(problem, f"Run its spec again to finish. {by_hand}")
 
 
-def check_mounted(deployed: Deployed, paths: Iterable[str]) -> None:
+def check_mounted(file: EditedFile, paths: Iterable[str]) -> None:
     """A file that the config newly names. Without it, the container would not start."""
-    mounts = [child(mount, "mountPath") for mount in items_of(deployed.node("volumeMounts"))]
-    claimed = [str(mount.value) for mount in mounts if mount]
+    claimed = file.format.mounted_folders(file)
     for path in paths:
-        if not (deployed.volumes.path_outside(path) or any(map(Path(path).is_relative_to, claimed))):
-            problem = f"{deployed.origin}: this config reads {path}, which '{deployed.found.name}' can't see."
+        if not (file.volumes.path_outside(path) or any(map(Path(path).is_relative_to, claimed))):
+            problem = f"{file.origin}: this config reads {path}, which '{file.deployment.name}' can't see."
             raise BadInput(problem, "Mount it there, and export again.")
 
 
@@ -67,33 +65,33 @@ def _normal(model: str) -> str:
 
 
 def check_unchanged(
-    deployed: Deployed, served: ServedConfig, result: Result, image: str | None, *, is_named: bool
+    file: EditedFile, served: ServedConfig, result: Result, image: str | None, *, is_named: bool
 ) -> None:
     """The container must run what the study started from."""
-    launch, place = deployed.found.launch, f"{deployed.origin}: '{deployed.found.name}'"
-    if not checkpoint_served(launch.model or "", deployed.volumes, result):
-        problem = (
-            f"{place} serves {launch.model or 'no model'}, and this config was measured on {result.model}."
-        )
+    deployment = file.deployment
+    place = f"{file.origin}: '{deployment.name}'"
+    if not checkpoint_served(deployment.model or "", file.volumes, result):
+        model = deployment.model or "no model"
+        problem = f"{place} serves {model}, and this config was measured on {result.model}."
         raise BadInput(problem, "Import that file, and tune the model that it serves.")
     measured = served.build.image
-    own = None if image or references(launch.image) else launch.image
+    own = None if image or references(deployment.image) else deployment.image
     if measured and own and own not in (measured.name, measured.pinned):
         problem = f"{place} runs the image {own}, and this config was measured on {measured.name}."
         advice = f"Move it to that one with --image {measured.name}, or measure its own with `tuner retune`."
         raise BadInput(problem, advice)
     conflicts = [
-        *Differences(deployed, served.config, result).conflicts(is_named=is_named),
-        *_other_limits(deployed, served),
+        *ChangePlanner(file, served.config, result).conflicts(is_named=is_named),
+        *_other_limits(file, served),
     ]
     if conflicts:
         problem = f"{place} is not what the study started from: {'; '.join(conflicts)}."
         raise BadInput(problem, "Change that back, or import the file again and tune it as it is now.")
 
 
-def _other_limits(deployed: Deployed, served: ServedConfig) -> Iterator[str]:
+def _other_limits(file: EditedFile, served: ServedConfig) -> Iterator[str]:
     if image := served.build.image:
-        own = ContainerSection.model_construct(args=deployed.found.launch.container.get("args", []))
+        own = ContainerSection.model_construct(args=file.deployment.container.get("args", []))
         for option in _LIMITS:
             now, then = own.option(option), image.container.option(option)
             if now != then and not references([now, then]):

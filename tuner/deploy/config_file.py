@@ -1,0 +1,33 @@
+"""The file of flags that an engine's `--config` names."""
+
+from typing import Any
+
+from tuner.deploy.deployment import Deployment
+from tuner.engines.registry import DEFAULT_ENGINE
+from tuner.spec.document import parse_document
+
+
+def config_flags(data: Any) -> dict[str, Any]:
+    flags = {}
+    for key, value in data.items() if isinstance(data, dict) else ():
+        head, dot, json_keys = key.partition(".")
+        if value is not None:
+            flags[head.lstrip("-").replace("_", "-") + dot + json_keys] = value
+    return flags
+
+
+def merge_config_file(deployment: Deployment) -> None:
+    """The flags of its command outrank the file's."""
+    name = deployment.flags.get("config")
+    if deployment.kind != DEFAULT_ENGINE.name or name is None:
+        return
+    own = {flag: value for flag, value in deployment.flags.items() if flag != "config"}
+    text = deployment.config or deployment.files.read(str(name))
+    from_file = config_flags(parse_document(text, str(name)).data) if text else {}
+    if not from_file:
+        deployment.notes.append(f"{name} was not found. Copy its entries into engine.flags.")
+        deployment.lacks_settings = True
+    model = from_file.pop("model", None)
+    if model and not deployment.model:
+        deployment.model = str(model)
+    deployment.flags = from_file | own

@@ -1,0 +1,1 @@
+"""The kinds of file that describe a deployment. Each module reads one, and edits it for `--into`."""

@@ -1,0 +1,185 @@
+"""Kubernetes: a pod's container is read as the `docker run` that it amounts to, and edited in place."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from yaml import Node, SequenceNode
+
+from tuner.core.errors import BadInput
+from tuner.deploy.deployment import Deployment, Place
+from tuner.deploy.formats import yaml_text
+from tuner.deploy.formats.containers import (
+    POD_KEYS,
+    ContainerFormat,
+    command_words,
+    container_entries,
+    docker_run_of,
+    set_count,
+    variables_of,
+)
+from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.format import EditedFile
+from tuner.deploy.formats.yaml_text import child, items_of, keys_of, written
+from tuner.devices.device import DeviceKind
+from tuner.devices.vendors import access_of
+from tuner.spec.container import SHARED_MEMORY
+from tuner.spec.docker_run import DockerRun, Option
+
+ConfigMaps = Mapping[str, Mapping[str, Any]]
+_REPLICATED = ("Deployment", "StatefulSet", "LeaderWorkerSet")
+
+
+class Kubernetes(ContainerFormat):
+    name = "a Kubernetes manifest"
+    keywords = "(?m:^[ -]*(image|containers):)|ConfigMap"
+    is_fallback = True
+    arguments_key = "args"
+
+    def find(self, document: YamlDocument) -> Iterator[Deployment]:
+        maps = config_maps(document.everything)
+        for name, place in self.containers(document):
+            is_in_a_pod = place[-2:-1] == ("containers",)
+            pod = at(document.data, *place[:-2]) if is_in_a_pod else None
+            yield from document.deployments_of(
+                pod_container(at(document.data, *place), maps, pod), place, name
+            )
+
+    def containers(self, document: YamlDocument) -> Iterator[tuple[str, Place]]:
+        for entry, place in container_entries(document.data):
+            if entry.keys() & POD_KEYS:
+                key = place[-1] if place else ""
+                yield str(entry.get("name", key)), place
+
+    def escaped(self, word: str) -> str:
+        return re.sub(r"\$(?=\()", "$$", word)
+
+    def variable(self, file: EditedFile, name: str) -> str | None:
+        env = file.node("env")
+        index = _index_of(name, env)
+        node = None if index is None else child(env, index, "value")
+        return str(node.value) if node else None
+
+    def set_variable(self, file: EditedFile, name: str, value: str | None) -> None:
+        env = file.node("env")
+        index = _index_of(name, env)
+        if env and index is not None:
+            node = child(env, name) or child(env, index, "value")
+            if value is not None and node and node.value:
+                file.edit(
+                    yaml_text.replaced(file.text, node, written(self.escaped(value), node, in_flow=True))
+                )
+                return
+            file.edit(yaml_text.without(file.text, env, index))
+        if value is not None:
+            _add_variable(file, name, written(self.escaped(value), in_flow=True))
+
+    def set_device_count(self, file: EditedFile, kind: DeviceKind, count: int) -> None:
+        vendor = access_of(kind).resource.partition("/")[0] + "/"
+        resources = [name for name in keys_of(file.node("resources", "limits")) if name.startswith(vendor)]
+        if resources:
+            set_count(file, ("resources", "limits", resources[0]), count)
+            set_count(file, ("resources", "requests", resources[0]), count)
+        self.shorten_card_variables(file, kind, count)
+
+    def set_replicas(self, file: EditedFile, replicas: int) -> None:
+        owner = child(file.root(), *takewhile(lambda key: key != "spec", file.deployment.place))
+        kind, spec = child(owner, "kind"), child(owner, "spec")
+        if not (kind and spec and kind.value in _REPLICATED):
+            raise BadInput(f"{file.origin}: --replicas needs a {' or '.join(_REPLICATED)} to set them in.")
+        if node := child(spec, "replicas"):
+            file.edit(yaml_text.replaced(file.text, node, str(replicas)))
+        else:
+            file.edit(yaml_text.with_entries(file.text, spec, [f"replicas: {replicas}"]))
+
+    def mounted_folders(self, file: EditedFile) -> list[str]:
+        return mount_paths(file.node("volumeMounts"))
+
+
+def config_maps(documents: Iterable[Any]) -> ConfigMaps:
+    maps = (each for each in documents if at(each, "kind") == "ConfigMap")
+    return {str(at(m, "metadata", "name")): m["data"] for m in maps if isinstance(m.get("data"), dict)}
+
+
+def pod_container(entry: Mapping[str, Any], maps: ConfigMaps, pod: Any = None) -> DockerRun:
+    """Kubernetes leaves ${NAME} in a command as it is."""
+    sources = [
+        str(at(each, "configMapRef", "name") or at(each, "secretRef", "name"))
+        for each in listed(entry.get("envFrom"))
+    ]
+    env = {name: str(value) for source in sources for name, value in maps.get(source, {}).items()}
+    env |= variables_of(entry.get("environment") or entry.get("env"), maps)
+    volumes = {str(at(each, "name")): each for each in listed(at(pod, "volumes"))}
+    found = docker_run_of(entry, command_words(entry), env, partial(_options, volumes))
+    found.env_files += [source for source in sources if source not in maps]
+    found.files = _mounted_files(entry, volumes, maps)
+    return found
+
+
+def mount_paths(mounts: Node | None) -> list[str]:
+    paths = (child(mount, "mountPath") for mount in items_of(mounts))
+    return [str(path.value) for path in paths if path]
+
+
+def _mounted_files(entry: Mapping[str, Any], volumes: Mapping[str, Any], maps: ConfigMaps) -> dict[str, str]:
+    """The entries of ConfigMaps, by their paths in the container."""
+    files = {}
+    for mount in listed(entry.get("volumeMounts")):
+        source = at(volumes, str(at(mount, "name")), "configMap", "name")
+        target, only = str(at(mount, "mountPath")).rstrip("/"), at(mount, "subPath")
+        for name, text in maps.get(str(source), {}).items():
+            if only is None:
+                files[f"{target}/{name}"] = str(text)
+            elif only == name:
+                files[target] = str(text)
+    return files
+
+
+def _options(volumes: Mapping[str, Any], key: str, value: Any) -> list[Option]:
+    if key == "resources":
+        return list(_limits(at(value, "limits")))
+    if key == "securityContext" and at(value, "privileged") == "true":
+        return [("--privileged", None)]
+    if key == "volumeMounts":
+        return [_mount(mount, volumes.get(str(at(mount, "name")))) for mount in listed(value)]
+    return []
+
+
+def _limits(limits: Any) -> Iterator[Option]:
+    for name, limit in limits.items() if isinstance(limits, dict) else ():
+        if "/" in name and not name.startswith("rdma"):
+            yield "--gpus", str(limit)
+        elif name == "memory":
+            yield "--memory", str(limit).lower().removesuffix("i")
+        elif name == "cpu":
+            yield "--cpus", re.sub(r"^(\d+)m$", lambda found: f"{int(found[1]) / 1000:g}", str(limit))
+
+
+def _mount(mount: Any, volume: Any) -> Option:
+    target = at(mount, "mountPath")
+    if source := at(volume, "hostPath", "path"):
+        if inner := at(mount, "subPath"):
+            source = f"{source}/{inner}"
+        mode = ":ro" if at(mount, "readOnly") == "true" else ""
+        return "--volume", f"{source}:{target}{mode}"
+    if target == "/dev/shm":
+        return "--shm-size", at(volume, "emptyDir", "sizeLimit") or SHARED_MEMORY
+    return f"the volume at {target}", None
+
+
+def _index_of(name: str, env: Node | None) -> int | None:
+    """Some charts take a mapping there."""
+    names = keys_of(env) or [(child(item, "name") or item).value for item in items_of(env)]
+    return names.index(name) if name in names else None
+
+
+def _add_variable(file: EditedFile, name: str, value: str) -> None:
+    env = file.node("env")
+    if isinstance(env, SequenceNode):
+        file.edit(yaml_text.with_entries(file.text, env, [f"name: {name}\nvalue: {value}"]))
+    elif keys_of(env):
+        file.add_entry(("env",), name, f"{name}: {value}")
+    else:
+        file.add_block(("env",), f"- name: {name}\n  value: {value}")

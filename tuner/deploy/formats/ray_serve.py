@@ -1,0 +1,60 @@
+"""Ray Serve's LLM configs: alone, in an application, or in a RayService."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tuner.core.errors import BadInput
+from tuner.deploy.deployment import Deployment, Place
+from tuner.deploy.formats.document import YamlDocument, at, children_of, listed
+from tuner.deploy.formats.format import DeploymentFormat
+from tuner.deploy.formats.platforms import (
+    flags_from,
+    mapping,
+    model_at,
+    platform_deployments,
+    served_as,
+    serving,
+)
+from tuner.spec.document import parse_document
+
+
+class RayServe(DeploymentFormat):
+    name = "a Ray Serve config"
+    keywords = "model"
+
+    def find(self, document: YamlDocument) -> Iterator[Deployment]:
+        if isinstance(document.data, dict):
+            yield from _search(document, document.data, (), {})
+
+
+def llm_config_deployments(
+    document: YamlDocument, config: Any, place: Place, inherited: Mapping[str, Any]
+) -> list[Deployment]:
+    """From an LLMConfig. `inherited` are the variables of its application."""
+    notes: list[str] = []
+    source = at(config, "model_loading_config", "model_source")
+    name = at(config, "model_loading_config", "model_id")
+    model = model_at(at(source, "bucket_uri") or source or name, notes)
+    flags = flags_from(at(config, "engine_kwargs")) | served_as(name, model)
+    env = [f"{variable}={value}" for variable, value in {**inherited, **_variables(config)}.items()]
+    if at(config, "lora_config"):
+        notes.append("Its lora_config is left out. Name the adapters in lora-modules.")
+    return platform_deployments(document, place, serving([], env), model=model, flags=flags, notes=notes)
+
+
+def _search(
+    document: YamlDocument, data: Any, place: Place, inherited: Mapping[str, Any]
+) -> Iterator[Deployment]:
+    if at(data, "model_loading_config"):
+        yield from llm_config_deployments(document, data, place, inherited)
+        return
+    if files := [each for each in listed(at(data, "llm_configs")) if isinstance(each, str)]:
+        raise BadInput(f"its llm_configs are in other files. Import one of them: {', '.join(files)}.")
+    for key, inner in children_of(data):
+        if key == "serveConfigV2" and isinstance(inner, str):  # a RayService holds it as text
+            inner = parse_document(inner, key).data
+        yield from _search(document, inner, (*place, key), {**inherited, **_variables(data)})
+
+
+def _variables(holder: Any) -> dict[str, Any]:
+    return mapping(at(holder, "runtime_env", "env_vars"), "env_vars")

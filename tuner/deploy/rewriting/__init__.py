@@ -1,1 +1,0 @@
-"""Puts a measured config into the user's own Compose or Kubernetes file."""

@@ -11,6 +11,7 @@ import tuner
 from tests.support.lab import STAND_IN
 from tuner import BadInput, load_spec
 from tuner.api.references import referenced_values
+from tuner.spec.env_files import dotenv_in
 
 WORKLOAD = {"input_tokens": 8, "output_tokens": 4, "concurrency": 1, "duration": 0.15}
 FAMILIES = ["", "VLLM_", "NCCL_", "HF_", "OTEL_", "CUDA_"]
@@ -201,3 +202,8 @@ def test_another_services_secrets_are_never_taken(lab):
     (lab.folder / "compose.yaml").write_text(yaml.safe_dump({"services": {"a": services["a"]}}))
     with pytest.raises(BadInput, match=r"VLLM_API_KEY}, which is not set"):
         referenced_values(load_spec(lab.folder / "job.yaml"))
+
+
+def test_the_env_beside_a_compose_file_is_read_like_any_other_but_may_hold_bad_lines(tmp_path):
+    (tmp_path / ".env").write_text("ORG=acme\nnot a variable\nMODEL=$ORG/chat\nNAME='${ORG}'\nEMPTY=\n")
+    assert dotenv_in(tmp_path) == {"ORG": "acme", "MODEL": "acme/chat", "NAME": "${ORG}"}

@@ -8,8 +8,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.into import measured
 from tests.support.studies import definition, fails, judged, works
 from tuner.core.launch import Launch
+from tuner.deploy.exports.served import best_yaml, serve_alike
 from tuner.engines.build import Build
 from tuner.engines.scripts import shell_word
 from tuner.report.study_files import write_exports
@@ -108,3 +110,17 @@ def test_serve_sh_reads_each_reference_before_it_sets_any_variable(tmp_path, mon
     export(tmp_path, works(), engine={"flags": {"api-key": "$NOTE"}, "env": {"NOTE": "${OTHER}"}})
     served = subprocess.check_output([tmp_path / "serve.sh"], env={"NOTE": "flag", "OTHER": "variable"})
     assert json.loads(served) == [["acme/chat", "--api-key", "flag", "--revision", "abc"], "variable"]
+
+
+def test_two_best_yamls_are_alike_by_their_settings_and_not_by_their_comments():
+    def alike(flags, env, edit=lambda text: text):
+        old, new = measured({"seed": 1}, {"VLLM_A": "1"}), measured(flags, env)
+        one, other = best_yaml(old, old.best, ["Old figures."]), best_yaml(new, new.best, ["New figures."])
+        return serve_alike(edit(one).encode(), old, other.encode(), new)
+
+    assert alike({"seed": 1}, {"VLLM_A": "1"})
+    assert alike({"seed": 1}, {"VLLM_A": "1"}, lambda text: yaml.safe_dump(yaml.safe_load(text)))
+    assert not alike({"seed": 1}, {"VLLM_A": "2"})
+    assert not alike({"seed": 2}, {"VLLM_A": "1"})
+    assert not alike({"seed": 1, "tokenizer": "${SECRET}"}, {"VLLM_A": "1"})
+    assert not alike({"seed": 1}, {"VLLM_A": "1"}, lambda text: text.replace("seed: 1", "seed: 3"))

@@ -13,7 +13,7 @@ from tuner import BadInput, export_point
 from tuner.core.errors import NoSuchPoint
 from tuner.core.launch import Outcome
 from tuner.engines.build import Image
-from tuner.engines.serve_command import Containerized, ranks_of
+from tuner.engines.serve_command import ServedContainer, ranks_of
 from tuner.report.study_files import write_exports
 from tuner.spec.container import ContainerSection
 
@@ -132,7 +132,7 @@ def boxed(ports, flags, nodes=1):
     study = definition(capacity=8, max_nodes=nodes, engine={"flags": flags})
     image = Image(name="i:1", digest="sha256:0", runtime="docker", container=ContainerSection(ports=ports))
     build = study.build.model_copy(update={"image": image})
-    return Containerized(
+    return ServedContainer(
         build,
         "m",
         study.baseline,

@@ -13,9 +13,10 @@ from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import Folder
 from tuner.core.own_files import write_chosen
 from tuner.deploy.exports import format_option
-from tuner.deploy.exports.format_option import Format, format_named
+from tuner.deploy.exports.format_option import FormatOption, format_named
 from tuner.deploy.into.export_into import export_into
 from tuner.deploy.into.guards import check_settled
+from tuner.report.export_notes import export_notes
 from tuner.report.html.index import write_index
 from tuner.report.notices import sentence
 from tuner.report.study_files import write_exports
@@ -52,7 +53,7 @@ def export_point(
 ) -> str:
     """The text of a file that serves the best point, or the one that the arguments pick.
 
-    With `into`, it is that Compose or Kubernetes file, and `on_note` is told what is left to check in it.
+    With `into`, it is that Compose, Kubernetes or Helm file, and `on_note` is told what is left to check.
     The SLO's rates are shared among `replicas`. `rank` is one node of a config that spans several.
     """
     name = format_named(format)
@@ -64,14 +65,14 @@ def export_point(
         raise BadInput("--into writes a config for one node, so it can't be combined with --rank.")
     if replicas is not None and replicas < 1:
         raise BadInput("--replicas: expected 1 or more.")
-    form = Format(name, image, replicas, rank)
+    form = FormatOption(name, image, replicas, rank)
     if not into:
         form.check()
     picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load, replicas=replicas or 1)
     if replicas and (note := too_few(picked, replicas)):
         on_note(sentence(note))
+    assert picked.best is not None
     if into:
-        assert picked.best is not None
         is_another = result.best is None or picked.best.trial != result.best.trial
         is_picked = is_another and bool(prefer or slo or load)
         if picked.verdict == "unfinished":
@@ -80,7 +81,7 @@ def export_point(
             # Another load of the study's own best has that best's confirmation.
             check_settled(picked if is_another else result, is_picked=is_picked)
         return export_into(picked, into, service, image, replicas, on_note, is_named=trial is not None)
-    return format_option.written(picked, form, on_note)
+    return format_option.written(picked, form, export_notes(picked, picked.best, replicas), on_note)
 
 
 def export_to(

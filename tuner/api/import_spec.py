@@ -16,8 +16,8 @@ def import_file(
     """The YAML of a spec for command number `pick`, and a line on each command in the file."""
     if not all(re.match(r"[A-Za-z_]\w*=", each) for each in env):
         raise BadInput("--env: expected NAME=VALUE.")
-    launches = launches_in_file(file, dict(each.split("=", 1) for each in env), args)
-    launch, summaries = picked(launches, pick), [each.summary for each in launches]
+    deployments = launches_in_file(file, dict(each.split("=", 1) for each in env), args)
+    deployment, summaries = picked(deployments, pick), [each.summary for each in deployments]
     if file == "-" or not os.path.isfile(file):  # a pipe can be read only once
-        return spec_text(launch, "standard input" if file == "-" else file), summaries
-    return spec_text(launch, file, withheld_values(file, [launch.model or ""])), summaries
+        return spec_text(deployment, "standard input" if file == "-" else file), summaries
+    return spec_text(deployment, file, withheld_values(file, [deployment.model or ""])), summaries

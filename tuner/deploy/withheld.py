@@ -9,15 +9,15 @@ from tuner.deploy.importing.writing import concealed_spec
 
 
 def withheld_values(file: str, models: Sequence[str]) -> dict[str, str]:
-    """By their references' names. One on which the file's launches of these models disagree is left out."""
+    """By their references' names. One on which its deployments of these models disagree is left out."""
     try:
-        launches = launches_in_file(file)
+        deployments = launches_in_file(file)
     except BadInput:  # it is on another machine, or starts nothing without its arguments
         return {}
-    launches = [each for each in launches if not each.condition] or launches
-    if not (own := [each for each in launches if _may_serve(each.model, models, file)]):
-        return launches[0].dotenv
-    first, *others = (concealed_spec(launch, [])[1] for launch in own)
+    deployments = [each for each in deployments if not each.condition] or deployments
+    if not (own := [each for each in deployments if _may_serve(each.model, models, file)]):
+        return deployments[0].dotenv
+    first, *others = (concealed_spec(deployment, [])[1] for deployment in own)
     agreed = {name: v for name, v in first.items() if all(each.get(name) == v for each in others)}
     return own[0].dotenv | agreed
 

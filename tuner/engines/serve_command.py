@@ -11,19 +11,18 @@ from tuner.core.config import Config
 from tuner.core.errors import BadInput
 from tuner.devices.container_access import deployed_devices
 from tuner.devices.device import Device, DeviceKind
-from tuner.devices.vendors import confinement_variables, vendor_of
+from tuner.devices.vendors import access_of, confinement_variables, vendor_of
 from tuner.engines.build import Build
 from tuner.engines.command import HOST, command_groups, secrets_as_variables
 from tuner.engines.named_files import files_named, with_paths
 from tuner.engines.ranks import Rank
-from tuner.engines.registry import ENGINES
+from tuner.engines.registry import ENGINES, uses_modelscope
 from tuner.engines.scripts import assignments, shell_groups, shell_word
 from tuner.models.hub_cache import CACHES_IN_IMAGES, USUAL_CACHES
 from tuner.runtimes.container.runtimes import runtime_named
 from tuner.runtimes.runtime import Command
 from tuner.spec.container import ContainerSection, Volume
 
-USUAL_PORT = 8000
 HEAD_ADDRESS, _MEETING_PORT = "HEAD_ADDRESS", 29500
 _PUBLISHED = re.compile(r"(?P<host>.+:)?(?P<outer>\d+):(?P<inner>\d+)(?P<protocol>/\w+)?")
 
@@ -38,7 +37,7 @@ def config_of(build: Build, config: Config, rank: Rank | None) -> Config:
     return ENGINES[build.kind].ranks.config_of(config, rank) if rank else config
 
 
-class Containerized:
+class ServedContainer:
     """A config as it is served from a container, with the user's own volumes, cards and ports."""
 
     def __init__(
@@ -54,43 +53,55 @@ class Containerized:
         is_pod: bool = False,
     ) -> None:
         """`count` is over all ranks. Each further `replica` on a host takes the next cards and port."""
-        self.build, own = build, build.image.container if build.image else ContainerSection()
-        self.is_on_host_network = own.option("--network", "--net") == "host"
-        self.is_on_host_network |= bool(build.image and build.image.runtime == "apptainer")
+        engine = ENGINES[build.kind]
+        own = build.image.container if build.image else ContainerSection()
+        self.build, self.kind, self.access = build, kind, access_of(kind)
+        self.name = engine.exports.container
+        self.image = (
+            build.image.pinned if build.image else engine.exports.published_image(kind, build.version)
+        )
+        self.program = build.start if build.image else list(engine.command_line.program)
+        self.wrapper: list[str] = []  # what starts the program, if anything
+        self.model = own.as_seen_inside(model)
+        self.paths = _paths_to_mount(build, model, config, own)
+
         port = config.flags.get("port")
-        self.port = port if isinstance(port, int) else USUAL_PORT
-        published = [] if self.is_on_host_network else self._published(config.flags, own)
-        listening: dict[str, Any] = {}
-        if rank and not (
-            is_pod or self.is_on_host_network
-        ):  # ranks connect to ports that they pick themselves
-            self.is_on_host_network = True
-            listening = _listening_like(published, self.port)
+        self.port = port if isinstance(port, int) else engine.exports.port
+        is_apptainer = bool(build.image and build.image.runtime == "apptainer")
+        was_on_host_network = is_apptainer or own.option("--network", "--net") == "host"
+        published = [] if was_on_host_network else self._published(config.flags, own)
+        # Ranks connect to ports that they pick themselves.
+        moves_to_host_network = rank is not None and not is_pod and not was_on_host_network
+        self.is_on_host_network = was_on_host_network or moves_to_host_network
         self.ports = [] if self.is_on_host_network else _shifted(published, replica)
-        listening |= {"port": self.port + replica} if replica and self.is_on_host_network else {}
-        files = files_named(config.flags)
-        files = (
-            [p for p in files if p in build.image.host_files or os.path.exists(p)] if build.image else files
-        )
-        named = [path for path in (model, *files) if path.startswith("/")]
-        # A path that a volume shows the container needs no mount of its own.
-        self.paths = [p for p in dict.fromkeys(named) if not (own.path_outside(p) or own.path_inside(p))]
-        self.model, self.flags = (
-            own.as_seen_inside(model),
-            with_paths(config.flags, own.as_seen_inside) | listening,
-        )
+
+        flags = dict(with_paths(config.flags, own.as_seen_inside))
+        if moves_to_host_network:
+            flags |= _listening_like(published, self.port)
+        if self.is_on_host_network and replica:
+            flags["port"] = self.port + replica
         if not self.is_on_host_network and own.ports is None:  # it listens everywhere inside
-            self.flags = {n: v for n, v in self.flags.items() if n != "uds"}
-            self.flags |= {"host": "0.0.0.0", "port": self.port}
-        env = {n: v for n, v in config.env.items() if n not in confinement_variables(kind)}
-        served = config_of(build, Config(flags=self.flags, env=env), rank)
-        self.flags, self.env, count = served.flags, served.env, count // len(ranks_of(build, config))
-        restriction = next((config.env[n] for n in vendor_of(kind).variables if n in config.env), "")
-        listed = [] if own.is_privileged else own.devices
-        # Without an image, the variable is of the host that was measured, and not of a container.
-        cards = deployed_devices(kind, count * (replica + 1), listed, restriction if build.image else "")
-        self.devices: list[Device] = cards[-count:]
+            flags.pop("uds", None)
+            flags |= {"host": "0.0.0.0", "port": self.port}
+        env = {name: value for name, value in config.env.items() if name not in confinement_variables(kind)}
+        served = config_of(build, Config(flags=flags, env=env), rank)
+        self.flags, self.env = served.flags, served.env
+
+        self.devices = self._devices(config, own, count // len(ranks_of(build, config)), replica)
         self.container = own.model_copy(update={"volumes": [*own.volumes, *self._hub_cache(model, own)]})
+
+    @property
+    def arguments(self) -> list[str]:
+        """The words after its program."""
+        first, *groups = command_groups(self.build.kind, self.program, self.model, self.flags)
+        return [*first[len(self.program) :], *chain(*groups)]
+
+    def _devices(self, config: Config, own: ContainerSection, count: int, replica: int) -> list[Device]:
+        restriction = ""
+        if self.build.image:  # without one, the variable is of the host that was measured
+            restriction = next((config.env[n] for n in vendor_of(self.kind).variables if n in config.env), "")
+        listed = [] if own.is_privileged else own.devices
+        return deployed_devices(self.kind, count * (replica + 1), listed, restriction)[-count:]
 
     def _published(self, flags: Mapping[str, Any], own: ContainerSection) -> list[str]:
         """Never more widely than the user does."""
@@ -101,12 +112,13 @@ class Containerized:
             address = ip_address("127.0.0.1" if "uds" in flags else str(flags.get("host", usual)))
         except ValueError:  # a port is published on an address, not on a name
             address = ip_address("127.0.0.1")
-        host = "" if address.is_unspecified else f"{address}:" if address.version == 4 else f"[{address}]:"
-        return [f"{host}{self.port}:{self.port}"]
+        if address.is_unspecified:
+            return [f"{self.port}:{self.port}"]
+        host = str(address) if address.version == 4 else f"[{address}]"
+        return [f"{host}:{self.port}:{self.port}"]
 
     def _hub_cache(self, model: str, own: ContainerSection) -> list[str]:
-        is_modelscope = self.env.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
-        variable = "MODELSCOPE_CACHE" if is_modelscope else "HF_HOME"
+        variable = "MODELSCOPE_CACHE" if uses_modelscope(self.env) else "HF_HOME"
         inside = CACHES_IN_IMAGES[variable]
         targets = [Volume.read(text).target for text in own.volumes]
         has_its_own = self.env.keys() & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
@@ -132,6 +144,15 @@ class Containerized:
                 groups.append([])
             groups[-1].append(word)
         return config, [" ".join(map(shell_word, group)) for group in (*groups, *flags)]
+
+
+def _paths_to_mount(build: Build, model: str, config: Config, own: ContainerSection) -> list[str]:
+    """The model and the files that flags name, unless a volume shows them to the container already."""
+    files = files_named(config.flags)
+    if build.image:  # any other may be the image's own
+        files = [path for path in files if path in build.image.host_files or os.path.exists(path)]
+    named = dict.fromkeys(path for path in (model, *files) if path.startswith("/"))
+    return [path for path in named if not (own.path_outside(path) or own.path_inside(path))]
 
 
 def _listening_like(published: list[str], port: int) -> dict[str, Any]:
@@ -162,7 +183,7 @@ def shell_parts(
     if not build.image:
         own = config_of(build, config, rank)
         return assignments(own), shell_groups(build, model, own)
-    exported, groups = Containerized(build, model, config, kind, count, rank).shell()
+    exported, groups = ServedContainer(build, model, config, kind, count, rank).shell()
     return assignments(exported), groups
 
 

@@ -9,7 +9,9 @@ from pathlib import Path
 from tuner.core.errors import BadInput
 from tuner.core.files import locked, safe_name, write_atomically
 from tuner.core.text import decoded
-from tuner.deploy.exports.served import best_yaml, serve_alike, serve_scripts
+from tuner.deploy.exports.serve_sh import serve_scripts
+from tuner.deploy.exports.served import best_yaml, serve_alike
+from tuner.report.export_notes import export_notes
 from tuner.report.html.page import report_html
 from tuner.results.reading import read_result
 from tuner.results.result import Result
@@ -57,29 +59,42 @@ def write_exports(folder: Path, result: Result, *, with_report: bool = True) -> 
     """Returns where it put a copy of the result that was there, if it made one."""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
+        earlier = _result_in(folder)
         copy = keep_superseded(folder, result)
         # First, since it says whose files these are.
         write_atomically(folder / "result.json", result.as_json())
         write_atomically(folder / "trials.csv", trials_csv(result))
-        scripts = serve_scripts(result, result.best) if result.best else {}
-        if result.best:
-            text, path = best_yaml(result, result.best), folder / "best.yaml"
-            is_committed = result.retuned_from and not is_held_back(result) and path.exists()
-            if not (is_committed and serve_alike(path.read_bytes(), text.encode())):
-                write_atomically(path, text)
-        else:
-            _remove(folder, "best.yaml")
-        for name, script in scripts.items():
-            write_atomically(folder / name, script, executable=True)
-        _remove(folder, *(p.name for p in files_in(folder) if p.suffix == ".sh" and p.name not in scripts))
+        _write_served(folder, result, earlier)
         if with_report:
             write_atomically(folder / "report.html", report_html(result))
-        draft = folder / str(result.fingerprint)
-        if result.retuned_from and draft.is_dir() and _carries_on(result, _result_in(draft)):
-            _remove(draft, *(path.name for path in files_in(draft)))
-            with contextlib.suppress(OSError):  # something else was put there
-                draft.rmdir()
+        _remove_draft(folder, result)
     return copy
+
+
+def _write_served(folder: Path, result: Result, earlier: Result | None) -> None:
+    """best.yaml and the scripts. A retune that changes no setting leaves the committed best.yaml alone."""
+    scripts = {}
+    if result.best:
+        header = export_notes(result, result.best)
+        scripts = serve_scripts(result, result.best, header)
+        path, text = folder / "best.yaml", best_yaml(result, result.best, header)
+        is_committed = result.retuned_from and not is_held_back(result) and path.exists()
+        if not (is_committed and earlier and serve_alike(path.read_bytes(), earlier, text.encode(), result)):
+            write_atomically(path, text)
+    else:
+        _remove(folder, "best.yaml")
+    for name, script in scripts.items():
+        write_atomically(folder / name, script, executable=True)
+    _remove(folder, *(p.name for p in files_in(folder) if p.suffix == ".sh" and p.name not in scripts))
+
+
+def _remove_draft(folder: Path, result: Result) -> None:
+    """The files that a retune wrote beside the committed ones while it was held back."""
+    draft = folder / str(result.fingerprint)
+    if result.retuned_from and draft.is_dir() and _carries_on(result, _result_in(draft)):
+        _remove(draft, *(path.name for path in files_in(draft)))
+        with contextlib.suppress(OSError):  # something else was put there
+            draft.rmdir()
 
 
 def keep_superseded(folder: Path, result: Result) -> Path | None:

@@ -99,12 +99,15 @@ def options_in(words: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each option of a container's runtime, with its value."""
     rest = deque(words)
     while rest:
-        option, equals, value = (word := rest.popleft()).partition("=")
+        word = rest.popleft()
+        option, equals, value = word.partition("=")
         is_switch = DOCKER_SWITCH.fullmatch(option) or not rest or rest[0].startswith("--")
         if re.fullmatch(r"-[evpmuwB].+", word):
             yield word[:2], word[2:].removeprefix("=")
+        elif equals:
+            yield option, value
         else:
-            yield option, value if equals else None if is_switch else rest.popleft()
+            yield option, None if is_switch else rest.popleft()
 
 
 Texts = Annotated[list[str], BeforeValidator(_texts)]

@@ -129,7 +129,7 @@ def _mounted(text: str) -> Volume:
     parts = {key: value or "true" for key, _, value in (part.partition("=") for part in text.split(","))}
     source, target = parts.get("source") or parts.get("src", ""), parts.get("target") or parts.get("dst", "")
     is_read_only = parts.get("readonly", parts.get("ro")) in ("true", "1")
-    return Volume(source, target or parts.get("destination", ""), "ro" * is_read_only)
+    return Volume(source, target or parts.get("destination", ""), "ro" if is_read_only else "")
 
 
 def read_docker_run(words: Iterable[str]) -> DockerRun:
@@ -142,10 +142,12 @@ def read_docker_run(words: Iterable[str]) -> DockerRun:
         option, equals, value = word.partition("=")
         if re.fullmatch(r"-[evpmuw].+", option):
             found.add([(word[:2], word[2:])])
+        elif equals:
+            found.add([(option, value)])
+        elif DOCKER_SWITCH.fullmatch(option):
+            found.add([(option, None)])
         else:
-            found.add(
-                [(option, value if equals else None if DOCKER_SWITCH.fullmatch(option) else next(rest, ""))]
-            )
+            found.add([(option, next(rest, ""))])
     return found
 
 
@@ -157,30 +159,17 @@ def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str,
         return engine
     start = names.index("run", client)
     found = read_docker_run(command[start + 1 :])
-    words = [*found.entrypoint, *found.arguments]
-    program = list(itertools.takewhile(lambda word: not word.startswith("--"), words))
-    program = program[: program.index("serve") + 1] if "serve" in program else program
-    is_a_program = found.entrypoint or (
-        program and program[0] != "serve" and not _MODEL.fullmatch(program[0])
-    )
     keys: dict[str, Any] = {
         "image": found.image or "NAME:TAG",
         "container": {"runtime": names[client], **found.keys},
     }
-    keys |= {"command": program} if is_a_program else {}
-    obstacles = {
-        "has more before `run` than the runtime's name": client or names[1:start] not in ([], ["container"]),
-        "names no image": not found.image,
-        "holds the model or flags, which belong under model and engine.flags": words[
-            len(keys.get("command", ())) :
-        ]
-        not in ([], ["serve"]),
-        "reads variables from a file, and that belongs under engine.env_file": found.env_files,
-        "counts cards, which max_devices does": found.device_count,
-        f"has {', '.join(found.unused)}, which a trial can't have": found.unused,
-        "is given beside engine.image or engine.container": engine.keys() & {"image", "container"},
-    }
-    if obstacle := next((text for text, applies in obstacles.items() if applies), None):
+    if program := _program(found):
+        keys["command"] = program
+    if client > 0 or names[1:start] not in ([], ["container"]):
+        obstacle: str | None = "has more before `run` than the runtime's name"
+    else:
+        obstacle = _obstacle(found, program, engine)
+    if obstacle:
         keys |= {"env": Concealer().env(found.env)} if found.env else {}
         shown = yaml.safe_dump({"engine": keys}, sort_keys=False, default_flow_style=None).rstrip()
         advice = "`tuner import` turns the whole command into a spec. Its container is:"
@@ -188,3 +177,30 @@ def with_container_keys(engine: dict[str, Any], command: list[str]) -> dict[str,
     own = engine.get("env") or {}
     env = {"env": found.env | own} if found.env and isinstance(own, dict) else {}
     return {key: value for key, value in engine.items() if key != "command"} | keys | env
+
+
+def _program(found: DockerRun) -> list[str]:
+    """Empty where it leaves that to the image."""
+    words = [*found.entrypoint, *found.arguments]
+    program = list(itertools.takewhile(lambda word: not word.startswith("--"), words))
+    if "serve" in program:
+        program = program[: program.index("serve") + 1]
+    starts_with_arguments = bool(program) and (program[0] == "serve" or _MODEL.fullmatch(program[0]))
+    return [] if starts_with_arguments and not found.entrypoint else program
+
+
+def _obstacle(found: DockerRun, program: list[str], engine: dict[str, Any]) -> str | None:
+    """Why a spec's keys can't stand for it."""
+    if not found.image:
+        return "names no image"
+    if [*found.entrypoint, *found.arguments][len(program) :] not in ([], ["serve"]):
+        return "holds the model or flags, which belong under model and engine.flags"
+    if found.env_files:
+        return "reads variables from a file, and that belongs under engine.env_file"
+    if found.device_count:
+        return "counts cards, which max_devices does"
+    if found.unused:
+        return f"has {', '.join(found.unused)}, which a trial can't have"
+    if engine.keys() & {"image", "container"}:
+        return "is given beside engine.image or engine.container"
+    return None

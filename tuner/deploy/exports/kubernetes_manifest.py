@@ -1,7 +1,7 @@
 """A config for Kubernetes: one container of a pod, a Deployment, or a LeaderWorkerSet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,50 +9,60 @@ from tuner.core.errors import BadInput
 from tuner.core.files import as_comments
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import references
-from tuner.deploy.exports.containers import Container, dumped, escaped, without_blanks
-from tuner.deploy.exports.served import ServedConfig, notes_on
-from tuner.engines.serve_command import ranks_of
+from tuner.deploy.exports.container_yaml import dumped, escaped, without_blanks
+from tuner.deploy.exports.served import ServedConfig
+from tuner.engines.registry import ENGINES
+from tuner.engines.serve_command import ServedContainer, ranks_of
 from tuner.results.result import OperatingPoint, Result
 from tuner.spec.container import Volume
 
 # A LeaderWorkerSet gives each of its pods these.
 _LEADER, _INDEX = "LWS_LEADER_ADDRESS", "LWS_WORKER_INDEX"
-_OWN_ADDRESS = {"name": "VLLM_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
 _LONGEST_NAME = 40  # of 63, which its pods' names and labels must keep within
 
 
-def container(result: Result, best: OperatingPoint, image: str | None) -> str:
-    box = Container(ServedConfig(result, best.config, best.devices), image, None, is_pod=True)
+def container(result: Result, best: OperatingPoint, header: Sequence[str], image: str | None) -> str:
+    box = ServedConfig(result, best.config, best.devices).container(None, image, is_pod=True)
     mounts = [*box.paths, *(box.build.image.container.volumes if box.build.image else ())]
-    notes = [*notes_on(result, best), "", "This is one entry of a pod's `containers`.", *_left_to_do(box)]
-    notes += [f"Mount {', '.join(mounts)}."] if mounts else []
+    notes = [*header, "", "This is one entry of a pod's `containers`.", *_left_to_do(box)]
+    if mounts:
+        notes.append(f"Mount {', '.join(mounts)}.")
     if best.devices > 1:
         notes.append("Mount an emptyDir with `medium: Memory` at /dev/shm: its workers talk through it.")
     return as_comments(notes) + dumped(_container(box))
 
 
-def deployment(result: Result, best: OperatingPoint, image: str | None, replicas: int | None) -> str:
-    served, name = ServedConfig(result, best.config, best.devices), _name(result)
+def deployment(
+    result: Result, best: OperatingPoint, header: Sequence[str], image: str | None, replicas: int | None
+) -> str:
+    served = ServedConfig(result, best.config, best.devices)
+    name = _name(result)
     if served.ranks[0]:
         problem = f"this config spans {len(served.ranks)} nodes, and a Deployment's pod runs on one."
         raise BadInput(problem, "Use --format leaderworkerset.")
-    box, labels = Container(served, image, None, is_pod=True), {"app": name}
+    box = served.container(None, image, is_pod=True)
+    labels = {"app": name}
     spec = {"replicas": replicas or 1, "selector": {"matchLabels": labels}, "template": _pod(box, labels)}
     manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
-    return _with_notes(manifest, box, labels, notes_on(result, best, replicas))
+    return _with_notes(manifest, box, labels, header)
 
 
-def leader_worker_set(result: Result, best: OperatingPoint, image: str | None, replicas: int | None) -> str:
-    served, name = ServedConfig(result, best.config, best.devices), _name(result)
+def leader_worker_set(
+    result: Result, best: OperatingPoint, header: Sequence[str], image: str | None, replicas: int | None
+) -> str:
+    served = ServedConfig(result, best.config, best.devices)
+    name = _name(result)
     ranks = ranks_of(served.build, served.config, _LEADER)
-    leader, *workers = (Container(served, image, rank, is_pod=True) for rank in ranks)
+    leader, *workers = (served.container(rank, image, is_pod=True) for rank in ranks)
     labels = {"app": name, "role": "leader"}
     if len(workers) > 1:
         _count_by_index(workers[0], workers[1])
     if workers:
         pods = {
-            "leaderTemplate": _pod(leader, labels, [_OWN_ADDRESS]),
-            "workerTemplate": _pod(workers[0], labels | {"role": "worker"}, [_OWN_ADDRESS], serves=False),
+            "leaderTemplate": _pod(leader, labels, _own_address(leader)),
+            "workerTemplate": _pod(
+                workers[0], labels | {"role": "worker"}, _own_address(leader), serves=False
+            ),
         }
     else:
         pods = {"workerTemplate": _pod(leader, labels)}
@@ -63,10 +73,10 @@ def leader_worker_set(result: Result, best: OperatingPoint, image: str | None, r
         "metadata": {"name": name},
         "spec": {"replicas": replicas or 1, "leaderWorkerTemplate": group},
     }
-    return _with_notes(manifest, leader, labels, notes_on(result, best, replicas))
+    return _with_notes(manifest, leader, labels, header)
 
 
-def _count_by_index(worker: Container, second: Container) -> None:
+def _count_by_index(worker: ServedContainer, second: ServedContainer) -> None:
     """All workers share a template, so a flag that goes up with the rank is computed from the pod's index."""
     for name, step in list(worker.flags.items()):
         if second.flags[name] != step and step == 1:
@@ -83,7 +93,7 @@ def _name(result: Result) -> str:
 
 
 def _pod(
-    box: Container, labels: dict[str, str], env: Sequence[dict[str, Any]] = (), *, serves: bool = True
+    box: ServedContainer, labels: dict[str, str], env: Sequence[dict[str, Any]] = (), *, serves: bool = True
 ) -> dict[str, Any]:
     volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts: list[dict[str, Any]] = [{"name": "shm", "mountPath": "/dev/shm"}]
@@ -100,15 +110,16 @@ def _pod(
     return {"metadata": {"labels": labels}, "spec": spec}
 
 
-def _volumes(box: Container) -> list[Volume]:
+def _volumes(box: ServedContainer) -> list[Volume]:
     own = box.build.image.container.volumes if box.build.image else []
     return [Volume.read(text) for text in (*own, *(f"{path}:{path}:ro" for path in box.paths))]
 
 
 def _container(
-    box: Container, more_env: Sequence[dict[str, Any]] = (), *, serves: bool = True
+    box: ServedContainer, more_env: Sequence[dict[str, Any]] = (), *, serves: bool = True
 ) -> dict[str, Any]:
-    text, given = partial(escaped, "$(%s)"), {entry["name"] for entry in more_env}
+    text = partial(escaped, "$(%s)")
+    given = {entry["name"] for entry in more_env}
     own = {name: value for name, value in box.env.items() if value != f"${{{name}}}" and name not in given}
     # Kubernetes expands a variable only after the entry that defines it.
     env = [
@@ -116,46 +127,62 @@ def _container(
         *({"name": name, "value": text(value)} for name, value in own.items()),
         *more_env,
     ]
-    entry = {
+    entry: dict[str, Any] = {
         "name": box.name,
         "image": box.image,
         "command": [text(word) for word in (*box.wrapper, *box.program)],
         "args": [text(word) for word in box.arguments],
         "env": env,
-        "ports": serves and [{"containerPort": box.port}],
-        "readinessProbe": serves and {"httpGet": {"path": "/health", "port": box.port}},
-        "resources": "" not in _limits(box) and {"limits": _limits(box)},
     }
+    if serves:
+        entry["ports"] = [{"containerPort": box.port}]
+        path = ENGINES[box.build.kind].exports.health_path
+        entry["readinessProbe"] = {"httpGet": {"path": path, "port": box.port}}
+    if limits := _limits(box):
+        entry["resources"] = {"limits": limits}
     return without_blanks(entry)
 
 
-def _limits(box: Container) -> dict[str, Any]:
-    return {"cpu": box.kind.cores} if box.kind.is_cpu else {box.access.resource: len(box.devices)}
+def _own_address(box: ServedContainer) -> list[dict[str, Any]]:
+    """The variable that tells a rank its pod's address, if the engine has one."""
+    name = ENGINES[box.build.kind].variables.address
+    return [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}] if name else []
 
 
-def _secrets(box: Container) -> list[str]:
+def _limits(box: ServedContainer) -> dict[str, Any]:
+    """Empty where no resource is known for its devices."""
+    if box.kind.is_cpu:
+        return {"cpu": box.kind.cores}
+    return {box.access.resource: len(box.devices)} if box.access.resource else {}
+
+
+def _secrets(box: ServedContainer) -> list[str]:
     return [name for name in references([box.arguments, box.env]) if name not in (_LEADER, _INDEX)]
 
 
-def _with_notes(manifest: dict[str, Any], box: Container, labels: dict[str, str], notes: list[str]) -> str:
+def _with_notes(
+    manifest: dict[str, Any], box: ServedContainer, labels: dict[str, str], header: Sequence[str]
+) -> str:
     selector = ", ".join(f"{name}: {value}" for name, value in labels.items())
     on_hosts = [each.source for each in _volumes(box) if each.source.startswith("/")]
     others = [str(each) for each in _volumes(box) if not each.source.startswith("/")]
-    notes = [*notes, "", f"Point a Service at port {box.port} of the pods with the labels {selector}."]
+    notes = [*header, "", f"Point a Service at port {box.port} of the pods with the labels {selector}."]
     notes += _left_to_do(box, image="Replace ENGINE_IMAGE with")
-    notes += [f"Each node needs {', '.join(on_hosts)}, or else a volume in its place."] if on_hosts else []
-    notes += [f"Add volumes for {', '.join(others)}."] if others else []
+    if on_hosts:
+        notes.append(f"Each node needs {', '.join(on_hosts)}, or else a volume in its place.")
+    if others:
+        notes.append(f"Add volumes for {', '.join(others)}.")
     return as_comments(notes) + dumped(manifest)
 
 
-def _left_to_do(box: Container, image: str = "Add") -> list[str]:
-    wanting = {
-        f"{image} an image that holds the engine build named above.": not box.image,
-        f"Add the resource that gives it {len(box.devices)} x {box.kind}.": "" in _limits(box),
-        f"It reads {', '.join(_secrets(box))} from the Secret '{box.name}'.": _secrets(box),
-        "It listens on loopback, as yours does, where no probe or Service reaches it.": is_loopback_host(
-            str(box.flags.get("host", "0.0.0.0"))
-        ),
-        f"Trials also ran with these options: {' '.join(box.container.args)}": box.container.args,
-    }
-    return [note for note, applies in wanting.items() if applies]
+def _left_to_do(box: ServedContainer, image: str = "Add") -> Iterator[str]:
+    if not box.image:
+        yield f"{image} an image that holds the engine build named above."
+    if not _limits(box):
+        yield f"Add the resource that gives it {len(box.devices)} x {box.kind}."
+    if secrets := _secrets(box):
+        yield f"It reads {', '.join(secrets)} from the Secret '{box.name}'."
+    if is_loopback_host(str(box.flags.get("host", "0.0.0.0"))):
+        yield "It listens on loopback, as yours does, where no probe or Service reaches it."
+    if box.container.args:
+        yield f"Trials also ran with these options: {' '.join(box.container.args)}"

@@ -101,7 +101,7 @@ def _slurm_count(option: re.Pattern[str], text: str) -> int | None:
 
 
 def _slurm_variables(devices: int | None, nodes: int | None) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     if devices:
         variables |= dict.fromkeys(("SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"), str(devices))
     if nodes:

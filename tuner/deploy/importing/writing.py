@@ -1,4 +1,4 @@
-"""Writes a launch as a spec that loads. What can't go into one is left out, and a comment says so."""
+"""Writes a deployment as a spec that loads. What can't go into one is left out, with a comment."""
 
 import os
 import re
@@ -41,72 +41,68 @@ def import_spec(
     return spec_text(picked(launches_in(text, env=env or {}, args=args), pick))
 
 
-def picked(launches: Sequence[Deployment], number: int) -> Deployment:
-    if not 1 <= number <= len(launches):
-        raise BadInput(f"--pick {number}: expected 1 to {len(launches)}, the number of commands found.")
-    return launches[number - 1]
+def picked(deployments: Sequence[Deployment], number: int) -> Deployment:
+    if not 1 <= number <= len(deployments):
+        raise BadInput(f"--pick {number}: expected 1 to {len(deployments)}, the number of commands found.")
+    return deployments[number - 1]
 
 
-def spec_text(launch: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}) -> str:
+def spec_text(deployment: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}) -> str:
     """`in_origin` are the values that a run can read from the file `origin`, by their references' names."""
-    notes = [*dict.fromkeys(launch.notes), *_notes_on_its_shell(launch)]
-    _refuse_bad_values(launch, origin)
-    spec, literals = concealed_spec(launch, notes)
-    in_files = {name for variables in launch.env_files.values() for name in variables}
+    notes = [*dict.fromkeys(deployment.notes), *_notes_on_its_shell(deployment)]
+    _refuse_bad_values(deployment, origin)
+    spec, literals = concealed_spec(deployment, notes)
+    in_files = {name for variables in deployment.env_files.values() for name in variables}
     in_files -= spec["engine"].get("env", {}).keys()
     unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
-    if read := [
-        name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])
-    ]:
+    read = [name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])]
+    if read:
         spec["engine"]["imported_from"] = origin if os.path.dirname(origin) == "" else os.path.abspath(origin)
         notes.append(f"A run reads these from {origin}, since they may be secret: {', '.join(read)}.")
-    notes += _what_to_fill_in(spec, launch.kind, [name for name in unset if name not in read])
+    notes += _what_to_fill_in(spec, deployment.kind, [name for name in unset if name not in read])
     given = {key: value for key, value in spec.items() if value}
     text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     load_spec(Document("the spec", spec))
     missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
     next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
-    heading = f"Imported from line {launch.line}. {next_step} `tuner plan`."
+    heading = f"Imported from line {deployment.line}. {next_step} `tuner plan`."
     return as_comments(map(Redactor(literals, {}), [heading, *notes])) + text
 
 
-def concealed_spec(launch: Deployment, notes: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
+def concealed_spec(deployment: Deployment, notes: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
     """With the values behind the references that were put in. Adds to `notes`."""
-    table = ENGINES[launch.kind].flags
-    from_files = {name: value for each in launch.env_files.values() for name, value in each.items()}
-    own_env = {
-        n: v for n, v in launch.env.items() if n not in from_files or v not in (from_files[n], f"${{{n}}}")
-    }
-    flags = _kept(launch.flags, partial(_flag, table), notes, table)
-    env = _kept(own_env, lambda name, value: (env_name(name), env_value(name, value)), notes)
-    ranks = ENGINES[launch.kind].ranks
-    shared, of_one_rank = ranks.for_all_ranks(Config(flags=flags))
-    flags, nodes = shared.flags, max(ranks.nodes(shared), launch.max_nodes or 1)
-    notes += [rank_flags_note(of_one_rank)] if of_one_rank else []
-    kind = None if launch.kind == DEFAULT_ENGINE.name else launch.kind
-    engine = {"kind": kind, **_image(launch, notes), "command": launch.command, "flags": flags}
-    engine |= {"env_file": list(launch.env_files), "env": env}
-    # A variable of the files keeps its name. A flag that was given the same value refers to it.
-    given_here = {name for name, value in env.items() if not secrets.references(value)}
-    concealer = Concealer(
-        ENGINES[launch.kind].has_setting, set(secrets.references([launch.model, engine])) - given_here
+    table, ranks = ENGINES[deployment.kind].flags, ENGINES[deployment.kind].ranks
+    flags = _kept(deployment.flags, partial(_flag, table), notes, table)
+    env = _kept(
+        _own_variables(deployment), lambda name, value: (env_name(name), env_value(name, value)), notes
     )
-    concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
-    concealer.private = {*from_files.values(), *launch.dotenv.values()}
+    shared, of_one_rank = ranks.for_all_ranks(Config(flags=flags))
+    if of_one_rank:
+        notes.append(rank_flags_note(of_one_rank))
+    engine = {
+        "kind": None if deployment.kind == DEFAULT_ENGINE.name else deployment.kind,
+        **_image(deployment, notes),
+        "command": deployment.command,
+        "flags": shared.flags,
+        "env_file": list(deployment.env_files),
+        "env": env,
+    }
+    concealer = _concealer(deployment, engine, env)
     engine |= concealer.engine(engine)
-    devices = (launch.max_devices or 0) * (launch.max_nodes or 1)
-    has_enough = devices >= table.device_count(Config(flags=flags))
+    nodes = max(ranks.nodes(shared), deployment.max_nodes or 1)
+    devices = (deployment.max_devices or 0) * (deployment.max_nodes or 1)
+    has_enough = devices >= table.device_count(Config(flags=shared.flags))
     # A container's users are not known, and whoever imports one goes on to add its workload.
-    is_personal = flags.get(ENGINES[launch.kind].flags.named_for("batch")) == 1 and not launch.image
+    is_personal = shared.flags.get(table.named_for("batch")) == 1 and not deployment.image
     one_user = {"concurrency": 1} if is_personal else {}
-    has_load = launch.workload.keys() & {"concurrency", "request_rate", "batch"}
+    has_load = deployment.workload.keys() & {"concurrency", "request_rate", "batch"}
     spec: dict[str, Any] = {
-        "model": concealer.urls(launch.model or _NO_MODEL),
+        "model": concealer.urls(deployment.model or _NO_MODEL),
         "max_devices": devices if has_enough else None,
         "max_nodes": nodes if nodes > 1 else None,
         "engine": {key: value for key, value in engine.items() if value},
-        "workload": launch.workload | ({} if has_load else one_user),
-        "slo": launch.slo,
+        "workload": deployment.workload | ({} if has_load else one_user),
+        "slo": deployment.slo,
     }
     try:
         load_spec(Document("the spec", spec))
@@ -116,18 +112,46 @@ def concealed_spec(launch: Deployment, notes: list[str]) -> tuple[dict[str, Any]
     return spec, concealer.literals
 
 
-def _notes_on_its_shell(launch: Deployment) -> list[str]:
+def _from_files(deployment: Deployment) -> dict[str, str]:
+    return {name: value for each in deployment.env_files.values() for name, value in each.items()}
+
+
+def _own_variables(deployment: Deployment) -> dict[str, str]:
+    """Without those that only pass on what its files of variables set."""
+    from_files = _from_files(deployment)
+    return {
+        name: value
+        for name, value in deployment.env.items()
+        if name not in from_files or value not in (from_files[name], f"${{{name}}}")
+    }
+
+
+def _concealer(deployment: Deployment, engine: dict[str, Any], env: dict[str, str]) -> Concealer:
+    """A variable of the files keeps its name. A flag that was given the same value refers to it."""
+    from_files = _from_files(deployment)
+    given_here = {name for name, value in env.items() if not secrets.references(value)}
+    taken = set(secrets.references([deployment.model, engine])) - given_here
+    concealer = Concealer(ENGINES[deployment.kind].has_setting, taken)
+    concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
+    concealer.private = {*from_files.values(), *deployment.dotenv.values()}
+    return concealer
+
+
+def _notes_on_its_shell(deployment: Deployment) -> list[str]:
     notes = [
         f"{name} is not read. Source it before a run, or add its variables to engine.env."
-        for name in launch.sourced
+        for name in deployment.sourced
     ]
-    return notes + [f"It is started in {launch.folder}, so run the spec from there."] * (launch.folder != ".")
+    if deployment.folder != ".":
+        notes.append(f"It is started in {deployment.folder}, so run the spec from there.")
+    return notes
 
 
-def _refuse_bad_values(launch: Deployment, origin: str) -> None:
+def _refuse_bad_values(deployment: Deployment, origin: str) -> None:
     """One that the engine would refuse too. One that is still to be filled in is only left out."""
-    table, mistakes = ENGINES[launch.kind].flags, []
-    for typed, value in launch.flags.items():
+    table = ENGINES[deployment.kind].flags
+    mistakes = []
+    for typed, value in deployment.flags.items():
         try:
             name = flag_name(table, typed)
         except ValueError:
@@ -141,35 +165,35 @@ def _refuse_bad_values(launch: Deployment, origin: str) -> None:
                 _flag(table, typed, value)
             except ValueError as error:
                 why = "is not usable." if secrets.is_secret_name(typed) else error
-                mistakes.append(Mistake(origin, launch.line, str(why), f"--{typed}"))
+                mistakes.append(Mistake(origin, deployment.line, str(why), f"--{typed}"))
     if mistakes:
         raise BadDocument(*mistakes)
 
 
-def _image(launch: Deployment, notes: list[str]) -> dict[str, Any]:
+def _image(deployment: Deployment, notes: list[str]) -> dict[str, Any]:
     """`image` and `container`, with whatever of them a spec can hold."""
-    if not launch.image:
+    if not deployment.image:
         return {}
 
     def is_usable(container: dict[str, Any], what: str) -> bool:
         try:
             if "$(" in what:
                 raise BadInput(_NOT_KNOWN)
-            checked_keys({"engine.image": launch.image, "engine.container": container})
+            checked_keys({"engine.image": deployment.image, "engine.container": container})
         except BadInput as error:
             notes.append(f"{Concealer().command(what)} is left out: {error.cause}")
             return False
         return True
 
-    if not is_usable({}, f"The image {launch.image}"):
+    if not is_usable({}, f"The image {deployment.image}"):
         return {}
     kept = {}
-    for key, value in launch.container.items():
+    for key, value in deployment.container.items():
         if isinstance(value, list):
             kept[key] = [item for item in value if is_usable({key: [item]}, item)]
         elif is_usable({key: value}, value):
             kept[key] = value
-    return {"image": launch.image, "container": kept}
+    return {"image": deployment.image, "container": kept}
 
 
 def _kept(
@@ -209,7 +233,8 @@ def _what_to_fill_in(spec: dict[str, Any], kind: str, unset: list[str]) -> list[
         **spec["engine"].get("env", {}),
     }
     unfilled = [name for name, text in texts.items() if isinstance(text, str) and _PLACEHOLDER.search(text)]
-    unfilled += ["model"] * bool(re.search(r"[$*]", spec["model"]))
+    if re.search(r"[$*]", spec["model"]):
+        unfilled.append("model")
     notes = [f"Replace the placeholder in: {', '.join(unfilled)}."] if unfilled else []
     if unset:
         notes.append(f"Export these before a run, since they are not written here: {', '.join(unset)}.")

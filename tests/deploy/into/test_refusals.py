@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploy.test_into import COMMANDS, OWN, TUNED, changed_lines, into, measured, service, untuned
+from tests.support.into import COMMANDS, OWN, TUNED, changed_lines, measured, service, untuned
 from tests.support.results import DONE, result_of
 from tests.support.studies import CHECKPOINT, definition, drive, fails, works
 from tuner import BadInput, export_point
@@ -12,7 +12,6 @@ from tuner.results.result import Origin
 from tuner.spec.container import ContainerSection
 from tuner.study.experiments.study import Study
 
-__all__ = ["into"]
 LINE = COMMANDS["line"]
 
 
@@ -215,3 +214,14 @@ def test_no_summary_or_page_replaces_another_file(lab, exporting):
     for option in ("--summary", "--junit"):
         assert "no export wrote" in lab.tuner("retune", "result.json", option, file, expect=2).stderr
     assert file.read_text() == "<h1>Ours</h1>"
+
+
+def test_an_anchor_is_seen_through_containers_of_the_same_name(into):
+    pods = """\
+kind: List
+items:
+- containers: [{name: vllm, image: vllm, args: [acme/chat], env: &env [{name: VLLM_A, value: "1"}]}]
+- containers: [{name: vllm, image: vllm, args: [acme/other], env: *env}]
+"""
+    with pytest.raises(BadInput, match="an anchor shares these settings with 'vllm'"):
+        into(pods, measured({}, {"VLLM_A": "2"}, baseline={}, own_env={"VLLM_A": "1"}))

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from tests.support.into import untuned
 from tuner import BadInput, import_spec, load_spec
 
 FLAGS = {"tensor-parallel-size": 2, "max-model-len": 9000}
@@ -222,3 +223,20 @@ def test_a_value_of_the_wrong_shape_gives_a_spec_or_a_clear_error(text, junk):
             assert imported(yaml.safe_dump_all([data, *others])).model
         except BadInput as error:
             assert error.cause
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (RUNTIME, "a VLLMRuntime"),
+        (LLM_D % "modelCommand: vllmServe, args: [--max-model-len=9000]", "llm-d's Helm values"),
+        (KSERVE, "KServe's InferenceService"),
+        (KSERVE_LLM, "KServe's LLMInferenceService"),
+        (RAY_SERVICE, "a Ray Serve config"),
+        (SKYPILOT, "a SkyPilot task"),
+        ("model: acme/chat\nmax-model-len: 9000\ntensor-parallel-size: 2\n", "a vLLM config file"),
+    ],
+)
+def test_into_names_a_format_that_it_cannot_edit(into, text, name):
+    with pytest.raises(BadInput, match=f"--into can't edit {name} yet"):
+        into(text, untuned(FLAGS))

@@ -3,25 +3,29 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
+import pytest
 import sqlalchemy as sql
 
+from tests.support.ended_jobs import add_job, add_regressed_check, tuned
 from tests.support.lab import wait_until
 from tests.support.service import Service
 from tests.support.traffic import write_lines
 from tuner.api.results import load_result
 from tuner.jobs.needs import best_digest
 from tuner.jobs.queue import Queue
+from tuner.jobs.records import Refused
+from tuner.jobs.service import JobService
 
 STORED = Path(__file__).parents[1] / "stored"
 OF_FORMAT_2 = ("best_digest", "baseline_digest", "merits")
 
 
-def as_format_1(service, *also_without, **fields):
-    with closing(sqlite3.connect(service.out / "service/queue.db", isolation_level=None)) as queue:
+def as_format_1(out, *also_without, **fields):
+    with closing(sqlite3.connect(out / "service/queue.db", isolation_level=None)) as queue:
         queue.execute("update tuner_queue_format set version = 1")
         for number, text in queue.execute("select number, record from tuner_jobs").fetchall():
             record = json.loads(text)
@@ -33,82 +37,101 @@ def as_format_1(service, *also_without, **fields):
             queue.execute("update tuner_jobs set record = ? where number = ?", (json.dumps(record), number))
 
 
-def jobs_in(best):
-    return [each["job"] for each in (best["current"], *best["history"])]
+@contextmanager
+def opened(out):
+    service = JobService(None, None, out, None, None)
+    with service.opened():
+        yield service
+
+
+def jobs_in(service):
+    """For each needs, the current best and then the others."""
+    return [[each.job for each in (best.current, *best.history)] for best in service.bests()]
 
 
 def test_a_removal_never_takes_a_current_best_even_of_jobs_that_a_release_stored(lab):
+    out, result = lab.folder / "served", tuned(930)
+    replaced = add_job(out, "b", result)
+    latest_b = add_job(out, "b", result)
+    of_other_needs = add_job(out, "c", tuned(930, slo={"e2e_p95_ms": 9000}))
+    current = add_job(out, "e", result)
+    deleted = add_job(out, "f", tuned(930, slo={"e2e_p95_ms": 8000}))
+    missed = add_job(out, "d", tuned(930, slo={"e2e_p95_ms": 0.001}))
+    shutil.rmtree(out / "jobs" / deleted)
+    as_format_1(out, "changes", "workload", "goal", "workload_digest", "engine_version")
     service = Service(lab)
-    jobs = [service.submit("b"), service.submit("b"), service.submit("c", slo={"e2e_p95_ms": 9000})]
-    jobs += [service.submit("e"), deleted := service.submit("f", slo={"e2e_p95_ms": 8000})]
-    jobs.append(missed := service.submit("d", slo={"e2e_p95_ms": 0.001}))
-    assert service.ended(missed)["message"].startswith("No config meets the SLO. The nearest is trial 0")
-    service.stop()
-    shutil.rmtree(service.out / "jobs" / deleted)
-    as_format_1(service, "changes", "workload", "goal", "workload_digest", "engine_version")
-    service.start()
 
     bests = service.get("bests").json()
-    assert [[each["name"] for each in (best["current"], *best["history"])] for best in bests] == [
-        ["e", "b", "b"],
-        ["c"],
+    assert [[each["job"] for each in (best["current"], *best["history"])] for best in bests] == [
+        [current, latest_b, replaced],
+        [of_other_needs],
     ]
-    ticket, anyone = bests[1]["current"]["ticket"], httpx.Client(base_url=service.url, trust_env=False)
-    views = (
-        anyone.get("/view/report", params={"of": each}) for each in (ticket, ticket.replace(jobs[2], jobs[0]))
-    )
-    assert [view.status_code for view in views] == [200, 403]
-    assert "current best" in lab.tuner("jobs", jobs[1], "--remove", expect=2).stderr
+    ticket = bests[1]["current"]["ticket"]
+    with httpx.Client(base_url=service.url, trust_env=False) as anyone:
+        assert anyone.get("/view/report", params={"of": ticket}).status_code == 200
+        of_another_job = ticket.replace(of_other_needs, replaced)
+        assert anyone.get("/view/report", params={"of": of_another_job}).status_code == 403
+    assert "current best" in lab.tuner("jobs", latest_b, "--remove", expect=2).stderr
     assert json.loads(lab.tuner("jobs", "--remove", "--older-than", "1h", "--json").stdout)["removed"] == []
     lab.tuner("jobs", missed, "--remove")
     service.stop()
     service.start(keep_jobs="1s")
     wait_until(lambda: len(service.get("jobs").json()) == 3)
-    assert {folder.name for folder in (service.out / "jobs").iterdir()} == set(jobs[1:4])
-    assert service.get("best", model=str(lab.model), name="b").json()["job"] == jobs[1]
+    assert {folder.name for folder in (out / "jobs").iterdir()} == {latest_b, of_other_needs, current}
+    assert service.get("best", model=result.model, name="b").json()["job"] == latest_b
 
 
-def test_a_slower_job_leaves_the_best_and_each_log_has_its_own_also_after_a_migration(lab):
-    service, log = Service(lab), lab.model / "log.jsonl"
-
-    def ended(name, **keys):
-        workload = {"prompts": str(log), "output_tokens": 4, "concurrency": 2, "duration": 0.15}
-        job = service.submit(name, workload=workload, **keys)
-        assert service.ended(job)["state"] == "done"
-        return job
-
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_a_slower_job_leaves_the_best_and_each_log_has_its_own(tmp_path, is_migrated):
+    log = tmp_path / "log.jsonl"
+    workload = {"prompts": str(log), "output_tokens": 4}
     write_lines(log, [{"prompt": "Last month's request"}])
-    of_another_log = ended("old", flags={"token-ms": 2})
+    of_another_log = add_job(tmp_path, "old", tuned(5000, workload=workload))
     write_lines(log, [{"prompt": "Today's request"}])
-    wide = ended("chat", flags={"token-ms": 100}, search={"token-ms": [10]})
-    narrow = ended("chat", flags={"token-ms": 100})
-    for is_migrated in (False, True):
-        if is_migrated:
-            service.stop()
-            as_format_1(service, workload_digest="of-the-path")
-            service.start()
-        assert list(map(jobs_in, service.get("bests").json())) == [[wide, narrow], [of_another_log]]
-        found = [service.get("best", model=str(lab.model), **more).json() for more in ({}, {"name": "chat"})]
-        assert [each["job"] for each in found] == [wide, narrow]
-        assert service.http.delete("/api/jobs", params={"older_than": "0.001s"}).json()["removed"] == []
+    fast = add_job(tmp_path, "chat", tuned(2813, workload=workload))
+    slow = add_job(tmp_path, "chat", tuned(930, workload=workload))
+    if is_migrated:
+        as_format_1(tmp_path, workload_digest="of-the-path")
+    with opened(tmp_path) as service:
+        assert jobs_in(service) == [[fast, slow], [of_another_log]]
+        assert service.best("acme/chat", None, None, None)[0].id == fast
+        assert service.best("acme/chat", None, "chat", None)[0].id == slow
+        assert service.remove_older_than("0.001s").removed == []
 
 
-def test_a_check_that_found_a_regression_shows_in_the_entry_and_is_not_removed(lab):
-    engines = {name: {"command": lab.build(name, slowness=by)} for name, by in (("old", 1), ("new", 4))}
-    service = Service(lab, engines=engines)
-    service.ended(tuned := service.submit(flags={"token-ms": 20}))
-    check = service.post(json.dumps(service.result(tuned)), "/api/retunes", engine="new", check=True).json()
-    assert service.ended(check["id"])["studies"] == []
-    for is_migrated in (False, True):
-        if is_migrated:
-            service.stop()
-            as_format_1(service)
-            service.start()
-        [best] = service.get("bests").json()
-        [retune] = best["current"]["retunes"]
-        assert (retune["job"], retune["engine"], retune["verdict"]) == (check["id"], "new", "regressed")
-        assert service.get("best", model=str(lab.model)).json()["retunes"] == [retune]
-        assert service.http.delete(f"/api/jobs/{check['id']}", params={"remove": True}).status_code == 409
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_a_check_that_found_a_regression_shows_in_the_entry_and_is_not_removed(tmp_path, is_migrated):
+    result = tuned(930)
+    add_job(tmp_path, "chat", result)
+    check = add_regressed_check(tmp_path, result, "new")
+    if is_migrated:
+        as_format_1(tmp_path)
+    with opened(tmp_path) as service:
+        [best] = service.bests()
+        [retune] = best.current.retunes
+        assert (retune.job, retune.engine, retune.verdict) == (check, "new", "regressed")
+        with pytest.raises(Refused, match="a retune of one"):
+            service.remove(check)
+
+
+def test_an_old_job_whose_result_cannot_be_read_stands_alone_and_is_kept(tmp_path):
+    damaged = add_job(tmp_path, "chat", tuned(930))
+    later = add_job(tmp_path, "chat", tuned(2813))
+    as_format_1(tmp_path)
+    [path] = (tmp_path / "jobs" / damaged).rglob("result.json")
+    path.write_text("{")
+    with opened(tmp_path) as service:
+        assert jobs_in(service) == [[later], [damaged]]
+        assert service.remove_older_than("0.001s").removed == []
+
+
+def test_a_retune_in_the_second_releases_queue_learns_which_config_it_checked(tmp_path):
+    path = shutil.copy(STORED / "782bdd2/queue.db", tmp_path)
+    with closing(Queue(sql.URL.create("sqlite", database=path))) as queue:
+        queue.open()
+        digests = {job.kind: job.retuned_digest for job in queue.newest_first()}
+    assert digests["retune"]
+    assert not digests["tune"]
 
 
 def test_a_queue_of_format_1_is_migrated_once_and_keeps_all_that_it_held(tmp_path):
@@ -123,8 +146,7 @@ def test_a_queue_of_format_1_is_migrated_once_and_keeps_all_that_it_held(tmp_pat
             queue.open()
             jobs = list(queue.newest_first())[::-1]
         assert rows("select version from tuner_queue_format") == [2]
-        assert [job.model_dump(exclude_unset=True, exclude={"retuned_digest"}) for job in jobs[:2]] == before[
-            :2
-        ]
+        tunes = [job.model_dump(exclude_unset=True, exclude={"retuned_digest"}) for job in jobs[:2]]
+        assert tunes == before[:2]
         assert jobs[2].model_dump(exclude={"retuned_digest"}) == before[2]
         assert jobs[2].retuned_digest == best_digest(load_result(STORED / "format-1/result.json"))

@@ -199,7 +199,8 @@ def test_the_defaults_allow_each_default_space_so_that_its_result_can_be_retuned
         kind=kind, engine={"kind": engine}, allow_lossy=True, workload={"prompts": str(own)}
     ).search
     spec = load_spec({"model": "m", "search": space.model_dump(include={"flags", "env"})})
-    assert (len(space.flags) > 2, list(Policy(Settings()).against_spec(spec))) == (True, [])
+    assert len(space.flags) > 2
+    assert list(Policy(Settings()).against_spec(spec)) == []
 
 
 def test_no_allowed_flag_abbreviates_one_that_is_not():
@@ -301,7 +302,8 @@ def test_a_body_over_the_limit_is_refused_before_it_is_read(service):
         raw.sendall(head.encode())
         assert raw.recv(1000).startswith(b"HTTP/1.1 413")
     answer = service.post(b"#" * 1000 for _ in range(1001))
-    assert (answer.status_code, answer.json()["detail"]) == (413, "the body is over the limit of 1 MB.")
+    assert answer.status_code == 413
+    assert answer.json()["detail"] == "the body is over the limit of 1 MB."
 
 
 def test_no_name_or_path_leaves_the_folder_of_a_job(service):
@@ -311,7 +313,8 @@ def test_no_name_or_path_leaves_the_folder_of_a_job(service):
     (folder / "reports" / "mine.txt").write_text("mine")
     (folder / "reports" / "link").symlink_to(service.lab.folder)
     files = f"/api/jobs/{job['id']}/files/"
-    assert (job["name"], service.http.get(files).json()) == ("up", ["reports/mine.txt"])
+    assert job["name"] == "up"
+    assert service.http.get(files).json() == ["reports/mine.txt"]
     assert service.http.get(f"{files}reports/mine.txt", params={"offset": -2}).text == "ne"
     outside = [
         "..%2F..%2Fservice%2Fqueue.db",
@@ -357,3 +360,16 @@ def test_a_mistake_in_the_settings_is_named(tmp_path, text, words):
     (tmp_path / "service.yaml").write_text(text)
     with pytest.raises(BadInput, match=words):
         load_settings(tmp_path / "service.yaml")
+
+
+def test_the_service_runs_only_the_scorers_that_its_operator_lists():
+    def problems(quality, **allow):
+        policy = Policy(Settings.model_validate({"allow": allow}))
+        return [place for place, _ in policy.against_spec(load_spec({"model": "a/b", "quality": quality}))]
+
+    assert problems({"command": "score {url}", "file": "/etc/passwd"}) == [
+        ("quality", "file"),
+        ("quality", "command"),
+    ]
+    assert problems({"command": "score {url}"}, quality_commands=["score {url}"]) == []
+    assert problems({"command": "score {url}; id"}, quality_commands=["score *"]) == [("quality", "command")]

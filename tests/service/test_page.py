@@ -1,14 +1,14 @@
 """The service's page in headless Chromium, as a new user works with it."""
 
-import json
-
 import pytest
 
+from tests.support.ended_jobs import add_job, add_regressed_check, tuned
 from tests.support.lab import STAND_IN, wait_until
 from tests.support.page import NARROW, WIDE, copied, opened_by, signed_in, sticking_out
 from tests.support.service import Service
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("size", [WIDE, NARROW], ids=["wide", "narrow"])]
+SIZES = [pytest.param(NARROW, id="narrow"), pytest.param(WIDE, id="wide", marks=pytest.mark.long)]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("size", SIZES)]
 TWO_ENGINES = {"stable": {"command": STAND_IN}, "next": {"command": STAND_IN}}
 
 
@@ -25,13 +25,12 @@ def test_cancel_stays_on_its_job_and_the_same_text_can_be_submitted_again(lab, c
         page.click("#cancel")
         service.when(second, lambda job: job["state"] == "running")
         page.wait_for_selector("#jobs a:has-text('second') .tag.running")
-        assert (page.text_content("#job-title").startswith("firstcancelled"), page.is_visible("#cancel")) == (
-            True,
-            False,
-        )
+        assert page.text_content("#job-title").startswith("firstcancelled")
+        assert not page.is_visible("#cancel")
         report = opened_by(page, "#studies >> text=Open the report").inner_text("main")
         for said in (report, service.get(f"jobs/{first}/files/report.html").text.partition("<script")[0]):
-            assert ("its job was cancelled" in said, "cut short" in said) == (True, True)
+            assert "its job was cancelled" in said
+            assert "cut short" in said
             assert not [
                 words for words in ("Keep the baseline", "resumes", "\u00d7 unknown") if words in said
             ]
@@ -45,7 +44,8 @@ def test_cancel_stays_on_its_job_and_the_same_text_can_be_submitted_again(lab, c
         assert page.input_value("#engine") == "next"
         page.reload()
         page.wait_for_selector("#signed-in")
-        assert (page.input_value("#spec"), page.input_value("#engine")) == (draft, "next")
+        assert page.input_value("#spec") == draft
+        assert page.input_value("#engine") == "next"
         for count in (1, 2):
             page.click("#submit")
             page.locator("#jobs a:has-text('again') .tag.done").nth(count - 1).wait_for()
@@ -64,10 +64,8 @@ def test_the_first_view_is_the_record_of_best_configs(lab, chromium, size, tmp_p
     assert [service.ended(job)["state"] for job in jobs] == ["done"] * 3
     with signed_in(chromium, f"{service.url}/", size) as page:
         newest = page.locator("#bests > li").first
-        assert (newest.bounding_box()["y"] < size["height"] / 2, page.locator("#bests > li").count()) == (
-            True,
-            2,
-        )
+        assert newest.bounding_box()["y"] < size["height"] / 2
+        assert page.locator("#bests > li").count() == 2
         assert all(
             words in newest.inner_text() for words in ("not confirmed", "vllm", "8 tokens in", "1 earlier")
         )
@@ -91,10 +89,8 @@ def test_the_first_view_is_the_record_of_best_configs(lab, chromium, size, tmp_p
         page.click("#sizing >> text=Close")
 
         page.click(f"#bests a[href='#job={jobs[2]}']")
-        assert (upwards, page.get_attribute(".study svg", "aria-label")) == (
-            "Tokens/s per device",
-            "throughput against e2e_p95_ms",
-        )
+        assert upwards == "Tokens/s per device"
+        assert page.get_attribute(".study svg", "aria-label") == "throughput against e2e_p95_ms"
         page.click("#remove")
         page.wait_for_selector("#refusal:has-text('current best')")
         page.click(replaced := f"#jobs a[href='#job={jobs[0]}']")
@@ -109,11 +105,10 @@ def test_the_first_view_is_the_record_of_best_configs(lab, chromium, size, tmp_p
 
 
 def test_neither_a_regressed_config_nor_an_unfinished_job_is_green(lab, chromium, size):
-    engines = {name: {"command": lab.build(name, slowness=by)} for name, by in (("old", 1), ("new", 4))}
-    service = Service(lab, engines=engines)
-    service.ended(tuned := service.submit(flags={"behave": "oom"}, search={"behave": ["serve"]}))
-    check = service.post(json.dumps(service.result(tuned)), "/api/retunes", engine="new", check=True)
-    service.ended(check.json()["id"])
+    result = tuned(930)
+    add_job(lab.folder / "served", "chat", result)
+    add_regressed_check(lab.folder / "served", result, "new")
+    service = Service(lab)
     (lab.folder / "hold").touch()
     cut = service.submit("cut", search={"behave": ["hold"]})
     wait_until(lambda: lab.notes("held"))

@@ -60,11 +60,13 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
     assert yaml.safe_load((lab.reports() / "best.yaml").read_text())["token-ms"] == 10
     assert all((lab.folder / trial["log"]).exists() for trial in lab.result()["trials"])
     launch = lab.notes()[0]
-    assert (launch["flags"]["api-key"], "TUNER_TOKEN" in launch["env"]) == ("chat-key-value", False)
+    assert launch["flags"]["api-key"] == "chat-key-value"
+    assert "TUNER_TOKEN" not in launch["env"]
 
     [job] = service.get("jobs").json()
     best = service.get("best", model=str(lab.model), device="cpu").json()
-    assert (best["job"], best["best"]["flags"]["token-ms"]) == (job["id"], 10)
+    assert best["job"] == job["id"]
+    assert best["best"]["flags"]["token-ms"] == 10
     assert (
         service.get("best", model=str(lab.model), format="yaml").text
         == (lab.reports() / "best.yaml").read_text()
@@ -83,7 +85,8 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
         "submit", lab.reports() / "result.json", "--engine", "new", "--trials", 1, "--wait", expect=4
     )
     assert "took turns on the same devices" in checked.stdout
-    assert ("so its files stand" in checked.stdout, "is replaced" in checked.stderr) == (True, False)
+    assert "so its files stand" in checked.stdout
+    assert "is replaced" not in checked.stderr
     retune = service.get("jobs").json()[0]
     assert (retune["kind"], retune["state"], retune["verdict"]) == ("retune", "failed", "regressed")
     assert (lab.reports() / "best.yaml").read_bytes() == committed
@@ -91,6 +94,10 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
         service.get("best", model=str(lab.model), **more).json()["job"] for more in ({}, {"engine": "new"})
     ]
     assert current == [job["id"], retune["id"]]
+    [shown] = service.get("best", model=str(lab.model)).json()["retunes"]
+    assert (shown["job"], shown["engine"], shown["verdict"]) == (retune["id"], "new", "regressed")
+    heading, *rows = lab.tuner("jobs").stdout.splitlines()
+    assert [row[heading.index("name") :].split("  ")[0] for row in rows] == ["job", "job (retune)"]
     wait_until(lambda: len(hook[1]) == 3)
     assert [each["job"]["id"] for each in hook[1]] == [job["id"], job["id"], retune["id"]]
 
@@ -113,9 +120,10 @@ def test_a_job_is_followed_fetched_looked_up_and_retuned_with_no_secret_kept(lab
     assert not [secret for secret in (*secrets.values(), TOKEN) if secret.encode() in everything]
 
 
-def test_jobs_outlast_a_killed_and_a_stopped_service_and_resume(lab):
+@pytest.mark.parametrize("executor", ["in-process", pytest.param("ray", marks=pytest.mark.long)])
+def test_jobs_outlast_a_killed_and_a_stopped_service_and_resume(lab, executor):
     hold(lab)
-    service = Service(lab.on_ray())
+    service = Service(lab.on_ray() if executor == "ray" else lab)
     first, second = service.submit(search=HELD), service.submit("later")
     is_held(lab)
     assert service.job(first)["studies"][0]["trials"] == 1
@@ -130,10 +138,12 @@ def test_jobs_outlast_a_killed_and_a_stopped_service_and_resume(lab):
     service.start()
     assert [service.ended(each)["state"] for each in (first, second)] == ["done", "done"]
     assert service.states(first) == ["complete", "fail", "fail", "complete"]
-    assert (waiting.wait(), lab.states()) == (0, service.states(first))
+    assert waiting.wait() == 0
+    assert lab.states() == service.states(first)
     wait_until(lambda: not service.strays())
 
 
+@pytest.mark.long
 def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
     hold(lab)
     service = Service(lab.on_ray())
@@ -141,22 +151,20 @@ def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
     is_held(lab)
     assert service.http.delete(f"/api/jobs/{queued}").json()["state"] == "cancelled"
     said = lab.tuner("jobs", running[:9], "--cancel", "--wait", expect=130).stdout
-    assert (f"Files: cancelled/{running}/" in said, "resumes" in said, (lab.folder / "reports").exists()) == (
-        True,
-        False,
-        False,
-    )
+    assert f"Files: cancelled/{running}/" in said
+    assert "resumes" not in said
+    assert not (lab.folder / "reports").exists()
     assert not any(is_alive(pid) for launch in lab.notes() for pid in (launch["pid"], *launch["children"]))
-    assert (service.job(running)["state"], service.states(running), len(lab.notes())) == (
-        "cancelled",
-        ["complete", "fail"],
-        2,
-    )
+    assert service.job(running)["state"] == "cancelled"
+    assert service.states(running) == ["complete", "fail"]
+    assert len(lab.notes()) == 2
     cancelled = service.job(running)
-    assert (cancelled["verdict"], cancelled["studies"][0]["verdict"]) == ("unfinished", "unfinished")
+    assert cancelled["verdict"] == "unfinished"
+    assert cancelled["studies"][0]["verdict"] == "unfinished"
     assert service.http.get("/api/best", params={"model": str(lab.model)}).status_code == 404
 
 
+@pytest.mark.long
 def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
     hold(lab)
     service = Service(lab, jobs_at_once=2, retries=1)
@@ -177,10 +185,12 @@ def test_jobs_at_once_take_turns_on_a_device_and_each_ends_as_a_run_would(lab):
         ("failed", 5, 2),
         ("failed", 2, 1),
     ]
-    assert ("libcudart" in jobs[1]["message"], "more than the 4,096" in jobs[3]["message"]) == (True, True)
+    assert "libcudart" in jobs[1]["message"]
+    assert "more than the 4,096" in jobs[3]["message"]
     assert service.http.delete(f"/api/jobs/{first}").status_code == 409
 
 
+@pytest.mark.long
 def test_a_job_waits_for_the_window_is_paused_at_its_end_and_resumes_in_the_next(lab):
     hold(lab)
     service = Service(lab, window=closed_window())
@@ -189,20 +199,20 @@ def test_a_job_waits_for_the_window_is_paused_at_its_end_and_resumes_in_the_next
     service.stop()
     service.start(window=window(-60, 80))
     paused = service.when(job_id, lambda job: "paused" in job["message"])
-    assert (paused["state"], service.states(job_id)) == ("queued", ["complete", "fail"])
+    assert paused["state"] == "queued"
+    assert service.states(job_id) == ["complete", "fail"]
     assert not any(is_alive(launch["pid"]) for launch in lab.notes())
     [report] = service.out.glob("jobs/*/reports/*/*/report.html")
     assert report.stat().st_mtime < paused["not_before"]
     service.stop()
     (lab.folder / "hold").unlink()
     service.start(window=window(-60, 3600))
-    assert (service.ended(job_id)["state"], service.states(job_id)) == (
-        "done",
-        ["complete", "fail", "complete"],
-    )
+    assert service.ended(job_id)["state"] == "done"
+    assert service.states(job_id) == ["complete", "fail", "complete"]
 
 
 @pytest.mark.parametrize(("kind", "work"), [("retune", "its check"), ("tune", "one launch")])
+@pytest.mark.long
 def test_a_job_that_a_whole_window_is_too_short_for_ends(lab, kind, work):
     service = Service(lab, window=closed_window())
     text = service.spec(flags={"behave": "hold"})
@@ -229,11 +239,9 @@ def test_one_key_is_one_job_and_a_full_queue_says_so(lab):
     assert service.post("model: a/other", key="k").status_code == 409
     assert service.post("model: a/b").status_code == 201
     full = service.post("model: a/b")
-    assert (full.status_code, "the queue is full" in full.text, "retry-after" in full.headers) == (
-        429,
-        True,
-        True,
-    )
+    assert full.status_code == 429
+    assert "the queue is full" in full.text
+    assert "retry-after" in full.headers
     assert service.post('{"model": "a/b"}', key="k").json()["id"] == job_id
     assert "already running" in lab.tuner("serve", "--port", 0, "--out", service.out, expect=2).stderr
     assert "can't listen" in lab.tuner("serve", "--port", service.url.rpartition(":")[2], expect=2).stderr
@@ -243,14 +251,16 @@ def test_a_generated_token_is_private_and_lasts(lab):
     tokens = []
     for _ in range(2):
         lab.env.pop("TUNER_TOKEN", None)
-        process = lab.start("serve", "--port", 0)
+        process = lab.fork("serve", "--port", 0)
         url, file = process.stdout.readline().strip(), lab.folder / "service" / "token"
         tokens.append(file.read_text().strip())
         lab.env["TUNER_TOKEN"] = tokens[0]
         assert lab.tuner("jobs", "--url", url).stdout == "There are no jobs.\n"
         process.terminate()
         assert tokens[0] not in "".join(process.communicate())
-    assert (tokens[1], len(tokens[0]) > 32, file.stat().st_mode & 0o077) == (tokens[0], True, 0)
+    assert tokens[1] == tokens[0]
+    assert len(tokens[0]) > 32
+    assert file.stat().st_mode & 0o077 == 0
 
 
 def test_a_format_1_queue_opens_whole_and_a_newer_one_is_refused(lab):

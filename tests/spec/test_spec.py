@@ -1,14 +1,17 @@
 import codecs
 import contextlib
 import json
+import pickle
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tuner
 from tuner import BadInput, load_spec
 from tuner.core import units
+from tuner.core.errors import BadDocument, Mistake
 from tuner.spec.document import parse_document
 from tuner.spec.domains import Range
 from tuner.spec.loading import shipped_specs
@@ -93,7 +96,10 @@ def test_a_space_is_read_as_meant(load):
 )
 def test_a_file_is_read_however_it_was_saved(load, encode):
     spec = load(encode("model: 通义/m\nbudget:\n  time: 90m\n  trials: '12'\nslo: {ttft_p95_ms: 2s}\n"))
-    assert (spec.name, spec.model, spec.budget.time, spec.budget.trials) == ("chat", ["通义/m"], 5400, 12)
+    assert spec.name == "chat"
+    assert spec.model == ["通义/m"]
+    assert spec.budget.time == 5400
+    assert spec.budget.trials == 12
     assert spec.slo == {"ttft_p95_ms": 2000}
 
 
@@ -248,7 +254,8 @@ def test_any_value_anywhere_is_read_or_refused(place, value, as_yaml):
 
 def test_a_literal_secret_never_takes_the_name_of_a_reference(load):
     engine = load("model: m\nengine:\n  flags: {hf-token: a}\n  env: {X: '${HF_TOKEN}', DB_PASS: b}").engine
-    assert (engine.flags["hf-token"], engine.env["DB_PASS"]) == ("${HF_TOKEN_2}", "${DB_PASS}")
+    assert engine.flags["hf-token"] == "${HF_TOKEN_2}"
+    assert engine.env["DB_PASS"] == "${DB_PASS}"
 
 
 @pytest.mark.parametrize("typed", ["200-1k", "200 to 1000", "[200, 1000]", "{low: 200, high: '1k'}"])
@@ -262,3 +269,19 @@ def test_a_preset_fills_in_only_what_is_left_out(load):
     ).workload
     assert (workload.input_tokens, workload.output_tokens) == ((500, 1500), 9)
     assert [str(level) for level in workload.levels] == ["4 users"]
+
+
+def test_a_mistake_keeps_its_place_apart_from_its_cause():
+    with pytest.raises(BadDocument) as caught:
+        tuner.load_spec(parse_document("model: m\nbudget: {trials: 0}", "chat.yaml"))
+    error = pickle.loads(pickle.dumps(caught.value))  # as from a worker
+    [mistake] = error.mistakes
+    assert mistake == Mistake("chat.yaml", 2, mistake.cause, "budget.trials")
+    assert (
+        str(error)
+        == f"chat.yaml, line 2: {error.cause}"
+        == f"chat.yaml, line 2: budget.trials: {mistake.cause}"
+    )
+    fault = pickle.loads(pickle.dumps(tuner.MachineFault("it broke.", "Mend it.")))
+    assert str(fault) == "it broke. Mend it."
+    assert fault.cause == "it broke."

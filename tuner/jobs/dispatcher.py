@@ -17,6 +17,7 @@ from tuner.jobs.cancellation import cancel_studies
 from tuner.jobs.folders import JobFolder
 from tuner.jobs.queue import Queue
 from tuner.jobs.records import Ending, Job, StudySummary
+from tuner.jobs.retries import after_attempt, cancelled
 from tuner.jobs.settings import Settings
 from tuner.storage.workspace import NEEDED_BYTES
 
@@ -25,10 +26,6 @@ _SAVE_EVERY_S = 60.0
 _SHORTEST_ATTEMPT_S = 15.0
 _OPENING_S = 60.0  # a job that starts this soon after the window opens has all of it
 _EARLIER_JOBS = 10
-_TOO_SHORT = (
-    "the whole window, {window}, was too short for {work}, so it is not tried again. "
-    "Widen the window, or run it outside the service. So far: {so_far}"
-)
 _log = logging.getLogger("tuner.service")
 
 
@@ -55,7 +52,7 @@ class Dispatcher:
 
     def cancel(self, job_id: str) -> Job:
         """A running job is cancelled only once its engines are gone."""
-        by_state = {"queued": _cancelled(), "running": {"cancelling": True}}
+        by_state = {"queued": cancelled(), "running": {"cancelling": True}}
         job = self._change(job_id, lambda stored: by_state.get(stored.state, {}))
         if job.cancelling:
             self._cancelled.add(job_id)
@@ -97,34 +94,10 @@ class Dispatcher:
 
     def _record(self, job_id: str, attempt: Attempt, ending: Ending) -> None:
         found = {"studies": _stopped(attempt.folder), "worked_s": attempt.worked_s, "verdict": ending.verdict}
-        job = self._change(job_id, lambda stored: found | self._after(stored, attempt, ending))
+        job = self._change(
+            job_id, lambda stored: found | after_attempt(stored, attempt, ending, self._settings)
+        )
         _log.info(job.headline)
-
-    def _after(self, job: Job, attempt: Attempt, ending: Ending) -> dict[str, Any]:
-        """Whether the job ends, or is queued again."""
-        if ending.why == "finished":
-            return _ended(ending.exit_status, ending.message)
-        if job.cancelling:
-            return _cancelled()
-        retries = 0 if attempt.has_progressed else job.setbacks
-        queued = {"state": "queued", "message": "", "setbacks": retries}
-        if ending.why == "window" or attempt.is_overdue:
-            if attempt.has_progressed or not attempt.order.has_whole_window:
-                return queued | {"message": "paused at the window's end", "not_before": attempt.order.ends_at}
-            status = errors.NO_VERDICT if attempt.was_told_to_stop else ending.exit_status
-            work = "its check" if job.kind == "retune" else "one launch"
-            return _ended(status, _TOO_SHORT.format(window=self._window, work=work, so_far=ending.message))
-        if attempt.was_told_to_stop:
-            return queued
-        if retries >= self._settings.retries:
-            return _ended(ending.exit_status, ending.message)
-        wait_s = 2 * 4 ** min(retries, 5)
-        return {
-            "state": "queued",
-            "message": f"to be resumed after a fault: {ending.message}",
-            "setbacks": retries + 1,
-            "not_before": time.time() + wait_s,
-        }
 
     def _change(self, job_id: str, changes: Callable[[Job], dict[str, Any]]) -> Job:
         def with_its_files(job: Job) -> dict[str, Any]:
@@ -158,7 +131,7 @@ class Dispatcher:
             return False
         os.close(lock)
         requeued = {"studies": _stopped(folder), "state": "queued"}
-        self._change(job.id, lambda stored: requeued | (_cancelled() if stored.cancelling else {}))
+        self._change(job.id, lambda stored: requeued | (cancelled() if stored.cancelling else {}))
         self._cancelled.discard(job.id)
         return True
 
@@ -213,17 +186,3 @@ def _lock(folder: JobFolder) -> int | None:
 
 def _stopped(folder: JobFolder) -> list[StudySummary]:
     return [study.model_copy(update={"running": False}) for study in folder.progress().summaries]
-
-
-def _ended(exit_status: int, message: str) -> dict[str, Any]:
-    return {
-        "state": "failed" if exit_status else "done",
-        "exit_status": exit_status,
-        "message": message,
-        "ended_at": time.time(),
-        "cancelling": False,
-    }
-
-
-def _cancelled() -> dict[str, Any]:
-    return _ended(errors.INTERRUPTED, "it was cancelled") | {"state": "cancelled"}

@@ -72,12 +72,12 @@ class _Runner:
         results = run_specs([spec], out, context, list(self._earlier_studies()))
         if not any(result.device for result in results):  # it was stopped before it had opened its studies
             if context.interrupt.is_set() or is_cut:
-                return _ending(results, is_cut)
+                return ending_of(results, is_cut)
             with contextlib.suppress(errors.BadInput):  # earlier attempts have used its time up
                 results = export(spec.name, out=out, storage=order.storage) or results
         for result in results:
             self._progress.show(result)
-        return _ending(results, is_cut)
+        return ending_of(results, is_cut)
 
     def _retune(self, options: RetuneOptions) -> Ending:
         order, path = self._order, self._folder.path / "submitted" / "result.json"
@@ -120,7 +120,8 @@ class _Runner:
                         yield study._replace(definition=study.definition.model_copy(update={"name": each.id}))
 
 
-def _ending(results: list[Result], is_cut: bool) -> Ending:
+def ending_of(results: list[Result], is_cut: bool) -> Ending:
+    """Of a search. `is_cut` says that the window ends before its budget does."""
     worst = max(results, key=lambda result: result.exit_status)
     sentences = [] if worst.nearest_miss else [f"{worst.verdict}."]
     if lead := explanation.lead(worst):

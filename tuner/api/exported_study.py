@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from optuna.samplers import BaseSampler
+
 from tuner.core.launch import Launch
 from tuner.engines.build import UNKNOWN_VERSION
 from tuner.report.conditions import why_a_new_study
@@ -35,6 +37,7 @@ class ExportedStudy(ScheduledExperiment):
         progress: Progress,
         prior: Sequence[StoredStudy],
         folder: Path | None = None,
+        sampler: BaseSampler | None = None,
     ) -> None:
         """The `prior` studies steer its search, beside those that are stored under its output folder."""
         definition = as_stored(plan.definition, store)
@@ -47,7 +50,7 @@ class ExportedStudy(ScheduledExperiment):
         definition = with_earlier_tries(with_earlier_noise(definition, [*prior, *stored]), stored)
         copied = definition.predecessor and definition.predecessor.fingerprint
         earlier = [*prior, *(each for each in stored if each.definition.fingerprint != copied)]
-        self.study = Study(definition, store, earlier)
+        self.study = Study(definition, store, earlier, sampler)
         self._folder = folder or workspace.reports(definition.folder)
         super().__init__(self.study, replace(plan, definition=definition), workspace, clock, progress)
         self._copies: list[str] = []

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from optuna.samplers import BaseSampler
+
 from tuner.api.references import referenced_values
 from tuner.core.errors import Interrupted, OutOfTime, disk_errors
 from tuner.core.time_of_day import Until, moment_of
@@ -32,6 +34,7 @@ class Context:
     interrupt: threading.Event
     progress: Progress
     spent_s: float = 0.0  # of a spec's time budget, by earlier attempts
+    sampler: BaseSampler | None = None  # in place of the one that each spec names
 
     @classmethod
     def of(
@@ -55,7 +58,7 @@ class Context:
 
 def checked_inputs(spec: Spec, context: Context, also_referenced: Sequence[str] = ()) -> Inputs:
     """Reads all that a spec names, so that a mistake is found before anything is started."""
-    if spec.sampler == "gp" and not importlib.util.find_spec("torch"):
+    if spec.sampler == "gp" and context.sampler is None and not importlib.util.find_spec("torch"):
         raise spec.error(("sampler",), "Optuna's GP sampler needs torch beside the tuner: pip install torch")
     questions_of(spec)
     if context.is_local:

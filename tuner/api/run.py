@@ -1,11 +1,16 @@
 """`tuner run`: from specs to results."""
 
+import copy
+import importlib.util
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import Any
+
+from optuna.samplers import BaseSampler, GPSampler
 
 from tuner.api.exported_study import ExportedStudy
 from tuner.api.opening import Context, checked_inputs, open_run
@@ -38,15 +43,19 @@ def run(
     stop: Event | None = None,
     until: Until = None,
     progress: Progress | None = None,
+    sampler: BaseSampler | None = None,
 ) -> list[Result]:
     """Tunes, or resumes, and returns one result per model and kind of device.
 
     A spec is a path, a shipped spec's name, a mapping or a `Spec`. Setting `stop` ends the run as
     Ctrl-C does on the command line. It ends by `until`, a datetime or a time of day such as "07:00".
+    Any Optuna `sampler` takes the place of the spec's. Where there are several studies, the first
+    gets that object and each other a copy.
     """
     if not specs:
         raise BadInput("there is nothing to tune: give at least one spec.")
-    context = Context.of(storage, ray_address, until, stop, progress)
+    _check_sampler(sampler)
+    context = replace(Context.of(storage, ray_address, until, stop, progress), sampler=sampler)
     return run_specs([as_loaded(spec) for spec in specs], Path(out), context)
 
 
@@ -72,15 +81,25 @@ def run_specs(
             each for given in inputs for each in _plans(opened.preparation, given, clocks[given.spec.name])
         ]
 
-        def study_of(plan: Plan) -> ExportedStudy:
-            name = plan.spec.name
-            return ExportedStudy(plan, workspaces[name], stores[name], clocks[name], context.progress, prior)
-
         plans = {place: plan for place, plan in enumerate(prepared) if isinstance(plan, Plan)}
-        studies = {place: study_of(plan) for place, plan in plans.items()}
+        samplers = _one_for_each(context.sampler, list(plans))
+
+        def study_of(place: int) -> ExportedStudy:
+            plan, name = plans[place], plans[place].spec.name
+            return ExportedStudy(
+                plan,
+                workspaces[name],
+                stores[name],
+                clocks[name],
+                context.progress,
+                prior,
+                sampler=samplers[place],
+            )
+
+        studies = {place: study_of(place) for place in plans}
         run_experiments(opened.executor, list(studies.values()))
         upgraded = {
-            place: study_of(plan)
+            place: study_of(place)
             for place, plan in plans.items()
             if _was_upgraded(plan, studies[place], stores[plan.spec.name])
         }
@@ -92,6 +111,24 @@ def run_specs(
     with disk_errors():
         write_index(out, results)
     return results
+
+
+def _check_sampler(sampler: object) -> None:
+    if sampler is not None and not isinstance(sampler, BaseSampler):
+        raise BadInput(
+            "sampler: expected an Optuna sampler, such as optuna.samplers.TPESampler(), "
+            f"but got {sampler!r}. To choose one by name, use the spec's own 'sampler'."
+        )
+    if isinstance(sampler, GPSampler) and not importlib.util.find_spec("torch"):
+        raise BadInput("sampler: Optuna's GP sampler needs torch beside the tuner: pip install torch")
+
+
+def _one_for_each(sampler: BaseSampler | None, places: Sequence[int]) -> dict[int, BaseSampler | None]:
+    """A sampler remembers the study that it has served, so no two studies share one."""
+    try:
+        return {place: sampler if place == places[0] else copy.deepcopy(sampler) for place in places}
+    except TypeError as error:
+        raise BadInput(f"sampler: each study needs a copy of it, and it can't be copied: {error}") from error
 
 
 def _pull_images(preparation: Preparation, inputs: Sequence[Inputs], context: Context) -> bool:

@@ -105,17 +105,32 @@ class Dimension:
     def parameter_of(self, config: Config) -> Any:
         """The parameter that gives this config's setting, or OUTSIDE."""
         value, default = self.setting_in(config), self.flag.default
+        # Leaving a flag out and writing its default are one setting.
         spellings = [value, None, default] if value in (None, default) else [value]
-        domain = self.domain
-        if not isinstance(domain, Range):
-            return next((as_parameter(c) for s in spellings for c in domain if c == s), OUTSIDE)
-        numbers = (number_in(s) if isinstance(s, str) else s for s in spellings)
-        number = next((n for n in numbers if isinstance(n, int | float)), None)
+        if isinstance(self.domain, Range):
+            return self._in_range(self.domain, spellings)
+        for spelling in spellings:
+            for choice in self.domain:
+                if choice == spelling:
+                    return as_parameter(choice)
+        return OUTSIDE
+
+    def _in_range(self, domain: Range, spellings: Sequence[Any]) -> Any:
+        number = next((each for each in map(_number, spellings) if each is not None), None)
         if number is None or not domain.low <= number <= domain.high:
             return OUTSIDE
         if self.size == math.inf:
-            return float(number)
+            return number
         return self.tidy(number) if self.tidy(number) == number else OUTSIDE
+
+    def distance(self, one: Config, other: Config) -> float:
+        """Between their settings, from 0 to 1."""
+        here, there = self.position(one), self.position(other)
+        if here is not None and there is not None:
+            return abs(here - there)
+        own, theirs = self.setting_in(one), self.setting_in(other)
+        unset = (None, self.flag.default)
+        return 0 if own == theirs or (own in unset and theirs in unset) else 1
 
     def position(self, config: Config) -> float | None:
         """Where the config's setting lies among numeric values, from 0 to 1; None if it has no order."""

@@ -1,128 +1,176 @@
-"""Optuna's view of a study. The launches are the record, and this can always be rebuilt from them."""
+"""Optuna studies that follow a study's trials. The launches are the record, and rebuild either at any time.
+
+A sampler is asked on one that is in memory, since Optuna can't take back a trial that is never launched.
+The one in the database, which optuna-dashboard shows, has a trial for each launch and no other.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 import optuna
-from optuna.samplers import BaseSampler
-from optuna.storages import BaseStorage
-from optuna.study import StudyDirection
-from optuna.trial import Trial, TrialState
+from optuna.samplers import BaseSampler, RandomSampler
+from optuna.storages import BaseStorage, InMemoryStorage
+from optuna.trial import FrozenTrial, Trial
 
 from tuner.core.files import digest
-from tuner.core.front import candidates, preferred
 from tuner.core.launch import Launch
-from tuner.core.metrics import higher_is_better
-from tuner.search.space import Parameters, Space
+from tuner.search.space import Space
+from tuner.search.trials import attributes_of, describe, directions, ended_trial, ending_of, tell
 from tuner.storage.definition import StudyDefinition
 
-# A missed SLO counts for less than 1. Samplers rank violators by their sum, so a crash ranks last.
-_FAILURE_VIOLATION = 10.0
+# By launch, the system attributes in which a sampler keeps its place, such as NSGA-II's generation.
+SamplerNotes = dict[int, dict[str, Any]]
 
 
-class OptunaStudy:
+class _StudyInStep:
+    study: optuna.Study
+
+    def __init__(self, definition: StudyDefinition, space: Space, notes: SamplerNotes) -> None:
+        self._definition, self._space, self.notes = definition, space, notes
+        self._open: dict[int, Trial] = {}  # by launch
+        self._ended: dict[int, Launch] = {}  # each as Optuna was told of it
+
+    def follow(self, launches: Sequence[Launch]) -> None:
+        """Opens a trial for each launch that is new, and ends each whose launch has ended."""
+        with quiet():
+            if any(map(self._has_changed, launches)):  # Optuna never changes a trial that has ended
+                self._open, self._ended = {}, {}
+                self._start_again()
+            for launch in launches:
+                if launch.outcome and launch.number not in self._ended:
+                    self._end(launch)
+                elif not launch.outcome and launch.number not in self._open:
+                    self._begin(launch)
+
+    def _has_changed(self, launch: Launch) -> bool:
+        told = self._ended.get(launch.number, launch)
+        return told is not launch and (told.state != launch.state or told.outcome != launch.outcome)
+
+    def _begin(self, launch: Launch) -> None:
+        parameters = self._space.parameters(launch.config)
+        self.study.enqueue_trial(parameters, user_attrs=attributes_of(launch))
+        distributions = {key: self._space.distributions[key] for key in parameters}
+        self._open[launch.number] = self.study.ask(distributions)
+
+    def _end(self, launch: Launch) -> None:
+        goal = self._definition.goal
+        if trial := self._open.pop(launch.number, None):
+            tell(trial, launch, goal)
+        else:
+            self.study.add_trial(ended_trial(launch, self._space, goal, self.notes.get(launch.number, {})))
+        self._ended[launch.number] = launch
+
+    def _start_again(self) -> None:
+        """Makes `study` an empty one."""
+        raise NotImplementedError
+
+
+class _StoppableStudy(optuna.Study):
+    """A sampler that has run out calls `stop`, which Optuna itself allows only inside `optimize`."""
+
+    is_stopped = False
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+
+class SampledStudy(_StudyInStep):
+    """The one that a sampler is asked on."""
+
+    study: _StoppableStudy
+
+    def __init__(
+        self, definition: StudyDefinition, space: Space, notes: SamplerNotes, sampler: BaseSampler
+    ) -> None:
+        super().__init__(definition, space, notes)
+        self._sampler = sampler
+        with quiet():
+            self._start_again()
+
+    def has(self, launch: Launch) -> bool:
+        return launch.number in self._open or launch.number in self._ended
+
+    def adopt(self, trial: Trial, launch: Launch) -> None:
+        """The launch is the one that this open trial proposed."""
+        describe(trial, launch)
+        self._open[launch.number] = trial
+        self.notes[launch.number] = _notes_on(self.study.get_trials(deepcopy=False)[trial.number])
+
+    def _start_again(self) -> None:
+        storage, name = InMemoryStorage(), self._definition.name
+        storage.create_new_study(directions(self._definition.goal), name)
+        self.study = _StoppableStudy(name, storage, self._sampler)
+
+
+class DashboardStudy(_StudyInStep):
+    """The one in the database."""
+
     def __init__(
         self, storage: BaseStorage, definition: StudyDefinition, space: Space, launches: Sequence[Launch]
-    ):
-        self._goal, self._space = definition.goal, space
-        self._asked: dict[int, Trial] = {}
-        name = f"{definition.name}/{definition.folder}/{definition.fingerprint}"
-        set_aside = [launch.number for launch in launches if launch.set_aside]
-        view = digest([definition.search.model_dump(), definition.goal.model_dump(), set_aside])
-        with _quiet():
-            self._study = self._open(storage, name)
-            if self._study.user_attrs.get("view") != view or not self._agrees_with(launches):
-                optuna.delete_study(study_name=name, storage=storage)
-                self._study = self._open(storage, name)
-                self._rebuild(definition, launches)
-                self._study.set_user_attr("view", view)
+    ) -> None:
+        super().__init__(definition, space, {})
+        self._storage = storage
+        self._name = f"{definition.name}/{definition.folder}/{definition.fingerprint}"
+        self._view = digest([definition.search.model_dump(), definition.goal.model_dump()])
+        with quiet():
+            self.study = self._load()
+            trials = self.study.get_trials(deepcopy=False)
+            if self.study.user_attrs.get("view") == self._view and self._agree(trials, launches):
+                self._ended = {launch.number: launch for launch in launches}
+                self.notes.update({trial.user_attrs["trial"]: _notes_on(trial) for trial in trials})
+            else:
+                self._start_again()
+        self.follow(launches)
 
-    def ask_for(self, number: int, parameters: Parameters) -> None:
-        """Opens a trial whose parameters the study has chosen."""
-        self._study.enqueue_trial(parameters)
-        self._asked[number] = self._study.ask({key: self._space.distributions[key] for key in parameters})
+    def _agree(self, trials: Sequence[FrozenTrial], launches: Sequence[Launch]) -> bool:
+        """False after a crash, which leaves trials open or untold."""
+        told = [(trial.state, trial.user_attrs) for trial in trials]
+        goal = self._definition.goal
+        return told == [(ending_of(launch, goal).state, attributes_of(launch)) for launch in launches]
 
-    def ask(self, number: int, sampler: BaseSampler) -> Parameters:
-        self._study.sampler = sampler
-        self._asked[number] = self._study.ask(self._space.distributions)
-        return self._asked[number].params
+    def _begin(self, launch: Launch) -> None:
+        super()._begin(launch)
+        study_id = self._storage.get_study_id_from_name(self._name)
+        number = self._open[launch.number].number
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        for key, value in self.notes.get(launch.number, {}).items():
+            self._storage.set_trial_system_attr(trial_id, key, value)
 
-    def tell(self, launch: Launch) -> None:
-        trial = self._asked.pop(launch.number)
-        state, values, constraints = self._verdict(launch)
-        for key, value in _attributes(launch).items():
-            trial.set_user_attr(key, value)
-        for key, violation in constraints.items():
-            trial.set_constraint(key, violation)
-        with _quiet():
-            self._study.tell(trial, values, state)
-
-    def _open(self, storage: BaseStorage, name: str) -> optuna.Study:
-        directions = [
-            StudyDirection.MAXIMIZE if higher_is_better(m) else StudyDirection.MINIMIZE
-            for m in self._goal.objectives
-        ]
+    def _load(self) -> optuna.Study:
         return optuna.create_study(
-            storage=storage, study_name=name, directions=directions, load_if_exists=True
+            storage=self._storage,
+            study_name=self._name,
+            directions=directions(self._definition.goal),
+            sampler=RandomSampler(),  # it is never asked to choose
+            load_if_exists=True,
         )
 
-    def _agrees_with(self, launches: Sequence[Launch]) -> bool:
-        """False after a crash, which leaves trials open or untold."""
-        told = [(t.user_attrs.get("trial"), t.state) for t in self._study.get_trials(deepcopy=False)]
-        return told == [(launch.number, self._verdict(launch)[0]) for launch in launches]
-
-    def _rebuild(self, definition: StudyDefinition, launches: Sequence[Launch]) -> None:
-        self._study.set_metric_names(self._goal.objectives)
-        self._study.set_user_attr("model", definition.model)
-        self._study.set_user_attr("device", str(definition.device))
-        self._study.set_user_attr("engine", f"{definition.build.kind} {definition.build.version}")
-        for launch in launches:
-            state, values, constraints = self._verdict(launch)
-            parameters = self._space.parameters(launch.config)
-            trial = optuna.trial.create_trial(
-                state=state,
-                values=values,
-                params=parameters,
-                distributions={key: self._space.distributions[key] for key in parameters},
-                user_attrs=_attributes(launch),
-                constraints=constraints,
-            )
-            trial.datetime_start = datetime.fromtimestamp(launch.started_at)
-            trial.datetime_complete = datetime.fromtimestamp(launch.ended_at or launch.started_at)
-            self._study.add_trial(trial)
-
-    def _verdict(self, launch: Launch) -> tuple[TrialState, list[float] | None, dict[str, float]]:
-        if launch.state == "fail":
-            return TrialState.FAIL, None, {}
-        chosen = preferred(candidates([launch], self._goal), self._goal)
-        if chosen is None:
-            return TrialState.PRUNED, None, {"failure": _FAILURE_VIOLATION, "slo": 0.0}
-        values = [chosen.point.metrics[name] for name in self._goal.objectives]
-        violation = chosen.violation(self._goal)
-        return TrialState.COMPLETE, values, {"failure": 0.0, "slo": violation / (1 + violation)}
+    def _start_again(self) -> None:
+        definition = self._definition
+        optuna.delete_study(study_name=self._name, storage=self._storage)
+        self.study = self._load()
+        self.study.set_metric_names(definition.goal.objectives)
+        self.study.set_user_attr("model", definition.model)
+        self.study.set_user_attr("device", str(definition.device))
+        self.study.set_user_attr("engine", f"{definition.build.kind} {definition.build.version}")
+        self.study.set_user_attr("view", self._view)
 
 
-def _attributes(launch: Launch) -> dict[str, Any]:
-    attributes = {
-        "trial": launch.number,
-        "purpose": launch.purpose,
-        "reason": launch.reason,
-        **launch.config.model_dump(),
+def _notes_on(trial: FrozenTrial) -> dict[str, Any]:
+    """Its system attributes, less those in which Optuna keeps given parameters and constraints."""
+    return {
+        key: value
+        for key, value in trial.system_attrs.items()
+        if key != "fixed_params" and not key.startswith("constraints")
     }
-    if launch.outcome and launch.outcome.stopped_early:
-        attributes["stopped_early"] = True
-    if launch.failure:
-        attributes["failure"] = {"kind": launch.failure.kind, "cause": launch.failure.cause}
-    return attributes
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)

@@ -1,122 +1,119 @@
-"""Decides a study's next trial of the search, or that more are unlikely to pay."""
+"""Asks Optuna for a study's next trial, and tells it how each has ended."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from random import Random
+from typing import NamedTuple
 
 from optuna.samplers import BaseSampler
-from threadpoolctl import ThreadpoolController
+from optuna.storages import BaseStorage
+from optuna.trial import Trial
 
 from tuner.core.config import Config
-from tuner.core.failure import MEMORY_KINDS
-from tuner.core.front import Candidate, candidates, pareto_front, preferred
+from tuner.core.errors import BadInput
+from tuner.core.front import Candidate
 from tuner.core.launch import Launch, Stop
-from tuner.search.informed.advisor import FEWEST_TRIALS_TO_CONVERGE, WORTHWHILE, Advice, Advisor
-from tuner.search.informed.forecast import Forecast
-from tuner.search.informed.loads import Placement, place
-from tuner.search.rescue import rescue
-from tuner.search.sampler import INFORMED, FreshSampler, InformedSampler
-from tuner.search.space import Accepts, Parameters, Space
-from tuner.storage.definition import StoredStudy, StudyDefinition
+from tuner.search.first_choices import first_choice
+from tuner.search.history import History, RulesOut, SearchEnded
+from tuner.search.informed.loads import Placement
+from tuner.search.optuna_study import DashboardStudy, SampledStudy, quiet
+from tuner.search.sampler import ConfigSampler, InformedSampler
+from tuner.search.space import Parameters, Space
+from tuner.search.trials import NO_LESSON, UNUSABLE, Ending, close, ending_of, suggest
+from tuner.storage.definition import StudyDefinition
 
-_MOST_SEEDS = 3
-_TRIED_IN_FULL = 8  # a space this small was most likely written out to be compared
-_NOTHING_LEFT = (
-    "the configs that are left would probably fail to start, or differ from a measured one "
-    "only in a batch or cache limit that this load never reaches"
-)
-_thread_pools = cache(ThreadpoolController)
+# In a row, beside one for each trial so far: a sampler may go over those again after a resume.
+_MOST_REFUSALS = 200
 
 
-@dataclass(frozen=True)
-class Proposal:
-    source: Parameters | BaseSampler
+class Proposal(NamedTuple):
+    config: Config
     reason: str
+    trial: Trial | None = None  # the open one that proposed it
 
 
 class Proposer:
-    def __init__(self, study: StudyDefinition, space: Space, earlier: Sequence[StoredStudy]) -> None:
-        self._study, self._space, self._earlier = study, space, earlier
-        self._forecast: Forecast | None = None
+    def __init__(
+        self,
+        study: StudyDefinition,
+        space: Space,
+        sampler: BaseSampler,
+        rules_out: RulesOut,
+        storage: BaseStorage,
+        trials: Sequence[Launch],
+    ) -> None:
+        self._study, self._space, self._sampler, self._rules_out = study, space, sampler, rules_out
+        self._dashboard = DashboardStudy(storage, study, space, trials)
+        self._sampled = SampledStudy(study, space, self._dashboard.notes, sampler)
 
-    @cached_property
-    def _advisor(self) -> Advisor:
-        return Advisor(self._study, self._space, self._earlier)
+    def propose(self, trials: Sequence[Launch]) -> Proposal | Stop:
+        self.follow(trials)
+        try:
+            with quiet():
+                if isinstance(self._sampler, ConfigSampler):
+                    return self._ask_our_own(self._sampler)
+                return self._ask_the_users(History(self._study, self._space, trials, self._rules_out))
+        except SearchEnded as ended:
+            return ended.stop
 
-    def propose(self, trials: Sequence[Launch], accepts: Accepts, rng: Random) -> Proposal | Stop | None:
-        """None means that the space has run out."""
-        # The matrices are small, and more threads would only take cores from what is being measured.
-        with _thread_pools().limit(limits=1):
-            return self._propose(trials, accepts, rng)
+    def launched(self, proposal: Proposal, launch: Launch) -> None:
+        if proposal.trial:
+            self._sampled.adopt(proposal.trial, launch)
+
+    def follow(self, trials: Sequence[Launch]) -> None:
+        """Brings Optuna in step with the trials that have begun, ended or changed."""
+        self._dashboard.follow(trials)
+        if not isinstance(self._sampler, ConfigSampler):
+            # Most samplers need the same parameters in every trial, and a baseline may lack some.
+            trials = [
+                each for each in trials if self._sampled.has(each) or self._space.expresses(each.config)
+            ]
+        self._sampled.follow(trials)
 
     def placement(self, config: Config, front: Sequence[Candidate]) -> Placement | None:
         """None where all its loads are to be measured."""
-        forecast, study = self._forecast, self._study
-        is_thrifty = study.confirm and study.budget.stop_early and self._space.size > _TRIED_IN_FULL
-        has_users = front and not front[0].point.is_open_loop
-        return (
-            place(forecast, config, front)
-            if is_thrifty and has_users and forecast and forecast.measured
-            else None
-        )
+        return self._sampler.placement(config, front) if isinstance(self._sampler, InformedSampler) else None
 
-    def _propose(self, launches: Sequence[Launch], accepts: Accepts, rng: Random) -> Proposal | Stop | None:
-        is_informed = self._study.sampler == INFORMED and bool(self._space.dimensions)
-        # A config that the space no longer allows is not on the front, though its failure still teaches.
-        relevant = [each for each in launches if each.state == "pruned" or self._space.contains(each.config)]
-        self._forecast = forecast = self._advisor.look(relevant, rng.getrandbits(32)) if is_informed else None
-        if (fallback := self._space.find(accepts, rng)) is None:
-            return None
-        if seed := self._seed(forecast, accepts):
-            return Proposal(seed, "it was on the front before")
-        failed = [launch for launch in launches if launch.state == "pruned" and launch.failure]
-        if failed and not any(launch.curve for launch in relevant):
-            is_memory = failed[-1].failure and failed[-1].failure.kind in MEMORY_KINDS
-            if not (forecast and self._study.checkpoint.has_known_shape and is_memory):
-                why = (
-                    "the most frugal config that is left" if is_memory else "the least like those that failed"
-                )
-                return Proposal(rescue(self._space, failed, fallback, accepts, rng), f"it is {why}")
-        if forecast is None:
-            return self._by_optuna(launches, accepts, fallback, rng)
-        running = [launch.config for launch in launches if launch.state == "running"]
-        advice = self._advisor.advise(forecast, running, accepts, fallback, rng)
-        if advice is None and not forecast.measured:
-            return Proposal(fallback, "nothing has started yet")
-        if advice is None:
-            return Stop(reason="converged", message=_NOTHING_LEFT)
-        stop = self._convergence(advice, relevant) if forecast.measured else None
-        return stop or Proposal(InformedSampler(self._space, advice), advice.reason)
+    def _ask_our_own(self, sampler: ConfigSampler) -> Proposal:
+        trial = self._sampled.study.ask()
+        try:
+            # Those that it leaves out stay as the baseline has them.
+            for key in trial.relative_params:
+                suggest(trial, key, self._space.distributions[key])
+        except SearchEnded:
+            close(trial, NO_LESSON)
+            raise
+        return Proposal(self._space.config(trial.params), sampler.latest.reason, trial)
 
-    def _seed(self, forecast: Forecast | None, accepts: Accepts) -> Parameters | None:
-        """The informed sampler knows the old front through its prior, and weighs it against all else."""
-        predecessor = self._study.predecessor
-        seeds = predecessor.seeds[:_MOST_SEEDS] if predecessor and forecast is None else []
-        return next(filter(accepts, map(self._space.parameters, seeds)), None)
-
-    def _convergence(self, advice: Advice, launches: Sequence[Launch]) -> Stop | None:
-        is_early = (
-            sum(bool(each.curve) for each in launches) < FEWEST_TRIALS_TO_CONVERGE
-            or self._space.size <= _TRIED_IN_FULL
-        )
-        if is_early or advice.is_worthwhile or not self._study.budget.stop_early:
-            return None
-        has_front = pareto_front(candidates(launches, self._study.goal), self._study.goal)
-        hope = f"gain {WORTHWHILE:.1%}" if has_front else "come nearer to the SLO"
-        why = f"more launches are unlikely to pay: no other config is expected to {hope}"
+    def _ask_the_users(self, history: History) -> Proposal | Stop:
+        """It knows nothing of what may be launched, so it is asked until it proposes something that may."""
+        if choice := first_choice(history, history.any_left()):
+            return Proposal(self._space.config(choice.parameters), choice.reason)
+        name = type(self._sampler).__name__
+        for _ in range(_MOST_REFUSALS + len(history.launches)):
+            if self._sampled.study.is_stopped:
+                return Stop(reason="exhausted", message=f"{name} has no more configs to propose")
+            trial = self._sampled.study.ask()
+            parameters = self._parameters_of(trial, name)
+            config = self._space.config(parameters)
+            if history.accepts(parameters):
+                return Proposal(config, f"{name} chose it", trial)
+            close(trial, self._without_a_launch(config, history))
+        why = f"{name} keeps proposing configs that were launched already or can't be launched"
         return Stop(reason="converged", message=why)
 
-    def _by_optuna(
-        self, launches: Sequence[Launch], accepts: Accepts, fallback: Parameters, rng: Random
-    ) -> Proposal:
-        space, goal = self._space, self._study.goal
-        best = preferred(candidates(space.allowed(launches), goal), goal)
-        known = [space.parameters(launch.config) for launch in launches if launch.counts]
-        for guess in space.guesses:
-            parameters = space.parameters(best.launch.config if best else space.baseline) | guess
-            if accepts(parameters) and not any(guess.items() <= other.items() for other in known):
-                return Proposal(parameters, f"{' and '.join(guess)} is a likely gain")
-        name = "random" if self._study.sampler == INFORMED else self._study.sampler
-        sampler = FreshSampler(name, space, accepts, fallback, rng.getrandbits(32))
-        return Proposal(sampler, f"Optuna's {name} sampler chose it")
+    def _parameters_of(self, trial: Trial, sampler_name: str) -> Parameters:
+        space = self._space
+        try:
+            return {
+                each.key: each.tidy(suggest(trial, each.key, space.distributions[each.key]))
+                for each in space.dimensions
+            }
+        except ValueError as error:  # as from a grid that lacks a parameter
+            keys = ", ".join(space.distributions)
+            raise BadInput(f"sampler: {sampler_name} can't search this space ({keys}): {error}") from error
+
+    def _without_a_launch(self, config: Config, history: History) -> Ending:
+        """A sampler is told what is known of a config that it can't have, so that it moves on."""
+        earlier = history.launch_of(config)
+        if earlier is None:
+            return UNUSABLE
+        return NO_LESSON if earlier.state == "running" else ending_of(earlier, self._study.goal)

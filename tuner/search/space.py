@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tuner.core.config import Config
+from tuner.core.config import Config, differences
 from tuner.core.flags import CHECKPOINT, Flag, count_in
 from tuner.core.json_keys import head_of, nested, setting
 from tuner.core.launch import Launch
@@ -42,30 +42,41 @@ class Space:
         levers = [self.flags[name] for name in search.levers]
         self._implying = [flag for flag in levers if flag.implies]
         self._conditional = [flag for flag in levers if flag.only_if and not self._is_users_exception(flag)]
+        self._json_levers = {head_of(name) for name in search.levers if "." in name}
         written = (name for name in (*self.baseline.flags, *search.flags) if name not in search.levers)
         self._dotted = {head_of(name) for name in written if "." in name}
 
     @property
     def size_with_baseline(self) -> float:
-        return self.size + (len(self.parameters(self.baseline)) < len(self.dimensions))
+        return self.size if self.expresses(self.baseline) else self.size + 1
 
-    def config(self, parameters: Mapping[str, Any], *, as_given: bool = False) -> Config:
-        """The baseline with these parameters in place of its own settings."""
-        flags, env = dict(self.baseline.flags), dict[str, Any](self.baseline.env)
+    def config(self, parameters: Mapping[str, Any]) -> Config:
+        """The baseline with these parameters in place of its own settings, and with what they imply."""
+        flags, env = self._settings_for(parameters)
+        self._reconcile(flags, env)
+        return self._completed(flags, env)
+
+    def _settings_for(self, parameters: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The flags and the variables. None stands for one of the baseline's that is taken away."""
+        flags: dict[str, Any] = dict(self.baseline.flags)
+        env: dict[str, Any] = dict(self.baseline.env)
         for dimension in self.dimensions:
             if dimension.key in parameters:
-                settings, value = (
-                    env if dimension.is_variable else flags,
-                    dimension.value(parameters[dimension.key]),
-                )
+                settings = env if dimension.is_variable else flags
+                value = dimension.value(parameters[dimension.key])
                 if value is not None or setting(settings, dimension.name) is not None:
                     settings[dimension.name] = value
-        if not as_given:
-            self._reconcile(flags, env)
-        study, flags = self._definition, nested(flags, self._dotted)
+        return flags, env
+
+    def _completed(self, flags: dict[str, Any], env: dict[str, Any]) -> Config:
+        """With what the engine needs beside these settings, and laid over its nodes."""
+        study = self._definition
+        flags = nested(flags, self._dotted)
         if CHECKPOINT in flags:
             flags = {
-                n: v for n, v in flags.items() if not self.flags[n].of_checkpoint or n in study.search.flags
+                name: value
+                for name, value in flags.items()
+                if not self.flags[name].of_checkpoint or name in study.search.flags
             }
         env = {name: value for name, value in env.items() if value is not None}
         config = Config(flags=flags | study.engine.space.implied_flags(study, flags), env=env)
@@ -82,18 +93,19 @@ class Space:
 
     def _reconcile(self, flags: dict[str, Any], env: dict[str, Any]) -> None:
         """Leaves out each lever that would do nothing, or fail, and gives the others what they need."""
-        study = self._definition
         for flag in self._conditional:
             settings = env if flag.name in env else flags
-            while (
-                settings.get(flag.name) is not None and flag.only_if and not flag.only_if(study, flags | env)
-            ):
+            while settings.get(flag.name) is not None and not self._applies(flag, flags | env):
                 settings[flag.name] = self._next_lower(flag.name, settings[flag.name])
         for flag in self._implying:
             value = (env if flag.name in env else flags).get(flag.name)
             if flag.implies and value not in (None, setting(self._own, flag.name)):
                 for name, needed in flag.implies(value).items():
-                    (env if name.isupper() else flags)[name] = needed
+                    settings = env if name.isupper() else flags
+                    settings[name] = needed
+
+    def _applies(self, flag: Flag, settings: dict[str, Any]) -> bool:
+        return flag.only_if is None or bool(flag.only_if(self._definition, settings))
 
     def _next_lower(self, name: str, value: Any) -> int | None:
         """A count that is too large for a config gives way to a smaller one."""
@@ -102,38 +114,45 @@ class Space:
 
     def _is_users_exception(self, flag: Flag) -> bool:
         """The baseline sets it where its record would not, and may know better."""
-        is_set = setting(self._own, flag.name) is not None
-        return bool(is_set and flag.only_if and not flag.only_if(self._definition, self._own))
+        return setting(self._own, flag.name) is not None and not self._applies(flag, self._own)
 
     def parameters(self, config: Config) -> Parameters:
         """Leaves out settings that the space can't express, such as a baseline's engine defaults."""
         found = {dimension.key: dimension.parameter_of(config) for dimension in self.dimensions}
         return {key: parameter for key, parameter in found.items() if parameter is not OUTSIDE}
 
+    def expresses(self, config: Config) -> bool:
+        """Whether it has a parameter for each searched setting of the config."""
+        return len(self.parameters(config)) == len(self.dimensions)
+
     def contains(self, config: Config) -> bool:
         """Whether today's spec allows a config that an earlier one may have launched."""
-        parameters, identity = self.parameters(config), self.flags.identity(config)
-        is_same = identity in (
-            self.flags.identity(self.config(parameters)),
-            self.flags.identity(self.baseline),
+        if not self._definition.has_room_for(config):
+            return False
+        is_baseline = self.flags.identity(config) == self.flags.identity(self.baseline)
+        return is_baseline or self._offers_each_setting(config) or self._has_only_changes_of_a_try(config)
+
+    def _offers_each_setting(self, config: Config) -> bool:
+        """Each is as the config's parameters choose it or imply it, or is a lever left to the engine."""
+        parameters = self.parameters(config)
+        own = self._as_the_engine_reads(config)
+        implied = self._as_the_engine_reads(self.config(parameters))
+        if own == implied:
+            return True
+        chosen = self._as_the_engine_reads(self._completed(*self._settings_for(parameters)))
+        return all(
+            each.new == chosen.get(each.name) or (each.new is None and each.name in self._json_levers)
+            for each in differences(implied, own)
         )
-        is_same = is_same or identity == self.flags.identity(self._as_released(parameters, config))
-        return (is_same or self._has_only_changes_of_a_try(config)) and self._definition.has_room_for(config)
+
+    def _as_the_engine_reads(self, config: Config) -> dict[str, Any]:
+        return nested(self.flags.without_defaults(config.flags)) | config.env
 
     def _has_only_changes_of_a_try(self, config: Config) -> bool:
         """Any of its changes may be taken away, to see what it is worth."""
-        own, usual = (self.flags.without_defaults(each.flags) | each.env for each in (config, self.baseline))
-        tries = (self.flags.without_defaults(each.flags) | each.env for each in self._definition.search.tries)
-        return any(all(own.get(n) in (usual.get(n), each.get(n)) for n in own | usual) for each in tries)
-
-    def _as_released(self, parameters: Parameters, config: Config) -> Config:
-        """The first release did not reconcile levers, and could drop the whole of the user's JSON flag."""
-        given = self.config(parameters, as_given=True)
-        heads = {head_of(name) for name in self._definition.search.levers if "." in name}
-        flags = {
-            name: value for name, value in given.flags.items() if name in config.flags or name not in heads
-        }
-        return Config(flags=flags, env=given.env)
+        changes = self._definition.changes_in(config)
+        tries = map(self._definition.changes_in, self._definition.search.tries)
+        return any(all(change in of_a_try for change in changes) for of_a_try in tries)
 
     def allowed(self, launches: Sequence[Launch]) -> list[Launch]:
         """Those that measure a config of today's space."""
@@ -170,13 +189,5 @@ class Space:
 
     def distance(self, one: Config, other: Config) -> float:
         """From 0 for the same config to 1 where every setting is as different as it can be."""
-        total = 0.0
-        for dimension in self.dimensions:
-            here, there = dimension.position(one), dimension.position(other)
-            if here is not None and there is not None:
-                total += abs(here - there)
-            else:
-                default = self.flags[dimension.name].default
-                settings = [dimension.setting_in(config) for config in (one, other)]
-                total += settings[0] != settings[1] and not all(s in (None, default) for s in settings)
+        total = sum(dimension.distance(one, other) for dimension in self.dimensions)
         return total / max(1, len(self.dimensions))

@@ -1,13 +1,15 @@
 """The search as an experiment: the baseline, then trials until the budget or the space runs out."""
 
 import math
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optuna.samplers import BaseSampler
 
 from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import candidates, pareto_front, preferred
-from tuner.core.launch import Launch, Outcome, Purpose, Stop
+from tuner.core.launch import Answer, Launch, Outcome, Purpose, Stop
 from tuner.engines.monitor import CONTEXT
 from tuner.execution.assignment import Assignment
 from tuner.load.caveats import SHORT_OUTPUT
@@ -19,11 +21,11 @@ from tuner.quality.reference import (
     probe_tokens,
     reference_launch,
 )
-from tuner.search.optuna_study import OptunaStudy
+from tuner.search.history import RulesOut
 from tuner.search.proposer import Proposal, Proposer
 from tuner.search.rescue import hopeless_failure
-from tuner.search.space import Parameters, Space
-from tuner.storage.definition import StoredStudy, StudyDefinition
+from tuner.search.space import Space
+from tuner.storage.definition import StudyDefinition
 from tuner.storage.store import Store
 from tuner.study.durations import trial_seconds
 from tuner.study.experiment import UNLIMITED, Experiment, RemainingBudget
@@ -32,10 +34,14 @@ from tuner.workload.plan import load_search
 
 # These come before any time for confirmation, or there would be nothing to confirm.
 _FEWEST_TRIALS = 2
-_EXHAUSTED = Stop(reason="exhausted", message="every config in the space has been tried")
+_SPENT = Stop(reason="trials", message="the budget of trials is used up")
+_LATE = Stop(reason="time", message="the rest of the time budget went to confirmation")
 _UNFINISHED = Stop(reason="time", message="explaining does not go on with the search")
-_REASONS = {"baseline": "it is what runs today", "retry": "the machine, not the config, failed its launch"}
-_REASONS |= {"try": "you asked for it"}
+
+
+class _NextTrial(NamedTuple):
+    purpose: Purpose
+    proposal: Proposal
 
 
 class Search(Experiment[Stop | None]):
@@ -45,46 +51,30 @@ class Search(Experiment[Stop | None]):
         space: Space,
         journal: Journal,
         store: Store,
-        earlier: Sequence[StoredStudy],
-        is_ruled_out: Callable[[Config], bool],
+        sampler: BaseSampler,
+        rules_out: RulesOut,
     ) -> None:
-        self._is_ruled_out = is_ruled_out
         self._study, self._space, self.journal = study, space, journal
-        self._proposer = Proposer(study, space, earlier)
-        self._optuna = OptunaStudy(store.optuna, study, space, journal.trials)
+        self._proposer = Proposer(study, space, sampler, rules_out, store.optuna, journal.trials)
         self._end = _ending_of(journal) if study.is_explaining else None
         self._has_nothing_new = False  # to propose, until a running launch ends
 
     def ask(self, remaining: RemainingBudget = UNLIMITED) -> Launch | None:
-        launches, is_waiting = self.journal.launches, self.journal.is_waiting
-        # Until something works, each launch decides the next.
-        if self._end or (is_waiting and (self._has_nothing_new or not any(each.curve for each in launches))):
+        if self._end or self._must_wait():
             return None
-        tried = {self._study.flags.identity(launch.config) for launch in launches if launch.counts}
-        used = sum(launch.counts for launch in launches)
-        is_spent = used >= (self._study.budget.trial_limit or math.inf)
-        owed = self._owed(tried)
-        if owed and owed[0] == "try":  # whatever the budget and the sampler say
-            return self.begin(*owed, _REASONS["try"])
-        owed = None if is_spent else owed
-        proposal = None if is_spent or owed else self._propose(tried)
-        # With nothing to save time for, a last trial may as well start: it might end in time.
-        is_late = remaining.reserved_s and remaining.seconds - remaining.reserved_s <= trial_seconds(launches)
-        if culprit := hopeless_failure(launches, self._space, out_of_tries=not (owed or proposal)):
-            self.journal.end(Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number))
-        elif is_late and used >= _FEWEST_TRIALS and (owed or isinstance(proposal, Proposal)):
-            self._end = Stop(reason="time", message="the rest of the time budget went to confirmation")
-        elif owed:
-            return self.begin(*owed, _REASONS[owed[0]])
-        elif isinstance(proposal, Proposal):
-            return self._begin_proposed(proposal)
-        elif is_waiting:
-            self._has_nothing_new = True
-        elif is_spent:
-            self._end = Stop(reason="trials", message="the budget of trials is used up")
-        else:
-            self._end = proposal or _EXHAUSTED
-        return None
+        upcoming = self._next_trial()
+        if isinstance(upcoming, Stop):
+            self._run_out(upcoming)
+            return None
+        if upcoming.purpose == "try":  # whatever the budget and the failures say
+            return self._begin(*upcoming)
+        if hopeless := self._hopeless(out_of_tries=False):
+            self.journal.end(hopeless)
+            return None
+        if self._is_time_to_confirm(remaining):
+            self._end = _LATE
+            return None
+        return self._begin(*upcoming)
 
     def assignment(self, launch: Launch) -> Assignment:
         return _assignment(self._study, launch, self._space.allowed(self.journal.trials), self._proposer)
@@ -93,48 +83,84 @@ class Search(Experiment[Stop | None]):
         """The journal is written first, since Optuna can be rebuilt from it."""
         self._has_nothing_new = False
         finished = self.journal.finish(launch, outcome)
-        self._optuna.tell(finished)
         if finished is reference_launch(self._study.flags, self.journal.trials):
             for earlier, failure in exposed_by(self._study.flags, finished, self.journal.trials):
                 assert earlier.outcome is not None
                 self.journal.note(earlier, outcome=earlier.outcome.model_copy(update={"failure": failure}))
+        self.update_optuna()
         return finished
 
     def verdict(self) -> Stop | None:
         """Why it ended, once it has."""
         return self._end
 
-    def _owed(self, tried: set[str]) -> tuple[Purpose, Config] | None:
-        """The baseline, the configs that the user asked for, and then any launch that was lost to a fault."""
-        if self._study.flags.identity(self._space.baseline) not in tried:
-            return "baseline", self._space.baseline
-        asked = (each for each in self._study.search.tries if self._study.flags.identity(each) not in tried)
-        if config := next(filter(self._space.has_room_for, asked), None):
-            return "try", config
-        lost = (launch.config for launch in self.journal.trials if not launch.counts and not launch.set_aside)
-        possible = (c for c in lost if self._space.contains(c) and self._space.has_room_for(c))
-        config = next((c for c in possible if self._study.flags.identity(c) not in tried), None)
-        return ("retry", config) if config else None
-
-    def _propose(self, tried: set[str]) -> Proposal | Stop | None:
-        def accepts(parameters: Parameters) -> bool:
-            config = self._space.config(parameters)
-            is_new = self._study.flags.identity(config) not in tried
-            return is_new and self._space.is_launchable(config) and not self._is_ruled_out(config)
-
-        trials = self.journal.trials
-        return self._proposer.propose(trials, accepts, random.Random(f"{self._study.seed}/{len(trials)}"))
-
-    def _begin_proposed(self, proposal: Proposal) -> Launch:
-        if isinstance(proposal.source, dict):
-            return self.begin("search", self._space.config(proposal.source), proposal.reason)
-        parameters = self._optuna.ask(len(self.journal.launches), proposal.source)
-        return self.journal.add("search", self._space.config(parameters), reason=proposal.reason)
-
     def begin(self, purpose: Purpose, config: Config, reason: str, simplifies: int | None = None) -> Launch:
-        """A trial that the sampler did not choose."""
-        self._optuna.ask_for(len(self.journal.launches), self._space.parameters(config))
-        return self.journal.add(purpose, config, reason=reason, simplifies=simplifies)
+        """A trial that another experiment has chosen."""
+        return self._begin(purpose, Proposal(config, reason), simplifies)
+
+    def update_optuna(self) -> None:
+        """For whoever has changed a trial's outcome in the journal."""
+        self._proposer.follow(self.journal.trials)
+
+    def _must_wait(self) -> bool:
+        """Until something works, each launch decides the next."""
+        has_worked = any(launch.curve for launch in self.journal.launches)
+        return self.journal.is_waiting and (self._has_nothing_new or not has_worked)
+
+    def _next_trial(self) -> _NextTrial | Stop:
+        owed = self._owed()
+        if owed and owed.purpose == "try":
+            return owed
+        if self._trials_used() >= (self._study.budget.trial_limit or math.inf):
+            return _SPENT
+        if owed:
+            return owed
+        proposal = self._proposer.propose(self.journal.trials)
+        return proposal if isinstance(proposal, Stop) else _NextTrial("search", proposal)
+
+    def _owed(self) -> _NextTrial | None:
+        """The baseline, the configs that the user asked for, and then any launch that was lost to a fault."""
+        space, identity = self._space, self._study.flags.identity
+        tried = {identity(launch.config) for launch in self.journal.launches if launch.counts}
+        if identity(space.baseline) not in tried:
+            return _NextTrial("baseline", Proposal(space.baseline, "it is what runs today"))
+        for config in self._study.search.tries:
+            if identity(config) not in tried and space.has_room_for(config):
+                return _NextTrial("try", Proposal(config, "you asked for it"))
+        lost = [trial.config for trial in self.journal.trials if not trial.counts and not trial.set_aside]
+        for config in lost:
+            if identity(config) not in tried and space.contains(config) and space.has_room_for(config):
+                return _NextTrial("retry", Proposal(config, "the machine, not the config, failed its launch"))
+        return None
+
+    def _trials_used(self) -> int:
+        return sum(launch.counts for launch in self.journal.launches)
+
+    def _run_out(self, stop: Stop) -> None:
+        if hopeless := self._hopeless(out_of_tries=True):
+            self.journal.end(hopeless)
+        elif self.journal.is_waiting:  # what is running may yet give a reason to go on
+            self._has_nothing_new = True
+        else:
+            self._end = stop
+
+    def _hopeless(self, *, out_of_tries: bool) -> Stop | None:
+        culprit = hopeless_failure(self.journal.launches, self._space, out_of_tries=out_of_tries)
+        if culprit is None:
+            return None
+        return Stop(reason="hopeless", message=_why_hopeless(culprit), trial=culprit.number)
+
+    def _is_time_to_confirm(self, remaining: RemainingBudget) -> bool:
+        # With nothing to save time for, a last trial may as well start: it might end in time.
+        if not remaining.reserved_s or self._trials_used() < _FEWEST_TRIALS:
+            return False
+        return remaining.seconds - remaining.reserved_s <= trial_seconds(self.journal.launches)
+
+    def _begin(self, purpose: Purpose, proposal: Proposal, simplifies: int | None = None) -> Launch:
+        launch = self.journal.add(purpose, proposal.config, reason=proposal.reason, simplifies=simplifies)
+        self._proposer.launched(proposal, launch)
+        self.update_optuna()
+        return launch
 
 
 def _assignment(
@@ -146,7 +172,10 @@ def _assignment(
     is_in_full = is_baseline or launch.is_users_try
     placed = None if is_in_full else proposer.placement(launch.config, front)
     spared = [load for load in study.workload.levels if placed and load.amount not in placed.loads]
-    start = (placed and placed.edge) or (busiest.point.amount if busiest else None)
+    start = busiest.point.amount if busiest else None
+    if placed and placed.edge:
+        start = placed.edge
+    most_throughput = busiest.point.metrics["throughput"] if busiest else 0
     search = load_search(
         study.workload,
         study.traffic,
@@ -154,14 +183,9 @@ def _assignment(
         start,
         FINE if is_baseline else COARSE,
         with_single_user=not placed or 1 in placed.loads,
-        to_beat=(busiest.point.metrics["throughput"] if busiest else 0) if study.confirm else None,
+        to_beat=most_throughput if study.confirm else None,
     )
-    reference = reference_launch(study.flags, trials)
     checks = study.output_check and has_real_weights(study.baseline)
-    expected = expected_answers(study.flags, launch.config, trials) if checks else []
-    # A new engine may garble every config, so only a baseline that matched the old answers takes over.
-    if checks and study.predecessor and not (reference and reference.is_baseline):
-        expected = study.predecessor.answers or expected
     return Assignment(
         levels=[load for load in study.workload.levels if load not in spared],
         spared=spared,
@@ -172,9 +196,18 @@ def _assignment(
         least_context=_context_to_keep(study, launch.config, trials),
         needs_whole_answers=_baseline_writes_whole_answers(trials),
         asks_probes=checks,
-        reference=expected,
+        reference=_answers_to_match(study, launch.config, trials) if checks else [],
         probe_tokens=probe_tokens(study),
     )
+
+
+def _answers_to_match(study: StudyDefinition, config: Config, trials: Sequence[Launch]) -> list[Answer]:
+    # A new engine may garble every config, so only a baseline that matched the old answers takes over.
+    reference = reference_launch(study.flags, trials)
+    baseline_has_matched = reference is not None and reference.is_baseline
+    if study.predecessor and study.predecessor.answers and not baseline_has_matched:
+        return study.predecessor.answers
+    return expected_answers(study.flags, config, trials)
 
 
 def _context_to_keep(study: StudyDefinition, config: Config, trials: Sequence[Launch]) -> int:

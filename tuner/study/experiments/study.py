@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from optuna.samplers import BaseSampler
+
 from tuner.core.failure import MAX_ATTEMPTS
 from tuner.core.launch import Launch, Outcome, Stop, fault
 from tuner.execution.assignment import Assignment
 from tuner.results.result import Result
+from tuner.search.sampler import sampler_for
 from tuner.search.space import Space
 from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.storage.store import Store
@@ -22,13 +25,19 @@ from tuner.study.stored import first_served_version
 
 class Study(Experiment[Result]):
     def __init__(
-        self, definition: StudyDefinition, store: Store, earlier: Sequence[StoredStudy] = ()
+        self,
+        definition: StudyDefinition,
+        store: Store,
+        earlier: Sequence[StoredStudy] = (),
+        sampler: BaseSampler | None = None,
     ) -> None:
-        """`earlier` studies steer its search."""
+        """`earlier` studies steer its search. A `sampler` takes the place of the one that the spec names."""
         self.definition, self._space = definition, Space(definition)
         self.journal = StoredJournal(definition, store)
         self._gate = QualityGate(definition, self._space, self.journal)
-        self._search = Search(definition, self._space, self.journal, store, earlier, self._gate.rules_out)
+        if sampler is None:
+            sampler = sampler_for(definition, self._space, self._gate.rules_out, earlier)
+        self._search = Search(definition, self._space, self.journal, store, sampler, self._gate.rules_out)
         self._explanation = Explanation(
             definition, self._space, self.journal, self._search, self._gate.rules_out
         )
@@ -37,11 +46,16 @@ class Study(Experiment[Result]):
     def ask(self, remaining: RemainingBudget = UNLIMITED) -> Launch | None:
         journal = self.journal
         self._space.capacities = remaining.capacities
-        launch = None if journal.stop else self._gate.ask(remaining) or self._search.ask(remaining)
-        # Confirmations take turns, with nothing of the study beside them.
-        if launch or journal.stop or journal.is_waiting or not (end := self._search.verdict()):
+        if journal.stop:
+            return None
+        if launch := self._gate.ask(remaining) or self._search.ask(remaining):
             return launch
-        if (launch := self._explanation.ask(remaining) or self._confirmation.ask(remaining)) is None:
+        end = self._search.verdict()
+        # Confirmations take turns, with nothing of the study beside them.
+        if end is None or journal.stop or journal.is_waiting:
+            return None
+        launch = self._explanation.ask(remaining) or self._confirmation.ask(remaining)
+        if launch is None:
             journal.end(end)
         return launch
 
@@ -57,6 +71,7 @@ class Study(Experiment[Result]):
             self.journal.end(Stop(reason="faults", message=message))
         finished = self._part_for(launch).tell(launch, self._gate.judged(launch, outcome))
         self._gate.after(finished)
+        self._search.update_optuna()  # the gate may have refused an earlier trial, or let one back in
         if finished.failure and finished.state == "fail" and self.journal.has_lost(launch.config):
             message = f"the machine failed {MAX_ATTEMPTS} launches of one config: {finished.failure.cause}"
             self.journal.end(Stop(reason="faults", message=message))

@@ -3,7 +3,8 @@
 import random
 import time
 
-from benchmarks.search.runs import NoStore, landscape
+from benchmarks.search.runs import landscape
+from tests.support.studies import NoStore
 from tuner.spec.schema import Budget
 from tuner.study.experiments.study import Study
 

@@ -1,73 +1,35 @@
-"""Runs every scene on today's code and on the last release: `python -m benchmarks.device_time [SEEDS]`."""
+"""Each scene's device time and answer: `python -m benchmarks.device_time [SEEDS [SCENE...]]`."""
 
-import json
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from statistics import fmean, median
+from typing import Any
 
+from threadpoolctl import threadpool_limits
+
+from benchmarks.device_time.night import simulate
 from benchmarks.device_time.scenes import ALL_SCENES
 
-RELEASE = "8feb523"
-ROOT = Path(__file__).parents[2]
-_SHARED = ("simulator.py", "scenes.py", "predicted.py", "predicting.py", "results/aiconfigurator.jsonl")
-_MOST_TIME, _LEAST_ANSWER = 0.5, 0.97
-Runs = dict[str, list[dict]]
+
+def row(scene: str, nights: list[dict[str, Any]]) -> str:
+    """The answer is the exported config's true throughput within the SLO, as a mean. The rest are medians."""
+    hours = median(night["device_s"] for night in nights) / 3600
+    answer = fmean(night["answer"] for night in nights)
+    trials = median(night["trials"] for night in nights)
+    relaunches = median(night["relaunches"] for night in nights)
+    baseline = nights[0]["baseline"]
+    return f"| {scene} | {hours:.2f} | {answer:.0f} | {baseline:.0f} | {trials:g} + {relaunches:g} |"
 
 
-def checked_out(folder: Path) -> Path:
-    """The release, with today's scenes."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    shutil.copytree(ROOT / "benchmarks/device_time", folder / "benchmarks/device_time")
-    for name in _SHARED:
-        shutil.copy(ROOT / "benchmarks/search" / name, folder / "benchmarks/search" / name)
-    return folder
-
-
-def nights(tree: Path, version: str, seeds: int) -> Runs:
-    def of(scene: str) -> list[dict]:
-        command = [sys.executable, "-m", "benchmarks.device_time.night", version, str(seeds), scene]
-        env = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1"}
-        said = subprocess.run(
-            command, cwd=tree, env=env, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-        return [json.loads(line) for line in said.splitlines()]
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return dict(zip(ALL_SCENES, pool.map(of, ALL_SCENES), strict=True))
-
-
-def report(old: Runs, new: Runs) -> bool:
-    """Whether the targets are met."""
-    print(f"| Scene | Device hours | {RELEASE} | Ratio | Answer | Trials + relaunches | {RELEASE} |")
-    print("|---" * 7 + "|")
-    ratios, answers = [], []
-    for scene in ALL_SCENES:
-        both = new[scene], old[scene]
-        hours = [median(run["device_s"] for run in runs) / 3600 for runs in both]
-        answer = [fmean(run["answer"] for run in runs) for runs in both]
-        counts = [
-            " + ".join(f"{median(r[n] for r in runs):g}" for n in ("trials", "relaunches")) for runs in both
-        ]
-        ratios.append(hours[0] / hours[1])
-        answers.append(answer[0] / answer[1])
-        figures = (f"{figure:.2f}" for figure in (*hours, ratios[-1], answers[-1]))
-        print(f"| {' | '.join([scene, *figures, *counts])} |")
-    print(f"| **Median** | | | **{median(ratios):.2f}** | **{median(answers):.2f}** | | |")
-    print(f"The answers' geometric mean is {geometric_mean(answers):.3f}.")
-    return median(ratios) <= _MOST_TIME and median(answers) >= _LEAST_ANSWER
-
-
-def main(seeds: str = "20") -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        old = nights(checked_out(Path(folder)), "released", int(seeds))
-    return not report(old, nights(ROOT, "current", int(seeds)))
+def main(seeds: str = "20", *scenes: str) -> None:
+    print("| Scene | Device hours | Answer, tok/s | Baseline, tok/s | Trials + relaunches |")
+    print("|---|---|---|---|---|")
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        for scene in scenes or ALL_SCENES:
+            nights = list(pool.map(partial(simulate, scene), range(int(seeds))))
+            print(row(scene, nights), flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

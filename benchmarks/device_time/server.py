@@ -6,7 +6,9 @@ import random
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+
+from tuner.load.sender import Report, Traffic, ramp_share
+from tuner.load.stream import Reply
 
 _P95 = 1.645
 _SPREADS = {"ttft": 0.2, "tpot": 0.04}  # from request to request
@@ -50,8 +52,8 @@ class Server:
 class Users:
     """Stands in for the tuner's sender. The tuner's own window decides what counts, and for how long."""
 
-    def __init__(self, traffic: Any, server: Server, version: Any) -> None:
-        self._server, self._version, self._users = server, version, traffic.users
+    def __init__(self, traffic: Traffic, server: Server) -> None:
+        self._server, self._users = server, traffic.users
         self._due: list[tuple[float, float, bool, dict[str, float]]] = []
         now = server.clock.now
         if traffic.batch:  # the stress: its prompts are taken in one after another
@@ -70,7 +72,7 @@ class Users:
         for index in range(traffic.users):
             times = server.request(self._metrics)
             prefill_s = min(times["ttft"], times["e2e"] / 2)
-            share = version.ramp_share(index, traffic.users)
+            share = ramp_share(index, traffic.users)
             heapq.heappush(
                 self._due, (now + prefill_s + share * (times["e2e"] - prefill_s), now, True, times)
             )
@@ -79,7 +81,7 @@ class Users:
 
     async def stop(self) -> None: ...
 
-    async def report(self) -> Any:
+    async def report(self) -> Report:
         server, replies, tokens = self._server, [], self._server.output_tokens
         server.pass_time(self._step_s)
         while self._due and self._due[0][0] <= server.clock.now:
@@ -87,7 +89,7 @@ class Users:
             first_at, self._ramping = sent_at + times["ttft"], self._ramping - is_ramp
             last_at, gaps = first_at + times["tpot"] * (tokens - 1), array("f", [times["tpot"]])
             replies.append(
-                self._version.Reply(
+                Reply(
                     sent_at,
                     ended_at,
                     first_at=first_at,
@@ -101,4 +103,4 @@ class Users:
                 times = server.request(self._metrics)
                 heapq.heappush(self._due, (ended_at + times["e2e"], ended_at, False, times))
         in_flight = [sent_at for _, sent_at, *_ in self._due]
-        return self._version.Report(replies=replies, in_flight=in_flight, ramping=self._ramping)
+        return Report(replies=replies, in_flight=in_flight, ramping=self._ramping)

@@ -24,7 +24,9 @@ def append(path: Path, row: dict[str, Any]) -> None:
     path.parent.mkdir(exist_ok=True)
     with locked(path), path.open("a") as file:
         is_cut = file.tell() and not path.read_bytes().endswith(b"\n")
-        file.write("\n" * bool(is_cut) + json.dumps(row, separators=(",", ":")) + "\n")
+        if is_cut:
+            file.write("\n")
+        file.write(json.dumps(row, separators=(",", ":")) + "\n")
 
 
 def source_digest(*packages: str) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 from benchmarks.search.kept import RESULTS, append, read, source_digest
 from benchmarks.search.landscapes import MOST_LAUNCHES
 from benchmarks.search.report import DEFAULTS_BEST
-from benchmarks.search.runs import NoStore, drive, landscape, to_the_front, true_front
+from benchmarks.search.runs import drive, landscape, to_the_front, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
-from tests.support.studies import result_so_far
+from tests.support.studies import NoStore, result_so_far
 from tuner import Result, load_spec
 from tuner.api.retune.successor import USUAL_TRIALS, successor_of
 from tuner.study.experiments.study import Study

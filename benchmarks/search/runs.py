@@ -4,8 +4,6 @@ import functools
 import random
 from typing import Any, NamedTuple
 
-from optuna.storages import InMemoryStorage
-
 from benchmarks.search.kept import RESULTS, append, read
 from benchmarks.search.landscapes import Landscape, Pair, Simulated
 from benchmarks.search.lever_landscapes import InTheDefaultSpace
@@ -16,10 +14,11 @@ from benchmarks.search.rivals import RIVALS, run_rival
 from benchmarks.search.scenes import SCENES, scene_named
 from benchmarks.search.scoring import Tally, front_of
 from benchmarks.search.table import Recorded
+from tests.support.studies import NoStore
 from tuner.core.files import digest
 from tuner.search.space import Space
 from tuner.spec.schema import Budget
-from tuner.storage.definition import StoredStudy, StudyDefinition
+from tuner.storage.definition import StudyDefinition
 from tuner.study.experiments.study import Study
 
 # The tuner's own sampler, with how far its memory estimates are from the truth. Like the rivals, it goes on
@@ -54,20 +53,6 @@ def planned() -> list[Run]:
         for scene in LEVER_SCENES
     }
     return [Run(*pair, seed) for pair, count in seeds.items() for seed in range(count)]
-
-
-class NoStore:
-    def __init__(self) -> None:
-        self.optuna = InMemoryStorage()
-
-    def open_study(self, definition: StudyDefinition) -> tuple[int, StoredStudy]:
-        return 0, StoredStudy(definition, None, [])
-
-    def save_confirmation(self, *_: Any) -> None: ...
-
-    def save_launch(self, *_: Any) -> None: ...
-
-    def save_stop(self, *_: Any) -> None: ...
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.confirmations import simulate
+from tests.support.confirmations import scripted, simulate, study
 from tests.support.studies import definition, drive, fails, point, result_so_far, works
 from tuner.comparison.comparison import Comparison
 from tuner.comparison.noise import interval
@@ -16,27 +16,8 @@ from tuner.study.experiment import RemainingBudget
 from tuner.study.experiments.study import Study
 
 
-def study(store, choices=(1, 2), **keys):
-    keys = {"search": {"flags": {"x": list(choices)}}, "workload": {"concurrency": 1}} | keys
-    return Study(definition(confirm=True, **keys), store)
-
-
 def result_of(done):
     return result_so_far(done)
-
-
-def scripted(**throughputs):
-    """Each config's launches in turn, the last repeating. A word is a failure."""
-    left = {name: list(values) for name, values in throughputs.items()}
-
-    def engine(flags):
-        values = left[f"x{flags.get('x', 0)}"]
-        value = values.pop(0) if len(values) > 1 else values[0]
-        return (
-            fails(value) if isinstance(value, str) else value if isinstance(value, Outcome) else works(value)
-        )
-
-    return engine
 
 
 def test_equal_configs_are_rarely_called_improved_and_a_real_gain_nearly_always():

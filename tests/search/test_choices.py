@@ -28,7 +28,9 @@ def test_another_checkpoint_is_exported_with_its_own_revision_and_marked_lossy(s
     result = finished(store, study, lambda flags: works(300 if "model" in flags else 100))
     write_exports(tmp_path, result)
     best = yaml.safe_load((tmp_path / "best.yaml").read_text())
-    assert (best["model"], best["revision"], "quantization" in best) == ("acme/awq", "def", False)
+    assert best["model"] == "acme/awq"
+    assert best["revision"] == "def"
+    assert "quantization" not in best
     assert "serve acme/awq" in (tmp_path / "serve.sh").read_text()
     assert "model" not in result.best_lossless.flags
 
@@ -37,9 +39,11 @@ def test_a_study_is_hopeless_only_once_every_checkpoint_is(store):
     missing = fails("model_unavailable", flags_can_help=False)
     study = definition(others=OTHERS, search=SEARCH)
     result = finished(store, study, lambda flags: works() if "model" in flags else missing)
-    assert (result.verdict, result.trials[1].state) == ("rescued", "complete")
+    assert result.verdict == "rescued"
+    assert result.trials[1].state == "complete"
     result = finished(store, definition(others=OTHERS, search=SEARCH, name="other"), lambda flags: missing)
-    assert (result.stop.reason, len(result.trials)) == ("hopeless", 2)
+    assert result.stop.reason == "hopeless"
+    assert len(result.trials) == 2
 
 
 def test_measurements_of_a_checkpoint_that_was_replaced_are_made_again(store):
@@ -97,7 +101,8 @@ def test_more_slots_never_shorten_a_request(catalog, flags):
     engine = {"kind": "llama.cpp", "flags": {"ctx-size": 4096}}
     space = Space(definition(catalog=catalog, engine=engine, search={"flags": {"parallel": [8]}}))
     config = space.config({"parallel": 8})
-    assert (config.flags, space.contains(config)) == ({"parallel": 8, **flags}, True)
+    assert config.flags == {"parallel": 8, **flags}
+    assert space.contains(config)
 
 
 @pytest.mark.parametrize(

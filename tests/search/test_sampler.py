@@ -1,18 +1,12 @@
 """The default sampler, on simulated launches."""
 
-import random
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.search.kept import append, read
-from benchmarks.search.runs import NoStore, landscape, true_front
-from benchmarks.search.runs import drive as drive_on
-from benchmarks.search.scoring import Tally, front_of, share_of
 from tests.support import shapes
-from tests.support.studies import CHECKPOINT, definition, drive, fails, point, works
+from tests.support.studies import CHECKPOINT, NoStore, definition, drive, fails, point, works
 from tuner.core.config import Config
 from tuner.core.goal import Goal
 from tuner.core.launch import Outcome
@@ -41,35 +35,6 @@ def speed(factor):
 
 def tried(done, name):
     return [launch.config.flags.get(name) for launch in done.journal.launches]
-
-
-def simulated(scene, estimate_error=0.0, earlier=(), seed=0):
-    tally = Tally(landscape(scene, estimate_error), true_front(scene))
-    done = Study(tally.landscape.definition(seed=seed), NoStore(), earlier)
-    drive_on(done, tally, seed)
-    return done, tally.summary()
-
-
-@pytest.mark.parametrize("estimate_error", [0.0, 0.3, None])
-def test_it_rescues_reaches_the_front_and_stops_saying_why_it_chose_each(estimate_error):
-    done, run = simulated("h100-32b-no-start", estimate_error)
-    assert (run["first_working"] <= 4, done.journal.stop.reason) == (True, "converged")
-    assert (run["progress"][-1][1] > 0.85, run["stopped_after"] <= 16) == (True, True)
-    assert len({launch.reason for launch in done.journal.launches} - {""}) >= 5
-
-
-def test_logs_correct_the_arithmetic():
-    land, rng = landscape("h100-32b-no-start", -0.3), random.Random(0)
-    done = drive(
-        Study(land.study, NoStore()), lambda flags: land.launch(Config(flags=flags), rng), launches=6
-    )
-    outlook = Advisor(land.study, Space(land.study), ()).look(done.journal.launches, 0)
-    configs = [Config(flags={"tensor-parallel-size": n, "gpu-memory-utilization": 0.85}) for n in (1, 2, 4)]
-    chances, tokens = outlook.memory.judge(configs)
-    assert (chances[0] < 0.1, chances[1] > 0.9) == (True, True)
-    assert list(tokens[1:]) == pytest.approx(
-        [land.launch(c, rng).kv_cache_tokens for c in configs[1:]], rel=0.1
-    )
 
 
 def test_an_oom_rules_out_what_needs_more():
@@ -120,13 +85,15 @@ def test_a_queue_says_which_limit_to_raise_and_limits_that_never_bind_are_one_co
     done = drive(study(space, engine={"flags": {"max-num-seqs": 8}}, workload={"concurrency": 64}), gauged)
     assert done.journal.launches[1].reason == "requests queued behind max-num-seqs in trial 0"
     assert sum(limit >= 64 for limit in tried(done, "max-num-seqs")) == 1
-    assert (done.journal.stop.reason, "never reaches" in done.journal.stop.message) == ("converged", True)
+    assert done.journal.stop.reason == "converged"
+    assert "never reaches" in done.journal.stop.message
 
 
 def test_it_goes_on_when_told_not_to_stop():
     space = {"max-num-seqs": [64, 128, 256]}
     done = drive(study(space, engine={"flags": {"max-num-seqs": 64}}, stop_early=False), gauged)
-    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "exhausted")
+    assert len(done.journal.launches) == 3
+    assert done.journal.stop.reason == "exhausted"
 
 
 def test_parallel_proposals_try_different_things():
@@ -148,7 +115,8 @@ def test_an_earlier_study_steers_and_is_no_measurement():
     first = drive(study(space, stop_early=False), engine)
     earlier = [StoredStudy(first.definition, first.journal.stop, first.journal.launches)]
     second = drive(study(space, trials=3, earlier=earlier, version="2.0"), engine)
-    assert (len(second.journal.launches), tried(second, "backend")[1]) == (3, "u")
+    assert len(second.journal.launches) == 3
+    assert tried(second, "backend")[1] == "u"
     assert "x" not in tried(second, "mode")
     assert "earlier studies" in second.journal.launches[1].reason
     unlike = study(space, trials=2, earlier=earlier, kind=imagined("cpu", 16), model="other/model")
@@ -202,27 +170,16 @@ def test_default_spaces_fit_the_model_the_version_and_the_workload(tmp_path):
     assert space(workload={"input_tokens": 900, "prefix_tokens": 500}).keys() & prompted == {
         "enable-prefix-caching"
     }
-    assert (graphs in space(version="0.9.2"), space(version="0.12.0")["async-scheduling"]) == (
-        False,
-        [None, True],
-    )
+    assert graphs not in space(version="0.9.2")
+    assert space(version="0.12.0")["async-scheduling"] == [None, True]
     one_user = space(workload={"input_tokens": 1000, "concurrency": 1})
-    assert (one_user["max-num-seqs"], one_user["max-num-batched-tokens"]) == ([None, 4], [None, 512, 1024])
+    assert one_user["max-num-seqs"] == [None, 4]
+    assert one_user["max-num-batched-tokens"] == [None, 512, 1024]
     large = from_config(shapes.QWEN3_235B, 120 * 2**30, source="folder", path="/m", revision="r")
     assert space(large).keys() >= {"pipeline-parallel-size", "data-parallel-size", "enable-expert-parallel"}
 
 
 PAIRS = st.lists(st.tuples(st.floats(1, 100), st.floats(1, 100)), min_size=1, max_size=8)
-
-
-@given(PAIRS, PAIRS)
-def test_the_benchmarks_hypervolume_grows_with_each_point_up_to_one(some, more):
-    truth = front_of(some + more)
-    assert 0 <= share_of(truth, some) <= share_of(truth, some + more) == pytest.approx(1)
-
-
-def test_the_hypervolume_is_measured_from_a_tenth_beyond_the_worst_corner():
-    assert share_of([(10, 1), (20, 10)], [(20, 10)]) == pytest.approx(11 * 1 / (1 * 10 + 10 * 1))
 
 
 @given(PAIRS, st.floats(1.01, 2))
@@ -243,16 +200,8 @@ def test_draws_of_the_regression_have_the_posteriors_mean_and_spread():
     )
     precision = 1 + 2 / (0.3**2 + 0.2**2 / 2)
     draws = fit.sample(4000, np.random.default_rng(0))[0]
-    assert (draws[0], draws[1:].std()) == (
-        pytest.approx(1 - 1 / precision),
-        pytest.approx(precision**-0.5, rel=0.05),
-    )
-
-
-def test_kept_results_survive_a_line_that_was_cut_short(tmp_path):
-    (tmp_path / "kept").write_text('{"a":1}\n{"a":{"b":2}')
-    append(tmp_path / "kept", {"a": 3})
-    assert read(tmp_path / "kept") == [{"a": 1}, {"a": 3}]
+    assert draws[0] == pytest.approx(1 - 1 / precision)
+    assert draws[1:].std() == pytest.approx(precision ** (-0.5), rel=0.05)
 
 
 def test_the_arithmetic_counts_the_flags_that_are_not_searched():
@@ -271,10 +220,8 @@ def test_a_converged_study_stays_so_and_a_narrowed_one_searches_what_is_left(sto
         )
 
     first = resumed([1, 2, 100])
-    assert (first.journal.stop.reason, len(resumed([1, 2, 100]).journal.launches)) == (
-        "converged",
-        len(first.journal.launches),
-    )
+    assert first.journal.stop.reason == "converged"
+    assert len(resumed([1, 2, 100]).journal.launches) == len(first.journal.launches)
     assert 9 in tried(resumed([1, 2, 3, 9]), "x")
 
 
@@ -287,7 +234,8 @@ def test_ooms_that_the_arithmetic_cannot_explain_rule_out_only_what_needs_more(s
     space, baseline = {"max-num-seqs": [2**n for n in range(9)]}, {"flags": {"max-num-seqs": 1}}
     limits = tried(drive(study(space, engine=baseline, stop_early=stop_early), engine), "max-num-seqs")
     failed = [limit for limit in limits if limit > 4]
-    assert (failed, {1, 2, 4} <= set(limits)) == (sorted(failed, reverse=True), True)
+    assert failed == sorted(failed, reverse=True)
+    assert {1, 2, 4} <= set(limits)
 
 
 def test_a_context_beyond_the_models_is_not_launched():

@@ -38,7 +38,8 @@ def test_a_space_is_tried_once_through_and_ends(store):
     search = {"flags": {"enforce-eager": [False, True], "a": [1, None, {"b": 2}], "tp": [1, 2, 8]}}
     done = drive(Study(definition(search=search, budget={"stop_early": False}), store), lambda flags: works())
     assert done.journal.stop.reason == "exhausted"
-    assert (done.journal.launches[0].purpose, done.journal.launches[0].config.flags) == ("baseline", {})
+    assert done.journal.launches[0].purpose == "baseline"
+    assert done.journal.launches[0].config.flags == {}
     # One of the twelve is the baseline, and eight devices are more than there are.
     assert (
         len({VLLM_FLAGS.identity(launch.config) for launch in done.journal.launches})
@@ -59,12 +60,15 @@ def test_optuna_is_told_each_kind_of_ending(store, optuna_tables):
     )
     drive(study(store, slo={"e2e_p95_ms": 300}), lambda flags: next(outcomes), launches=4)
     good, crashed, slow, lost = optuna_trials(store)
-    assert (good.state, good.values, sum(good.constraints.values())) == (TrialState.COMPLETE, [10, 100], 0)
+    assert good.state == TrialState.COMPLETE
+    assert good.values == [10, 100]
+    assert sum(good.constraints.values()) == 0
     assert crashed.state == TrialState.PRUNED
     assert crashed.user_attrs["failure"] == {"kind": "out_of_memory", "cause": "no room"}
     assert slow.state == TrialState.COMPLETE
     assert 0 < sum(slow.constraints.values()) < sum(crashed.constraints.values())
-    assert (lost.state, lost.constraints) == (TrialState.FAIL, {})
+    assert lost.state == TrialState.FAIL
+    assert lost.constraints == {}
 
 
 def test_optunas_tpe_learns_where_it_is_fast(store):
@@ -83,7 +87,8 @@ def test_a_fault_is_retried_without_using_the_budget(store):
 
 def test_retries_are_bounded(store):
     done = drive(study(store), lambda flags: fault("communication", "port taken"))
-    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "faults")
+    assert len(done.journal.launches) == 3
+    assert done.journal.stop.reason == "faults"
 
 
 def test_after_a_memory_failure_the_most_frugal_config_is_next(store):
@@ -110,7 +115,8 @@ def test_one_cause_in_three_quite_different_configs_ends_it(store):
     done = drive(
         study(store), lambda flags: fails("unsupported", f"no kernel for {flags.get('max-num-seqs', 7)}")
     )
-    assert (len(done.journal.launches), done.journal.stop.reason) == (3, "hopeless")
+    assert len(done.journal.launches) == 3
+    assert done.journal.stop.reason == "hopeless"
     space, configs = Space(done.definition), [launch.config for launch in done.journal.launches]
     assert min(space.distance(configs[n], configs[n - 1]) for n in range(3)) >= 0.5
 
@@ -124,7 +130,8 @@ def test_the_same_cause_does_not_end_it_once_something_has_started(store):
 
 def test_a_repaired_environment_gets_another_chance(store):
     first = drive(study(store), lambda flags: fails("environment", flags_can_help=False))
-    assert (len(first.journal.launches), first.journal.stop.reason) == (1, "hopeless")
+    assert len(first.journal.launches) == 1
+    assert first.journal.stop.reason == "hopeless"
     second = drive(study(store, trials=2), lambda flags: works())
     assert [(launch.purpose, launch.state) for launch in second.journal.launches] == [
         ("baseline", "fail"),
@@ -164,10 +171,8 @@ def test_a_new_space_or_slo_rebuilds_optuna_from_the_same_launches(store, optuna
 def test_an_engine_upgraded_under_a_study_is_not_mixed_in(store):
     versions = iter(["1.0", "2.0"])
     done = drive(study(store), lambda flags: works().model_copy(update={"served_version": next(versions)}))
-    assert ([launch.state for launch in done.journal.launches], done.journal.stop.reason) == (
-        ["complete", "fail"],
-        "faults",
-    )
+    assert [launch.state for launch in done.journal.launches] == ["complete", "fail"]
+    assert done.journal.stop.reason == "faults"
 
 
 @pytest.mark.parametrize(
@@ -271,4 +276,5 @@ def test_a_refused_flag_that_no_config_can_drop_ends_it_at_once(store):
         unknown_flags=["max-model-length"],
     )
     done = drive(study(store, engine={"flags": {"max-model-length": 1}}), lambda flags: refusal)
-    assert (len(done.journal.launches), done.journal.stop.reason) == (1, "hopeless")
+    assert len(done.journal.launches) == 1
+    assert done.journal.stop.reason == "hopeless"

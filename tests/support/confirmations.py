@@ -6,8 +6,7 @@ import random
 from functools import partial
 from types import SimpleNamespace
 
-from benchmarks.search.runs import NoStore
-from tests.support.studies import definition, judged, point, result_so_far
+from tests.support.studies import NoStore, definition, fails, judged, point, result_so_far, works
 from tuner.core.config import Config
 from tuner.core.launch import Launch, Outcome
 from tuner.engines.monitor import Monitor
@@ -18,6 +17,29 @@ from tuner.study.experiments.study import Study
 from tuner.study.journal import Journal
 
 STUDY = definition(confirm=True, search={"flags": {"x": list(range(1, 30))}}, workload={"concurrency": 8})
+
+
+def study(store, choices=(1, 2), **keys):
+    keys = {"search": {"flags": {"x": list(choices)}}, "workload": {"concurrency": 1}} | keys
+    return Study(definition(confirm=True, **keys), store)
+
+
+def scripted(**throughputs):
+    """Each config's launches in turn, the last repeating. A word is a failure."""
+    left = {name: list(values) for name, values in throughputs.items()}
+
+    def engine(flags):
+        values = left[f"x{flags.get('x', 0)}"]
+        value = values.pop(0) if len(values) > 1 else values[0]
+        return (
+            fails(value) if isinstance(value, str) else value if isinstance(value, Outcome) else works(value)
+        )
+
+    return engine
+
+
+def warned(result, *words):
+    return any(all(word in warning for word in words) for warning in result.warnings)
 
 
 def recorded(number, confirms, comparison, speed):

@@ -2,8 +2,7 @@
 
 import threading
 
-from benchmarks.search.runs import NoStore
-from tests.support.studies import definition, result_so_far
+from tests.support.studies import NoStore, definition, result_so_far
 from tuner import load_spec
 from tuner.devices.device import Device
 from tuner.execution.device_pools import DevicePool

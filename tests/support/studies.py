@@ -1,5 +1,7 @@
 """Studies driven by a formula in place of processes."""
 
+from optuna.storages import InMemoryStorage
+
 from tuner.api.references import referenced_values
 from tuner.core.config import Config
 from tuner.core.failure import Failure
@@ -17,6 +19,22 @@ from tuner.workload.plan import own_traffic
 
 GPU = DeviceKind(vendor="nvidia", name="NVIDIA H100", memory_gib=80)
 CHECKPOINT = Checkpoint(source="huggingface", path="/m", revision="abc", weights_gib=15, attention_heads=32)
+
+
+class NoStore:
+    """A store that keeps nothing."""
+
+    def __init__(self):
+        self.optuna = InMemoryStorage()
+
+    def open_study(self, definition):
+        return 0, StoredStudy(definition, None, [])
+
+    def save_confirmation(self, *_): ...
+
+    def save_launch(self, *_): ...
+
+    def save_stop(self, *_): ...
 
 
 def definition(

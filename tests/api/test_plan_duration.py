@@ -1,0 +1,26 @@
+"""The device time that `plan` expects."""
+
+import pytest
+
+import tuner
+
+
+def test_plan_estimates_the_device_time(lab):
+    spec = lab.spec(search={"token-ms": list(range(1, 50))}, confirm=True, soak="1h")
+    [study] = tuner.plan(spec)
+    spent = study["device_time"]
+    assert spent["confirmation_s"] > 3600
+    assert spent.pop("total_s") == sum(spent.values())
+    assert study["likely_trials"] < study["trials"]
+    assert "Device time: roughly" in lab.tuner("plan", spec).stdout
+
+
+@pytest.mark.parametrize(
+    "keys", [{"budget": {"time": "2m"}}, {"budget": {"time": "10m"}}, {"confirm": False}]
+)
+def test_one_device_is_not_planned_for_longer_than_the_run(lab, keys):
+    [study] = tuner.plan(
+        lab.spec(flags={"token-ms": 4}, search={"token-ms": [4, 2]}, **{"confirm": True} | keys)
+    )
+    assert study["device_time"]["total_s"] <= study["duration_s"]
+    assert study["trials"] <= 2

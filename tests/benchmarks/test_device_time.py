@@ -1,0 +1,11 @@
+"""The benchmark of device time, on one simulated night."""
+
+from benchmarks.device_time.night import simulate
+
+
+def test_a_simulated_night_with_a_large_gain_is_short():
+    night = simulate("short-requests", 0)
+    assert night["verdict"] == "improved"
+    assert night["answer"] > 4600
+    assert night["trials"] + night["relaunches"] <= 10
+    assert night["levels"] < 4 * night["trials"]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support.lab import is_alive, wait_until
+from tests.support.lab import free_port, is_alive, wait_until
 from tests.support.launch_requests import GOAL, launch_request
 from tests.support.studies import point
 from tuner.core.channel import Channel
@@ -17,6 +17,7 @@ from tuner.core.point import Load
 from tuner.devices import cpu
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
+from tuner.engines.ranks import Rank
 from tuner.execution.health import Health
 from tuner.execution.launch import run_launch
 
@@ -164,6 +165,17 @@ def test_two_trials_never_share_the_cores(launch, lab):
     assert len(lab.notes()) == 1
     (lab.folder / "hold").unlink()
     assert first.result().failure is second.result().failure is None
+
+
+def test_the_head_is_measured_and_another_rank_runs_until_the_head_is_gone(launch, lab):
+    flags = {"nnodes": 2, "tensor-parallel-size": 2}
+    port = free_port()
+    head = launch(flags, rank=Rank(0, "127.0.0.1", port), address="127.0.0.1")
+    wait_until(lab.notes)
+    follower = launch(flags, rank=Rank(1, "127.0.0.1", port), address="127.0.0.2")
+    assert head.result().failure is None
+    assert follower.result().failure.kind == "communication"
+    assert [each["env"]["VLLM_HOST_IP"] for each in lab.notes()] == ["127.0.0.1", "127.0.0.2"]
 
 
 def test_the_engines_own_signals_are_kept(launch, monkeypatch):

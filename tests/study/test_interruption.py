@@ -3,18 +3,32 @@
 import json
 import os
 import signal
+import sys
 
 import psutil
 import pytest
 
 from tests.support.lab import is_alive, wait_until
 
+# The budget's clock jumps a day ahead once a trial is held, however long it took to get there.
+WITH_A_CLOCK_THAT_JUMPS = """
+import os, time, types
+from tuner.study import progress
+from tuner.__main__ import main
 
-def held_in_second_trial(lab, *arguments, children="some"):
+def monotonic():
+    return time.monotonic() + (86400 if os.path.exists("held.jsonl") else 0)
+
+progress.time = types.SimpleNamespace(**{**vars(time), "monotonic": monotonic})
+main()
+"""
+
+
+def held_in_second_trial(lab, *arguments, children="some", **options):
     """Starts a run whose baseline finishes, and whose next trial waits under load."""
     (lab.folder / "hold").touch()
     spec = lab.spec(flags={"children": children}, search={"behave": ["hold"]})
-    run = lab.fork("run", spec, *arguments)
+    run = lab.fork("run", spec, *arguments, **options)
     wait_until(lambda: lab.notes("held"))
     return spec, run, [lab.notes()[1]["pid"], *lab.notes()[1]["children"]]
 
@@ -72,12 +86,16 @@ def test_a_running_study_can_be_read_but_not_run_twice(lab):
     run.terminate()
     assert run.wait() == 130
     [status] = json.loads(lab.tuner("status", "--json").stdout)
-    assert (status["running"], status["stop"]["reason"]) == (False, "interrupted")
+    assert not status["running"]
+    assert status["stop"]["reason"] == "interrupted"
 
 
 def test_at_the_time_budget_it_stops_and_exports_what_it_has(lab):
-    _, run, engine = held_in_second_trial(lab, "--time", "12s")
-    assert (run.wait(), lab.result()["verdict"]) == (5, "unfinished")
+    command = [sys.executable, "-c", WITH_A_CLOCK_THAT_JUMPS]
+    _, run, engine = held_in_second_trial(lab, "--time", "20h", command=command)
+    assert run.wait() == 5
+    assert lab.result()["verdict"] == "unfinished"
     assert not any(map(is_alive, engine))
-    assert (lab.result()["stop"]["reason"], lab.states()) == ("time", ["complete", "fail"])
+    assert lab.result()["stop"]["reason"] == "time"
+    assert lab.states() == ["complete", "fail"]
     assert (lab.reports() / "best.yaml").exists()

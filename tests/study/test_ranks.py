@@ -57,7 +57,8 @@ def test_only_the_head_of_a_pipeline_listens():
 
 def test_each_node_starts_its_own_data_parallel_ranks():
     flags = RANKS.config_of(Config(flags={DP: 12, "nnodes": 3}), Rank(2, "10.0.0.1", 29500)).flags
-    assert (flags["data-parallel-size-local"], flags["data-parallel-start-rank"]) == (4, 8)
+    assert flags["data-parallel-size-local"] == 4
+    assert flags["data-parallel-start-rank"] == 8
     assert "nnodes" not in flags
 
 
@@ -103,13 +104,18 @@ def test_plan_counts_nodes(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(shapes.DEEPSEEK_V3))
     spec = {"model": str(tmp_path), "engine": {"flags": {TP: 8, PP: 2, "max-model-len": 8192}}}
     [refused] = tuner.plan(spec, device="H100", device_count=16)
-    assert (refused["fits"], refused["nodes"], refused["max_nodes"]) == (False, 2, 1)
+    assert not refused["fits"]
+    assert refused["nodes"] == 2
+    assert refused["max_nodes"] == 1
     assert any("set max_nodes: 2" in warning for warning in refused["warnings"])
     for count in (8, 16, None):
         [allowed] = tuner.plan(spec | {"max_nodes": 2}, device="H100", device_count=count)
-        assert (allowed["fits"], allowed["nodes"], allowed["device"]["count"]) == (True, 2, 16)
+        assert allowed["fits"]
+        assert allowed["nodes"] == 2
+        assert allowed["device"]["count"] == 16
     [large] = tuner.plan(spec, device="H100", device_count=16, devices_per_node=16)
-    assert (large["fits"], large["nodes"]) == (True, 1)
+    assert large["fits"]
+    assert large["nodes"] == 1
 
 
 class Launch:
@@ -139,10 +145,8 @@ def test_an_error_that_a_follower_survives_explains_the_head_s_death(monkeypatch
     launch.say(1, 20.2, log=ASSERTION)
     assert launch.say(0, 21, "failed", outcome=fails("engine_crash", "KeyError: 'cmpl-1'")) is None
     failure = launch.say(1, 22.5, "running").failure
-    assert (failure.kind, failure.cause) == (
-        "engine_crash",
-        "on rank 1: AssertionError: assert tensors is not None",
-    )
+    assert failure.kind == "engine_crash"
+    assert failure.cause == "on rank 1: AssertionError: assert tensors is not None"
     assert launch.reports.culprit == 1
 
 
@@ -158,7 +162,8 @@ def test_a_follower_that_runs_out_of_memory_ends_the_launch_while_the_head_waits
     launch = Launch(monkeypatch, serves=False)
     launch.say(1, 30, "failed", outcome=fails("out_of_memory", "CUDA out of memory"))
     outcome = launch.say(0, 31.5, "running")
-    assert (outcome.failure.kind, outcome.startup_s) == ("out_of_memory", 31.5)
+    assert outcome.failure.kind == "out_of_memory"
+    assert outcome.startup_s == 31.5
 
 
 def test_a_follower_that_goes_down_with_the_head_is_not_blamed(monkeypatch):
@@ -166,7 +171,8 @@ def test_a_follower_that_goes_down_with_the_head_is_not_blamed(monkeypatch):
     launch.say(0, 20, log=["KeyError: 'x'"])
     launch.say(1, 20.1, "failed", outcome=fault("engine_crash", "the engine exited with status 0"))
     failure = launch.say(0, 20.8, "failed", outcome=fails("engine_crash", "KeyError: 'x'")).failure
-    assert (failure.cause, failure.fault) == ("on rank 0: KeyError: 'x'", False)
+    assert failure.cause == "on rank 0: KeyError: 'x'"
+    assert not failure.fault
 
 
 def test_a_lost_node_is_a_fault_whatever_the_head_says(monkeypatch):
@@ -190,7 +196,9 @@ def test_a_follower_that_gives_up_on_a_head_that_never_got_its_devices_is_not_pr
     reports, gave_up = RankReports(2, str), fails("communication", "client socket has timed out")
     reports.take(1, Update(stages=[("running", 1)], at=1), None)
     reports.take(1, Update(stages=[("failed", 600)], at=600, done=True), gave_up)
-    assert (reports.outcome().failure.kind, reports.outcome().failure.fault) == ("device_busy", True)
+    failure = reports.outcome().failure
+    assert failure.kind == "device_busy"
+    assert failure.fault
 
 
 def test_a_pinned_number_of_nodes_holds_for_every_layout():

@@ -66,18 +66,25 @@ def undeclared(node: Node) -> Iterator[str]:
 
 def _pool(node: Node, spec: Spec, devices: list[Device]) -> DevicePool:
     vendor = vendor_of(devices[0].kind)
-    restriction = next((spec.engine.env[name] for name in vendor.variables if name in spec.engine.env), "all")
     declared = None if node.resources is None else node.resources.get(vendor.resource, 0)
-    container = spec.engine.container
-    passed = devices if container.is_privileged else cards_among(container.devices, devices)
-    # The variable is read inside the container, which numbers the cards that it is given from 0.
-    inside = (
-        [d.model_copy(update={"index": n}) for n, d in enumerate(passed)] if passed != devices else passed
-    )
-    listed = {device.uid for device in listed_in(restriction, inside)}
-    allowed = [d for d in devices if d.uid in listed and (declared is None or d.slot < declared)]
+    allowed = _allowed_by_spec(spec, devices)
+    if declared is not None:
+        allowed = [device for device in allowed if device.slot < declared]
     busy = [device for device in allowed if device in node.survey.busy]
-    return DevicePool(allowed, len(allowed), busy, declared, len(allowed) == declared and not busy)
+    is_interchangeable = len(allowed) == declared and not busy
+    return DevicePool(allowed, len(allowed), busy, declared, is_interchangeable)
+
+
+def _allowed_by_spec(spec: Spec, devices: list[Device]) -> list[Device]:
+    """By its container's list of devices, and by the vendor's variable."""
+    env, container = spec.engine.env, spec.engine.container
+    restriction = next((env[name] for name in vendor_of(devices[0].kind).variables if name in env), "all")
+    passed = devices if container.is_privileged else cards_among(container.devices, devices)
+    if passed != devices:
+        # The variable is read inside the container, which numbers the cards that it is given from 0.
+        passed = [device.model_copy(update={"index": index}) for index, device in enumerate(passed)]
+    listed = {device.uid for device in listed_in(restriction, passed)}
+    return [device for device in devices if device.uid in listed]
 
 
 def _described(node: Node, spec: Spec) -> Iterator[Device]:
@@ -103,9 +110,10 @@ def devices_on_node(
 ) -> list[Device]:
     """`declared` is how many of its resource a cluster's node has. Without a cluster it is None."""
     listed = environ.get(description.variable)
-    indexes = [int(name) for name in (listed or "").split(",") if name.strip().isdigit()]
     if listed is None:
         indexes = list(range(declared or description.count or 1))
+    else:
+        indexes = [int(name) for name in listed.split(",") if name.strip().isdigit()]
     limits = [limit for limit in (description.count, declared) if limit is not None]
     kind = kind_of(description)
     devices = [

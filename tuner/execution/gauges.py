@@ -25,11 +25,12 @@ class Readings:
     async def on_start(self) -> None:
         """A trace's lead-in is not part of the level."""
         if self.load.speed:
-            self.before, self.during = await self.monitor.gauges(self.client), []
+            self.before = await self.monitor.gauges(self.client)
+            self.during = []
 
     async def watch(self) -> None:
         pause_s = _FIRST_READING_S
-        while (self.before.running, self.before.waiting, self.before.cache_usage) != (None,) * 3:
+        while _has_peaks(self.before):
             await asyncio.sleep(pause_s)
             pause_s = min(1.5 * pause_s, _RAREST_READING_S)
             reading = await self.monitor.gauges(self.client)
@@ -55,6 +56,11 @@ class Readings:
 
     def _rate(self, part: str, whole: str) -> float | None:
         return round(self._rise(part) / self._rise(whole), 4) if self._rise(whole) > 0 else None
+
+
+def _has_peaks(gauges: Gauges) -> bool:
+    """Whether it reports any that must be read while a level runs."""
+    return any(value is not None for value in (gauges.running, gauges.waiting, gauges.cache_usage))
 
 
 @asynccontextmanager

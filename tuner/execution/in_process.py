@@ -18,8 +18,11 @@ class TaskThread:
     def __init__(
         self, channel: Channel, work: Work, arguments: Sequence[Any], ended: threading.Event | None = None
     ) -> None:
-        self.channel, self.finished = channel, threading.Event()
-        self._last, self._ended = Update(done=True), ended or self.finished
+        """`ended` is set along with `finished`, for whoever waits on several tasks."""
+        self.channel = channel
+        self.finished = threading.Event()
+        self._ended = ended or self.finished
+        self._last = Update(done=True)
         threading.Thread(target=self._run, args=(work, arguments), daemon=True).start()
 
     @property
@@ -56,7 +59,8 @@ class InProcessExecutor:
     is_shared = False
 
     def __init__(self) -> None:
-        self._environ, self._one_ended = dict(os.environ), threading.Event()
+        self._environ = dict(os.environ)
+        self._one_ended = threading.Event()
 
     def nodes(self) -> list[Node]:
         return [Node("", "", None)]

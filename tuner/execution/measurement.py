@@ -54,7 +54,8 @@ class Measuring:
 
     async def check_context(self, context: int | None) -> str | None:
         """Returns why the context falls short. One that is asked for counts only once it is served."""
-        if context and context < _SAME_CONTEXT * (least := self.assignment.least_context):
+        least = self.assignment.least_context
+        if context and context < _SAME_CONTEXT * least:
             return f"the engine cut the context to {context:,} tokens, from the baseline's {least:,}"
         if not (context and self.assignment.goal.needs_context):
             return None
@@ -79,16 +80,17 @@ class Measuring:
             searched = findings.probes if assignment.confirms else findings.points
             await self._follow(search, searched, is_brief=assignment.is_brief or assignment.confirms)
             searched[:] = search.curve(searched)
-            levels = levels or (search.around(searched) if assignment.confirms else [])
+            if assignment.confirms and not levels:
+                levels = search.around(searched)
         if levels and assignment.soak_s:
             soaked = assignment.soak_load if assignment.soak_load in levels else levels[-1]
             await self._soak(soaked, assignment.soak_s)
         if levels:
-            plan = (
-                BackingOff(levels[0], assignment.goal.slo)
-                if assignment.backs_off
-                else FixedLevels(levels, assignment.spared, assignment.goal.slo)
-            )
+            plan: BackingOff | FixedLevels
+            if assignment.backs_off:
+                plan = BackingOff(levels[0], assignment.goal.slo)
+            else:
+                plan = FixedLevels(levels, assignment.spared, assignment.goal.slo)
             await self._follow(plan, findings.points, is_brief=assignment.is_brief)
             findings.points.sort(key=lambda point: point.amount)
 
@@ -122,8 +124,7 @@ class Measuring:
             if is_higher and is_out_of_reach(points, highest, self.assignment.rivals, self.assignment.goal):
                 self.findings.stopped_early = True
                 return
-            last = points and f" ({figure(points[-1].metrics['throughput'])} tok/s at {points[-1].load})"
-            self.phase(f"measuring {load}{last or ''}")
+            self.phase(_level_phase(load, points))
             async with gauged(self.client, self.monitor, load) as gauges:
                 point = await self.tester.measure(load, gauges.on_start, is_brief=is_brief)
             self._keep(gauges.added_to(point), points)
@@ -133,6 +134,13 @@ class Measuring:
         if self.assignment.needs_whole_answers and SHORT_OUTPUT in point.caveats:
             cause = f"at {point.load} it ended answers before their length, which the baseline does not"
             raise Truncated(cause, "Give each request more context.")
+
+
+def _level_phase(load: Load, earlier: list[Point]) -> str:
+    if not earlier:
+        return f"measuring {load}"
+    last = earlier[-1]
+    return f"measuring {load} ({figure(last.metrics['throughput'])} tok/s at {last.load})"
 
 
 def _requests_in_flight(point: Point) -> int:

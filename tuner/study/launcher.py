@@ -1,7 +1,7 @@
 """The launches that are running: their devices, their workers and their logs."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,9 +35,9 @@ class _Running:
     def take(self, task: Task, update: Update) -> None:
         rank = self.tasks.index(task)
         _append_to_log(self.logs[rank], update.log)
-        for phase in update.phases:
-            said = f"rank {rank} is {phase}" if rank else phase
-            if not (rank and self.ended):
+        if rank == 0 or not self.ended:  # once a rank has ended, the followers are only being stopped
+            for phase in update.phases:
+                said = f"rank {rank} is {phase}" if rank else phase
                 self.owner.on_launch(self.owner.journal.note(self.launch, phase=said))
         if update.done:
             self.ended[task] = _outcome_of(update)
@@ -50,12 +50,14 @@ class _Running:
 
 class Launcher:
     def __init__(self, executor: Executor, scheduled: Sequence[ScheduledExperiment]) -> None:
-        self._executor, self._scheduled = executor, scheduled
+        self._executor = executor
+        self._scheduled = scheduled
         self._running: list[_Running] = []
 
     def free_devices(self, plan: Plan) -> dict[Node, int]:
         """On each of its nodes, those that no launch of this run holds."""
-        kind, free = plan.definition.device, plan.capacities
+        kind = plan.definition.device
+        free = plan.capacities
         for running in self._running:
             for node in (task.node for task in running.tasks if task.node in free):
                 # A trial on the CPU is measured on all cores, so it shares its node with nothing.
@@ -70,20 +72,20 @@ class Launcher:
 
     def start(self, owner: ScheduledExperiment, launch: Launch) -> bool:
         """False if too few devices are free. A comparison stays on the nodes and devices where it began."""
-        plan, earlier = owner.plan_for(launch), owner.journal.launches if launch.comparison else []
-        compared = [
-            each for each in earlier if each.comparison == launch.comparison and each.state == "complete"
-        ]
+        plan = owner.plan_for(launch)
+        compared = _compared_with(launch, owner.journal.launches)
         hosts = [host for each in compared for host in each.node.split(_BETWEEN_HOSTS)]
-        if not (nodes := self._free_nodes(plan, launch, hosts)):
+        nodes = self._free_nodes(plan, launch, hosts)
+        if not nodes:
             return False
         launch, logs = _with_logs(owner, launch, nodes)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
         requests = plan.requests(nodes, launch, owner.experiment.assignment(launch), used)
-        count, ranks = requests[0].device_count, None
+        count = requests[0].device_count
         reserved = [plan.sites[node].pool.reservation(count, choose=not launch.is_trial) for node in nodes]
         if len(nodes) == 1:
             tasks = [self._executor.start(nodes[0], run_launch, requests[0], reserved=reserved[0])]
+            ranks = None
         else:
             tasks = self._executor.start_together(run_launch, list(map(Part, nodes, requests, reserved)))
             ranks = RankReports(len(nodes), requests[0].without_text)
@@ -95,23 +97,31 @@ class Launcher:
     def poll(self) -> Iterator[tuple[ScheduledExperiment, Launch, Outcome]]:
         """Waits a moment, and gives the launches that have ended."""
         awaited = {task: each for each in self._running for task in each.tasks if task not in each.ended}
-        updates = dict(self._executor.poll(list(awaited), _POLL_S) if awaited else [])
+        updates = dict(self._executor.poll(list(awaited), _POLL_S)) if awaited else {}
         if self._executor.is_shared:  # first, so that a lost node is not held against a config
-            alive = {node.id for node in self._executor.nodes()}
-            for each in self._scheduled:
-                each.keep_nodes(alive)
-            # Ray would wait for another node to take its place in the group.
-            for task in (task for task in awaited if awaited[task].ranks and task.node.id not in alive):
-                updates[task] = Update(done=True, error=WorkerLost("its node has left the cluster"))
+            updates |= self._drop_lost_nodes(awaited)
         for task, update in updates.items():
             awaited[task].take(task, update)
-        for running in dict.fromkeys(map(awaited.__getitem__, updates)):
-            if outcome := running.outcome():
-                if running.ranks:
-                    self._executor.cancel(running.tasks)
-                    log = _relative(running.logs[running.ranks.culprit], running.owner)
-                    running.owner.journal.note(running.launch, log=log)
-                yield running.owner, self._release(running), outcome
+        for running in dict.fromkeys(awaited[task] for task in updates):
+            outcome = running.outcome()
+            if outcome is None:
+                continue
+            if running.ranks:
+                self._executor.cancel(running.tasks)
+                log = _relative(running.logs[running.ranks.culprit], running.owner)
+                running.owner.journal.note(running.launch, log=log)
+            yield running.owner, self._release(running), outcome
+
+    def _drop_lost_nodes(self, awaited: dict[Task, _Running]) -> dict[Task, Update]:
+        """Gives the end of each rank on one, since Ray would wait for another node to take its place."""
+        alive = {node.id for node in self._executor.nodes()}
+        for each in self._scheduled:
+            each.keep_nodes(alive)
+        return {
+            task: Update(done=True, error=WorkerLost("its node has left the cluster"))
+            for task, running in awaited.items()
+            if running.ranks and task.node.id not in alive
+        }
 
     def cancel(self, owner: ScheduledExperiment | None = None) -> list[Launch]:
         cancelled = [running for running in self._running if owner in (None, running.owner)]
@@ -120,18 +130,19 @@ class Launcher:
 
     def _free_nodes(self, plan: Plan, launch: Launch, hosts: list[str]) -> list[Node]:
         """All that it needs, or none. It waits for those of `hosts`, the earliest first."""
-        needed, free = plan.definition.nodes_for(launch.config), self.free_devices(plan)
+        needed = plan.definition.nodes_for(launch.config)
         count = plan.definition.devices_for(launch.config) // needed
+        free = self.free_devices(plan)
+
+        def preference(node: Node) -> tuple[int, bool, int]:
+            """Then the fullest that has room, which keeps whole nodes free for wide trials."""
+            host = node.survey.hostname
+            place = hosts.index(host) if host in hosts else len(hosts)
+            return place, free[node] < count, free[node]
+
         able = [node for node, capacity in plan.capacities.items() if capacity >= count]
-        # Then the fullest, which keeps whole nodes free for wide trials.
-        able.sort(
-            key=lambda node: (
-                [*hosts, node.survey.hostname].index(node.survey.hostname),
-                free[node] < count,
-                free[node],
-            )
-        )
-        chosen = [node for node in free if node in able[:needed] and free[node] >= count]
+        wanted = sorted(able, key=preference)[:needed]
+        chosen = [node for node in free if node in wanted and free[node] >= count]
         return chosen if len(chosen) == needed else []
 
     def _release(self, running: _Running) -> Launch:
@@ -141,6 +152,12 @@ class Launcher:
         return running.launch
 
 
+def _compared_with(launch: Launch, earlier: Iterable[Launch]) -> list[Launch]:
+    if not launch.comparison:
+        return []
+    return [each for each in earlier if each.comparison == launch.comparison and each.state == "complete"]
+
+
 def _with_logs(
     owner: ScheduledExperiment, launch: Launch, nodes: Sequence[Node]
 ) -> tuple[Launch, list[Path]]:
@@ -148,9 +165,16 @@ def _with_logs(
     logs = [head, *(head.with_stem(f"{head.stem}-rank{rank}") for rank in range(1, len(nodes)))]
     for log in logs:
         log.touch()
-    names, hosts = [_relative(log, owner) for log in logs], [node.survey.hostname for node in nodes]
-    where = {"node": _BETWEEN_HOSTS.join(hosts), "log": names[0], "rank_logs": names if names[1:] else []}
-    return owner.journal.note(launch, phase="waiting for a worker", started_at=time.time(), **where), logs
+    names = [_relative(log, owner) for log in logs]
+    noted = owner.journal.note(
+        launch,
+        phase="waiting for a worker",
+        started_at=time.time(),
+        node=_BETWEEN_HOSTS.join(node.survey.hostname for node in nodes),
+        log=names[0],
+        rank_logs=names if len(names) > 1 else [],
+    )
+    return noted, logs
 
 
 def _relative(log: Path, owner: ScheduledExperiment) -> str:

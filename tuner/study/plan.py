@@ -76,7 +76,8 @@ class Plan:
         requests = [self._request(node, launch, assignment, used) for node in nodes]
         if len(nodes) == 1:
             return requests
-        head, port = nodes[0].address, random.SystemRandom().choice(_MEETING_PORTS)
+        head = nodes[0].address
+        port = random.SystemRandom().choice(_MEETING_PORTS)
         env = self.definition.serving.env
         return [
             replace(requests[number], rank=Rank(number, head, port), address=node.address, serving_env=env)
@@ -88,7 +89,8 @@ class Plan:
     ) -> LaunchRequest:
         """It gets the devices `used` by the launches that it is compared with, and more if it is wider."""
         site, engine, study = self.sites[node], self.spec.engine, self.definition
-        downloads, count = site.downloads, study.devices_for(launch.config) // study.nodes_for(launch.config)
+        downloads = site.downloads
+        count = study.devices_for(launch.config) // study.nodes_for(launch.config)
         checkpoint = downloads.alternatives.get(launch.config.flags.get(CHECKPOINT, ""), downloads.checkpoint)
         same = [device for device in site.pool.devices if device.index in used]
         others = [device for device in site.pool.devices if device not in same]
@@ -108,6 +110,6 @@ class Plan:
             startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
             most_used=site.pool.most_used,
-            seed=study.seed + assignment.is_repeat,
+            seed=study.seed + 1 if assignment.is_repeat else study.seed,
             holder=f"launch {launch.number} of '{study.name}' (pid {os.getpid()} on {socket.gethostname()})",
         )

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from tuner.core.failure import Failure
 from tuner.core.launch import Outcome
@@ -15,7 +16,19 @@ _LAST_WORDS_S = 1.0
 # A log line is timed by the batch that it came in.
 _TIMING_ERROR_S = 0.5
 _SHORTEST_WAIT_S = 60.0
-_LOST, _EXPLAINED, _CRASHED, _DISCONNECTED, _TIMED_OUT = range(5)
+
+
+class _Blame(IntEnum):
+    """Causes come before their usual consequences."""
+
+    LOST = 0
+    EXPLAINED = 1
+    CRASHED = 2
+    DISCONNECTED = 3
+    TIMED_OUT = 4
+
+
+_CONSEQUENCES = {"communication": _Blame.DISCONNECTED, "timeout": _Blame.TIMED_OUT}
 
 
 @dataclass
@@ -33,6 +46,11 @@ class _Rank:
     erred_at: float = math.inf  # when it logged what the diagnosis found
     survived: Failure | None = None  # an error that it logged before the launch was ready
 
+    @property
+    def failure(self) -> Failure | None:
+        """The one that it reported itself."""
+        return self.outcome.failure if self.outcome else None
+
     def read(self, update: Update) -> None:
         found = self.diagnosis.found
         for line in update.log:
@@ -43,18 +61,22 @@ class _Rank:
 
 class RankReports:
     def __init__(self, count: int, without_text: Callable[[str], str]) -> None:
-        self._ranks, self._without_text = [_Rank(number) for number in range(count)], without_text
+        self._ranks = [_Rank(number) for number in range(count)]
+        self._without_text = without_text
         self._ready_at: float | None = None
         self._was_measured = False
         self.culprit = 0  # once there is an outcome
 
     def take(self, number: int, update: Update, outcome: Outcome | None) -> None:
         rank = self._ranks[number]
-        rank.outcome, rank.is_lost = outcome, isinstance(update.error, WorkerLost)
+        rank.outcome = outcome
+        rank.is_lost = isinstance(update.error, WorkerLost)
         if rank.is_lost:  # the driver made this update, by its own clock
-            rank.ended_at = rank.heard_at if rank.ended_at is None else rank.ended_at
+            if rank.ended_at is None:
+                rank.ended_at = rank.heard_at
             return
-        rank.offset, rank.heard_at = min(rank.offset, time.monotonic() - update.at), update.at
+        rank.offset = min(rank.offset, time.monotonic() - update.at)
+        rank.heard_at = update.at
         for stage, at in update.stages:
             rank.started_at = rank.started_at or at
             if stage == "serving":
@@ -68,7 +90,8 @@ class RankReports:
 
     def outcome(self) -> Outcome | None:
         """None while the launch goes on, or a rank may still have something to say."""
-        head, ended = self._ranks[0], [rank for rank in self._ranks if rank.ended_at is not None]
+        head = self._ranks[0]
+        ended = [rank for rank in self._ranks if rank.ended_at is not None]
         first_end = min(map(_ended_at, ended), default=None)
         if first_end is None or any(rank.outcome is None for rank in ended):
             return None
@@ -77,32 +100,30 @@ class RankReports:
             return None
         if self._was_measured and _ended_at(head) < first_end + _TIMING_ERROR_S:
             return head.outcome  # the others end because it has been stopped
-        suspects = [(rank, failure) for rank in self._ranks if (failure := self._failure_of(rank))]
-        rank, failure = min(suspects, key=lambda suspect: self._order(*suspect))
-        late = [each for each in self._ranks if not (each.started_at or each.outcome)]
-        if late and failure.kind in ("timeout", "communication", "unknown") and self._has_waited(rank):
-            rank, failure = (
-                late[0],
-                Failure(kind="device_busy", cause="its devices never came free", fault=True),
-            )
+        rank, failure = self._first_to_fail()
         self.culprit = rank.number
         named = failure.model_copy(update={"cause": f"on rank {rank.number}: {failure.cause}"})
         return (head.outcome or self._unfinished()).model_copy(update={"failure": named})
 
-    def _has_waited(self, rank: _Rank) -> bool:
-        """Long enough to have given up on a rank that never came."""
-        is_timeout = rank.outcome and rank.outcome.failure and rank.outcome.failure.kind == "timeout"
-        return bool(is_timeout) or rank.heard_at - (rank.started_at or math.inf) > _SHORTEST_WAIT_S
+    def _first_to_fail(self) -> tuple[_Rank, Failure]:
+        suspects = [(rank, failure) for rank in self._ranks if (failure := self._failure_of(rank))]
+        rank, failure = min(suspects, key=lambda suspect: self._order(*suspect))
+        late = [each for each in self._ranks if not (each.started_at or each.outcome)]
+        if late and failure.kind in ("timeout", "communication", "unknown") and _has_waited(rank):
+            return late[0], Failure(kind="device_busy", cause="its devices never came free", fault=True)
+        return rank, failure
 
     def _on_ready(self, at: float) -> None:
         self._ready_at = at
         for rank in self._ranks:
             if rank.erred_at + rank.offset < at + self._ranks[0].offset - _TIMING_ERROR_S:
-                rank.survived, rank.diagnosis, rank.erred_at = rank.diagnosis.found, Diagnosis(), math.inf
+                rank.survived = rank.diagnosis.found
+                rank.diagnosis = Diagnosis()
+                rank.erred_at = math.inf
 
     def _failure_of(self, rank: _Rank) -> Failure | None:
         """A rank may go on running after an error, and only the head knows when serving began."""
-        own = rank.outcome and rank.outcome.failure
+        own = rank.failure
         if own and not (rank.survived and own.cause == self._without_text(rank.survived.cause)):
             failure = own
         elif own or rank.diagnosis.found_an_error:
@@ -113,19 +134,22 @@ class RankReports:
         is_crash = failure.kind == "unknown" and self._ready_at and not failure.fault
         return failure.model_copy(update={"kind": "engine_crash"}) if is_crash else failure
 
-    def _order(self, rank: _Rank, failure: Failure) -> tuple[int, float]:
-        """Causes come before their usual consequences, and of equals the earlier."""
+    def _order(self, rank: _Rank, failure: Failure) -> tuple[_Blame, float]:
+        """Of equals, the earlier comes first."""
         if rank.is_lost:
-            return _LOST, rank.number
-        at = min(_ended_at(rank), math.inf if failure.fault else rank.erred_at + rank.offset)
-        if failure.kind not in ("unknown", "engine_crash"):
-            consequences = {"communication": _DISCONNECTED, "timeout": _TIMED_OUT}
-            return _EXPLAINED if failure.fault else consequences.get(failure.kind, _EXPLAINED), at
-        head = self._ranks[0].outcome
-        was_head_killed = head and head.failure and head.failure.fault
+            return _Blame.LOST, rank.number
+        is_explained = failure.kind not in ("unknown", "engine_crash")
+        if failure.fault:
+            return _Blame.EXPLAINED if is_explained else _Blame.CRASHED, _ended_at(rank)
+        at = min(_ended_at(rank), rank.erred_at + rank.offset)
+        if is_explained:
+            return _CONSEQUENCES.get(failure.kind, _Blame.EXPLAINED), at
+        head = self._ranks[0]
+        was_head_killed = head.failure is not None and head.failure.fault
         # The head waits on every other rank, so it trips at once over an error of theirs.
-        is_likelier = rank.number and not (failure.fault or was_head_killed) and rank.diagnosis.found_an_error
-        return _CRASHED, at - _TIMING_ERROR_S * bool(is_likelier)
+        if rank is not head and rank.diagnosis.found_an_error and not was_head_killed:
+            at -= _TIMING_ERROR_S
+        return _Blame.CRASHED, at
 
     def _unfinished(self) -> Outcome:
         """For a head that is stopped before it can report."""
@@ -133,9 +157,15 @@ class RankReports:
         if head.started_at is None:
             return Outcome()
         startup_s = round((self._ready_at or head.heard_at) - head.started_at, 2)
-        return Outcome(
-            startup_s=startup_s, load_s=self._ready_at and round(head.heard_at - self._ready_at, 2)
-        )
+        load_s = round(head.heard_at - self._ready_at, 2) if self._ready_at else None
+        return Outcome(startup_s=startup_s, load_s=load_s)
+
+
+def _has_waited(rank: _Rank) -> bool:
+    """Long enough to have given up on a rank that never came."""
+    if rank.failure and rank.failure.kind == "timeout":
+        return True
+    return rank.started_at is not None and rank.heard_at - rank.started_at > _SHORTEST_WAIT_S
 
 
 def _ended_at(rank: _Rank) -> float:

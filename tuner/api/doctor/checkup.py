@@ -18,6 +18,7 @@ from tuner.spec.schema import EngineSection
 
 # 3D controllers, other display controllers and accelerators. Servers' own VGA chips are none of these.
 _ACCELERATOR_CLASSES = ("0x0302", "0x0380", "0x1200")
+_NVIDIA, _VGA_CLASS = "0x10de", "0x0300"
 _LEAST_SHARED_GIB, _LEAST_CACHE_GIB = 1.0, 2.0
 
 
@@ -56,7 +57,8 @@ def _unseen_cards(survey: Survey) -> Iterator[str]:
     for card in Path("/sys/bus/pci/devices").glob("*"):
         with contextlib.suppress(OSError):
             maker, purpose = ((card / name).read_text().strip() for name in ("vendor", "class"))
-            if purpose.startswith(_ACCELERATOR_CLASSES) or (maker, purpose[:6]) == ("0x10de", "0x0300"):
+            is_nvidia_display = maker == _NVIDIA and purpose.startswith(_VGA_CLASS)
+            if purpose.startswith(_ACCELERATOR_CLASSES) or is_nvidia_display:
                 on_the_bus.add(maker)
     seen = {device.kind.vendor for device in survey.devices}
     for vendor in VENDORS.values():
@@ -70,5 +72,6 @@ def _full_folders(channel: Channel) -> Iterator[str]:
         yield f"/dev/shm has {shared:.2f} GiB free, too little for vLLM. In Docker, add --shm-size 16g"
     cache = cache_folder(channel.environ)
     existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)) or free_bytes(cache) < _LEAST_CACHE_GIB * GIB:
+    is_writable = existing.is_dir() and os.access(existing, os.W_OK)
+    if not is_writable or free_bytes(cache) < _LEAST_CACHE_GIB * GIB:
         yield f"{cache} is read-only or nearly full. Set TUNER_CACHE to another folder"

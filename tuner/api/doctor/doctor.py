@@ -41,8 +41,31 @@ class _Problems(Progress):
 def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = None) -> dict[str, Any]:
     """The devices, engines and cluster that a run would find, and what is wrong with them or with `spec`."""
     spec = None if spec is None else as_loaded(spec)
+    referenced = referenced_values(spec) if spec else {}
+    problems = _Problems()
+    checkups = _check_nodes(spec, referenced, ray_address, problems)
+    changes: list[str] = []
+    if spec:
+        if not ray_address:
+            _check_models_exist(spec, problems)
+        try:
+            for change in _changes_to(spec, checkups, referenced):
+                changes.append(change)  # those before a refusal are shown too
+        except BadInput as error:
+            problems.warning(str(error))
+    return {
+        "tuner": __version__,
+        "cluster": ray_address,
+        "nodes": [_node(node, checkup, spec) for node, checkup in checkups.items()],
+        "changes": list(dict.fromkeys(changes)),
+        "problems": problems.found,
+    }
+
+
+def _check_nodes(
+    spec: Spec | None, referenced: dict[str, str], ray_address: str | None, problems: _Problems
+) -> dict[Node, Checkup]:
     engines = [spec.engine] if spec else [engine_section({"kind": kind}) for kind in ENGINES]
-    referenced, problems = referenced_values(spec) if spec else {}, _Problems()
     variables = device_variables([spec] if spec else [])
     if ray_address:
         with open_executor(ray_address) as executor:
@@ -52,21 +75,13 @@ def doctor(spec: Spec | SpecSource | None = None, *, ray_address: str | None = N
         checkups = {Node("", "", None): check_node(Channel(dict(os.environ)), engines, referenced, variables)}
     for node, checkup in checkups.items():
         node.survey = checkup.survey
-    for model in spec.model if spec and not ray_address else ():
-        if spec and is_path(model) and not os.path.exists(spec.engine.path_on_host(model)):
+    return checkups
+
+
+def _check_models_exist(spec: Spec, problems: _Problems) -> None:
+    for model in spec.model:
+        if is_path(model) and not os.path.exists(spec.engine.path_on_host(model)):
             problems.warning(f"the model {model} does not exist.")
-    changes: list[str] = []
-    try:
-        changes += _changes_to(spec, checkups, referenced) if spec else ()
-    except BadInput as error:
-        problems.warning(str(error))
-    return {
-        "tuner": __version__,
-        "cluster": ray_address,
-        "nodes": [_node(node, checkup, spec) for node, checkup in checkups.items()],
-        "changes": list(dict.fromkeys(changes)),
-        "problems": problems.found,
-    }
 
 
 def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str, str]) -> Iterator[str]:
@@ -81,15 +96,17 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
                 room = checked_room(spec, fitted.config, kind, [pool.capacity for pool in alike.values()])
                 yield from (*fitted.notes, *room.notes)
                 left = room.nodes * idle[room.nodes - 1]
-                if (needed := devices_needed(build.kind, kind, room.baseline, 1)) > left:
+                needed = devices_needed(build.kind, kind, room.baseline, 1)
+                if needed > left:
                     problem = f"the baseline needs {needed} x {kind}, and other processes leave {left} idle."
                     raise BadInput(problem)
 
 
 def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
     survey = checkup.survey
-    pooled = (device for pool in (pools_on(node, spec) if spec else ()) for device in pool.devices)
-    devices = [*survey.devices, *(device for device in pooled if device.kind.variable)]
+    pools = pools_on(node, spec) if spec else []
+    described = [device for pool in pools for device in pool.devices if device.kind.variable]
+    devices = [*survey.devices, *described]
     problems = [*checkup.problems, *undeclared(node)]
     if survey.tuner_version != __version__:
         problems.append(f"it has tuner {survey.tuner_version}, and a run needs the same on every node")
@@ -98,7 +115,7 @@ def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
     return {
         "hostname": survey.hostname,
         "address": node.address or None,
-        "resources": node.resources and counted,
+        "resources": None if node.resources is None else counted,
         "devices": [_device(device, is_busy=device in survey.busy) for device in devices],
         "engines": [b.model_dump(exclude={"tools"}) | {"flags": len(b.flags)} for b in checkup.builds],
         "problems": problems,

@@ -57,9 +57,12 @@ def _assigned_slots() -> dict[str, list[int]]:
     from ray._private.worker import global_worker
 
     given = global_worker.core_worker.resource_ids()  # type: ignore[attr-defined]
-    # A placement group's share of a resource is named GPU_group_ID.
-    slots = {name.partition("_group_")[0]: [slot for slot, _ in shares] for name, shares in given.items()}
-    return {name: slots[name] for name in _NUMBERED_RESOURCES if name in slots}
+    slots = {}
+    for name, shares in given.items():
+        resource = name.partition("_group_")[0]  # a placement group's share is named GPU_group_ID
+        if resource in _NUMBERED_RESOURCES:
+            slots[resource] = [slot for slot, _ in shares]
+    return slots
 
 
 def _node_environment() -> dict[str, str]:

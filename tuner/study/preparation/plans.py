@@ -41,7 +41,9 @@ class Inputs(NamedTuple):
 
 class Preparation:
     def __init__(self, executor: Executor, specs: Sequence[Spec], progress: Progress) -> None:
-        self._executor, self._specs, self._progress = executor, specs, progress
+        self._executor = executor
+        self._specs = specs
+        self._progress = progress
         self._nodes: list[Node] = []
 
     def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
@@ -49,7 +51,8 @@ class Preparation:
 
         Where the spec allows the `favoured` kind, the others are left out.
         """
-        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
+        spec = inputs.spec
+        each_node = EachNode(self._executor, self._progress, clock)
         pools = self._pools(spec, each_node)
 
         def pools_of(kind: DeviceKind) -> dict[Node, DevicePool]:
@@ -65,11 +68,15 @@ class Preparation:
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):
             self._progress.warning("the engine's help does not list its flags, so they are passed unchecked.")
         labels = dict(zip(kinds, device_labels(kinds), strict=True))
-        kinds = [kind for kind in kinds if favoured and kind.identity == favoured.identity] or kinds
+        if favoured:
+            kinds = [kind for kind in kinds if kind.identity == favoured.identity] or kinds
         plans: list[Plan | Result] = []
         for model, model_label in zip(spec.model, model_labels(spec.model), strict=True):
             for kind in kinds:
-                if ready := {node: (builds[node], o) for node, o in pools_of(kind).items() if node in builds}:
+                ready = {
+                    node: (builds[node], pool) for node, pool in pools_of(kind).items() if node in builds
+                }
+                if ready:
                     folder = f"{model_label}--{labels[kind]}"
                     plans.append(_plan_one(each_node, inputs, model, folder, ready))
                 else:
@@ -84,7 +91,8 @@ class Preparation:
 
     def pull_image(self, inputs: Inputs, clock: Clock) -> None:
         """Onto each node that the spec may use."""
-        spec, each_node = inputs.spec, EachNode(self._executor, self._progress, clock)
+        spec = inputs.spec
+        each_node = EachNode(self._executor, self._progress, clock)
         pools = self._pools(spec, each_node)
         kinds = [kind.identity for kind in select_kinds(spec, [pool.kind for _, pool in pools])]
         nodes = dict.fromkeys(node for node, pool in pools if pool.kind.identity in kinds)
@@ -109,7 +117,8 @@ class Preparation:
 def _plan_one(
     each_node: EachNode, inputs: Inputs, model: str, folder: str, ready: dict[Node, tuple[Build, DevicePool]]
 ) -> Plan | Result:
-    spec, referenced, own = inputs.spec, dict(inputs.referenced), inputs.own
+    spec, own = inputs.spec, inputs.own
+    referenced = dict(inputs.referenced)  # the study adds its own
     first, (build, pool) = next(iter(ready.items()))
     config = users_config(spec, first.survey.tuning_env, referenced)
     if spec.engine.image and (unused := tuning_variables(spec, first.survey.tuning_env)):
@@ -136,13 +145,15 @@ def _plan_one(
         found = _inventory(sites, notes)
         return define(spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own)
 
-    definition, (wanted, env) = defined(), wanted_for(spec.engine, model, fitted, referenced)
+    definition = defined()
+    wanted, env = wanted_for(spec.engine, model, fitted, referenced)
 
     def find(sought: Sought) -> Relatives:
         found: dict[Node, Relatives] = each_node.run(list(sites)[:1], find_relatives, sought, env)
         return next(iter(found.values()))
 
-    if (relatives := relatives_of(spec, definition, wanted, find)) != Relatives():
+    relatives = relatives_of(spec, definition, wanted, find)
+    if relatives != Relatives():
         add_relatives(each_node, by_node, relatives, wanted, env)
         sites = {node: sites[node] for node in by_node}
         definition = defined(relatives.notes)

@@ -32,12 +32,14 @@ def _from_amd_smi(tool: str, environ: Environ) -> list[Device]:
         listed = json_of(tool, environ, *arguments, "--json")
         return {card["gpu"]: card for card in (listed["gpu_data"] if isinstance(listed, dict) else listed)}
 
-    usage, found, nodes = cards("metric", "--mem-usage"), [], {}
+    usage = cards("metric", "--mem-usage")
+    found, nodes = [], {}
     with contextlib.suppress(Unreadable):
         nodes = {index: card.get("node_id") for index, card in cards("list").items()}
     for index, card in cards("static", "--board", "--asic", "--driver").items():
         asic, board, driver = (_part(card, key) for key in ("asic", "board", "driver"))
-        memory, names = usage[index]["mem_usage"], (board.get("product_name"), asic.get("market_name"))
+        memory = usage[index]["mem_usage"]
+        names = (board.get("product_name"), asic.get("market_name"))
         name = next((name for name in names if name not in (None, "", "N/A")), "AMD GPU")
         sizes = _gib(memory["total_vram"]), _gib(memory["used_vram"])
         found.append(_device(index, name, asic.get("target_graphics_version"), *sizes, driver.get("version")))

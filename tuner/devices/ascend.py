@@ -9,7 +9,8 @@ from tuner.devices.tools import MIB_PER_GIB, find_tool, output_of
 
 _BUS = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|NA", re.IGNORECASE)
 _BYSTANDER_MIB = 512
-DEV, _CARD_FILE = Path("/dev"), "/dev/davinci{}"
+DEV = Path("/dev")
+_CARD_FILE = "/dev/davinci{}"
 
 
 def _read(environ: Environ) -> list[Device]:
@@ -24,19 +25,42 @@ def _read(environ: Environ) -> list[Device]:
     # A chip takes two rows. The variable counts the chips that are present, not npu-smi's card ids.
     for first, second in pairwise(_rows(chip_table)):
         if len(second) >= 3 and _BUS.fullmatch(second[1]):
-            (card, name), chip = first[0].split(maxsplit=1), second[0].split()[0]
-            used, total = (int(mib) / MIB_PER_GIB for mib in re.findall(r"(\d+) */ *(\d+)", second[-1])[-1])
-            name, gib = f"Ascend {name.removeprefix('Ascend')}", round(total, 2)
-            kind = DeviceKind(vendor="ascend", name=name, memory_gib=gib, native_bfloat16="310" not in name)
-            device = Device(kind=kind, index=len(found), uid=f"ascend-{card}-{chip}", driver=driver)
-            is_busy = (card, chip) in working or first[1] == "Critical"
-            found.append(device.model_copy(update={"used_gib": used, "has_workload": is_busy}))
+            found.append(_chip(first, second, len(found), driver, working))
     if not found:
         raise Unreadable("`npu-smi info` listed no chip")
     # A container or a host with a chip missing has gaps in the numbers of its files.
     numbers = sorted(int(path.name.removeprefix("davinci")) for path in DEV.glob("davinci[0-9]*"))
-    files = (_CARD_FILE.format(n) for n in (numbers if len(numbers) == len(found) else range(len(found))))
-    return [d.model_copy(update={"kind": _smallest_like(d.kind, found), "file": next(files)}) for d in found]
+    if len(numbers) != len(found):
+        numbers = list(range(len(found)))
+    return [
+        device.model_copy(
+            update={"kind": _smallest_like(device.kind, found), "file": _CARD_FILE.format(number)}
+        )
+        for device, number in zip(found, numbers, strict=True)
+    ]
+
+
+def _chip(
+    first: list[str], second: list[str], index: int, driver: str | None, working: set[tuple[str, ...]]
+) -> Device:
+    """From its two rows. `working` has the card and chip of each process."""
+    card, model = first[0].split(maxsplit=1)
+    chip = second[0].split()[0]
+    used_mib, total_mib = re.findall(r"(\d+) */ *(\d+)", second[-1])[-1]
+    kind = DeviceKind(
+        vendor="ascend",
+        name=f"Ascend {model.removeprefix('Ascend')}",
+        memory_gib=round(int(total_mib) / MIB_PER_GIB, 2),
+        native_bfloat16="310" not in model,
+    )
+    return Device(
+        kind=kind,
+        index=index,
+        uid=f"ascend-{card}-{chip}",
+        driver=driver,
+        used_gib=int(used_mib) / MIB_PER_GIB,
+        has_workload=(card, chip) in working or first[1] == "Critical",
+    )
 
 
 def _smallest_like(kind: DeviceKind, devices: list[Device]) -> DeviceKind:

@@ -39,7 +39,7 @@ class DeviceKind(Record):
 
     def __str__(self) -> str:
         if self.is_cpu:
-            return f"{self.name} ({self.cores} core{'s' * (self.cores != 1)})"
+            return f"{self.name} ({self.cores} {'core' if self.cores == 1 else 'cores'})"
         return f"{self.name} ({self.memory_gib:.0f} GiB)" if self.memory_gib else self.name
 
 

@@ -47,29 +47,42 @@ def _describe(index: int) -> list[Device]:
     """The card, or the MIG slices that it is split into."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        traits: dict[str, Any] = {"architecture": f"{major}.{minor}", "native_bfloat16": major >= 8}
-        slices, found = _slices_of(handle), list[Device]()
-        for each in [handle] if slices is None else slices:
-            memory, name = pynvml.nvmlDeviceGetMemoryInfo(each), pynvml.nvmlDeviceGetName(each)
-            name = name if slices is None or " MIG " in name else f"{name} MIG slice"
-            device = Device(
-                kind=DeviceKind(
-                    vendor="nvidia", name=name, memory_gib=round(memory.total / GIB, 2), **traits
-                ),
-                index=index if slices is None else _FIRST_SLICE * (index + 1) + len(found),
-                card=None if slices is None else index,
-                is_named_by_uid=slices is not None,
-                uid=pynvml.nvmlDeviceGetUUID(each),
-                driver=pynvml.nvmlSystemGetDriverVersion(),
-                used_gib=memory.used / GIB,
-                has_workload=_has_workload(each),
-                near_cores=_near_cores(handle),
-            )
-            found.append(device)
-        return found
+        slices = _slices_of(handle)
+        if slices is None:
+            return [_device(handle, handle, index)]
+        return [_slice(each, handle, index, place) for place, each in enumerate(slices)]
     except pynvml.NVMLError:
         return []  # a card that fell off the bus must not hide the others
+
+
+def _device(handle: Any, card: Any, index: int) -> Device:
+    """`handle` is that of the `card` itself, or of one of its slices."""
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+    memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    kind = DeviceKind(
+        vendor="nvidia",
+        name=pynvml.nvmlDeviceGetName(handle),
+        memory_gib=round(memory.total / GIB, 2),
+        architecture=f"{major}.{minor}",
+        native_bfloat16=major >= 8,
+    )
+    return Device(
+        kind=kind,
+        index=index,
+        uid=pynvml.nvmlDeviceGetUUID(handle),
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        used_gib=memory.used / GIB,
+        has_workload=_has_workload(handle),
+        near_cores=_near_cores(card),
+    )
+
+
+def _slice(handle: Any, card: Any, card_index: int, place: int) -> Device:
+    device = _device(handle, card, _FIRST_SLICE * (card_index + 1) + place)
+    kind = device.kind
+    if not kind.is_slice:
+        kind = kind.model_copy(update={"name": f"{kind.name} MIG slice"})
+    return device.model_copy(update={"kind": kind, "card": card_index, "is_named_by_uid": True})
 
 
 def _slices_of(handle: Any) -> list[Any] | None:

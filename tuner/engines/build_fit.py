@@ -25,7 +25,8 @@ class Fitted:
 def fit_to_build(spec: Spec, config: Config, build: Build, rope_theta: float | None = None) -> Fitted:
     """Raises BadInput for a flag that the build lacks and that has no known successor."""
     fitting = _Fitting(spec, build, Translator(ENGINES[build.kind], build.flags, rope_theta))
-    baseline, search = fitting.baseline(config), spec.search and fitting.search(spec.search)
+    baseline = fitting.baseline(config)
+    search = fitting.search(spec.search) if spec.search else None
     if fitting.refusals:
         escape = "If the engine's help only hides a flag, set engine.check_flags: false."
         raise BadInput("\n".join([*dict.fromkeys(fitting.refusals), escape]))
@@ -55,24 +56,28 @@ class _Fitting:
         return Config(flags=flags, env=env)
 
     def search(self, search: Search) -> Search:
-        fitted: dict[bool, dict[str, Domain]] = {True: {}, False: {}}
+        flags: dict[str, Domain] = {}
+        env: dict[str, Domain] = {}
         for is_variable, domains in ((True, search.env), (False, search.flags)):
             for name, domain in domains.items():
                 values = [domain.low] if isinstance(domain, Range) else domain
                 new = [self._translate("search", name, value, is_variable) for value in values]
                 choices = distinct([each.value for each in new])
                 if choices != [None] or values == [None]:
-                    fitted[new[0].is_variable][new[0].name] = domain if isinstance(domain, Range) else choices
+                    target = env if new[0].is_variable else flags
+                    target[new[0].name] = domain if isinstance(domain, Range) else choices
         tries = list(map(self._try, search.tries))
-        return search.model_copy(update={"env": fitted[True], "flags": fitted[False], "tries": tries})
+        return search.model_copy(update={"env": env, "flags": flags, "tries": tries})
 
     def _try(self, asked: Try) -> Try:
-        fitted: dict[bool, dict[str, Any]] = {True: {}, False: {}}
+        flags: dict[str, Any] = {}
+        env: dict[str, Any] = {}
         for is_variable, settings in ((True, asked.env), (False, asked.flags)):
             for name, value in settings.items():
                 new = self._translate("search", name, value, is_variable, key="try")
-                fitted[new.is_variable][new.name] = new.value
-        return asked.model_copy(update={"env": fitted[True], "flags": fitted[False]})
+                target = env if new.is_variable else flags
+                target[new.name] = new.value
+        return asked.model_copy(update={"env": env, "flags": flags})
 
     def _translate(
         self, section: str, name: str, value: Any, is_variable: bool, key: str = "flags"
@@ -83,12 +88,11 @@ class _Fitting:
             if name in self._spec.origin.outdated_flags:
                 self.notes.append(f"--{name} is left out: this build lacks it, and no successor is known")
             else:
-                message = (
-                    f"{name}: " * (key != "flags") + f"{self._build.kind} {self._build.version} {unknown}"
-                )
-                self.refusals.append(
-                    str(self._spec.error((section, key, name) if key == "flags" else (section, key), message))
-                )
+                location: tuple[str, ...] = (section, key, name)
+                message = f"{self._build.kind} {self._build.version} {unknown}"
+                if key != "flags":  # an entry of a list has no place of its own
+                    location, message = (section, key), f"{name}: {message}"
+                self.refusals.append(str(self._spec.error(location, message)))
             return Setting(name, None)
         self.notes.append(new.note)
         self.renamed[name] = new.name

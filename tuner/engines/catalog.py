@@ -68,4 +68,6 @@ def read_entry(head: str, *, name_index: int = 0, takes_one_value: bool = False)
 def _arity(value: str, takes_one_value: bool) -> Literal["none", "optional", "one", "many"]:
     if not value or takes_one_value:
         return "one" if value else "none"
-    return "many" if "...]" in value else "optional" if re.fullmatch(r"\[\w+\]", value) else "one"
+    if "...]" in value:
+        return "many"
+    return "optional" if re.fullmatch(r"\[\w+\]", value) else "one"

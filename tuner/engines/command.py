@@ -67,11 +67,11 @@ def inherited_environment(kind: str, environ: Mapping[str, str]) -> dict[str, st
 def secrets_as_variables(kind: str, config: Config) -> Config:
     """With the keys that the engine also reads from a variable taken off its command line."""
     variables = {"api-key": ENGINES[kind].command_line.key_variable, "hf-token": "HF_TOKEN"}
-    moved = {
-        n: v for n, v in config.flags.items() if variables.get(n) and isinstance(v, str) and references(v)
-    }
-    flags = {name: value for name, value in config.flags.items() if name not in moved}
-    return Config(flags=flags, env=config.env | {variables[name]: value for name, value in moved.items()})
+    flags, env = dict(config.flags), dict(config.env)
+    for name, value in config.flags.items():
+        if variables.get(name) and isinstance(value, str) and references(value):
+            env[variables[name]] = flags.pop(name)
+    return Config(flags=flags, env=env)
 
 
 def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:

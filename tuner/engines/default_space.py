@@ -24,27 +24,39 @@ def default_space(study: TuningProblem, pinned: Collection[str]) -> SearchSpace:
     if study.goal.needs_context and name and (lengths := _lengths(study)):
         choices[name] = lengths
         guesses.append({name: lengths[-1]})
-    choices, space = _unpinned(engine.flags, _in_this_build(choices, study), own, pinned), {}
-    # Where keys of a JSON flag are searched, the user's other keys stay.
-    kept = {*pinned, *(head_of(name) for name in choices if "." in name)}
-    for name in dict.fromkeys([*choices, *own]):
-        # The baseline's own value is a choice too, and its other tunable settings may be dropped.
-        flag = engine.flags[name]
-        may_drop = flag.is_tunable and _applies(flag, study)
-        values = [setting(own, name), *choices.get(name, []), *[None] * may_drop]
-        values = distinct([None if value == flag.default else value for value in values])
-        if name not in kept and len(values) > 1:
-            space[name] = values
-    possible = (
-        {f"env.{n}" if n.isupper() else n: value for n, value in guess.items() if value in space.get(n, [])}
-        for guess in guesses
+    space = _with_the_baseline(
+        study, _unpinned(engine.flags, _in_this_build(choices, study), own, pinned), pinned
     )
+    possible = [_within(space, guess) for guess in guesses]
     return SearchSpace(
         flags={name: values for name, values in space.items() if not name.isupper()},
         env={name: values for name, values in space.items() if name.isupper()},
         levers=list(space),
-        first_guesses=list(filter(None, possible)),
+        first_guesses=[guess for guess in possible if guess],
     )
+
+
+def _with_the_baseline(study: TuningProblem, choices: Choices, pinned: Collection[str]) -> Choices:
+    """The baseline's own value is a choice too, and its other tunable settings may be dropped."""
+    own = study.baseline.flags | study.baseline.env
+    # Where keys of a JSON flag are searched, the user's other keys stay.
+    kept = {*pinned, *(head_of(name) for name in choices if "." in name)}
+    space = {}
+    for name in dict.fromkeys([*choices, *own]):
+        flag = ENGINES[study.build.kind].flags[name]
+        values = [setting(own, name), *choices.get(name, [])]
+        if flag.is_tunable and _applies(flag, study):
+            values.append(None)
+        values = distinct([None if value == flag.default else value for value in values])
+        if name not in kept and len(values) > 1:
+            space[name] = values
+    return space
+
+
+def _within(space: Choices, guess: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a guess that the space holds, by the search's keys."""
+    held = {name: value for name, value in guess.items() if value in space.get(name, [])}
+    return {f"env.{name}" if name.isupper() else name: value for name, value in held.items()}
 
 
 def only_if_listed(study: TuningProblem, pinned: Collection[str]) -> Choices:

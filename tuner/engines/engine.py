@@ -15,7 +15,10 @@ from tuner.engines.variables import Variables
 
 
 class Engine(Protocol):
-    """Each part but the first three has a default that does nothing, for an engine to subclass."""
+    """To add one, write a package beside vllm/ with a subclass of this, and list it in registry.py.
+
+    Only the first three members are needed. Each of the others has a default that does next to nothing.
+    """
 
     name: str  # a spec's engine.kind
     flags: FlagTable

@@ -36,11 +36,11 @@ class TuningProblem(Record):
     capacities: list[int] = []  # the devices of each node that a launch may span, if it may span several
     build: Build
     workload: Workload
-    traffic: TrafficSummary | None = None  # a study of the first release has none
+    traffic: TrafficSummary | None = None  # None where a stored study did not record it
     baseline: Config
     goal: Goal
     search: SearchSpace = SearchSpace()
-    soak_s: float = 0  # a study of the first release had none
+    soak_s: float = 0
     # Between launches of one config in earlier studies here: the deviation, and its degrees of freedom.
     earlier_noise: tuple[float, int] | None = None
     # Only the default space needs these, so they are not stored.

@@ -69,7 +69,7 @@ def describe(path: Path, source: Source, revision: str | None = None) -> Checkpo
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """With what the model's other files say of it, which vLLM follows."""
+    """With what the model's other files say of it, which engines follow."""
     config = read_json(folder / "config.json")
     if config and not text_config(config).get("quantization_config") and (apart := _quantization_in(folder)):
         config["quantization_config"] = apart
@@ -104,21 +104,14 @@ def from_config(
     tensors: Tensors | None = None,
 ) -> Checkpoint:
     text = text_config(config)
-    # Scaled positions reach past the stated limit, by rules that only the engine knows.
-    rope = text.get("rope_scaling") or text.get("rope_parameters") or {}
-    rope = rope if isinstance(rope, dict) else {"factor": None}
-    stated = whole(text, "max_position_embeddings", "n_positions")
-    original, factor = whole(rope, "original_max_position_embeddings"), rope.get("factor")
-    is_included = isinstance(factor, int | float) and original * factor == stated
-    is_included = is_included or rope.get("rope_type") == "llama3" or "gemma3" in str(text.get("model_type"))
-    theta = text.get("rope_theta") or rope.get("rope_theta")
+    theta = text.get("rope_theta") or _rope(text).get("rope_theta")
     return Checkpoint(
         source=source,
         path=path,
         revision=revision,
         weights_gib=round(size_bytes / GIB, 3),
         vocabulary=whole(text, "vocab_size") or None,
-        context=stated if stated and ("factor" not in rope or is_included) else None,
+        context=_context(text),
         attention_heads=whole(text, *HEADS) or None,
         experts=whole(text, *EXPERTS) or None,
         rope_theta=theta if isinstance(theta, int | float) else None,
@@ -131,6 +124,21 @@ def from_config(
         pooling=_pooling(config),
         is_encoder=_is_encoder(config),
     )
+
+
+def _rope(text: dict[str, Any]) -> dict[str, Any]:
+    rope = text.get("rope_scaling") or text.get("rope_parameters") or {}
+    return rope if isinstance(rope, dict) else {"factor": None}
+
+
+def _context(text: dict[str, Any]) -> int | None:
+    """None where scaled positions reach past the stated limit, by rules that only the engine knows."""
+    stated, rope = whole(text, "max_position_embeddings", "n_positions"), _rope(text)
+    if "factor" not in rope or rope.get("rope_type") == "llama3" or "gemma3" in str(text.get("model_type")):
+        return stated or None
+    original, factor = whole(rope, "original_max_position_embeddings"), rope["factor"]
+    includes_the_scaling = isinstance(factor, int | float) and original * factor == stated
+    return stated if stated and includes_the_scaling else None
 
 
 def _is_encoder(config: dict[str, Any]) -> bool:
@@ -152,13 +160,9 @@ def _verifier(config: dict[str, Any]) -> str | None:
 def _draft_method(config: dict[str, Any]) -> Literal["eagle", "eagle3"] | None:
     stated = f"{config.get('architectures')} {config.get('speculators_model_type')}".lower()
     # Early EAGLE-3 drafts call themselves Llama, and show only by their smaller vocabulary.
-    return (
-        "eagle3"
-        if "eagle3" in stated or "draft_vocab_size" in config
-        else "eagle"
-        if "eagle" in stated
-        else None
-    )
+    if "eagle3" in stated or "draft_vocab_size" in config:
+        return "eagle3"
+    return "eagle" if "eagle" in stated else None
 
 
 def _drafts_for(config: dict[str, Any]) -> tuple[int, int]:
@@ -177,7 +181,7 @@ def _indexed_size(folder: Path) -> int:
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
-    """The weights in the format that vLLM prefers; a repository often holds several."""
+    """The weights in the format that engines prefer; a repository often holds several."""
     top_level = [name for name in names if "/" not in name and name != "training_args.bin"]
     # Mistral's repositories hold the same weights twice.
     if any(name.startswith("model") and name.endswith(".safetensors") for name in top_level):

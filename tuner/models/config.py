@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-Config = Mapping[str, Any]
+ModelConfig = Mapping[str, Any]
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 # What Gemma 3's published configs leave to the library's defaults, by hidden size.
@@ -18,7 +18,7 @@ _GEMMA3 = {
 }
 
 
-def text_config(config: Config) -> dict[str, Any]:
+def text_config(config: ModelConfig) -> dict[str, Any]:
     """The language model's keys, wherever a multimodal config keeps them."""
     nested = (config.get(key) for key in ("text_config", "llm_config", "language_config"))
     merged = {**config, **next((part for part in nested if isinstance(part, dict)), {})}
@@ -28,18 +28,18 @@ def text_config(config: Config) -> dict[str, Any]:
     return merged
 
 
-def whole(config: Config, *keys: str) -> int:
+def whole(config: ModelConfig, *keys: str) -> int:
     """The first of `keys` that holds a whole number above 0, or else 0."""
     return next((config[key] for key in keys if type(config.get(key)) is int and 0 < config[key] < 2**31), 0)
 
 
-def section(config: Config, key: str) -> Config:
+def section(config: ModelConfig, key: str) -> ModelConfig:
     return value if isinstance(value := config.get(key), dict) else {}
 
 
-def items(config: Config, key: str) -> list[Any]:
+def items(config: ModelConfig, key: str) -> list[Any]:
     return value if isinstance(value := config.get(key), list) else []
 
 
-def family_of(text: Config) -> str:
+def family_of(text: ModelConfig) -> str:
     return str(text.get("model_type")).removesuffix("_text")

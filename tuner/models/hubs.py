@@ -166,10 +166,9 @@ def _weights(names: list[str], wanted: Wanted) -> list[str]:
     if wanted.gguf:
         return gguf.choose(names, _repository(wanted), wanted.model.partition(":")[2] or None)
     found = weight_files(names) if wanted.weights else []
-    # Mistral's repositories hold two formats. Which vLLM loads depends on its version, and on what it finds.
-    found += [
-        n for n in names if found and n not in found and _is_consolidated(n) and not wanted.only_looking
-    ]
+    # Mistral's repositories hold two formats. Which is loaded depends on the engine's version.
+    if found and not wanted.only_looking:
+        found += [name for name in names if name not in found and _is_consolidated(name)]
     if wanted.weights and not wanted.only_looking and (not found or found[0].endswith(".gguf")):
         raise ModelUnavailable(
             f"{wanted.model} holds no safetensors or PyTorch weights. For a GGUF repository, set "

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tuner.models.config import EXPERTS, HEADS, Config, family_of, items, section, whole
+from tuner.models.config import EXPERTS, HEADS, ModelConfig, family_of, items, section, whole
 
-Kind = Literal["full", "window", "state", "none"]
+LayerKind = Literal["full", "window", "state", "none"]
+_Sizes = dict[str, tuple[int, int]]  # the inputs and outputs of each matrix, by its name
 _WITHOUT_A_GATE = (
     "gpt2",
     "bert",
@@ -17,13 +18,15 @@ _WITHOUT_A_GATE = (
     "starcoder2",
     "phi",
 )
-_KIND_BY_WORD: dict[str, Kind] = {
+_KIND_BY_WORD: dict[str, LayerKind] = {
     "sliding": "window",
     "chunked": "window",
     "linear": "state",
     "mamba": "state",
+    "conv": "state",
+    "moe": "none",
+    "mlp": "none",
 }
-_KIND_BY_WORD |= {"conv": "state", "moe": "none", "mlp": "none"}
 
 
 class Matrix(NamedTuple):
@@ -41,8 +44,17 @@ class Matrix(NamedTuple):
         return ".experts." in self.name
 
 
+class _Recurrent(NamedTuple):
+    matrices: list[Matrix]
+    state_bytes: int  # of one layer and sequence: a float32 state, and a convolution's
+
+
+def _matrices(module: str, sizes: _Sizes) -> list[Matrix]:
+    return [Matrix(f"{module}.{name}", inputs, outputs) for name, (inputs, outputs) in sizes.items()]
+
+
 class Layers:
-    def __init__(self, text: Config) -> None:
+    def __init__(self, text: ModelConfig) -> None:
         self._text, self._family = text, family_of(text)
         self.count = whole(text, "num_hidden_layers", "n_layer", "num_layers") or len(self._listed)
         self.hidden, self.heads = whole(text, "hidden_size", "n_embd"), whole(text, *HEADS)
@@ -56,8 +68,9 @@ class Layers:
         self.expert_hidden = whole(text, "routed_expert_hidden_size", "moe_latent_size") or self.hidden
         # Gemma 4's full layers have fewer and larger heads than its sliding ones.
         self.full_head_size = whole(text, "global_head_dim") or self.head_size
-        has_own = text.get("attention_k_eq_v") is True
-        self.full_kv_heads = whole(text, "num_global_key_value_heads") * has_own or self.kv_heads
+        self.full_kv_heads = self.kv_heads
+        if text.get("attention_k_eq_v") is True:
+            self.full_kv_heads = whole(text, "num_global_key_value_heads") or self.kv_heads
 
     @property
     def _listed(self) -> list[str]:
@@ -66,7 +79,7 @@ class Layers:
             return [letters.get(letter, "mlp") for letter in pattern]
         return list(map(str, items(text, "layer_types") or items(text, "layers_block_type")))
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[LayerKind]:
         """What each layer keeps of a sequence."""
         text, numbers = self._text, range(1, self.count + 1)
         if len(listed := self._listed) == self.count:
@@ -92,114 +105,117 @@ class Layers:
         return ["window" if number % period else "full" for number in numbers]
 
     def matrices(self) -> Iterator[Matrix]:
-        listed, sharing = self._listed, self.count - whole(self._text, "num_kv_shared_layers")
         for index, kind in enumerate(self.kinds()):
-            found = [] if kind == "none" else self._state() if kind == "state" else self._attention(kind)
-            found = [
-                each for each in found if index < sharing or not each.name.endswith(("k_proj", "v_proj"))
-            ]
-            if (
-                self._family != "nemotron_h"
-            ):  # whose layers have a mixer or a feed-forward part, and never both
-                found += self._feed_forward(index, is_wide=index >= sharing)
-            elif kind == "none":
-                found = (
-                    self._sparse() if listed[index : index + 1] == ["moe"] else self._dense("mlp", self.ffn)
-                )
-            if own := whole(self._text, "hidden_size_per_layer_input"):
-                found += [Matrix("per_layer_projection", self.hidden, own, copies=3)]
-            yield from (
-                each._replace(name=f"layers.{index}.{each.name}") for each in found if each.parameters
-            )
+            for matrix in self._of_layer(index, kind):
+                if matrix.parameters:
+                    yield matrix._replace(name=f"layers.{index}.{matrix.name}")
 
-    def _attention(self, kind: Kind) -> list[Matrix]:
+    def _of_layer(self, index: int, kind: LayerKind) -> list[Matrix]:
+        shares_cache = index >= self.count - whole(self._text, "num_kv_shared_layers")
+        found = self._mixer(kind)
+        if shares_cache:
+            found = [each for each in found if not each.name.endswith(("k_proj", "v_proj"))]
+        # Nemotron-H's layers have a mixer or a feed-forward part, and never both.
+        if self._family != "nemotron_h":
+            found += self._feed_forward(index, is_wide=shares_cache)
+        elif kind == "none":
+            found = self._sparse() if self._listed[index] == "moe" else self._dense("mlp", self.ffn)
+        if own := whole(self._text, "hidden_size_per_layer_input"):
+            found.append(Matrix("per_layer_projection", self.hidden, own, copies=3))
+        return found
+
+    def _mixer(self, kind: LayerKind) -> list[Matrix]:
+        if kind == "none":
+            return []
+        return self._recurrent().matrices if kind == "state" else self._attention(kind)
+
+    def _attention(self, kind: LayerKind) -> list[Matrix]:
         text, hidden = self._text, self.hidden
-        kv_heads, size = (
-            (self.full_kv_heads, self.full_head_size) if kind == "full" else (self.kv_heads, self.head_size)
-        )
-        queries, rank = self.heads * size, whole(text, "kv_lora_rank")
-        sizes = {
-            "k_proj": (hidden, kv_heads * size),
-            "v_proj": (hidden, kv_heads * size),
-            "o_proj": (queries, hidden),
-        }
-        if kind == "full" and text.get("attention_k_eq_v") is True:
-            del sizes["v_proj"]
-        if rank:
-            plain, rotary, value = (whole(text, f"{name}_head_dim") for name in ("qk_nope", "qk_rope", "v"))
-            queries, values = self.heads * (plain + rotary), self.heads * value
-            sizes = {
-                "kv_a_proj_with_mqa": (hidden, rank + rotary),
-                "kv_b_proj": (rank, self.heads * plain + values),
-            }
-            sizes |= {
-                "o_proj": (values, hidden),
-                "g_proj": (hidden, values * (text.get("mla_use_output_gate") is True)),
-            }
+        kv_heads = self.full_kv_heads if kind == "full" else self.kv_heads
+        size = self.full_head_size if kind == "full" else self.head_size
+        queries = self.heads * size
+        if rank := whole(text, "kv_lora_rank"):
+            queries = self.heads * (whole(text, "qk_nope_head_dim") + whole(text, "qk_rope_head_dim"))
+            sizes = self._latent_attention(rank)
         elif output_rank := whole(text, "o_lora_rank"):  # DeepSeek-V4, whose one head is both key and value
             narrow = output_rank * whole(text, "o_groups")
             sizes = {"wkv": (hidden, size), "wo_a": (queries, output_rank), "wo_b": (narrow, hidden)}
-        is_gated = text.get("attn_output_gate", self._family.startswith(("qwen3_next", "qwen3_5"))) is True
-        query_rank = whole(text, "q_lora_rank")
-        sizes |= {"q_a_proj": (hidden, query_rank), "q_b_proj": (query_rank, queries)}
-        sizes |= {"q_proj": (hidden, queries * (1 + is_gated) * (not query_rank))}
-        sizes |= {"indexer.wq_b": (query_rank, whole(text, "index_n_heads") * whole(text, "index_head_dim"))}
-        return [Matrix(f"self_attn.{name}", *each) for name, each in sizes.items()]
+        else:
+            keys = (hidden, kv_heads * size)
+            sizes = {"k_proj": keys, "v_proj": keys, "o_proj": (queries, hidden)}
+            if kind == "full" and text.get("attention_k_eq_v") is True:
+                del sizes["v_proj"]
+        return _matrices("self_attn", sizes | self._queries(queries))
 
-    def _state(self) -> list[Matrix]:
-        return self._recurrent()[0]
+    def _latent_attention(self, rank: int) -> _Sizes:
+        text, hidden = self._text, self.hidden
+        values = self.heads * whole(text, "v_head_dim")
+        sizes = {
+            "kv_a_proj_with_mqa": (hidden, rank + whole(text, "qk_rope_head_dim")),
+            "kv_b_proj": (rank, self.heads * whole(text, "qk_nope_head_dim") + values),
+            "o_proj": (values, hidden),
+        }
+        if text.get("mla_use_output_gate") is True:
+            sizes["g_proj"] = (hidden, values)
+        return sizes
+
+    def _queries(self, width: int) -> _Sizes:
+        text = self._text
+        if rank := whole(text, "q_lora_rank"):
+            index = whole(text, "index_n_heads") * whole(text, "index_head_dim")
+            return {"q_a_proj": (self.hidden, rank), "q_b_proj": (rank, width), "indexer.wq_b": (rank, index)}
+        is_gated = text.get("attn_output_gate", self._family.startswith(("qwen3_next", "qwen3_5"))) is True
+        return {"q_proj": (self.hidden, 2 * width if is_gated else width)}
 
     @property
     def state_bytes(self) -> int:
-        """Of one layer and sequence: a float32 state, and a convolution's."""
-        return self._recurrent()[1]
+        return self._recurrent().state_bytes
 
-    def _recurrent(self) -> tuple[list[Matrix], int]:
+    def _recurrent(self) -> _Recurrent:
+        if whole(self._text, "linear_num_value_heads"):
+            return self._gated_delta_net()
+        nested = {f"linear_{key}": value for key, value in section(self._text, "linear_attn_config").items()}
+        settings = {**self._text, **nested}
+        return self._kimi_delta(settings) if whole(settings, "linear_head_dim") else self._mamba()
+
+    def _gated_delta_net(self) -> _Recurrent:
         text, hidden = self._text, self.hidden
-        if value_heads := whole(text, "linear_num_value_heads"):  # Gated DeltaNet
-            key_size = whole(text, "linear_key_head_dim")
-            keys = whole(text, "linear_num_key_heads") * key_size
-            values = value_heads * whole(text, "linear_value_head_dim")
-            sizes = {
-                "in_proj_qkv": (hidden, 2 * keys + values),
-                "in_proj_z": (hidden, values),
-                "out_proj": (values, hidden),
-            }
-            convolution = (2 * keys + values) * max(0, whole(text, "linear_conv_kernel_dim") - 1)
-            return [
-                Matrix(f"linear_attn.{n}", *each) for n, each in sizes.items()
-            ], 4 * values * key_size + 2 * convolution
-        delta = {
-            **text,
-            **{f"linear_{key}": value for key, value in section(text, "linear_attn_config").items()},
+        key_size = whole(text, "linear_key_head_dim")
+        keys = whole(text, "linear_num_key_heads") * key_size
+        values = whole(text, "linear_num_value_heads") * whole(text, "linear_value_head_dim")
+        sizes = {
+            "in_proj_qkv": (hidden, 2 * keys + values),
+            "in_proj_z": (hidden, values),
+            "out_proj": (values, hidden),
         }
-        if size := whole(delta, "linear_head_dim"):  # Kimi's
-            inner, names = (
-                whole(delta, "linear_num_heads") * size,
-                "qkvo" + "g" * (delta.get("linear_use_full_rank_gate") is True),
-            )
-            return [Matrix(f"self_attn.{letter}_proj", hidden, inner) for letter in names], inner * (
-                4 * size + 18
-            )
-        heads, state = (
-            whole(text, "mamba_num_heads", "mamba_n_heads"),
-            whole(text, "mamba_d_state", "ssm_state_size"),
-        )
-        inner = (
-            heads * whole(text, "mamba_head_dim", "mamba_d_head")
-            or (whole(text, "mamba_expand") or 2) * hidden
-        )
+        convolution = (2 * keys + values) * max(0, whole(text, "linear_conv_kernel_dim") - 1)
+        return _Recurrent(_matrices("linear_attn", sizes), 4 * values * key_size + 2 * convolution)
+
+    def _kimi_delta(self, settings: ModelConfig) -> _Recurrent:
+        size = whole(settings, "linear_head_dim")
+        inner = whole(settings, "linear_num_heads") * size
+        names = ["q_proj", "k_proj", "v_proj", "o_proj"]
+        if settings.get("linear_use_full_rank_gate") is True:
+            names.append("g_proj")
+        sizes = dict.fromkeys(names, (self.hidden, inner))
+        return _Recurrent(_matrices("self_attn", sizes), inner * (4 * size + 18))
+
+    def _mamba(self) -> _Recurrent:
+        text, hidden = self._text, self.hidden
+        heads = whole(text, "mamba_num_heads", "mamba_n_heads")
+        state = whole(text, "mamba_d_state", "ssm_state_size")
+        by_heads = heads * whole(text, "mamba_head_dim", "mamba_d_head")
+        inner = by_heads or (whole(text, "mamba_expand") or 2) * hidden
         shared = 2 * whole(text, "n_groups", "mamba_n_groups") * state
-        matrices = [
-            Matrix("mamba.in_proj", hidden, 2 * inner + shared + heads),
-            Matrix("mamba.out_proj", inner, hidden),
-        ]
-        return matrices, 4 * inner * state + 6 * (inner + shared)
+        sizes = {"in_proj": (hidden, 2 * inner + shared + heads), "out_proj": (inner, hidden)}
+        return _Recurrent(_matrices("mamba", sizes), 4 * inner * state + 6 * (inner + shared))
 
     def _feed_forward(self, index: int, *, is_wide: bool) -> list[Matrix]:
         text = self._text
         ffn = whole(text, "intermediate_size_mlp") or self.ffn or 4 * self.hidden
-        dense = self._dense("mlp", ffn * (1 + (is_wide and text.get("use_double_wide_mlp") is True)))
+        if is_wide and text.get("use_double_wide_mlp") is True:
+            ffn *= 2
+        dense = self._dense("mlp", ffn)
         step = whole(text, "decoder_sparse_step", "interleave_moe_layer_step") or 1
         is_dense = index < whole(text, "first_k_dense_replace") or index in items(text, "mlp_only_layers")
         is_dense = is_dense or items(text, "mlp_layer_types")[index : index + 1] == ["dense"]
@@ -226,10 +242,14 @@ class Layers:
             "moe_shared_expert_intermediate_size",
             "shared_intermediate_size",
         )
-        count = whole(text, "n_shared_experts", "num_shared_experts") or self._family == "llama4"
-        return [
+        count = whole(text, "n_shared_experts", "num_shared_experts") or (
+            1 if self._family == "llama4" else 0
+        )
+        found = [
             *self._dense("mlp.experts.0", self.expert_ffn, narrow, self.experts),
             *self._dense("mlp.shared_experts", shared or count * self.expert_ffn),
             Matrix("mlp.gate", hidden, self.experts),
-            *[Matrix("mlp.latent_proj", hidden, narrow, copies=2)] * (narrow != hidden),
         ]
+        if narrow != hidden:
+            found.append(Matrix("mlp.latent_proj", hidden, narrow, copies=2))
+        return found

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from tuner.core.shape import WeightFormat
-from tuner.models.config import Config, items, section, text_config, whole
+from tuner.models.config import ModelConfig, items, section, text_config, whole
 
 UNQUANTIZED = 16
+_USUAL_GROUP = 128
 _LISTS_OF_EXEMPTIONS = (
     "ignore",
     "ignored_layers",
@@ -19,7 +20,7 @@ _LISTS_OF_EXEMPTIONS = (
     "llm_int8_skip_modules",
 )
 _PREFIXES = ("model.", "model.language_model.", "language_model.model.", "backbone.")
-# Other names for the parts of a layer, in other families or once vLLM has fused them.
+# Other names for the parts of a layer, in other families or once an engine has fused them.
 _SYNONYMS = {
     r"(?<=\d\.)mlp\.": ("feed_forward.", "block_sparse_moe.", "mixer."),
     r"(?<=\d\.)(?:self_attn|mamba)\.": ("mixer.",),
@@ -29,7 +30,7 @@ _SYNONYMS = {
 
 
 class Quantization:
-    def __init__(self, text: Config) -> None:
+    def __init__(self, text: ModelConfig) -> None:
         self._settings = settings = section(text, "quantization_config")
         has_one = isinstance(text.get("quantization_config"), dict)
         self.method = str(settings.get("quant_method") or "unknown").lower() if has_one else None
@@ -61,30 +62,40 @@ class Quantization:
             return 4.25
         if name in self._exempt or name.endswith(".gate") or (self.method == "mxfp4" and not is_expert):
             return UNQUANTIZED
-        ancestors = (re.sub(r"\.0\.\w+$", "", each) for each in _spellings(name))
-        if own := next(
-            (self._by_name[n] for n in (*_spellings(name), *ancestors) if n in self._by_name), None
-        ):
-            return self._bits(section({"": own}, "")) or UNQUANTIZED
-        named = (bits for targets, bits in self._groups if name in targets)
+        if own := self._own_settings(name):
+            return self._bits(own if isinstance(own, dict) else {}) or UNQUANTIZED
+        if named := next((bits for targets, bits in self._groups if name in targets), None):
+            return named
         if name == "lm_head":  # which stays as it is unless it is named
-            return next(named, None) or (self._settings.get("lm_head") is True and self.bits) or UNQUANTIZED
-        others = (bits for targets, bits in self._groups if targets.has_classes)
-        everywhere = None if self._groups or self._by_name else self.bits
-        return next(named, None) or next(others, None) or everywhere or UNQUANTIZED
+            is_named = self._settings.get("lm_head") is True
+            return self.bits if is_named and self.bits else UNQUANTIZED
+        if self._groups or self._by_name:
+            return next((bits for targets, bits in self._groups if targets.has_classes), None) or UNQUANTIZED
+        return self.bits or UNQUANTIZED
 
-    def _bits(self, weights: Config) -> float | None:
+    def _own_settings(self, name: str) -> object:
+        """Those that the checkpoint lists for this very matrix, or for all of its layer's experts."""
+        ancestors = [re.sub(r"\.0\.\w+$", "", each) for each in _spellings(name)]
+        listed = (each for each in (*_spellings(name), *ancestors) if each in self._by_name)
+        return next((self._by_name[each] for each in listed), None)
+
+    def _bits(self, weights: ModelConfig) -> float | None:
         own = f"{self.method} {weights.get('quant_algo', self._settings.get('quant_algo'))}".lower()
-        is_4_bit, is_8_bit = (
-            "fp4" in own or weights.get("load_in_4bit"),
-            "8" in own or weights.get("load_in_8bit"),
-        )
-        bits = whole(weights, "bits", "num_bits", "w_bit") or (4 if is_4_bit else 8 if is_8_bit else 0)
+        bits = whole(weights, "bits", "num_bits", "w_bit") or _implied_bits(own, weights)
+        if not bits:
+            return None
         group = whole(weights, "group_size", "q_group_size")
         if bits == 4 and ("fp4" in own or weights.get("type") == "float"):  # a byte of scale for each group
             return 4 + 8 / (group or (32 if "mx" in own else 16))
-        group = group or (128 if bits < 8 else 0)
-        return bits + ((16 + bits) / group if group else 0) if bits else None  # a scale and a zero point
+        if not group and bits >= 8:
+            return bits
+        return bits + (16 + bits) / (group or _USUAL_GROUP)  # a scale and a zero point
+
+
+def _implied_bits(method: str, weights: ModelConfig) -> int:
+    if "fp4" in method or weights.get("load_in_4bit"):
+        return 4
+    return 8 if "8" in method or weights.get("load_in_8bit") else 0
 
 
 class _Names:
@@ -128,9 +139,10 @@ def _spellings(name: str) -> list[str]:
     return spellings
 
 
-def weight_format(config: Config) -> WeightFormat | None:
+def weight_format(config: ModelConfig) -> WeightFormat | None:
     """None where it is not quantized, or in some other way."""
-    found = Quantization(text := text_config(config))
+    text = text_config(config)
+    found = Quantization(text)
     if not found.bits or found.method in ("bitsandbytes", "gguf", "mlx", "unknown"):
         return None
     is_float = re.search(r"fp[48]|'float'", str(text["quantization_config"]).lower())

@@ -9,6 +9,7 @@ from typing import Any
 
 import huggingface_hub as hub
 
+from tuner.core.shape import WeightFormat
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.hubs import from_hugging_face
 from tuner.models.wanted import RESULT, Relatives, Sought
@@ -38,12 +39,13 @@ _LARGEST_SHARE = 0.8  # of the model's own size
 
 class _Search:
     def __init__(self, sought: Sought) -> None:
-        self._sought, self._model, self.notes = sought, sought.wanted.model, list[str]()
+        self.notes: list[str] = []
+        self._sought = sought
+        self._model = sought.wanted.model
         self._has_hub = True
         try:
-            self._model = (
-                hub.HfApi().model_info(self._model, timeout=10).id or self._model
-            )  # as the hub spells it
+            as_the_hub_spells_it = hub.HfApi().model_info(self._model, timeout=10).id
+            self._model = as_the_hub_spells_it or self._model
         except Exception as error:  # noqa: BLE001 - the client's transports share no base class
             self._has_hub = False
             self._not_looked_for(
@@ -62,24 +64,25 @@ class _Search:
         )
         fitting = [(name, each) for name, each in read.items() if each.weight_format in formats]
         same = [(name, each) for name, each in fitting if self._is_kept(name, self._unlike_the_model(each))]
-        firsts = (next((pair for pair in same if pair[1].weight_format == each), None) for each in formats)
-        return dict(list(filter(None, firsts))[:_MOST_SIBLINGS])
+        likeliest: dict[WeightFormat | None, tuple[str, Checkpoint]] = {}
+        for name, each in same:
+            likeliest.setdefault(each.weight_format, (name, each))
+        return dict([likeliest[each] for each in formats if each in likeliest][:_MOST_SIBLINGS])
 
     def drafts(self) -> dict[str, Checkpoint]:
         """The hub has no relation for drafts, so they are known by their names."""
         listed = [name for name in self._listed(search=f"{self._name} eagle") if "eagle" in name.lower()]
         read = self._read(listed, [pattern.format(self._name) for pattern in _USUAL_DRAFTS], "Drafts")
-        named = [
-            (name, each)
-            for name, each in read.items()
-            if each.draft_method and self._is_its_draft(name, each)
-        ]
+        named = {
+            name: each for name, each in read.items() if each.draft_method and self._is_its_draft(name, each)
+        }
+        kept = [(name, each) for name, each in named.items() if self._is_kept(name, self._unfit_draft(each))]
+        return dict(kept[:_MOST_DRAFTS])
+
+    def _unfit_draft(self, draft: Checkpoint) -> str:
         shape = self._sought.checkpoint.shape
         sizes = (shape.hidden, shape.vocabulary) if shape else None
-        other = "its hidden size or vocabulary is not the model's"
-        return dict(
-            [p for p in named if self._is_kept(p[0], other * (p[1].drafts_for != sizes))][:_MOST_DRAFTS]
-        )
+        return "" if draft.drafts_for == sizes else "its hidden size or vocabulary is not the model's"
 
     def _listed(self, **query: Any) -> list[str]:
         """The most downloaded first."""
@@ -154,7 +157,7 @@ class _Search:
             return "it takes no images"
         if (other.context or sys.maxsize) < (own.context or 0):
             return "its context is shorter"
-        return "it is no smaller" * (0 < _LARGEST_SHARE * own.weights_gib < other.weights_gib)
+        return "it is no smaller" if 0 < _LARGEST_SHARE * own.weights_gib < other.weights_gib else ""
 
     def _is_its_draft(self, name: str, draft: Checkpoint) -> bool:
         """A fine-tune has the same shapes as its base, and a longer name."""
@@ -162,7 +165,8 @@ class _Search:
         return target.rpartition("/")[2].strip("-_.").lower() == self._name.lower()
 
     def _is_kept(self, name: str, why_not: str) -> bool:
-        self.notes += [f"{name} is not searched: {why_not}."] * bool(why_not)
+        if why_not:
+            self.notes.append(f"{name} is not searched: {why_not}.")
         return not why_not
 
     def _not_looked_for(self, why: str, instead: str) -> None:
@@ -172,7 +176,8 @@ class _Search:
 def main() -> None:
     sought = Sought.model_validate_json(sys.argv[1])
     search = _Search(sought)
-    siblings, drafts = search.siblings() if sought.formats else {}, search.drafts() if sought.drafts else {}
+    siblings = search.siblings() if sought.formats else {}
+    drafts = search.drafts() if sought.drafts else {}
     found = Relatives(siblings=siblings, drafts=drafts, notes=list(dict.fromkeys(search.notes)))
     print(f"\n{RESULT}{found.model_dump_json()}")
 

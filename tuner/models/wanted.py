@@ -31,10 +31,11 @@ class Sought(Record):
 
     @property
     def subject(self) -> str:
-        kinds = " and ".join(
-            [*["quantized checkpoints"] * bool(self.formats), *["EAGLE drafts"] * self.drafts]
-        )
-        return kinds[:1].upper() + kinds[1:]
+        if self.formats and self.drafts:
+            return "Quantized checkpoints and EAGLE drafts"
+        if self.formats:
+            return "Quantized checkpoints"
+        return "EAGLE drafts" if self.drafts else ""
 
 
 class Relatives(Record):

@@ -9,8 +9,11 @@ from tuner.search.space import Space
 from tuner.storage.definition import StudyDefinition
 from tuner.study.durations import RESERVED_LAUNCHES
 
-_COMPILE_S, _S_PER_GIB, _STOP_S = 120.0, 2.0, 5.0
-_SEARCHED_LEVELS, _SEARCHED_RATES, _LEVEL_S, _BRIEF_LEVEL_S = 4, 6, 45.0, 25.0
+_COMPILE_S = 120.0
+_S_PER_GIB = 2.0  # to load the weights
+_STOP_S = 5.0
+_SEARCHED_LEVELS, _SEARCHED_RATES = 4, 6
+_LEVEL_S, _BRIEF_LEVEL_S = 45.0, 25.0
 # Medians of benchmarks/device_time.
 _USUAL_TRIALS, _USUAL_RELAUNCHES = 11, 3
 
@@ -25,16 +28,19 @@ class Expected(NamedTuple):
 def expected_length(study: StudyDefinition) -> Expected:
     space, width = Space(study), study.devices_for(study.baseline)
     start_s, load_s = _startup_seconds(study), _load_seconds(study)
-    launch_s, side_by_side = start_s + load_s + _STOP_S, max(1, study.max_devices // width)
-    relaunches = study.confirm * (_USUAL_RELAUNCHES if space.dimensions else 1)
-    soak_s = study.confirm * study.soak_s
-    confirming_s = study.confirm * (RESERVED_LAUNCHES if space.dimensions else 1) * launch_s + soak_s
+    launch_s = start_s + load_s + _STOP_S
+    side_by_side = max(1, study.max_devices // width)
+    relaunches, soak_s, confirming_s = 0, 0.0, 0.0
+    if study.confirm:
+        relaunches = _USUAL_RELAUNCHES if space.dimensions else 1
+        soak_s = study.soak_s
+        confirming_s = (RESERVED_LAUNCHES if space.dimensions else 1) * launch_s + soak_s
     limit_s = study.budget.time or math.inf
     # The first two trials come before the time that is kept for the confirmation.
     affordable = max(1, min(2, limit_s / launch_s), (limit_s - confirming_s) / launch_s * side_by_side)
     most = int(min(study.budget.trial_limit or math.inf, space.size_with_baseline, affordable))
     longest_s = min(limit_s, (1 + math.ceil((most - 1) / side_by_side)) * launch_s + confirming_s)
-    usual = _USUAL_TRIALS + study.confirm * study.budget.explain
+    usual = _USUAL_TRIALS + (study.budget.explain if study.confirm else 0)
     likely = min(most, usual) if study.budget.stop_early and study.sampler == INFORMED else most
     parts = {
         "startup_s": likely * start_s,
@@ -50,7 +56,8 @@ def expected_length(study: StudyDefinition) -> Expected:
 def _startup_seconds(study: StudyDefinition) -> float:
     eager = study.engine.flags.named_for("eager")
     is_compiled = bool(eager) and not study.baseline.flags.get(eager)
-    return study.engine.space.startup_s + _COMPILE_S * is_compiled + _S_PER_GIB * study.checkpoint.weights_gib
+    compile_s = _COMPILE_S if is_compiled else 0.0
+    return study.engine.space.startup_s + compile_s + _S_PER_GIB * study.checkpoint.weights_gib
 
 
 def _load_seconds(study: StudyDefinition) -> float:
@@ -58,6 +65,5 @@ def _load_seconds(study: StudyDefinition) -> float:
     if study.traffic and study.traffic.stretches and workload.levels:
         return sum(study.traffic.stretches[0].seconds / load.amount for load in workload.levels)
     level_s = workload.duration or (_BRIEF_LEVEL_S if study.confirm else _LEVEL_S)
-    return (
-        len(workload.levels) or (_SEARCHED_RATES if workload.request_rate else _SEARCHED_LEVELS)
-    ) * level_s
+    searched = _SEARCHED_RATES if workload.request_rate else _SEARCHED_LEVELS
+    return (len(workload.levels) or searched) * level_s

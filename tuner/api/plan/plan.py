@@ -45,6 +45,7 @@ from tuner.study.preparation.relatives import relatives_of
 from tuner.workload.plan import own_traffic
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
+_MOST_WIDTHS = 16  # of each parallel size, that are tried for a layout that fits
 _USUAL_CORES = 8  # to each accelerator, on a host that is not this one
 
 
@@ -73,8 +74,10 @@ def plan(
 
 class _Planner:
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.node = spec, Node("", "", None)
-        self._own, self._channel = own_traffic(spec.workload), Channel(dict(os.environ))
+        self.spec = spec
+        self._own = own_traffic(spec.workload)
+        self._channel = Channel(dict(os.environ))
+        self.node = Node("", "", None)
         self.node.survey = survey_node(self._channel)
         available = available_values(spec)
         names = secrets.references(spec.model_dump(mode="json", exclude={"quality"}))
@@ -102,16 +105,12 @@ class _Planner:
         if relatives != Relatives():
             study = self._define(model, checkpoint, target, room, relatives)
         found = study.engine.memory.estimate(study, study.baseline)
-        if study.search.levers:
-            found.notes += [*study.engine.space.left_out(study), *_levers_to_ask_for(study, self.spec)]
-        if self.spec.allow_lossy and self.spec.search and not self.spec.search.defaults:
-            found.notes.append(
-                "allow_lossy adds only to the default space. For that, set search.defaults: true."
-            )
+        found.notes += _notes_on_the_space(study, self.spec)
         if problem := room_problem(self.spec, target.kind, room):
             found.refuse(f"The baseline {problem}")
         found.warnings += _nodes_left_out(self.spec, capacities)
-        found.warnings += _narrowest_layout(study) if found.fits is False else []
+        if found.fits is False:
+            found.warnings += _narrowest_layout(study)
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
         found.warnings += dict.fromkeys(self._warnings)
         device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
@@ -138,17 +137,18 @@ class _Planner:
             spec = spec.model_copy(update={"max_devices": None, "max_nodes": room.nodes})
             capacities = [math.ceil(room.devices / room.nodes)] * room.nodes
         command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
+        host_cores, shared_gib = _USUAL_CORES, target.kind.memory_gib * capacities[0]
+        if target.is_here:
+            host_cores, shared_gib = len(self.node.survey.cores), self.node.survey.shared_gib
+        listed = {name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
         found = Inventory(
             device=Device(kind=target.kind, index=0, uid=""),
             capacities=capacities,
-            host_cores=len(self.node.survey.cores) if target.is_here else _USUAL_CORES,
-            shared_gib=self.node.survey.shared_gib
-            if target.is_here
-            else target.kind.memory_gib * capacities[0],
+            host_cores=host_cores,
+            shared_gib=shared_gib,
             build=Build(kind=spec.engine.kind, command=command, version=_pinned_version(spec.engine)),
             checkpoint=checkpoint,
-            alternatives={name: self._look_up(name)[0] for name in alternatives_of(spec, model)}
-            | relatives.siblings,
+            alternatives=listed | relatives.siblings,
             drafts=relatives.drafts,
             notes=relatives.notes,
         )
@@ -178,7 +178,8 @@ class _Planner:
         return self._looked_up[model]
 
     def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
-        engine, (head, dot, keys) = ENGINES[self.spec.engine.kind], typed.partition(".")
+        engine = ENGINES[self.spec.engine.kind]
+        head, dot, keys = typed.partition(".")
         known = engine.command_line.known_flags
         name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
         if name is None and known and self.spec.engine.check_flags:
@@ -228,6 +229,14 @@ def _unknowns(study: StudyDefinition, target: Target, trouble: str) -> Iterator[
         yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
 
 
+def _notes_on_the_space(study: StudyDefinition, spec: Spec) -> Iterator[str]:
+    if study.search.levers:
+        yield from study.engine.space.left_out(study)
+        yield from _levers_to_ask_for(study, spec)
+    if spec.allow_lossy and spec.search and not spec.search.defaults:
+        yield "allow_lossy adds only to the default space. For that, set search.defaults: true."
+
+
 def _levers_to_ask_for(study: StudyDefinition, spec: Spec) -> Iterator[str]:
     for name, values in only_if_listed(study, spec.engine.pin).items():
         listed = f"search: {{defaults: true, flags: {{{name}: {json.dumps([None, *values])}}}}}"
@@ -246,18 +255,21 @@ def _narrowest_layout(study: StudyDefinition) -> list[str]:
     """Of the search's, where only the baseline's layout changes."""
     space = Space(study)
     widths = [each for each in space.dimensions if each.flag.multiplies_devices]
-    rows = itertools.product(*([each.at(n) for n in range(int(min(each.size, 16)))] for each in widths))
-    configs = (
-        space.config({each.key: value for each, value in zip(widths, row, strict=True)}) for row in rows
-    )
-    fitting = (c for c in configs if space.is_launchable(c) and study.engine.memory.estimate(study, c).fits)
-    if not widths or not (config := min(fitting, key=study.devices_for, default=None)):
+    keys = [each.key for each in widths]
+    values = [[each.at(place) for place in range(int(min(each.size, _MOST_WIDTHS)))] for each in widths]
+    fitting = []
+    for row in itertools.product(*values):
+        config = space.config(dict(zip(keys, row, strict=True)))
+        if space.is_launchable(config) and study.engine.memory.estimate(study, config).fits:
+            fitting.append(config)
+    if not (widths and fitting):
         return []
-    changes = ", ".join(f"{name}: {plain(new)}" for name, _, new in config.changes_from(study.baseline))
+    narrowest = min(fitting, key=study.devices_for)
+    changes = ", ".join(f"{name}: {plain(new)}" for name, _, new in narrowest.changes_from(study.baseline))
+    if not changes:
+        return []
     advice = "Put that under engine.flags, since the times below are for the baseline's width."
-    return (
-        [f"It should fit on {study.devices_for(config)} devices, with {changes}. {advice}"] if changes else []
-    )
+    return [f"It should fit on {study.devices_for(narrowest)} devices, with {changes}. {advice}"]
 
 
 def _cache_too_small(study: StudyDefinition, found: MemoryEstimate) -> Iterator[str]:
@@ -270,7 +282,8 @@ def _cache_too_small(study: StudyDefinition, found: MemoryEstimate) -> Iterator[
 
 def _search(study: StudyDefinition) -> dict[str, Any]:
     searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
-    own, keys = study.baseline.model_dump(), [name for name in study.search.levers if "." in name]
+    own = study.baseline.model_dump()
+    keys = [name for name in study.search.levers if "." in name]
     searched_keys = {name: searched["flags"].pop(name) for name in keys}
     searched["flags"] |= {
         head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))

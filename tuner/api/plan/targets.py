@@ -45,17 +45,19 @@ def targets(
 ) -> list[Target]:
     pools = pools_on(node, spec)
     here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy)) for pool in pools]
+    flags = ENGINES[spec.engine.kind].flags
     found: dict[object, Target] = {}
     for asked in [name] if name else spec.device:
-        for target in _called(
-            asked, here, baseline, ENGINES[spec.engine.kind].flags, is_elsewhere=bool(memory_gib)
-        ):
+        for target in _called(asked, here, baseline, flags, is_elsewhere=bool(memory_gib)):
             kind = target.kind.model_copy(update={"memory_gib": memory_gib or target.kind.memory_gib})
-            is_here, busy = target.is_here and not memory_gib, 0 if count else target.busy
             # What was counted on this node, or listed in its variable, is all on one node.
             counted = target.count if (count or 0) <= (target.count or 0) else None
             found[kind.identity] = Target(
-                kind, count or per_node or target.count, is_here, busy, per_node or counted
+                kind,
+                count=count or per_node or target.count,
+                is_here=target.is_here and not memory_gib,
+                busy=0 if count else target.busy,
+                per_node=per_node or counted,
             )
     return list(found.values())
 

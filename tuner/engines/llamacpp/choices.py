@@ -20,7 +20,7 @@ def threads(study: TuningProblem) -> list[int]:
 
 
 def cache_types(study: TuningProblem) -> list[str]:
-    return ["q8_0"] * study.allow_lossy
+    return ["q8_0"] if study.allow_lossy else []
 
 
 def device_layers(study: TuningProblem) -> list[int]:

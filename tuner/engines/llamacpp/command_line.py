@@ -14,12 +14,14 @@ class LlamaCommandLine(CommandLine):
     program = ("llama-server",)
     if_missing = "Name it: engine: {command: [/path/to/llama-server]}."
     loads_gguf = True
-    key_variable, model_variable = "LLAMA_API_KEY", "LLAMA_ARG_MODEL"
+    key_variable = "LLAMA_API_KEY"
+    model_variable = "LLAMA_ARG_MODEL"
     default_host = "127.0.0.1"
     list_separator = ","
     known_flags_file = Path(__file__).with_name("known_flags.txt")
     in_command = r"""llama[-_.]?(server|cpp)(\W*$|['"],| )"""
-    in_script, in_image = r'llama-server(?:\.exe)?"?', r"llama[.-]?cpp"
+    in_script = r'llama-server(?:\.exe)?"?'
+    in_image = r"llama[.-]?cpp"
 
     def options_in(self, line: str) -> str | None:
         if not re.match(r"--?[A-Za-z]", line) or "has been removed" in line:

@@ -31,10 +31,10 @@ def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices:
     found = MemoryEstimate(kv_tokens=tokens or None, context=context)
     if not checkpoint.weights_gib:
         return found
-    layers_share, weights_share = _shares_on_devices(shape, config) if shape and not kind.is_cpu else (1, 1)
+    cache_share, weights_share = _shares_on_devices(shape, config) if shape and not kind.is_cpu else (1, 1)
     found.weights_gib = checkpoint.weights_gib * weights_share / devices
     found.offloaded_gib = checkpoint.weights_gib * (1 - weights_share)
-    token_gib = _token_bytes(shape, config) * layers_share / devices / GIB if shape else 0
+    token_gib = _token_bytes(shape, config) * cache_share / devices / GIB if shape else 0
     found.kv_gib = tokens * token_gib if shape else None
     if not kind.memory_gib:
         return found
@@ -55,7 +55,7 @@ def _estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, devices:
 
 
 def _shares_on_devices(shape: Shape, config: Config) -> tuple[float, float]:
-    """Of the layers, and of the weights."""
+    """Of the KV cache, and of the weights."""
     asked = config.flags.get("n-gpu-layers")
     layers = min(1.0, asked / shape.layers) if type(asked) is int and asked >= 0 else 1.0
     expert_layers = shape.layers if config.flags.get("cpu-moe") else count_in(config.flags, "n-cpu-moe", 0)
@@ -63,7 +63,8 @@ def _shares_on_devices(shape: Shape, config: Config) -> tuple[float, float]:
     # The host takes the first layers, and the experts of the first.
     experts = shape.expert_parameters / (shape.layer_parameters + 2 * shape.vocabulary * shape.hidden)
     weights = layers - experts * max(0.0, on_host + layers - 1)
-    return layers * (config.flags.get("kv-offload") is not False), weights
+    is_cache_on_host = config.flags.get("kv-offload") is False
+    return 0.0 if is_cache_on_host else layers, weights
 
 
 def _token_bytes(shape: Shape, config: Config) -> float:

@@ -31,14 +31,14 @@ class LlamaSpace(SpaceRules):
 
     def first_guesses(self, study: TuningProblem, choices: Choices) -> list[dict[str, Any]]:
         slots = {"parallel": min(max(choices["parallel"]), 16)}
-        lossy = [{"cache-type-k": "q8_0", "cache-type-v": "q8_0", "flash-attn": "on"}] * study.allow_lossy
+        lossy = (
+            [{"cache-type-k": "q8_0", "cache-type-v": "q8_0", "flash-attn": "on"}]
+            if study.allow_lossy
+            else []
+        )
         if study.device.is_cpu:
             return [slots, {"threads": study.host_cores}, *lossy]
-        on_device, on_host = (splits(study) or [(0, 0)] * 2)[1]
-        placement: dict[str, Any] = {"n-gpu-layers": on_device if on_host else ALL_LAYERS}
-        if study.checkpoint.experts and splits(study):
-            placement = {"n-gpu-layers": ALL_LAYERS, "n-cpu-moe": on_host or None}
-        return [placement, slots, {"ubatch-size": 1024}, *lossy]
+        return [_placement(study), slots, {"ubatch-size": 1024}, *lossy]
 
     def implied_flags(self, study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, Any]:
         """More slots must not shorten a request."""
@@ -53,3 +53,13 @@ class LlamaSpace(SpaceRules):
             return sharing
         per_slot = study.longest_request if may_share else context
         return sharing | {"ctx-size": max(context, slots * per_slot)}
+
+
+def _placement(study: TuningProblem) -> dict[str, Any]:
+    """Of weights that the devices can't all hold, the middle one of the splits."""
+    if not splits(study):
+        return {"n-gpu-layers": ALL_LAYERS}
+    on_device, on_host = splits(study)[1]
+    if study.checkpoint.experts:
+        return {"n-gpu-layers": ALL_LAYERS, "n-cpu-moe": on_host or None}
+    return {"n-gpu-layers": on_device if on_host else ALL_LAYERS}

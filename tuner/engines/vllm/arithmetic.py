@@ -26,11 +26,17 @@ _LOGITS_COPIES = 3.85
 _PREFILL_CHUNK = 65536  # the most cached tokens whose latents MLA expands at once
 _SPARSE_PREFILLS, _INDEXED_PREFILLS = 5, 40  # sparse attention's two buffers, in contexts
 _ONLY_PIECEWISE = re.compile(r"cudagraph_mode\W+(PIECEWISE|NONE)")
-_RUNTIME_GIB, _COLLECTIVES_GIB, _GRAPHS_GIB = 0.25, 1.85, 0.5
+_RUNTIME_GIB = 0.25
+_COLLECTIVES_GIB = 1.85  # where devices talk to each other
+_GRAPHS_GIB = 0.5
 _LARGE_DEVICE_GIB, _LARGEST_DEVICE_GIB = 70, 160
 # The versions of vLLM that brought these.
-_TOKENS_BY_CONCURRENCY, _LARGEST_BATCH, _HIGHER_UTILIZATION = (0, 21), (0, 28), (0, 31)
-_STATE_CHECK, _TWO_BATCHES = (0, 19), (0, 32)
+_STATE_CHECK = (0, 19)
+_TOKENS_BY_CONCURRENCY = (0, 21)
+_LARGEST_BATCH = (0, 28)
+_HIGHER_UTILIZATION = (0, 31)
+_TWO_BATCHES = (0, 32)
+_MAY_NOT_START = "That is within the error of the estimate, so it may not start."
 # Stands in where the model's shapes are unknown, with a wide doubt.
 _TYPICAL = Shape(
     layers=40,
@@ -92,12 +98,12 @@ class _Arithmetic:
         return found
 
     def _judge_memory(self, found: MemoryEstimate, weights_gib: float) -> None:
-        shape, fixed = self.checkpoint.shape, fixed_cache_gib(self.kind, self.config)
-        blocks = count_in(self._flags, "num-gpu-blocks-override", 0)
-        budget = self.kind.memory_gib * (1 if fixed else self._utilization)
+        shape = self.checkpoint.shape
+        is_fixed = bool(fixed_cache_gib(self.kind, self.config))
+        budget = self.kind.memory_gib * (1 if is_fixed else self._utilization)
         if weights_gib > budget:
-            share = "a device has" if fixed else f"gpu-memory-utilization {self._utilization:g} allows"
-            found.kv_gib, found.kv_tokens, found.longest_context = 0, 0, 0
+            share = "a device has" if is_fixed else f"gpu-memory-utilization {self._utilization:g} allows"
+            found.kv_gib = found.kv_tokens = found.longest_context = 0
             found.refuse(
                 f"The weights take {weights_gib:.1f} GiB of each device, more than the {budget:.1f} GiB "
                 f"that {share}. Use more devices, a quantized checkpoint or cpu-offload-gb."
@@ -105,39 +111,42 @@ class _Arithmetic:
         elif self.checkpoint.is_encoder:
             self._judge_encoder(found, self.kind.memory_gib - weights_gib)
         elif shape and shape.is_known_family:
-            costs, overhead = (
-                cache_costs(shape, self._flags, self._tokens_in_flight),
-                self._overhead_gib(shape),
+            self._judge_cache(found, shape, budget, weights_gib)
+
+    def _judge_cache(self, found: MemoryEstimate, shape: Shape, budget: float, weights_gib: float) -> None:
+        costs = cache_costs(shape, self._flags, self._tokens_in_flight)
+        overhead = self._overhead_gib(shape)
+        left = budget - weights_gib - overhead - self._workspaces_gib(shape)
+        # The overhead is the uncertain part, so a config is refused only if half of it is too much.
+        hoped = left + overhead / 2
+        fixed = fixed_cache_gib(self.kind, self.config)
+        blocks = count_in(self._flags, "num-gpu-blocks-override", 0)
+        if blocks and not shape.state_bytes:
+            fixed = blocks * self._block_size * costs.token / GIB
+            hoped += self.kind.memory_gib - budget
+        found.fits = True
+        found.kv_gib = fixed or max(0.0, left * support_of(self.kind).cache_share)
+        if fixed > hoped:
+            found.refuse(
+                f"The KV cache is given {fixed:.1f} GiB, and the weights leave about {max(0, left):.1f}."
             )
-            left = budget - weights_gib - overhead - self._workspaces_gib(shape)
-            # The overhead is the uncertain part, so a config is refused only if half of it is too much.
-            hoped = left + overhead / 2
-            if blocks and not shape.state_bytes:
-                fixed = blocks * self._block_size * costs.token / GIB
-                hoped += self.kind.memory_gib - budget
-            share_of_it = support_of(self.kind).cache_share
-            found.fits, found.kv_gib = True, fixed or max(0.0, left * share_of_it)
-            if fixed > hoped:
-                room = f"the weights leave about {max(0, left):.1f}"
-                found.refuse(f"The KV cache is given {fixed:.1f} GiB, and {room}.")
-            self._judge_context(found, costs, fixed or max(0.0, hoped), is_overridden=bool(blocks))
-            self._judge_states(found, shape, fixed or max(0.0, hoped))
+        most_gib = fixed or max(0.0, hoped)
+        self._judge_context(found, costs, most_gib, is_overridden=bool(blocks))
+        self._judge_states(found, shape, most_gib)
 
     def _judge_states(self, found: MemoryEstimate, shape: Shape, hoped_gib: float) -> None:
         """To capture its graphs, vLLM needs a block for every sequence that may run."""
         block, parts = state_block_bytes(shape, self._flags) / GIB, self.terms(shape)
         if not (block and found.kv_gib and parts.has_graphs and is_at_least(self.version, _STATE_CHECK)):
             return
-        if (blocks := int(found.kv_gib / block)) < parts.sequences and not _ONLY_PIECEWISE.search(
-            str(self._flags)
-        ):
-            said = f"max-num-seqs {parts.sequences:,} needs as many Mamba blocks, and about {blocks:,} fit"
-            if hoped_gib / block < parts.sequences:
-                found.refuse(f"{said}. Lower max-num-seqs to {blocks:,} or less.")
-            else:
-                found.warnings.append(
-                    f"{said}. That is within the error of the estimate, so it may not start."
-                )
+        blocks = int(found.kv_gib / block)
+        if blocks >= parts.sequences or _ONLY_PIECEWISE.search(str(self._flags)):
+            return
+        said = f"max-num-seqs {parts.sequences:,} needs as many Mamba blocks, and about {blocks:,} fit"
+        if hoped_gib / block < parts.sequences:
+            found.refuse(f"{said}. Lower max-num-seqs to {blocks:,} or less.")
+        else:
+            found.warnings.append(f"{said}. {_MAY_NOT_START}")
 
     def _judge_encoder(self, found: MemoryEstimate, left_gib: float) -> None:
         needed = _RUNTIME_GIB + self.terms(self.checkpoint.shape or _TYPICAL).layer
@@ -152,7 +161,7 @@ class _Arithmetic:
     ) -> None:
         assert found.kv_gib is not None
         stated = stated_context(self._flags) or 0
-        extended = stated * VLLM_FLAGS.extends_context(self.config)
+        extended = stated if VLLM_FLAGS.extends_context(self.config) else 0
         limit = max(self.checkpoint.context or stated, extended) or 2**31
         found.longest_context = int(min(limit, costs.longest_in(found.kv_gib * GIB)))
         length = self._context or found.longest_context
@@ -166,7 +175,7 @@ class _Arithmetic:
         if needed > hoped_gib:
             found.refuse(f"{said}. {advice} give the cache more memory.")
         else:
-            found.warnings.append(f"{said}. That is within the error of the estimate, so it may not start.")
+            found.warnings.append(f"{said}. {_MAY_NOT_START}")
 
     def _judge_blocks(self, found: MemoryEstimate, blocks: int) -> None:
         shape = self.checkpoint.shape
@@ -181,16 +190,16 @@ class _Arithmetic:
             found.refuse(
                 f"num-gpu-blocks-override: {blocks} blocks of {self._block_size} tokens hold {tokens:,}, so "
                 f"they can't hold one request of {needed:,} tokens (max-model-len). Remove the override, or "
-                f"raise it to {-(-needed // self._block_size)}."
+                f"raise it to {math.ceil(needed / self._block_size)}."
             )
 
     def terms(self, shape: Shape) -> Terms:
         tensor, batched = count_in(self._flags, "tensor-parallel-size"), self._batched_tokens
         usual_sequences = (1024 if self._is_large else 256) * self._limits_factor
         sequences = min(batched, count_in(self._flags, "max-num-seqs", usual_sequences))
-        in_encoder = (
-            max(batched, shape.image_tokens) * shape.vision_activations * weights.loads_vision(self._flags)
-        )
+        in_encoder = 0
+        if weights.loads_vision(self._flags):
+            in_encoder = max(batched, shape.image_tokens) * shape.vision_activations
         in_layer = batched * (3 * shape.ffn / tensor + 6 * shape.hidden)
         layer = max(in_layer, in_encoder) * weights.value_bytes(self._flags)
         costs, length = cache_costs(shape, self._flags, self._tokens_in_flight), self._context or 1
@@ -209,7 +218,7 @@ class _Arithmetic:
             batched_tokens=batched,
             has_graphs=not (self._flags.get("enforce-eager") or self.kind.is_cpu),
             split=tensor > 1,
-            drafts=any(name.startswith("spec") for name in self._flags),
+            drafts=VLLM_FLAGS.speculates(self.config),
         )
 
     def _logged_token(self, costs: CacheCosts, length: int) -> float:
@@ -221,21 +230,30 @@ class _Arithmetic:
     def _overhead_gib(self, shape: Shape) -> float:
         """Working memory peaks either in the sampler, on a full batch's logits, or in a layer."""
         parts = self.terms(shape)
-        talks = parts.split or (shape.expert_parameters and count_in(self._flags, "data-parallel-size") > 1)
-        runtime = _RUNTIME_GIB + _COLLECTIVES_GIB * bool(talks) + _GRAPHS_GIB * parts.has_graphs
-        return max(parts.sampler, parts.layer) + runtime
+        total = max(parts.sampler, parts.layer) + _RUNTIME_GIB
+        if parts.split or self._shares_out_experts(shape):
+            total += _COLLECTIVES_GIB
+        if parts.has_graphs:
+            total += _GRAPHS_GIB
+        return total
+
+    def _shares_out_experts(self, shape: Shape) -> bool:
+        return shape.expert_parameters > 0 and count_in(self._flags, "data-parallel-size") > 1
 
     def _workspaces_gib(self, shape: Shape) -> float:
         """Buffers whose size follows from the flags. Experts see the tokens of every data-parallel rank."""
-        tensor, ranks = (count_in(self._flags, f"{kind}-parallel-size") for kind in ("tensor", "data"))
+        tensor = count_in(self._flags, "tensor-parallel-size")
+        ranks = count_in(self._flags, "data-parallel-size")
         context, parts = self._context or 0, self.terms(shape)
-        gathered = 2 * shape.hidden * (ranks > 1 and shape.expert_parameters > 0)
+        gathered = 2 * shape.hidden if self._shares_out_experts(shape) else 0
         experts = 2 * self._batched_tokens * ranks * (shape.expert_activations + gathered)
-        sparse = context * (_SPARSE_PREFILLS * 2 * shape.latent + _INDEXED_PREFILLS * shape.index_bytes)
+        sparse = 0
+        if shape.index_bytes:
+            sparse = context * (_SPARSE_PREFILLS * 2 * shape.latent + _INDEXED_PREFILLS * shape.index_bytes)
         # Latents are expanded within a layer, so they count only where that outgrows the sampler.
         expanded = 2 * min(_PREFILL_CHUNK, 8 * context) * shape.expanded_latent / tensor / GIB
         beyond = max(0.0, expanded - max(0.0, parts.sampler - parts.layer))
-        return (experts + sparse * bool(shape.index_bytes)) / GIB + beyond
+        return (experts + sparse) / GIB + beyond
 
     @property
     def _flags(self) -> dict[str, Any]:
@@ -258,23 +276,28 @@ class _Arithmetic:
 
     @property
     def _batched_tokens(self) -> int:
-        whole_prompts = self._flags.get("enable-chunked-prefill") is False and self._context
-        is_largest = self._is_large and self.kind.memory_gib >= _LARGEST_DEVICE_GIB
-        by_size = (
-            16384
-            if is_largest and is_at_least(self.version, _LARGEST_BATCH)
-            else 8192
-            if self._is_large
-            else 2048
-        )
-        usual = whole_prompts or max(by_size, (self._context or 0) * self.checkpoint.is_encoder)
-        return count_in(self._flags, "max-num-batched-tokens", usual * self._limits_factor)
+        usual = self._usual_batched_tokens * self._limits_factor
+        return count_in(self._flags, "max-num-batched-tokens", usual)
+
+    @property
+    def _usual_batched_tokens(self) -> int:
+        context = self._context or 0
+        if context and self._flags.get("enable-chunked-prefill") is False:
+            return context
+        if not self._is_large:
+            by_device = 2048
+        elif self.kind.memory_gib >= _LARGEST_DEVICE_GIB and is_at_least(self.version, _LARGEST_BATCH):
+            by_device = 16384
+        else:
+            by_device = 8192
+        return max(by_device, context) if self.checkpoint.is_encoder else by_device
 
     @property
     def _tokens_in_flight(self) -> int:
         """A sliding window also holds these. With async scheduling, two batches are under way."""
         overlaps = not self.kind.is_cpu and self._flags.get("async-scheduling") is not False
-        return self._batched_tokens * (1 + (overlaps and is_at_least(self.version, _TWO_BATCHES)))
+        batches = 2 if overlaps and is_at_least(self.version, _TWO_BATCHES) else 1
+        return batches * self._batched_tokens
 
     @property
     def _limits_factor(self) -> int:
@@ -288,7 +311,5 @@ class _Arithmetic:
 
     @property
     def _utilization(self) -> float:
-        usual = (
-            0.92 if self.version.startswith("0.") and is_at_least(self.version, _HIGHER_UTILIZATION) else 0.9
-        )
-        return amount(self._flags.get("gpu-memory-utilization")) or usual
+        is_higher = self.version.startswith("0.") and is_at_least(self.version, _HIGHER_UTILIZATION)
+        return amount(self._flags.get("gpu-memory-utilization")) or (0.92 if is_higher else 0.9)

@@ -22,7 +22,9 @@ class VllmCommandLine(CommandLine):
         "  - let tuner build an environment: --install vllm, or engine: {install: [vllm]}.\n"
         "To try tuner without a GPU: tuner run smollm2-cpu"
     )
-    is_installable = has_positional_model = abbreviates = True
+    is_installable = True
+    has_positional_model = True
+    abbreviates = True
     key_variable = "VLLM_API_KEY"
     startup_limit = ("VLLM_ENGINE_READY_TIMEOUT_S", 600)  # for the engines of a data-parallel launch
     help_options = ("--help=all", "--help")
@@ -31,10 +33,8 @@ class VllmCommandLine(CommandLine):
         r'vllm"?{SPACE}serve|python[\d.]*(?:[ ]+-u)?{SPACE}-m{SPACE}'
         r"vllm\.entrypoints\.(?:openai\.api_server|cli\.main[ ]+serve)"
     )
-    in_image, in_arguments = (
-        "vllm",
-        "--(max.(model.len|num.[sb])|tensor.parallel|gpu.memory.u|enforce.eager)|-tp$",
-    )
+    in_image = "vllm"
+    in_arguments = "--(max.(model.len|num.[sb])|tensor.parallel|gpu.memory.u|enforce.eager)|-tp$"
 
     def options_in(self, line: str) -> str | None:
         # Its help ends in examples with that name.
@@ -62,11 +62,9 @@ class VllmCommandLine(CommandLine):
 
     def unusable(self, build: Build, run: Run) -> list[str]:
         name = "flashinfer-python"
-        return (
-            [name]
-            if name in build.packages and not _inquire(build.python, run, "flashinfer_has_kernels")
-            else []
-        )
+        if name in build.packages and not _inquire(build.python, run, "flashinfer_has_kernels"):
+            return [name]
+        return []
 
     def refusals(self, build: Build, settings: list[list[str]], run: Run) -> list[str | None] | None:
         found: list[str | None] | None = _inquire(build.python, run, "refusals", settings)

@@ -65,7 +65,7 @@ def state_block_bytes(shape: Shape, flags: Mapping[str, Any]) -> float:
     devices = count_in(flags, "tensor-parallel-size") * count_in(flags, "pipeline-parallel-size")
     is_halved = "16" in str(flags.get("mamba-ssm-cache-dtype") or flags.get("mamba-cache-dtype"))
     group = _group(shape.full_layers or shape.state_layers, shape.state_layers)
-    return shape.state_bytes / shape.state_layers * group / devices / (1 + is_halved)
+    return shape.state_bytes / shape.state_layers * group / devices / (2 if is_halved else 1)
 
 
 def _cache_bytes(shape: Shape, flags: Mapping[str, Any]) -> float:

@@ -4,10 +4,12 @@ import functools
 import math
 import re
 from collections.abc import Hashable
+from typing import Any
 
 from tuner.core.config import Config
 from tuner.core.files import GIB
 from tuner.core.flags import count_in
+from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
 from tuner.devices.vendors import capabilities_of
 from tuner.engines.memory import AS_COMPUTED, Correction, Memory, MemoryEstimate, Terms
@@ -73,17 +75,25 @@ def surely_fails(
         return True
     if kind.is_cpu or not kind.memory_gib or not has_real_size(checkpoint):
         return False
-    # Of a method that is not known here, assume the fewest bits.
-    as_loaded = flags | {"quantization": "awq"} if flags.get("quantization") not in (None, "fp8") else flags
-    text_only = shape.model_copy(update={"vision_parameters": 0})
-    by_shapes = checkpoint.model_copy(update={"weights_gib": 0, "shape": text_only})
-    lightest = min(weights.per_device_gib(each, as_loaded) for each in (checkpoint, by_shapes))
+    lightest = _lightest_gib(checkpoint, shape, flags)
     loaded = _LEAST_LOADED * min(1, logged.weights) * lightest - amount(flags.get("cpu-offload-gb"))
     length = stated_context(flags) or (1 if "max-model-len" in flags else checkpoint.context or 1)
     needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB * min(1, logged.cache)
     if fixed := fixed_cache_gib(kind, config):
         return needed > fixed / _LEAST_LOADED or loaded + fixed > kind.memory_gib
     return loaded + _LEAST_LOADED * needed > kind.memory_gib * _utilization(config)
+
+
+def _lightest_gib(checkpoint: Checkpoint, shape: Shape, flags: dict[str, Any]) -> float:
+    """The least that the weights may take of a device, by their size on disk or by their shapes."""
+    if flags.get("quantization") not in (
+        None,
+        "fp8",
+    ):  # of a method that is not known, assume the fewest bits
+        flags = flags | {"quantization": "awq"}
+    text_only = shape.model_copy(update={"vision_parameters": 0})
+    by_shapes = checkpoint.model_copy(update={"weights_gib": 0, "shape": text_only})
+    return min(weights.per_device_gib(each, flags) for each in (checkpoint, by_shapes))
 
 
 def _utilization(config: Config) -> float:

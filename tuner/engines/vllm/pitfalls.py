@@ -36,18 +36,17 @@ def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:
 def pitfalls(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> Iterator[str]:
     flags, env = config.flags, config.env
     for name in (name for name in env if name.startswith("VLLM_CPU_") and not kind.is_cpu):
-        more = " It does not put the KV cache in host memory." * (name == "VLLM_CPU_KVCACHE_SPACE")
-        why = "only vLLM's CPU backend reads it"
-        yield f"{name} does nothing on a GPU or any other accelerator: {why}.{more}"
+        said = f"{name} does nothing on a GPU or any other accelerator: only vLLM's CPU backend reads it."
+        if name == "VLLM_CPU_KVCACHE_SPACE":
+            said += " It does not put the KV cache in host memory."
+        yield said
     if kind.is_cpu and "VLLM_CPU_KVCACHE_SPACE" in env and "kv-cache-memory-bytes" in flags:
         yield "VLLM_CPU_KVCACHE_SPACE silently overrides kv-cache-memory-bytes."
     if lacks_its_quantization(checkpoint, flags) and not has_real_size(checkpoint):
         assumed = f"The estimate takes the weights to be {flags['quantization']}"
         yield f"{assumed}, but config.json does not say so, and vLLM needs it to."
-    blocks, tensor = (
-        checkpoint.shape.expert_blocks if checkpoint.shape else 0,
-        count_in(flags, "tensor-parallel-size"),
-    )
+    blocks = checkpoint.shape.expert_blocks if checkpoint.shape else 0
+    tensor = count_in(flags, "tensor-parallel-size")
     if blocks % tensor and not flags.get("enable-expert-parallel"):
         problem = f"An expert's {blocks} blocks of weights don't split over {tensor} devices"
         yield f"{problem}, which most versions refuse. Add enable-expert-parallel."

@@ -28,6 +28,23 @@ def _takes_images(study: TuningProblem) -> bool:
     return bool(shape and shape.vision_parameters and not study.baseline.flags.get("language-model-only"))
 
 
+def _up_to_enough(limits: list[int], needed: float) -> list[int]:
+    enough = min((limit for limit in limits if limit >= needed), default=math.inf)
+    return [limit for limit in limits if limit <= enough]
+
+
+def _batch_sizes(study: TuningProblem, offered: list[int], sequences: float) -> list[int]:
+    prompt = study.traffic.input_tokens.longest if study.traffic else _USUAL_PROMPT
+    image = _IMAGE_TOKENS if _takes_images(study) else 0
+    smallest = image
+    if study.workload.is_pooling:  # many such models can't read a prompt in chunks
+        smallest = max(image, stated_context(study.baseline.flags) or study.checkpoint.context or 0)
+    sizes = [size for size in _up_to_enough(offered, max(sequences * prompt, image)) if size >= smallest]
+    if max(sizes, default=0) == _LARGE_BATCH and prompt > _LARGE_BATCH:
+        sizes.append(2 * _LARGE_BATCH)
+    return sizes
+
+
 class VllmSpace(SpaceRules):
     startup_s = 50.0
 
@@ -47,26 +64,15 @@ class VllmSpace(SpaceRules):
 
     def refine(self, study: TuningProblem, choices: Choices) -> Choices:
         """A vendor's choices replace the usual ones. Of limits that the load never reaches, one is enough."""
-        support, workload = support_of(study.device), study.workload
+        support = support_of(study.device)
         choices = choices | copy.deepcopy(support.flags) | support.env
         if isinstance(own := study.baseline.flags.get("compilation-config"), dict):
             choices["compilation-config"] = [own | each for each in choices.get("compilation-config", [])]
-        users = study.most_users
-        users *= math.ceil(study.traffic.inputs) if study.traffic else 1  # each input is a sequence
-        prompt = study.traffic.input_tokens.longest if study.traffic else _USUAL_PROMPT
-        tokens = max(users * prompt, _IMAGE_TOKENS * _takes_images(study))
-        for name, needed in (("max-num-seqs", users), ("max-num-batched-tokens", tokens)):
-            enough = min((choice for choice in choices[name] if choice >= needed), default=math.inf)
-            choices[name] = [choice for choice in choices[name] if choice <= enough]
-        if _takes_images(study):
-            choices["max-num-batched-tokens"] = [
-                n for n in choices["max-num-batched-tokens"] if n >= _IMAGE_TOKENS
-            ]
-        if workload.is_pooling:  # many such models can't read a prompt in chunks
-            context = stated_context(study.baseline.flags) or study.checkpoint.context or 0
-            choices["max-num-batched-tokens"] = [n for n in choices["max-num-batched-tokens"] if n >= context]
-        if prompt > max(choices["max-num-batched-tokens"], default=0) == _LARGE_BATCH:
-            choices["max-num-batched-tokens"].append(2 * _LARGE_BATCH)
+        sequences = study.most_users
+        if study.traffic:
+            sequences *= math.ceil(study.traffic.inputs)  # each input of a request is one
+        choices["max-num-seqs"] = _up_to_enough(choices["max-num-seqs"], sequences)
+        choices["max-num-batched-tokens"] = _batch_sizes(study, choices["max-num-batched-tokens"], sequences)
         return choices
 
     def first_guesses(self, study: TuningProblem, choices: Choices) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """How much memory a checkpoint's weights take on each device."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,7 +43,9 @@ def lacks_its_quantization(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> 
     is_reader = any(word in method for word in ("awq", "gptq", "wna16"))
     if not is_reader or shape is None or shape.quantization:
         return False
-    return not has_real_size(checkpoint) or checkpoint.weights_gib > _QUANTIZED_SHARE * unquantized_gib(shape)
+    if not has_real_size(checkpoint):
+        return True
+    return checkpoint.weights_gib > _QUANTIZED_SHARE * unquantized_gib(shape)
 
 
 def is_known(checkpoint: Checkpoint) -> bool:
@@ -62,25 +65,25 @@ def per_device_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:
     tensor, stages = count_in(flags, "tensor-parallel-size"), count_in(flags, "pipeline-parallel-size")
     if (shape := checkpoint.shape) is None:
         return checkpoint.weights_gib / tensor / stages
-    is_measured = has_real_size(checkpoint)
-    correction = (
-        checkpoint.weights_gib / stored_gib(shape) if is_measured and not shape.is_from_headers else 1.0
-    )
+    correction = 1.0
+    if has_real_size(checkpoint) and not shape.is_from_headers:
+        correction = checkpoint.weights_gib / stored_gib(shape)
     bits = _bits_as_loaded(checkpoint, shape, flags)
     # Data-parallel ranks each hold the whole model but for its experts, which they share out.
     experts = shape.expert_parameters * bits.experts / count_in(flags, "data-parallel-size")
     layers = (shape.layer_parameters - shape.expert_parameters) * bits.layers + experts
     tables = 1 if shape.tied_embeddings or stages > 1 else 2
-    vision = shape.vision_parameters * bits.vision * loads_vision(flags)
-    vision *= tensor if flags.get("mm-encoder-tp-mode") == "data" else 1
-    drafts = (
-        8
-        * shape.mtp_bytes
-        * ("mtp" in str([value for name, value in flags.items() if name.startswith("spec")]))
-    )
-    share = -(-shape.layers // stages) / shape.layers
+    vision = shape.vision_parameters * bits.vision if loads_vision(flags) else 0
+    if flags.get("mm-encoder-tp-mode") == "data":  # each device then holds the whole encoder
+        vision *= tensor
+    drafts = 8 * shape.mtp_bytes if _drafts_with_mtp(flags) else 0
+    share = math.ceil(shape.layers / stages) / shape.layers
     total = layers * share + tables * shape.vocabulary * shape.hidden * bits.embeddings + vision + drafts
     return (correction * total / 8 / tensor + _adapters_bytes(shape, flags) * share) / GIB
+
+
+def _drafts_with_mtp(flags: Mapping[str, Any]) -> bool:
+    return any("mtp" in str(value) for name, value in flags.items() if name.startswith("spec"))
 
 
 def _bits_as_loaded(checkpoint: Checkpoint, shape: Shape, flags: Mapping[str, Any]) -> Bits:
@@ -107,12 +110,8 @@ def _adapters_bytes(shape: Shape, flags: Mapping[str, Any]) -> float:
         return 0
     split = 1 / count_in(flags, "tensor-parallel-size")
     slots = count_in(flags, "max-loras") * count_in(flags, "max-lora-rank", _USUAL_RANK)
-    return (
-        2
-        * slots
-        * shape.adapter_parameters
-        * (split if flags.get("fully-sharded-loras") else (1 + split) / 2)
-    )
+    share = split if flags.get("fully-sharded-loras") else (1 + split) / 2
+    return 2 * slots * shape.adapter_parameters * share
 
 
 def whole_gib(checkpoint: Checkpoint, flags: Mapping[str, Any]) -> float:

@@ -7,7 +7,7 @@ from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import references
 from tuner.engines.command import argument_groups
-from tuner.spec.domains import Range, extremes
+from tuner.spec.domains import Domain, Range, extremes
 from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition
 
@@ -39,13 +39,18 @@ def with_checked_values(study: StudyDefinition, spec: Spec, refusals_of: Refusal
             notes.append(f"--{name} {value} is not searched, since {refusal}")
     if mistakes:
         raise BadInput("\n".join([*mistakes, "To launch it all the same, set engine.check_flags: false."]))
+    return _noted(_narrowed(study, space), notes) if notes else study
+
+
+def _narrowed(study: StudyDefinition, space: dict[str, Domain]) -> StudyDefinition:
+    """With these flags to search, and only the first guesses that they allow."""
     guesses = [
         guess
         for guess in study.search.first_guesses
         if all(value in extremes(space[name]) for name, value in guess.items() if name in space)
     ]
     search = study.search.model_copy(update={"flags": space, "first_guesses": guesses})
-    return _noted(study.model_copy(update={"search": search}), notes) if notes else study
+    return study.model_copy(update={"search": search})
 
 
 def _settings(study: StudyDefinition) -> list[tuple[str, str, Any, list[str]]]:

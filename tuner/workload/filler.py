@@ -33,7 +33,8 @@ class Filler:
     """A unit is a token id or a word."""
 
     def __init__(self, plan: "PromptPlan") -> None:
-        self._plan, size = plan, plan.vocabulary or _ASSUMED_VOCABULARY
+        self._plan = plan
+        size = plan.vocabulary or _ASSUMED_VOCABULARY
         ids = range(int(size * _MARGIN), max(2, int(size * (1 - _MARGIN))))
         self.alphabet: Sequence[Any] = WORDS if plan.as_text else ids
 
@@ -49,12 +50,13 @@ class Filler:
 
     def of_blocks(self, blocks: Sequence[int], tokens: int, salt: str) -> list[Any]:
         """Equal blocks give equal text, and different ones differ within their first few units."""
-        size, shift = max(1, self.units(self._plan.block_tokens)), random.Random(salt).getrandbits(60)
+        size = max(1, self.units(self._plan.block_tokens))
+        shift = random.Random(salt).getrandbits(60)
         units: list[Any] = []
         for block in blocks:
             number = (block + shift) * _SCRAMBLE % _BLOCK_NUMBERS
-            start, head = number % _POOL_UNITS, self._spelled(number)
-            units += (head + self._pool[start : start + size])[:size]
+            start = number % _POOL_UNITS
+            units += (self._spelled(number) + self._pool[start : start + size])[:size]
         wanted = self.prompt_units(tokens)
         return (units + self._pool[: max(0, wanted - len(units))])[:wanted]
 
@@ -78,6 +80,7 @@ def images(size: tuple[int, int], rng: random.Random) -> Iterator[dict[str, Any]
     picture = noise().resize(size)
     while True:
         picture.paste(noise())
-        picture.save(encoded := io.BytesIO(), "JPEG")
+        encoded = io.BytesIO()
+        picture.save(encoded, "JPEG")
         url = f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
         yield {"type": "image_url", "image_url": {"url": url}}

@@ -11,8 +11,13 @@ BYTES_PER_TOKEN = 4  # about, in English and in Chinese alike
 # What a chat template adds at most, unless it has a long system prompt of its own.
 _TEMPLATE_TOKENS, _TOKENS_PER_MESSAGE = 128, 8
 _GRAMMARS = (
-    *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"),
-    *("grammar", "json_schema"),
+    "structured_outputs",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "grammar",
+    "json_schema",
 )
 
 
@@ -40,11 +45,11 @@ class Recorded:
     @property
     def text(self) -> str:
         """All that the model reads, in about the order that it does."""
-        content, settings = self.content or "", self.settings
+        content = self.content or ""
         if self.messages:
             return self.tools + "".join(map(text_of, self.messages))
         if self.api == "rerank" and content:
-            return "".join(f"{content}{document}" for document in settings["documents"])
+            return "".join(f"{content}{document}" for document in self.settings["documents"])
         return content if isinstance(content, str) else " ".join(map(str, content))
 
     @property
@@ -79,10 +84,10 @@ class Recorded:
     @property
     def has_grammar(self) -> bool:
         """A forced length would break its tool call or its format."""
-        settings, form = self.settings, self.settings.get("response_format")
-        may_call = (settings.get("tools") or settings.get("functions")) and settings.get(
-            "tool_choice"
-        ) != "none"
+        settings = self.settings
+        has_tools = settings.get("tools") or settings.get("functions")
+        may_call = has_tools and settings.get("tool_choice") != "none"
+        form = settings.get("response_format")
         has_format = isinstance(form, dict) and form.get("type") != "text"
         return bool(may_call or has_format or any(map(settings.get, _GRAMMARS)))
 

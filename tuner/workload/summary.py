@@ -9,7 +9,7 @@ from statistics import fmean
 from tuner.core.traffic import POOLING_APIS, Lengths, TrafficSummary
 from tuner.workload.files.own_traffic import OwnTraffic
 from tuner.workload.prompts import PromptPlan
-from tuner.workload.recorded import Recorded, Session
+from tuner.workload.recorded import Recorded
 from tuner.workload.replay import forced_length
 from tuner.workload.synthetic import session_lengths
 
@@ -19,7 +19,9 @@ _MOST_MODELS = 20
 
 
 def describe_synthetic(plan: PromptPlan) -> TrafficSummary:
-    inputs, outputs, shared = list[int](), list[int](), 0
+    inputs: list[int] = []
+    outputs: list[int] = []
+    shared = 0
     for turns in itertools.islice(session_lengths(plan, random.Random(0)), _DRAWN_SESSIONS):
         history = 0
         for number, turn in enumerate(turns):
@@ -27,8 +29,8 @@ def describe_synthetic(plan: PromptPlan) -> TrafficSummary:
             inputs.append(history + turn.new_tokens)
             outputs.append(turn.output_tokens)
             history = inputs[-1] + turn.output_tokens
-    later, answer = plan.turns[1] - 1, plan.output_tokens[1] if plan.output_tokens else 0
-    longest = plan.input_tokens[1] + later * (answer + plan.turn_tokens[1])
+    answer = plan.output_tokens[1] if plan.output_tokens else 0
+    longest = plan.input_tokens[1] + (plan.turns[1] - 1) * (answer + plan.turn_tokens[1])
     return TrafficSummary(
         api=plan.api,
         mean_turns=plan.mean_turns,
@@ -44,37 +46,33 @@ def describe_synthetic(plan: PromptPlan) -> TrafficSummary:
     )
 
 
-def describe_own(plan: PromptPlan, own: OwnTraffic) -> TrafficSummary:
+def describe_recorded(plan: PromptPlan, file: OwnTraffic) -> TrafficSummary:
     """Of a trace, its figures are those of the stretch that trials replay."""
     sent = [turn for session in plan.own for turn in session]
-    later = [turn.think_s for session in plan.own for turn in session[1:]]
     models = Counter(turn.settings["model"] for turn in sent if "model" in turn.settings)
-    is_pooling = plan.api in POOLING_APIS
-    natural = [t for t in sent if t.has_grammar or not (plan.output_tokens or forced_length(plan, t))]
-    run_on = [turn for turn in sent if forced_length(plan, turn) and not turn.output_tokens]
     return TrafficSummary(
         api=plan.api,
-        requests=own.total,
+        requests=file.total,
         sent=len(sent),
         mean_turns=round(plan.mean_turns, 2),
         most_turns=max(map(len, plan.own)),
-        think_s=round(fmean(later or [0]) if plan.think_s is None else plan.think_s, 3),
+        think_s=round(_mean_think_s(plan), 3),
         input_tokens=_lengths([turn.prompt_tokens // turn.inputs for turn in sent]),
-        output_tokens=None if is_pooling else _outputs(plan, sent),
+        output_tokens=_outputs(plan, sent),
         has_text=2 * sum(turn.content is not None for turn in sent) > len(sent),
         is_estimated=any(turn.input_tokens is None for turn in sent),
         shared_prefix=round(_shared_prefix(plan), 3),
-        natural_stops=0 if is_pooling else len(natural),
-        run_on=0 if plan.output_tokens else len(run_on),
+        natural_stops=sum(_stops_by_itself(plan, turn) for turn in sent),
+        run_on=sum(_is_given_a_usual_length(plan, turn) for turn in sent),
         images=round(fmean(len(turn.images) for turn in sent), 3),
         inputs=round(fmean(turn.inputs for turn in sent), 1),
         sampling=plan.sampling,
         fields=dict(Counter(name for turn in sent for name in turn.settings)),
-        ignored=own.ignored,
+        ignored=file.ignored,
         models=dict(models.most_common(_MOST_MODELS)),
-        trace=own.trace,
-        stretches=[replay.stretch for replay in own.replays],
-        notes=own.notes,
+        trace=file.trace,
+        stretches=[replay.stretch for replay in file.replays],
+        notes=file.notes,
         warnings=list(_warnings(plan, sent)),
     )
 
@@ -83,11 +81,31 @@ def _lengths(values: Sequence[int]) -> Lengths:
     return Lengths(mean=round(fmean(values)), longest=max(values))
 
 
+def _mean_think_s(plan: PromptPlan) -> float:
+    if plan.think_s is not None:
+        return plan.think_s
+    recorded = [turn.think_s for session in plan.own for turn in session[1:]]
+    return fmean(recorded) if recorded else 0.0
+
+
 def _outputs(plan: PromptPlan, sent: Sequence[Recorded]) -> Lengths | None:
-    known = plan.output_tokens or [
-        n for turn in sent if (n := forced_length(plan, turn) or turn.output_tokens)
-    ]
+    if plan.api in POOLING_APIS:
+        return None
+    if plan.output_tokens:
+        return _lengths(plan.output_tokens)
+    lengths = (forced_length(plan, turn) or turn.output_tokens for turn in sent)
+    known = [length for length in lengths if length]
     return _lengths(known) if known else None
+
+
+def _stops_by_itself(plan: PromptPlan, turn: Recorded) -> bool:
+    if plan.api in POOLING_APIS:
+        return False
+    return turn.has_grammar or not (plan.output_tokens or forced_length(plan, turn))
+
+
+def _is_given_a_usual_length(plan: PromptPlan, turn: Recorded) -> bool:
+    return not (plan.output_tokens or turn.output_tokens) and forced_length(plan, turn) is not None
 
 
 def _warnings(plan: PromptPlan, sent: Sequence[Recorded]) -> Iterator[str]:
@@ -100,17 +118,20 @@ def _warnings(plan: PromptPlan, sent: Sequence[Recorded]) -> Iterator[str]:
 
 def _shared_prefix(plan: PromptPlan) -> float:
     """What a cache without bounds would hit."""
-    seen, shared, total = set[int](), 0.0, 0
-    sessions: list[Session] = [plan.replay.lead_in if plan.replay else (), *plan.own]
-    for is_counted, session in enumerate(sessions):
-        for turn in session:
-            chunks, tokens = _chunks(turn), turn.prompt_tokens
-            hits = sum(chunk in seen for chunk in chunks)
-            seen.update(chunks)
-            if is_counted:
-                by_text = tokens * hits / max(1, len(chunks))
-                shared += by_text if turn.content else min(tokens, hits * plan.block_tokens)
-                total += tokens
+    lead_in = plan.replay.lead_in if plan.replay else ()
+    seen = {chunk for turn in lead_in for chunk in _chunks(turn)}
+    shared = 0.0
+    total = 0
+    for turn in itertools.chain.from_iterable(plan.own):
+        chunks = _chunks(turn)
+        tokens = turn.prompt_tokens
+        hits = sum(chunk in seen for chunk in chunks)
+        seen.update(chunks)
+        if turn.content:
+            shared += tokens * hits / max(1, len(chunks))
+        else:
+            shared += min(tokens, hits * plan.block_tokens)
+        total += tokens
     return shared / total
 
 
@@ -118,6 +139,10 @@ def _chunks(turn: Recorded) -> Sequence[int]:
     """A number for each, which stands for all that comes before it too."""
     if turn.content is None:
         return turn.blocks
-    text, model = turn.text, hash(turn.settings.get("model"))
-    pieces = (hash(text[at : at + _CHUNK_CHARACTERS]) for at in range(0, len(text), _CHUNK_CHARACTERS))
-    return list(itertools.accumulate(pieces, lambda before, piece: hash((before, piece)), initial=model))[1:]
+    text = turn.text
+    number = hash(turn.settings.get("model"))
+    chunks = []
+    for start in range(0, len(text), _CHUNK_CHARACTERS):
+        number = hash((number, text[start : start + _CHUNK_CHARACTERS]))
+        chunks.append(number)
+    return chunks

@@ -71,7 +71,8 @@ def flattened(record: dict[str, Any], ignore: frozenset[str]) -> Fields:
     for name in nested:
         inner = fields[name]
         is_streamed = name in _RESPONSES and isinstance(inner, str) and inner.startswith("data:")
-        if isinstance(inner := from_event_stream(inner) if is_streamed else structured(inner), dict):
+        inner = from_event_stream(inner) if is_streamed else structured(inner)
+        if isinstance(inner, dict):
             _merge(fields, name, flattened(inner, ignore))
     return fields
 
@@ -81,9 +82,11 @@ def columns_of(records: Sequence[Any], ignore: frozenset[str]) -> dict[str, Sequ
     if set(map(type, records)) != {dict} or len(set(map(len, records))) > 1:
         return None
     names, nested, twins = _layout(tuple(records[0]), ignore)
+    if nested or twins:
+        return None
     columns = (list(map(itemgetter(key), records)) for key in records[0])
     try:
-        return None if nested or twins else dict(zip(names, columns, strict=True))
+        return dict(zip(names, columns, strict=True))
     except KeyError:
         return None
 
@@ -106,13 +109,17 @@ def _layout(
     # pandas.json_normalize writes a nested field as usage.completion_tokens.
     paths = [plain(key).split(".") for key in keys]
     spelled = [path[-1] if _NESTED.issuperset(path[:-1]) else ".".join(path) for path in paths]
-    found, twins = dict[int, str](), []
+    found: dict[int, str] = {}
+    twins = []
     for place in sorted(range(len(keys)), key=lambda n: (_PREFERENCE.get(spelled[n], -1), len(paths[n]))):
-        name, written = canonical(spelled[place]), ".".join(paths[place])
+        name = canonical(spelled[place])
+        written = ".".join(paths[place])
         if not ignore.isdisjoint([name, written, *paths[place]]):
             name = f"{written}{IGNORED}"
-        elif name in (names := list(found.values())):
-            twins.append((name, name := written if written not in names else f"{written} ({place + 1})"))
+        elif name in found.values():
+            twin = f"{written} ({place + 1})" if written in found.values() else written
+            twins.append((name, twin))
+            name = twin
         found[place] = name
     names = [found[place] for place in range(len(keys))]
     return names, [name for name in names if name in _NESTED], twins

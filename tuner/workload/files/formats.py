@@ -12,16 +12,16 @@ import re
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Set
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 
 import orjson
 
 from tuner.core.errors import BadInput
 from tuner.core.text import UNREADABLE, text_stream
 from tuner.workload.files.fields import Malformed, canonical
+from tuner.workload.files.json_array import SHARES_A_LINE, array_items
 
 _CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
-_BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -60,7 +60,8 @@ def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) 
     """All, or those that start on `lines`. A table's header is the first line that has one of `columns`."""
     unit = "line"
     try:
-        if (packing := _packing(path)) == ".parquet":
+        packing = _packing(path)
+        if packing == ".parquet":
             unit = "row"
             yield _only(lines, _parquet_rows(path))
             return
@@ -75,17 +76,24 @@ def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) 
     except UnicodeError:
         raise BadInput(f"{path}: {UNREADABLE}") from None
     except Malformed as error:
-        raise BadInput(f"{path}, {unit} {error.line}: {error}") from None
+        place = (
+            f"{unit} {error.line}" if error.line < SHARES_A_LINE else f"record {error.line - SHARES_A_LINE}"
+        )
+        raise BadInput(f"{path}, {place}: {error}") from None
 
 
 def _packing(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(32)
-    what = next((what for signature, what in _UNSUPPORTED.items() if start.startswith(signature)), None)
-    if what := what or _UNSUPPORTED_SUFFIXES.get(path.suffix.lower()):
-        formats = "JSONL, JSON, CSV or text, which may be gzipped, or as Parquet"
-        raise BadInput(f"{path}: is {what}, a format that is not supported. Save the records as {formats}.")
-    return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), "")
+    unsupported = _by_signature(start, _UNSUPPORTED) or _UNSUPPORTED_SUFFIXES.get(path.suffix.lower())
+    if unsupported:
+        advice = "Save the records as JSONL, JSON, CSV or text, which may be gzipped, or as Parquet."
+        raise BadInput(f"{path}: is {unsupported}, a format that is not supported. {advice}")
+    return _by_signature(start, _SIGNATURES)
+
+
+def _by_signature(start: bytes, kinds: dict[bytes, str]) -> str:
+    return next((kind for signature, kind in kinds.items() if start.startswith(signature)), "")
 
 
 def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines: Set[int] | None) -> Records:
@@ -93,13 +101,25 @@ def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines
     file.seek(0)
     if not start:
         return iter(())
-    is_json = suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"'))
+    kind = _kind_of_text(start, suffix, columns)
+    if kind == "csv":
+        return _csv_rows(file, columns, lines)
+    if kind == "plain":
+        return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
+    if start.startswith("["):
+        return _only(lines, array_items(file))
+    return _json_lines(file, lines)
+
+
+def _kind_of_text(start: str, suffix: str, columns: Container[str]) -> Literal["json", "csv", "plain"]:
+    if suffix in (".csv", ".tsv"):
+        return "csv"
     if suffix == ".txt" and not _STARTS_AS_JSON.match(start):
-        if not (_ONLY_NAMES.fullmatch(first := start.splitlines()[0]) and _header(first, columns)):
-            return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
-    elif is_json and suffix not in (".csv", ".tsv"):
-        return _only(lines, _json_array(file)) if start.startswith("[") else _json_lines(file, lines)
-    return _csv_rows(file, columns, lines)
+        first = start.splitlines()[0]
+        return "csv" if _ONLY_NAMES.fullmatch(first) and _header(first, columns) else "plain"
+    if suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"')):
+        return "json"
+    return "csv"
 
 
 def _only(lines: Set[int] | None, records: Records) -> Records:
@@ -110,9 +130,11 @@ def _chunks(file: TextIO) -> Iterator[tuple[int, str]]:
     """Of whole lines, with the number of the first."""
     number = 1
     while text := file.read(_CHUNK_CHARACTERS):
-        if len(rest := file.readline(_LONGEST_RECORD)) == _LONGEST_RECORD:
+        rest = file.readline(_LONGEST_RECORD)
+        if len(rest) == _LONGEST_RECORD:
             raise Malformed(number + text.count("\n"), f"is over {_LONGEST_RECORD:,} characters long.")
-        yield number, (text := (text + rest).rstrip("\x1a"))
+        text = (text + rest).rstrip("\x1a")
+        yield number, text
         number += text.count("\n")
 
 
@@ -145,34 +167,6 @@ def _lenient_json(line: str, number: int) -> Any:
         raise Malformed(number, f"{problem}. Put one whole record on each line.") from None
 
 
-def _json_array(file: TextIO) -> Records:
-    """Decodes one item at a time, from a buffer that never holds much more than one."""
-    decoder, text, line = json.JSONDecoder(), file.read(1 << 20), 1
-    counted, position = 0, text.index("[") + 1
-    while True:
-        position = _BETWEEN_ITEMS.match(text, position).end()  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, position), position
-        if text.startswith("]", position):
-            if (text[position + 1 :] + file.read(4096)).strip("\x1a \t\r\n"):
-                advice = "Make it one array, or JSONL objects."
-                raise Malformed(line, f"more follows the end of the array. {advice}")
-            return
-        try:
-            record, position = decoder.raw_decode(text, position)
-        except RecursionError:
-            raise Malformed(line, "not valid JSON (nested too deep).") from None
-        except json.JSONDecodeError as error:
-            more = file.read(1 << 20) if len(text) - position < _LONGEST_RECORD else ""
-            if not more:
-                is_cut = error.pos >= len(text.rstrip())
-                problem = "the file ends before the array does" if is_cut else error.msg
-                line += text.count("\n", position, error.pos)
-                raise Malformed(line, f"not valid JSON ({problem}).") from None
-            text, counted, position = text[position:] + more, 0, 0
-        else:
-            yield line, record
-
-
 def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
     """Its names and its delimiter."""
     delimiter = max(",;\t|", key=line.count)
@@ -193,7 +187,8 @@ def _csv_rows(file: TextIO, columns: Container[str], wanted: Set[int] | None) ->
 def _csv_body(
     lines: Iterator[str], names: list[str], delimiter: str, above: int, wanted: Set[int] | None
 ) -> Records:
-    reader, line = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), above + 1
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    line = above + 1
     try:
         for row in reader:
             if (wanted is None or line in wanted) and any(row) and row != names:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from tuner.workload.files.fields import Malformed
@@ -15,21 +16,29 @@ _ROLES = {
 }
 _SENT_KEYS = ("tool_calls", "tool_call_id", "name", "function_call", "reasoning_content", "reasoning")
 _PART_TYPES = {"input_text": "text", "output_text": "text", None: "text"}
+_NOT_A_MESSAGE = "each message needs a 'role' and a 'content' (or 'from' and 'value')."
 
 
 def read_message(turn: Any, line: int) -> Message:
     role = turn.get("role", turn.get("from")) if isinstance(turn, dict) else None
-    content = turn.get("content", turn.get("value")) if isinstance(role, str) else None
-    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        content = [part | {"type": _PART_TYPES.get(part.get("type"), part.get("type"))} for part in content]
-    elif not isinstance(role, str) or not isinstance(content, str | None):
-        raise Malformed(line, "each message needs a 'role' and a 'content' (or 'from' and 'value').")
-    if (name := str(role).strip().lower()) not in _ROLES:
+    if not isinstance(role, str):
+        raise Malformed(line, _NOT_A_MESSAGE)
+    content = _content(turn.get("content", turn.get("value")), line)
+    name = role.strip().lower()
+    if name not in _ROLES:
         advice = "Use system, user (or human) or assistant (or gpt)."
         raise Malformed(line, f"'{name[:30]}' is not a role. {advice}")
     rest = {key: turn[key] for key in _SENT_KEYS if turn.get(key) is not None}
     is_a_call = "tool_calls" in rest or "function_call" in rest
     return {"role": _ROLES[name], "content": content if is_a_call else content or "", **rest}
+
+
+def _content(written: Any, line: int) -> str | list[dict[str, Any]] | None:
+    if written is None or isinstance(written, str):
+        return written
+    if isinstance(written, list) and all(isinstance(part, dict) for part in written):
+        return [part | {"type": _PART_TYPES.get(part.get("type"), part.get("type"))} for part in written]
+    raise Malformed(line, _NOT_A_MESSAGE)
 
 
 def unsent_keys(turn: dict[str, Any]) -> set[str]:
@@ -57,6 +66,9 @@ def images_in(message: Message) -> Iterator[str]:
 
 def requests_in(messages: list[Message]) -> list[int]:
     """Where each request of a conversation ends: before an answer, or with the last message."""
-    asks = [message["role"] in ("user", "tool", "function") for message in messages]
-    answers = [message["role"] == "assistant" for message in messages[1:]] + [True]
-    return [end for end, pair in enumerate(zip(asks, answers, strict=False), 1) if all(pair)]
+    roles = [message["role"] for message in messages]
+    return [
+        end
+        for end, (role, following) in enumerate(pairwise([*roles, "assistant"]), 1)
+        if role in ("user", "tool", "function") and following == "assistant"
+    ]

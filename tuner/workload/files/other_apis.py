@@ -9,15 +9,17 @@ def from_responses_api(fields: dict[str, Any]) -> dict[str, Any]:
     """OpenAI's Responses API has its own form for a format, for tools and for their calls."""
     if "input" not in fields:
         return fields
-    if isinstance(text := fields.get("text"), dict):
-        del fields["text"]
-        if isinstance(form := text.get("format"), dict) and "type" in form:
+    if isinstance(fields.get("text"), dict):
+        form = fields.pop("text").get("format")
+        if _has(form, "type"):
             fields["response_format"] = _nested(form) if form["type"] == "json_schema" else form
     if isinstance(fields.get("tools"), list):
         fields["tools"] = [_nested(each) if _has(each, "name", "type") else each for each in fields["tools"]]
-    if isinstance(items := fields["input"], list) and any(_has(item, "role") for item in items):
+    items = fields["input"]
+    if isinstance(items, list) and any(_has(item, "role") for item in items):
         fields["input"] = [_message(item) for item in items if not _is_reasoning(item)]
-        fields |= {"input.reasoning": True} if any(map(_is_reasoning, items)) else {}
+        if any(map(_is_reasoning, items)):
+            fields["input.reasoning"] = True  # so that it is reported as ignored
     return fields
 
 

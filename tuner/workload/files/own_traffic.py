@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -38,36 +38,36 @@ class OwnTraffic:
     @property
     def requests(self) -> Iterator[Recorded]:
         """All that may be sent."""
-        parts = [replay.sessions for replay in self.replays] or [self.sessions]
-        return (turn for sessions in parts for session in sessions for turn in session)
+        return (turn for session in self._all_sessions for turn in session)
 
     @cached_property
     def digest(self) -> str:
-        """Equal exactly when the same is sent. For single prompts, it is what the first release computed."""
+        """Equal exactly when the same is sent. Stored studies hold it, so its form must not change."""
         hashed = hashlib.sha256()
-        for sessions in [replay.sessions for replay in self.replays] or [self.sessions]:
-            for session in sessions:
-                for facts in self._facts(session):
-                    hashed.update(json.dumps(facts).encode())
+        for session in self._all_sessions:
+            for facts in self._facts(session):
+                hashed.update(json.dumps(facts).encode())
         for replay in self.replays:
             earlier = [facts for turn in replay.lead_in for facts in self._facts((turn,))]
             hashed.update(json.dumps([replay.stretch.seconds, earlier]).encode())
         return hashed.hexdigest()[:16]
 
-    def _facts(self, session: Session) -> Iterable[list[object]]:
+    @property
+    def _all_sessions(self) -> Sequence[Session]:
+        if self.replays:
+            return [session for replay in self.replays for session in replay.sessions]
+        return self.sessions
+
+    def _facts(self, session: Session) -> Iterator[list[object]]:
+        is_single_prompt = len(session) == 1 and not (self.is_log or self.trace)
         for number, turn in enumerate(session):
-            if not (self.is_log or self.trace or len(session) > 1 or turn.think_s or not turn.content):
+            if is_single_prompt and turn.content and not turn.think_s:
                 yield [turn.content, turn.output_tokens or USUAL_OUTPUT_TOKENS]
-            else:
-                made_up = [turn.input_tokens, turn.blocks, self.block_tokens] if turn.content is None else []
-                made_up += [turn.made_up_inputs] if turn.made_up_inputs > 1 else []
-                timing = [number, turn.think_s, turn.at_s]
-                yield [
-                    turn.content,
-                    turn.output_tokens,
-                    turn.api,
-                    turn.settings,
-                    self.is_log,
-                    *timing,
-                    *made_up,
-                ]
+                continue
+            facts: list[object] = [turn.content, turn.output_tokens, turn.api, turn.settings, self.is_log]
+            facts += [number, turn.think_s, turn.at_s]
+            if turn.content is None:
+                facts += [turn.input_tokens, turn.blocks, self.block_tokens]
+            if turn.made_up_inputs > 1:
+                facts.append(turn.made_up_inputs)
+            yield facts

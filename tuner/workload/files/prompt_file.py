@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.workload.files.formats import reading
-from tuner.workload.files.masking import with_blocks, without_masked_text
+from tuner.workload.files.masked_text import with_blocks, without_masked_text
 from tuner.workload.files.own_traffic import BLOCK_TOKENS, OwnTraffic
 from tuner.workload.files.records import TIME_FIELDS, Entry, RecordReader
 from tuner.workload.files.sessions import sessions_of
@@ -22,11 +22,11 @@ def read_prompts(path: Path, field: str | None = None, ignore: Collection[str] =
     reader = RecordReader(field, ignore)
     with reading(path, {*reader.prompt_fields, "input_tokens", "request", "body"}) as records:
         entries, total = _sample(filter(None, (reader.read(record, line) for line, record in records)))
-    entries, of_masks = without_masked_text(entries)
+    entries, mask_notes = without_masked_text(entries)
     if not entries:
-        raise BadInput(" ".join([f"{path}: holds no prompts.", *of_masks]))
+        raise BadInput(" ".join([f"{path}: holds no prompts.", *mask_notes]))
     sessions = sessions_of([with_blocks(entry, BLOCK_TOKENS) for entry in entries])
-    notes = [*reader.notes(), *of_masks]
+    notes = [*reader.notes(), *mask_notes]
     if reader.ignored.keys() & TIME_FIELDS:
         notes.append("Its arrival times are not replayed. For that, give the file as `trace`.")
     merged = sum(len(entry.turns) for entry in entries) - sum(map(len, sessions))
@@ -35,7 +35,9 @@ def read_prompts(path: Path, field: str | None = None, ignore: Collection[str] =
 
 def _sample(entries: Iterable[Entry]) -> tuple[list[Entry], int]:
     """The same uniform sample every time, in the file's order, and how many requests there are in all."""
-    rng, characters, total, threshold = random.Random(0), 0, 0, 0.0
+    rng = random.Random(0)
+    characters = total = 0
+    threshold = 0.0
     kept: list[tuple[float, int, Entry]] = []
     for entry in entries:
         total += len(entry.turns)
@@ -43,13 +45,13 @@ def _sample(entries: Iterable[Entry]) -> tuple[list[Entry], int]:
         rank = rng.random() if entry.session is None else (entry.session + 1) / 2**48
         if rank > threshold:
             heapq.heappush(kept, (rank, -total, entry))
-            characters += size_of(entry)
+            characters += _size_of(entry)
         while len(kept) > MOST_PROMPTS or (characters > _MOST_CHARACTERS and len(kept) > 1):
             threshold, _, dropped = heapq.heappop(kept)
-            characters -= size_of(dropped)
+            characters -= _size_of(dropped)
     return [entry for _, _, entry in sorted(kept, key=lambda each: -each[1])], total
 
 
-def size_of(entry: Entry) -> int:
+def _size_of(entry: Entry) -> int:
     last = entry.turns[-1]
     return len(last.text) + sum(map(len, last.images)) + _CHARACTERS_PER_MESSAGE * len(last.messages)

@@ -62,10 +62,12 @@ class RecordReader:
         """On the file as a whole, once it is read."""
         marked = [name.removesuffix(IGNORED).split(".") for name in self.ignored if name.endswith(IGNORED)]
         met = {name for path in marked for name in (*path, ".".join(path), canonical(path[-1]))}
-        found = [f"Records that have no prompt are left out: {self.empty:,}."] * bool(self.empty)
-        return found + [
+        notes = [
             f"ignore_fields names {name}, which no record has." for name in sorted(self.names_to_ignore - met)
         ]
+        if self.empty:
+            notes.insert(0, f"Records that have no prompt are left out: {self.empty:,}.")
+        return notes
 
     def read(self, record: Any, line: int) -> Entry | None:
         """None if it has nothing to send."""
@@ -73,7 +75,9 @@ class RecordReader:
         fields = {name: value for name, value in every.items() if value not in (None, "", [])}
         name = next((name for name in self.prompt_fields if name in fields), None)
         turns = self._prompts(name, fields, line) if name else []
-        if not (turns := turns or self._without_text(record, every, fields, line)):
+        if not turns:
+            turns = self._without_text(record, every, fields, line)
+        if not turns:
             self.empty += 1
             return None
         entry = self._completed(turns, fields, line)
@@ -101,33 +105,37 @@ class RecordReader:
     def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
         if "input_tokens" in fields:
             return "has lengths but no text, as a trace does. Give it as `trace`, not as `prompts`."
-        wanted = f"'{self.prompt_field or 'prompt'}' or 'messages'" + " or 'input_length'" * self.is_trace
+        wanted = f"'{self.prompt_field or 'prompt'}' or 'messages'"
+        if self.is_trace:
+            wanted += " or 'input_length'"
         return f"has no {wanted}, only: {', '.join(key[:40] for key in list(record)[:8])}. Set prompt_field."
 
     def _prompts(self, name: str, fields: Fields, line: int) -> list[Recorded]:
         """Takes the fields that it uses out of `fields`."""
-        content, api = fields.pop(name), _route(fields)
-        if isinstance(parsed := structured(content), list) and (name in CHAT_FIELDS or _is_chat(parsed)):
+        content = fields.pop(name)
+        api = _route(fields)
+        parsed = structured(content)
+        if isinstance(parsed, list) and (name in CHAT_FIELDS or _is_chat(parsed)):
             return self._conversation(parsed, fields, line, is_transcript=name == "conversations")
         if name in CHAT_FIELDS and str(content).lstrip().startswith(("[{", "{")):
             raise Malformed(line, f"'{name}' is not a valid JSON list of messages.")
         # An answer of no tokens, by its usage, was an embedding.
-        if name == "input" and fields.keys() & {"usage", "output_tokens"} == {"usage"} and api is None:
+        if name == "input" and api is None and "usage" in fields and "output_tokens" not in fields:
             api = "embeddings"
-        if (
-            isinstance(content, list)
-            and (name == "input" or api == "embeddings")
-            and not _has_mappings(content)
-        ):
-            return [Recorded(content, api="embeddings")]
-        if isinstance(content, list) and all(type(each) is int for each in content):
-            return [Recorded(content, input_tokens=len(content))]
-        if isinstance(content, list) and _has_mappings(content):
-            return self._conversation(content, fields, line, is_transcript=False)
-        if not isinstance(content, str):
-            raise Malformed(
-                line, f"'{name}' is neither text nor a list of messages. Give each prompt a record."
-            )
+        if isinstance(content, str):
+            return self._text_prompt(name, content, api, fields, line)
+        if isinstance(content, list):
+            if _has_mappings(content):
+                return self._conversation(content, fields, line, is_transcript=False)
+            if name == "input" or api == "embeddings":
+                return [Recorded(content, api="embeddings")]
+            if all(type(each) is int for each in content):
+                return [Recorded(content, input_tokens=len(content))]
+        raise Malformed(line, f"'{name}' is neither text nor a list of messages. Give each prompt a record.")
+
+    def _text_prompt(
+        self, name: str, content: str, api: Api | None, fields: Fields, line: int
+    ) -> list[Recorded]:
         if not content.strip():
             return []
         if name == "query" and isinstance(structured(fields.get("documents")), list):
@@ -144,21 +152,29 @@ class RecordReader:
     ) -> list[Recorded]:
         messages = [read_message(turn, line) for turn in turns]
         self.note_ignored({f"messages.{key}" for turn in turns for key in unsent_keys(turn)})
-        if is_transcript and "model" in fields and not fields.keys() & {"usage", "temperature", "max_tokens"}:
-            fields["model that wrote the answers"] = fields.pop("model")
-        if is_transcript:  # ShareGPT splits long talks, so some start with an answer
+        if is_transcript:
+            if "model" in fields and not fields.keys() & {"usage", "temperature", "max_tokens"}:
+                fields["model that wrote the answers"] = fields.pop("model")
+            # ShareGPT splits long talks, so some start with an answer.
             messages = list(itertools.dropwhile(lambda message: message["role"] == "assistant", messages))
         if "system" in fields and messages and messages[0]["role"] != "system":
             messages.insert(0, read_message({"role": "system", "content": fields.pop("system")}, line))
+        requests = []
+        for end in self._request_ends(messages, fields, is_transcript=is_transcript):
+            answer = text_of(messages[end]) if end < len(messages) else ""
+            requests.append(Recorded(messages[:end], tokens_in(answer) if answer else None, "chat"))
+        return requests
+
+    def _request_ends(self, messages: list[Message], fields: Fields, *, is_transcript: bool) -> list[int]:
         ends = [end for end in requests_in(messages) if not _is_blank(messages[end - 1])]
-        if ends and (fields.get("continue_final_message") or (not is_transcript and _is_open(messages))):
-            ends = [len(messages)]
+        if not ends:
+            return []
+        if fields.get("continue_final_message") or (not is_transcript and _is_open(messages)):
+            return [len(messages)]
         # A request that was logged with its answer's usage had its earlier turns logged too.
-        elif not is_transcript and (self.is_trace or "usage" in fields):
-            ends = ends[-1:]
-        answers = (text_of(messages[end]) if end < len(messages) else "" for end in ends)
-        lengths = (tokens_in(answer) if answer else None for answer in answers)
-        return [Recorded(messages[:end], n, "chat") for end, n in zip(ends, lengths, strict=True)]
+        if not is_transcript and (self.is_trace or "usage" in fields):
+            return ends[-1:]
+        return ends
 
     def _completed(self, turns: list[Recorded], fields: Fields, line: int) -> Entry:
         settings = take_settings(fields, line)
@@ -167,20 +183,28 @@ class RecordReader:
             turns = [replace(turn, settings=settings, think_s=think_s) for turn in turns]
         last = turns[-1] = _with_its_lengths(turns[-1], fields, line)
         _check_text(last, line)
-        time_field = next((name for name in TIME_FIELDS if name in fields), None)
-        time = fields.pop(time_field) if time_field and self.is_trace else fields.get(time_field or "")
-        session, has_usage = fields.pop("session_id", None), fields.pop("usage", False)
-        turn = None if session is None else _taken("turn", fields)
-        self.is_log |= bool(settings or has_usage or session is not None or (time and last.api == "chat"))
-        return Entry(turns, line, None if session is None else number_for(session), turn, time)
+        time = self._time(fields)
+        session = fields.pop("session_id", None)
+        has_usage = fields.pop("usage", False)
+        if settings or has_usage or session is not None or (time and last.api == "chat"):
+            self.is_log = True
+        if session is None:
+            return Entry(turns, line, time=time)
+        return Entry(turns, line, number_for(session), _taken("turn", fields), time)
+
+    def _time(self, fields: Fields) -> Any:
+        """Only a trace takes it out of `fields`. Elsewhere it is reported as ignored."""
+        for name in TIME_FIELDS:
+            if name in fields:
+                return fields.pop(name) if self.is_trace else fields[name]
+        return None
 
 
 def _with_its_lengths(request: Recorded, fields: Fields, line: int) -> Recorded:
-    is_an_error = (number_in(fields.get("status", fields.get("status_code"))) or 0) >= 400
-    names = (name for name in ANSWER_FIELDS if answer_in(fields.get(name)) and not is_an_error)
-    answer = next((answer_in(fields.pop(name)) for name in names), "")
+    answer = _taken_answer(fields)
     written = request.output_tokens or (tokens_in(answer) if answer else None)
-    written = written and min(written, request.settings.get("max_tokens", written))
+    if written and "max_tokens" in request.settings:
+        written = min(written, request.settings["max_tokens"])
     read = request.input_tokens
     if "output_tokens" in fields:
         total = length_in(fields.pop("output_tokens"), "output_tokens", line)
@@ -190,9 +214,22 @@ def _with_its_lengths(request: Recorded, fields: Fields, line: int) -> Recorded:
     return replace(request, input_tokens=read, output_tokens=written)
 
 
+def _taken_answer(fields: Fields) -> str:
+    """The body of an error is no answer."""
+    status = number_in(fields.get("status", fields.get("status_code")))
+    if status and status >= 400:
+        return ""
+    for name in ANSWER_FIELDS:
+        if answer := answer_in(fields.get(name)):
+            del fields[name]
+            return answer
+    return ""
+
+
 def _taken(name: str, fields: Fields) -> float | None:
     """What is no such number stays in `fields`, and so is reported as ignored."""
-    if (found := number_in(fields.get(name))) is None or found < 0:
+    found = number_in(fields.get(name))
+    if found is None or found < 0:
         return None
     del fields[name]
     return found
@@ -200,9 +237,11 @@ def _taken(name: str, fields: Fields) -> float | None:
 
 def _route(fields: Fields) -> Api | None:
     url = str(fields.get("url"))
-    if api := next((api for ending, api in _ROUTES.items() if url.endswith(ending)), None):
-        del fields["url"]
-    return api or ("embeddings" if fields.keys() & {"encoding_format", "dimensions"} else None)
+    for ending, api in _ROUTES.items():
+        if url.endswith(ending):
+            del fields["url"]
+            return api
+    return "embeddings" if fields.keys() & {"encoding_format", "dimensions"} else None
 
 
 def _with_its_context(name: str, text: str, fields: Fields) -> str:

@@ -25,12 +25,16 @@ def sessions_of(entries: Sequence[Entry]) -> list[Session]:
 
 def _turns(entries: list[Entry]) -> Iterator[Recorded]:
     """A record that continues another repeats its turns."""
+    if len(entries) == 1:
+        yield from entries[0].turns
+        return
     sent = set[int]()
     for entry in entries:
         for turn in entry.turns:
-            if turn is entry.turns[-1] or _key(turn.messages) not in sent:
+            key = _key(turn.messages)
+            if turn is entry.turns[-1] or key not in sent:
                 yield turn
-            sent.update([_key(turn.messages)] if len(entries) > 1 else ())
+            sent.add(key)
 
 
 def _in_order(entries: list[Entry]) -> list[Entry]:
@@ -55,7 +59,8 @@ def _chains(entries: list[Entry]) -> list[list[Entry]]:
         if earlier and (entry.turns[-1].at_s or 0) >= (earlier[0][-1].turns[-1].at_s or 0):
             chain = earlier.popleft()
         else:
-            chains.append(chain := [])
+            chain = []
+            chains.append(chain)
         chain.append(entry)
         if messages:
             unanswered[_key(messages)].append(chain)

@@ -40,7 +40,8 @@ def take_settings(fields: Fields, line: int) -> dict[str, Any]:
             expected = "a whole number of 1 or more" if name == "max_tokens" else "a number"
             problem = f"expected {expected}, but found {units.describe(fields[name])}"
             raise Malformed(line, f"{name}: {problem}. Mend it, or name it in ignore_fields.")
-    found = {} if found.keys() == {"user"} else found
+    if found.keys() == {"user"}:  # alone, it is a data set's column
+        return {}
     for name in found:
         del fields[name]
     return found

@@ -12,7 +12,6 @@ from tuner.core.traffic import Stretch
 from tuner.workload.files.trace_index import TraceIndex
 from tuner.workload.recorded import Recorded
 
-Array = NDArray[Any]
 _STARTS_PER_LENGTH, _MOST_STARTS = 8, 20_000
 # A burst is measured over this share of a stretch.
 _BURST_SHARE = 1 / 60
@@ -32,9 +31,9 @@ def choose_stretches(index: TraceIndex, seconds: float) -> list[tuple[Stretch, s
     chosen = [windows.stretch("typical", windows.typical(peak)), windows.stretch("peak", peak)]
     fullness = max(_fullness(index, rows) for _, rows in chosen)
     is_divisible = all(np.ptp(index.times[rows]) for _, rows in chosen)
-    return (
-        choose_stretches(index, 0.9 * windows.seconds / fullness) if fullness > 1 and is_divisible else chosen
-    )
+    if fullness > 1 and is_divisible:
+        return choose_stretches(index, 0.9 * windows.seconds / fullness)
+    return chosen
 
 
 def whole_trace(index: TraceIndex) -> Stretch:
@@ -59,7 +58,8 @@ def _fullness(index: TraceIndex, rows: slice) -> float:
 
 
 def _described(name: StretchName, index: TraceIndex, rows: slice, seconds: float) -> Stretch:
-    times, inputs = index.times[rows], index.inputs[rows].sum(dtype=float)
+    times = index.times[rows]
+    inputs = index.inputs[rows].sum(dtype=float)
     return Stretch(
         name=name,
         start_s=round(float(times[0]), 3),
@@ -72,7 +72,7 @@ def _described(name: StretchName, index: TraceIndex, rows: slice, seconds: float
     )
 
 
-def _arrivals_within(times: Array, seconds: float) -> Array:
+def _arrivals_within(times: NDArray[Any], seconds: float) -> NDArray[Any]:
     """From each request on."""
     return np.searchsorted(times, times + seconds) - np.arange(len(times))
 
@@ -81,7 +81,9 @@ class _Windows:
     """The stretches to choose from. None is empty."""
 
     def __init__(self, index: TraceIndex, seconds: float) -> None:
-        self._index, self.seconds, times = index, seconds, index.times
+        self._index = index
+        self.seconds = seconds
+        times = index.times
         step = max(seconds / _STARTS_PER_LENGTH, times[-1] / _MOST_STARTS)
         # Each begins with a request, so that a lone burst between two steps is not missed.
         starts = np.unique(times[np.searchsorted(times, np.arange(0, times[-1], step))])
@@ -92,7 +94,8 @@ class _Windows:
 
     def peak(self) -> int:
         """The most work. Its middle counts a little more, so that it holds the rise and the recovery."""
-        index, quarter = self._index, self.seconds / 4
+        index = self._index
+        quarter = self.seconds / 4
         work = sum(each / max(each.mean(), 1e-9) for each in (index.inputs, index.outputs)) + 1
         first, end = (np.searchsorted(index.times, self._starts + n * quarter) for n in (1, 3))
         totals = _running_sum(work)
@@ -116,11 +119,11 @@ class _Windows:
         rows = slice(int(self._first[window]), int(self._end[window]))
         return _described(name, self._index, rows, self.seconds), rows
 
-    def _means(self, values: Array) -> Array:
+    def _means(self, values: NDArray[Any]) -> NDArray[Any]:
         totals = _running_sum(values)
-        means: Array = (totals[self._end] - totals[self._first]) / self._counts
+        means: NDArray[Any] = (totals[self._end] - totals[self._first]) / self._counts
         return means
 
 
-def _running_sum(values: Any) -> Array:
+def _running_sum(values: Any) -> NDArray[Any]:
     return np.concatenate([[0], np.cumsum(values, dtype=float)])

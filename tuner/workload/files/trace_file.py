@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.core.traffic import Stretch
 from tuner.workload.files.formats import reading
-from tuner.workload.files.masking import with_blocks, without_masked_text
+from tuner.workload.files.masked_text import with_blocks, without_masked_text
 from tuner.workload.files.own_traffic import BLOCK_TOKENS, OwnTraffic, Replay
 from tuner.workload.files.records import TIME_FIELDS, Entry, RecordReader
 from tuner.workload.files.sessions import sessions_of
@@ -41,33 +41,41 @@ def read_trace(
         raise BadInput(f"{path}: holds no requests.")
     seconds = duration_s * (speed or 1) if duration_s else _usual_seconds(index, speed)
     chosen = choose_stretches(index, seconds)
-    lines = {
-        n for _, rows in chosen for each in (index.lines, index.earlier) for n in each[rows].tolist()
-    } - {-1}
+    lines = _lines_to_read(index, [rows for _, rows in chosen])
     with reading(path, columns, lines) as records:
         read = [reader.read(record, line) for line, record in itertools.islice(records, len(lines))]
-    kept, of_masks = without_masked_text(list(filter(None, read)))
+    kept, mask_notes = without_masked_text([entry for entry in read if entry])
     entries = {entry.line: with_blocks(entry, index.block_tokens) for entry in kept}
     replays = tuple(_replay(stretch, index, rows, entries) for stretch, rows in chosen)
     if not all(replay.sessions for replay in replays):
-        raise BadInput(" ".join([f"{path}: its records have no prompts, and no lengths.", *of_masks]))
+        raise BadInput(" ".join([f"{path}: its records have no prompts, and no lengths.", *mask_notes]))
     reader.ignored |= Counter(index.unknown_fields)
-    notes = [*reader.notes(), *of_masks]
-    if unit := index.assumed_unit:
-        notes.append(f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit.")
-    if index.block_tokens != BLOCK_TOKENS:
-        notes.append(f"By its lengths, each of its hash_ids stands for {index.block_tokens} tokens.")
     has_text = any(turn.content is not None for session in replays[0].sessions for turn in session)
     return OwnTraffic(
         sessions=replays[0].sessions,
         total=len(index.times),
-        is_log=has_text or bool(of_masks),
+        is_log=has_text or bool(mask_notes),
         ignored=dict(reader.ignored),
-        notes=notes,
+        notes=[*reader.notes(), *mask_notes, *_notes_on_assumptions(index)],
         trace=whole_trace(index),
         replays=replays,
         block_tokens=index.block_tokens,
     )
+
+
+def _lines_to_read(index: TraceIndex, stretches: list[slice]) -> set[int]:
+    """Those of their requests, and of the turn before each."""
+    lines = set[int]()
+    for rows in stretches:
+        lines.update(index.lines[rows].tolist(), index.earlier[rows].tolist())
+    return lines - {-1}
+
+
+def _notes_on_assumptions(index: TraceIndex) -> Iterator[str]:
+    if unit := index.assumed_unit:
+        yield f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit."
+    if index.block_tokens != BLOCK_TOKENS:
+        yield f"By its lengths, each of its hash_ids stands for {index.block_tokens} tokens."
 
 
 def _usual_seconds(index: TraceIndex, speed: float | None) -> float:
@@ -76,20 +84,29 @@ def _usual_seconds(index: TraceIndex, speed: float | None) -> float:
 
 
 def _replay(stretch: Stretch, index: TraceIndex, rows: slice, entries: dict[int, Entry]) -> Replay:
-    timed, lead_in, seen = list[Entry](), list[Recorded](), set[int]()
-    lines, times = index.lines[rows].tolist(), (index.times[rows] - index.times[rows][0]).tolist()
-    inside = set(lines)
-    for line, at_s, earlier, reused in zip(
-        lines, times, index.earlier[rows], index.reused[rows], strict=True
-    ):
-        if (entry := entries.get(line)) is None:
-            continue
-        turns = [replace(turn, at_s=round(at_s, 6)) for turn in entry.turns]
-        timed.append(replace(entry, turns=turns, time=at_s))
-        if shared := turns[0].blocks[: math.ceil(reused / index.block_tokens)]:
-            if shared[-1] not in seen:
-                lead_in.append(replace(turns[0], input_tokens=int(reused), blocks=shared))
-        elif earlier not in inside and (before := entries.get(earlier)):
-            lead_in.append(before.turns[-1])
-        seen.update(turns[0].blocks)
-    return Replay(stretch, tuple(sessions_of(timed)), tuple(lead_in))
+    lines = index.lines[rows].tolist()
+    times = (index.times[rows] - index.times[rows][0]).tolist()
+    timed = []
+    for line, at_s in zip(lines, times, strict=True):
+        if entry := entries.get(line):
+            turns = [replace(turn, at_s=round(at_s, 6)) for turn in entry.turns]
+            timed.append(replace(entry, turns=turns, time=at_s))
+    return Replay(stretch, tuple(sessions_of(timed)), tuple(_lead_in(timed, index, rows, entries)))
+
+
+def _lead_in(
+    timed: list[Entry], index: TraceIndex, rows: slice, entries: dict[int, Entry]
+) -> Iterator[Recorded]:
+    """What a stretch reuses from before its start: shared blocks, or a session's previous turn."""
+    row_of = {line: row for row, line in enumerate(index.lines[rows].tolist(), rows.start or 0)}
+    seen = set[int]()
+    for entry in timed:
+        first = entry.turns[0]
+        reused = index.reused[row_of[entry.line]]
+        earlier = int(index.earlier[row_of[entry.line]])
+        shared = first.blocks[: math.ceil(reused / index.block_tokens)]
+        if shared and shared[-1] not in seen:
+            yield replace(first, input_tokens=int(reused), blocks=shared)
+        elif not shared and earlier not in row_of and earlier in entries:
+            yield entries[earlier].turns[-1]
+        seen.update(first.blocks)

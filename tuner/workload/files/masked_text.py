@@ -20,7 +20,8 @@ _BLOCKS_PER_PROMPT = 1 << 16
 def without_masked_text(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
     """With notes on what was done. A masked record that has no length is left out."""
     masks = {entry.turns[-1].text for entry in entries if _is_masked(entry.turns[-1])}
-    kept, made_up, left_out = list[Entry](), 0, 0
+    kept: list[Entry] = []
+    made_up = left_out = 0
     for entry in entries:
         last = entry.turns[-1]
         if not masks or last.has_media or last.text not in masks:

@@ -26,8 +26,11 @@ def test_an_encoder_has_no_cache_to_plan_or_to_tune(tmp_path):
     model = make_model(tmp_path / "encoder", **BERT)
     (model / "sentence_bert_config.json").write_text('{"max_seq_length": 256}')
     plan = planned(model, allow_lossy=True)
-    assert (plan["fits"], plan["kv_tokens"], plan["longest_context"]) == (True, None, 256)
-    assert (plan["workload"]["api"], plan["workload"]["input_tokens"]) == ("embeddings", 128)
+    assert plan["fits"]
+    assert plan["kv_tokens"] is None
+    assert plan["longest_context"] == 256
+    assert plan["workload"]["api"] == "embeddings"
+    assert plan["workload"]["input_tokens"] == 128
     assert plan["searched"]["flags"].keys() - {"api-server-count"} == {
         "max-num-seqs",
         "max-num-batched-tokens",
@@ -48,7 +51,8 @@ def test_a_decoder_embeds_where_its_files_or_the_flags_say_so(tmp_path):
     assert planned(model, engine={"flags": {"runner": "pooling"}})["workload"]["api"] == "embeddings"
     (model / "modules.json").write_text("[]")
     plan = planned(model)
-    assert (plan["workload"]["api"], plan["kv_tokens"] > 0) == ("embeddings", True)
+    assert plan["workload"]["api"] == "embeddings"
+    assert plan["kv_tokens"] > 0
     assert min(filter(None, plan["searched"]["flags"]["max-num-batched-tokens"])) >= 512
 
 
@@ -70,7 +74,9 @@ def test_throughput_counts_the_tokens_and_the_texts_that_are_read(serve, api):
     [level] = tuner.bench(serve(), workload)
     per_request = [level[name] / level["requests_per_s"] for name in ("inputs_per_s", "throughput")]
     assert per_request == pytest.approx([4, 120], rel=1e-3)
-    assert (level["ttft_p50_ms"], level["e2e_p50_ms"] >= 20, level["error_rate"]) == (None, True, 0)
+    assert level["ttft_p50_ms"] is None
+    assert level["e2e_p50_ms"] >= 20
+    assert level["error_rate"] == 0
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,7 @@ def test_logged_requests_choose_their_route(lab, serve, record):
 def test_it_is_tuned_and_a_config_with_other_vectors_is_pruned(lab, architecture):
     model = make_model(lab.folder / "encoder", **BERT | {"architectures": [architecture]})
     keys = {
-        "flags": {"token-ms": 20},
+        "flags": {"token-ms": 50},
         "search": {"token-ms": [1], "garble": [None, 1]},
         "sampler": "random",
         "slo": {"context": 500},

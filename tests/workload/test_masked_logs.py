@@ -47,7 +47,9 @@ def test_masked_text_is_made_up_at_the_recorded_lengths(lab, bench, key, content
     assert sorted(7 + len(body["messages"][0]["content"].split()) for body in sent) == lengths
     assert {body["temperature"] for body in sent} == {0.7}
     assert level["prompt_tokens"] == said["input_tokens"]["mean"] == 581
-    assert (said["has_text"], said["shared_prefix"], "input_length" in level["caveats"]) == (False, 0, False)
+    assert not said["has_text"]
+    assert said["shared_prefix"] == 0
+    assert "input_length" not in level["caveats"]
 
 
 def test_a_run_on_a_masked_log_says_so_and_measures_what_it_reports(lab):
@@ -115,7 +117,8 @@ def test_ignore_fields_chooses_between_the_text_and_its_count(bench, ignored, co
 )
 def test_real_text_is_sent_whatever_counted_it(lab, bench, record, is_far_off):
     level, said = bench([record])
-    assert (lab.notes("requests")[-1]["messages"], said["has_text"]) == (record["messages"], True)
+    assert lab.notes("requests")[-1]["messages"] == record["messages"]
+    assert said["has_text"]
     assert (
         f"came to {level['prompt_tokens']} tokens" in level["caveats"].get("input_length", "")
     ) == is_far_off
@@ -133,7 +136,8 @@ def test_a_config_that_cuts_requests_short_is_pruned_however_fast_it_is(lab, cut
     spec = lab.spec(flags={"token-ms": 20}, workload=workload)
     lab.tuner("run", spec, "--try", f"{cut} token-ms=1")
     result = lab.result()
-    assert (result["best"]["trial"], result["trials"][1]["failure"]["kind"]) == (0, "truncated")
+    assert result["best"]["trial"] == 0
+    assert result["trials"][1]["failure"]["kind"] == "truncated"
 
 
 def test_a_model_that_ends_its_answers_early_in_every_config_can_still_be_tuned(lab):

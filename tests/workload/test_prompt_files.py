@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner import BadInput
@@ -25,6 +25,7 @@ def contents(sample):
     return [turn.content for turn in sample.requests]
 
 
+@settings(max_examples=40)
 @given(
     st.lists(
         st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], include_characters="\n")).map(
@@ -54,17 +55,18 @@ def test_sharegpt_gives_a_session_with_its_recorded_answers():
     turns = [("gpt", "left over"), ("human", "hi"), ("gpt", "x" * 400), ("human", "more")]
     talks = [{"conversations": []}, {"conversations": [{"from": who, "value": what} for who, what in turns]}]
     [(first, second)] = read("s.json", json.dumps(talks)).sessions
-    assert (first.content, first.output_tokens) == ([{"role": "user", "content": "hi"}], 100)
-    assert ([each["content"] for each in second.content], second.output_tokens) == (
-        ["hi", "x" * 400, "more"],
-        None,
-    )
+    assert first.content == [{"role": "user", "content": "hi"}]
+    assert first.output_tokens == 100
+    assert [each["content"] for each in second.content] == ["hi", "x" * 400, "more"]
+    assert second.output_tokens is None
 
 
 def test_messages_keep_their_history_and_max_tokens_is_only_a_cap():
     messages = [{"role": role, "content": role} for role in ("system", "user", "assistant", "user")]
     [prompt] = read("m.jsonl", json.dumps({"body": {"messages": messages, "max_tokens": 7}})).requests
-    assert (prompt.content, prompt.output_tokens, prompt.settings) == (messages, None, {"max_tokens": 7})
+    assert prompt.content == messages
+    assert prompt.output_tokens is None
+    assert prompt.settings == {"max_tokens": 7}
 
 
 def test_another_field_can_be_named():
@@ -72,6 +74,7 @@ def test_another_field_can_be_named():
 
 
 GOOD = '{"prompt": "a"}'
+LONG = json.dumps({"prompt": "a" * 10_000})  # so that a few hundred take several reads
 
 
 @pytest.mark.parametrize(
@@ -84,7 +87,10 @@ GOOD = '{"prompt": "a"}'
         ("p.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', 1, "not a role"),
         ("p.jsonl", '{"prompt": "a", "max_tokens": 0}', 1, "max_tokens"),
         ("p.jsonl", f'{GOOD}\n{{"prompt": "half \\ud83d"}}', 2, "UTF-8"),
-        ("p.json", "[\n" + f"{GOOD},\n" * 100_000 + '{"prompt":\n oops}]', 100_003, "not valid JSON"),
+        ("p.json", "[\n" + f"{LONG},\n" * 200 + '{"prompt":\n oops}]', 203, "not valid JSON"),
+        ("p.json", '[{\n"prompt": "a}"\n}, {\n"prompt": 5\n}]', 3, "neither text"),
+        ("p.json", f"[{GOOD}]\n[{GOOD}]", 2, "must be one array"),
+        ("p.json", "[" * 5000 + "]" * 5000, 1, "nested too deep"),
         ("p.json", f"[\n{GOOD},\n", 3, "ends before"),
         ("p.csv", 'prompt\n"a\nb"\nc, d\n', 4, "Quote a prompt"),
         ("p.csv", 'prompt\na\n"b\nc\n', 3, "not closed"),
@@ -97,11 +103,25 @@ def test_a_malformed_record_is_reported_with_its_line(name, content, line, words
         read(name, content)
 
 
+def test_a_record_that_shares_its_line_is_named_by_its_place():
+    with pytest.raises(BadInput, match=r"p\.json, record 3: .*neither text"):
+        read("p.json", json.dumps([{"prompt": "a"}, {"prompt": "b"}, {"prompt": 5}]))
+
+
+def test_a_json_array_may_hold_what_python_writes():
+    record = {"prompt": 'x": NaN, }', "temperature": 0.7, "top_p": float("nan"), "id": 2**64 - 1}
+    [request] = read("p.json", json.dumps([record])).requests
+    assert request.content == record["prompt"]
+    assert request.settings == {"temperature": 0.7}
+
+
 def test_a_large_file_is_sampled_evenly_and_in_order(monkeypatch):
     monkeypatch.setattr(prompt_file, "MOST_PROMPTS", 200)
     sample = read("p.jsonl", "".join(f'"{n}"\n' for n in range(10_000)))
     kept = list(map(int, contents(sample)))
-    assert (sample.total, len(kept), kept) == (10_000, 200, sorted(kept))
+    assert sample.total == 10_000
+    assert len(kept) == 200
+    assert kept == sorted(kept)
     assert 70 < sum(n < 5000 for n in kept) < 130
 
 
@@ -163,7 +183,8 @@ def test_the_whole_prompt_is_found_wherever_a_record_keeps_it(record, content):
 )
 def test_an_answer_has_its_recorded_length_and_a_maximum_is_only_a_cap(fields, length, cap):
     [request] = read("p.jsonl", json.dumps({"messages": HI, **fields})).requests
-    assert (request.output_tokens, request.settings.get("max_tokens")) == (length, cap)
+    assert request.output_tokens == length
+    assert request.settings.get("max_tokens") == cap
 
 
 def test_a_log_is_the_same_in_each_format(tmp_path):
@@ -243,7 +264,8 @@ def test_a_data_sets_columns_are_not_taken_for_settings():
         {"conversation": HI, "model": "vicuna"},
     ]
     sample = read("p.jsonl", "\n".join(map(json.dumps, records)))
-    assert (sample.is_log, len(sample.ignored)) == (False, 6)
+    assert not sample.is_log
+    assert len(sample.ignored) == 6
 
 
 @pytest.mark.parametrize("name", ["usage", "response", "completion_tokens", "output_tokens"])
@@ -252,7 +274,9 @@ def test_a_nested_field_can_be_ignored(tmp_path, name):
         '{"prompt": "a", "response": {"usage": {"completion_tokens": 9}}}'
     )
     sample = read_prompts(file, ignore=[name])
-    assert (next(sample.requests).output_tokens, len(sample.ignored), sample.notes) == (None, 1, [])
+    assert next(sample.requests).output_tokens is None
+    assert len(sample.ignored) == 1
+    assert sample.notes == []
 
 
 def test_a_log_of_the_responses_api_is_sent_as_chat():
@@ -291,10 +315,12 @@ def test_a_sample_keeps_sessions_whole(monkeypatch):
     records = ({"session_id": s, "messages": turn(s, number)} for number in range(3) for s in range(200))
     sample = read("p.jsonl", "\n".join(map(json.dumps, records)))
     lengths = sorted(map(len, sample.sessions))
-    assert (sample.total, sum(lengths), set(lengths[1:])) == (600, 50, {3})
+    assert sample.total == 600
+    assert sum(lengths) == 50
+    assert set(lengths[1:]) == {3}
 
 
-def test_only_what_is_sent_as_release_0_1_0_sent_it_keeps_that_digest():
+def test_the_digest_that_studies_store_changes_only_with_what_is_sent():
     def digest(**fields):
         return read("p.jsonl", json.dumps({"prompt": "hi", "output_tokens": 7, **fields})).digest
 

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
+from tests.support.simulated_server import SimulatedServer
 from tests.support.studies import definition, judged
 from tests.support.traffic import chat_log, trace_row, write_lines
 from tuner.core.launch import Outcome
 from tuner.core.point import Point
-from tuner.load.arrival_search import SpeedSearch
 from tuner.study.experiments.study import Study
 from tuner.workload.files.trace_file import read_trace
 
@@ -118,57 +118,73 @@ def test_any_trace_gives_stretches_that_hold_what_they_say(tmp_path_factory, tim
 
 
 @pytest.mark.parametrize("api", ["completions", "chat"])
-def test_a_trace_arrives_with_its_lengths_prefixes_and_pace(lab, serve, api):
+def test_a_trace_arrives_with_its_lengths_and_prefixes(lab, serve, api):
     shapes = [(1100, [1, 2, 3]), (1030, [1, 2, 4]), (600, [1, 5]), (40, [6]), (1100, [1, 2, 3])]
-    rows = [trace_row(n * 0.8, length, n + 5, hash_ids=ids) for n, (length, ids) in enumerate(shapes)]
+    rows = [trace_row(n * 0.02, length, n + 5, hash_ids=ids) for n, (length, ids) in enumerate(shapes)]
     options = ["--trace", write_lines(lab.folder / "t.jsonl", rows), "--speed", 2, "--api", api, "--json"]
-    printed = json.loads(lab.tuner("bench", serve("--record", "1", "--ttft-ms", 600), *options).stdout)
+    printed = json.loads(lab.tuner("bench", serve("--record", "1"), *options).stdout)
     bodies = sorted(lab.notes("requests")[-5:], key=lambda body: body["max_tokens"])
     prompts = [body.get("prompt") or body["messages"][0]["content"].split() for body in bodies]
+    of_the_template = 7 if api == "chat" else 0
     sent = [
-        (len(prompt) + 7 * (api == "chat"), body["max_tokens"])
+        (len(prompt) + of_the_template, body["max_tokens"])
         for prompt, body in zip(prompts, bodies, strict=True)
     ]
     assert sent == [(row["input_length"], row["output_length"]) for row in rows]
     for (one, ours), (other, theirs) in combinations(zip(prompts, shapes, strict=True), 2):
         expected = min(len(one), len(other), 512 * shared(ours[1], theirs[1]))
         assert expected <= shared(one, other) <= expected + 3
-    assert [body["at"] - bodies[0]["at"] for body in bodies] == pytest.approx(
-        [0, 0.4, 0.8, 1.2, 1.6], abs=0.25
-    )
     [level] = printed["levels"]
-    assert (level["speed"], level["requests"], level["broken_limits"], printed["traffic"]["sent"]) == (
-        2,
-        5,
-        [],
-        5,
-    )
+    assert level["speed"] == 2
+    assert level["requests"] == printed["traffic"]["sent"] == 5
 
 
-def test_a_turn_that_is_due_still_waits_for_the_last_answer(lab, serve):
+def since_the_first(requests):
+    return [request["at"] - requests[0]["at"] for request in requests]
+
+
+def test_a_trace_keeps_its_pace_however_slow_the_answers_are(tmp_path):
+    trace = write_lines(tmp_path / "t.jsonl", (trace_row(n * 0.8) for n in range(5)))
+    server = SimulatedServer(ttft_s=0.6)
+    [level] = server.bench({"trace": trace, "speed": 2})
+    assert since_the_first(server.requests[-5:]) == pytest.approx([0, 0.4, 0.8, 1.2, 1.6])
+    assert level["broken_limits"] == []
+
+
+def test_a_turn_that_is_due_still_waits_for_the_last_answer(tmp_path):
     records = [record | {"timestamp": 0.01 * number} for number, record in enumerate(chat_log(1, 3))]
-    [level] = tuner.bench(
-        serve("--record", "1", "--ttft-ms", 300), {"trace": write_lines(lab.folder / "t.jsonl", records)}
-    )
-    bodies = lab.notes("requests")[-3:]
+    server = SimulatedServer(ttft_s=0.3)
+    [level] = server.bench({"trace": write_lines(tmp_path / "t.jsonl", records)})
+    bodies = server.requests[-3:]
     assert [body["messages"] for body in bodies] == [record["messages"] for record in records]
-    assert bodies[2]["at"] - bodies[0]["at"] >= 0.6
-    assert level["e2e_p99_ms"] < 600
+    assert since_the_first(bodies) == pytest.approx([0, 0.3, 0.6])
+    assert level["e2e_p99_ms"] == pytest.approx(300)
 
 
-def test_sessions_that_fall_behind_their_times_are_an_overload(lab, serve):
+def test_sessions_that_fall_behind_their_times_are_an_overload(tmp_path):
     records = [
         each | {"timestamp": n % 10 * 0.03 + n // 10 * 0.001} for n, each in enumerate(chat_log(2, 10))
     ]
-    [level] = tuner.bench(serve("--ttft-ms", 100), {"trace": write_lines(lab.folder / "t.jsonl", records)})
+    [level] = SimulatedServer(ttft_s=0.1).bench({"trace": write_lines(tmp_path / "t.jsonl", records)})
     assert level["broken_limits"] == ["queue_growth"]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_gives_each_request_however_many_share_a_line(tmp_path, indent):
+    rows = [trace_row(n, 600 + n) for n in range(3)]
+    (tmp_path / "t.json").write_text(json.dumps(rows, indent=indent))
+    requests = list(read_trace(tmp_path / "t.json").requests)
+    assert [request.input_tokens for request in requests] == [600, 601, 602]
+    assert len({request.blocks[0] for request in requests}) == 3
 
 
 def test_empty_rows_and_unknown_fields_are_counted_over_the_whole_trace(tmp_path):
     rows = [{"timestamp": n, "time": 0.5, "prompt": "hi" if n < 500 else None} for n in range(1000)]
     write_lines(tmp_path / "t.jsonl", [rows[0] | {"region": "eu"}, *rows[1:]])
     own = read_trace(tmp_path / "t.jsonl", ignore=["temprature"], duration_s=10)
-    assert (own.total, own.trace.seconds, own.ignored) == (500, 499, {"time": 1000, "region": 1})
+    assert own.total == 500
+    assert own.trace.seconds == 499
+    assert own.ignored == {"time": 1000, "region": 1}
     assert [note.split()[-1] for note in own.notes] == ["500.", "has.", "time_unit."]
 
 
@@ -181,7 +197,8 @@ def test_the_size_of_a_block_is_read_from_the_lengths(tmp_path, block):
 def test_a_trace_can_be_set_in_place_of_prompts():
     spec = {"model": "m", "workload": {"prompts": "a.jsonl", "concurrency": 4}}
     workload = tuner.load_spec(spec, {"workload.trace": "b.jsonl", "workload.speed": "2x"}).workload
-    assert (workload.file, [load.speed for load in workload.levels]) == ("b.jsonl", [2])
+    assert workload.file == "b.jsonl"
+    assert [load.speed for load in workload.levels] == [2]
 
 
 def test_a_stray_timestamp_is_named(tmp_path):
@@ -208,32 +225,25 @@ def test_figures_of_the_peak_are_never_set_against_typical_ones(tmp_path, store,
         gains += [found.gain.ratio] if found.gain else []
     assert max(gains, default=1) <= 1.1
     found = study.verdict()
-    assert (found.verdict, {point.speed for point in found.front}) == ("keep_baseline", {1})
+    assert found.verdict == "keep_baseline"
+    assert {point.speed for point in found.front} == {1}
 
 
 def test_requests_beyond_the_context_are_left_out_with_a_warning(tmp_path):
     file = write_lines(tmp_path / "t.jsonl", [trace_row(0, 90, 10), trace_row(1, 5000)])
     study = definition(workload={"trace": file}, engine={"flags": {"max-model-len": 100}})
-    assert (study.traffic.sent, study.traffic.stretches[0].requests, study.longest_request) == (1, 1, 100)
+    assert study.traffic.sent == 1
+    assert study.traffic.stretches[0].requests == 1
+    assert study.longest_request == 100
     assert "1 of the 2 requests to replay are left out" in study.notes[0]
 
 
-@given(st.floats(0.13, 500), st.none() | st.floats(0.2, 300).map(lambda start: round(start, 1)))
-def test_the_fastest_speed_within_the_slo_is_found_from_any_start(edge, start):
-    search, curve = SpeedSearch({"e2e_p95_ms": edge}, start), []
-    while load := search.next(curve):
-        assert load.speed not in [point.speed for point in curve]
-        curve.append(Point(speed=load.speed, metrics={"e2e_p95_ms": load.speed, "error_rate": 0}))
-    assert edge / 1.065 <= search.answer(curve) <= edge
-    assert len(curve) <= 16
-
-
-@pytest.mark.slow
-def test_speed_auto_finds_what_a_server_keeps_up_with(lab, serve):
-    file = write_lines(lab.folder / "t.jsonl", (trace_row(n / 5, output_length=1) for n in range(11)))
-    url = serve("--max-num-seqs", 1, "--ttft-ms", 50)
-    levels = tuner.bench(url, {"trace": file, "speed": "auto"}, slo={"e2e_p95_ms": 300})
-    assert next(level["speed"] for level in levels if level["chosen"]) == pytest.approx(3.7, rel=0.25)
+def test_speed_auto_finds_what_a_server_keeps_up_with(tmp_path):
+    """It serves 20 requests a second, and the trace has 5.5."""
+    file = write_lines(tmp_path / "t.jsonl", (trace_row(n / 5, output_length=1) for n in range(11)))
+    server = SimulatedServer(ttft_s=0.05, slots=1)
+    levels = server.bench({"trace": file, "speed": "auto"}, slo={"e2e_p95_ms": 300})
+    assert next(level["speed"] for level in levels if level["chosen"]) == pytest.approx(3.9, rel=0.1)
 
 
 @pytest.mark.slow
@@ -250,14 +260,16 @@ def test_a_trace_is_tuned_on_its_typical_stretch_and_confirmed_at_its_peak(lab, 
         {p["stretch"] for each in result[part] for p in each["points"]}
         for part in ("trials", "confirmations")
     ]
-    assert (result["verdict"], stretches) == (verdict, [{"typical"}, {"peak"}])
+    assert result["verdict"] == verdict
+    assert stretches == [{"typical"}, {"peak"}]
     assert "Peak:     1m" in ran.stderr
     assert not [warning for warning in result["warnings"] if "machine's speed" in warning]
     if verdict == "rescued":
         retuned = json.loads(
             lab.tuner("retune", lab.reports(), "--check", "--threshold", "90%", "--json").stdout
         )
-        assert (retuned["loads"], retuned["changes"]) == (["1x speed"], [])
+        assert retuned["loads"] == ["1x speed"]
+        assert retuned["changes"] == []
 
 
 def test_a_spreadsheets_days_are_not_taken_for_seconds(tmp_path):

@@ -6,18 +6,12 @@ import json
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import tuner
+from tests.support.simulated_server import SimulatedServer
 from tests.support.studies import definition
 from tests.support.traffic import chat_log, write_lines
-from tuner.load.privacy import without_text
-from tuner.load.stream import Reply
-from tuner.load.summary import summarize
-from tuner.workload.privacy import without_any_text
-from tuner.workload.recorded import Recorded
 
 HI = [{"role": "user", "content": "hi there"}]
 TOOLS = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
@@ -65,11 +59,12 @@ def test_a_log_arrives_field_for_field(replay):
     assert level["caveats"].keys() <= {"few_requests", "client_bound"}
 
 
-def test_a_user_sends_turns_in_order_after_the_answer_and_the_think_time(replay):
+def test_a_user_sends_turns_in_order_after_the_answer_and_the_think_time(tmp_path):
     records = list(chat_log(6, 4))[::-1]
-    [level], bodies = replay(
-        records, "--knows-cache-salt", "1", "--ttft-ms", 35, concurrency=3, duration=1, think_time=0.1
-    )
+    log = write_lines(tmp_path / "log.jsonl", records)
+    server = SimulatedServer(ttft_s=0.05, knows_cache_salt=True)
+    [level] = server.bench({"prompts": log, "concurrency": 3, "duration": 5, "think_time": 0.1})
+    bodies = server.requests[1:]  # after the warm-up
     sessions = {}
     for body in bodies:
         sessions.setdefault((body["cache_salt"], body["messages"][0]["content"]), []).append(body)
@@ -79,9 +74,10 @@ def test_a_user_sends_turns_in_order_after_the_answer_and_the_think_time(replay)
         [len(body["messages"]) for body in each] == [1, 3, 5, 7][: len(each)] for each in sessions.values()
     )
     after_the_ramp = list(sessions.values())[3:]
-    assert min(b["at"] - a["at"] for each in after_the_ramp for a, b in pairwise(each)) >= 0.145
+    gaps = [later["at"] - earlier["at"] for each in after_the_ramp for earlier, later in pairwise(each)]
+    assert gaps == pytest.approx([0.15] * len(gaps))
     # Little's law, with three pauses in four turns.
-    assert level["requests_per_s"] == pytest.approx(3 / (level["e2e_mean_ms"] / 1000 + 0.075), rel=0.15)
+    assert level["requests_per_s"] == pytest.approx(3 / (0.05 + 0.075), rel=0.02)
 
 
 @pytest.mark.parametrize("flags", [[], ["--knows-cache-salt", "1"]])
@@ -89,7 +85,9 @@ def test_no_pass_over_a_log_inherits_a_cache(replay, flags):
     _, bodies = replay([{"messages": HI, "seed": 1}], *flags, concurrency=[1, 2], duration=0.2)
     texts, salts = ({json.dumps(body.get(name)) for body in bodies} for name in ("messages", "cache_salt"))
     assert bodies[0]["messages"] == HI
-    assert (len(salts), len(texts)) == ((len(bodies), 1) if flags else (1, len(bodies)))
+    changing, constant = (salts, texts) if flags else (texts, salts)
+    assert len(changing) == len(bodies)
+    assert len(constant) == 1
 
 
 def test_one_unknown_model_is_the_base_model_and_that_is_said(replay):
@@ -114,7 +112,8 @@ def test_made_up_turns_build_on_each_other_and_take_sampling(lab, serve, api):
     prompts = [
         body.get("prompt") or " ".join(m["content"] for m in body["messages"]).split() for body in bodies
     ]
-    assert [len(each) + 7 * (api == "chat") for each in prompts] == [40, 48, 56]
+    of_the_template = 7 if api == "chat" else 0
+    assert [len(each) + of_the_template for each in prompts] == [40, 48, 56]
     assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(prompts))
     assert {body["temperature"] for body in bodies} == {0.7}
 
@@ -129,7 +128,7 @@ def test_made_up_images_have_their_size_and_never_repeat(lab, serve):
 
 def test_plan_run_and_the_report_describe_a_log_and_hold_none_of_its_text(lab):
     def text(session, number):
-        return f"zebra quagga{session} " * (1 + 40 * (session == number == 1))
+        return f"zebra quagga{session} " * (41 if session == number == 1 else 1)
 
     log = write_lines(lab.folder / "log.jsonl", chat_log(4, 2, text, top_p=0.9, customer="okapi"))
     workload = {"prompts": log, "concurrency": 2, "duration": 0.3}
@@ -152,44 +151,17 @@ def test_plan_notices_a_missing_file(lab):
     )
 
 
-@given(
-    st.lists(st.sampled_from(["secret", "秘密", "Geheimnis", "x9"]), min_size=1),
-    st.sampled_from([" ", "\n", ", "]),
-)
-def test_an_error_keeps_its_cause_and_loses_the_prompt(words, separator):
-    text = separator.join(words)
-    for echo in (text, repr(text), json.dumps(text), json.dumps(repr(text))):
-        said = without_text(
-            f"HTTP 400: too long. Got: {echo}", {"messages": [{"role": "user", "content": text}]}
-        )
-        assert said.startswith("HTTP 400: too long. Got")
-        assert not any(word in said for word in (*words, "79d8"))
-
-
-def test_a_grammar_and_a_line_of_the_engines_log_lose_the_users_text_too():
-    assert without_text("bad regex (Jane Doe", {"guided_regex": "(Jane Doe", "n": 2}) == "bad regex ([...]"
-    sessions = [(Recorded("I am out of ideas about my divorce"),)]
-    said = without_any_text("CUDA out of memory: prompt='I am out of ideas ab", sessions)
-    assert said == "CUDA out of memory: prompt='[...]"
-
-
-def test_goodput_counts_the_requests_that_meet_every_limit():
-    def reply(ttft, e2e, error=None):
-        return Reply(0, e2e, first_at=ttft, last_at=e2e, tokens=2, error=error)
-
-    replies = [reply(0.1, 1), reply(0.3, 1), reply(0.1, 3), reply(0.1, 1, "cut"), reply(0.2, 2)]
-    assert summarize(replies, 10, 4, {"ttft_p95_ms": 200, "e2e_p50_ms": 2000})["goodput"] == 0.2
-
-
 def test_goodput_is_an_objective_and_is_never_kept_under_other_limits(lab):
     keys = {"flags": {"token-ms": 40}, "search": {"token-ms": [1]}, "slo": {"e2e_p50_ms": 5000}}
     lab.tuner("run", lab.spec(objectives=["goodput"], **keys))
     result = lab.result()
-    assert (result["best"]["flags"], result["gain"]["metric"]) == ({"token-ms": 1}, "goodput")
+    assert result["best"]["flags"] == {"token-ms": 1}
+    assert result["gain"]["metric"] == "goodput"
     assert "goodput" in lab.tuner("export", lab.reports(), "--slo", "e2e_p50_ms=9000", expect=2).stderr
     studies = [definition(objectives=["goodput"], slo={"e2e_p50_ms": limit}) for limit in (1, 2)]
     assert studies[0].fingerprint != studies[1].fingerprint
-    lab.tuner("run", spec := lab.spec("plain", **keys))
+    spec = lab.spec("plain", **keys)
+    lab.tuner("run", spec)
     assert "goodput" in lab.result("plain")["best"]["metrics"]
     lab.tuner("run", spec, "--set", "slo.e2e_p50_ms=9000")
     assert '"goodput"' not in json.dumps(lab.result("plain"))

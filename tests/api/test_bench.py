@@ -32,7 +32,7 @@ def test_the_command_prints_each_metric_and_ignores_proxies(lab, serve):
         "--duration",
         "0.3s",
     ]
-    assert "--api-key" in lab.tuner("bench", url, *options, expect=2).stderr
+    assert "--api-key, or set VLLM_API_KEY" in lab.tuner("bench", url, *options, expect=2).stderr
     lab.env["VLLM_API_KEY"] = "sk-12345"
     levels = json.loads(lab.tuner("bench", f"{url}/v1/", *options, "--json").stdout)["levels"]
     assert [(level["concurrency"], level["error_rate"], level["tpot_p50_ms"]) for level in levels] == [

@@ -11,7 +11,7 @@ import uvloop
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.goal import broken_limits
 from tuner.core.metrics import METRICS
-from tuner.core.point import Point
+from tuner.core.point import Load, Point
 from tuner.core.redaction import Redactor
 from tuner.core.traffic import TrafficSummary
 from tuner.core.units import seconds
@@ -68,34 +68,39 @@ def bench(
         endpoint = Endpoint(base_url(url), model or "", (api_key or "").strip() or None, seconds(timeout))
     except ValueError as error:
         raise BadInput(f"timeout: {error}") from None
-    own = own_traffic(spec.workload, prefers_whole=True)
-    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(own, on_traffic))
+    file = own_traffic(spec.workload, prefers_whole=True)
+    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(file, on_traffic))
 
 
 class _Bench:
     def __init__(self, client: Client, spec: Spec, processes: int | None, on_level: Callable[[str], None]):
-        self._client, self._spec, self._on_level = client, spec, on_level
+        self._client = client
+        self._spec = spec
+        self._on_level = on_level
         cores = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)))
         self._processes = (processes, processes) if processes else (1, cores)
-        self._served: list[str] = []
         self._redact = Redactor({"api-key": client.endpoint.api_key or ""}, {})
+        # Until the server has been asked.
+        self._served: list[str] = []
+        self._monitor = DEFAULT_ENGINE.monitor
 
     async def run(
-        self, own: OwnTraffic | None, on_traffic: Callable[[dict[str, Any]], None]
+        self, file: OwnTraffic | None, on_traffic: Callable[[dict[str, Any]], None]
     ) -> list[dict[str, Any]]:
         try:
-            context = await self._identify_the_model()
-            workload = self._spec.completed_workload(context, on_cpu=False, pooling=pooling_api(own))
-            traffic = describe_traffic(workload, own, context)
-            on_traffic(traffic.model_dump(mode="json"))
-            return await self._measure(prompt_plan(workload, own, None, context), traffic, context)
+            context = await self._context(await self._identify_the_model())
+            workload = self._spec.completed_workload(context, on_cpu=False, pooling=pooling_api(file))
+            summary = describe_traffic(workload, file, context)
+            on_traffic(summary.model_dump(mode="json"))
+            return await self._rows(prompt_plan(workload, file, None, context), summary, context)
         finally:
             await self._client.close()
 
-    async def _identify_the_model(self) -> int | None:
-        """Settles the model's name, and returns its context length if the server states one."""
+    async def _identify_the_model(self) -> dict[str, Any]:
+        """Settles the engine and the model's name, and returns what the server lists of that model."""
         endpoint = self._client.endpoint
-        if (greeting := await self._client.get("/v1/models")) is None:
+        greeting = await self._client.get("/v1/models")
+        if greeting is None:
             problem = f"nothing answers at {endpoint.url}. Is the server up, on that port?"
             raise BadInput(self._redact(problem))
         listed = await self._client.get_json("/v1/models", "data")
@@ -103,38 +108,58 @@ class _Bench:
         self._served = [str(name) for name in models]
         if not endpoint.model and not models:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
+        model = endpoint.model or self._served[0]
         self._monitor = ENGINES.get(greeting.headers.get("server", ""), DEFAULT_ENGINE).monitor
-        model, keeps_connections = endpoint.model or self._served[0], self._monitor.keeps_connections
-        self._client.endpoint = replace(endpoint, model=model, keeps_connections=keeps_connections)
-        context = models.get(model, {}).get("max_model_len")
-        observed = Observation()
-        for engine in () if context else ENGINES.values():  # a proxy may hide which one it is
-            await engine.monitor.describe(self._client, observed)
-        return context if isinstance(context, int) else observed.context
+        self._client.endpoint = replace(
+            endpoint, model=model, keeps_connections=self._monitor.keeps_connections
+        )
+        return models.get(model, {})
 
-    async def _measure(
-        self, prompts: PromptPlan, traffic: TrafficSummary, context: int | None
+    async def _context(self, listed: Mapping[str, Any]) -> int | None:
+        """The listing comes first, since a gateway may serve several models and an engine describes one."""
+        stated = listed.get("max_model_len")
+        if stated:
+            return stated if isinstance(stated, int) else None
+        observed = Observation()
+        for engine in ENGINES.values():  # a proxy may hide which one it is
+            await engine.monitor.describe(self._client, observed)
+        return observed.context
+
+    async def _rows(
+        self, prompts: PromptPlan, summary: TrafficSummary, context: int | None
     ) -> list[dict[str, Any]]:
-        client, monitor, workload, slo = self._client, self._monitor, self._spec.workload, self._spec.slo
+        workload = self._spec.workload
         tester = LoadTester(
-            client,
+            self._client,
             prompts,
             duration_s=workload.duration,
             seed=0,
-            slo=slo,
+            slo=self._spec.slo,
             processes=self._processes,
-            drain=monitor.drain,
+            drain=self._monitor.drain,
         )
-        levels = workload.levels
-        plan = FixedLevels(levels) if levels else load_search(workload, traffic, slo, None, FINE)
+        if workload.levels:
+            points = await self._measure(tester, FixedLevels(workload.levels).next, context)
+            found = None
+        else:
+            search = load_search(workload, summary, self._spec.slo, None, FINE)
+            points = search.curve(await self._measure(tester, search.next, context))
+            found = search.answer(points)
+        points.sort(key=lambda point: point.amount)
+        return [self._row(point.pooled_with(points), found) for point in points]
+
+    async def _measure(
+        self, tester: LoadTester, next_load: Callable[[list[Point]], Load | None], context: int | None
+    ) -> list[Point]:
         points: list[Point] = []
         try:
             await tester.warm_up()
-            serves_context = context and "context" in slo and not await tester.refusal_of(context)
-            served = {"context": context} if serves_context else {}
-            while load := plan.next(points):
+            served = {}
+            if context and "context" in self._spec.slo and not await tester.refusal_of(context):
+                served["context"] = context
+            while load := next_load(points):
                 self._on_level(str(load))
-                async with gauged(client, monitor, load) as gauges:
+                async with gauged(self._client, self._monitor, load) as gauges:
                     point = await tester.measure(load, gauges.on_start)
                 point = gauges.added_to(point)
                 points.append(point.model_copy(update={"metrics": point.metrics | served}))
@@ -145,15 +170,13 @@ class _Bench:
                 raise self._explain(refusal) from None
             lost = {"server_failed": f"At the next level, {load}, the server failed: {refusal}"}
             points[-1] = points[-1].model_copy(update={"caveats": points[-1].caveats | lost})
-        points = points if isinstance(plan, FixedLevels) else plan.curve(points)
-        found = None if isinstance(plan, FixedLevels) else plan.answer(points)
-        points.sort(key=lambda point: point.amount)
-        return [self._row(point.pooled_with(points), found) for point in points]
+        return points
 
     def _explain(self, refusal: ServerRefuses) -> BadInput | MachineFault:
         said = self._redact(str(refusal))
         if refusal.status in (401, 403):
-            return BadInput(f"the server wants an API key: give --api-key, or set VLLM_API_KEY. ({said})")
+            variable = DEFAULT_ENGINE.command_line.key_variable  # the one that the command reads
+            return BadInput(f"the server wants an API key: give --api-key, or set {variable}. ({said})")
         if refusal.status == 404 and self._client.endpoint.model in self._served:
             return BadInput(f"the server lacks this route. For another kind of model, give --api. ({said})")
         if refusal.status == 404 and self._served:

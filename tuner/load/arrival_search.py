@@ -13,7 +13,8 @@ _FASTEST = 10_000
 _LONGEST_STEP = 4.0
 # Of what a server serves with users queued. Nearer to that, a queue builds too slowly to show in a level.
 _MOST_UTILIZATION = 0.92
-_CROWDING, _FEWEST_USERS = 3, 4
+_CROWDING = 3
+_FEWEST_USERS = 4
 _LESS_LOAD_HELPS = 0.9
 
 
@@ -31,12 +32,13 @@ class _ArrivalSearch:
     def next(self, measured: Sequence[Point]) -> Load | None:
         if not measured:
             return self._at(self.start or self.first)
-        edge, held = self._edge(measured), self._highest_held(measured)
-        # From a known start, steps begin small and grow, since the answer is likely near.
-        step = min(_LONGEST_STEP, FINE ** (2 ** min(5, len(measured)))) if self.start else self._first_steps
+        held = self._highest_held(measured)
+        step = self._step(len(measured))
         if held is None:
-            lowest, floor = min(point.amount for point in measured), self._lowest_share * self.first
+            lowest = min(point.amount for point in measured)
+            floor = self._lowest_share * self.first
             return self._at(max(floor, lowest / max(step, self.precision))) if lowest > 1.01 * floor else None
+        edge = self._edge(measured)
         if edge == math.inf:
             return self._at(min(_FASTEST, held.amount * step)) if held.amount < _FASTEST else None
         # A config's capacity is this very figure, so one that may lead is measured finely.
@@ -56,6 +58,10 @@ class _ArrivalSearch:
     def curve(self, measured: Sequence[Point]) -> list[Point]:
         return list(measured)
 
+    def _step(self, levels: int) -> float:
+        """From a known start, steps begin small and grow, since the answer is likely near."""
+        return min(_LONGEST_STEP, FINE ** (2 ** min(5, levels))) if self.start else self._first_steps
+
     def _edge(self, measured: Sequence[Point]) -> float:
         return min((point.amount for point in measured if is_beyond(point, self.slo)), default=math.inf)
 
@@ -69,7 +75,9 @@ class _ArrivalSearch:
 
 @dataclass(frozen=True)
 class SpeedSearch(_ArrivalSearch):
-    _unit, _first_steps, _lowest_share = "speed", 2.0, 1 / 8
+    _unit = "speed"
+    _first_steps = 2.0
+    _lowest_share = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -78,14 +86,17 @@ class RateSearch(_ArrivalSearch):
 
     first: float = 2.0
     think_s: float = 0.0  # of a user, before each request
-    _unit, _first_steps, _lowest_share = "request_rate", _LONGEST_STEP, 1 / 256
+    _unit = "request_rate"
+    _first_steps = _LONGEST_STEP
+    _lowest_share = 1 / 256
 
     def next(self, measured: Sequence[Point]) -> Load | None:
         rates = [point for point in measured if point.request_rate]
         held = self._highest_held(rates)
         if held is None and self._is_hopeless(rates):
             return None
-        if (load := super().next(rates)) or held is None:
+        load = super().next(rates)
+        if load or held is None:
             return load
         if len(rates) == len(measured):
             users = held.amount * (held.metrics.get("e2e_mean_ms", 0) / 1000 + self.think_s)

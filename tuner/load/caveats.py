@@ -11,10 +11,13 @@ from tuner.load.steadiness import change_of_pace
 from tuner.load.stream import Reply
 from tuner.load.window import Window
 
-CLIENT_BOUND, UNSTEADY, SHORT_OUTPUT = "client_bound", "unsteady", "short_output"
+CLIENT_BOUND = "client_bound"
+UNSTEADY = "unsteady"
+SHORT_OUTPUT = "short_output"
 # A request passes through the client's event loop about this often before its first token is timed.
 _LOOP_TURNS = 3
-_HARMLESS_MS, _HARMLESS_SHARE = 5.0, 0.05
+_HARMLESS_MS = 5.0
+_HARMLESS_SHARE = 0.05
 _SATURATED = 0.9
 _SHORT_SHARE = 0.02  # of the answers
 

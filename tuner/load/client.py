@@ -15,7 +15,8 @@ from tuner.load.stream import Reply, StreamReader, read_whole
 
 # The transport lets some of aiohttp's own errors through.
 _TRANSPORT_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_SHORT_TIMEOUT_S, _LONGEST_ANSWER_S = 10.0, 1800.0
+_SHORT_TIMEOUT_S = 10.0
+_LONGEST_ANSWER_S = 1800.0
 _STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 _STOPS = {"stop", "stop_token_ids"}  # which may end even a forced answer
 

@@ -8,13 +8,18 @@ from tuner.core.goal import slo_violation
 from tuner.core.metrics import higher_is_better, latency_limits
 from tuner.core.point import MAX_CONCURRENCY, Load, Point
 
-FINE, COARSE = 1.05, 1.3
+FINE = 1.05
+COARSE = 1.3
 # Doubling the load for less than this is past the knee.
 _WORTHWHILE_GAIN = 1.1
 _KNEE_SHARE = 0.95
-_MARGIN, _STEP_BACK, _MOST_STEPS_BACK = 0.94, 0.9, 3
-_ROUGH, _WORTH_A_LEVEL = 2.5, 1.015
-_SMOOTH, _AIM_BELOW = math.log(2), math.log(1.012)
+_MARGIN = 0.94
+_STEP_BACK = 0.9
+_MOST_STEPS_BACK = 3
+_ROUGH = 2.5
+_WORTH_A_LEVEL = 1.015
+_SMOOTH = math.log(2)
+_AIM_BELOW = math.log(1.012)
 # An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.
 FALLBACK_SHARES = (0.8, 0.9, 1.0)
 
@@ -56,7 +61,8 @@ class LoadSearch:
 
     def around(self, measured: Sequence[Point]) -> list[Load]:
         """The loads at which the answer is confirmed."""
-        users, shares = self.answer(measured) or 1, (1.0,) if self.seeks_knee else FALLBACK_SHARES
+        users = self.answer(measured) or 1
+        shares = (1.0,) if self.seeks_knee else FALLBACK_SHARES
         return [Load(concurrency=n) for n in sorted({max(1, math.floor(users * share)) for share in shares})]
 
     def curve(self, measured: Sequence[Point]) -> list[Point]:
@@ -76,15 +82,19 @@ class LoadSearch:
         if not within:
             return self._below(min(curve), curve)
         top = max(within)
-        if edge := min((users for users in curve if users > top), default=None):
+        edge = min((users for users in curve if users > top), default=None)
+        if edge:
             if users := self._between(curve[top], curve[edge]):
                 return users
         elif top < MAX_CONCURRENCY and self._is_climbing(within):
             return min(MAX_CONCURRENCY, math.ceil(top * self._step(curve, 1 / self._usage(curve[top]))))
+        return self._nearer_the_knee(curve) if self.seeks_knee else None
+
+    def _nearer_the_knee(self, curve: Mapping[int, Point]) -> int | None:
         knee = self.answer(list(curve.values()))
-        if not self.seeks_knee or knee is None:
+        if knee is None:
             return None
-        lower = max((users for users in within if users < knee), default=None)
+        lower = max((users for users in self._within(curve) if users < knee), default=None)
         return self._between(curve[lower], curve[knee]) if lower else self._below(knee, curve)
 
     def _is_climbing(self, within: Mapping[int, float]) -> bool:
@@ -127,7 +137,8 @@ class LoadSearch:
         # Where latency rises evenly, the edge can be read off the line between the two.
         edge = below / (below - above) if below <= 0 < above < _SMOOTH else None
         precision = self._precision(lower, upper, edge or 1)
-        if high <= max(low + 1, low * precision) or (edge and (high / low) ** edge < math.sqrt(precision)):
+        is_narrow = high <= max(low + 1, low * precision)
+        if is_narrow or (edge and (high / low) ** edge < math.sqrt(precision)):
             return None
         share = 0.5 if edge is None else min(0.9, max(0.1, edge - _AIM_BELOW / math.log(high / low)))
         # One user says little about where the edge is, so look just below the start first.

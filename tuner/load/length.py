@@ -11,12 +11,16 @@ from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth, summarize
 
 FEWEST_LIFETIMES = 3
-SHORTEST_S, _LONGEST_S, _MOST_LIFETIMES = 10.0, 60.0, 6
+SHORTEST_S = 10.0
+_LONGEST_S = 60.0
+_MOST_LIFETIMES = 6
 _FEWEST_ARRIVALS = 20
 # Where the highest rate is searched for, a level has to hold the bursts that decide its percentiles.
 _ARRIVALS_NEAR_THE_EDGE = 300
 _STEADY = 0.05
-_BRIEF_S, _BRIEF_REQUESTS, _BRIEF_LIFETIMES = 2.0, 40, 2
+_BRIEF_S = 2.0
+_BRIEF_REQUESTS = 40
+_BRIEF_LIFETIMES = 2
 _PRECISE = 0.03  # the standard error of the mean latency, as a share of it
 _PLAINLY = 1.5  # so far from a limit, more requests would not change the side that it is on
 
@@ -44,8 +48,8 @@ class Length:
             return _is_long(traffic, elapsed_s, started, lifetime_s)
         if users:  # each request spans a lifetime of the server's work, so one round of them shows it all
             return elapsed_s >= _BRIEF_S and started >= max(2, min(users, _BRIEF_REQUESTS), users / 2)
-        has_seen_a_queue = lifetime_s and elapsed_s >= max(SHORTEST_S / 2, _BRIEF_LIFETIMES * lifetime_s)
-        return bool(has_seen_a_queue) and started >= _FEWEST_ARRIVALS
+        to_show_a_queue_s = max(SHORTEST_S / 2, _BRIEF_LIFETIMES * lifetime_s)
+        return lifetime_s > 0 and elapsed_s >= to_show_a_queue_s and started >= _FEWEST_ARRIVALS
 
     def is_settled(
         self, traffic: Traffic, elapsed_s: float, replies: Sequence[Reply], lifetime_s: float
@@ -69,14 +73,17 @@ class Length:
             return False
         metrics = summarize(replies, 1.0, 1)
         usage = max((metrics.get(name, 0) / limit for name, limit in self.limits.items()), default=0)
-        is_precise = stdev(times) / math.sqrt(len(times)) <= _PRECISE * fmean(times)
-        # At a rate, the SLO is what decides, and only bursts bring a server near it.
-        return usage > _PLAINLY or (usage < 1 / _PLAINLY if traffic.rate and usage else is_precise)
+        if usage > _PLAINLY:
+            return True
+        if traffic.rate and usage:  # the SLO is what decides, and only bursts bring a server near it
+            return usage < 1 / _PLAINLY
+        return stdev(times) / math.sqrt(len(times)) <= _PRECISE * fmean(times)
 
 
 def _is_long(traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:
-    has_requests = started >= ((FEWEST_LIFETIMES - 1) * traffic.users or _FEWEST_ARRIVALS)
-    return bool(lifetime_s) and has_requests and elapsed_s >= max(SHORTEST_S, FEWEST_LIFETIMES * lifetime_s)
+    fewest = (FEWEST_LIFETIMES - 1) * traffic.users if traffic.users else _FEWEST_ARRIVALS
+    shortest_s = max(SHORTEST_S, FEWEST_LIFETIMES * lifetime_s)
+    return lifetime_s > 0 and started >= fewest and elapsed_s >= shortest_s
 
 
 def _halves_agree(replies: Sequence[Reply]) -> bool:

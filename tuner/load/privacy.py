@@ -10,7 +10,8 @@ _WORD = re.compile(r"[^\W_]+")
 _LONGEST = 2000
 _HIDDEN = "\0"
 # Among thousands of prompts, any two words of an error are somewhere side by side.
-_WORDS_OF_ONE_REQUEST, _WORDS_OF_ANY = 2, 4
+_WORDS_OF_ONE_REQUEST = 2
+_WORDS_OF_ANY = 4
 
 
 def without_text(error: str, body: dict[str, Any]) -> str:

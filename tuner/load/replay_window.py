@@ -11,7 +11,9 @@ from tuner.load.summary import queue_growth
 from tuner.load.window import Window
 
 # How long answers are waited for after the last was due: the most of these.
-_TAIL_REPLAYS, _TAIL_LIFETIMES, _TAIL_S = 2, 10, 60.0
+_TAIL_REPLAYS = 2
+_TAIL_LIFETIMES = 10
+_TAIL_S = 60.0
 _BACKLOG = 0.1
 
 

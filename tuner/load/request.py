@@ -40,9 +40,9 @@ class Request:
         return self.api not in POOLING_APIS
 
     def shortened(self, share: float) -> "Request":
-        return replace(
-            self, forced_tokens=self.forced_tokens and max(1, math.ceil(self.forced_tokens * share))
-        )
+        if not self.forced_tokens:
+            return self
+        return replace(self, forced_tokens=max(1, math.ceil(self.forced_tokens * share)))
 
 
 def body_for(api: Api, prompt: Any) -> dict[str, Any]:

@@ -9,10 +9,13 @@ from tuner.core.point import Point
 from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth
 
-FEWEST_REQUESTS, END_OF_A_SOAK = 4, 0.25
-_STANDARD_ERRORS, _STEP_TO_DEVIATION = 3.5, 1.05
+FEWEST_REQUESTS = 4
+END_OF_A_SOAK = 0.25
+_STANDARD_ERRORS = 3.5
+_STEP_TO_DEVIATION = 1.05
 # Less is the machine's own noise. At a rate, a burst of arrivals alone lengthens the waits.
-_NOTABLE, _NOTABLE_IN_A_BURST = 1.3, 2.0
+_NOTABLE = 1.3
+_NOTABLE_IN_A_BURST = 2.0
 _LAST_MOMENTS = 0.05
 
 
@@ -29,7 +32,8 @@ def _change(replies: Sequence[Reply], first_share: float, last_share: float, not
     last = _logs(part(answered, last_share, is_last=True))
     # From one request to the next, so that the change itself is not taken for noise.
     noise = _STEP_TO_DEVIATION * float(np.median(np.abs(np.diff(_logs(answered)))))
-    change, error = float(last.mean() - first.mean()), noise * math.sqrt(1 / len(first) + 1 / len(last))
+    change = float(last.mean() - first.mean())
+    error = noise * math.sqrt(1 / len(first) + 1 / len(last))
     least = max(math.log(notable), _STANDARD_ERRORS * error)
     return round(math.exp(change), 2) if abs(change) > least else None
 

@@ -46,9 +46,11 @@ def read_whole(body: bytes, reply: Reply, inputs: int) -> None:
     if b'"embedding' not in body and b'score"' not in body:
         reply.error = f"an answer with no embedding or score: {body[:300].decode(errors='replace')}"
     elif usage := _INPUT_TOKENS.search(body, max(0, body.rfind(b'"usage"'))):
-        reply.tokens, reply.from_usage = int(usage[1]), True
+        reply.tokens = int(usage[1])
+        reply.from_usage = True
         reply.prompt_tokens = round(reply.tokens / inputs)
-    reply.inputs, reply.tokens = inputs, reply.tokens or inputs
+    reply.inputs = inputs
+    reply.tokens = reply.tokens or inputs
 
 
 def _parsed(data: bytes) -> Any:
@@ -100,13 +102,17 @@ class StreamReader:
         if event.get("error") or event.get("object") == "error":
             self._fail(f"an error in the stream: {json.dumps(event.get('error') or event)[:500]}")
             return
-        usage, before = event.get("usage"), reply.tokens
-        if usage:
+        before = reply.tokens
+        if usage := event.get("usage"):
             reply.tokens = int(usage.get("completion_tokens") or before)
-            reply.prompt_tokens, reply.from_usage = usage.get("prompt_tokens"), True
-        if not event.get("choices"):
-            return
-        choice = event["choices"][0]
+            reply.prompt_tokens = usage.get("prompt_tokens")
+            reply.from_usage = True
+        if event.get("choices"):
+            self._read_choice(event["choices"][0], before, now)
+
+    def _read_choice(self, choice: dict[str, Any], before: int, now: float) -> None:
+        """`before` is the count of tokens before this event."""
+        reply = self._reply
         ending = choice.get("finish_reason")
         self._finished |= bool(ending)
         if ending in ("error", "abort"):

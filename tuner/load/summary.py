@@ -63,9 +63,9 @@ def _samples(latency: str, replies: Sequence[Reply]) -> NDArray[Any]:
 
 
 def _statistic(name: str, values: Any) -> float:
-    return float(
-        np.mean(values, dtype=np.float64) if name == "mean" else np.percentile(values, int(name[1:]))
-    )
+    if name == "mean":
+        return float(np.mean(values, dtype=np.float64))
+    return float(np.percentile(values, int(name[1:])))
 
 
 def _meets(reply: Reply, limits: Mapping[str, float]) -> bool:

@@ -15,12 +15,14 @@ from tuner.load.stream import Reply
 from tuner.load.summary import queue_growth
 
 # At a rate that it can't serve, a server's queue would take without bound to empty.
-_TAIL_WINDOWS, _TAIL_LIFETIMES = 2, 10
+_TAIL_WINDOWS = 2
+_TAIL_LIFETIMES = 10
 
 
 class Window:
     def __init__(self, traffic: Traffic, length: Length) -> None:
-        self._traffic, self._length = traffic, length
+        self._traffic = traffic
+        self._length = length
         self.opened_at: float | None = None
         self.closed_at: float | None = None
         self.replies: list[Reply] = []
@@ -47,13 +49,10 @@ class Window:
 
     def take(self, reports: Sequence[Report]) -> bool:
         """Adds what the senders report, and says whether the level is over."""
-        now, replies = time.monotonic(), [reply for report in reports for reply in report.replies]
+        now = time.monotonic()
+        replies = [reply for report in reports for reply in report.replies]
         if self.opened_at is None and not self._traffic.batch:
-            has_ended_one = any(reply.ends_session for reply in replies)
-            if has_ended_one if self._traffic.rate else not any(report.ramping for report in reports):
-                # Not `now`, or the request that followed the ramp's last would be lost.
-                self.opened_at = max((reply.ended_at for reply in replies), default=now)
-                self._first_lifetime = max((reply.lifetime for reply in replies), default=0.0)
+            self._open_after_the_ramp(reports, replies, now)
             return False
         if self.closed_at is None:
             self._note_the_client(reports)
@@ -62,7 +61,8 @@ class Window:
         self._count(replies)
         waiting = [at for report in reports for at in report.in_flight if self._holds(at)]
         if self.closed_at is None:
-            self.closed_at = now if self._has_enough(now, len(self.replies) + len(waiting)) else None
+            if self._has_enough(now, len(self.replies) + len(waiting)):
+                self.closed_at = now
             return False
         patience = max(_TAIL_WINDOWS * self.seconds, _TAIL_LIFETIMES * self._first_lifetime, SHORTEST_S)
         if self._traffic.rate and now - self.closed_at > patience:
@@ -77,6 +77,16 @@ class Window:
         self.replies = part(self.replies, share, is_last=True)
         self.opened_at = min(reply.sent_at for reply in self.replies)
         self._cpu_s *= share
+
+    def _open_after_the_ramp(self, reports: Sequence[Report], replies: list[Reply], now: float) -> None:
+        if self._traffic.rate:
+            is_over = any(reply.ends_session for reply in replies)
+        else:
+            is_over = not any(report.ramping for report in reports)
+        if is_over:
+            # Not `now`, or the request that followed the ramp's last would be lost.
+            self.opened_at = max((reply.ended_at for reply in replies), default=now)
+            self._first_lifetime = max((reply.lifetime for reply in replies), default=0.0)
 
     def _note_the_client(self, reports: Sequence[Report]) -> None:
         self.lags += [lag for report in reports for lag in report.lags]
@@ -93,12 +103,15 @@ class Window:
         length, traffic = self._length, self._traffic
         if not traffic.users or length.duration_s is not None:
             return False
-        is_enough = self.seconds >= FEWEST_LIFETIMES * self._lifetime
         if length.is_brief:
             is_enough = length.is_settled(traffic, self.seconds, self.replies, self._lifetime)
+        else:
+            is_enough = self.seconds >= FEWEST_LIFETIMES * self._lifetime
         if is_enough:
             return False
-        later, self._later, self.closed_at, self._has_reopened = self._later, [], None, True
+        self.closed_at = None
+        self._has_reopened = True
+        later, self._later = self._later, []
         self._count(later)
         return True
 
@@ -114,7 +127,8 @@ class Window:
         return (self.opened_at or 0.0) <= sent_at < (self.closed_at or math.inf)
 
     def _has_enough(self, now: float, started: int) -> bool:
-        length, elapsed = self._length, now - (self.opened_at or now)
+        length = self._length
+        elapsed = now - (self.opened_at or now)
         if not length.may_close(self._traffic, elapsed, started, self._lifetime):
             return False
         if length.is_brief and self._traffic.users and not self._has_reopened:

@@ -9,12 +9,15 @@ from tuner.load.stream import Reply
 from tuner.workload.recorded import Recorded, tokens_in
 
 # Made-up text is sized by two probe requests, which is not exact.
-_MADE_UP_SHARE, _MADE_UP_SLACK = 0.8, 8
+_MADE_UP_SHARE = 0.8
+_MADE_UP_SLACK = 8
 _MADE_UP_TOLERANCE = 0.02
 # How many times as many tokens the tokenizer behind a log may have counted.
-_OTHER_TOKENIZER, _OTHER_TOKENIZER_BEYOND_ASCII = 4, 12
+_OTHER_TOKENIZER = 4
+_OTHER_TOKENIZER_BEYOND_ASCII = 12
 # A file's lengths are estimates, or by another tokenizer and template.
-_FILE_TOLERANCE, _FILE_SLACK_TOKENS = 0.25, 64
+_FILE_TOLERANCE = 0.25
+_FILE_SLACK_TOKENS = 64
 
 
 def of_made_up(tokens: float, beside: int = 0) -> PromptLength:

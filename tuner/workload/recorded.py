@@ -9,7 +9,8 @@ from tuner.workload.files.messages import Message, images_in, text_of
 
 BYTES_PER_TOKEN = 4  # about, in English and in Chinese alike
 # What a chat template adds at most, unless it has a long system prompt of its own.
-_TEMPLATE_TOKENS, _TOKENS_PER_MESSAGE = 128, 8
+_TEMPLATE_TOKENS = 128
+_TOKENS_PER_MESSAGE = 8
 _GRAMMARS = (
     "structured_outputs",
     "guided_json",

@@ -16,7 +16,8 @@ from tuner.workload.synthetic import synthetic_sessions
 if TYPE_CHECKING:
     from tuner.workload.prompts import PromptPlan
 
-_OUTPUT_TOKENS, _ATTEMPTS = 4, 3
+_OUTPUT_TOKENS = 4
+_ATTEMPTS = 3
 _NEUTRAL_TOKENS = 32
 _MOST_NAMED = 5
 _SCHEMAS = {

@@ -21,7 +21,8 @@ from tuner.core.text import UNREADABLE, text_stream
 from tuner.workload.files.fields import Malformed, canonical
 from tuner.workload.files.json_array import SHARES_A_LINE, array_items
 
-_CHUNK_CHARACTERS, _LONGEST_RECORD = 1 << 15, 64_000_000
+_CHUNK_CHARACTERS = 1 << 15
+_LONGEST_RECORD = 64_000_000
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

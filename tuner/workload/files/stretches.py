@@ -12,13 +12,15 @@ from tuner.core.traffic import Stretch
 from tuner.workload.files.trace_index import TraceIndex
 from tuner.workload.recorded import Recorded
 
-_STARTS_PER_LENGTH, _MOST_STARTS = 8, 20_000
+_STARTS_PER_LENGTH = 8
+_MOST_STARTS = 20_000
 # A burst is measured over this share of a stretch.
 _BURST_SHARE = 1 / 60
 # A trace this little longer than a stretch is replayed whole.
 _NEARLY_WHOLE = 1.25
 # More than these would not fit in the load client's memory.
-_MOST_REQUESTS, _MOST_CHARACTERS = 50_000, 64_000_000
+_MOST_REQUESTS = 50_000
+_MOST_CHARACTERS = 64_000_000
 
 
 def choose_stretches(index: TraceIndex, seconds: float) -> list[tuple[Stretch, slice]]:

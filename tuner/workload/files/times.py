@@ -18,10 +18,13 @@ _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=timezone.utc)
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 # Seconds since 1970 lie between these, from 2001 to 2286.
-_EARLIEST, _LATEST = 1e9, 1e10
+_EARLIEST = 1e9
+_LATEST = 1e10
 _LARGEST = 1e20
 # A spreadsheet counts days since 1900. These are from 2020 to 2064.
-_EARLIEST_DAY, _LATEST_DAY, _MOST_DAYS = 43_831, 60_000, 100
+_EARLIEST_DAY = 43_831
+_LATEST_DAY = 60_000
+_MOST_DAYS = 100
 
 
 def time_in(value: Any, line: int) -> float:

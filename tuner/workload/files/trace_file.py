@@ -19,7 +19,9 @@ from tuner.workload.files.trace_index import TraceIndex, index_trace
 from tuner.workload.recorded import Recorded
 
 # Unless it is given, a stretch takes this long to replay, or up to the longer time to hold enough requests.
-_USUAL_S, _LONGEST_S, _ENOUGH_REQUESTS = 120.0, 600.0, 200
+_USUAL_S = 120.0
+_LONGEST_S = 600.0
+_ENOUGH_REQUESTS = 200
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 
 

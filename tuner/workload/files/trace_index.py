@@ -38,7 +38,8 @@ Columns = dict[str, Sequence[Any]]
 
 _BATCH = 256
 # Tables that stand in for sets of millions of blocks and sessions. A rare collision only blurs a share.
-_BLOCK_SLOTS, _SESSION_SLOTS = 1 << 26, 1 << 20
+_BLOCK_SLOTS = 1 << 26
+_SESSION_SLOTS = 1 << 20
 _BLOCK_SIZES = [BLOCK_TOKENS, *(2**n for n in range(13) if 2**n != BLOCK_TOKENS)]
 _KNOWN = (
     {*PROMPT_FIELDS, *TIME_FIELDS, *ANSWER_FIELDS, *SETTINGS}

@@ -14,7 +14,7 @@ RulesOut = Callable[[Config], bool]  # as the quality gate does
 _EXHAUSTED = Stop(reason="exhausted", message="every config in the space has been tried")
 
 
-class Choice(NamedTuple):
+class Suggestion(NamedTuple):
     parameters: Parameters
     reason: str
 

@@ -11,13 +11,13 @@ from tuner.core.config import Config
 from tuner.core.errors import BadInput
 from tuner.core.front import Candidate
 from tuner.core.launch import Launch, Stop
-from tuner.search.first_choices import first_choice
+from tuner.search.first_suggestions import first_suggestion
 from tuner.search.history import History, RulesOut, SearchEnded
 from tuner.search.informed.loads import Placement
 from tuner.search.optuna_study import DashboardStudy, SampledStudy, quiet
 from tuner.search.sampler import ConfigSampler, InformedSampler
 from tuner.search.space import Parameters, Space
-from tuner.search.trials import NO_LESSON, UNUSABLE, Ending, close, ending_of, suggest
+from tuner.search.trials import NO_LESSON, UNUSABLE, TrialEnding, close, ending_of, suggest
 from tuner.storage.definition import StudyDefinition
 
 # In a row, beside one for each trial so far: a sampler may go over those again after a resume.
@@ -85,8 +85,8 @@ class Proposer:
 
     def _ask_the_users(self, history: History) -> Proposal | Stop:
         """It knows nothing of what may be launched, so it is asked until it proposes something that may."""
-        if choice := first_choice(history, history.any_left()):
-            return Proposal(self._space.config(choice.parameters), choice.reason)
+        if first := first_suggestion(history, history.any_left()):
+            return Proposal(self._space.config(first.parameters), first.reason)
         name = type(self._sampler).__name__
         for _ in range(_MOST_REFUSALS + len(history.launches)):
             if self._sampled.study.is_stopped:
@@ -111,7 +111,7 @@ class Proposer:
             keys = ", ".join(space.distributions)
             raise BadInput(f"sampler: {sampler_name} can't search this space ({keys}): {error}") from error
 
-    def _without_a_launch(self, config: Config, history: History) -> Ending:
+    def _without_a_launch(self, config: Config, history: History) -> TrialEnding:
         """A sampler is told what is known of a config that it can't have, so that it moves on."""
         earlier = history.launch_of(config)
         if earlier is None:

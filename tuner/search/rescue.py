@@ -7,7 +7,7 @@ from tuner.core.config import Config
 from tuner.core.failure import MEMORY_KINDS, Failure, FailureKind
 from tuner.core.flags import CHECKPOINT
 from tuner.core.launch import Launch
-from tuner.search.history import Choice, History
+from tuner.search.history import History, Suggestion
 from tuner.search.space import Parameters, Space
 
 HOPELESS_AFTER = 3
@@ -24,7 +24,7 @@ def last_lacked_memory(history: History) -> bool:
     return bool(failures) and failures[-1][1].kind in MEMORY_KINDS
 
 
-def rescue(history: History, start: Parameters) -> Choice:
+def rescue(history: History, start: Parameters) -> Suggestion:
     """The config least like those that failed and, after a memory failure, the most frugal."""
     space, failures = history.space, _failures(history.launches)
     failed = [launch.config for launch, _ in failures]
@@ -39,8 +39,8 @@ def rescue(history: History, start: Parameters) -> Choice:
         variants = (best | {dimension.key: landmark} for landmark in dimension.landmarks())
         best = max([best, *filter(history.accepts, variants)], key=promise)
     if kind in MEMORY_KINDS:
-        return Choice(best, "it is the most frugal config that is left")
-    return Choice(best, "it is the least like those that failed")
+        return Suggestion(best, "it is the most frugal config that is left")
+    return Suggestion(best, "it is the least like those that failed")
 
 
 def _promise(space: Space, config: Config, failed: Sequence[Config], kind: FailureKind) -> float:

@@ -18,8 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.core.config import Config
 from tuner.core.front import Candidate
-from tuner.search.first_choices import first_choice
-from tuner.search.history import Choice, History, RulesOut, SearchEnded
+from tuner.search.first_suggestions import first_suggestion
+from tuner.search.history import History, RulesOut, SearchEnded, Suggestion
 from tuner.search.informed.advisor import Advisor
 from tuner.search.informed.convergence import NOTHING_LEFT, TRIED_IN_FULL, convergence
 from tuner.search.informed.forecast import Forecast
@@ -50,10 +50,10 @@ class ConfigSampler(BaseSampler):
         self, definition: StudyDefinition, space: Space, rules_out: RulesOut = lambda config: False
     ) -> None:
         self._definition, self._space, self._rules_out = definition, space, rules_out
-        self.latest = Choice({}, "")
+        self.latest = Suggestion({}, "")
 
     @abstractmethod
-    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Choice: ...
+    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Suggestion: ...
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self._space.distributions
@@ -94,27 +94,27 @@ class InformedSampler(ConfigSampler):
     def _advisor(self) -> Advisor:
         return Advisor(self._definition, self._space, self._earlier)
 
-    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Choice:
+    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Suggestion:
         self._forecast = forecast = self._advisor.look(history.relevant, history.rng.getrandbits(32))
         fallback = history.any_left()
         if forecast.measured:
             return self._for_a_gain(history, forecast, fallback)
         return self._for_a_start(history, forecast, fallback)
 
-    def _for_a_start(self, history: History, forecast: Forecast, fallback: Parameters) -> Choice:
+    def _for_a_start(self, history: History, forecast: Forecast, fallback: Parameters) -> Suggestion:
         arithmetic_helps = self._definition.checkpoint.has_known_shape and last_lacked_memory(history)
         if needs_rescue(history) and not arithmetic_helps:
             return rescue(history, fallback)
         likeliest = self._advisor.likeliest_to_start(forecast, history, fallback)
-        return likeliest or Choice(fallback, "nothing has started yet")
+        return likeliest or Suggestion(fallback, "nothing has started yet")
 
-    def _for_a_gain(self, history: History, forecast: Forecast, fallback: Parameters) -> Choice:
+    def _for_a_gain(self, history: History, forecast: Forecast, fallback: Parameters) -> Suggestion:
         advice = self._advisor.most_promising(forecast, history, fallback)
         if advice is None:
             raise SearchEnded(NOTHING_LEFT)
         if stop := convergence(history, advice):
             raise SearchEnded(stop)
-        return advice.choice
+        return advice.suggestion
 
     def placement(self, config: Config, front: Sequence[Candidate]) -> Placement | None:
         """By its latest forecast. None where all of the config's loads are to be measured."""
@@ -133,17 +133,17 @@ class NamedSampler(ConfigSampler):
         super().__init__(definition, space, rules_out)
         self._name = name
 
-    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Choice:
+    def choose(self, history: History, study: Study, trial: FrozenTrial) -> Suggestion:
         fallback = history.any_left()
-        if choice := first_choice(history, fallback):
-            return choice
+        if first := first_suggestion(history, fallback):
+            return first
         seed, reason = history.rng.getrandbits(32), f"Optuna's {self._name} sampler chose it"
         sampler = _OPTUNAS[self._name](seed)
         for _ in range(_DRAWS):
             parameters = self._draw(sampler, study, trial)
             if history.accepts(parameters):
-                return Choice(parameters, reason)
-        return Choice(self._neighbour(parameters, history, Random(seed)) or fallback, reason)
+                return Suggestion(parameters, reason)
+        return Suggestion(self._neighbour(parameters, history, Random(seed)) or fallback, reason)
 
     def _draw(self, sampler: BaseSampler, study: Study, trial: FrozenTrial) -> Parameters:
         jointly = sampler.sample_relative(study, trial, sampler.infer_relative_search_space(study, trial))

@@ -84,7 +84,8 @@ class Space:
 
     def _spread(self, config: Config) -> Config:
         """The baseline's layout keeps the baseline's nodes, and a spec may pin or search their number."""
-        study, widths = self._definition, (flag.name for flag in self.flags if flag.multiplies_devices)
+        study = self._definition
+        widths = (flag.name for flag in self.flags if flag.multiplies_devices)
         is_alike = all(count_in(config.flags, name) == count_in(self.baseline.flags, name) for name in widths)
         chosen = {*study.search.flags, *study.spec.get("engine", {}).get("pin", ())}
         if is_alike or study.engine.flags.named_for("nodes") in chosen:
@@ -133,7 +134,7 @@ class Space:
         return is_baseline or self._offers_each_setting(config) or self._has_only_changes_of_a_try(config)
 
     def _offers_each_setting(self, config: Config) -> bool:
-        """Each is as the config's parameters choose it or imply it, or is a lever left to the engine."""
+        """Each is as the config's parameters choose it or imply it, or is a JSON lever left to the engine."""
         parameters = self.parameters(config)
         own = self._as_the_engine_reads(config)
         implied = self._as_the_engine_reads(self.config(parameters))

@@ -21,7 +21,7 @@ _FAILURE_VIOLATION = 10.0
 _LEARNT_FROM = {"points", "failure", "kv_cache_tokens", "memory", "startup_s", "load_s"}
 
 
-class Ending(NamedTuple):
+class TrialEnding(NamedTuple):
     """What Optuna is told of a trial."""
 
     state: TrialState
@@ -29,8 +29,8 @@ class Ending(NamedTuple):
     constraints: dict[str, float]
 
 
-NO_LESSON = Ending(TrialState.FAIL, None, {})
-UNUSABLE = Ending(TrialState.PRUNED, None, {"failure": _FAILURE_VIOLATION, "slo": 0.0})
+NO_LESSON = TrialEnding(TrialState.FAIL, None, {})
+UNUSABLE = TrialEnding(TrialState.PRUNED, None, {"failure": _FAILURE_VIOLATION, "slo": 0.0})
 
 
 def directions(goal: Goal) -> list[StudyDirection]:
@@ -40,7 +40,7 @@ def directions(goal: Goal) -> list[StudyDirection]:
     ]
 
 
-def ending_of(launch: Launch, goal: Goal) -> Ending:
+def ending_of(launch: Launch, goal: Goal) -> TrialEnding:
     """Its values are those of the point that `prefer` picks from its curve."""
     if launch.state == "fail":
         return NO_LESSON
@@ -49,7 +49,7 @@ def ending_of(launch: Launch, goal: Goal) -> Ending:
         return UNUSABLE
     values = [chosen.point.metrics[name] for name in goal.objectives]
     violation = chosen.violation(goal)
-    return Ending(TrialState.COMPLETE, values, {"failure": 0.0, "slo": violation / (1 + violation)})
+    return TrialEnding(TrialState.COMPLETE, values, {"failure": 0.0, "slo": violation / (1 + violation)})
 
 
 def attributes_of(launch: Launch) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def describe(trial: Trial, launch: Launch) -> None:
             trial.set_user_attr(key, value)
 
 
-def close(trial: Trial, ending: Ending) -> None:
+def close(trial: Trial, ending: TrialEnding) -> None:
     for key, violation in ending.constraints.items():
         trial.set_constraint(key, violation)
     trial.study.tell(trial, ending.values, ending.state)

@@ -9,13 +9,13 @@ from tuner.core.bottlenecks import Bottleneck, bottlenecks
 from tuner.core.config import Config
 from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
-from tuner.search.history import Choice, History
+from tuner.search.history import History, Suggestion
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.forecast import Forecast, Problem
 from tuner.search.informed.gain import ExpectedGain
 from tuner.search.informed.hill_climb import HillClimb, Scored
 from tuner.search.informed.reasons import reason_for, repeats
-from tuner.search.informed.surrogate import Inputs
+from tuner.search.informed.surrogate import SurrogateInputs
 from tuner.search.informed.warm_start import learn_from
 from tuner.search.space import Parameters, Space
 from tuner.storage.definition import StoredStudy, StudyDefinition
@@ -32,7 +32,7 @@ WORTHWHILE = 0.015
 
 @dataclass(frozen=True)
 class Advice:
-    choice: Choice
+    suggestion: Suggestion
     is_worthwhile: bool
 
 
@@ -63,7 +63,9 @@ class Advisor:
         self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
         return forecast
 
-    def likeliest_to_start(self, forecast: Forecast, history: History, fallback: Parameters) -> Choice | None:
+    def likeliest_to_start(
+        self, forecast: Forecast, history: History, fallback: Parameters
+    ) -> Suggestion | None:
         def rate(rows: list[Parameters], configs: list[Config]) -> Iterable[Scored]:
             inputs, chance = forecast.inputs(configs)
             score = chance**6 * _change_penalty(forecast, inputs)
@@ -73,7 +75,7 @@ class Advisor:
         starts = [self._study.baseline, *self._seeds]
         for each in HillClimb(self._space, history.rng, fallback).climb(starts, rate):
             if history.accepts(each.parameters):
-                return Choice(each.parameters, "by the memory arithmetic, it is likely to start")
+                return Suggestion(each.parameters, "by the memory arithmetic, it is likely to start")
         return None
 
     def most_promising(self, forecast: Forecast, history: History, fallback: Parameters) -> Advice | None:
@@ -87,7 +89,9 @@ class Advisor:
         why = reason_for(forecast, acquisition.leaders[0], best.config, best.capacity, best.likely_gain)
         if self._warm_start.studies:
             why += ", with earlier studies as a prior"
-        return Advice(Choice(best.parameters, why), is_worthwhile=best.gain >= WORTHWHILE or best.untried > 0)
+        return Advice(
+            Suggestion(best.parameters, why), is_worthwhile=best.gain >= WORTHWHILE or best.untried > 0
+        )
 
     def _pick(self, prospects: Sequence[_Prospect], forecast: Forecast, history: History) -> _Prospect | None:
         def is_possible(each: _Prospect) -> bool:
@@ -149,7 +153,7 @@ class _Acquisition:
         return ExpectedGain(self._study.goal, self._launched, hoped, load_is_searched=is_searched)
 
 
-def _change_penalty(forecast: Forecast, inputs: Inputs) -> Array:
+def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:
     """A factor on each one's score, for the settings that it changes."""
     study, axes = forecast.problem.study, forecast.problem.axes
     is_changed = inputs.encoded.codes != encode(axes, [study.baseline]).codes

@@ -14,6 +14,9 @@ from tuner.search.informed.encoding import Array
 from tuner.spec.workload import bounds
 from tuner.storage.definition import StudyDefinition
 
+_FEWEST_RUNNING = 4  # for the cache's gauge to say what a request takes
+_UNKNOWN_LENGTH = 500
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -28,33 +31,50 @@ class Limits:
         return np.maximum(1, np.minimum(self.batch, self.cache)) * self.replicas
 
 
-class Capacity:
+class CapacityModel:
     def __init__(self, study: StudyDefinition, usual_batch: float, launches: Sequence[Launch]) -> None:
         self._flag = study.engine.flags.named_for("batch")
         self._replicas = study.engine.flags.named_for("replicas")
         self._usual_batch = usual_batch
-        workload, held = study.workload, []
+        held = []  # the tokens of cache that a running request took, at each level
         for launch in launches:
-            tokens = launch.outcome.kv_cache_tokens if launch.outcome else None
-            if tokens and (terms := study.engine.memory.terms(study, launch.config)):
-                tokens = round(tokens * terms.logged_token / terms.token)
-            for point in (point for point in launch.curve if point.most_running):
-                running = (point.most_running or 0) / count_in(launch.config.flags, self._replicas)
-                if tokens and point.cache_usage and running >= 4:
-                    held.append(point.cache_usage * tokens / running)
+            cache_tokens = _cache_tokens(study, launch)
+            replicas = count_in(launch.config.flags, self._replicas)
+            for point in launch.curve:
+                if not point.most_running:
+                    continue
+                running = point.most_running / replicas
+                if cache_tokens and point.cache_usage and running >= _FEWEST_RUNNING:
+                    held.append(point.cache_usage * cache_tokens / running)
                 if self._flag not in launch.config.flags:
                     is_the_limit = has_queue(point) and not has_full_cache(point)
                     self._usual_batch = running if is_the_limit else max(self._usual_batch, running)
-        prompt, answer = (fmean(bounds(n or 500)) for n in (workload.input_tokens, workload.output_tokens))
-        if (traffic := study.traffic) and (workload.file or workload.turns or workload.is_pooling):
-            prompt = traffic.input_tokens.mean
-            answer = (
-                traffic.output_tokens.mean if traffic.output_tokens else answer * (not workload.is_pooling)
-            )
-        expected = prompt - (workload.prefix_tokens or 0) + 0.75 * answer
-        self._request_tokens = median(held) if held else expected
+        self._request_tokens = median(held) if held else _expected_request_tokens(study)
 
     def limits(self, configs: Sequence[Config], cache_tokens: Array) -> Limits:
         batch = [count_in(config.flags, self._flag, 0) or self._usual_batch for config in configs]
         replicas = [count_in(config.flags, self._replicas) for config in configs]
         return Limits(np.array(batch), cache_tokens / self._request_tokens, np.array(replicas))
+
+
+def _cache_tokens(study: StudyDefinition, launch: Launch) -> int | None:
+    """As the engine logged them, in the arithmetic's own measure of a token."""
+    tokens = launch.outcome.kv_cache_tokens if launch.outcome else None
+    if not tokens:
+        return None
+    terms = study.engine.memory.terms(study, launch.config)
+    return round(tokens * terms.logged_token / terms.token) if terms else tokens
+
+
+def _expected_request_tokens(study: StudyDefinition) -> float:
+    """Its own part of the prompt, and most of its answer."""
+    workload, traffic = study.workload, study.traffic
+    prompt = fmean(bounds(workload.input_tokens or _UNKNOWN_LENGTH))
+    answer = fmean(bounds(workload.output_tokens or _UNKNOWN_LENGTH))
+    if traffic and (workload.file or workload.turns or workload.is_pooling):
+        prompt = traffic.input_tokens.mean
+        if traffic.output_tokens:
+            answer = traffic.output_tokens.mean
+        elif workload.is_pooling:
+            answer = 0
+    return prompt - (workload.prefix_tokens or 0) + 0.75 * answer

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,14 @@ class Encoded:
     expected: Array  # the prior effect with one user, and in a crowd
 
 
+class _EncodedValue(NamedTuple):
+    code: int
+    size: float
+    features: Array
+    alone: float  # its prior effect with one user
+    crowded: float
+
+
 class Axis:
     """One searched setting."""
 
@@ -54,19 +62,25 @@ class Axis:
         sizes = [size for value in values if not math.isnan(size := self._size(value))]
         self.is_ordered = len(set(sizes)) > 1 and not any(isinstance(value, bool) for value in values)
         self._low, self._high = (min(sizes), max(sizes)) if sizes else (0.0, 0.0)
-        self._known: dict[Any, tuple[int, float, Array, float, float]] = {}
-        self.width = len(self._choices) + 2 + len(_BUMPS) * self.is_ordered
+        self._known: dict[Any, _EncodedValue] = {}
+        # One feature for each choice, one for any other value, and a slope. An ordered setting may also bend.
+        self.width = len(self._choices) + 2 + (len(_BUMPS) if self.is_ordered else 0)
 
-    def encode(self, config: Config) -> tuple[int, float, Array, float, float]:
+    def encode(self, config: Config) -> _EncodedValue:
         value = None if config.flags.get(self.prior.idle_under) else self.dimension.setting_in(config)
-        if (key := self._key(value)) not in self._known:
+        key = self._key(value)
+        if key not in self._known:
             features, amount = self._features(key, value)
-            guessed = _GUESSED_GAIN * (key in self._guesses and not self.flag.is_limit)
-            effects = iter([amount * effect + guessed for effect in (self.prior.alone, self.prior.crowded)])
-            if self.flag.effect and (meant := self._usual if value is None else value) is not None:
-                effects = iter(self.flag.effect(self._study, meant))
-            self._known[key] = (len(self._known), self._size(value), features, next(effects), next(effects))
+            alone, crowded = self._prior_effects(key, value, amount)
+            self._known[key] = _EncodedValue(len(self._known), self._size(value), features, alone, crowded)
         return self._known[key]
+
+    def _prior_effects(self, key: Any, value: Any, amount: float) -> tuple[float, float]:
+        meant = self._usual if value is None else value
+        if self.flag.effect and meant is not None:
+            return self.flag.effect(self._study, meant)
+        guessed = _GUESSED_GAIN if key in self._guesses and not self.flag.is_limit else 0
+        return amount * self.prior.alone + guessed, amount * self.prior.crowded + guessed
 
     def is_unseen_end(self, sizes: Array, seen: Array) -> Array:
         """Whether each lies at an end of the range that no launch has come near, and that may matter."""
@@ -74,23 +88,32 @@ class Axis:
         reach = self.prior.spread * (span if self.prior.alone or self.prior.crowded else 1)
         if self.flag.is_limit or self.flag.multiplies_devices or reach < _RANGE_MATTERS:
             return np.zeros(len(sizes), bool)
-        ends, were = (
-            [np.nan_to_num(self._doublings(size) / span, nan=0.5) for size in each] for each in (sizes, seen)
-        )
-        is_low, is_high = np.less(ends, _END), np.greater(ends, 1 - _END)
-        return (is_low & (min(were) >= _END)) | (is_high & (max(were) <= 1 - _END))
+        positions, seen_positions = self._positions(sizes), self._positions(seen)
+        is_new_low = np.less(positions, _END) & (min(seen_positions) >= _END)
+        is_new_high = np.greater(positions, 1 - _END) & (max(seen_positions) <= 1 - _END)
+        return is_new_low | is_new_high
+
+    def _positions(self, sizes: Array) -> list[float]:
+        """From 0 at the lowest to 1 at the highest. A size that is not known lies in the middle."""
+        span = self._doublings(self._high)
+        return [np.nan_to_num(self._doublings(size) / span, nan=0.5) for size in sizes]
 
     def _features(self, key: Any, value: Any) -> tuple[Array, float]:
-        size, features, choices = self._size(value), np.zeros(self.width), len(self._choices)
+        """With the amount of the setting: how many times its prior effect applies."""
+        size, choices = self._size(value), len(self._choices)
+        features = np.zeros(self.width)
         place = self._choices.index(key) if key in self._choices else choices
         if not self.is_ordered or math.isnan(size):
             features[place] = self.prior.spread / math.sqrt(2)
-            return features, 0 if value is None or self.is_ordered else -1 if value is False else 1
+            if value is None or self.is_ordered:
+                return features, 0
+            return features, -1 if value is False else 1
         span = self._doublings(self._high)
         # For a flag that is not known, the spread is of its whole range.
         is_known = self.prior.alone or self.prior.crowded
         per_doubling = self.prior.spread if is_known else 1.5 * self.prior.spread / span
-        features[place] = 0.3 * self.prior.spread * (key in self._choices or value is None)
+        if key in self._choices or value is None:
+            features[place] = 0.3 * self.prior.spread
         features[choices + 1] = per_doubling * (self._doublings(size) - span / 2)
         position = self._doublings(size) / span
         features[choices + 2 :] = 0.25 * per_doubling * span * np.exp(-(((position - _BUMPS) / 0.3) ** 2))
@@ -102,8 +125,11 @@ class Axis:
         return math.copysign(math.log2(1 + abs(size - self._low)), size - self._low)
 
     def _size(self, value: Any) -> float:
-        meant = self._usual if value is None else number_in(value) if isinstance(value, str) else value
-        return float(meant) if isinstance(meant, int | float) else math.nan
+        if value is None:
+            value = self._usual
+        elif isinstance(value, str):
+            value = number_in(value)
+        return float(value) if isinstance(value, int | float) else math.nan
 
     def _key(self, value: Any) -> Any:
         if isinstance(value, dict | list):
@@ -114,9 +140,14 @@ class Axis:
 def encode(axes: Sequence[Axis], configs: Sequence[Config]) -> Encoded:
     columns = [[axis.encode(config) for config in configs] for axis in axes]
 
-    def part(index: int) -> Array:
-        return np.array([[entry[index] for entry in column] for column in columns]).reshape(len(axes), -1).T
+    def table(field: str) -> Array:
+        """By config and axis."""
+        values = [[getattr(value, field) for value in column] for column in columns]
+        return np.array(values).reshape(len(axes), -1).T
 
-    features = [np.array([e[2] for e in columns[n]]).reshape(-1, axis.width) for n, axis in enumerate(axes)]
-    expected = np.stack([part(3).sum(axis=1), part(4).sum(axis=1)], axis=1)
-    return Encoded(part(0), part(1), np.hstack(features), expected)
+    features = [
+        np.array([value.features for value in column]).reshape(-1, axis.width)
+        for axis, column in zip(axes, columns, strict=True)
+    ]
+    expected = np.stack([table("alone").sum(axis=1), table("crowded").sum(axis=1)], axis=1)
+    return Encoded(table("code"), table("size"), np.hstack(features), expected)

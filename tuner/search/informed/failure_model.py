@@ -89,13 +89,18 @@ class FailureModel:
 
 
 def _suspicion(axis: Axis, failed: FailedConfig) -> float:
-    value = axis.dimension.setting_in(failed.config)
-    if failed.failure.kind == "low_quality":
-        return (_NAMED if axis.flag.quantizes else 1) * axis.flag.can_change_output * (value is not None)
-    if failed.failure.kind in MEMORY_KINDS:
-        bears_on_memory = axis.flag.frees or axis.flag.changes_memory
-        return 0.15 if bears_on_memory else 0.1 * axis.prior.spread * (value is not None)
-    return (_NAMED if _is_named(axis, failed) else 1) * axis.prior.risk * (0.4 if value is None else 1)
+    flag, kind = axis.flag, failed.failure.kind
+    is_set = axis.dimension.setting_in(failed.config) is not None
+    if kind == "low_quality":
+        if not (is_set and flag.can_change_output):
+            return 0
+        return _NAMED if flag.quantizes else 1
+    if kind in MEMORY_KINDS:
+        if flag.frees or flag.changes_memory:
+            return 0.15
+        return 0.1 * axis.prior.spread if is_set else 0
+    naming = _NAMED if _is_named(axis, failed) else 1
+    return naming * axis.prior.risk * (1 if is_set else 0.4)
 
 
 def _is_named(axis: Axis, failed: FailedConfig) -> bool:

@@ -13,11 +13,11 @@ from tuner.core.front import candidates, pareto_front
 from tuner.core.goal import slo_violation
 from tuner.core.launch import Launch
 from tuner.core.point import MAX_CONCURRENCY
-from tuner.search.informed.capacity import Capacity
+from tuner.search.informed.capacity import CapacityModel
 from tuner.search.informed.encoding import Array, Axis, encode
 from tuner.search.informed.failure_model import FailedConfig, FailureModel
 from tuner.search.informed.memory_model import MemoryModel, MemoryTerms
-from tuner.search.informed.surrogate import OVERLOAD, Inputs, Surrogate, WeightPrior
+from tuner.search.informed.surrogate import OVERLOAD, Surrogate, SurrogateInputs, WeightPrior
 from tuner.search.space import Space
 from tuner.storage.definition import StudyDefinition
 
@@ -45,19 +45,15 @@ class Problem:
         cls, study: StudyDefinition, space: Space, shown: dict[Bottleneck, str] | None = None
     ) -> "Problem":
         """`shown` is None where there are no gauges to tell."""
-        usual, first = study.engine.space.usual_values(study), space.guesses
-        guesses = {d.key: [guess[d.key] for guess in first if d.key in guess] for d in space.dimensions}
-        awaited = () if shown is None else [dimension.name for dimension in space.dimensions]
-        idle = {name for name in awaited if study.flags[name].relieves not in (None, *(shown or ()))}
-        axes = [
-            Axis(study, d, usual.get(d.name), guesses[d.key], is_idle=d.name in idle)
-            for d in space.dimensions
-        ]
-        batch = study.engine.flags[study.engine.flags.named_for("batch")]
-        usual_batch = usual.get(batch.name) or batch.usual or MAX_CONCURRENCY
-        return cls(
-            study, axes, MemoryTerms(study), float(usual_batch), space.size <= _SMALL_SPACE, shown or {}
-        )
+        usual = study.engine.space.usual_values(study)
+        axes = []
+        for dimension in space.dimensions:
+            guesses = [guess[dimension.key] for guess in space.guesses if dimension.key in guess]
+            is_idle = shown is not None and dimension.flag.relieves not in (None, *shown)
+            axes.append(Axis(study, dimension, usual.get(dimension.name), guesses, is_idle=is_idle))
+        batch = study.flags[study.flags.named_for("batch")]
+        usual_batch = float(usual.get(batch.name) or batch.usual or MAX_CONCURRENCY)
+        return cls(study, axes, MemoryTerms(study), usual_batch, space.size <= _SMALL_SPACE, shown or {})
 
     def for_study(self, other: StudyDefinition) -> "Problem":
         return replace(self, study=other, terms=MemoryTerms(other))
@@ -87,7 +83,7 @@ class Forecast:
         self._failures = FailureModel(problem.axes, configs, [*start.failures, *failures])
         self._started = encode(problem.axes, configs)
         self._started_widths = [self._study.devices_for(config) for config in configs]
-        self._capacity = Capacity(self._study, problem.usual_batch, started)
+        self._capacity = CapacityModel(self._study, problem.usual_batch, started)
         if self.measured:
             origin = encode(problem.axes, [self._study.baseline]).features[0]
             self.surrogate = Surrogate(problem.axes, origin, self._metrics())
@@ -95,25 +91,29 @@ class Forecast:
             self.surrogate.fit(self.measured, self.known, rng, start.prior)
             self.loads = self._loads()
 
-    def inputs(self, configs: Sequence[Config], launches: Sequence[Launch] = ()) -> tuple[Inputs, Array]:
+    def inputs(
+        self, configs: Sequence[Config], launches: Sequence[Launch] = ()
+    ) -> tuple[SurrogateInputs, Array]:
         """With each one's chance to start. `launches` are theirs, where they have run."""
         chance, tokens = self._memory(configs)
         for index, launch in enumerate(launches):
-            tokens[index] = (launch.outcome and launch.outcome.kv_cache_tokens) or np.inf
+            logged = launch.outcome.kv_cache_tokens if launch.outcome else None
+            tokens[index] = logged or np.inf
         encoded = encode(self.problem.axes, configs)
         devices = np.array([self._study.devices_for(config) for config in configs])
         limits = self._capacity.limits(configs, tokens)
-        return Inputs(encoded, limits, devices), chance * self._failures.chance(encoded)
+        return SurrogateInputs(encoded, limits, devices), chance * self._failures.chance(encoded)
 
-    def curves(self, configs: Sequence[Config], inputs: Inputs) -> dict[str, Array]:
-        study, curves = self._study, self.surrogate.predict(inputs, self.loads)
+    def curves(self, configs: Sequence[Config], inputs: SurrogateInputs) -> dict[str, Array]:
+        study = self._study
+        curves = self.surrogate.predict(inputs, self.loads)
         if study.goal.needs_context:
             stated = (study.engine.space.context(c.flags) or study.checkpoint_for(c).context for c in configs)
             lengths = np.log([length or 1 for length in stated], dtype=np.float32)
             curves["context"] = np.zeros_like(curves["throughput"]) + lengths[:, None, None]
         return curves
 
-    def untried_choices(self, inputs: Inputs, leader: Config) -> Array:
+    def untried_choices(self, inputs: SurrogateInputs, leader: Config) -> Array:
         """Effects have long tails, so no choice or end of a range that may matter is dismissed unseen."""
         untried = (~np.isin(inputs.devices, self._started_widths)).astype(int)
         # At another width, another limit may have hidden what a size does.

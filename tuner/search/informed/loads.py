@@ -29,8 +29,10 @@ def place(forecast: Forecast, config: Config, front: Sequence[Candidate]) -> Pla
     # Its best load tells how it ranks. The next one up is a check on the forecast.
     leading = cost(goal.leading_metric, 1) * curves.get(goal.leading_metric, -curves["throughput"])[:, 0]
     best = int(np.argmin(leading + 1e3 * np.maximum(excess[:, 0], 0)))
-    is_worth[best : best + 1 + (goal.prefer != "latency")] = True
-    is_worth[0] |= goal.prefer == "latency"
+    if goal.prefer == "latency":
+        is_worth[[0, best]] = True
+    else:
+        is_worth[best : best + 2] = True
     if best and excess[best, 0] > _NEAR_A_LIMIT:
         is_worth[best - 1] = True
     return Placement(loads[is_worth].tolist(), _edge(loads, excess[:, 0]))
@@ -45,18 +47,20 @@ def _excess(curves: dict[str, Array], goal: Goal) -> Array:
 
 
 def _is_matched(curves: dict[str, Array], goal: Goal, front: Sequence[Candidate]) -> Array:
-    names, is_matched = (
-        [name for name in goal.objectives if name in curves],
-        np.zeros_like(curves["throughput"], bool),
-    )
+    """Whether a point of the front is as good, or nearly, in every objective. By load and draw."""
+    names = [name for name in goal.objectives if name in curves]
+    is_matched = np.zeros_like(curves["throughput"], bool)
+    if not names:
+        return is_matched
     for rival in front:
         leads = [-cost(name, 1) * curves[name] - rival.merit(name, goal) for name in names]
-        is_matched |= np.max(leads, axis=0) <= _LEAST_MOVE if leads else False
+        is_matched |= np.max(leads, axis=0) <= _LEAST_MOVE
     return is_matched
 
 
 def _edge(loads: Array, excess: Array) -> float | None:
-    if not (beyond := int(np.argmax(excess > 0))) > 0:
+    beyond = int(np.argmax(excess > 0))
+    if beyond == 0:  # every load is within the SLO, or the lightest is not
         return None
     around = slice(beyond - 1, beyond + 1)
     return float(np.exp(np.interp(0, excess[around], np.log(loads[around]))))

@@ -1,14 +1,14 @@
 """The memory arithmetic as a cloud of hypotheses, corrected by what launches logged and by how they ended."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from statistics import median
 
 import numpy as np
 
 from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
-from tuner.core.launch import Launch
+from tuner.core.launch import Launch, Outcome
 from tuner.engines.memory import Correction, Terms
 from tuner.search.informed.encoding import Array
 from tuner.storage.definition import StudyDefinition
@@ -98,6 +98,7 @@ class MemoryModel:
         return cache, too_small, overflows, is_busy
 
     def _token_factor(self, launches: Sequence[Launch], seen: dict[str, Array]) -> tuple[float, float]:
+        """A token's real size over the computed one, and the doubt about that."""
         ratios = []
         for launch, token, request in zip(launches, seen["logged_token"], seen["request"], strict=True):
             outcome, sizes = launch.outcome, launch.failure.sizes if launch.failure else {}
@@ -105,7 +106,9 @@ class MemoryModel:
                 ratios.append(outcome.memory["kv_gib"] / outcome.kv_cache_tokens / token)
             elif sizes.get("kv_needed_gib", 0) > 0.2:
                 ratios.append(sizes["kv_needed_gib"] / request)
-        return (median(ratios), 0.03) if ratios else (1.0, 0.25 if self.has_shapes else 0.9)
+        if ratios:
+            return median(ratios), 0.03
+        return 1.0, 0.25 if self.has_shapes else 0.9
 
     def _fit_budget(
         self, launches: Sequence[Launch], seen: dict[str, Array], token_factor: float, token_doubt: float
@@ -117,35 +120,40 @@ class MemoryModel:
         precision = np.diag(deviation**-2.0)
         evidence = precision @ mean
         for index, launch in enumerate(launches):
-            row, offloaded = design[index], seen["offloaded"][index]
-            logged = launch.outcome.memory if launch.outcome else {}
-            stated = launch.failure.sizes if launch.failure else {}
-            cache = logged.get("kv_gib", stated.get("kv_available_gib"))
-            noise = 0.1 + 0.005 * seen["weights"][index]
-            readings = []
-            if "weights_gib" in logged:
-                of_weights = row * (np.arange(len(row)) < checkpoints)
-                readings.append((of_weights, logged["weights_gib"] + offloaded, noise))
-            if cache is None and launch.outcome and launch.outcome.kv_cache_tokens:
-                cache = launch.outcome.kv_cache_tokens * seen["logged_token"][index] * token_factor
-                noise += min(token_doubt, 0.1) * cache
-            if cache is not None and not (seen["fixed_cache"][index] or seen["fixed_tokens"][index]):
-                readings.append((row, seen["budget"][index] - cache + offloaded, noise))
+            terms = {name: column[index] for name, column in seen.items()}
+            readings = self._readings(launch, design[index], terms, token_factor, token_doubt)
             for weights, value, error in readings:
                 precision += np.outer(weights, weights) / error**2
                 evidence += weights * value / error**2
         covariance = np.linalg.inv(precision)
         return covariance @ evidence, covariance
 
+    def _readings(
+        self, launch: Launch, row: Array, terms: dict[str, float], token_factor: float, token_doubt: float
+    ) -> Iterator[tuple[Array, float, float]]:
+        """Each size that it logged: the weight of each factor in it, its GiB, and their error."""
+        outcome = launch.outcome or Outcome()
+        error = 0.1 + 0.005 * terms["weights"]
+        if "weights_gib" in outcome.memory:
+            of_weights = np.where(np.arange(len(row)) < len(self._terms.checkpoints), row, 0)
+            yield of_weights, outcome.memory["weights_gib"] + terms["offloaded"], error
+        stated = outcome.failure.sizes if outcome.failure else {}
+        cache = outcome.memory.get("kv_gib", stated.get("kv_available_gib"))
+        if cache is None and outcome.kv_cache_tokens:
+            cache = outcome.kv_cache_tokens * terms["logged_token"] * token_factor
+            error += min(token_doubt, 0.1) * cache
+        if cache is not None and not (terms["fixed_cache"] or terms["fixed_tokens"]):
+            yield row, terms["budget"] - cache + terms["offloaded"], error
+
     def _weigh(self, launches: Sequence[Launch], seen: dict[str, Array]) -> Array:
         _, *failures = self._endings(seen)
-        fails, log_weight = np.any(failures, axis=0), np.zeros(_HYPOTHESES)
+        fails = np.any(failures, axis=0)
+        log_weight = np.zeros(_HYPOTHESES)
         for index, launch in enumerate(launches):
             if launch.failure is None:
                 log_weight += math.log(_UNEXPECTED_START) * fails[index]
             elif launch.failure.kind in _FAILURES:
-                log_weight += (
-                    math.log(_UNEXPECTED_FAILURE) * ~failures[_FAILURES.index(launch.failure.kind)][index]
-                )
+                fails_so = failures[_FAILURES.index(launch.failure.kind)][index]
+                log_weight += math.log(_UNEXPECTED_FAILURE) * ~fails_so
         weight = np.exp(log_weight - log_weight.max())
         return weight / weight.sum()

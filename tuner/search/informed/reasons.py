@@ -6,11 +6,13 @@ from tuner.core.bottlenecks import has_full_cache, has_queue
 from tuner.core.config import Config
 from tuner.core.flags import count_in
 from tuner.core.launch import Launch
-from tuner.search.informed.encoding import encode
+from tuner.search.informed.encoding import Axis, encode
 from tuner.search.informed.forecast import Forecast
 
 _SAME_CAPACITY = 0.03
+_MORE_CAPACITY = 1.1
 _LIKELY_GAIN = 0.005
+_MOST_NAMED = 2
 
 
 def repeats(forecast: Forecast, config: Config, capacity: float) -> bool:
@@ -29,24 +31,41 @@ def repeats(forecast: Forecast, config: Config, capacity: float) -> bool:
 
 
 def reason_for(forecast: Forecast, leader: Launch, config: Config, capacity: float, gain: float) -> str:
-    problem, index, limits = forecast.problem, forecast.measured.index(leader), forecast.known.limits
-    had, is_cache_bound = limits.requests[index], limits.cache[index] < limits.batch[index]
-    if capacity > 1.1 * had and is_cache_bound and any(map(has_full_cache, leader.curve)):
-        return f"trial {leader.number}'s cache filled up, and this one holds more"
-    limit = problem.study.engine.flags.named_for("batch")
-    most = count_in(leader.config.flags, limit, 0) or limits.batch[index]
-    is_capped = any(has_queue(point) and (point.most_running or 0) >= 0.95 * most for point in leader.curve)
-    if capacity > 1.1 * had and is_capped:
-        return f"requests queued behind {limit} in trial {leader.number}"
-    theirs, ours = encode(problem.axes, [leader.config, config]).codes
-    changed = [axis for axis, is_changed in zip(problem.axes, theirs != ours, strict=True) if is_changed]
-    for axis in changed:
-        relieved = axis.flag.relieves
-        is_new = all(axis.dimension.setting_in(each.config) is None for each in forecast.measured)
-        if relieved in problem.shown and is_new and not axis.flag.is_limit:
-            return f"{problem.shown[relieved]}, which {axis.name} may help with"
-    names = " and ".join(axis.name for axis in sorted(changed, key=lambda axis: -axis.prior.spread)[:2])
-    names += f" (and {len(changed) - 2} more)" * (len(changed) > 2)
+    changed = _changed_axes(forecast, leader.config, config)
+    if relief := _limit_raised(forecast, leader, capacity) or _bottleneck_relieved(forecast, changed):
+        return relief
+    weightiest = sorted(changed, key=lambda axis: -axis.prior.spread)[:_MOST_NAMED]
+    names = " and ".join(axis.name for axis in weightiest)
+    if len(changed) > _MOST_NAMED:
+        names += f" (and {len(changed) - _MOST_NAMED} more)"
     if gain > _LIKELY_GAIN:
         return f"changing {names} of trial {leader.number} is expected to extend the front"
     return f"the effect of {names or 'this config'} is still uncertain"
+
+
+def _changed_axes(forecast: Forecast, old: Config, new: Config) -> list[Axis]:
+    axes = forecast.problem.axes
+    old_codes, new_codes = encode(axes, [old, new]).codes
+    return [axis for axis, is_changed in zip(axes, old_codes != new_codes, strict=True) if is_changed]
+
+
+def _limit_raised(forecast: Forecast, leader: Launch, capacity: float) -> str | None:
+    index, limits = forecast.measured.index(leader), forecast.known.limits
+    if not capacity > _MORE_CAPACITY * limits.requests[index]:
+        return None
+    if limits.cache[index] < limits.batch[index] and any(map(has_full_cache, leader.curve)):
+        return f"trial {leader.number}'s cache filled up, and this one holds more"
+    flag = forecast.problem.study.flags.named_for("batch")
+    most = count_in(leader.config.flags, flag, 0) or limits.batch[index]
+    if any(has_queue(point) and (point.most_running or 0) >= 0.95 * most for point in leader.curve):
+        return f"requests queued behind {flag} in trial {leader.number}"
+    return None
+
+
+def _bottleneck_relieved(forecast: Forecast, changed: list[Axis]) -> str | None:
+    shown = forecast.problem.shown
+    for axis in changed:
+        is_new = all(axis.dimension.setting_in(each.config) is None for each in forecast.measured)
+        if axis.flag.relieves in shown and is_new and not axis.flag.is_limit:
+            return f"{shown[axis.flag.relieves]}, which {axis.name} may help with"
+    return None

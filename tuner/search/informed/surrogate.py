@@ -28,6 +28,7 @@ _BOLDNESS = 0.6
 _PAIRS, _PAIR_SCALE = 64, 2.0
 _CROWD_DOUBLINGS = 7
 _BENDS, _KNOTS = np.array([0.0, 3, 6, 9]), np.arange(0.0, 12, 1.5)
+_USUAL_KNEE = 5.0
 _PREEMPTION_COST = 0.08
 # How much settings move each kind of figure, next to the time itself, and how noisy it is.
 _SENSITIVITY = {
@@ -48,7 +49,7 @@ class WeightPrior(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inputs:
+class SurrogateInputs:
     """Configs to learn from or to predict."""
 
     encoded: Encoded
@@ -70,7 +71,8 @@ class Surrogate:
         self._origin, self._metrics = origin, metrics
         self._sketch = np.random.default_rng(0).standard_normal((2, len(origin), _PAIRS))
         axis_of = np.repeat(np.arange(len(axes)), [axis.width for axis in axes])
-        self._effects, self._bends = len(origin) + _PAIRS, 2 + len(_BENDS)
+        self._effects = len(origin) + _PAIRS
+        self._bends = 2 + len(_BENDS)
         self._groups = np.repeat(np.concatenate([axis_of, np.full(_PAIRS, -1)]), self._bends)
         self._weights: dict[str, Array] = {}
         self._shapes: dict[str, tuple[float, float]] = {}
@@ -79,7 +81,11 @@ class Surrogate:
         self._per_load: dict[str, float] = {}  # each rate, per unit of an open loop's load
 
     def fit(
-        self, launches: Sequence[Launch], inputs: Inputs, rng: np.random.Generator, prior: WeightPrior | None
+        self,
+        launches: Sequence[Launch],
+        inputs: SurrogateInputs,
+        rng: np.random.Generator,
+        prior: WeightPrior | None,
     ) -> None:
         rows = self._rows(launches, inputs)
         tokens_per_s = _values(rows.points, "throughput") * inputs.devices[rows.owner]
@@ -90,7 +96,8 @@ class Surrogate:
         ratios = _values(rows.points, "e2e_p95_ms") / np.exp(time) * rows.running / rows.asking
         self._ms_per_time = float(np.nanmedian(ratios)) if np.isfinite(ratios).any() else 0.0
         design, expected = self._design(inputs, rows)
-        self._weights, scales = {}, np.ones(design.shape[1])
+        self._weights = {}
+        scales = np.ones(design.shape[1])
         for name in (TIME, *self._metrics):
             targets, doubt = (time - expected, 0.0) if name == TIME else self._ratio(name, rows, time)
             regression = self._regression(name, design, targets, doubt, rows, scales)
@@ -103,7 +110,8 @@ class Surrogate:
                     regression.scales[: len(prior.mean)] *= prior.spread
                     regression.targets -= regression.design @ prior_mean
                 regression.adapt(np.append(self._groups, np.full(design.shape[1] - len(self._groups), -1)))
-                scales, self._time = regression.scales, regression
+                self._time = regression
+                scales = regression.scales  # the settings that move the time are likely to move the rest
             draws = regression.sample(_DRAWS, rng) + prior_mean[:, None]
             self._weights[name] = (draws[:, :1] + _BOLDNESS * (draws - draws[:, :1])).astype(np.float32)
 
@@ -111,7 +119,7 @@ class Surrogate:
         mean, known = (part[: len(self._groups)] for part in self._time.posterior())
         return WeightPrior(mean, known)
 
-    def predict(self, inputs: Inputs, loads: Array) -> dict[str, Array]:
+    def predict(self, inputs: SurrogateInputs, loads: Array) -> dict[str, Array]:
         """The logarithm of each metric, by config, load and draw. The first draw is the mean."""
         asking = np.broadcast_to(loads, (len(inputs.devices), len(loads)))
         running = asking if self._is_open_loop else np.minimum(asking, inputs.limits.requests[:, None])
@@ -137,13 +145,14 @@ class Surrogate:
             found[name] = self._from_ratio(name, curve(name), time, _column(asking), _column(running))
         return found
 
-    def _rows(self, launches: Sequence[Launch], inputs: Inputs) -> _Rows:
+    def _rows(self, launches: Sequence[Launch], inputs: SurrogateInputs) -> _Rows:
         owned = [(index, point) for index, launch in enumerate(launches) for point in launch.curve]
-        owner, points = np.array([index for index, _ in owned]), [point for _, point in owned]
+        owner = np.array([index for index, _ in owned])
+        points = [point for _, point in owned]
         asking = np.array([point.amount for point in points], dtype=float)
         self._is_open_loop = points[0].is_open_loop
         running = asking if self._is_open_loop else np.minimum(asking, inputs.limits.requests[owner])
-        gauged = [p.most_running and (p.most_running if has_queue(p) else p.concurrency) for p in points]
+        gauged = map(_running_by_gauge, points)
         running = np.array([seen or usual for seen, usual in zip(gauged, running, strict=True)])
         return _Rows(owner, asking, running, points)
 
@@ -158,7 +167,7 @@ class Surrogate:
         damped = pairs / (1 + 3 * np.linalg.norm(own, axis=1, keepdims=True))
         return np.hstack([own, damped]).astype(np.float32)
 
-    def _design(self, inputs: Inputs, rows: _Rows) -> tuple[Array, Array]:
+    def _design(self, inputs: SurrogateInputs, rows: _Rows) -> tuple[Array, Array]:
         limits = inputs.limits
         self._each = each = np.log2(self._per_replica(rows.running, limits.replicas[rows.owner]))
         preempts = (limits.cache < limits.batch)[rows.owner] & (rows.running < rows.asking)
@@ -169,13 +178,13 @@ class Surrogate:
     def _regression(
         self, name: str, design: Array, targets: Array, doubt: Array | float, rows: _Rows, scales: Array
     ) -> Regression | None:
-        if not (has := np.isfinite(targets)).any():
+        has = np.isfinite(targets)
+        if not has.any():
             return None
         each, targets = self._each[has], targets[has]
-        # A request's time is flat up to some batch size, and then grows with it.
-        knees = np.arange(0.0, 10) if name == TIME and np.ptp(each) > 1 else [5.0 if name == TIME else np.inf]
-        knee = min(knees, key=lambda knee: np.var(targets - _growth(each, knee)))
-        self._shapes[name] = level, _ = float(np.mean(targets - _growth(each, knee))), float(knee)
+        knee = _knee(name, each, targets)
+        level = float(np.mean(targets - _growth(each, knee)))
+        self._shapes[name] = level, knee
         sensitivity, noise = _SENSITIVITY.get(name.partition("_")[0], (0.02, 0.02))
         is_of_a_setting = np.arange(len(scales)) < len(self._groups)
         scales = scales * np.where(is_of_a_setting, sensitivity, min(1, 2 * sensitivity))
@@ -209,6 +218,22 @@ class Surrogate:
         if name.startswith("ttft"):
             return time + np.log(np.exp(ratio) + self._ms_per_time * (asking / running - 1))
         return time + ratio + (np.log(asking / running) if name.startswith("e2e") else 0)
+
+
+def _running_by_gauge(point: Point) -> int | None:
+    """With no queue, every user has a request running."""
+    if not point.most_running:
+        return None
+    return point.most_running if has_queue(point) else point.concurrency
+
+
+def _knee(name: str, doublings: Array, targets: Array) -> float:
+    """A request's time is flat up to some batch size, and then grows with it. A ratio to it has no knee."""
+    if name != TIME:
+        return np.inf
+    if np.ptp(doublings) <= 1:  # the loads are too alike to show it
+        return _USUAL_KNEE
+    return float(min(np.arange(0.0, 10), key=lambda knee: np.var(targets - _growth(doublings, knee))))
 
 
 def _values(points: Sequence[Point], name: str) -> Array:

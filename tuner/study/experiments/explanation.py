@@ -23,7 +23,7 @@ from tuner.storage.definition import StudyDefinition
 from tuner.study.durations import trial_seconds
 from tuner.study.experiment import UNLIMITED, Experiment, RemainingBudget
 from tuner.study.experiments.quality_gate import exportable
-from tuner.study.experiments.search import Search
+from tuner.study.experiments.search import SearchExperiment
 from tuner.study.journal import Journal
 
 _LEAST_LEAD = math.log(1.1)  # a smaller one can't be divided among its changes
@@ -37,7 +37,7 @@ class Explanation(Experiment[None]):
         study: StudyDefinition,
         space: Space,
         journal: Journal,
-        search: Search,
+        search: SearchExperiment,
         is_ruled_out: Callable[[Config], bool],
     ) -> None:
         self._study, self._space, self.journal = study, space, journal

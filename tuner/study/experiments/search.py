@@ -44,7 +44,7 @@ class _NextTrial(NamedTuple):
     proposal: Proposal
 
 
-class Search(Experiment[Stop | None]):
+class SearchExperiment(Experiment[Stop | None]):
     def __init__(
         self,
         study: StudyDefinition,

@@ -17,7 +17,7 @@ from tuner.study.experiment import UNLIMITED, Experiment, RemainingBudget
 from tuner.study.experiments.confirmation import ConfirmationExperiment
 from tuner.study.experiments.explanation import Explanation
 from tuner.study.experiments.quality_gate import QualityGate
-from tuner.study.experiments.search import Search
+from tuner.study.experiments.search import SearchExperiment
 from tuner.study.journal import StoredJournal
 from tuner.study.result import study_result
 from tuner.study.stored import first_served_version
@@ -37,7 +37,9 @@ class Study(Experiment[Result]):
         self._gate = QualityGate(definition, self._space, self.journal)
         if sampler is None:
             sampler = sampler_for(definition, self._space, self._gate.rules_out, earlier)
-        self._search = Search(definition, self._space, self.journal, store, sampler, self._gate.rules_out)
+        self._search = SearchExperiment(
+            definition, self._space, self.journal, store, sampler, self._gate.rules_out
+        )
         self._explanation = Explanation(
             definition, self._space, self.journal, self._search, self._gate.rules_out
         )

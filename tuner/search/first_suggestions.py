@@ -1,14 +1,14 @@
 """What is launched before a sampler that knows nothing of inference servers has its say."""
 
 from tuner.core.front import candidates, preferred
-from tuner.search.history import Choice, History
+from tuner.search.history import History, Suggestion
 from tuner.search.rescue import needs_rescue, rescue
 from tuner.search.space import Parameters
 
 _MOST_SEEDS = 3
 
 
-def first_choice(history: History, fallback: Parameters) -> Choice | None:
+def first_suggestion(history: History, fallback: Parameters) -> Suggestion | None:
     """The informed sampler needs only the rescue: the old front and the guesses are in its prior."""
     if seed := _from_the_old_front(history):
         return seed
@@ -17,16 +17,16 @@ def first_choice(history: History, fallback: Parameters) -> Choice | None:
     return _first_guess(history)
 
 
-def _from_the_old_front(history: History) -> Choice | None:
+def _from_the_old_front(history: History) -> Suggestion | None:
     predecessor = history.study.predecessor
     for config in predecessor.seeds[:_MOST_SEEDS] if predecessor else []:
         parameters = history.space.parameters(config)
         if history.accepts(parameters):
-            return Choice(parameters, "it was on the front before")
+            return Suggestion(parameters, "it was on the front before")
     return None
 
 
-def _first_guess(history: History) -> Choice | None:
+def _first_guess(history: History) -> Suggestion | None:
     """Each of the default space's guesses is tried once, on top of the best config so far."""
     space, goal = history.space, history.study.goal
     best = preferred(candidates(space.allowed(history.launches), goal), goal)
@@ -35,5 +35,5 @@ def _first_guess(history: History) -> Choice | None:
         parameters = space.parameters(best.launch.config if best else space.baseline) | guess
         was_tried = any(guess.items() <= other.items() for other in known)
         if history.accepts(parameters) and not was_tried:
-            return Choice(parameters, f"{' and '.join(guess)} is a likely gain")
+            return Suggestion(parameters, f"{' and '.join(guess)} is a likely gain")
     return None

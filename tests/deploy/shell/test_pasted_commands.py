@@ -137,6 +137,8 @@ def test_llama_server():
     assert spec.model == ["a/b-GGUF:Q8_0"]
     assert spec.engine.kind == "llama.cpp"
     assert spec.workload.concurrency == [1]
+    spec = imported('FROM registry.example/ggml-org/llama.cpp:server\nCMD ["-m", "q.gguf"]')
+    assert spec.engine.kind == "llama.cpp"
     spec = imported("docker run registry.example/ggml-org/llama.cpp:server -hf a/b-GGUF:Q8_0")
     assert spec.model == ["a/b-GGUF:Q8_0"]
     assert spec.engine.kind == "llama.cpp"

@@ -26,15 +26,24 @@ class Arguments:
     typed: list[tuple[str, list[Word]]] = field(default_factory=list)
     model_word: Word | None = None
 
+    @property
+    def only_asks(self) -> bool:
+        return "help" in self.flags or "version" in self.flags
+
 
 class _Words:
     def __init__(self, words: Iterator[Word]) -> None:
-        self._words, self._ahead = words, list[Word]()
+        self._words = words
+        self._ahead: list[Word] = []
 
     def peek(self, distance: int = 0) -> Word | None:
         while len(self._ahead) <= distance and (word := next(self._words, None)):
             self._ahead.append(word)
         return self._ahead[distance] if distance < len(self._ahead) else None
+
+    def first_flag(self, within: int) -> Word | None:
+        self.peek(within - 1)
+        return next((word for word in self._ahead[:within] if word.is_flag), None)
 
     def take(self) -> Word:
         self.peek()
@@ -42,25 +51,29 @@ class _Words:
 
 
 def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: Engine) -> Arguments:
-    found, rest = Arguments(start), _Words(words)
+    found = Arguments(start)
+    rest = _Words(words)
     takes_model = engine.command_line.has_positional_model
     while word := rest.peek():
         if word.is_flag:
             _read_flag(rest, found, catalog, engine)
         elif takes_model and found.positional is None and _may_be_the_model(word, found):
-            found.positional, found.model_word, found.end = word.text, word, rest.take().end
+            found.positional = word.text
+            found.model_word = word
+            found.end = rest.take().end
         elif word.text.startswith("$"):
             found.notes.append(f"{word.text} is not set in the text, so the flags that it holds are missing.")
             found.end = rest.take().end
         elif word.is_quoted:
-            after = f"after --{found.typed[-1][0]}" if found.typed else "before the flags"
-            found.notes += [f"A stray word {after} is left out."] * bool(word.text)
+            if word.text:
+                after = f"after --{found.typed[-1][0]}" if found.typed else "before the flags"
+                found.notes.append(f"A stray word {after} is left out.")
             found.end = rest.take().end
         else:
             found.ends_in_prose = True
-            skipped = [each.text for n in range(4) if (each := rest.peek(n)) and each.is_flag]
+            skipped = rest.first_flag(within=4)
             if skipped and not word.is_prose:
-                found.notes.append(f"A stray word ended the command before {skipped[0].partition('=')[0]}.")
+                found.notes.append(f"A stray word ended the command before {skipped.text.partition('=')[0]}.")
             break
     return found
 
@@ -81,15 +94,20 @@ def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, engine: Engine)
     values = [attached] if equals else [each.text for each in taken]
     found.end = [word, *taken][-1].end
     found.typed.append((name, [word, *taken]))
-    if taken and not taken[-1].is_quoted and not ((after := rest.peek()) and after.is_flag):
+    if taken and not taken[-1].is_quoted and not rest.first_flag(within=1):
         values[-1] = re.sub(r"(?<=\w)[.,]$", "", values[-1])  # the sentence's own
     if problem := next((each.problem for each in (word, *taken) if each.problem), ""):
         found.notes.append(f"--{name} is left out: {problem}.")
     elif not values and flag and flag.values in ("one", "many") and not flag.takes_on_off:
         found.notes.append(f"--{name} is left out: it has no value.")
     else:
-        bare = "on" if flag and flag.takes_on_off else True
-        _set(found, name, values if len(values) > 1 else values[0] if values else bare, engine)
+        _set(found, name, _value_of(values, flag), engine)
+
+
+def _value_of(values: list[str], flag: Option | None) -> Any:
+    if not values:
+        return "on" if flag and flag.takes_on_off else True
+    return values if len(values) > 1 else values[0]
 
 
 def _set(found: Arguments, name: str, value: Any, engine: Engine) -> None:
@@ -121,27 +139,29 @@ def _identify(typed: str, catalog: Catalog, engine: Engine) -> tuple[str, Option
 
 
 def _values_ahead(rest: _Words, name: str, flag: Option | None) -> int:
-    def is_value(word: Word | None) -> bool:
-        if word is None or (word.is_flag and not word.is_quoted):
-            return False
-        return word.is_quoted or (not word.is_prose and word.text.strip("-") != "")
-
     first = rest.peek()
     if first and flag and flag.values == "one" and first.is_prose:
         return 1
-    if first is None or not is_value(first):
+    if first is None or not _is_a_value(first):
         return 0
     if flag and flag.takes_on_off:
         return int(first.text in ("on", "off", "auto", "0", "1", "true", "false"))
-    if flag.values == "none" if flag else _is_a_switch(name):
+    is_a_switch = flag.values == "none" if flag else _is_a_switch(name)
+    if is_a_switch:
         return int(first.text.lower() in ("true", "false"))
     if flag is None or flag.values != "many":
         return 1
     count = 1
-    while is_value(rest.peek(count)):
+    while _is_a_value(rest.peek(count)):
         count += 1
     is_last = rest.peek(count) is None and not first.is_quoted
     return 1 if is_last and count > _MOST_TRAILING_VALUES else count
+
+
+def _is_a_value(word: Word | None) -> bool:
+    if word is None:
+        return False
+    return word.is_quoted or not (word.is_flag or word.is_prose or word.text.strip("-") == "")
 
 
 def _is_a_switch(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The workload that a benchmark's command describes."""
+"""vLLM's benchmark programs, and the workload that a command of one describes."""
 
 import re
 from dataclasses import replace
@@ -9,13 +9,17 @@ from tuner.deploy.deployment import Deployment
 from tuner.engines.catalog import Option
 from tuner.engines.registry import DEFAULT_ENGINE
 
+CLIENTS = r"vllm[ ]+bench[ ]+serve|(?:vllm_utils\.)?benchmark_serving(?:\.py)?"
+OFFLINE = (
+    r"vllm[ ]+bench[ ]+(?:latency|throughput)|vllm_utils\.benchmark_test|benchmark_(?:latency|throughput)\.py"
+)
 _VALUES = (
     *("num-prompts", "max-concurrency", "request-rate", "dataset-name", "dataset-path", "dataset", "backend"),
     *("input-len", "output-len", "random-input-len", "random-output-len", "random-prefix-len", "batch-size"),
     *("sharegpt-output-len", "demo", "endpoint", "output-json", "num-iters", "num-iters-warmup"),
 )
 _SWITCHES = ("perf", "ignore-eos", "strict-in-out-len", "keep-special-tokens", "save-result")
-BENCHMARK_FLAGS = {
+FLAGS = {
     **dict.fromkeys(_VALUES, Option()),
     **dict.fromkeys(_SWITCHES, Option(values="none")),
     "goodput": Option(values="many"),
@@ -30,7 +34,7 @@ def as_benchmark(launch: Deployment, *, is_client: bool) -> Deployment:
     engine_flags = {
         name: value
         for name, value in flags.items()
-        if is_vllm_flag(name) and name not in BENCHMARK_FLAGS and (name, value) != ("tokenizer", launch.model)
+        if is_vllm_flag(name) and name not in FLAGS and (name, value) != ("tokenizer", launch.model)
     }
     workload, slo = _workload(launch.flags), _slo(launch.flags)
     return replace(launch, flags=engine_flags, workload=workload, slo=slo, is_client=is_client)
@@ -40,21 +44,30 @@ def is_vllm_flag(name: str) -> bool:
     return name.removeprefix("no-").partition(".")[0] in DEFAULT_ENGINE.command_line.known_flags
 
 
-def _workload(flags: dict[str, Any]) -> dict[str, Any]:
-    def figure(*names: str) -> Any:
-        return next((n for name in names if (n := number_in(str(flags.get(name)))) and n > 0), None)
+def _figure(flags: dict[str, Any], *names: str) -> float | None:
+    """That of the first of these flags that has one above 0."""
+    for name in names:
+        number = number_in(str(flags.get(name)))
+        if number and number > 0:
+            return number
+    return None
 
+
+def _workload(flags: dict[str, Any]) -> dict[str, Any]:
+    workload: dict[str, Any] = {}
     prompts = flags.get("dataset-path") or flags.get("dataset")
-    length, prefix = figure("random-input-len", "input-len"), figure("random-prefix-len")
-    workload: dict[str, Any] = {"prompts": prompts}
-    if not prompts or flags.get("dataset-name") == "random":
-        workload = {"input_tokens": length and length + (prefix or 0), "prefix_tokens": length and prefix}
-    workload["output_tokens"] = figure("random-output-len", "output-len", "sharegpt-output-len")
-    workload["api"] = "chat" if "chat" in f"{flags.get('backend')} {flags.get('endpoint')}" else None
-    count = figure("batch-size", "num-prompts")
-    if users := figure("max-concurrency"):
+    if prompts and flags.get("dataset-name") != "random":
+        workload["prompts"] = prompts
+    elif length := _figure(flags, "random-input-len", "input-len"):
+        prefix = _figure(flags, "random-prefix-len") or 0
+        workload |= {"input_tokens": length + prefix, "prefix_tokens": prefix}
+    workload["output_tokens"] = _figure(flags, "random-output-len", "output-len", "sharegpt-output-len")
+    if "chat" in f"{flags.get('backend')} {flags.get('endpoint')}":
+        workload["api"] = "chat"
+    count = _figure(flags, "batch-size", "num-prompts")
+    if users := _figure(flags, "max-concurrency"):
         workload["concurrency"] = users
-    elif rate := figure("request-rate"):
+    elif rate := _figure(flags, "request-rate"):
         workload["request_rate"] = rate
     elif count:
         workload["concurrency" if count <= _MOST_USERS else "batch"] = count

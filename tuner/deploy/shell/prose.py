@@ -9,14 +9,14 @@ from tuner.deploy.deployment import Found, FoundContainer, Surroundings
 from tuner.deploy.shell.arguments import Arguments
 from tuner.deploy.shell.container_commands import container_of
 from tuner.deploy.shell.pasted import PastedLexer
-from tuner.deploy.shell.programs import arguments_of, launch_of, program_pattern, with_environment
+from tuner.deploy.shell.programs import Program, ProgramKind, program_pattern, set_environment
 from tuner.deploy.shell.words import command_words, expand, read_word
 
 _FOLDER = r"(?:[\w.~${}/+-]{0,300}/)?"
 _START = re.compile(
     rf"""(?<![\w./~$-])(?:
       (?P<export>export[ ]+)?(?P<variable>[A-Za-z_]\w{{0,100}})=
-    | (?P<exports>export|unset)[ ]+(?P<name>[A-Za-z_]\w*)
+    | (?P<keyword>export|unset)[ ]+(?P<name>[A-Za-z_]\w*)
     | {program_pattern(_FOLDER)}
     )(?:(?<==)|(?![\w/.-]))""",
     re.VERBOSE | re.ASCII,
@@ -31,6 +31,7 @@ _COMMENT = re.compile(r"(?:^|\s)#")
 _NO_ASSIGNMENT = re.compile(r"\b(?:echo|printf) [^;&|]*$|\s(?!-E |--setenv)--?[a-z][\w-]*[ =][\"']?$")
 # A block that sets this many of the variables again, and most of them, starts afresh.
 _RESTATED = 3
+_LONGEST_WRAPPERS = 200
 
 
 def launches_in_prose(text: str, around: Surroundings) -> list[Found]:
@@ -42,46 +43,61 @@ def launches_in_prose(text: str, around: Surroundings) -> list[Found]:
 
 class _Scanner:
     def __init__(self, text: str, around: Surroundings, *, reads_comments: bool) -> None:
-        self._text, self._around, self._reads_comments = text, around, reads_comments
+        self._text = text
         self._lexer = PastedLexer(text)
+        self._around = around
+        self._reads_comments = reads_comments
         self._variables = {"HOME": "~", **around.known, **around.env}
-        self._variables |= {"@": shlex.join(around.arguments)} if around.arguments else {}
-        self._exported, self._just_exported = set(around.env), set[str]()
-        self._prefix: dict[str, str] = {}
-        self._prefix_end, self._is_exporting = 0, False
-        self._line, self._counted_to = 1, 0
+        if around.arguments:
+            self._variables["@"] = shlex.join(around.arguments)
+        self._exported = set(around.env)
+        self._just_exported: set[str] = set()  # since the last command
+        self._prefix: dict[str, str] = {}  # assignments that may be for the command after them
+        self._prefix_end = 0
+        self._is_exporting = False  # within `export A=1 B=2`
+        self._line = 1
 
     def launches(self) -> Iterator[Found]:
-        at = 0
+        at = counted_to = 0
         while start := _START.search(self._text, at):
-            self._line += self._text.count("\n", self._counted_to, start.start())
-            self._counted_to, at = start.start(), start.end()
-            before = self._text[max(0, start.start() - 300) : start.start()].rpartition("\n")[2]
-            if _COMMENT.search(before) and not self._reads_comments:
+            self._line += self._text.count("\n", counted_to, start.start())
+            counted_to, at = start.start(), start.end()
+            if self._is_only_text(start):
                 continue
-            if start["variable"] and _NO_ASSIGNMENT.search(before):
-                continue
-            gap = self._text[self._prefix_end : start.start()].removesuffix('"')
-            if len(gap) > 200 or not _WRAPPERS.fullmatch(gap):
-                self._variables |= self._prefix
-                self._prefix, self._is_exporting = {}, False
+            self._end_prefix_before(start.start())
             if start["variable"]:
                 at = self._assign(start)
                 yield from self._command_in_variable(start["variable"])
-            elif start["exports"] == "export":
+            elif start["keyword"] == "export":
                 self._just_exported.add(start["name"])
-            elif start["exports"]:
+            elif start["keyword"] == "unset":
                 self._variables.pop(start["name"], None)
             else:
-                found, at = self._command(start)
+                found, at = self._command(Program.matched(start), at)
                 yield from found
+
+    def _is_only_text(self, start: re.Match[str]) -> bool:
+        before = self._text[max(0, start.start() - 300) : start.start()].rpartition("\n")[2]
+        if _COMMENT.search(before) and not self._reads_comments:
+            return True
+        return bool(start["variable"] and _NO_ASSIGNMENT.search(before))
+
+    def _end_prefix_before(self, at: int) -> None:
+        """Assignments that no command follows are the shell's own."""
+        is_near = at - self._prefix_end <= _LONGEST_WRAPPERS
+        if not (is_near and _WRAPPERS.fullmatch(self._text[self._prefix_end : at].removesuffix('"'))):
+            self._variables |= self._prefix
+            self._prefix = {}
+            self._is_exporting = False
 
     def _assign(self, start: re.Match[str]) -> int:
         value, end = self._value_at(start.end())
         self._is_exporting = self._is_exporting or bool(start["export"])
-        (self._variables if self._is_exporting else self._prefix)[start["variable"]] = value
         if self._is_exporting:
+            self._variables[start["variable"]] = value
             self._just_exported.add(start["variable"])
+        else:
+            self._prefix[start["variable"]] = value
         self._prefix_end = end
         return end
 
@@ -100,21 +116,24 @@ class _Scanner:
             exported = {name: self._variables[name] for name in self._just_exported & self._variables.keys()}
             yield from launches_in_prose(value, replace(self._around, env=exported, line=self._line))
 
-    def _command(self, start: re.Match[str]) -> tuple[list[Found], int]:
-        words = command_words(self._lexer, start.end(), self._prefix | self._variables)
-        if start["docker"] or start["apptainer"]:
-            taken, known = list(words), self._variables | self._prefix
-            env = self._environment([]) if start["apptainer"] else {}
-            container = container_of(start, (word.text for word in taken), known, env)
+    def _command(self, program: Program, at: int) -> tuple[list[Found], int]:
+        """With where the scan goes on."""
+        words = command_words(self._lexer, at, self._prefix | self._variables)
+        if program.starts_a_container:
+            taken = list(words)
+            known = self._variables | self._prefix
+            env = self._environment([]) if program.kind is ProgramKind.APPTAINER else {}
+            container = container_of(program, (word.text for word in taken), known, env)
             self._prefix = {}
-            return [FoundContainer(self._line, container)], taken[-1].end if taken else start.end()
-        arguments = arguments_of(start, words)
-        if not _is_a_command(arguments, is_benchmark=not start["server"]):
-            return [], start.end()
-        launch = launch_of(start, expand(start[0], self._variables), arguments, self._line)
-        with_environment(launch, {} if launch.is_client else self._environment(launch.notes))
+            return [FoundContainer(self._line, container)], taken[-1].end if taken else at
+        arguments = program.arguments(words, at)
+        if not _is_a_command(arguments, is_benchmark=program.kind is not ProgramKind.SERVER):
+            return [], at
+        found = program.deployment(expand(program.text, self._variables), arguments, self._line)
+        if not found.is_client:
+            set_environment(found, self._environment(found.notes))
         self._prefix = {}
-        return [launch], arguments.end
+        return [found], arguments.end
 
     def _environment(self, notes: list[str]) -> dict[str, str]:
         restated = self._exported & self._just_exported
@@ -122,16 +141,19 @@ class _Scanner:
             if dropped := ", ".join(sorted(self._exported - restated)):
                 notes.append(f"Left out, since only an earlier block of exports sets them: {dropped}.")
             self._exported = set()
-        self._exported, self._just_exported = self._exported | self._just_exported, set()
+        self._exported |= self._just_exported
+        self._just_exported = set()
         exported = {name: value for name, value in self._variables.items() if name in self._exported}
         return exported | self._prefix
 
 
 def _is_a_command(arguments: Arguments, is_benchmark: bool) -> bool:
     """Prose also says "vllm serve"."""
-    if arguments.flags.keys() & {"help", "version"}:
+    if arguments.only_asks:
         return False
     if arguments.flags or is_benchmark:
         return bool(arguments.flags)
     model = arguments.positional or ""
-    return bool(re.search(r"[/\[<$]|\d", model) or (model.isidentifier() and not arguments.ends_in_prose))
+    if re.search(r"[/\[<$]|\d", model):  # a path, a placeholder, a variable or a size
+        return True
+    return model.isidentifier() and not arguments.ends_in_prose

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field
 
 # These leave how the server runs as it is.
 _PLAIN = (
-    "nohup exec time setsid stdbuf unbuffer env sudo timeout tini dumb-init gosu screen tmux python python3"
+    *("nohup", "exec", "time", "setsid", "stdbuf", "unbuffer", "env", "sudo", "timeout", "tini", "dumb-init"),
+    *("gosu", "screen", "tmux", "python", "python3"),
 )
 _WITH_AN_EFFECT = (
-    "uv poetry pixi conda mamba micromamba numactl taskset nice ionice chrt prlimit systemd-run srun mpirun "
-    "nsys ssh su runuser sbatch docker podman kubectl"
+    *("uv", "poetry", "pixi", "conda", "mamba", "micromamba"),
+    *("numactl", "taskset", "nice", "ionice", "chrt", "prlimit", "systemd-run", "nsys"),
+    *("srun", "sbatch", "mpirun", "ssh", "su", "runuser", "docker", "podman", "kubectl"),
 )
-_KNOWN = frozenset(f"{_PLAIN} {_WITH_AN_EFFECT}".split())
+_KNOWN = frozenset(_PLAIN + _WITH_AN_EFFECT)
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 # The options by which each passes a variable on. "" is a bare NAME=VALUE.
 _SETS_A_VARIABLE = {
     "env": ("",),
@@ -36,7 +39,7 @@ class Wrapped:
 
     @property
     def notes(self) -> list[str]:
-        matter = ", ".join(f"`{name}`" for name in self.programs if name not in _PLAIN.split())
+        matter = ", ".join(f"`{name}`" for name in self.programs if name not in _PLAIN)
         return [f"It is started through {matter}, and trials are not."] if matter else []
 
 
@@ -47,13 +50,22 @@ def unwrapped(words: Sequence[str], env: Mapping[str, str]) -> Wrapped:
         if name in _KNOWN or not found.programs:
             found.programs.append(name)
             found.is_known &= name in _KNOWN
-        program = found.programs[-1]
-        options = _SETS_A_VARIABLE.get(program, ())
-        option, _, value = word.partition("=") if word.startswith("--") else (before, "", word)
-        if program == "env" and (word in ("-i", "--ignore-environment") or option in ("-u", "--unset")):
-            found.env = {n: v for n, v in found.env.items() if n != value and option in ("-u", "--unset")}
-        elif option in options or ("" in options and not word.startswith("-")):
-            pairs = value.split(",") if option == "--export" else [value]
-            found.env |= {m[1]: m[2] for each in pairs if (m := re.fullmatch(r"(\w+)=(.*)", each, re.DOTALL))}
+        _change_environment(found.env, found.programs[-1], before, word)
         before = word
     return found
+
+
+def _change_environment(env: dict[str, str], program: str, before: str, word: str) -> None:
+    """As this word of the program's does, after the word before it."""
+    option, value = before, word
+    if word.startswith("--"):
+        option, _, value = word.partition("=")
+    options = _SETS_A_VARIABLE.get(program, ())
+    if program == "env" and option in ("-u", "--unset"):
+        env.pop(value, None)
+    elif program == "env" and word in ("-i", "--ignore-environment"):
+        env.clear()
+    elif option in options or ("" in options and not word.startswith("-")):
+        for each in value.split(",") if option == "--export" else [value]:
+            if assignment := _ASSIGNMENT.fullmatch(each):
+                env[assignment[1]] = assignment[2]

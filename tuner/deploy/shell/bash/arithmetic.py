@@ -35,17 +35,18 @@ _OPERATORS = {name: (level, apply) for level, each in enumerate(_LEVELS) for nam
 
 def calculated(text: str, variables: Variables) -> str:
     """A number, or an unknown value where the text holds one."""
-    sum_ = _Expression(text, variables)
+    expression = _Expression(text, variables)
     try:
-        value = sum_.whole()
+        value = expression.whole()
     except (Unknowable, ArithmeticError, ValueError, IndexError):
-        return sum_.as_text(0, is_known=False)
-    return sum_.as_text(value)
+        return expression.as_text(0, is_known=False)
+    return expression.as_text(value)
 
 
 class _Expression:
     def __init__(self, text: str, variables: Variables) -> None:
-        self._variables, self._is_known = variables, not is_unknown(text)
+        self._variables = variables
+        self._is_known = not is_unknown(text)
         self._tokens = _TOKEN.findall(re.sub(r"[^\x00-\x7f]+", lambda found: assumed(found[0]) or "0", text))
 
     def as_text(self, value: int, *, is_known: bool = True) -> str:
@@ -64,51 +65,68 @@ class _Expression:
         if name.isidentifier() and re.fullmatch(r"[-+*/%]?=", sign):
             del self._tokens[:2]
             value = self._assignment()
-            return self._set(name, _OPERATORS[sign[0]][1](self._value(name), value) if sign != "=" else value)
+            if sign != "=":
+                _, apply = _OPERATORS[sign[0]]
+                value = apply(self._value(name), value)
+            return self._set(name, value)
         value = self._binary(0)
         if not self._takes("?"):
             return value
-        if_true, _ = self._only_if(bool(value), self._assignment), self._takes(":")
+        if_true = self._only_if(bool(value), self._assignment)
+        self._takes(":")
         if_false = self._only_if(not value, self._assignment)
         return if_true if value else if_false
 
     def _binary(self, lowest: int) -> int:
         value = self._unary()
-        while self._tokens and (found := _OPERATORS.get(self._tokens[0])) and found[0] >= lowest:
-            is_settled = {"&&": not value, "||": bool(value)}.get(self._tokens.pop(0), False)
-            right = self._only_if(not is_settled, partial(self._binary, found[0] + 1))
-            if abs(value := int(found[1](value, right))) >= _LARGEST:
+        while self._tokens and self._tokens[0] in _OPERATORS:
+            level, apply = _OPERATORS[self._tokens[0]]
+            if level < lowest:
+                break
+            sign = self._tokens.pop(0)
+            is_settled = (sign == "&&" and not value) or (sign == "||" and value)
+            right = self._only_if(not is_settled, partial(self._binary, level + 1))
+            value = int(apply(value, right))
+            if abs(value) >= _LARGEST:
                 raise Unknowable
         return value
 
     def _unary(self) -> int:
         token = self._tokens.pop(0)
         if token == "(":
-            value, _ = self._assignment(), self._takes(")")
+            value = self._assignment()
+            self._takes(")")
             return value
         if token in ("++", "--") and self._tokens[0].isidentifier():
             name = self._tokens.pop(0)
-            return self._set(name, self._value(name) + int(f"{token[0]}1"))
+            return self._set(name, self._value(name) + (1 if token == "++" else -1))
         if token in ("-", "+", "!", "~", "--"):
             value = self._unary()
             return {"-": -value, "!": int(not value), "~": ~value}.get(token, value)
         if not token.isidentifier():
             return _number(token)
         value = self._value(token)
-        if step := self._takes("++") - self._takes("--"):
-            self._set(token, value + step)
+        if self._takes("++"):
+            self._set(token, value + 1)
+        elif self._takes("--"):
+            self._set(token, value - 1)
         return value
 
     def _only_if(self, counts: bool, read: Callable[[], int]) -> int:
         """The side that bash skips is read all the same, but sets nothing."""
-        own, self._variables = self._variables, self._variables if counts else self._variables.copy()
+        own = self._variables
+        if not counts:
+            self._variables = own.copy()
         try:
             return read()
         finally:
             self._variables = own
 
     def _takes(self, token: str) -> bool:
-        return self._tokens[:1] == [token] and bool(self._tokens.pop(0))
+        if self._tokens[:1] != [token]:
+            return False
+        del self._tokens[0]
+        return True
 
     def _value(self, name: str) -> int:
         text = self._variables.text(name)
@@ -124,4 +142,6 @@ def _number(text: str) -> int:
     base, _, digits = text.rpartition("#")
     if len(digits) > 64:
         raise Unknowable
-    return int(digits, int(base) if base else 8 if re.fullmatch(r"0\d+", text) else 0)
+    if base:
+        return int(digits, int(base))
+    return int(digits, 8 if re.fullmatch(r"0\d+", digits) else 0)

@@ -9,7 +9,8 @@ from tuner.deploy.shell.bash.interpreter import Jump
 from tuner.deploy.shell.bash.trace import Choice, TooLong, Trace
 
 T = TypeVar("T")
-_MOST_STEPS, _MOST_PASSES = 100_000, 300
+_MOST_STEPS = 100_000
+_MOST_PASSES = 300
 _MOST_NAMED = 8
 
 
@@ -25,8 +26,10 @@ class Branches(Generic[T]):
     """`follow` goes through the script once, and reports what it finds."""
 
     def __init__(self, follow: Callable[[Trace, Callable[[T], None]], object], files: Files) -> None:
-        self._follow, self._files = follow, files
-        self._steps, self._passes = 0.0, 0
+        self._follow = follow
+        self._files = files
+        self._steps = 0.0
+        self._passes = 0
 
     def outcomes(self) -> list[Outcome[T]]:
         """The first is what the script does with nothing set. Each other has one condition turned."""
@@ -34,9 +37,10 @@ class Branches(Generic[T]):
         if first is None:
             return []
         made = first.trace.choices
-        outcomes, matter = [first], set[str]()
+        outcomes = [first]
+        matter: set[str] = set()  # the questions whose answer changes the command
         for question, choice in made.items():
-            for option in (n for n in range(len(choice.options)) if n != choice.taken):
+            for option in choice.others:
                 turned = {**first.trace.forced, question: option}
                 passes = self._passes_from(turned, made)
                 other = next((each for each in passes if each.found and each.found != first.found), None)
@@ -57,12 +61,13 @@ class Branches(Generic[T]):
         """The latest question is turned first, since a script stops right after the check that fails."""
         if self._is_spent:
             return
-        yield (outcome := self._once(forced))
+        outcome = self._once(forced)
+        yield outcome
         open_ = [each for each in outcome.trace.choices.values() if each.question not in {**fixed, **forced}]
         while open_:
             choice = open_.pop()
             earlier = {each.question: each.taken for each in open_}
-            for option in (n for n in range(len(choice.options)) if n != choice.taken):
+            for option in choice.others:
                 yield from self._passes_from({**forced, **earlier, choice.question: option}, fixed)
 
     def _once(self, forced: Mapping[str, int]) -> Outcome[T]:
@@ -80,7 +85,8 @@ class Branches(Generic[T]):
             outcome.notes.append(f"The script is too long to follow beyond line {trace.line}.")
         except Jump:
             pass
-        self._steps, self._passes = self._steps + trace.steps, self._passes + 1
+        self._steps += trace.steps
+        self._passes += 1
         return outcome
 
 
@@ -92,6 +98,8 @@ def _assumptions(trace: Trace, matter: set[str]) -> list[str]:
     ]
     idle = sorted({each.line for question, each in trace.choices.items() if question not in matter})
     if idle:
-        lines = ", ".join(map(str, idle[:_MOST_NAMED])) + " and more" * (len(idle) > _MOST_NAMED)
+        lines = ", ".join(map(str, idle[:_MOST_NAMED]))
+        if len(idle) > _MOST_NAMED:
+            lines += " and more"
         notes.append(f"Conditions that can't be decided, but alone give no other command: line {lines}.")
     return notes

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from tuner.deploy.shell.bash.conditions import Condition
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from tuner.deploy.shell.bash.shell import Shell
 
 Builtin = Callable[["Shell", list[str]], Status | None]
-DECLARING = ("export", "local", "declare", "typeset", "readonly")
 # These set up a program's surroundings. What they export belongs to that machine, and not to a config.
 _OF_THE_SURROUNDINGS = re.compile(r"activate|(set_?env|setvars|conda|env)\.sh|\.?bashrc|\.?(bash_)?profile")
 
@@ -28,35 +28,51 @@ def options_in(words: list[str], with_value: str = "") -> tuple[dict[str, str], 
                 options[letter] = letters[place + 1 :] or (rest.pop(0) if rest else "")
                 break
             options[letter] = ""
-    return options, rest[rest[:1] == ["--"] :]
+    return options, after_dashes(rest)
+
+
+def after_dashes(words: list[str]) -> list[str]:
+    """Without the `--` that ends a command's options."""
+    return words[1:] if words[:1] == ["--"] else words
+
+
+def _count_in(words: list[str]) -> int | None:
+    return int(words[0]) if words and re.fullmatch(r"[0-9]{1,3}", words[0]) else None
 
 
 def _jumps(kind: type[Jump]) -> Builtin:
     def jump(shell: "Shell", words: list[str]) -> Status:
-        given = words and re.fullmatch(r"[0-9]{1,3}", words[0])
-        raise kind(int(words[0]) if given else 1 if issubclass(kind, Break) else shell.status)
+        if (given := _count_in(words)) is not None:
+            raise kind(given)
+        raise kind(1 if issubclass(kind, Break) else shell.status)
 
     return jump
 
 
 def _source(shell: "Shell", words: list[str]) -> Status:
     name, *arguments = words or [""]
-    is_setup = _OF_THE_SURROUNDINGS.fullmatch(posixpath.basename(name)) and not re.match(
-        r"(\./)?env\.sh", name
-    )
-    if is_setup or (text := shell.trace.files.read(shell.path(name))) is None:
+    text = None if _is_of_the_surroundings(name) else shell.trace.files.read(shell.path(name))
+    if text is None:
         shell.trace.sourced.append(shown(name))
         return 0
     variables = shell.variables
-    outer = (variables.arguments, variables.values.get("BASH_SOURCE"))
-    variables.arguments, variables.values["BASH_SOURCE"] = arguments or outer[0], name
+    outer_arguments = variables.arguments
+    outer_source = variables.values.get("BASH_SOURCE")
+    variables.arguments = arguments or outer_arguments
+    variables.values["BASH_SOURCE"] = name
     try:
         return shell.run(text)
     except Return as end:
         return end.status
     finally:
-        variables.arguments = outer[0] if arguments else variables.arguments
-        variables.values["BASH_SOURCE"] = outer[1]
+        if arguments:
+            variables.arguments = outer_arguments
+        variables.values["BASH_SOURCE"] = outer_source
+
+
+def _is_of_the_surroundings(name: str) -> bool:
+    is_beside_it = name.removeprefix("./") == "env.sh"
+    return not is_beside_it and _OF_THE_SURROUNDINGS.fullmatch(posixpath.basename(name)) is not None
 
 
 def _eval(shell: "Shell", words: list[str]) -> Status:
@@ -77,7 +93,8 @@ def _command(shell: "Shell", words: list[str]) -> Status:
     options, rest = options_in(words)
     if "v" in options or not rest:
         return which(shell, rest)
-    functions, shell.functions = shell.functions, {}
+    functions = shell.functions
+    shell.functions = {}
     try:
         return shell.call(rest)
     finally:
@@ -97,18 +114,20 @@ def _set(shell: "Shell", words: list[str]) -> Status:
         if "a" in option or name == "allexport":
             shell.variables.exports_all = option[0] == "-"
     if rest:
-        shell.variables.arguments = rest[rest[0] == "--" :]
+        shell.variables.arguments = after_dashes(rest)
     return 0
 
 
 def _shift(shell: "Shell", words: list[str]) -> Status:
-    count, arguments = (
-        int(words[0]) if words and re.fullmatch(r"[0-9]{1,3}", words[0]) else 1,
-        shell.variables.arguments,
-    )
-    if arguments is not None and count <= len(arguments):
-        shell.variables.arguments = arguments[count:]
-    return int(arguments is not None and count > len(arguments))
+    arguments, count = shell.variables.arguments, _count_in(words)
+    if arguments is None:
+        return 0
+    if count is None:
+        count = 1
+    if count > len(arguments):
+        return 1
+    shell.variables.arguments = arguments[count:]
+    return 0
 
 
 def _unset(shell: "Shell", words: list[str]) -> Status:
@@ -129,16 +148,19 @@ def _read(shell: "Shell", words: list[str]) -> Status:
     options, names = options_in(words, "adnNptu")
     lines, variables = shell.stdin, shell.variables
     if lines is None or is_unknown("".join(lines)):
-        for name in [*names, *filter(None, [options.get("a")])] or ["REPLY"]:
+        if options.get("a"):
+            names.append(options["a"])
+        for name in names or ["REPLY"]:
             variables.set(name, output_of("read", ""))
         return Undecided(f"read \u2026{AT_LINE}{shell.trace.line}", False)
     count = len(lines) if options.get("d") == "" else 1
-    line, lines[:count] = "".join(lines[:count]), []
+    line = "".join(lines[:count])
+    del lines[:count]
     text = line.removesuffix("\n").strip(shell.expand.blanks)
     if "a" in options:
         variables.values[options["a"]] = dict(enumerate(shell.expand.fields(text) if text else ()))
     fields = shell.expand.fields(text, len(names) - 1) if len(names) > 1 else [text]
-    for name, value in zip(names or ["REPLY"], [*fields, *[""] * len(names)], strict=False):
+    for name, value in zip_longest(names or ["REPLY"], fields, fillvalue=""):
         variables.set(name, value)
     return int(not line.endswith("\n") or count > 1)
 
@@ -152,17 +174,25 @@ def _mapfile(shell: "Shell", words: list[str]) -> Status:
 
 
 def _getopts(shell: "Shell", words: list[str]) -> Status:
-    variables, (letters, name) = shell.variables, [*words, "", ""][:2]
-    shell.trace.reads_arguments |= variables.arguments is None
-    place = int(text) if re.fullmatch(r"[0-9]{1,4}", text := variables.text("OPTIND")) else 1
-    word, value = [*(variables.arguments or ())[place - 1 :], "", ""][:2]
-    variables.set("OPTIND", str(place))
-    if not re.match(r"-\w", word):
+    if len(words) < 2:
         return 1
-    takes_value = f"{word[1]}:" in letters
-    variables.set(name, word[1] if word[1] in letters else "?")
-    variables.set("OPTARG", (word[2:] or value) * takes_value)
-    variables.set("OPTIND", str(place + 1 + (takes_value and not word[2:])))
+    letters, name = words[:2]
+    variables = shell.variables
+    shell.trace.reads_arguments |= variables.arguments is None
+    place = _count_in([variables.text("OPTIND")]) or 1
+    variables.set("OPTIND", str(place))
+    rest = (variables.arguments or [])[place - 1 :]
+    if not rest or not re.match(r"-\w", rest[0]):
+        return 1
+    letter, value = rest[0][1], rest[0][2:]
+    if f"{letter}:" not in letters:
+        value = ""
+    elif not value:
+        value = "".join(rest[1:2])
+        place += 1
+    variables.set(name, letter if letter in letters else "?")
+    variables.set("OPTARG", value)
+    variables.set("OPTIND", str(place + 1))
     return 0
 
 
@@ -186,7 +216,8 @@ def _popd(shell: "Shell", _: list[str]) -> Status:
 
 
 def _let(shell: "Shell", words: list[str]) -> Status:
-    return int([shell.expand.number(word) for word in words][-1:] == ["0"])
+    values = [shell.expand.number(word) for word in words]
+    return int(values[-1:] == ["0"])
 
 
 def _test(shell: "Shell", words: list[str]) -> Status:

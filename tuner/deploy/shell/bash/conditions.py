@@ -20,10 +20,13 @@ class Condition:
     """Between double brackets the words are still as written, and are expanded only where they count."""
 
     def __init__(self, shell: "Shell", words: list[str], *, is_double: bool) -> None:
-        self._shell, self._words, self._is_double = shell, list(words), is_double
+        self._shell = shell
+        self._words = list(words)
+        self._is_double = is_double
         self._and, self._or = ("&&", "||") if is_double else ("-a", "-o")
 
     def holds(self, counts: bool = True) -> bool:
+        """What does not count, as after a false `&&`, is read but not expanded."""
         value = self._all(counts)
         while self._takes(self._or):
             value = self._all(counts and not value) or value
@@ -43,7 +46,8 @@ class Condition:
         if len(words) > 1 and self._takes("!"):
             return not self._one(counts) and counts
         if len(words) > 1 and self._takes("("):
-            value, _ = self.holds(counts), self._takes(")")
+            value = self.holds(counts)
+            self._takes(")")
             return value
         has_option = (
             len(words) > 1 and re.fullmatch(r"-\w", words[0]) and words[1] not in (self._and, self._or)
@@ -53,7 +57,10 @@ class Condition:
         return counts and self._is(option, self._text(operand))
 
     def _takes(self, word: str) -> bool:
-        return self._words[:1] == [word] and bool(self._words.pop(0))
+        if self._words[:1] != [word]:
+            return False
+        del self._words[0]
+        return True
 
     def _text(self, word: str) -> str:
         return self._shell.expand.text(word) if self._is_double else word
@@ -70,35 +77,34 @@ class Condition:
         path = shell.path(text)
         exists = trace.files.exists(path)
         # Only what the script wrote, or what lies beside it, is sure to be there where it runs.
-        if (
-            exists
-            and option in ("-e", "-f", "-r", "-s")
-            and (path in trace.files.written or not os.path.isabs(path))
-        ):
+        is_sure = path in trace.files.written or not os.path.isabs(path)
+        if exists and is_sure and option in ("-e", "-f", "-r", "-s"):
             return True
         return bool(text) and trace.decide(f"{option} {shown(text)}", exists)
 
     def _compares(self, left: str, sign: str, raw: str) -> bool:
         if sign == "!=":
             return not self._compares(left, "=", raw)
-        expand, sign = self._shell.expand, sign.replace("==", "=")
+        if sign == "==":
+            sign = "="
+        expand = self._shell.expand
         if self._is_double and sign in ("=", "=~"):
             right = expand.pattern(raw, re.escape) if sign == "=~" else expand.pattern(raw)
         else:
             right = self._text(raw)
         if sign in _NUMERIC and self._is_double:
-            left, right = (
-                each if is_unknown(each) else calculated(each, self._shell.variables)
-                for each in (left, right)
-            )
+            left, right = self._number(left), self._number(right)
         question = shown(f"{left} {sign} {right}")
         try:
             value = self._compared(assumed(left), sign, assumed(right))
         except Unknowable:
             return self._shell.trace.decide(question, False)
-        return (
-            self._shell.trace.decide(question, value) if is_unknown(left + right) and left != right else value
-        )
+        if is_unknown(left + right) and left != right:
+            return self._shell.trace.decide(question, value)
+        return value
+
+    def _number(self, text: str) -> str:
+        return text if is_unknown(text) else calculated(text, self._shell.variables)
 
     def _compared(self, left: str, sign: str, right: str) -> bool:
         if sign in _NUMERIC:

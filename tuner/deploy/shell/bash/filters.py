@@ -1,7 +1,7 @@
 """The usual ways to count devices or to read a file of variables in a pipe. None is the answer to others."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tuner.deploy.shell.bash import patterns
 from tuner.deploy.shell.bash.builtins import options_in
@@ -20,9 +20,14 @@ def _tr(text: str, words: list[str]) -> str | None:
     }
     if not options and (change := cases.get("".join(sets))):
         return change(text)
-    if any(len(unescaped(each)) != 1 for each in sets) or len(sets) != (1 if options.keys() == {"d"} else 2):
+    characters = [unescaped(each) for each in sets]
+    if any(len(each) != 1 for each in characters):
         return None
-    return text.replace(unescaped(sets[0]), unescaped("".join(sets[1:]))) if options.keys() <= {"d"} else None
+    if options.keys() == {"d"} and len(characters) == 1:
+        return text.replace(characters[0], "")
+    if not options and len(characters) == 2:
+        return text.replace(characters[0], characters[1])
+    return None
 
 
 def _wc(text: str, words: list[str]) -> str | None:
@@ -32,15 +37,14 @@ def _wc(text: str, words: list[str]) -> str | None:
 
 def _awk(text: str, words: list[str]) -> str | None:
     options, program = options_in(words, "F")
-    if (
-        not (found := re.fullmatch(r"\{ *print +(NF|\$[1-9]) *;? *\}", " ".join(program)))
-        or len(options.get("F", "")) > 1
-    ):
+    prints = re.fullmatch(r"\{ *print +(?:NF|\$(?P<field>[1-9])) *;? *\}", " ".join(program))
+    separator = options.get("F", "")
+    if not prints or len(separator) > 1:
         return None
-    rows = [line.split(options.get("F") or None) if line else [] for line in text.splitlines()]
-    return "".join(
-        f"{len(row) if found[1] == 'NF' else ''.join(row[int(found[1][1]) - 1 :][:1])}\n" for row in rows
-    )
+    rows = [line.split(separator or None) if line else [] for line in text.splitlines()]
+    if prints["field"]:
+        return _lines(_field(row, int(prints["field"])) for row in rows)
+    return _lines(str(len(row)) for row in rows)
 
 
 def _cut(text: str, words: list[str]) -> str | None:
@@ -48,7 +52,15 @@ def _cut(text: str, words: list[str]) -> str | None:
     if rest or options.keys() != {"d", "f"} or not (options["d"] and re.fullmatch(r"[1-9]", options["f"])):
         return None
     rows = (line.split(options["d"]) for line in text.splitlines())
-    return "".join(f"{''.join(row[int(options['f']) - 1 :][:1] if row[1:] else row)}\n" for row in rows)
+    return _lines(_field(row, int(options["f"])) if len(row) > 1 else row[0] for row in rows)
+
+
+def _field(row: list[str], number: int) -> str:
+    return row[number - 1] if number <= len(row) else ""
+
+
+def _lines(texts: Iterable[str]) -> str:
+    return "".join(f"{text}\n" for text in texts)
 
 
 def _grep(text: str, words: list[str]) -> str | None:

@@ -16,7 +16,8 @@ _CLASSES = {
     "lower": "a-z",
 }
 # A text from a stranger must not hold up the service, so the work of a match is bounded.
-_LONGEST_SUBJECT, _MOST_BACKTRACKING = 300, 1e8
+_LONGEST_SUBJECT = 300
+_MOST_BACKTRACKING = 1e8
 
 
 def _with_classes(pattern: str) -> str:
@@ -50,8 +51,10 @@ def trimmed(text: str, operator: str, pattern: str) -> str:
         raise Unknowable
     lengths = range(len(text) + 1)
     for length in reversed(lengths) if len(operator) == 2 else lengths:
-        cut = length if operator[0] == "#" else len(text) - length
-        gone, kept = (text[:cut], text[cut:]) if operator[0] == "#" else (text[cut:], text[:cut])
+        if operator.startswith("#"):
+            gone, kept = text[:length], text[length:]
+        else:
+            kept, gone = text[: len(text) - length], text[len(text) - length :]
         if matches(gone, pattern):
             return kept
     return text
@@ -61,8 +64,9 @@ def replaced(text: str, operator: str, pattern: str, new: str) -> str:
     """`/`, `//`, `/#` and `/%`."""
     if operator in ("/#", "/%"):
         kept = trimmed(text, operator[1] * 2, pattern)
-        is_found = kept != text or matches("", pattern)
-        return text if not is_found else new + kept if operator == "/#" else kept + new
+        if kept == text and not matches("", pattern):
+            return text
+        return new + kept if operator == "/#" else kept + new
     if not re.search(r"[*?\[]", pattern):
         return text.replace(pattern, new, -1 if operator == "//" else 1) if pattern else text
     if len(text) > _LONGEST_SUBJECT:

@@ -2,12 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import NamedTuple
 
 from tuner.core.secrets import is_secret_name
-from tuner.deploy.shell.bash.builtins import BUILTINS, DECLARING
+from tuner.deploy.shell.bash.assignments import ASSIGNMENT, DECLARING, assign, declare
+from tuner.deploy.shell.bash.builtins import BUILTINS
 from tuner.deploy.shell.bash.expansion import Expander
 from tuner.deploy.shell.bash.interpreter import Exit, Function, Interpreter, Return
 from tuner.deploy.shell.bash.parser import parsed
@@ -15,11 +18,7 @@ from tuner.deploy.shell.bash.trace import AT_LINE, Status, TooLong, Trace, Undec
 from tuner.deploy.shell.bash.unknown import from_shown, output_of, shown
 from tuner.deploy.shell.bash.utilities import UTILITIES
 from tuner.deploy.shell.bash.variables import Value, Variables
-from tuner.deploy.shell.lexer import Lexer, TokenKind
 
-ASSIGNMENT = re.compile(
-    r"(?P<name>[A-Za-z_]\w*)(?:\[(?P<index>[^\]]*)\])?(?P<adds>\+?)=(?P<value>.*)", re.DOTALL
-)
 # These look for something, such as a server that runs already, and are assumed not to find it.
 _SEARCHES = ("grep", "egrep", "pgrep", "pidof", "lsof", "fuser", "nc", "kill")
 _EDITORS = ("sed", "yq", "perl")
@@ -31,6 +30,13 @@ class Call(NamedTuple):
 
     words: list[str]
     env: dict[str, str]
+
+
+class _OuterValue(NamedTuple):
+    """What a local variable hides."""
+
+    value: Value
+    is_exported: bool
 
 
 class Shell:
@@ -45,15 +51,15 @@ class Shell:
         self.status: Status = 0
         self.depth = 0
         self.pushed_folders: list[str] = []
-        self._outer_values: list[
-            dict[str, tuple[Value, bool] | None]
-        ] = []  # of each running function's locals
+        self._outer_values: list[dict[str, _OuterValue | None]] = []  # of each running function's locals
 
     def subshell(self, variables: Variables | None = None) -> "Shell":
         """With `variables`, a new shell that is given only those."""
         inner = Shell(self.trace, variables or self.variables.copy(), self._on_call)
-        inner.functions, inner.stdin, inner.stdout = dict(self.functions), self.stdin, self.stdout
-        inner.depth, inner.status = self.depth, self.status
+        inner.functions = dict(self.functions)
+        inner.stdin, inner.stdout = self.stdin, self.stdout
+        inner.depth = self.depth
+        inner.status = self.status
         return inner
 
     def run(self, text: str, *, counts_lines: bool = False) -> Status:
@@ -77,38 +83,40 @@ class Shell:
         return "".join(inner.stdout)
 
     def path(self, name: str) -> str:
-        return posixpath.normpath(
-            shown(name if name[:1] == "~" else posixpath.join(self.variables.text("PWD"), name))
-        )
+        if not name.startswith("~"):
+            name = posixpath.join(self.variables.text("PWD"), name)
+        return posixpath.normpath(shown(name))
 
     def content(self, name: str) -> str | None:
         """Of a file that goes into a value. One from elsewhere on this machine may well be a secret."""
         path, files = self.path(name), self.trace.files
         is_private = path.startswith(("/", "~", "..")) or any(map(is_secret_name, re.split(r"[./]", path)))
         text = files.written.get(path) if is_private else files.read(path)
-        return text and from_shown(text)
+        return None if text is None else from_shown(text)
 
     def write(self, name: str, text: str, *, appends: bool) -> None:
         path = self.path(name)
-        text = (self.trace.files.read(path) or "") + text if appends else text
+        if appends:
+            text = (self.trace.files.read(path) or "") + text
         self.trace.spend(len(text))
         self.trace.files = self.trace.files.with_file(path, shown(text))
 
     def command(self, raw: list[str]) -> Status:
         """From its words as they are written, without redirects."""
-        count = next((n for n, word in enumerate(raw) if not ASSIGNMENT.fullmatch(word)), len(raw))
-        assignments, rest = raw[:count], raw[count:]
+        assignments = list(takewhile(ASSIGNMENT.fullmatch, raw))
+        rest = raw[len(assignments) :]
         if rest and rest[0] in DECLARING:
-            return self.declare(rest[0], rest[1:])
+            return declare(self, rest[0], rest[1:])
         words = [word for each in rest for word in self.expand.words(each)]
         if not words:
             self.status = 0  # unless a `$(…)` in a value has another
             for each in assignments:
-                self.assign(each)
+                assign(self, each)
             return self.status
         with self._scope():
             for each in assignments:
-                self.variables.exported.add(name := self.assign(each, is_local=True))
+                name = assign(self, each, is_local=True)
+                self.variables.exported.add(name)
                 self.variables.values[name] = self.variables.text(name)
             return self.call(words)
 
@@ -117,7 +125,7 @@ class Shell:
         if name in self.functions:
             return self._call_function(name, arguments)
         if name in DECLARING:
-            return self.declare(name, ["'" + word.replace("'", "'\\''") + "'" for word in arguments])
+            return declare(self, name, list(map(shlex.quote, arguments)))
         handler = BUILTINS.get(name) or UTILITIES.get(posixpath.basename(name))
         if handler and (status := handler(self, arguments)) is not None:
             return status
@@ -128,84 +136,22 @@ class Shell:
         self.stdout.append(output_of(program))
         return Undecided(f"{program} \u2026 {AT_LINE}{self.trace.line}", program not in _SEARCHES)
 
-    def assign(self, raw: str, *, is_local: bool = False) -> str:
-        """Gives the variable's name."""
-        found = ASSIGNMENT.fullmatch(raw)
-        assert found
-        name, index, adds, text = found.groups()
-        variables, value = self.variables, None
-        old = dict(variables.array(name))
-        if text.startswith("(") and text.endswith(")"):
-            value = self._array(name, text[1:-1], old if adds else {})
-        elif index is not None:
-            key = self.expand.index(name, index)
-            items = old | {key: old.get(key, "") * bool(adds) + self.expand.text(text)}
-            value = items if name in variables.associative else dict(sorted(items.items(), key=_by_index))
-        else:
-            text = self.expand.text(text)
-            text = variables.text(name) * bool(adds) + text
-        if is_local:
-            self.make_local(name)
-        variables.set(name, text if value is None else value)
-        if text and is_secret_name(name):
-            self.trace.secrets.add(shown(text))
-        return name
-
-    def declare(self, keyword: str, raw: list[str]) -> Status:
-        options = "".join(word for word in raw if word.startswith("-"))
-        is_local = keyword in ("local", "declare", "typeset") and "g" not in options
-        exports = "x" in options or (keyword == "export" and "n" not in options)
-        for word in (each for each in raw if not each.startswith("-") and "f" not in options):
-            for each in (
-                [word] if ASSIGNMENT.fullmatch(word) else map(_as_assignment, self.expand.words(word))
-            ):
-                name = re.split(r"[+=\[]", each)[0]
-                if not name.isidentifier():
-                    self.trace.note(
-                        f"what `{keyword}` sets is only known when the script runs, and is missing."
-                    )
-                    continue
-                if "A" in options:
-                    self.variables.associative.add(name)
-                if name != each:
-                    self.assign(each, is_local=is_local)
-                elif is_local and self._outer_values:
-                    self.make_local(name)
-                elif re.search("[aA]", options):
-                    self.variables.values.setdefault(name, {})
-                if "i" in options and name != each:
-                    self.variables.set(name, self.expand.number(self.variables.text(name)))
-                if re.search("[lu]", options) and name != each:
-                    self.variables.set(
-                        name, (str.lower if "l" in options else str.upper)(self.variables.text(name))
-                    )
-                if "n" in options and keyword != "export":
-                    self.trace.note(
-                        f"{name} stands for another variable, and changes through it are missing."
-                    )
-                if exports or keyword == "export":
-                    (self.variables.exported.add if exports else self.variables.exported.discard)(name)
-        return 0
-
     def make_local(self, name: str) -> None:
-        if self._outer_values and name not in (saved := self._outer_values[-1]):
-            values = self.variables.values
-            saved[name] = (values[name], name in self.variables.exported) if name in values else None
-            values[name] = None
+        if not self.in_function or name in self._outer_values[-1]:
+            return
+        values = self.variables.values
+        outer = _OuterValue(values[name], name in self.variables.exported) if name in values else None
+        self._outer_values[-1][name] = outer
+        values[name] = None
 
-    def _array(self, name: str, text: str, items: dict[int | str, str]) -> Mapping[int | str, str]:
-        following = 1 + max((key for key in items if isinstance(key, int)), default=-1)
-        for raw in (token.text for token in Lexer(text).tokens() if token.kind is not TokenKind.OPERATOR):
-            if keyed := re.fullmatch(r"\[([^\]]*)\]=(.*)", raw, re.DOTALL):
-                items[self.expand.index(name, keyed[1])] = self.expand.text(keyed[2])
-            else:
-                items |= enumerate(words := self.expand.words(raw), following)
-                following += len(words)
-        return items
+    @property
+    def in_function(self) -> bool:
+        return bool(self._outer_values)
 
     def _call_function(self, name: str, arguments: Sequence[str]) -> Status:
         function = self.functions[name]
-        outer, self.variables.arguments = self.variables.arguments, list(arguments)
+        outer = self.variables.arguments
+        self.variables.arguments = list(arguments)
         try:
             with self._deeper(), self._scope():
                 return Interpreter(self, function.counts_lines).run(function.body)
@@ -221,12 +167,16 @@ class Shell:
             yield
         finally:
             for name, saved in self._outer_values.pop().items():
-                self.variables.unset(name)
-                if saved is None:
-                    del self.variables.values[name]
-                else:
-                    self.variables.values[name] = saved[0]
-                    self.variables.exported.update([name] * saved[1])
+                self._restore(name, saved)
+
+    def _restore(self, name: str, saved: _OuterValue | None) -> None:
+        self.variables.unset(name)
+        if saved is None:
+            del self.variables.values[name]
+            return
+        self.variables.values[name] = saved.value
+        if saved.is_exported:
+            self.variables.exported.add(name)
 
     @contextmanager
     def _deeper(self) -> Iterator[None]:
@@ -237,13 +187,3 @@ class Shell:
             yield
         finally:
             self.depth -= 1
-
-
-def _by_index(item: tuple[int | str, str]) -> int:
-    return item[0] if isinstance(item[0], int) else 0
-
-
-def _as_assignment(word: str) -> str:
-    """From `export "A=$b"`, whose value is expanded already."""
-    name, equals, value = word.partition("=")
-    return name + equals + ("'" + value.replace("'", "'\\''") + "'") * bool(equals)

@@ -1,6 +1,5 @@
 """What one pass through a script assumed, where the text alone can't say."""
 
-import copy
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,8 @@ from tuner.deploy.importing.files import Files
 
 AT_LINE = " at line "  # tells apart questions that are worded alike
 _TRUTH = ("false", "true")
-_CHARACTERS_A_STEP, _MOST_STEPS = 100, 30_000
+_CHARACTERS_A_STEP = 100
+_MOST_STEPS = 30_000
 
 
 class TooLong(Exception):
@@ -35,6 +35,10 @@ class Choice(NamedTuple):
     options: tuple[str, ...]
     taken: int
 
+    @property
+    def others(self) -> list[int]:
+        return [option for option in range(len(self.options)) if option != self.taken]
+
 
 @dataclass
 class Trace:
@@ -53,8 +57,13 @@ class Trace:
 
     def so_far(self) -> "Trace":
         self.spend(10 * len(self.choices))
-        growing = ("choices", "defaults_taken", "notes", "sourced")
-        return replace(self, **{name: copy.copy(getattr(self, name)) for name in growing})
+        return replace(
+            self,
+            choices=dict(self.choices),
+            defaults_taken=dict(self.defaults_taken),
+            notes=dict(self.notes),
+            sourced=list(self.sourced),
+        )
 
     def choose(self, question: str, options: Sequence[str], assumed: int) -> int:
         """The same question always gets the same answer."""

@@ -5,9 +5,10 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from tuner.deploy.shell.bash.builtins import Builtin, options_in, which
+from tuner.deploy.shell.bash.builtins import Builtin, after_dashes, options_in, which
 from tuner.deploy.shell.bash.expansion import unescaped
 from tuner.deploy.shell.bash.filters import FILTERS
 from tuner.deploy.shell.bash.trace import Status
@@ -31,32 +32,44 @@ def _prints(text_of: Callable[["Shell", list[str]], str | None]) -> Builtin:
 
 
 def _echo(_: "Shell", words: list[str]) -> str:
-    count = next((n for n, word in enumerate(words) if not re.fullmatch(r"-[neE]+", word)), len(words))
-    options, text = "".join(words[:count]), " ".join(words[count:])
-    return (unescaped(text) if "e" in options else text) + "\n" * ("n" not in options)
+    options = list(takewhile(lambda word: re.fullmatch(r"-[neE]+", word), words))
+    letters = "".join(options)
+    text = " ".join(words[len(options) :])
+    if "e" in letters:
+        text = unescaped(text)
+    return text if "n" in letters else text + "\n"
 
 
 def _printf(shell: "Shell", words: list[str]) -> str | None:
-    name, words = (words[1], words[2:]) if words[:1] == ["-v"] and words[1:] else (None, words)
-    form, *values = words[words[:1] == ["--"] :] or [""]
-    kinds, text = _FORMAT.findall(form), ""
+    if len(words) < 2 or words[0] != "-v":
+        return _formatted(shell, words)
+    name = words[1]
+    text = _formatted(shell, words[2:])
+    if text is None:
+        shell.variables.values.pop(name, None)  # which makes it unknown
+        return None
+    shell.variables.set(name, text)
+    return ""
+
+
+def _formatted(shell: "Shell", words: list[str]) -> str | None:
+    form, *values = after_dashes(words) or [""]
+    form = unescaped(form)
+    kinds = set(_FORMAT.findall(form)) - {"%"}
+    if not kinds <= set("sdq"):
+        return None
 
     def filled(found: re.Match[str]) -> str:
-        value = "%" if found[1] == "%" else values.pop(0) if values else ""
+        if found[1] == "%":
+            return "%"
+        value = values.pop(0) if values else ""
         return shlex.quote(value) if found[1] == "q" else value
 
-    if not set(kinds) <= set("sdq%"):
-        if name:
-            shell.variables.values.pop(name, None)
-        return None
-    while not text or (values and set(kinds) - {"%"}):
+    text = _FORMAT.sub(filled, form)
+    while values and kinds:  # the format is used again for the values that are left
         shell.trace.spend(len(form))
-        text += _FORMAT.sub(filled, unescaped(form))
-        if not values:
-            break
-    if name:
-        shell.variables.set(name, text)
-    return "" if name else text
+        text += _FORMAT.sub(filled, form)
+    return text
 
 
 def _cat(shell: "Shell", words: list[str]) -> str | None:
@@ -78,7 +91,8 @@ def _seq(_: "Shell", words: list[str]) -> str | None:
     if not 1 <= len(rest) <= 3 or not all(re.fullmatch(r"[0-9]{1,4}", each) for each in rest):
         return None
     numbers = list(map(int, rest))
-    first, step = numbers[0] if rest[1:] else 1, numbers[1] if rest[2:] else 1
+    first = numbers[0] if len(numbers) > 1 else 1
+    step = numbers[1] if len(numbers) > 2 else 1
     return options.get("s", "\n").join(map(str, range(first, numbers[-1] + 1, step or 1))) + "\n"
 
 

@@ -26,9 +26,9 @@ class Variables:
 
     def set(self, name: str, value: Value) -> None:
         old = self.values.get(name)
-        self.values[name] = (
-            {**old, 0: value} if isinstance(old, Mapping) and isinstance(value, str) else value
-        )
+        if isinstance(old, Mapping) and isinstance(value, str):
+            value = {**old, 0: value}
+        self.values[name] = value
         if self.exports_all:
             self.exported.add(name)
 
@@ -49,4 +49,6 @@ class Variables:
 
 
 def from_outside(name: str) -> str:
-    return unknown(f"${{{'ARGUMENT_' * name.isdigit()}{name}}}")
+    if name.isdigit():
+        name = f"ARGUMENT_{name}"
+    return unknown(f"${{{name}}}")

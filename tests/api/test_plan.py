@@ -8,28 +8,19 @@ from hypothesis import strategies as st
 
 import tuner
 from tests.support import shapes
+from tests.support.estimates import checkpoint, estimate
 from tests.support.gguf_files import header_only
 from tests.support.studies import GPU, definition, drive, fails, judged, works
 from tuner.core.config import Config
 from tuner.devices.names import imagined
-from tuner.engines.vllm import arithmetic
 from tuner.engines.vllm.memory import surely_fails
-from tuner.models.checkpoint import describe, from_config
+from tuner.models.checkpoint import describe
 from tuner.models.gguf import config_in
 from tuner.spec.loading import shipped_specs
 from tuner.study.experiments.study import Study
 
-H100 = imagined("H100", 79.19)
 LOGGED = {"max-model-len": 8192, "gpu-memory-utilization": 0.95}
 AWQ_30B = shapes.quantized(shapes.QWEN3_30B, 4)
-
-
-def checkpoint(config, gib=0):
-    return from_config(config, int(gib * 2**30), source="folder", path="/m", revision="r")
-
-
-def estimate(config, flags, kind=H100, gib=0, env=None, version=""):
-    return arithmetic.estimate(checkpoint(config, gib), kind, Config(flags=flags, env=env or {}), version)
 
 
 @pytest.fixture

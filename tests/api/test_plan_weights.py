@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.api.test_plan import H100, checkpoint, estimate
 from tests.support import shapes
+from tests.support.estimates import H100, checkpoint, estimate
 from tuner.core.config import Config
 from tuner.devices.names import imagined
 from tuner.engines.vllm import arithmetic

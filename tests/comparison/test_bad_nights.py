@@ -13,10 +13,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.comparison.test_confirmation import result_of, scripted, study
+from tests.support.confirmations import scripted, study
 from tests.support.lab import STAND_IN
 from tests.support.simulation import run_study
-from tests.support.studies import GPU, definition, drive, fails, point, works
+from tests.support.studies import GPU, definition, drive, fails, point, result_so_far, works
 from tuner import export_point, load_result
 from tuner.core.launch import Outcome, fault
 from tuner.engines.vllm.devices import SUPPORT, Support
@@ -86,52 +86,52 @@ def test_no_config_slower_than_a_working_baseline_is_exported_as_better(tmp_path
 )
 def test_a_baseline_that_has_worked_survives_a_bad_relaunch(store, baseline, words):
     engine = scripted(x0=baseline, x1=[works(50, 500)], x2=[works(40, 500)])
-    first = result_of(drive(study(store, slo=SLO), engine))
+    first = result_so_far(drive(study(store, slo=SLO), engine))
     assert (first.verdict, first.best.trial, warned(first, *words)) == ("keep_baseline", 0, True)
-    assert result_of(drive(study(store, slo=SLO), engine)) == first
+    assert result_so_far(drive(study(store, slo=SLO), engine)) == first
 
 
 @pytest.mark.parametrize("baseline", [[100, 100, "engine_crash", 100], [100, 100, "engine_crash"]])
 def test_a_slower_finalist_does_not_rescue_a_baseline_that_crashed(store, baseline):
-    result = result_of(drive(study(store), scripted(x0=baseline, x1=[130, 70], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=baseline, x1=[130, 70], x2=[50])))
     assert (result.verdict, result.best.metrics["throughput"]) == ("keep_baseline", 100)
 
 
 @pytest.mark.parametrize("baseline", [[100, "engine_crash"], [100, works(100, 300)]])
 def test_a_baseline_that_keeps_failing_is_rescued(store, baseline):
-    result = result_of(drive(study(store, slo=SLO), scripted(x0=baseline, x1=[104], x2=[50])))
+    result = result_so_far(drive(study(store, slo=SLO), scripted(x0=baseline, x1=[104], x2=[50])))
     assert (result.verdict, result.best.flags) == ("rescued", {"x": 1})
 
 
 def test_a_finalist_that_crashes_once_is_launched_again(store):
-    result = result_of(drive(study(store), scripted(x0=[100], x1=[300, "engine_crash", 300], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[100], x1=[300, "engine_crash", 300], x2=[50])))
     assert (result.verdict, warned(result, "failed in launch 4")) == ("improved", True)
 
 
 def test_a_baseline_whose_trial_crashed_is_exported_in_a_file_that_opens(store, tmp_path):
-    result = result_of(drive(study(store), scripted(x0=["engine_crash", 500], x1=[200], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=["engine_crash", 500], x1=[200], x2=[50])))
     (tmp_path / "result.json").write_text(result.model_dump_json())
     assert load_result(tmp_path).best.metrics["throughput"] == 500
 
 
 def test_finalists_are_chosen_again_once_the_machine_has_slowed(store):
-    result = result_of(drive(study(store), scripted(x0=[100, 80], x1=[92], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[100, 80], x1=[92], x2=[50])))
     assert (result.verdict, result.gain.ratio, result.best.launches) == ("improved", 1.15, 3)
     assert warned(result, "0.80x its first trial", "speed changed")
 
 
 def test_two_slow_launches_of_the_baseline_are_no_gain(store):
-    result = result_of(drive(study(store), scripted(x0=[100, 50, 50, 100], x1=[105, 90], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[100, 50, 50, 100], x1=[105, 90], x2=[50])))
     assert result.verdict == "keep_baseline"
 
 
 def test_a_baseline_that_once_lacked_memory_is_launched_again(store):
-    result = result_of(drive(study(store), scripted(x0=["out_of_memory", 100], x1=[70], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=["out_of_memory", 100], x1=[70], x2=[50])))
     assert (result.verdict, warned(result, "0.70x", "it is worse")) == ("keep_baseline", True)
 
 
 def test_a_baseline_that_no_longer_starts_is_kept_only_with_a_plain_warning(store):
-    result = result_of(drive(study(store), scripted(x0=[100, "engine_crash"], x1=[110, 98], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[100, "engine_crash"], x1=[110, 98], x2=[50])))
     assert (result.verdict, warned(result, "failed 3 times", "Trial 2 works")) == ("keep_baseline", True)
 
 
@@ -143,13 +143,13 @@ def test_a_slow_first_launch_does_not_cost_the_baseline_a_level(store):
         users = [load.concurrency for load in done.assignment(launch).levels]
         points = [point(10 * n * speed / slow, (50 + 7.5 * n) * slow, users=n) for n in users]
         done.tell(launch, Outcome(points=points))
-    result = result_of(done)
+    result = result_so_far(done)
     assert (result.verdict, result.best.concurrency, warned(result, "1.40x")) == ("keep_baseline", 16, True)
 
 
 def test_a_confirmed_winner_returns_when_the_space_is_widened_again(store):
     engine = scripted(x0=[100], x1=[200], x2=[90])
-    verdicts = [result_of(drive(study(store, xs), engine)).verdict for xs in ((1, 2), (2,), (1, 2))]
+    verdicts = [result_so_far(drive(study(store, xs), engine)).verdict for xs in ((1, 2), (2,), (1, 2))]
     assert verdicts == ["improved", "keep_baseline", "improved"]
 
 
@@ -160,7 +160,7 @@ def level(users, failed, requests):
 
 def test_errors_are_pooled_over_a_launch_and_named(store):
     flaky = Outcome(points=[level(1, 0, 14), level(8, 5, 86)])
-    result = result_of(drive(study(store, (1,)), lambda flags: flaky))
+    result = result_so_far(drive(study(store, (1,)), lambda flags: flaky))
     assert (result.verdict, result.nearest_miss.metrics["error_rate"]) == ("nothing_works", 0.05)
     assert warned(result, "5.0% of", "At 8 users, HTTP 500")
 
@@ -178,7 +178,7 @@ def test_light_levels_are_clean_if_together_they_had_enough_requests():
 def test_a_faster_config_that_fails_requests_and_a_stray_error_are_both_named(store):
     stray = point(100.0).model_copy(update={"caveats": {"stray_error": "HTTP 503"}})
     engine = scripted(x0=[Outcome(points=[stray]), 100], x1=[Outcome(points=[level(2, 5, 100)])], x2=[50])
-    result = result_of(drive(study(store), engine))
+    result = result_so_far(drive(study(store), engine))
     assert warned(result, "Trial 2 measured 2.00x", "HTTP 500")
     assert warned(result, "trial 0", "503")
 
@@ -195,7 +195,7 @@ def test_a_kill_from_outside_is_retried_and_only_a_third_is_blamed_on_the_config
     killed = fault("engine_crash", "the engine was killed by SIGKILL")
     done = drive(study(store), scripted(x0=[100], x1=[killed, 300], x2=[killed]))
     states = [[t.state for t in done.journal.trials if t.config.flags.get("x") == x] for x in (1, 2)]
-    assert (states, result_of(done).verdict) == (
+    assert (states, result_so_far(done).verdict) == (
         [["fail", "complete"], ["fail", "fail", "pruned"]],
         "improved",
     )

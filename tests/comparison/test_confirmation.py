@@ -16,10 +16,6 @@ from tuner.study.experiment import RemainingBudget
 from tuner.study.experiments.study import Study
 
 
-def result_of(done):
-    return result_so_far(done)
-
-
 def test_equal_configs_are_rarely_called_improved_and_a_real_gain_nearly_always():
     equal = [simulate(seed, [100] * 10) for seed in range(200)]
     better = [simulate(seed, [100] * 9 + [120]) for seed in range(100)]
@@ -46,7 +42,7 @@ def test_the_difference_is_students_t(seed, launches):
 
 
 def test_a_clear_gain_takes_one_relaunch_a_side(store):
-    result = result_of(drive(study(store), scripted(x0=[100, 104], x1=[300, 290], x2=[280])))
+    result = result_so_far(drive(study(store), scripted(x0=[100, 104], x1=[300, 290], x2=[280])))
     assert [each.confirms for each in result.confirmations] == [0, result.best.trial]
     assert (result.verdict, result.best.metrics["throughput"], result.best.launches) == ("improved", 295, 2)
     assert 1 < result.gain.interval[0] < 295 / 102 < result.gain.interval[1]
@@ -54,7 +50,7 @@ def test_a_clear_gain_takes_one_relaunch_a_side(store):
 
 def test_a_trial_that_its_relaunch_does_not_bear_out_is_left_out_of_the_figures(store):
     done = drive(study(store), scripted(x0=[90, 100, 102], x1=[400, 300, 310], x2=[50]))
-    result = result_of(done)
+    result = result_so_far(done)
     assert [launch.config.flags.get("x") for launch in done.journal.launches[3:]] == [None, 1, None, 1]
     assert (result.verdict, result.best.metrics["throughput"], result.baseline.metrics["throughput"]) == (
         "improved",
@@ -66,18 +62,18 @@ def test_a_trial_that_its_relaunch_does_not_bear_out_is_left_out_of_the_figures(
 
 
 def test_a_lucky_trial_does_not_survive(store):
-    result = result_of(drive(study(store), scripted(x0=[100], x1=[130, 99], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[100], x1=[130, 99], x2=[50])))
     assert (result.verdict, result.best.trial, len(result.confirmations)) == ("keep_baseline", 0, 4)
 
 
 def test_the_best_of_several_close_trials_is_found_though_another_was_luckier(store):
-    result = result_of(drive(study(store), scripted(x0=[100], x1=[114, 100], x2=[110, 111])))
+    result = result_so_far(drive(study(store), scripted(x0=[100], x1=[114, 100], x2=[110, 111])))
     assert (result.verdict, result.best.flags, result.gain.ratio) == ("improved", {"x": 2}, 1.11)
 
 
 def test_a_gain_inside_the_noise_stops_at_ten_launches_a_side(store):
     noisy = scripted(x0=[100, *[80, 120] * 5], x1=[130, *[90, 135] * 5], x2=[50])
-    result = result_of(drive(study(store), noisy))
+    result = result_so_far(drive(study(store), noisy))
     assert (result.verdict, len(result.confirmations)) == ("keep_baseline", 20)
     assert any("no gain beyond the noise" in warning for warning in result.warnings)
 
@@ -87,18 +83,18 @@ def test_of_configs_that_tie_the_one_nearest_the_baseline_wins(store):
     done = drive(
         study(store, search=search), lambda flags: works(100 + 200 * ("x" in flags) + 2 * ("y" in flags))
     )
-    assert result_of(done).best.flags == {"x": 1}
+    assert result_so_far(done).best.flags == {"x": 1}
 
 
 def test_a_winner_that_dies_is_dropped_and_the_next_takes_over(store):
-    result = result_of(drive(study(store), scripted(x0=[100], x1=[400, "out_of_memory"], x2=[200])))
+    result = result_so_far(drive(study(store), scripted(x0=[100], x1=[400, "out_of_memory"], x2=[200])))
     assert (result.verdict, result.best.flags) == ("improved", {"x": 2})
     assert {"x": 1} not in [each.flags for each in result.front]
 
 
 def test_a_winner_that_misses_the_slo_again_is_dropped(store):
     engine = scripted(x0=[100], x1=[400, works(400, 150)], x2=[50])
-    assert result_of(drive(study(store, slo={"e2e_p95_ms": 120}), engine)).verdict == "keep_baseline"
+    assert result_so_far(drive(study(store, slo={"e2e_p95_ms": 120}), engine)).verdict == "keep_baseline"
 
 
 @pytest.mark.parametrize(
@@ -111,13 +107,13 @@ def test_a_winner_that_misses_the_slo_again_is_dropped(store):
     ],
 )
 def test_a_baseline_that_may_have_been_unlucky_gets_another_launch(store, baseline, verdict, relaunches):
-    result = result_of(drive(study(store), scripted(x0=baseline, x1=[200], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=baseline, x1=[200], x2=[50])))
     assert (result.verdict, result.best.confirmed) == (verdict, True)
     assert sum(launch.confirms == 0 for launch in result.confirmations) == relaunches
 
 
 def test_a_tie_on_throughput_is_decided_by_a_clear_gain_in_latency(store):
-    result = result_of(drive(study(store), scripted(x0=[works(100, 900)], x1=[works(101, 100)], x2=[50])))
+    result = result_so_far(drive(study(store), scripted(x0=[works(100, 900)], x1=[works(101, 100)], x2=[50])))
     assert (result.verdict, result.gain.metric, result.gain.ratio) == ("improved", "e2e_p95_ms", 9)
 
 
@@ -132,7 +128,7 @@ def test_at_a_fixed_rate_fewer_devices_rank_first_and_then_latency(store):
         x2=[served(90, 100, 1)],
         x3=[served(95, 50, 1, growth=0.5)],
     )
-    best = result_of(drive(study(store, (1, 2, 3), workload={"request_rate": 2}), engine)).best
+    best = result_so_far(drive(study(store, (1, 2, 3), workload={"request_rate": 2}), engine)).best
     assert best.flags == {"x": 2}
     assert "concurrency" not in best.model_dump()
 
@@ -141,7 +137,7 @@ def test_confirmation_survives_a_crash_and_a_fault_and_is_not_done_twice(store):
     engine = scripted(x0=[100, fault("unknown", "lost"), 100], x1=[300], x2=[50])
     assert drive(study(store), engine, launches=4).ask().purpose == "confirmation"
     resumed = drive(study(store), engine)
-    assert result_of(resumed).verdict == "improved"
+    assert result_so_far(resumed).verdict == "improved"
     assert len(drive(study(store), engine).journal.launches) == len(resumed.journal.launches) == 7
 
 
@@ -151,7 +147,7 @@ def test_the_search_leaves_the_time_that_confirmation_needs(store):
         finished = timed.tell(launch, works(300 if launch.config.flags else 100))
         timed.journal.note(finished, ended_at=finished.started_at + 100)
         left -= 100
-    result = result_of(timed)
+    result = result_so_far(timed)
     assert (result.verdict, len(result.trials), timed.journal.stop.reason) == ("improved", 3, "time")
 
 
@@ -172,7 +168,7 @@ def test_an_slos_edge_is_searched_in_every_confirmation_and_compared_by_capacity
         (24, 1.05),
     ]
     assert [each.stress_s > 0 for each in asked[2:4]] == [False, True]
-    result = result_of(done)
+    result = result_so_far(done)
     # At 24 users it missed the limit on average, so that is not what is exported.
     assert (result.gain.ratio, result.best.concurrency, result.best.broken_limits) == (1.2, 23, [])
 
@@ -194,4 +190,4 @@ def test_without_a_baseline_the_most_precise_config_exposes_earlier_garbage(stor
 def test_a_config_that_died_stays_off_the_front_when_the_search_goes_on(store):
     engine = scripted(x0=[100], x1=[works(400, 10), "engine_crash"], x2=[900])
     drive(study(store, (1,)), engine)
-    assert [each.flags for each in result_of(drive(study(store), engine)).front] == [{"x": 2}]
+    assert [each.flags for each in result_so_far(drive(study(store), engine)).front] == [{"x": 2}]

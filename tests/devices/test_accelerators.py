@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from tests.devices.test_vendors import Host, recorded
 from tests.support.images import vllm_package
 from tests.support.lab import pretend_gpus
 from tests.support.results import curve, result_of
 from tests.support.studies import definition
+from tests.support.vendor_tools import Host, recorded
 from tuner import diagnose, export_point, plan
 from tuner.core.launch import Launch, Outcome
 from tuner.devices import ascend, topology

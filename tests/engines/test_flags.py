@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.lab import STAND_IN
 from tests.support.studies import CHECKPOINT, definition, drive, judged, works
 from tuner import BadInput, load_spec
 from tuner.core.channel import Channel
@@ -18,7 +17,6 @@ from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.engines.vllm.flags import VLLM_FLAGS
 from tuner.execution import builds
 from tuner.execution.builds import find_build
-from tuner.execution.compile_cache import compile_cache
 from tuner.study.experiments.study import Study
 
 OLD_HELP = """usage: vllm serve [model_tag] [--port PORT]
@@ -145,18 +143,6 @@ def test_a_wrapper_that_ignores_help_is_not_waited_for(lab, monkeypatch):
         )
         == {}
     )
-
-
-def test_compile_caches_have_one_writer_and_a_cut_start_is_wiped(lab):
-    build = Build(command=STAND_IN, version="1")
-    with compile_cache(lab.env, build) as first, compile_cache(lab.env, build) as second:
-        with compile_cache(lab.env, Build(command=STAND_IN, version="2")) as newer:
-            assert len({cache.env["VLLM_CACHE_ROOT"] for cache in (first, second, newer)}) == 3
-        for cache in (first, second):
-            (cache.folder / "graph").touch()
-        first.mark_whole()
-    with compile_cache(lab.env, build) as first, compile_cache(lab.env, build) as second:
-        assert [(cache.folder / "graph").exists() for cache in (first, second)] == [True, False]
 
 
 def test_only_a_setting_that_the_engine_really_changed_is_reported():

@@ -10,32 +10,22 @@ from hypothesis import strategies as st
 
 import tuner
 from tests.support import shapes
+from tests.support.levers import CROWD, FEW, FP4, WITH_MTP, study_of
 from tests.support.studies import definition, drive, point, works
 from tuner.core.config import Config
 from tuner.core.json_keys import nested, setting
 from tuner.core.launch import Outcome
 from tuner.deploy.exports.served import best_yaml
-from tuner.devices.names import imagined
 from tuner.engines.catalog import Option
 from tuner.engines.registry import ENGINES
 from tuner.engines.vllm.flags import VLLM_FLAGS
-from tuner.models.checkpoint import describe, from_config
+from tuner.models.checkpoint import describe
 from tuner.report.terminal import print_results
 from tuner.search.space import Space
 from tuner.study.experiments.study import Study
 
-CROWD = {"input_tokens": 1000, "output_tokens": 200, "concurrency": 512}
-FEW = CROWD | {"concurrency": 4}
-FP4 = {"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}
 LLAMA_CPP = {"engine": {"kind": "llamacpp", "flags": {"batch-size": 4096}}}
-WITH_MTP = shapes.LLAMA_8B | {"num_nextn_predict_layers": 1}
 GRAPHS, FUSION = "compilation-config.cudagraph_mode", "compilation-config.pass_config.fuse_attn_quant"
-
-
-def study_of(config=shapes.LLAMA_8B, device="H100", count=1, workload=FEW, **keys):
-    """From config.json alone."""
-    checkpoint = from_config(config, 0, source="folder", path="/m", revision="r")
-    return definition(kind=imagined(device), checkpoint=checkpoint, capacity=count, workload=workload, **keys)
 
 
 def choices(name, *arguments, **keys):

@@ -8,8 +8,8 @@ from urllib.parse import parse_qs, urlparse
 
 import pytest
 
-from tests.models.test_models import COMMIT, Hub
 from tests.support import shapes
+from tests.support.hub import COMMIT, Hub
 from tests.support.lab import pretend_gpus
 
 FP8 = shapes.LLAMA_8B | {"quantization_config": {"quant_method": "fp8"}}

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.engines.test_levers import CROWD, FP4, WITH_MTP, study_of
 from tests.support import shapes
+from tests.support.levers import CROWD, FP4, WITH_MTP, study_of
 from tuner.core.channel import Channel
 from tuner.core.json_keys import nested
 from tuner.engines.command import argument_groups

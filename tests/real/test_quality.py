@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.real.test_traffic import tuned
-from tests.real.test_vllm import FLAGS, MODEL
+from tests.support.real_vllm import FLAGS, MODEL, tuned
 from tests.support.traffic import write_lines
 
 pytestmark = [pytest.mark.real, pytest.mark.long]

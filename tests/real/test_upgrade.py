@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 import tuner
-from tests.real.test_vllm import FLAGS, MODEL
 from tests.support.lab import free_port, wait_until
+from tests.support.real_vllm import FLAGS, MODEL
 from tuner.engines.command import QUIET_ENVIRONMENT
 from tuner.runtimes.native.process import GuardedProcess
 

@@ -14,11 +14,10 @@ from optuna.trial import TrialState
 import tuner
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
 from tests.support.programs import installed
+from tests.support.real_vllm import FLAGS, MODEL
 from tuner.engines.registry import ENGINES
 
 pytestmark = pytest.mark.real
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FLAGS = {"max-model-len": 512, "enforce-eager": True, "dtype": "float32", "kv-cache-memory-bytes": "500M"}
 TOO_MUCH_GIB = str(psutil.virtual_memory().total // 2**30 * 4)
 
 

@@ -10,11 +10,11 @@ import httpx
 import psutil
 import pytest
 
-from tests.devices.test_vendors import Host
 from tests.support.images import container_runtime
 from tests.support.lab import free_port, wait_until
 from tests.support.programs import installed
 from tests.support.registry import registry
+from tests.support.vendor_tools import Host
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = pytest.mark.slow

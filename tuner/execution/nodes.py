@@ -1,19 +1,16 @@
 """What a node of the cluster holds."""
 
-import os
-import shutil
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tuner.core.channel import Channel
-from tuner.core.files import GIB
 from tuner.core.version import __version__
 from tuner.devices import cpu
 from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.registry import is_tuning_variable
-from tuner.runtimes.host.locks import used_by_others
+from tuner.runtimes.free_resources import shared_memory_gib, used_by_others
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,11 +49,5 @@ def survey_node(channel: Channel, variables: Collection[str] = ()) -> Survey:
         restrictions={name: environ[name] for name in variables if name in environ},
         tuning_env={name: value for name, value in environ.items() if is_tuning_variable(name)},
         tuner_version=__version__,
-        shared_gib=_shared_gib(),
+        shared_gib=shared_memory_gib(),
     )
-
-
-def _shared_gib() -> float:
-    shared = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(shared, memory / 2) / GIB

@@ -109,11 +109,9 @@ def _holder(lock_file: Path, *, shared: bool) -> str | None:
     return "".join(filter(str.isprintable, _signature(lock_file)[:300]))
 
 
-def used_by_others(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
-    """Of those whose memory is in use, the ones where that is not by a trial, which would end soon."""
-    in_use = [device for device in devices if not is_idle(device, 0)]
-    with _free_of_trials(in_use, lock_folder(environ)) as locks:
-        return [device for device in in_use if device.uid in locks]
+def not_held_by_trials(devices: Sequence[Device], environ: Mapping[str, str]) -> list[Device]:
+    with _free_of_trials(devices, lock_folder(environ)) as locks:
+        return [device for device in devices if device.uid in locks]
 
 
 def _core_files(folder: Path) -> list[Path]:

@@ -76,7 +76,7 @@ def _described(name: StretchName, index: TraceIndex, rows: slice, seconds: float
 
 def _arrivals_within(times: NDArray[Any], seconds: float) -> NDArray[Any]:
     """From each request on."""
-    return np.searchsorted(times, times + seconds) - np.arange(len(times))
+    return np.asarray(np.searchsorted(times, times + seconds) - np.arange(len(times)))
 
 
 class _Windows:

@@ -262,7 +262,7 @@ def _votes(block_tokens: int, counts: NDArray[Any], inputs: NDArray[Any]) -> int
 
 def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: NDArray[Any]) -> NDArray[Any]:
     """Where a record gives none, it is estimated from the size of its text."""
-    estimates = characters / BYTES_PER_TOKEN
+    estimates: NDArray[Any] = characters / BYTES_PER_TOKEN
     if name not in columns:
         return estimates
     with contextlib.suppress(TypeError, ValueError, OverflowError):

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from tests.support.lab import TUNER, free_port, wait_until
 from tuner import load_spec
 from tuner.core.channel import Channel
-from tuner.engines.command import QUIET_ENVIRONMENT, command_groups
+from tuner.engines.command import command_groups, quiet_environment
 from tuner.execution.builds import find_build
 from tuner.execution.checkpoints import fetch
 from tuner.models.wanted import Wanted
@@ -38,7 +38,7 @@ def served(flags: dict, env: dict[str, str] | None = None) -> Iterator[str]:
     (program, model), port, log = example_engine(), free_port(), list[str]()
     flags = flags | {"served-model-name": "m", "host": "127.0.0.1", "port": port}
     argv = list(chain(*command_groups("vllm", [program, "serve"], model, flags)))
-    server = GuardedProcess(argv, os.environ | (env or {}) | QUIET_ENVIRONMENT, log.append)
+    server = GuardedProcess(argv, os.environ | (env or {}) | quiet_environment("vllm"), log.append)
     try:
         wait_until(lambda: any("startup complete" in line for line in log), 600)
         yield f"http://127.0.0.1:{port}"
@@ -69,7 +69,7 @@ def aiperf(url: str, folder: Path, *options: object) -> dict:
     argv += ["--endpoint-type", "completions", "--streaming", "--use-server-token-count", *options]
     argv += ["--extra-inputs", "ignore_eos:true", "--extra-inputs", "temperature:0"]
     argv += ["--no-gpu-telemetry", "--no-server-metrics", "--ui", "none", "--artifact-dir", folder / "out"]
-    env = os.environ | QUIET_ENVIRONMENT | {"HF_HUB_CACHE": str(folder / "hub")}
+    env = os.environ | quiet_environment("vllm") | {"HF_HUB_CACHE": str(folder / "hub")}
     done = subprocess.run(list(map(str, argv)), env=env, cwd=folder, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout.decode(errors="replace")[-3000:]
     found = json.loads((folder / "out/profile_export_aiperf.json").read_text())
@@ -94,7 +94,7 @@ def vllm_bench(url: str, users: int, requests: int, *options: object) -> dict:
         argv += ["--max-concurrency", users, "--num-prompts", requests, *options]
         argv += ["--save-result", "--result-dir", folder, "--result-filename", "result.json"]
         subprocess.run(
-            list(map(str, argv)), env=os.environ | QUIET_ENVIRONMENT, check=True, capture_output=True
+            list(map(str, argv)), env=os.environ | quiet_environment("vllm"), check=True, capture_output=True
         )
         result = json.loads(Path(folder, "result.json").read_text())
     return {

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.clients import aiperf, example_engine, install, install_aiperf, served
 from benchmarks.device_time.real import real_spec, tuned
 from tests.support.lab import free_port
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 
 ROUNDS, WALL_S, USERS = 3, 360, 12
 Pick = tuple[dict, int]  # its flags, and the configs that were measured
@@ -39,7 +39,11 @@ def theirs(spec: dict, seed: int, folder: Path) -> Pick:
         "optimization": {"maximize": "output_tokens_per_second", "sampler": "tpe", "trials": 24},
     }
     (folder / "experiment.yaml").write_text(json.dumps(config))
-    env = os.environ | QUIET_ENVIRONMENT | {"PATH": f"{Path(program).parent}{os.pathsep}{os.environ['PATH']}"}
+    env = (
+        os.environ
+        | quiet_environment("vllm")
+        | {"PATH": f"{Path(program).parent}{os.pathsep}{os.environ['PATH']}"}
+    )
     command = [folder / "other/bin/vllm-opt", "--config", folder / "experiment.yaml"]
     with subprocess.Popen(command, env=env, cwd=folder, stdout=sys.stderr) as process:
         try:

@@ -1,1 +1,1 @@
-"""How many launches a search needs to reach the front. docs/search.md has the method and the figures."""
+"""How many launches a search needs to reach the front. docs/benchmarks.md has the method."""

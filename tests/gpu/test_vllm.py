@@ -15,7 +15,7 @@ import yaml
 import tuner
 from tests.support.dummy_model import write_dummy_model
 from tests.support.lab import Lab, wait_until
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(590)]
@@ -82,7 +82,7 @@ def test_step_4_starts_the_export(study):
             return httpx.post(f"{url}/v1/completions", json={"prompt": "w5 w6", "max_tokens": 4}, timeout=60)
 
     script = study.reports() / "serve.sh"
-    server = GuardedProcess(["sh", str(script)], study.env | QUIET_ENVIRONMENT, log.append)
+    server = GuardedProcess(["sh", str(script)], study.env | quiet_environment("vllm"), log.append)
     try:
         assert wait_until(answer, 500, 1).json()["usage"]["completion_tokens"] > 0
     finally:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.lab import is_alive, make_model, wait_until
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.long]
 DEVICES = [
     {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"},
     {"name": "Beta", "memory_gib": 48, "variable": "BETA_DEVICES", "resource": "BETA"},

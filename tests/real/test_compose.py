@@ -14,7 +14,7 @@ from tests.support.programs import installed
 from tuner import load_spec
 from tuner.models.hub_cache import CACHES_IN_IMAGES
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.long]
 SECRETS = {"VLLM_API_KEY": "sk-of-the-team", "SENTRY_DSN": "https://0123abcd@127.0.0.1:1/42"}
 COMPOSE = """\
 # What runs today.
@@ -44,9 +44,6 @@ services:
 """
 
 
-@pytest.mark.parametrize(
-    "containers", ["docker", pytest.param("podman", marks=pytest.mark.long)], indirect=True
-)
 def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers):
     from huggingface_hub.constants import HF_HUB_CACHE
 

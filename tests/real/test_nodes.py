@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.lab import free_port, is_alive, wait_until
 from tests.support.real_vllm import FLAGS, MODEL
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 
 
 def real_spec(lab, flags, **keys):
@@ -40,7 +40,7 @@ def test_vllm_s_data_parallel_layout_is_tuned_and_its_scripts_serve(lab, cluster
     lab.tuner("run", real_spec(lab, flags, search={"max-num-seqs": [8]}), "--ray-address", cluster.address)
     assert lab.states() == ["complete", "complete"] and lab.result()["best"]["devices"] == 2
     assert not engines(lab)
-    lab.env |= QUIET_ENVIRONMENT | {"HEAD_ADDRESS": "127.0.0.1"}
+    lab.env |= quiet_environment("vllm") | {"HEAD_ADDRESS": "127.0.0.1"}
     scripts = [lab.reports() / name for name in ("serve.sh", "serve-rank1.sh")]
     logs = [(lab.folder / f"{script.name}.log").open("w") for script in scripts]
     ranks = [

@@ -10,11 +10,12 @@ from tests.support.page import copied, opened_by, signed_in
 from tests.support.proxy import tls_proxy
 from tests.support.real_vllm import FLAGS, MODEL
 from tests.support.service import Service
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 from tuner.runtimes.native.process import GuardedProcess
 
 
 @pytest.mark.real
+@pytest.mark.long
 def test_vllm_serves_the_best_yaml_of_a_job_from_the_page_behind_a_proxy(lab, vllm, chromium, postgres):
     lab.env["PATH"] = f"{vllm.tools}:{lab.env['PATH']}"
     service, port = Service(lab, "--storage", postgres, engines=None), free_port()
@@ -34,7 +35,7 @@ def test_vllm_serves_the_best_yaml_of_a_job_from_the_page_behind_a_proxy(lab, vl
         with page.expect_download() as download:
             page.click("button:has-text('best.yaml')")
         download.value.save_as(lab.folder / "best.yaml")
-    log, environment = [], os.environ | QUIET_ENVIRONMENT | {"PATH": lab.env["PATH"]}
+    log, environment = [], os.environ | quiet_environment("vllm") | {"PATH": lab.env["PATH"]}
     server = GuardedProcess(
         [*vllm.command, "--config", "best.yaml"], environment, log.append, cwd=str(lab.folder)
     )

@@ -8,7 +8,7 @@ import pytest
 
 from tuner.models.shape import KNOWN_FAMILIES, shape_of
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.long]
 BUILD = """
 import json, sys, torch, transformers
 for family in sys.argv[1:]:

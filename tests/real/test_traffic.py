@@ -9,7 +9,7 @@ from tests.support.real_vllm import FLAGS, MODEL, tuned
 from tests.support.traffic import chat_log, write_lines
 from tuner.workload.filler import WORDS
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.long]
 
 
 def test_minilm_is_tuned_as_an_embedding_server(lab, vllm):
@@ -25,7 +25,6 @@ def test_minilm_is_tuned_as_an_embedding_server(lab, vllm):
     assert [len(answer["values"]) for answer in result["output_sample"]["answers"]] == [64] * 4
 
 
-@pytest.mark.long
 def test_a_reranker_is_measured(lab, vllm):
     workload = {"input_tokens": 64, "concurrency": 2, "duration": "3s"}
     search = {"flags": {"dtype": ["bfloat16"]}}
@@ -36,7 +35,6 @@ def test_a_reranker_is_measured(lab, vllm):
     assert metrics["throughput"] / metrics["requests_per_s"] == pytest.approx(640, rel=0.03)
 
 
-@pytest.mark.long
 def test_prefix_caching_wins_on_a_log_of_conversations(lab, vllm):
     def text(session, number):
         return " ".join(random.Random(f"{session}/{number}").choices(WORDS, k=25 if number else 250))
@@ -51,7 +49,6 @@ def test_prefix_caching_wins_on_a_log_of_conversations(lab, vllm):
     assert cached["metrics"]["throughput"] / cached["metrics"]["requests_per_s"] == pytest.approx(4, rel=0.01)
 
 
-@pytest.mark.long
 def test_tools_formats_and_a_refused_request_reach_the_engine(lab, vllm):
     schema = {"type": "object", "properties": {"yes": {"type": "boolean"}}, "additionalProperties": False}
     asked = {"messages": [{"role": "user", "content": "Is the zebra striped?"}], "max_tokens": 40}
@@ -69,7 +66,6 @@ def test_tools_formats_and_a_refused_request_reach_the_engine(lab, vllm):
     assert "zebra" not in json.dumps(result)
 
 
-@pytest.mark.long
 def test_made_up_images_are_read_by_a_vision_model(lab, vllm):
     flags = FLAGS | {"max-model-len": 2048, "mm-processor-kwargs": {"do_image_splitting": False}}
     workload = {"input_tokens": 32, "output_tokens": 4, "images": 1, "concurrency": 1, "duration": "3s"}

@@ -9,7 +9,7 @@ import yaml
 import tuner
 from tests.support.lab import free_port, wait_until
 from tests.support.real_vllm import FLAGS, MODEL
-from tuner.engines.command import QUIET_ENVIRONMENT
+from tuner.engines.command import quiet_environment
 from tuner.runtimes.native.process import GuardedProcess
 
 pytestmark = [pytest.mark.real, pytest.mark.long]
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.real, pytest.mark.long]
 
 def log_of_serving(lab, folder):
     command, log = [*tuner.load_result(folder).engine.command, "--config", str(folder / "best.yaml")], []
-    server = GuardedProcess(command, lab.env | QUIET_ENVIRONMENT, log.append)
+    server = GuardedProcess(command, lab.env | quiet_environment("vllm"), log.append)
     try:
         wait_until(lambda: server.ended.is_set() or "startup complete" in "".join(log), 600)
         assert not server.ended.is_set(), "\n".join(log)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from tuner.core.files import GIB
-from tuner.devices.device import Access, Capabilities, Device, DeviceKind, Environ, Vendor
+from tuner.devices.device import Capabilities, Device, DeviceKind, Environ, Vendor
 
 
 def cores() -> list[int]:
@@ -49,7 +49,6 @@ VENDOR = Vendor(
     aliases=(),
     read=_read,
     capabilities=_capabilities,
-    access=lambda kind: Access(image="vllm/vllm-openai-cpu"),
     variables=(),
     resource="CPU",
     fixed_env={"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""},

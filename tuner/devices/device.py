@@ -83,7 +83,6 @@ class Access:
     """How a container gets at a vendor's devices."""
 
     resource: str = ""  # of its Kubernetes device plugin
-    image: str = ""  # where vLLM's makers publish one
     driver: str = ""  # of Docker's device reservations; without one, the files are passed
     files: tuple[str, ...] = ()  # that all of its cards share
     card_file: str = ""  # with {} for a card's number, where that tells its file

@@ -35,9 +35,6 @@ def capabilities_of(kind: DeviceKind) -> Capabilities:
     return vendor_of(kind).capabilities(kind)
 
 
-support_of = capabilities_of  # going: an engine gives the notes on a device
-
-
 def access_of(kind: DeviceKind) -> Access:
     return vendor_of(kind).access(kind)
 

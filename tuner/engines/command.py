@@ -7,7 +7,7 @@ from typing import Any
 from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import references
-from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
+from tuner.engines.registry import ENGINES
 
 HOST = "127.0.0.1"
 # Left alone, the libraries under an engine report their usage, ask the hub again and listen everywhere.
@@ -28,9 +28,6 @@ def quiet_environment(kind: str, address: str = HOST) -> dict[str, str]:
     """
     own = ENGINES[kind].variables
     return {**_QUIET_LIBRARIES, **own.quiet, **own.for_address(address)}
-
-
-QUIET_ENVIRONMENT = quiet_environment(DEFAULT_ENGINE.name)  # going: use `quiet_environment`
 
 
 def command_groups(kind: str, command: list[str], model: str, flags: dict[str, Any]) -> list[list[str]]:

@@ -8,7 +8,6 @@ class Exports:
     container = "engine"  # the name of its container, service and Secret
     port = 8000  # that it is served on, unless the config names one
     health_path = "/health"  # answers with 200 once it serves
-    has_published_images = False  # going: use `published_image`
 
     def published_image(self, kind: DeviceKind, version: str) -> str | None:
         """The name and tag of its makers' image of this very version, for such devices."""

@@ -12,7 +12,7 @@ from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.version import __version__
 from tuner.devices.device import Device
-from tuner.devices.vendors import support_of, vendor_of
+from tuner.devices.vendors import capabilities_of, vendor_of
 from tuner.engines.build_fit import fit_to_build
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import as_loaded, engine_section
@@ -131,5 +131,5 @@ def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
         "busy": is_busy,
         "variable": next(iter(vendor.variables), None),
         "resource": vendor.resource,
-        "notes": list(support_of(device.kind).notes),
+        "notes": list(capabilities_of(device.kind).notes),
     }

@@ -22,7 +22,9 @@ def export(
     replicas: Annotated[int | None, option("N", "How many to run; see `tuner size`.")] = None,
     rank: Annotated[int | None, option("N", "One node of a config that spans several.")] = None,
     image: Annotated[str | None, option("NAME", "The container's image.")] = None,
-    into: Annotated[Path | None, option("FILE", "Your Compose or Kubernetes file, to put it in.")] = None,
+    into: Annotated[
+        Path | None, option("FILE", "Your Compose file, manifest or Helm values, to edit.")
+    ] = None,
     service: Annotated[str | None, option("NAME", "Which of that file's containers.")] = None,
     output: Annotated[Path | None, option("FILE", "Default: standard output.", "--output", "-o")] = None,
     model: Annotated[str | None, option("M", "Which of several studies.")] = None,

@@ -21,7 +21,7 @@ from tuner.engines.vllm.versions import is_at_least
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
 
-# docs/planning.md says where these come from.
+# docs/benchmarks.md says where these come from.
 _LOGITS_COPIES = 3.85
 _PREFILL_CHUNK = 65536  # the most cached tokens whose latents MLA expands at once
 _SPARSE_PREFILLS, _INDEXED_PREFILLS = 5, 40  # sparse attention's two buffers, in contexts

@@ -13,7 +13,6 @@ _RELEASE = re.compile(r"(?P<number>\d+(\.\d+)+)(\+(cpu|(?P<cuda>cu\d+)|rocm\d+))
 class VllmExports(Exports):
     how_to_serve = "Serve it with: vllm serve --config best.yaml"
     container = "vllm"
-    has_published_images = True
 
     def published_image(self, kind: DeviceKind, version: str) -> str | None:
         release = _RELEASE.fullmatch(version)

@@ -34,6 +34,8 @@ class CommandLine:
     startup_limit: tuple[str, int] | None = None
     model_variable = ""
     has_positional_model = False
+    config_flag = ""  # which names a YAML file of more flags
+    summary_flags: tuple[str, ...] = ()  # that tell one command from another in a list
     list_separator: str | None = None  # without one, each value of a list is a word
     abbreviates = False  # whether the start of a flag's name will do
     help_options: tuple[str, ...] = ("--help",)  # the first that lists the flags counts
@@ -41,6 +43,7 @@ class CommandLine:
     # Patterns that tell it by a spec's command, in a shell script, and by a container's image or arguments.
     # In a script, {SPACE} stands for white space that may run over lines.
     in_command = in_script = in_image = in_arguments = "(?!)"
+    in_server_image = "(?!)"  # those of its images whose entrypoint is `program`
 
     @cached_property
     def known_flags(self) -> Catalog:
@@ -60,6 +63,11 @@ class CommandLine:
 
     def model_words(self, command: list[str], model: str) -> list[str]:
         return [model] if self.has_positional_model else ["--model", model]
+
+    def take_model(self, flags: dict[str, Any]) -> str | None:
+        """The model that a command's flags name. Those flags are taken out."""
+        named = flags.pop("model", None)
+        return str(named) if named else None
 
     def interpreter(self, command: list[str], in_image: Run | None) -> str | None:
         """The Python that holds it, if one does."""

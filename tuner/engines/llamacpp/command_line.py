@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from tuner.engines.catalog import Option, read_entry
 from tuner.engines.command_line import CommandLine, Run
@@ -16,12 +17,14 @@ class LlamaCommandLine(CommandLine):
     loads_gguf = True
     key_variable = "LLAMA_API_KEY"
     model_variable = "LLAMA_ARG_MODEL"
+    summary_flags = ("ctx-size",)
     default_host = "127.0.0.1"
     list_separator = ","
     known_flags_file = Path(__file__).with_name("known_flags.txt")
     in_command = r"""llama[-_.]?(server|cpp)(\W*$|['"],| )"""
     in_script = r'llama-server(?:\.exe)?"?'
     in_image = r"llama[.-]?cpp"
+    in_server_image = r"llama[.-]?cpp:server"  # `full` and `light` start other programs
 
     def options_in(self, line: str) -> str | None:
         if not re.match(r"--?[A-Za-z]", line) or "has been removed" in line:
@@ -32,6 +35,13 @@ class LlamaCommandLine(CommandLine):
     def read_options(self, head: str) -> tuple[str, Option] | None:
         # It lists the name that its older builds know last.
         return read_entry(head, name_index=-1, takes_one_value=True)
+
+    def take_model(self, flags: dict[str, Any]) -> str | None:
+        file, repository = flags.pop("hf-file", None), flags.pop("hf-repo", None)
+        named = super().take_model(flags)
+        if repository:
+            return f"{repository}:{file}" if file else str(repository)
+        return named
 
     def packages(self, command: list[str], python: str | None, run: Run) -> dict[str, str]:
         """One version is built for CUDA, ROCm, Vulkan or the CPU alone."""

@@ -24,6 +24,8 @@ class VllmCommandLine(CommandLine):
     )
     is_installable = True
     has_positional_model = True
+    config_flag = "config"
+    summary_flags = ("tensor-parallel-size", "max-model-len", "quantization")
     abbreviates = True
     key_variable = "VLLM_API_KEY"
     startup_limit = ("VLLM_ENGINE_READY_TIMEOUT_S", 600)  # for the engines of a data-parallel launch
@@ -33,7 +35,7 @@ class VllmCommandLine(CommandLine):
         r'vllm"?{SPACE}serve|python[\d.]*(?:[ ]+-u)?{SPACE}-m{SPACE}'
         r"vllm\.entrypoints\.(?:openai\.api_server|cli\.main[ ]+serve)"
     )
-    in_image = "vllm"
+    in_image = in_server_image = "vllm"
     in_arguments = "--(max.(model.len|num.[sb])|tensor.parallel|gpu.memory.u|enforce.eager)|-tp$"
 
     def options_in(self, line: str) -> str | None:

@@ -237,21 +237,6 @@ def raised(error, file="vllm/v1/engine/core.py", function="run", source="raise V
             "HIP",
             "PYTORCH_ROCM_ARCH",
         ),
-        (raised("ValueError: Odd.", "vllm/config/lora.py"), "invalid_flags", "Odd.", "flag"),
-        (
-            raised("ValueError: Odd.", "vllm/model_executor/layers/quantization/fp8.py"),
-            "unsupported",
-            "Odd.",
-            "quantization",
-        ),
-        (
-            raised("KeyError: 'w'", "vllm/model_executor/models/a.py", "load_weights"),
-            "model_unavailable",
-            "'w'",
-            "checkpoint",
-        ),
-        (raised("AttributeError: module 'triton' has no attribute 'x'"), "environment", "triton", "versions"),
-        (["LoRA is not supported on this device yet"], "unsupported", "LoRA", "Choose"),
     ],
 )
 def test_the_cause_is_whole_and_the_advice_fits_it(whole, lines, kind, in_cause, in_advice):
@@ -280,3 +265,153 @@ def test_of_several_starts_the_last_is_reported_and_the_others_are_named(whole):
 def test_a_flattened_traceback_is_no_part_of_the_record_before_it(whole):
     lines = [NOISE[0], "Traceback (most recent call last):", 'File "a.py", line 1, in f', TOO_SMALL]
     assert whole(lines, joint=" ")["cause"] == TOO_SMALL
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "in_advice"),
+    [
+        ("AssertionError: fast_mla needs sm_100, found sm_90", "unsupported", "another kind of GPU"),
+        ("ValueError: --fused-norm requires Blackwell", "unsupported", "another kind of GPU"),
+        ("ImportError: cannot import name 'Old' from 'transformers.utils'", "environment", "of transformers"),
+        (
+            "AttributeError: 'AcmeConfig' object has no attribute 'rope_theta'",
+            "environment",
+            "of transformers",
+        ),
+        ("ImportError: _C.so: undefined symbol: _ZN3c10", "environment", "don't fit each other"),
+        ("RuntimeError: UVA is not available", "environment", "PIN_MEMORY"),
+        (
+            "ValueError: Failed to promote local KV cache specs to one unified type.",
+            "unsupported",
+            "connector",
+        ),
+        ("ValueError: KV cache tensors overlap.", "unsupported", "no-enable-extensible"),
+        (
+            "ValueError: Following weights were not initialized from checkpoint: {'a'}",
+            "model_unavailable",
+            "tensors",
+        ),
+        ("KeyError: 'layers.0.mlp.w2_weight_scale'", "model_unavailable", "tensors"),
+        ("error loading model: missing tensor 'blk.0.ffn'", "model_unavailable", "tensors"),
+        ("SafetensorError: Error while deserializing header", "model_unavailable", "Download it again"),
+        ("GatedRepoError: 401", "model_unavailable", "HF_TOKEN"),
+        ("LocalEntryNotFoundError: no snapshot", "model_unavailable", "firewall"),
+        ("ValueError: Model architecture A is not supported in-tree anymore", "model_unavailable", "dropped"),
+        (
+            "ValueError: Externally held weights on device 0 exceed it",
+            "kv_cache_too_small",
+            "Raise gpu-memory",
+        ),
+        ("RuntimeError: Error 802: system not yet initialized", "environment", "fabricmanager"),
+        ("RuntimeError: nvcc fatal : Unsupported gpu architecture 'compute_120'", "environment", "too old"),
+    ],
+)
+def test_a_known_error_gets_its_own_advice(error, kind, in_advice):
+    found = diagnose(*raised(error), *WRAPPERS)
+    assert (found.kind, found.cause) == (kind, error)
+    assert in_advice in found.advice
+    assert ("firewall" in found.advice) == (in_advice == "firewall")
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind"),
+    [
+        (raised("ValueError: Odd.", "vllm/config/lora.py"), "invalid_flags"),
+        (raised("ValueError: Odd.", "vllm/model_executor/layers/quantization/fp8.py"), "unsupported"),
+        (raised("AssertionError: head_dim must be 64", "aiter/ops/mla.py"), "unsupported"),
+        (raised("KeyError: 'w'", "vllm/model_executor/models/a.py", "load_weights"), "model_unavailable"),
+        (raised("TypeError: odd", "vllm/transformers_utils/config.py"), "environment"),
+        (raised("AttributeError: module 'triton' has no attribute 'x'"), "environment"),
+        (raised("ValueError: Unknown EPLB policy: x", "vllm/platforms/interface.py"), "invalid_flags"),
+        (raised("ValueError: Audio is not supported"), "unsupported"),
+        (raised("ValueError: No free blocks available", "vllm/v1/core/kv_cache_utils.py"), "engine_crash"),
+        (raised("ValidationError: 1 validation error for A\n  Value error, odd"), "invalid_flags"),
+        (["LoRA is not supported on this device yet"], "unsupported"),
+    ],
+)
+def test_a_guess_or_a_broad_kind_gets_no_advice(whole, lines, kind):
+    found = whole(lines)
+    assert (found["kind"], found["advice"]) == (kind, "")
+
+
+@pytest.mark.parametrize("error", ["NotImplementedError", "StopIteration", "_queue.Empty"])
+def test_an_error_with_no_message_is_named_by_what_raised_it(whole, error):
+    found = whole([*raised(error, "vllm/a.py", "tie"), *WRAPPERS])
+    assert found["cause"] == f"{error}: raised at vllm/a.py:9 in tie"
+
+
+def test_an_unknown_error_has_its_own_place_though_ranks_print_at_once(whole):
+    first = raised("KeyError: 'gate'", "vllm/a.py", "route")
+    second = [line.replace("TP1 pid=12", "TP2 pid=13") for line in raised("KeyError: 2", "vllm/b.py")]
+    found = whole([line for pair in zip(first, second, strict=True) for line in pair])
+    assert list(diagnosis_lines(found))[:3] == [
+        "Kind:   unknown",
+        "Cause:  KeyError: 'gate'",
+        "Place:  vllm/a.py:9 in route (Worker_TP1 pid=12)",
+    ]
+
+
+DIED = "(EngineCore pid=5) ERROR 05-06 07:08:10 [e.py:1] Worker proc W-1 died unexpectedly"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "CUDA error (csrc/attn.cu:71): invalid argument",
+        "Failed: Cuda error csrc/attn.cu:71 'invalid argument'",
+        "GPUassert: invalid argument csrc/attn.cu:71",
+        "python: csrc/attn.cu:71: void run(): Assertion `n > 0' failed.",
+    ],
+)
+def test_compiled_code_that_ends_its_process_is_the_cause(whole, line):
+    found = whole([line, DIED, WRAPPERS[-1]])
+    assert (found["kind"], found["cause"], found["place"]) == ("engine_crash", line, "csrc/attn.cu:71")
+
+
+def test_a_log_that_names_no_cause_gives_the_death_or_the_last_error(whole):
+    assert whole([*NOISE[:2], DIED, WRAPPERS[-1]])["cause"] == "Worker proc W-1 died unexpectedly"
+    found = whole([*raised(WRAPPERS[-1]), "goodbye"])
+    assert found["cause"].endswith(f"its last error was: {WRAPPERS[-1]}")
+    assert found["place"] == "vllm/v1/engine/core.py:9 in run (Worker_TP1 pid=12)"
+
+
+@pytest.mark.parametrize(
+    ("progress", "is_survived"),
+    [
+        ('(Worker_TP1 pid=12) INFO: 127.0.0.1:1 - "POST /v1/completions" 200 OK', True),
+        ("(EngineCore pid=5) INFO 05-06 07:08:09 [c.py:1] Initializing a V1 LLM engine", True),
+        ("(Worker_TP2 pid=13) INFO 05-06 07:08:09 [c.py:1] Model loading took 1 GiB", False),
+    ],
+)
+def test_an_error_that_was_survived_gives_way_to_a_later_one(whole, progress, is_survived):
+    early, late = "ValueError: Audio is not supported", "KeyError: 'gate'"
+    found = whole([*HEALTHY, *raised(early), progress, *raised(late), WRAPPERS[-1]])
+    assert found["cause"] == (late if is_survived else early)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_fault"),
+    [
+        ("RuntimeError: CUDA error: uncorrectable ECC error encountered", True),
+        ("AssertionError: Error in memory profiling.", True),
+        ("RuntimeError: CUDA error: an illegal memory access was encountered", False),
+    ],
+)
+def test_only_the_machines_failures_are_faults(error, is_fault):
+    assert diagnose(error).fault == is_fault
+
+
+@pytest.mark.parametrize(
+    ("words", "bounds"),
+    [
+        ("Reduce --block-size to 32 or less.", {"block-size": {"max": 32}}),
+        (
+            "increase `--gpu-memory-utilization` to more than 0.41, or",
+            {"gpu-memory-utilization": {"min": 0.41}},
+        ),
+        ("Reduce swap_space to 12.5 GiB.", {}),
+        ("Reduce it to at most 4.", {}),
+    ],
+)
+def test_a_limit_that_an_error_asks_for_bounds_its_flag(words, bounds):
+    assert diagnose(f"ValueError: {words}").bounds == bounds

@@ -49,11 +49,12 @@ _NOTABLE = (
     "version",
     "args:",
     "took",
+    "LLM engine",
 )
 _UNKNOWN_ADVICE = " ".join(
     ["Read the lines before this one.", *(log.how_to_log_more for log in _LOGS if log.how_to_log_more)]
 )
-_KILLED_ADVICE = "The kernel's OOM killer usually does this; `dmesg` tells. Free host memory, or use less."
+_KILLED_ADVICE = "It was sent SIGKILL. `dmesg` tells whether the kernel did that for lack of host memory."
 _NOT_READY_ADVICE = (
     "The log ends before the server is ready. If it is gone, look for an OOM kill in `dmesg`; "
     "if not, it is still starting, or hung."
@@ -74,14 +75,23 @@ def diagnose(log: str | os.PathLike[str]) -> dict[str, Any]:
         "earlier": [_outcome(each) for each in reader.earlier[-_MOST_EARLIER:]],
     }
     if failure := reader.start.failure():
-        answer = failure.model_dump(exclude={"fault", "observed", "is_guess"})
-        known = {"flags_can_help": None} if failure.kind == "unknown" else {}
+        answer = failure.model_dump(exclude={"fault", "observed"})
+        known = {"flags_can_help": None} if failure.kind == "unknown" or failure.is_guess else {}
         redact = Redactor({}, os.environ)
-        said = {"cause": redact(failure.cause), "advice": redact(failure.advice) or _UNKNOWN_ADVICE}
+        advice = failure.advice or (_UNKNOWN_ADVICE if failure.kind == "unknown" else "")
+        said = {"cause": redact(failure.cause), "place": redact(failure.place), "advice": redact(advice)}
         return answer | known | said | starts
     advice = "" if reader.start.is_serving else _NOT_READY_ADVICE
     no_details: dict[str, Any] = {"flags_can_help": None, "bounds": {}, "sizes": {}, "unknown_flags": []}
-    return {"kind": "none", "cause": "", "advice": advice, **no_details, **starts}
+    return {
+        "kind": "none",
+        "cause": "",
+        "place": "",
+        "advice": advice,
+        "is_guess": False,
+        **no_details,
+        **starts,
+    }
 
 
 def _outcome(failure: Failure | None) -> dict[str, str]:
@@ -107,8 +117,9 @@ class _LogReader:
     def read(self, raw_lines: Iterable[str]) -> None:
         for raw in raw_lines:
             if self.start.is_a_log and len(raw) < 400 and _is_routine(raw):
-                self.start.is_serving = self.start.is_serving or _SERVING.search(raw) is not None
-                continue
+                is_news = self.start.has_use_for_progress and _SERVING.search(raw)
+                if not is_news:
+                    continue
             for line in lines_in(raw.rstrip("\n")):
                 if self.start.ends_before(line):
                     self.earlier.append(self.start.failure())
@@ -124,6 +135,10 @@ class _Start:
         self._diagnosis = Diagnosis()
         self._trouble = self._killed = ""
         self._first_lines: list[str] = []
+
+    @property
+    def has_use_for_progress(self) -> bool:
+        return not self.is_serving or self._diagnosis.may_be_survived
 
     def ends_before(self, line: Line) -> bool:
         """One start may print several banners, one for each API server, but not after it has come far."""
@@ -156,7 +171,9 @@ class _Start:
         diagnosis = self._diagnosis
         has_died = diagnosis.gave_up_at is not None or _DEAD.search(self._trouble) is not None
         if self._killed and not diagnosis.is_unmistakable:
-            return Failure(kind="host_out_of_memory", cause=self._killed[:1000], advice=_KILLED_ADVICE)
+            return Failure(
+                kind="host_out_of_memory", cause=self._killed[:1000], advice=_KILLED_ADVICE, is_guess=True
+            )
         if self.is_serving and not has_died:  # a refused request is no failure of the server
             return diagnosis.found if diagnosis.is_unmistakable else None
         if diagnosis.found_an_error or has_died or self._trouble:

@@ -34,13 +34,14 @@ TRANSIENT_KINDS: frozenset[FailureKind] = frozenset(
 class Failure(Record):
     kind: FailureKind
     cause: str
-    advice: str = ""
+    place: str = ""  # the file, line, function and process that raised it, as far as the log says
+    advice: str = ""  # only where the error is known to call for it
     flags_can_help: bool = True
     bounds: dict[str, dict[str, int | float]] = {}  # a flag's `min` or `max`, as the error states it
     sizes: dict[str, float] = {}
     unknown_flags: list[str] = []  # that the engine refused
     observed: str = ""  # what happened, where `cause` goes on to quote a line that may have no bearing
-    is_guess: bool = False  # its kind comes only from the error's wording or place
+    is_guess: bool = False  # its kind is only the likeliest, as from the error's wording or place
     # Not the config's doing: it is retried, and teaches the search nothing.
     fault: bool = False
 

@@ -8,9 +8,13 @@ _FLAGS_HELP = {True: "other flags may avoid it", False: "no flag can mend it", N
 
 def diagnosis_lines(found: dict[str, Any]) -> Iterator[str]:
     remark = "the log shows no failure" if found["kind"] == "none" else _FLAGS_HELP[found["flags_can_help"]]
+    if found["is_guess"]:
+        remark = "the likeliest; the log does not settle it"
     yield f"Kind:   {found['kind']} ({remark})" if remark else f"Kind:   {found['kind']}"
     if found["cause"]:
         yield f"Cause:  {found['cause']}"
+    if found["place"]:
+        yield f"Place:  {found['place']}"
     for flag, bounds in found["bounds"].items():
         limits = (f"at {'most' if side == 'max' else 'least'} {value}" for side, value in bounds.items())
         yield f"Bound:  {flag} {' and '.join(limits)}"

@@ -6,7 +6,12 @@ from collections.abc import Iterable
 from tuner.core.flags import Bound, Flag
 from tuner.engines.diagnosis.log_patterns import SIZE
 
-_NAMED_LIMIT = re.compile(r"(?:lower|reduce) (\w+) to at most (\d+)", re.IGNORECASE)
+_FLAG = r"[`']?(?:--)?([a-z]+(?:[_-][a-z]+)+)[`']?"
+_NUMBER = r"(\d+(?:\.\d+)?)(?!\.?\w| [KMG]i?B)"
+_NAMED_LIMITS = (
+    ("max", re.compile(rf"\b(?i:lower|reduce|decrease) {_FLAG} to (?:at most |<= ?)?{_NUMBER}")),
+    ("min", re.compile(rf"\b(?i:raise|increase) {_FLAG} to (?:at least |more than |>= ?){_NUMBER}")),
+)
 _SIZES_OF_ALLOCATORS = (
     ("requested_gib", rf"(?:Tried to allocate|attempted to allocate|: allocating) ?{SIZE}"),
     ("free_gib", rf"{SIZE} (?:is )?free"),
@@ -21,8 +26,9 @@ def bounds_in(text: str, flags: Iterable[Flag]) -> dict[str, Bound]:
     for flag in flags:
         if flag.bound_in_error and (bound := flag.bound_in_error(text)):
             bounds[flag.name] = bound
-    for name, limit in _NAMED_LIMIT.findall(text):
-        bounds[name.replace("_", "-")] = {"max": int(limit)}
+    for side, pattern in _NAMED_LIMITS:
+        for name, limit in pattern.findall(text):
+            bounds[name.replace("_", "-")] = {side: float(limit) if "." in limit else int(limit)}
     return bounds
 
 

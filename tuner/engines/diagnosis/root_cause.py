@@ -11,17 +11,24 @@ from tuner.engines.diagnosis.bounds import bounds_in, sizes_in
 from tuner.engines.diagnosis.guesses import COMMON_PLACES, guess
 from tuner.engines.diagnosis.lines import Line, lines_in
 from tuner.engines.diagnosis.log_patterns import any_of
-from tuner.engines.diagnosis.symptoms import COMMON_SYMPTOMS, CORRECT_THE_FLAG, Symptom
+from tuner.engines.diagnosis.statements import Statement, Statements
+from tuner.engines.diagnosis.symptom import Symptom
+from tuner.engines.diagnosis.symptoms import COMMON_SYMPTOMS, CORRECT_THE_FLAG
 from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 
-_EXCEPTION = re.compile(r"([\w.]+\.)?\w*(Error|Exception|OutOfResources|Unsupported|Failed)(:|$)")
 _FATAL_TEXT = re.compile(r"\b[Ee]rror\]?: |error while |failed with error|what\(\): |Fatal Python error")
-_VALIDATION, _FIELD = re.compile(r"\d validation errors? for \S+$"), re.compile(r"[\w.\[\]',-]+")
+# Compiled code prints these and ends the process, with no exception.
+_NATIVE_ERROR = re.compile(
+    r"^what\(\): |^LLVM ERROR: |Assertion [`'].{0,400}' failed|\bCheck failed: |^thread .{0,80} panicked at "
+    r"|^(?i:(failed: |got )?(cutlass|cublas|cudnn|cuda) (error|failure))"
+)
 _VALIDATION_DETAIL = re.compile(
     r"(\S+: )?((Value error|Assertion failed), |Input should be |Unexpected keyword)"
     r"|.*\[type=\w+, input_value="
 )
+_NAMES_A_FLAG = re.compile(r"[a-z][\w.]*: (Input should|Field required|Unexpected keyword)|.*\s[`']?--[a-z]")
 _WRAPPER = r"validation errors? for|RuntimeError: cancelled|CancelledError|ChildFailedError|RayTaskError"
+_ANSWERED = r'" 200\b'
 _PYTHON_WARNING = re.compile(r"\w+Warning: |^warning: ")
 _LONGEST_CAUSE = 1000
 _CONSEQUENCES: tuple[FailureKind, ...] = ("communication", "engine_crash", "timeout")
@@ -34,6 +41,7 @@ class _Rank(IntEnum):
     KNOWN_ERROR = auto()
     CONSEQUENCE = auto()
     OTHER_ERROR = auto()
+    DEATH = auto()
     MENTION = auto()
     NOTHING = auto()
 
@@ -54,31 +62,50 @@ class Diagnosis:
         self.is_unmistakable = False  # no healthy engine says what was found
         self._classifier = _classifier_for((kind,) if kind else tuple(ENGINES))
         self._rank = _Rank.NOTHING
-        self._last_line = self._assertion = self._frame = self._unfinished = ""
+        self._statements = Statements()
+        self._last_line = self._last_error = self._last_place = self._process = ""
+        self._was_survived = False
 
     def read(self, raw: str) -> None:
         for line in lines_in(raw):
             self.take(line)
 
     def take(self, line: Line) -> None:
-        text, self._frame = line.text, line.frame or self._frame
-        if line.frame:
-            self._assertion = self._unfinished = ""
-        if line.is_source_code and text.startswith("assert "):
-            self._assertion = text
-        # NCCL reports its failures as warnings.
-        is_chatter = line.level in ("D", "I", "W") and "NCCL WARN" not in text
-        if is_chatter or line.is_source_code or _PYTHON_WARNING.search(text):
+        said = self._statements.take(line)
+        if said is None:
             return
-        if self.gave_up_at is None and self._classifier.last_words.search(text):
+        if self.may_be_survived:
+            self._was_survived = self._shows_progress(line)
+        # NCCL reports its failures as warnings.
+        is_chatter = line.level in ("D", "I", "W") and "NCCL WARN" not in line.text
+        if is_chatter or _PYTHON_WARNING.search(line.text):
+            return
+        if self.gave_up_at is None and self._classifier.last_words.search(line.text):
             self.gave_up_at = time.monotonic()
-        self._last_line = text[:_LONGEST_CAUSE]
-        text = self._whole(text)
-        reading = self._classifier.classify(text, bool(line.level), self._frame)
-        if reading.failure and not self._unfinished:
-            self._frame = ""
-        if self._is_better(reading, text):
-            self._rank, self.found, self.is_unmistakable = reading
+        self._last_line = line.text[:_LONGEST_CAUSE]
+        if said.is_exception or (line.level and not self._last_error):
+            self._last_error, self._last_place = said.text[:_LONGEST_CAUSE], said.place
+        reading = self._classifier.classify(said.text, said.is_exception, bool(line.level), said.frame)
+        if self._is_better(reading, said.text):
+            self._keep(reading, said)
+
+    def _shows_progress(self, line: Line) -> bool:
+        """One rank's progress says nothing of another's error."""
+        if line.process == self._process and self._classifier.progress.search(line.text):
+            return True
+        return self._classifier.engine_start.search(line.text) is not None
+
+    def _keep(self, reading: _Reading, said: Statement) -> None:
+        assert reading.failure is not None
+        self.found = reading.failure.model_copy(update={"place": said.place})
+        self._rank, self.is_unmistakable = reading.rank, reading.is_unmistakable
+        self._process, self._was_survived = said.process, False
+
+    @property
+    def may_be_survived(self) -> bool:
+        """Whether it matters that the process that logged the error goes on working."""
+        is_settled = self.is_unmistakable or self._was_survived or self.gave_up_at is not None
+        return self.found_an_error and not is_settled
 
     def _is_better(self, reading: _Reading, text: str) -> bool:
         """Than what has been found so far."""
@@ -89,27 +116,16 @@ class Diagnosis:
             and text.startswith(self.found.cause)
         ):
             return True  # the same error, with the rest of its message
+        if self._was_survived and reading.rank < _Rank.MENTION:
+            return True
         if reading.rank == _Rank.CONSEQUENCE and self._rank == _Rank.OTHER_ERROR:
             # An unexplained error that came first is the likelier cause of a lost connection.
             return reading.is_unmistakable
         return reading.rank < self._rank
 
-    def _whole(self, text: str) -> str:
-        """An error with the lines that belong to it: an assertion's source, or the start of its message."""
-        before, self._unfinished = self._unfinished, ""
-        if text == "AssertionError" and self._assertion:
-            return f"{text}: {self._assertion}"
-        if _VALIDATION.search(before) and _FIELD.fullmatch(text):  # pydantic names it on a line of its own
-            self._unfinished = f"{text}:"
-        elif _VALIDATION.search(text) or (_EXCEPTION.match(text) and text.endswith(":")):
-            self._unfinished = text
-        elif before.endswith(":") and not _EXCEPTION.match(text):
-            return f"{before} {text}"
-        return text
-
     @property
     def found_an_error(self) -> bool:
-        return self._rank < _Rank.MENTION
+        return self._rank < _Rank.DEATH
 
     @property
     def names_a_cause(self) -> bool:
@@ -117,10 +133,16 @@ class Diagnosis:
 
     def failure(self, kind: FailureKind, observed: str, *, quote_log: bool = False) -> Failure:
         """The root cause. Where the log names none, it is of `kind`, and `observed` is what was seen."""
-        if self.found is None or not (self.found_an_error or quote_log):
-            last_line = f"; its last line was: {self._last_line}" if quote_log and self._last_line else ""
-            return Failure(kind=kind, cause=observed + last_line, observed=observed if last_line else "")
-        return self.found.model_copy(update={"kind": kind}) if self.found.kind == "unknown" else self.found
+        if self.found and (self.found_an_error or quote_log):
+            return (
+                self.found.model_copy(update={"kind": kind}) if self.found.kind == "unknown" else self.found
+            )
+        if not (quote_log and self._last_line):
+            return Failure(kind=kind, cause=observed)
+        last = f"error was: {self._last_error}" if self._last_error else f"line was: {self._last_line}"
+        return Failure(
+            kind=kind, cause=f"{observed}; its last {last}", observed=observed, place=self._last_place
+        )
 
 
 class _Classifier:
@@ -130,6 +152,9 @@ class _Classifier:
         engines = [ENGINES[kind] for kind in kinds]
         logs = [engine.monitor.log for engine in engines]
         self.last_words = any_of(pattern for log in logs for pattern in log.last_words)
+        self.progress = any_of([_ANSWERED, *(each for log in logs for each in (*log.loaded, *log.serving))])
+        self.engine_start = any_of(pattern for log in logs for pattern in log.engine_start)
+        self._deaths = any_of(pattern for log in logs for pattern in log.deaths)
         self._wrappers = any_of([_WRAPPER, *(pattern for log in logs for pattern in log.wrappers)])
         self._flags = [flag for engine in engines for flag in engine.flags if flag.bound_in_error]
         self._sizes = [each for log in logs for each in log.sizes]
@@ -142,24 +167,36 @@ class _Classifier:
         self._places += likeliest.places
         self.classify = functools.lru_cache(maxsize=2048)(self._classify)
 
-    def _classify(self, text: str, is_logged_as_error: bool, frame: str) -> _Reading:
+    def _classify(self, text: str, is_exception: bool, is_logged_as_error: bool, frame: str) -> _Reading:
         is_detail = _VALIDATION_DETAIL.match(text) is not None
+        is_native = _NATIVE_ERROR.search(text) is not None
+        is_error = is_exception or is_detail or is_native or _FATAL_TEXT.search(text) is not None
         for symptom in self._symptoms:
-            if match := symptom.pattern.search(text):
-                advice = symptom.advice.format(**match.groupdict())
-                failure = self._failure(
-                    text, symptom.kind, advice, flags_can_help=symptom.flags_can_help, fault=symptom.fault
-                )
-                if symptom.vague and not (is_detail or _EXCEPTION.match(text) or _FATAL_TEXT.search(text)):
-                    return _Reading(_Rank.MENTION if is_logged_as_error else _Rank.NOTHING, failure)
-                return _Reading(_rank_of(symptom), failure, is_unmistakable=not symptom.vague)
+            if not (match := symptom.pattern.search(text)):
+                continue
+            if symptom.vague and not is_error:
+                mention = self._failure(text, symptom.kind, "", is_guess=True)
+                return _Reading(_Rank.MENTION if is_logged_as_error else _Rank.NOTHING, mention)
+            failure = self._failure(
+                text,
+                symptom.kind,
+                symptom.advice.format(**match.groupdict()),
+                flags_can_help=symptom.flags_can_help,
+                fault=symptom.fault,
+                is_guess=symptom.is_guess,
+            )
+            return _Reading(_rank_of(symptom), failure, is_unmistakable=not symptom.vague)
         if is_detail:
-            return _Reading(_Rank.KNOWN_ERROR, self._failure(text, "invalid_flags", CORRECT_THE_FLAG))
-        if not _EXCEPTION.match(text) or self._wrappers.search(text):
+            advice = CORRECT_THE_FLAG if _NAMES_A_FLAG.match(text) else ""
+            return _Reading(_Rank.KNOWN_ERROR, self._failure(text, "invalid_flags", advice))
+        if self._deaths.search(text):
+            return _Reading(_Rank.DEATH, self._failure(text, "unknown", ""))
+        if not (is_exception or is_native) or self._wrappers.search(text):
             return _Reading(_Rank.NOTHING)
-        if likely := guess(text, frame, self._places):
-            return _Reading(_Rank.OTHER_ERROR, self._failure(text, likely.kind, likely.advice, is_guess=True))
-        return _Reading(_Rank.OTHER_ERROR, self._failure(text, "unknown", ""))
+        likely = guess(text, frame, self._places) if is_exception else "engine_crash"
+        return _Reading(
+            _Rank.OTHER_ERROR, self._failure(text, likely or "unknown", "", is_guess=bool(likely))
+        )
 
     def _failure(self, text: str, kind: FailureKind, advice: str, **traits: Any) -> Failure:
         return Failure(

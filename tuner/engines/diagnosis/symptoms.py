@@ -3,61 +3,35 @@
 The first match decides. An engine adds its own in its `LogPatterns`, and may adapt those named here.
 """
 
-import re
-from dataclasses import dataclass, replace
-
-from tuner.core.failure import FailureKind
+from tuner.engines.diagnosis.model_symptoms import KERNELS, MODELS, OTHER_DEVICE, VERSIONS
+from tuner.engines.diagnosis.symptom import symptom
 
 CORRECT_THE_FLAG = "Correct the flag that it names."
-OTHER_KERNEL = "Choose another dtype, quantization or backend for this device and model."
-BUG = "This is a bug in the engine or its kernels; another backend or eager mode may avoid it."
 
-
-@dataclass(frozen=True)
-class Symptom:
-    kind: FailureKind
-    pattern: re.Pattern[str]
-    advice: str  # may name the pattern's groups in braces
-    flags_can_help: bool = True
-    fault: bool = False
-    # Healthy logs use these words too, so they count only in a line that is an error.
-    vague: bool = False
-
-    def adapted(self, advice: str, *more_patterns: str) -> "Symptom":
-        """For one engine: with advice that names its own flags, and with its own words for the error."""
-        pattern = re.compile("|".join([self.pattern.pattern, *more_patterns]), re.IGNORECASE)
-        return replace(self, advice=advice, pattern=pattern)
-
-
-def symptom(kind: FailureKind, advice: str, *patterns: str, **traits: bool) -> Symptom:
-    return Symptom(kind, re.compile("|".join(patterns), re.IGNORECASE), advice, **traits)
-
-
-DEVICE_BUSY = symptom(
-    "device_busy",
-    "Free the device's memory.",
-    r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
-    r"device acquire failed",
-)
 OUT_OF_MEMORY = symptom(
     "out_of_memory",
-    "Give the KV cache less memory, or use smaller batches; or add devices.",
+    "If the weights were still loading, add devices or use a smaller checkpoint. If not, give the KV cache "
+    "less memory, or use smaller batches.",
     r"out of memory|OutOfMemory|out_of_(device_)?memory|(CU|HIP)BLAS_STATUS_ALLOC_FAILED",
     r"\b(EL0004|EI0007)\b|failed to cuda (c|m)alloc|not enough gpu memory",
 )
 BROKEN_INSTALLATION = symptom(
     "environment",
-    "Repair the engine's installation: it must match this machine's driver and libraries, and a "
-    "container must be given the devices.",
+    "The engine, or a library that it needs, is missing or was built for another system. Install a build "
+    "for this machine, or use the engine's image.",
     r"error while loading shared libraries|version .(GLIBCX?X?|CXXABI)_[\d.]+' not found",
-    r"(lib(cuda|cudart|torch|c10|numa|nccl|gomp|amdhip64)|libstdc\+\+)[\w.]*: cannot open shared object",
+    r"(lib(cudart|torch|c10|numa|nccl|gomp|amdhip64)|libstdc\+\+)[\w.]*: cannot open shared object",
     r"no module named '(torch|transformers)(\._\w+)?'",
-    r"unsupported display driver|nvidia driver on your system is too old|found no nvidia driver",
-    r"driver version is insufficient|driver/library version mismatch|could not select device driver",
-    r"forward compatibility was attempted|error 802: system not yet initialized",
+    r"torch not compiled with cuda|\w+-server: (command )?not found|exec format error",
+    flags_can_help=False,
+)
+NO_DEVICE = symptom(
+    "environment",
+    "The engine finds no device that it can use. Check that the vendor's tool (such as nvidia-smi) lists "
+    "one where the engine runs, that a container is given it, and that this build is for it.",
+    r"libcuda\.so[\w.]*: cannot open shared object|found no nvidia driver|could not select device driver",
     r"failed to infer device type|not found in VENDOR_DEVICE_MAP|no (cuda|hip) gpus are available",
     r"no (cuda|rocm)-capable device is detected|cuda (unknown error|driver initialization failed)",
-    r"torch not compiled with cuda|\w+-server: (command )?not found|exec format error",
     r"local rank 0 is out of bounds",
     flags_can_help=False,
 )
@@ -76,8 +50,7 @@ NO_COMPILER = symptom(
     "environment",
     "Install the compiler or header that is missing (Python.h is in python3-dev), or avoid compiling.",
     r"fatal error: [\w./]+: no such file|InvalidCxxCompiler|failed to find c compiler",
-    r"could not find nvcc|(nvcc|gcc|g\+\+|ninja|hipcc): (command )?not found|nvcc fatal",
-    r"/bin/ld: cannot find|unsupported \.version",
+    r"could not find nvcc|(nvcc|gcc|g\+\+|ninja|hipcc): (command )?not found",
 )
 BAD_ARGUMENT = symptom(
     "invalid_flags",
@@ -89,27 +62,6 @@ TOO_FEW_DEVICES = symptom(
     "Lower the tensor, pipeline or data parallel size, or make more devices visible.",
     r"invalid device ordinal|local rank \d+ is out of bounds",
 )
-REMOTE_CODE = symptom(
-    "model_unavailable",
-    "The model needs its authors' own code, which the engine must be told to trust.",
-    r"contains custom code which must be executed|tokenizer class \w+ does not exist",
-    r"requires you to execute the (configuration|tokenizer|modeling) file",
-)
-UNKNOWN_MODEL = symptom(
-    "model_unavailable",
-    "This version of the engine does not know the model. Upgrade it.",
-    r"transformers does not recognize this architecture",
-    r"unknown (model architecture|pre-tokenizer type|gguf model_type)",
-    flags_can_help=False,
-)
-BROKEN_LINK = symptom(
-    "communication",
-    "Check the links between the devices, or try fewer devices.",
-    r"gloo connectFullMesh failed|collective operation timeout|\b[nhre]ccl (error|function error)",
-    r"Dist(Network|Store|Backend)Error|nccl(System|Internal|Remote|UnhandledCuda)Error|\bEI000[26]\b",
-    r"\bEJ000\d\b|\[HcclSocket\]\[Listen\]|wait socket establish timeout",
-    r"client socket has timed out|unable to find (interface|address) for",
-)
 REFUSED_SETTING = symptom(
     "invalid_flags",
     CORRECT_THE_FLAG,
@@ -118,26 +70,45 @@ REFUSED_SETTING = symptom(
 )
 
 MEMORY = (
-    DEVICE_BUSY,
     symptom(
-        "host_out_of_memory",
-        "NCCL has too little shared memory. Enlarge /dev/shm: --shm-size or --ipc=host for Docker, and an "
-        "emptyDir of medium Memory for Kubernetes.",
-        r"error while (creating|attaching to) shared memory segment|failed to extend /dev/shm/nccl",
+        "device_busy",
+        "Another process holds the device for itself. End it, or use another device.",
+        r"devices?(\(s\))? (is/are|is|are) busy or unavailable|the device is (used|occupied) by",
+        r"device acquire failed",
     ),
     symptom(
         "host_out_of_memory",
-        "Free host memory or enlarge /dev/shm (docker: --shm-size), or keep less on the host.",
-        r"shared memory segment.{0,200}no space left|unable to (write to file|allocate shared memory)",
-        r"(insufficient|not enough) (space in /dev/shm|shared memory)|too large swap space",
+        "There is too little shared memory. Enlarge /dev/shm: --shm-size or --ipc=host for Docker, and an "
+        "emptyDir of medium Memory for Kubernetes.",
+        r"error while (creating|attaching to) shared memory segment|failed to extend /dev/shm/nccl",
+        r"shared memory segment.{0,200}no space left",
+        r"unable to (write to file </torch_|allocate shared memory)",
+        r"(insufficient|not enough) (space in /dev/shm|shared memory)",
+    ),
+    symptom(
+        "host_out_of_memory",
+        "A mapped file could not be read or grown. Check that /dev/shm has room (--shm-size for Docker), and "
+        "that the model's files are whole.",
+        r"bus error\b|\bSIGBUS\b",
+    ),
+    symptom(
+        "host_out_of_memory",
+        "Free host memory or raise the container's limit, or keep less on the host.",
+        r"too large swap space",
         r"killed due to (memory pressure|the node running low on memory)",
         r"\bOOMKilled\b(?!\W+false)|out of memory: kill(ed)? process|oom-kill",
         r"defaultcpuallocator: (can't allocate|not enough) memory",
-        r"\bMemoryError\b|std::bad_alloc|cannot allocate memory|bus error\b|\bSIGBUS\b",
+        r"\bMemoryError\b|std::bad_alloc|cannot allocate memory(?! in static tls)",
     ),
     OUT_OF_MEMORY,
 )
 MACHINE = (
+    symptom(
+        "environment",
+        "The device reports a hardware fault. `nvidia-smi -q` and the Xid lines in `dmesg` say which.",
+        r"uncorrectable (ecc|nvlink) error|cudaError(ECC|Nvlink)Uncorrectable|gpu is lost|fallen off the bus",
+        fault=True,
+    ),
     symptom(
         "communication",
         "Another process has the port. End it, or choose another port.",
@@ -164,6 +135,26 @@ MACHINE = (
         r"inconsistent gpu visibility env vars|must be configured in ascending order",
         flags_can_help=False,
     ),
+    symptom(
+        "environment",
+        "The driver is too old for this build. Upgrade it, or use the engine's build for an older CUDA.",
+        r"nvidia driver on your system is too old|driver version is insufficient",
+        flags_can_help=False,
+    ),
+    symptom(
+        "environment",
+        "The driver's library is not that of its kernel module. Reboot after a driver upgrade, and keep an "
+        "image's cuda-compat folder off the library path.",
+        r"unsupported display driver|driver/library version mismatch|forward compatibility was attempted",
+        flags_can_help=False,
+    ),
+    symptom(
+        "environment",
+        "Start nvidia-fabricmanager on the host, in the same version as the driver.",
+        r"error 802: system not yet initialized",
+        flags_can_help=False,
+    ),
+    NO_DEVICE,
     BROKEN_INSTALLATION,
     symptom(
         "environment",
@@ -183,97 +174,88 @@ MACHINE = (
         "Raise the limits on open files and processes (ulimit -n and -u, or the container's).",
         r"too many open files|can't start new thread|pthread_create failed|thread creation failed",
     ),
+    symptom(
+        "environment",
+        "The CUDA toolkit is too old for this GPU or this code. Name a newer one in CUDA_HOME.",
+        r"nvcc fatal *: unsupported gpu architecture|unsupported \.version",
+    ),
     NO_COMPILER,
+    symptom(
+        "environment",
+        "Install the library that the linker names, or add its folder to LIBRARY_PATH.",
+        r"/bin/ld: cannot find",
+    ),
+    symptom("environment", "", r"nvcc fatal"),
 )
 FLAGS = (
     BAD_ARGUMENT,
     TOO_FEW_DEVICES,
 )
-MODELS = (
-    REMOTE_CODE,
-    symptom(
-        "model_unavailable",
-        "gpt-oss downloads its vocabulary as it starts. Without a network, put o200k_base.tiktoken and "
-        "cl100k_base.tiktoken in a folder, and name that in TIKTOKEN_ENCODINGS_BASE.",
-        r"error downloading or loading vocab file",
-        flags_can_help=False,
-    ),
-    symptom(
-        "model_unavailable",
-        "Correct the path of the LoRA adapter.",
-        r"failed to (load|apply) lora adapter|(lora|adapter)\w*:.{0,200}failed to load|no adapter found for",
-    ),
-    UNKNOWN_MODEL,
-    symptom(
-        "model_unavailable",
-        "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
-        r"invalid repository id|is not a local folder and is not a valid model|repo id must (be in|use)",
-        r"cannot find any model weights|does not appear to have a file named|could not detect config format",
-        r"no supported config format|CAS service error",
-        r"(GatedRepo|RepositoryNotFound|RevisionNotFound|LocalEntryNotFound|Safetensor)Error",
-        r"trying to access a gated repo|couldn't connect to '\S+' to load|can't load the configuration of",
-        r"weights were not initialized from checkpoint|error while deserializing header",
-        r"value error, (expecting value: line|unterminated string)",
-        flags_can_help=False,
-    ),
-)
-KERNELS = (
-    symptom(
-        "unsupported",
-        "A kernel of this build lacks this model's shape; memory is not the cause. Try another quantization "
-        "or checkpoint, or a newer build from the vendor.",
-        r"not adapted to the current size",
-    ),
-    symptom(
-        "unsupported",
-        "This build has no kernels for this GPU's architecture. Use a wheel or an image that was built for "
-        "its compute capability, or build with it in TORCH_CUDA_ARCH_LIST (PYTORCH_ROCM_ARCH on AMD).",
-        r"no kernel image is available|invalid device function|hipErrorNoBinaryForGpu",
-    ),
-    symptom(
-        "unsupported",
-        OTHER_KERNEL,
-        r"only supported on gpus with|is not valid for this configuration|no valid \w+ (\w+ )?backend found",
-        r"out of resource: shared memory|not implemented for (DT_|')",
-        r"type fp8e4nv not supported|is not supported for the current gpu",
-        r"quantization is currently not supported|is not supported with quantization",
-        r"failed to find a kernel that can implement",
-    ),
-)
 CRASHES = (
-    BROKEN_LINK,
+    symptom(
+        "communication",
+        "The ranks can't reach each other. Check their addresses, and name the network interface in "
+        "GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME.",
+        r"gloo connectFullMesh failed|unable to find (interface|address) for",
+    ),
+    symptom(
+        "communication",
+        "A rank did not answer in time. Read the other ranks' logs for one that failed or is stuck.",
+        r"collective operation timeout|wait socket establish timeout|client socket has timed out",
+    ),
+    symptom(
+        "communication",
+        "NCCL gives its reason only when asked: run again with NCCL_DEBUG=INFO.",
+        r"\b[nr]ccl (error|function error)|nccl(System|Internal|Remote|UnhandledCuda)Error",
+    ),
+    symptom(
+        "communication",
+        "",
+        r"\b[he]ccl (error|function error)|Dist(Network|Store|Backend)Error|\bEI000[26]\b|\bEJ000\d\b",
+        r"\[HcclSocket\]\[Listen\]",
+    ),
     symptom(
         "environment",
-        "The engine was probably built for a processor with other instructions. Use a build for this one.",
-        r"(?<!an )illegal instruction|\bSIGILL\b",
+        "The engine uses instructions that this processor lacks. Use a build for this one.",
+        r"(?<!an )(?<!error: )illegal instruction|\bSIGILL\b",
     ),
     symptom(
         "engine_crash",
-        BUG,
+        "A kernel crashed, perhaps before the call that reports it. CUDA_LAUNCH_BLOCKING=1 in eager mode "
+        "shows which.",
+        r"cuda error.{0,200}(illegal (memory access|instruction)|device-side assert|misaligned address)",
+    ),
+    symptom(
+        "engine_crash",
+        "",
         r"illegal memory access|device-side assert|GGML_ASSERT|(core|aicpu) (execution timed out|exception)",
         r"segmentation fault|fatal python error|illegal instruction|memory access fault by gpu",
-        r"\b(cuda|hip|rocm) error(:| /)|misaligned address|CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)",
+        r"\b(cuda|hip|rocm|musa|gpu) (runtime |driver )?error(:| /| \(| \d| at | in )|\bGPUassert:",
+        r"misaligned address|CUBLAS_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)",
         r"nans detected in logits|segfault encountered",
     ),
     symptom(
         "timeout",
-        "Something ended it before it was ready. On Kubernetes that is usually a probe: allow it more time.",
+        "It was sent SIGTERM before it was ready. If a Kubernetes probe did that, allow it more time.",
         r"^KeyboardInterrupt: terminated",
     ),
 )
 VAGUE = (
+    *VERSIONS,
     symptom(
         "environment",
         "Install what is missing in the engine's environment, or avoid the feature that needs it.",
-        r"\b(ModuleNotFound|Import)Error\b|cannot open shared object file|undefined symbol",
-        r"could not load this library|not in lib\w+\.so|lib\w+\.so\S* ?not found",
+        r"\bModuleNotFoundError\b|cannot open shared object file|lib\w+\.so\S* ?not found",
+        r"\bImportError\b.{0,300}\b(install\w*|requires|needs|no module named)\b",
         r"command not found|no such file or directory: '(ninja|gcc|g\+\+|nvcc|cc)'",
         vague=True,
     ),
+    symptom("environment", "", r"\bImportError\b|could not load this library|not in lib\w+\.so", vague=True),
+    OTHER_DEVICE,
     REFUSED_SETTING,
     symptom(
         "unsupported",
-        OTHER_KERNEL,
+        "",
         r"only support(s|ed)?\b|not (yet |currently )?supported|not implemented for|\bNotImplementedError\b",
         r"(does not|doesn't) support|\bunsupported\b(?! operand| format string)",
         vague=True,

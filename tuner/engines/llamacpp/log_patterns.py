@@ -1,7 +1,9 @@
 """What llama-server's errors mean, and the lines that mark a start's progress in its log."""
 
 from tuner.engines.diagnosis.log_patterns import LogPatterns
-from tuner.engines.diagnosis.symptoms import COMMON_SYMPTOMS, CORRECT_THE_FLAG, symptom
+from tuner.engines.diagnosis.model_symptoms import DAMAGED_FILES, OTHER_TENSORS
+from tuner.engines.diagnosis.symptom import symptom
+from tuner.engines.diagnosis.symptoms import COMMON_SYMPTOMS, CORRECT_THE_FLAG
 
 _SYMPTOMS = (
     symptom(
@@ -14,6 +16,7 @@ _SYMPTOMS = (
         "host_out_of_memory",
         "Free host memory, or lower ctx-size.",
         r"ggml_aligned_malloc: insufficient memory|cpu_buffer_type_alloc_buffer: failed",
+        r"(failed|unable) to allocate cpu\w* buffer",
     ),
     symptom(
         "out_of_memory",
@@ -28,10 +31,27 @@ _SYMPTOMS = (
     ),
     symptom(
         "model_unavailable",
-        "Check the model's name, files and access. Behind a firewall, set HF_ENDPOINT or give a folder.",
-        r"failed to open gguf file|invalid magic characters|data is not within the file bounds",
-        r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
+        "Correct the model's path. The file must be readable where the engine runs.",
+        r"failed to open gguf file",
+        flags_can_help=False,
+    ),
+    symptom(
+        "model_unavailable",
+        "The file is not in the GGUF format. Download or convert the model as GGUF.",
+        r"invalid magic characters",
+        flags_can_help=False,
+    ),
+    symptom("model_unavailable", DAMAGED_FILES, r"data is not within the file bounds", flags_can_help=False),
+    symptom(
+        "model_unavailable",
+        OTHER_TENSORS,
         r"error loading model: (missing tensor|check_tensor_dims|done_getting_tensors)",
+        flags_can_help=False,
+    ),
+    symptom(
+        "model_unavailable",
+        "",
+        r"gguf_init_from_file\w*: (bad|failed|invalid)|llama_model_loader: failed to load model from",
         flags_can_help=False,
     ),
     symptom("invalid_flags", CORRECT_THE_FLAG, r"n_seq_max must be|cache quantization requires flash_attn"),

@@ -1,8 +1,10 @@
 """What vLLM's errors mean, and the lines that mark a start's progress in its log."""
 
-from tuner.engines.diagnosis import guesses, symptoms
+from tuner.engines.diagnosis import guesses, model_symptoms, symptoms
+from tuner.engines.diagnosis.guesses import hint
 from tuner.engines.diagnosis.log_patterns import SIZE, LogPatterns
-from tuner.engines.diagnosis.symptoms import CORRECT_THE_FLAG, OTHER_KERNEL, symptom
+from tuner.engines.diagnosis.symptom import symptom
+from tuner.engines.diagnosis.symptoms import CORRECT_THE_FLAG
 
 _KV_CACHE = (
     symptom(
@@ -15,9 +17,42 @@ _KV_CACHE = (
         "kv_cache_too_small",
         "Give the KV cache more memory or more devices, or shorten max-model-len.",
         r"to serve at least one request with the model",
-        r"no available memory for the cache blocks|cannot auto-fit max_model_len",
-        r"not enough \w+ memory for kv cache",
         r"larger than the maximum number of tokens that can be stored in kv cache",
+    ),
+    symptom(
+        "kv_cache_too_small",
+        "The weights and a batch leave no memory for the KV cache. Give the engine more memory or more "
+        "devices, or lower max-num-batched-tokens.",
+        r"no available memory for the cache blocks|cannot auto-fit max_model_len",
+        r"not enough \w+ memory for kv cache|invalid kv cache capacity",
+    ),
+    symptom(
+        "kv_cache_too_small",
+        "The weights take the engine's whole share of the memory. Raise gpu-memory-utilization.",
+        r"externally held weights on device|reserved for it on node \d+, leaving none",
+    ),
+)
+_MEMORY = (
+    symptom(
+        "device_busy",
+        "Lower gpu-memory-utilization, or free the device's memory.",
+        r"on startup is less than (desired \w+ memory utilization|the engine's budget)",
+    ),
+    symptom(
+        "device_busy",
+        "Another process freed memory on the device while vLLM measured it. Start it again.",
+        r"error in memory profiling",
+        fault=True,
+    ),
+    symptom(
+        "out_of_memory",
+        "Give the KV cache less memory, or free the host's memory.",
+        r"on kv cache allocation is less than requested memory",
+    ),
+    symptom(
+        "out_of_memory",
+        "Lower max-num-seqs, or gpu-memory-utilization.",
+        r"out of memory.{0,20} warming up .{0,40}dummy requests",
     ),
 )
 _INSTALLATION = (
@@ -40,6 +75,19 @@ _INSTALLATION = (
         r"VLLM_PORT .{0,80}appears to be a URI",
         flags_can_help=False,
     ),
+    symptom(
+        "environment",
+        "Install the Triton that this build of vLLM pins.",
+        r"(model runner|vllm on \w+ cpus) requires triton",
+        flags_can_help=False,
+    ),
+    symptom(
+        "environment",
+        "vLLM has no pinned host memory here, as under WSL. On WSL 2, set VLLM_WSL2_ENABLE_PIN_MEMORY=1. "
+        "Before 0.34, VLLM_USE_V2_MODEL_RUNNER=0 avoids the need for it.",
+        r"\bUVA is not available",
+        vague=True,
+    ),
 )
 _FLAGS = (
     symptom(
@@ -56,6 +104,7 @@ _FLAGS = (
         "invalid_flags",
         "Choose a tensor-parallel-size that divides the model's heads and sizes.",
         r"must be divisible by tensor parallel size|AssertionError: \d+ is not divisible by",
+        r"heads \(\d+\) must be divisible by tp_size",
         r"^AssertionError: assert .*(% [\w.]*(tp|tensor_\w+|world)_size|tp_size % [\w.]*heads)",
     ),
     symptom(
@@ -66,6 +115,25 @@ _FLAGS = (
         r"unknown (quantization method|dtype|load_format|distributed executor backend|attention backend)",
         r"cannot find the config file for \w+",
         r"number of experts in the model must be greater than 0|requires --tool-call-parser",
+    ),
+    symptom(
+        "invalid_flags",
+        "Unset the variable that it names.",
+        r"VLLM_\w+=\S* is no longer supported|unknown vllm environment variable detected",
+        vague=True,
+    ),
+    symptom(
+        "invalid_flags",
+        "Give VLLM_PP_LAYER_PARTITION one count for each pipeline stage, adding up to the model's layers.",
+        r"invalid partition string|(len|sum)\(partitions\)=\d+ does not match",
+    ),
+)
+_MODELS = (
+    symptom(
+        "model_unavailable",
+        "vLLM has dropped this model. Use the older version or the plugin that it names.",
+        r"model architectures? .{0,200}is not supported (in-tree )?anymore",
+        flags_can_help=False,
     ),
 )
 _KERNELS = (
@@ -87,23 +155,64 @@ _KERNELS = (
         r"is not divisible by (min_thread|weight quantization block|group_size)",
         r"not aligned with the quantized weight shape",
     ),
+    symptom(
+        "unsupported",
+        "This model's layers need the hybrid KV cache manager. Remove what turns it off: "
+        "disable-hybrid-kv-cache-manager, or a KV connector (kv-transfer-config) or KV offloading that does "
+        "not support it.",
+        r"hybrid kv cache manager is disabled but|kv cache specs to one unified type",
+        r"connector \w+ does not support hma\b",
+        vague=True,
+    ),
+    symptom(
+        "unsupported",
+        "Turn the extensible KV cache off, with no-enable-extensible-kv-cache.",
+        r"extensible kv cache cannot use|layout for the extensible kv cache",
+        r"kv cache tensors (overlap|do not tile|alias offset)",
+        vague=True,
+    ),
+    symptom(
+        "unsupported",
+        "Choose another moe-backend, or leave it out.",
+        r"moe backend \S+ does not support",
+        vague=True,
+    ),
+    symptom("unsupported", "", r"no common block size for", vague=True),
 )
-_STALL = symptom(
-    "timeout",
-    "The engine stopped making progress. Look for a stuck device, or allow it more time.",
-    r"rpc call to \w+ timed out|timed out waiting for engines?|engine iteration timed out",
+_CRASHES = (
+    symptom(
+        "timeout",
+        "The engine was not ready in time. If it was still loading or compiling, raise "
+        "VLLM_ENGINE_READY_TIMEOUT_S (in a study, engine.startup_timeout).",
+        r"timed out waiting for (new )?engine core processes to start",
+    ),
+    symptom(
+        "timeout",
+        "",
+        r"rpc call to \w+ timed out",
+        r"timed out waiting for engines?|engine iteration timed out",
+    ),
+    symptom(
+        "communication",
+        "Ray has too few free devices for this layout. `ray status` shows what it has.",
+        r"cannot provide a placement group|not enough resources to allocate \d+ (placement groups|dp ranks)",
+    ),
+    # Its own bookkeeping broke. These speak of blocks and memory, but say nothing of what fits.
+    symptom(
+        "engine_crash",
+        "",
+        r"no free blocks available|cannot get \d+ free blocks|workspace is locked but|exceeds row capacity",
+        r"invalid block found in popleft|called on an invalid block|of fake_free_list_\w+ should",
+        vague=True,
+    ),
 )
 # The common symptoms for which vLLM has advice or words of its own.
 _ADAPTED = {
-    symptoms.DEVICE_BUSY: (
-        "Lower gpu-memory-utilization, or free the device's memory.",
-        r"on startup is less than (desired \w+ memory utilization|the engine's budget)",
-        r"error in memory profiling|externally held weights on device",
-    ),
     symptoms.OUT_OF_MEMORY: (
-        "Lower the memory given to the KV cache, max-num-seqs or max-num-batched-tokens; or add devices.",
-        r"on kv cache allocation is less than requested memory",
+        "If the weights were still loading, add devices or use a smaller checkpoint. If not, lower "
+        "gpu-memory-utilization, max-num-batched-tokens or max-num-seqs.",
     ),
+    symptoms.NO_DEVICE: (symptoms.NO_DEVICE.advice, r"the gpu driver library is required"),
     symptoms.BROKEN_INSTALLATION: (
         symptoms.BROKEN_INSTALLATION.advice,
         r"no module named 'vllm(\._\w+)?'|no package metadata was found for vllm|vllm: (command )?not found",
@@ -124,15 +233,13 @@ _ADAPTED = {
         symptoms.TOO_FEW_DEVICES.advice,
         r"(cannot be|is) larger than the number of available|less than or equal to the number of visible",
         r"exceeds the total number of available|max local gpu count",
+        r"exceeds the number of visible \w+ devices",
     ),
-    symptoms.REMOTE_CODE: ("The model needs `trust-remote-code: true`, which runs its authors' code.",),
-    symptoms.UNKNOWN_MODEL: (
+    model_symptoms.REMOTE_CODE: ("The model needs `trust-remote-code: true`, which runs its authors' code.",),
+    model_symptoms.UNKNOWN_MODEL: (
         "This version of the engine does not know the model. Upgrade it (with vLLM, transformers too).",
-        r"model architectures? .{0,200}(are|is) not supported (for now|anymore|in-tree)",
+        r"model architectures? .{0,200}(are|is) not supported for now",
         r"cannot find model module|implementation of \S+ is not compatible with vllm",
-    ),
-    symptoms.BROKEN_LINK: (
-        "Check the links between the devices, or try disable-custom-all-reduce or fewer devices.",
     ),
     symptoms.REFUSED_SETTING: (
         CORRECT_THE_FLAG,
@@ -143,32 +250,33 @@ _ADAPTED = {
 # The first match decides.
 _IN_ORDER = (
     *_KV_CACHE,
+    *_MEMORY,
     *symptoms.MEMORY,
     *symptoms.MACHINE,
     *_INSTALLATION,
     *symptoms.FLAGS,
     *_FLAGS,
-    *symptoms.MODELS,
+    *_MODELS,
+    *model_symptoms.MODELS,
     *_KERNELS,
-    *symptoms.KERNELS,
+    *model_symptoms.KERNELS,
     *symptoms.CRASHES,
-    _STALL,
+    *_CRASHES,
     *symptoms.VAGUE,
 )
 _PLACES = (
+    *guesses.IN_LIBRARIES,
     guesses.WHILE_LOADING,
-    symptom(
+    hint(
         "invalid_flags",
-        CORRECT_THE_FLAG,
-        rf"/vllm\w*/(config[/.]|\S*(arg_utils|cli_args)).*\n{guesses.REFUSAL}",
+        rf"/vllm\w*/(config[/.]|\S*(arg_utils|cli_args|cli/serve)).*\n({guesses.REFUSAL}|FileNotFoundError)",
     ),
-    symptom(
+    hint(
         "unsupported",
-        OTHER_KERNEL,
-        r"/vllm\w*/\S*(quantization/|fused_moe/|kernels/|attention/|platform|kv_cache_utils)"
-        rf".*\n{guesses.REFUSAL}",
+        r"/vllm\w*/\S*(quantization/|fused_moe/|kernels/|attention/|platform|kv_cache_(utils|planning)"
+        rf"|extensible_kv_cache).*\n{guesses.REFUSAL}",
     ),
-    symptom("environment", guesses.OTHER_VERSIONS, r"/site-packages/(?!vllm/entrypoints).* in <module>\n"),
+    hint("environment", r"/site-packages/(?!vllm/entrypoints).* in <module>\n"),
 )
 
 VLLM_LOG = LogPatterns(
@@ -182,14 +290,16 @@ VLLM_LOG = LogPatterns(
         ("total_gib", r"\([\d.]+/(\d+(?:\.\d+)?) (G)iB\) on startup"),
     ),
     wrappers=(
-        r"[Ss]ee (root cause above|stack trace)|EngineDeadError|Worker failed with error",
+        r"[Ss]ee (root cause above|stack trace)|EngineDeadError|Worker failed with error ''",
         r"WorkerProc initialization failed|Engine process failed|failed to be inspected",
-        r"Error raised in subprocess|Executor failed",
+        r"Error raised in subprocess|Executor failed|One or more workers failed",
     ),
     last_words=(
         r"EngineCore (failed to start|encountered a fatal error)|WorkerProc failed to start",
         r"Engine core initialization failed|died unexpectedly",
     ),
+    engine_start=(r"Initializing an? (V\d )?LLM engine",),
+    deaths=(r"died unexpectedly",),
     banner=(r"vLLM (API )?server version|\u2588.* version \d|^non-default args: ",),
     loaded=(r"Model loading took|Loading (model )?weights took",),
     ready=(r"Starting vLLM .*server",),

@@ -1,6 +1,8 @@
 """Fetching, against a hub on loopback that speaks Hugging Face's protocol and ModelScope's."""
 
 import threading
+import time
+from email.utils import formatdate
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from tests.support.lab import make_model
 from tuner.core.channel import Channel
 from tuner.core.errors import ModelUnavailable
 from tuner.execution.checkpoints import fetch
+from tuner.models.busy_hub import wait_asked_s
 from tuner.models.checkpoint import describe
 from tuner.models.wanted import Wanted
 
@@ -78,6 +81,64 @@ def test_a_speculators_verifier_is_where_an_offline_trial_looks_for_it(hub, lab)
     [launch] = lab.notes()
     assert Path(launch["env"]["HF_HUB_CACHE"], "models--acme--chat/refs/main").read_text() == COMMIT
     assert Path(launch["flags"]["lora-modules"].removeprefix("sql="), "model.safetensors").exists()
+
+
+def test_a_busy_hub_is_asked_again_when_it_says(hub):
+    hub.troubles = {"/api/models": [(429, {"Retry-After": 2})], "tokenizer.json": [(503, {})]}
+    started = time.monotonic()
+    assert Path(hub.fetch("acme/chat").path, "tokenizer.json").exists()
+    assert time.monotonic() - started >= 4
+    assert not any(hub.troubles.values())
+
+
+def test_modelscope_is_asked_again_too(hub):
+    hub.troubles = {"/repo/files": [(429, {"Retry-After": 1})], "FilePath=model": [(503, {})]}
+    assert Path(hub.fetch("acme/chat", modelscope=True).path, "model.safetensors").exists()
+    assert not any(hub.troubles.values())
+
+
+@pytest.mark.parametrize(
+    ("part", "reply", "words"),
+    [
+        ("/api/models", (429, {"RateLimit": '"api";r=0;t=900'}), "rate limit.*wait 900 s.*set HF_TOKEN"),
+        ("tokenizer.json", (429, {"Retry-After": 900}), "rate limit.*set HF_TOKEN"),
+        ("/tree/", (503, {"Retry-After": 900}), r"hub is failing \(HTTP 503\)"),
+        ("/repo/files", (429, {"Retry-After": 900}), "rate limit.*wait 900 s.*set MODELSCOPE_API_TOKEN"),
+        ("FilePath=model", (429, {"Retry-After": 0}), "rate limit.*set MODELSCOPE_API_TOKEN"),
+    ],
+)
+def test_a_hub_that_stays_busy_is_called_that(hub, part, reply, words):
+    hub.troubles = {part: [reply] * 99}
+    with pytest.raises(ModelUnavailable, match=words) as raised:
+        hub.fetch("acme/chat", modelscope="MODELSCOPE" in words)
+    assert "network" not in str(raised.value)
+
+
+def test_each_way_to_ask_for_a_wait_is_read():
+    assert 500 < wait_asked_s({"retry-after": formatdate(time.time() + 600, usegmt=True)}) <= 600
+    assert wait_asked_s({"ratelimit": '"pages";r=7;t=90, "api";r=0;t=40', "retry-after": "3"}) == 40
+    assert wait_asked_s({"retry-after": "soon"}) == wait_asked_s({}) == 0
+
+
+@pytest.mark.parametrize("weights", [True, False])
+def test_a_snapshot_without_its_config_is_completed(hub, weights):
+    checkpoint = hub.fetch("acme/chat", weights=weights)
+    Path(checkpoint.path, "config.json").unlink()
+    assert hub.fetch("acme/chat", weights=weights).vocabulary == 77
+
+
+def test_a_cached_config_gives_no_size_but_serves_a_look_without_the_hub(hub):
+    hub.fetch("acme/huge", weights=False)
+    assert hub.fetch("acme/huge", only_looking=True).weights_gib == 2**20
+    offline = hub.fetch("acme/huge", {"HF_HUB_OFFLINE": "1"}, only_looking=True)
+    assert (offline.vocabulary, offline.weights_gib) == (77, 0)
+
+
+def test_some_shards_are_not_the_size_of_the_model(tmp_path):
+    (tmp_path / "model-00001-of-00002.safetensors").write_bytes(bytes(2**21))
+    assert describe(tmp_path, "folder").weights_gib == 0
+    (tmp_path / "model-00002-of-00002.safetensors").write_bytes(bytes(2**21))
+    assert describe(tmp_path, "folder").weights_gib == 0.004
 
 
 def test_a_token_opens_a_gated_model(hub):

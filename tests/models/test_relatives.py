@@ -11,6 +11,10 @@ import pytest
 from tests.support import shapes
 from tests.support.hub import COMMIT, Hub
 from tests.support.lab import pretend_gpus
+from tuner.core.channel import Channel
+from tuner.execution.checkpoints import find_relatives
+from tuner.models.checkpoint import from_config
+from tuner.models.wanted import Sought, Wanted
 
 FP8 = shapes.LLAMA_8B | {"quantization_config": {"quant_method": "fp8"}}
 AWQ = shapes.quantized(shapes.LLAMA_8B, 4)
@@ -31,6 +35,8 @@ REPOSITORIES = {
 class Listing(Hub):
     def do_GET(self):
         self.server.asked.append(self.path)
+        if self.is_turned_away():
+            return None
         url = urlparse(self.path)
         query, words = parse_qs(url.query), url.path.removeprefix("/api/models").split("/")
         name = next((each for each in REPOSITORIES if each.lower() == "/".join(words[1:3]).lower()), None)
@@ -147,6 +153,61 @@ def test_a_mirror_without_listings_is_asked_for_the_usual_names(lab, hub):
         ["Acme/Chat-8B-FP8", "Acme/EAGLE3-Chat-8B"],
         True,
     )
+
+
+BOTH = ["Acme/Chat-8B-FP8", "Acme/EAGLE3-Chat-8B"]
+
+
+def searched(lab, **more):
+    own = from_config(shapes.LLAMA_8B, 15 * 2**30, source="huggingface", path="", revision=COMMIT)
+    wanted = Wanted(model="Acme/Chat-8B")
+    sought = Sought(wanted=wanted, checkpoint=own, publishers=[], formats=("fp8",), drafts=True, **more)
+    found = find_relatives(Channel(lab.env), sought, {})
+    return [*found.siblings, *found.drafts], " ".join(found.notes)
+
+
+def test_a_passing_rate_limit_loses_nothing(lab, hub):
+    parts = ("models/Acme/Chat-8B", "filter=", "Chat-8B-FP8")
+    hub.troubles = {part: [(429, {"Retry-After": 1})] for part in parts}
+    found, notes = searched(lab)
+    assert (found, "rate limit" in notes, any(hub.troubles.values())) == (BOTH, False, False)
+
+
+@pytest.mark.parametrize(
+    ("part", "kept", "words"),
+    [
+        ("/api/", [], "were not looked for"),
+        ("filter=", BOTH, "Quantized copies were not listed"),
+        ("Chat-8B-FP8", BOTH[1:], "leaves out Acme/Chat-8B-FP8"),
+    ],
+)
+def test_a_lasting_rate_limit_is_named(lab, hub, part, kept, words):
+    hub.troubles = {part: [(429, {"Retry-After": 900})] * 99}
+    found, notes = searched(lab)
+    assert found == kept
+    assert f"{words}, since the hub's rate limit was reached" in notes
+    assert "HF_TOKEN" in notes
+    assert "gated" not in notes
+
+
+@pytest.mark.slow
+def test_what_was_found_is_kept_when_a_listing_and_a_sibling_hang(lab, hub):
+    hub.troubles = {"search=": [None] * 9, "Chat-8B-AWQ": [None] * 9}
+    found, notes = searched(lab, limit_s=15)
+    assert found == BOTH
+    assert "Drafts were not listed, since the hub did not answer in time" in notes
+    assert "leaves out Acme/Chat-8B-AWQ, since the hub did not answer in time" in notes
+
+
+def test_a_sibling_with_only_its_config_cached_is_found_or_named(lab, hub):
+    repository = lab.folder / "hf/hub/models--Acme--Chat-8B-FP8"
+    for name, text in {"refs/main": COMMIT, f"snapshots/{COMMIT}/config.json": json.dumps(FP8)}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    assert searched(lab)[0] == BOTH
+    lab.env["HF_HUB_OFFLINE"] = "1"
+    found, notes = searched(lab)
+    assert (found, "leaves out Acme/Chat-8B-FP8" in notes) == ([], True)
 
 
 def test_for_a_folder_it_says_what_was_not_looked_for(lab, hub):

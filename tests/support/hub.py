@@ -21,6 +21,8 @@ FILES = {
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
+        if self.is_turned_away():
+            return
         url = urlparse(self.path)
         sizes = {n: 2**50 if "huge" in url.path and "model" in n else len(data) for n, data in FILES.items()}
         if "missing" in url.path:
@@ -44,6 +46,17 @@ class Hub(BaseHTTPRequestHandler):
             self.reply(200, FILES[name], {"X-Repo-Commit": COMMIT, "ETag": tag, "X-Linked-Size": sizes[name]})
 
     do_HEAD = do_GET
+
+    def is_turned_away(self):
+        """The server's `troubles` map a part of a path to the replies that come first. None is silence."""
+        for part, replies in getattr(self.server, "troubles", {}).items():
+            if part in self.path and replies:
+                if trouble := replies.pop():
+                    self.reply(trouble[0], {}, trouble[1])
+                else:
+                    self.rfile.read(1)  # until the client hangs up
+                return True
+        return False
 
     def reply(self, status, content, headers=None):
         data = content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -12,7 +12,7 @@ from tuner.models.checkpoint import Checkpoint, describe
 from tuner.models.wanted import ERROR, PHASE, RESULT, Relatives, Sought, Wanted, is_path
 from tuner.runtimes.short_command import run_to_end
 
-_LOOKING_S, _SEARCHING_S = 20.0, 90.0
+_LOOKING_S, _STARTING_S = 30.0, 15.0
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 
 
@@ -58,7 +58,8 @@ def find_relatives(channel: Channel, sought: Sought, engine_env: dict[str, str])
     """It fetches no weights, and never fails: a study can do without them."""
     channel.phase(f"looking on the hub for relatives of {sought.wanted.model}")
     argv = [sys.executable, "-m", "tuner.models.relatives", sought.model_dump_json()]
-    _, lines = run_to_end(argv, channel.environ | engine_env | _QUIET, channel, timeout_s=_SEARCHING_S)
+    env = channel.environ | engine_env | _QUIET
+    _, lines = run_to_end(argv, env, channel, timeout_s=sought.limit_s + _STARTING_S)
     if answers := [line.removeprefix(RESULT) for line in lines if line.startswith(RESULT)]:
         return Relatives.model_validate_json(answers[-1])
     return Relatives(notes=[f"{sought.subject} were not looked for, since the hub did not answer."])

@@ -60,10 +60,12 @@ def describe(path: Path, source: Source, revision: str | None = None) -> Checkpo
         weights, config = [path / name for name in names], read_config(path)
     else:
         weights, config = gguf.shards_of(path), gguf.config_in(path)
-    size = max(sum(file.stat().st_size for file in weights), _indexed_size(path))
     revision = revision or _sampled_digest([*weights, *path.glob("config.json")])
     shards = {int(found[1]) for file in weights if (found := re.search(r"-of-(\d+)\.", file.name))}
-    is_whole = not _indexed_size(path) and len(weights) >= max(shards, default=0)
+    has_every_shard = len(weights) >= max(shards, default=0)
+    # The size of some shards would pass for that of a smaller model.
+    size = max(sum(file.stat().st_size for file in weights) if has_every_shard else 0, _indexed_size(path))
+    is_whole = has_every_shard and not _indexed_size(path)
     tensors = merged(map(tensors_in, weights)) if is_whole else {}
     return from_config(config, size, source=source, path=str(path), revision=revision, tensors=tensors)
 

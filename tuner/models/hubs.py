@@ -13,6 +13,12 @@ from pathlib import Path
 from tuner.core.errors import ModelUnavailable
 from tuner.core.files import GIB, free_bytes, write_atomically
 from tuner.models import gguf
+from tuner.models.busy_hub import (
+    busy_behind,
+    patiently,
+    take_over_from_hugging_face,
+    take_over_from_modelscope,
+)
 from tuner.models.checkpoint import (
     CONFIG_FILES,
     Checkpoint,
@@ -30,9 +36,13 @@ _TEXT_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".spm
 _TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "tekken.json")
 _SPARE_BYTES = GIB // 4
 _HEADERS_S = 10
+_CONFIGS = ("config.json", "params.json", "adapter_config.json")
+# Hugging Face counts requests over five minutes. Someone who only looks is waiting for the answer.
+_PATIENCE_S, _PATIENCE_TO_LOOK_S = 360.0, 10.0
 
 
-def from_hugging_face(wanted: Wanted) -> Checkpoint:
+def _snapshot(wanted: Wanted) -> tuple[Path, Path]:
+    """The folder of its repository in the cache, and where the revision's files would be."""
     import huggingface_hub as hub
     from huggingface_hub.file_download import repo_folder_name
 
@@ -43,8 +53,17 @@ def from_hugging_face(wanted: Wanted) -> Checkpoint:
     revision = wanted.revision or "main"
     reference = repository / "refs" / revision
     commit = reference.read_text().strip() if reference.is_file() else revision
-    if cached := _cached(repository / "snapshots" / commit, wanted):
-        return describe(cached, "huggingface", commit)
+    return repository, repository / "snapshots" / commit
+
+
+def from_hugging_face(wanted: Wanted) -> Checkpoint:
+    import huggingface_hub as hub
+
+    repo, revision = _repository(wanted), wanted.revision or "main"
+    repository, snapshot = _snapshot(wanted)
+    cache, reference = repository.parent, repository / "refs" / revision
+    if cached := _cached(snapshot, wanted):
+        return describe(cached, "huggingface", snapshot.name)
     if wanted.only_looking and (cached := _cached(_modelscope_folder(wanted), wanted)):
         return describe(cached, "modelscope")
 
@@ -157,9 +176,16 @@ def _cached(folder: Path | None, wanted: Wanted) -> Path | None:
             shards = gguf.choose(names, wanted.model, named)
             return folder / shards[0] if gguf.is_whole(shards) else None
         return None
-    is_enough = wanted.only_looking and (folder / "config.json").exists()
-    is_whole = is_enough or is_complete(folder, with_weights=wanted.weights, with_tokenizer=wanted.tokenizer)
-    return folder if is_whole else None
+    return folder if _is_complete(folder, wanted) else None
+
+
+def _partly_cached(wanted: Wanted) -> Checkpoint | None:
+    """What a config without its weights tells. Its size is 0, unless an index states it."""
+    if not wanted.modelscope and ((snapshot := _snapshot(wanted)[1]) / "config.json").exists():
+        return describe(snapshot, "huggingface", snapshot.name)
+    if (folder := _modelscope_folder(wanted)) and (folder / "config.json").exists():
+        return describe(folder, "modelscope")
+    return None
 
 
 def _weights(names: list[str], wanted: Wanted) -> list[str]:
@@ -185,12 +211,15 @@ def small_files(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.endswith(_TEXT_SUFFIXES) or ".model.v" in name]
 
 
-def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bool:
+def _is_complete(folder: Path, wanted: Wanted) -> bool:
     """Whether a cached download can be served without asking the hub."""
     names = [p.name for p in folder.iterdir() if p.exists()]
-    if with_tokenizer and not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
+    if wanted.config and not any(name in names for name in _CONFIGS):
         return False
-    if not with_weights:
+    needs_tokenizer = wanted.tokenizer and not wanted.only_looking
+    if needs_tokenizer and not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
+        return False
+    if not wanted.weights:
         return True
     weights = weight_files(names)
     if not weights or ("params.json" in names and not any(map(_is_consolidated, names))):
@@ -198,7 +227,8 @@ def is_complete(folder: Path, *, with_weights: bool, with_tokenizer: bool) -> bo
     indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
     if not indexes:
         return not any("-of-" in name for name in weights)
-    return any(set(index.get("weight_map", {}).values()) <= set(names) for index in indexes)
+    listed = [set(index.get("weight_map", {}).values()) for index in indexes]
+    return any(shards and shards <= set(names) for shards in listed)
 
 
 def _prepare_download(wanted: Wanted, folder: Path, missing_bytes: int) -> None:
@@ -208,7 +238,11 @@ def _prepare_download(wanted: Wanted, folder: Path, missing_bytes: int) -> None:
             "free. Make room, or point HF_HOME (MODELSCOPE_CACHE for ModelScope) at a larger disk."
         )
     if missing_bytes:
-        print(f"{PHASE}downloading {wanted.model} ({missing_bytes / GIB:.1f} GiB)", flush=True)
+        _say(f"downloading {wanted.model} ({missing_bytes / GIB:.1f} GiB)")
+
+
+def _say(phase: str) -> None:
+    print(f"{PHASE}{phase}", flush=True)
 
 
 def _explain(error: Exception, wanted: Wanted) -> str:
@@ -216,6 +250,8 @@ def _explain(error: Exception, wanted: Wanted) -> str:
     status = getattr(getattr(error, "response", None), "status_code", getattr(error, "status_code", None))
     token = "MODELSCOPE_API_TOKEN" if wanted.modelscope else "HF_TOKEN"
     endpoint = "MODELSCOPE_ENDPOINT" if wanted.modelscope else "HF_ENDPOINT"
+    if busy := busy_behind(error):
+        return f"{wanted.model} can't be fetched, since {busy}. {busy.advice(token)}"
     if "Gated" in name:
         advice = f"It is gated: accept its terms on the hub, and set {token}."
     elif "Revision" in name:
@@ -232,12 +268,24 @@ def _explain(error: Exception, wanted: Wanted) -> str:
     return f"{wanted.model} can't be fetched. {advice} ({name}: {said})"
 
 
+def _fetch(wanted: Wanted) -> Checkpoint:
+    patience_s = _PATIENCE_TO_LOOK_S if wanted.only_looking else _PATIENCE_S
+    if wanted.modelscope:
+        take_over_from_modelscope()
+        return patiently(lambda: _from_modelscope(wanted), patience_s, _say)
+    take_over_from_hugging_face()
+    return patiently(lambda: from_hugging_face(wanted), patience_s, _say)
+
+
 def main() -> None:
     wanted = Wanted.model_validate_json(sys.argv[1])
     # Otherwise ModelScope's client probes for a cloud provider's internal network.
     os.environ.setdefault("MODELSCOPE_DOWNLOAD_INTRA_CLOUD", "false")
     try:
-        checkpoint = _from_modelscope(wanted) if wanted.modelscope else from_hugging_face(wanted)
+        # The last result counts, so this one stands only if the hub gives no better.
+        if wanted.only_looking and not wanted.gguf and (partial := _partly_cached(wanted)):
+            print(f"\n{RESULT}{partial.model_dump_json()}", flush=True)
+        checkpoint = _fetch(wanted)
     except ModelUnavailable as error:
         print(f"\n{ERROR}{error}")
     except Exception as error:  # noqa: BLE001 - the two clients and their transports share no base class

@@ -1,15 +1,19 @@
 """Looks on Hugging Face for a model's quantized siblings and its EAGLE drafts. It runs as a process."""
 
+import os
 import re
 import sys
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import huggingface_hub as hub
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 
 from tuner.core.shape import WeightFormat
+from tuner.models.busy_hub import HubBusy, patiently, take_over_from_hugging_face
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.hubs import from_hugging_face
 from tuner.models.wanted import RESULT, Relatives, Sought
@@ -35,6 +39,9 @@ _SAME_SHAPES = (
 _MOST_SIBLINGS, _MOST_DRAFTS = 2, 1
 _MOST_LISTED, _MOST_READ, _MOST_NAMED = 100, 12, 3
 _LARGEST_SHARE = 0.8  # of the model's own size
+_LEAST_STEP_S = 2.0  # enough to read the cache
+_STEP_SHARE = 0.4  # of the search's time, so that a step which hangs leaves some for the others
+Answer = TypeVar("Answer")
 
 
 class _Search:
@@ -42,15 +49,12 @@ class _Search:
         self.notes: list[str] = []
         self._sought = sought
         self._model = sought.wanted.model
-        self._has_hub = True
-        try:
-            as_the_hub_spells_it = hub.HfApi().model_info(self._model, timeout=10).id
-            self._model = as_the_hub_spells_it or self._model
-        except Exception as error:  # noqa: BLE001 - the client's transports share no base class
-            self._has_hub = False
-            self._not_looked_for(
-                f"the hub can't be asked ({type(error).__name__})", "Only the cache was read"
-            )
+        self._deadline = time.monotonic() + sought.limit_s
+        spelled, errors = self._ask([self._model], lambda name: hub.HfApi().model_info(name, timeout=10).id)
+        self._has_hub = self._has_listings = not errors
+        for error in errors.values():
+            self._note(f"{sought.subject} were not looked for", error, "Only the cache was read.")
+        self._model = spelled.get(self._model) or self._model
         own, _, self._name = self._model.rpartition("/")
         self._publishers = [own, *sought.publishers]
 
@@ -58,7 +62,7 @@ class _Search:
         """The likeliest of each format."""
         formats = self._sought.formats
         usual = [f"{self._name}-{ending}" for each in formats for ending in _USUAL_ENDINGS[each].split()]
-        listed = self._listed(filter=f"base_model:quantized:{self._model}")
+        listed = self._listed("Quantized copies", filter=f"base_model:quantized:{self._model}")
         read = self._read(
             [name for name in listed if not _OF_OTHER_ENGINES.search(name)], usual, "Quantized copies"
         )
@@ -71,7 +75,9 @@ class _Search:
 
     def drafts(self) -> dict[str, Checkpoint]:
         """The hub has no relation for drafts, so they are known by their names."""
-        listed = [name for name in self._listed(search=f"{self._name} eagle") if "eagle" in name.lower()]
+        listed = [
+            name for name in self._listed("Drafts", search=f"{self._name} eagle") if "eagle" in name.lower()
+        ]
         read = self._read(listed, [pattern.format(self._name) for pattern in _USUAL_DRAFTS], "Drafts")
         named = {
             name: each for name, each in read.items() if each.draft_method and self._is_its_draft(name, each)
@@ -84,22 +90,48 @@ class _Search:
         sizes = (shape.hidden, shape.vocabulary) if shape else None
         return "" if draft.drafts_for == sizes else "its hidden size or vocabulary is not the model's"
 
-    def _listed(self, **query: Any) -> list[str]:
+    def _ask(
+        self, names: list[str], ask: Callable[[str], Answer]
+    ) -> tuple[dict[str, Answer], dict[str, BaseException]]:
+        """For each name, the hub's answer or what kept it from coming in time."""
+        until = min(self._deadline, time.monotonic() + _STEP_SHARE * self._sought.limit_s)
+        pool = ThreadPoolExecutor(8)
+
+        def answer(name: str) -> Answer:
+            # A second is left for the last try, so that a refusal is not taken for silence.
+            return patiently(lambda: ask(name), until - time.monotonic() - 1)
+
+        futures = {name: pool.submit(answer, name) for name in names}
+        done, _ = wait(futures.values(), max(until - time.monotonic(), _LEAST_STEP_S))
+        pool.shutdown(wait=False, cancel_futures=True)
+        answers, errors = {}, {}
+        for name, future in futures.items():
+            if error := future.exception() if future in done else TimeoutError():
+                errors[name] = error
+            else:
+                answers[name] = future.result()
+        return answers, errors
+
+    def _listed(self, what: str, **query: Any) -> list[str]:
         """The most downloaded first."""
         if not self._has_hub:
             return []
-        try:
-            listings = [hub.HfApi().list_models(**query, sort="downloads", limit=_MOST_LISTED)]
-            # A popular model has more copies by strangers than one page holds.
-            listings += [
-                hub.HfApi().list_models(**query, author=each) for each in self._publishers if each != "*"
-            ]
-            return list(dict.fromkeys(each.id for listing in listings for each in listing))
-        except Exception as error:  # noqa: BLE001 - a mirror may answer anything
-            self._not_looked_for(
-                f"the hub gives no listing ({type(error).__name__})", "Only the usual names were tried"
+
+        def listing(publisher: str) -> list[str]:
+            scope = (
+                {"sort": "downloads", "limit": _MOST_LISTED} if publisher == "*" else {"author": publisher}
             )
-            return []
+            return [each.id for each in hub.HfApi().list_models(**query | scope)]
+
+        # A popular model has more copies by strangers than one page holds.
+        listings, errors = self._ask(list(dict.fromkeys(["*", *self._publishers])), listing)
+        names = [name for each in listings.values() for name in each]
+        for publisher, error in errors.items():
+            whose = f" by {publisher}" if listings and publisher != "*" else ""
+            instead = "Some may be missed." if listings else "Only the usual names were tried, and the cache."
+            self._note(f"{what}{whose} were not listed", error, instead)
+        self._has_listings = not errors
+        return list(dict.fromkeys(names))
 
     def _read(self, listed: list[str], usual: list[str], what: str) -> dict[str, Checkpoint]:
         """Those that exist and may be taken, the model's own publisher first."""
@@ -112,20 +144,37 @@ class _Search:
                 f"{what} by other publishers are left out, such as {', '.join(strangers)}. {advice}"
             )
         allowed = [name for name in listed if self._rank(name) is not None][:_MOST_READ]
-        spelled = {name.lower(): name for name in (*guessed, *allowed)}
-        ordered = dict.fromkeys(spelled[name.lower()] for name in (*allowed, *guessed))
-        names = sorted(ordered if self._has_hub else self._cached(), key=self._order)
-        with ThreadPoolExecutor(8) as pool:
-            found = dict(zip(names, pool.map(self._look_at, names), strict=True))
-        for name in (name for name in allowed if not found.get(name)):
-            self._is_kept(name, "it can't be read, and may be gated")
-        return {name: each for name, each in found.items() if each and each.weights_gib}
+        cached = [] if self._has_listings else self._cached()
+        spelled = {name.lower(): name for name in (*guessed, *cached, *allowed)}
+        ordered = dict.fromkeys(spelled[name.lower()] for name in (*allowed, *cached, *guessed))
+        found, errors = self._ask(
+            sorted(ordered if self._has_hub else cached, key=self._order), self._look_at
+        )
+        self._note_unread(errors, known=[*allowed, *cached])
+        empty = "it holds no weights" if self._sought.wanted.weights else "no real weights are loaded"
+        return {
+            name: each
+            for name, each in found.items()
+            if self._is_kept(name, "" if each.weights_gib else empty)
+        }
 
-    def _cached(self) -> Iterable[str]:
+    def _note_unread(self, errors: dict[str, BaseException], known: list[str]) -> None:
+        """Most usual names do not exist, which is worth no note."""
+        alike: dict[tuple[str, str], list[str]] = {}
+        for name, error in errors.items():
+            if not (isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404)):
+                alike.setdefault(_why(error), []).append(name)
+            elif name in known or isinstance(error, GatedRepoError):
+                self._is_kept(name, "it can't be read, and may be gated")
+        for names in alike.values():
+            self._note(f"The search leaves out {', '.join(names)}", errors[names[0]])
+
+    def _cached(self) -> list[str]:
         """What an earlier run fetched, so that its study can go on."""
         folders = Path(self._sought.wanted.download_dir or hub.constants.HF_HUB_CACHE).glob("models--*--*")
         names = (folder.name.removeprefix("models--").replace("--", "/", 1) for folder in sorted(folders))
-        return [name for name in names if self._rank(name) is not None and self._has_a_plain_name(name)]
+        others = (name for name in names if name.lower() != self._model.lower())
+        return [name for name in others if self._rank(name) is not None and self._has_a_plain_name(name)]
 
     def _has_a_plain_name(self, name: str) -> bool:
         """The model's own, and words for a format or a draft."""
@@ -136,12 +185,9 @@ class _Search:
     def _order(self, name: str) -> tuple[int, bool]:
         return self._rank(name) or 0, not self._has_a_plain_name(name)
 
-    def _look_at(self, name: str) -> Checkpoint | None:
+    def _look_at(self, name: str) -> Checkpoint:
         changes = {"model": name, "revision": None, "only_looking": True}
-        try:
-            return from_hugging_face(self._sought.wanted.model_copy(update=changes))
-        except Exception:  # noqa: BLE001 - most usual names do not exist
-            return None
+        return from_hugging_face(self._sought.wanted.model_copy(update=changes))
 
     def _rank(self, name: str) -> int | None:
         publisher = name.partition("/")[0].lower()
@@ -169,17 +215,29 @@ class _Search:
             self.notes.append(f"{name} is not searched: {why_not}.")
         return not why_not
 
-    def _not_looked_for(self, why: str, instead: str) -> None:
-        self.notes.append(f"{self._sought.subject} were not looked for, since {why}. {instead}.")
+    def _note(self, what: str, error: BaseException, instead: str = "") -> None:
+        cause, advice = _why(error)
+        self.notes.append(" ".join(filter(None, [f"{what}, since {cause}.", instead, advice])))
+
+
+def _why(error: BaseException) -> tuple[str, str]:
+    """The cause, and any advice."""
+    if isinstance(error, HubBusy):
+        return error.cause, error.advice("HF_TOKEN")
+    if "Timeout" in type(error).__name__:
+        return "the hub did not answer in time", ""
+    return f"the hub can't be asked ({type(error).__name__})", ""
 
 
 def main() -> None:
     sought = Sought.model_validate_json(sys.argv[1])
+    take_over_from_hugging_face()
     search = _Search(sought)
     siblings = search.siblings() if sought.formats else {}
     drafts = search.drafts() if sought.drafts else {}
     found = Relatives(siblings=siblings, drafts=drafts, notes=list(dict.fromkeys(search.notes)))
-    print(f"\n{RESULT}{found.model_dump_json()}")
+    print(f"\n{RESULT}{found.model_dump_json()}", flush=True)
+    os._exit(0)  # a request that hangs would keep its thread, and so the process, alive
 
 
 if __name__ == "__main__":

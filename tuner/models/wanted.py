@@ -14,6 +14,7 @@ class Wanted(Record):
     modelscope: bool = False
     weights: bool = True
     tokenizer: bool = True
+    config: bool = True  # a tokenizer's own repository may have none
     gguf: bool = False  # one file of a folder, or of a repository as in REPOSITORY:Q8_0
     gguf_engine: str = ""  # one that loads such a file, to suggest
     only_looking: bool = False  # at its shape and size, with no weights downloaded
@@ -28,6 +29,7 @@ class Sought(Record):
     publishers: list[str]  # besides its own. `*` is any.
     formats: tuple[WeightFormat, ...]  # of quantized siblings, best first
     drafts: bool
+    limit_s: float = 75.0  # what is found by then is kept
 
     @property
     def subject(self) -> str:

@@ -55,6 +55,7 @@ def _named_models(spec: Spec, config: Config, wanted: Wanted, verifier: str | No
                 "model": spec.engine.path_on_host(name),
                 "revision": next(filter(None, revisions), None),
                 "weights": not is_tokenizer,
+                "config": not is_tokenizer,
                 "tokenizer": is_tokenizer or name == verifier,
                 "gguf": False,
             }

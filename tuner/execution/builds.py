@@ -117,7 +117,7 @@ def find_build(
         ask.image = ask.image.model_copy(update={"setup": setup})
     elif asked.install:
         program = command_line.program[0]
-        folder = ensure_environment(channel, asked.install, referenced, program, engine.installer.prepare)
+        folder = ensure_environment(channel, asked.install, referenced, program, engine.installer)
         tools = folder / "bin"
         command = [str(tools / program), *command_line.program[1:]]
     else:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from uv import find_uv_bin
 
@@ -18,31 +19,41 @@ from tuner.core.errors import BadInput, MachineFault
 from tuner.core.files import cache_folder, digest, try_lock
 from tuner.core.redaction import Redactor
 from tuner.core.secrets import resolve
+from tuner.runtimes.native.pythons import PythonChoice, Uv, python_settings
 from tuner.runtimes.short_command import run_to_end
 
 _FINISHED = ".finished"
 _NOT_THE_REQUIREMENTS = ("No space left", "Failed to fetch", "Failed to download")  # in what uv prints
-# Given the requirements, the empty environment and a way to install them, it returns more options for uv.
-Prepare = Callable[[list[str], Path, Callable[..., None]], list[str]]
+
+
+class Installing(Protocol):
+    """What an engine adds to a plain install. Its `Installer` describes each step."""
+
+    def resolving_options(self, requirements: list[str]) -> list[str]: ...
+
+    def prepare(self, requirements: list[str], folder: Path, install: Callable[..., object]) -> list[str]: ...
+
+    def advice(self, folder: Path, environ: Mapping[str, str]) -> str: ...
 
 
 def ensure_environment(
-    channel: Channel, requirements: list[str], referenced: dict[str, str], program: str, prepare: Prepare
+    channel: Channel, requirements: list[str], referenced: dict[str, str], program: str, installer: Installing
 ) -> Path:
     """The folder of one that has `program`. It is built in place, and counts only once it is marked."""
     folder = _folder(requirements, channel.environ)
-    if _is_usable(folder):
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock_file = folder.with_suffix(".lock")
-    lock = channel.acquire(lambda: try_lock(lock_file), lambda: "waiting for another install")
-    try:
-        if not _is_usable(folder):
-            channel.phase(f"installing {' '.join(requirements)}")
-            uv = _uv_runner(channel, lock, referenced)
-            _build(folder, resolve(requirements, referenced), program, prepare, uv)
-    finally:
-        os.close(lock)
+    if not _is_usable(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock_file = folder.with_suffix(".lock")
+        lock = channel.acquire(lambda: try_lock(lock_file), lambda: "waiting for another install")
+        try:
+            if not _is_usable(folder):
+                channel.phase(f"installing {' '.join(requirements)}")
+                uv = _uv_runner(channel, lock, referenced)
+                _build(channel, folder, resolve(requirements, referenced), program, installer, uv)
+        finally:
+            os.close(lock)
+    if advice := installer.advice(folder, channel.environ):
+        channel.phase(advice)
     return folder
 
 
@@ -62,7 +73,7 @@ def _is_usable(folder: Path) -> bool:
 
 
 def _build(
-    folder: Path, requirements: list[str], program: str, prepare: Prepare, uv: Callable[..., None]
+    channel: Channel, folder: Path, requirements: list[str], program: str, installer: Installing, uv: Uv
 ) -> None:
     words = []
     for item in requirements:
@@ -71,7 +82,12 @@ def _build(
     try:
         uv("venv", "--no-project", "--python", sys.executable, str(folder))
         install = partial(uv, "pip", "install", "--python", str(folder / "bin" / "python"), *words)
-        options = prepare(words, folder, install)
+        choice = PythonChoice(uv, install, program, installer.resolving_options(words))
+        if python := choice.other_than_own(words, channel.environ):
+            channel.phase(f"using another Python ({python}), which the engine's release needs")
+            shutil.rmtree(folder)
+            uv("venv", "--no-project", "--python", python, str(folder))
+        options = installer.prepare(words, folder, install)
         # Without bytecode, every launch compiles it again and takes twice as long.
         install(*options, "--compile-bytecode")
         if not (folder / "bin" / program).exists():
@@ -83,21 +99,24 @@ def _build(
     (folder / _FINISHED).touch()
 
 
-def _uv_runner(channel: Channel, lock: int, referenced: dict[str, str]) -> Callable[..., None]:
-    env = _pip_settings(channel.environ) | channel.environ | {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+def _uv_runner(channel: Channel, lock: int, referenced: dict[str, str]) -> Uv:
+    environ = channel.environ
+    env = _pip_settings(environ) | environ | python_settings(environ) | {"NO_COLOR": "1"}
     redact = Redactor(referenced, env)
 
-    def uv(*arguments: str) -> None:
+    def uv(*arguments: str) -> list[str]:
+        printed: list[str] = []
         # Away from the user's project, whose own uv settings would bend the install.
         with tempfile.TemporaryDirectory() as elsewhere:
             argv = [find_uv_bin(), "--project", elsewhere, *arguments]
-            succeeded, lines = run_to_end(argv, env, channel, locks=[lock])
+            succeeded, lines = run_to_end(argv, env, channel, on_line=printed.append, locks=[lock])
         if not succeeded:
             said = redact("\n".join(lines[-12:]))
             message = f"engine.install failed. uv said:\n{said}"
             if any(sign in said for sign in _NOT_THE_REQUIREMENTS):
                 raise MachineFault(message)
             raise BadInput(message)
+        return printed
 
     return uv
 

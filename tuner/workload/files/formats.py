@@ -6,7 +6,6 @@ import csv
 import gzip
 import io
 import itertools
-import json
 import lzma
 import re
 import zlib
@@ -19,12 +18,18 @@ import orjson
 from tuner.core.errors import BadInput
 from tuner.core.text import UNREADABLE, text_stream
 from tuner.workload.files.fields import Malformed, canonical
-from tuner.workload.files.json_array import SHARES_A_LINE, array_items
+from tuner.workload.files.json_array import (
+    LENIENT_JSON,
+    LONGEST_RECORD,
+    SHARES_A_LINE,
+    array_items,
+    json_problem,
+)
 
 _CHUNK_CHARACTERS = 1 << 15
-_LONGEST_RECORD = 64_000_000
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
+_DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # By their first bytes, since a file's name is often wrong.
 _SIGNATURES = {
@@ -107,6 +112,7 @@ def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines
         return _csv_rows(file, columns, lines)
     if kind == "plain":
         return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
+    file.reconfigure(newline=None)
     if start.startswith("["):
         return _only(lines, array_items(file))
     return _json_lines(file, lines)
@@ -131,9 +137,9 @@ def _chunks(file: TextIO) -> Iterator[tuple[int, str]]:
     """Of whole lines, with the number of the first."""
     number = 1
     while text := file.read(_CHUNK_CHARACTERS):
-        rest = file.readline(_LONGEST_RECORD)
-        if len(rest) == _LONGEST_RECORD:
-            raise Malformed(number + text.count("\n"), f"is over {_LONGEST_RECORD:,} characters long.")
+        rest = file.readline(LONGEST_RECORD)
+        if len(rest) == LONGEST_RECORD:
+            raise Malformed(number + text.count("\n"), f"is over {LONGEST_RECORD:,} characters long.")
         text = (text + rest).rstrip("\x1a")
         yield number, text
         number += text.count("\n")
@@ -143,29 +149,31 @@ def _lines(file: TextIO) -> Iterator[str]:
     return itertools.chain.from_iterable(io.StringIO(text, newline="") for _, text in _chunks(file))
 
 
-def _json_lines(file: io.TextIOWrapper, wanted: Set[int] | None) -> Records:
+def _json_lines(file: TextIO, wanted: Set[int] | None) -> Records:
     def records(first: int, text: str) -> Iterable[tuple[int, Any]]:
         lines = text.removesuffix("\n").split("\n")
-        if wanted is None:
+        if wanted is None and not _may_hold_a_huge_number(text):
             with contextlib.suppress(orjson.JSONDecodeError):  # at a blank line, for one
                 return enumerate(list(map(orjson.loads, lines)), first)
-        elif wanted.isdisjoint(range(first, first + len(lines))):
+        elif wanted is not None and wanted.isdisjoint(range(first, first + len(lines))):
             return ()
         return (
             (n, _lenient_json(line, n)) for n, line in _only(wanted, enumerate(lines, first)) if line.strip()
         )
 
-    file.reconfigure(newline=None)
     return itertools.chain.from_iterable(itertools.starmap(records, _chunks(file)))
 
 
+def _may_hold_a_huge_number(text: str) -> bool:
+    """orjson rounds a whole number beyond 64 bits, which would make two such ids the same."""
+    return b"0" * 20 in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS)
+
+
 def _lenient_json(line: str, number: int) -> Any:
-    """It takes the NaN that pandas writes for no value, and leaves damaged text for a later check to name."""
     try:
-        return json.loads(line, parse_constant=lambda _: None)
+        return LENIENT_JSON.decode(line)
     except (ValueError, RecursionError) as error:
-        problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deep')})"
-        raise Malformed(number, f"{problem}. Put one whole record on each line.") from None
+        raise Malformed(number, f"{json_problem(error)}. Put one whole record on each line.") from None
 
 
 def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
@@ -176,7 +184,7 @@ def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
 
 
 def _csv_rows(file: TextIO, columns: Container[str], wanted: Set[int] | None) -> Records:
-    csv.field_size_limit(_LONGEST_RECORD)
+    csv.field_size_limit(LONGEST_RECORD)
     lines = _lines(file)
     for above, line in enumerate(itertools.islice(lines, 20), 1):  # a spreadsheet may put titles first
         if header := _header(line, columns):

@@ -1,23 +1,19 @@
-"""Streams the items of a JSON array with ijson, each with the line that it starts on."""
+"""Streams the items of a JSON array, each with the line that it starts on."""
 
-import itertools
+import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any, TextIO
 
-import ijson
-
-from tuner.core.text import UNREADABLE
 from tuner.workload.files.fields import Malformed
 
 # An item that begins on the same line as the one before is known by this plus its place in the array.
 SHARES_A_LINE = 1 << 30
+LONGEST_RECORD = 64_000_000
+# It takes the NaN that pandas writes for no value, and leaves damaged text for a later check to name.
+LENIENT_JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _CHUNK_CHARACTERS = 1 << 20
-_PIECE = re.compile(r"[^}\n]*[}\n]|.+")
-_PUNCTUATION = "[, \t\r\n"
-# Python writes NaN for no value, which is not JSON. A quote that follows a letter ends a string.
-_NAN = re.compile(r'("(?<=\w")\s*:\s*)(?:NaN|-?Infinity)')
+_ITEM_START = re.compile(r"[^\s,]|\Z")
 
 
 def array_items(file: TextIO) -> Iterator[tuple[int, Any]]:
@@ -29,49 +25,50 @@ def array_items(file: TextIO) -> Iterator[tuple[int, Any]]:
 
 
 def _items(file: TextIO) -> Iterator[tuple[int, Any]]:
-    """ijson tells no positions, so it is fed pieces that end where a line or an item may."""
-    ended = ijson.sendable_list()
-    parser = ijson.items_coro(ended, "item")
-    line = 1
-    item_line = None
-    try:
-        for piece in itertools.chain.from_iterable(map(_PIECE.findall, _chunks(file))):
-            if item_line is None and piece.strip(_PUNCTUATION):
-                item_line = line
-            parser.send(piece.encode())
-            for item in ended:
-                yield item_line or line, _with_floats(item)
-                item_line = None
-            ended.clear()
-            if piece.endswith("\n"):
-                line += 1
-    except ijson.JSONError as error:
-        problem = str(error).partition("\n")[0].rstrip(".")  # the lines below quote the user's text
-        advice = "The file must be one array, or JSONL objects."
-        raise Malformed(line, f"not valid JSON ({problem}). {advice}") from None
-    except RecursionError:
-        raise Malformed(line, "not valid JSON (nested too deep).") from None
-    except UnicodeError:
-        raise Malformed(line, UNREADABLE) from None
-    try:
-        parser.close()
-    except ijson.JSONError:
-        raise Malformed(line, "not valid JSON (the file ends before the array does).") from None
+    """An item that does not parse may only be cut off, so it is tried again with more of the file."""
+    text = file.read(_CHUNK_CHARACTERS)
+    line, start, end = 1, 0, text.index("[") + 1
+    while True:
+        previous, start = start, next(_ITEM_START.finditer(text, end)).start()
+        line += text.count("\n", previous, start)
+        if text.startswith("]", start):
+            _refuse_more(text[start + 1 :], file, line)
+            return
+        try:
+            item, end = LENIENT_JSON.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            more = file.read(_CHUNK_CHARACTERS)
+            is_too_long = len(text) - start >= LONGEST_RECORD
+            if not more or is_too_long:
+                raise _malformed(error, start, line, is_too_long=is_too_long) from None
+            text, start, end = text[start:] + more, 0, 0
+        except (ValueError, RecursionError) as error:
+            raise Malformed(line, f"{json_problem(error)}.") from None
+        else:
+            yield line, item
 
 
-def _chunks(file: TextIO) -> Iterator[str]:
-    """Each ends at a comma, so that no NaN is cut in two. The whole file may be one line."""
-    rest = ""
-    while text := file.read(_CHUNK_CHARACTERS):
-        start, comma, rest = (rest + text).rpartition(",")
-        yield _NAN.sub(r"\1null", start + comma)
-    yield _NAN.sub(r"\1null", rest).replace("\x1a", "")
+def json_problem(error: ValueError | RecursionError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg})"
+    return f"not valid JSON ({'nested too deep' if isinstance(error, RecursionError) else 'too many digits'})"
 
 
-def _with_floats(value: Any) -> Any:
-    """ijson's own `use_float` refuses whole numbers of 64 bits, which hashes are."""
-    if isinstance(value, dict):
-        return {key: _with_floats(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_with_floats(each) for each in value]
-    return float(value) if isinstance(value, Decimal) else value
+def _malformed(error: json.JSONDecodeError, start: int, line: int, *, is_too_long: bool) -> Malformed:
+    """Of the item that begins at `start` of the error's text, which is on `line`."""
+    is_cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+    if is_cut and is_too_long:
+        return Malformed(line, f"is over {LONGEST_RECORD:,} characters long.")
+    problem = "not valid JSON (the file ends before the array does)" if is_cut else json_problem(error)
+    return Malformed(line + error.doc.count("\n", start, error.pos), f"{problem}.")
+
+
+def _refuse_more(text: str, file: TextIO, line: int) -> None:
+    """`text` is what has been read beyond the array's end."""
+    while not (rest := text.lstrip("\x1a \t\n")):
+        line += text.count("\n")
+        text = file.read(_CHUNK_CHARACTERS)
+        if not text:
+            return
+    line += text.removesuffix(rest).count("\n")
+    raise Malformed(line, "more follows the end of the array. The file must be one array, or JSONL objects.")

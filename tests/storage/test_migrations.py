@@ -5,6 +5,7 @@ Each release ran the studies of its confirmations.jsonl.gz on simulated launches
 
 import gzip
 import json
+import math
 import sqlite3
 from contextlib import closing
 
@@ -14,6 +15,7 @@ import tuner
 from tests.support.confirmations import STUDY, at_speed, recorded
 from tests.support.released import RELEASED, STORED, column, restore, studies_in
 from tests.support.studies import GPU, definition, drive, works
+from tuner.comparison.comparison import Policy
 from tuner.comparison.rounds import Rounds
 from tuner.core.config import Config
 from tuner.core.launch import Launch, Stop
@@ -49,6 +51,13 @@ def write_format_1(store, written, stop, records, fingerprint="0123456789ab"):
         connection.executemany("INSERT INTO tuner_launches VALUES (?, ?, ?)", rows)
 
 
+@pytest.fixture
+def other_rules(monkeypatch):
+    """Under them, no finalist would win."""
+    monkeypatch.setattr("tuner.comparison.lead.CONFIRMATION", Policy(least_gain=math.inf))
+    monkeypatch.setattr("tuner.comparison.lead.FIRST_ROUND", Policy(least_gain=math.inf))
+
+
 def answer(result):
     verdict = (
         "keep_baseline" if result.verdict == "unfinished" else result.verdict
@@ -59,7 +68,6 @@ def answer(result):
 
 @pytest.mark.parametrize("release", ["released", "782bdd2"])
 def test_a_confirmation_keeps_its_verdict_its_winner_and_its_gain(release):
-    """If this fails for 782bdd2, the rules have changed: freeze the old ones beside first_release.py."""
     rows = simulated_by(release)
     assert {row["answer"]["verdict"] for row in rows} >= {"improved", "keep_baseline", "rescued"}
     for row in rows:
@@ -82,6 +90,22 @@ def test_a_finished_study_resumes_with_no_launch_and_is_stored_with_its_decision
     assert all(
         each["format"] == 2 for each in column(store.url.database, "SELECT definition FROM tuner_studies")
     )
+
+
+@pytest.mark.parametrize("release", ["released", "782bdd2"])
+def test_a_finished_confirmation_keeps_its_answer_under_other_rules(release, other_rules):
+    for row in simulated_by(release):
+        if row["stop"] and row["stop"]["reason"] != "time":
+            study = migrated(row["definition"], Stop(**row["stop"]), row["launches"])
+            assert answer(study_result(study)) == row["answer"]
+
+
+@pytest.mark.parametrize("name", ["released/run", "782bdd2/run"])
+def test_a_released_database_keeps_its_verdict_under_other_rules(tmp_path, name, other_rules):
+    restore(name, tmp_path)
+    [result] = tuner.status(out=tmp_path)
+    assert result.verdict == "improved"
+    assert answer(result) == answer(tuner.load_result(STORED / name))
 
 
 def test_noisy_confirmations_of_the_first_release_keep_their_verdicts():

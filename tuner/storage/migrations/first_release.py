@@ -1,34 +1,26 @@
 """How the first release decided a confirmation. It is frozen: nothing here follows today's statistics."""
 
-import math
 from collections.abc import Sequence
-from statistics import fmean, variance
-from typing import NamedTuple
+from statistics import fmean
 
-from scipy.special import stdtrit
-
-from tuner.core.decision import Decision, Gain, Verdict
+from tuner.core.decision import Decision, Verdict
 from tuner.core.failure import TRANSIENT_KINDS
 from tuner.core.front import Candidate, preferred
 from tuner.core.goal import Goal
 from tuner.core.launch import Launch
-from tuner.core.metrics import higher_is_better
 from tuner.core.point import Point
 from tuner.storage.definition import StudyDefinition
+from tuner.storage.migrations.frozen_figures import (
+    FEWEST_ROUNDS,
+    WORTHWHILE,
+    Gap,
+    difference,
+    loosened,
+    mean_point,
+)
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 5
+_MOST_ROUNDS = 5
 _RISK = 0.005  # at each look, shared among the finalists
-_WORTHWHILE = math.log(1.05)
-_LEAST_NOISE = 0.01
-
-
-class _Gap(NamedTuple):
-    mean: float
-    error: float
-    freedom: int
-
-    def margin(self, risk: float) -> float:
-        return float(stdtrit(self.freedom, 1 - risk)) * self.error
 
 
 class _Side:
@@ -38,14 +30,14 @@ class _Side:
         self.measured = [launch for launch in relaunches if launch.state == "complete"]
         never_worked = trial.failure is not None and trial.failure.kind not in TRANSIENT_KINDS
         has_failed = never_worked or any(launch.state == "pruned" for launch in relaunches)
-        self.is_out = has_failed or (len(self.measured) >= _FEWEST_ROUNDS and not self._holds_the_slo())
+        self.is_out = has_failed or (len(self.measured) >= FEWEST_ROUNDS and not self._holds_the_slo())
 
     def scores(self, metric: str) -> list[float]:
         probes = [launch.outcome.probes for launch in self.measured if launch.outcome]
         if all(probes):
             bests = [self._best(curve, self._goal) for curve in probes]
         else:
-            goal = _loosened(self._goal) if self.trial.is_baseline else self._goal
+            goal = loosened(self._goal) if self.trial.is_baseline else self._goal
             bests = [self._best(launch.curve, goal) for launch in self.measured]
         return [best.merit(metric, self._goal) for best in bests if best]
 
@@ -53,7 +45,7 @@ class _Side:
         """On average, at some load that every relaunch measured."""
         curves = [{point.amount: point for point in launch.curve} for launch in self.measured]
         loads = [load for load in curves[0] if all(load in curve for curve in curves)]
-        best = self._best([_mean([curve[load] for curve in curves]) for load in loads], self._goal)
+        best = self._best([mean_point([curve[load] for curve in curves]) for load in loads], self._goal)
         return best is not None and not best.violation(self._goal)
 
     def _best(self, points: Sequence[Point], goal: Goal) -> Candidate | None:
@@ -74,15 +66,15 @@ def decision_of(
         gap, on_preferred = gaps[side], _gap(side, baseline, study.goal.gain_metric)
         if gap is None or on_preferred is None:
             return False
-        return gap.mean > gap.margin(_RISK / len(finalists)) and on_preferred.mean > -_WORTHWHILE
+        return gap.is_gain(_RISK / len(finalists)) and on_preferred.mean > -WORTHWHILE
 
     def is_futile(side: _Side) -> bool:
         gap = gaps[side]
         if baseline.is_out or gap is None:
             return False
-        return gap.mean + gap.error < _WORTHWHILE and not beats_the_baseline(side)
+        return gap.mean + gap.error < WORTHWHILE and not beats_the_baseline(side)
 
-    ready = [side for side in finalists if not side.is_out and len(side.measured) >= _FEWEST_ROUNDS]
+    ready = [side for side in finalists if not side.is_out and len(side.measured) >= FEWEST_ROUNDS]
     winner = _winner(study, [side for side in ready if baseline.is_out or beats_the_baseline(side)], metric)
     remaining = [side for side in finalists if not (side.is_out or is_futile(side))]
     counts = {len(side.measured) for side in (baseline, *remaining) if not side.is_out}
@@ -93,10 +85,12 @@ def decision_of(
         verdict=_verdict(winner, baseline),
         winner=winner.trial.number if winner else None,
         gains={
-            side.trial.number: _gain(gap, metric) for side, gap in gaps.items() if gap and not side.is_out
+            side.trial.number: gap.as_gain(metric, gap.freedom // 2 + 1)
+            for side, gap in gaps.items()
+            if gap and not side.is_out
         },
         rounds=rounds,
-        is_settled=not counts or (len(counts) == 1 and rounds >= _FEWEST_ROUNDS and is_over),
+        is_settled=not counts or (len(counts) == 1 and rounds >= FEWEST_ROUNDS and is_over),
         has_lost_all_finalists=bool(finalists) and all(side.is_out for side in finalists),
     )
 
@@ -112,40 +106,15 @@ def _winner(study: StudyDefinition, ahead: list[_Side], metric: str) -> _Side | 
     if not ahead:
         return None
     top = max(ahead, key=lambda side: fmean(side.scores(metric)))
-    gaps = {side: _difference(top.scores(metric), side.scores(metric)) for side in ahead}
-    tied = [side for side, gap in gaps.items() if gap.mean <= gap.margin(0.05)]
+    gaps = {side: difference(top.scores(metric), side.scores(metric)) for side in ahead}
+    tied = [side for side, gap in gaps.items() if not (gap and gap.is_gain(0.05))]
     return min(
         tied, key=lambda side: (study.flags.count_changes(side.trial.config, study.baseline), side is not top)
     )
 
 
-def _gap(side: _Side, baseline: _Side, metric: str) -> _Gap | None:
+def _gap(side: _Side, baseline: _Side, metric: str) -> Gap | None:
     """Over the rounds in which both took part."""
     new, old = side.scores(metric), baseline.scores(metric)
     rounds = min(len(new), len(old))
-    return _difference(new[:rounds], old[:rounds]) if rounds >= _FEWEST_ROUNDS else None
-
-
-def _difference(new: Sequence[float], old: Sequence[float]) -> _Gap:
-    freedom = len(new) + len(old) - 2
-    squares = sum(variance(group) * (len(group) - 1) for group in (new, old))
-    noise = max(_LEAST_NOISE, math.sqrt(squares / freedom))
-    return _Gap(fmean(new) - fmean(old), noise * math.sqrt(1 / len(new) + 1 / len(old)), freedom)
-
-
-def _gain(gap: _Gap, metric: str) -> Gain:
-    logarithms = (gap.mean - gap.margin(0.025), gap.mean, gap.mean + gap.margin(0.025))
-    low, ratio, high = (round(math.exp(min(each, 50)), 4) for each in logarithms)
-    return Gain(metric=metric, ratio=ratio, interval=(low, high), launches=gap.freedom // 2 + 1)
-
-
-def _loosened(goal: Goal) -> Goal:
-    slo = {name: limit * (0.9 if higher_is_better(name) else 1.1) for name, limit in goal.slo.items()}
-    return goal.model_copy(update={"slo": slo})
-
-
-def _mean(points: Sequence[Point]) -> Point:
-    names = [name for name in points[0].metrics if all(name in point.metrics for point in points)]
-    return points[0].model_copy(
-        update={"metrics": {name: fmean(p.metrics[name] for p in points) for name in names}}
-    )
+    return difference(new[:rounds], old[:rounds])

@@ -14,6 +14,7 @@ from tuner.core.front import Candidate, candidates, pareto_front, preferred
 from tuner.core.launch import Launch, Stop
 from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.storage.migrations.first_release import decision_of
+from tuner.storage.migrations.second_release import SecondRelease
 
 _MOST_FINALISTS, _MOST_RIVALS = 5, 12
 _PRICE_OF_A_CHANGE = 0.01
@@ -56,7 +57,7 @@ def _confirmation(
             before = _predecessor(launches, own[0], finalists, earlier)
             known = len(launches) if is_of_the_first_release else own[-1].number
             trials = _not_far_ahead(study, bests, metric, finalists, known)
-            return ConfirmationRecord(
+            record = ConfirmationRecord(
                 id=name,
                 goal=goal,
                 metric=metric,
@@ -65,11 +66,12 @@ def _confirmation(
                 explained=[each.number for each in launches[:known] if each.simplifies is not None],
                 follows=before.id if before else None,
                 soaks=not is_of_the_first_release,
-                # The second release decided by today's rules. tests/storage/ fails if the two ever part.
-                decision=decision_of(study, launches, own, metric, finalists)
-                if is_of_the_first_release
-                else None,
             )
+            if is_of_the_first_release:
+                decision = decision_of(study, launches, own, metric, finalists)
+            else:
+                decision = SecondRelease(study, launches, record, bests).decision()
+            return record.model_copy(update={"decision": decision})
     return None
 
 

@@ -22,9 +22,8 @@ class Policy:
     gain_risk: float | None = None
     loss_risk: float | None = None
     is_obvious: Callable[["Comparison"], bool] = lambda found: False  # and so needs no test
-    is_tie: Callable[["Comparison"], bool] = lambda found: (
-        True
-    )  # of one that is not called; else it is unknown
+    # Of a difference that is not called. One that is no tie either is unknown.
+    is_tie: Callable[["Comparison"], bool] = lambda found: True
 
 
 @dataclass(frozen=True)

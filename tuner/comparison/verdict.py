@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from tuner.comparison.comparison import as_ratio
@@ -52,7 +51,7 @@ def conclude(
 ) -> Conclusion:
     """A confirmed answer stands until whatever explaining it turned up has been confirmed too."""
     now = _conclude(study, launches, stored, stop)
-    earlier = [] if now.is_settled else _before_explaining(launches)
+    earlier = [] if now.is_settled else _before_explaining(launches, stored)
     if earlier:
         then = conclude(study, earlier, stored, None)
         if then.is_settled:
@@ -60,18 +59,17 @@ def conclude(
     return now
 
 
-def _before_explaining(launches: Sequence[Launch]) -> list[Launch]:
-    """What was known as `tuner explain` last began, with any failure of those trials since."""
-    starts = [
-        later.number for first, later in pairwise(launches) if first.is_confirmation and later.is_explanation
-    ]
-    for start in reversed(starts):
-        since = [each for each in launches if each.number >= start]
+def _before_explaining(launches: Sequence[Launch], stored: Sequence[ConfirmationRecord]) -> list[Launch]:
+    """What was known at the last settled decision that explaining followed, with any failures since."""
+    settled = (each.decision for each in stored if each.decision and each.decision.is_settled)
+    for end in sorted((max(each.launches) for each in settled if each.launches), reverse=True):
+        since = [each for each in launches if each.number > end]
         if any(each.is_trial and not each.is_explanation for each in since):
             break
-        failed = [each for each in since if each.is_explanation and not each.is_trial and each.failure]
-        if len(failed) < len(since):
-            return [*(each for each in launches if each.number < start), *failed]
+        explaining = [each for each in since if each.is_explanation]
+        failed = [each for each in explaining if each.failure and not each.is_trial]
+        if explaining and len(failed) < len(since):
+            return [*(each for each in launches if each.number <= end), *failed]
     return []
 
 

@@ -12,8 +12,8 @@ from tuner.core.units import duration_text
 from tuner.report import phrases
 from tuner.report.workload import traffic_lines
 from tuner.results.result import Result
-from tuner.study.durations import RESERVED_LAUNCHES
 from tuner.study.progress import Progress
+from tuner.study.time_budget import RESERVED_LAUNCHES
 
 StudyKey = tuple[str, str | None]
 

@@ -8,9 +8,6 @@ from tuner.core.launch import Launch
 from tuner.engines.problem import TuningProblem
 from tuner.results.result import DeviceTime
 
-# One round confirms a large gain, and a second or third most of the rest.
-RESERVED_LAUNCHES = 6
-
 
 def device_time(launches: Sequence[Launch], devices_for: Callable[[Config], int]) -> DeviceTime:
     spent = dict.fromkeys(DeviceTime.model_fields, 0.0)

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 from tuner.core.launch import fault
 from tuner.execution.executor import Executor
-from tuner.study.durations import RESERVED_LAUNCHES, confirmation_seconds
 from tuner.study.launcher import Launcher
 from tuner.study.scheduled import ScheduledExperiment
-
-# Of a time budget. With no search, there would be nothing to confirm.
-_MOST_RESERVED = 0.6
+from tuner.study.time_budget import reserved_seconds
 
 
 def run_experiments(executor: Executor, scheduled: Sequence[ScheduledExperiment]) -> None:
@@ -43,8 +40,10 @@ def _fill_free_devices(launcher: Launcher, scheduled: Sequence[ScheduledExperime
 
 def _reserved_seconds(asking: ScheduledExperiment, scheduled: Sequence[ScheduledExperiment]) -> float:
     """For the confirmations that are still to come on its devices."""
-    kind, needed_s = asking.plan.definition.device.identity, 0.0
-    for study, journal in ((each.plan.definition, each.journal) for each in scheduled):
-        if study.confirm and study.device.identity == kind and not journal.stop:
-            needed_s += RESERVED_LAUNCHES * confirmation_seconds(study, journal.launches) + study.soak_s
-    return min(needed_s, _MOST_RESERVED * (asking.clock.budget_s or 0))
+    kind = asking.plan.definition.device.identity
+    studies = [
+        (each.plan.definition, each.journal.launches)
+        for each in scheduled
+        if each.plan.definition.device.identity == kind and not each.journal.stop
+    ]
+    return reserved_seconds(studies, asking.clock.budget_s or 0)

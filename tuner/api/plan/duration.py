@@ -7,7 +7,7 @@ from tuner.results.result import DeviceTime
 from tuner.search.sampler import INFORMED
 from tuner.search.space import Space
 from tuner.storage.definition import StudyDefinition
-from tuner.study.durations import RESERVED_LAUNCHES
+from tuner.study.time_budget import RESERVED_LAUNCHES
 
 _COMPILE_S = 120.0
 _S_PER_GIB = 2.0  # to load the weights

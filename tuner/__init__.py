@@ -1,6 +1,7 @@
 """Finds the vLLM flags that serve a model best. The names in `__all__` are the whole public API."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tuner.core.errors import BadInput, MachineFault, TunerError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from tuner.api.explain import explain as explain
     from tuner.api.export import export as export
     from tuner.api.export import export_point as export_point
+    from tuner.api.import_spec import import_spec as import_spec
     from tuner.api.plan.plan import plan as plan
     from tuner.api.report import report as report
     from tuner.api.results import load_result as load_result
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from tuner.api.run import run as run
     from tuner.api.size.size import size as size
     from tuner.api.status import status as status
-    from tuner.deploy.importing.writing import import_spec as import_spec
     from tuner.engines.specs import load_spec as load_spec
     from tuner.results.result import Result as Result
     from tuner.results.retuning import Retuning as Retuning
@@ -37,7 +38,7 @@ _HOMES = {
     "explain": "api.explain",
     "export": "api.export",
     "export_point": "api.export",
-    "import_spec": "deploy.importing.writing",
+    "import_spec": "api.import_spec",
     "load_result": "api.results",
     "load_spec": "engines.specs",
     "plan": "api.plan.plan",
@@ -54,12 +55,22 @@ _HOMES = {
 __all__ = ["BadInput", "MachineFault", "TunerError", "__version__"]
 __all__ += list(_HOMES)
 
-# `tuner.report` is a function. Python binds the package of that name here, but only at its first import.
-import_module("tuner.report")
-del globals()["report"]
-
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
     return getattr(import_module(f"tuner.{_HOMES[name]}"), name)
+
+
+class _ReportPackage(ModuleType):
+    """`tuner.report` names both a package and a public function, so calling the package calls that."""
+
+    @property
+    def __wrapped__(self) -> Any:  # where `inspect.signature` looks
+        return __getattr__("report")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+
+import_module("tuner.report").__class__ = _ReportPackage

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.results import HOSTILE, curve, result_of, searched
 from tests.support.studies import CHECKPOINT, GPU, definition, drive, fails, judged, works
-from tuner import Retuning, load_spec
+from tuner import BadInput, Retuning, load_spec
 from tuner.api.retune.changes import changes_since
 from tuner.api.retune.successor import (
     successor_of,
@@ -58,6 +58,12 @@ def test_the_old_engine_is_pinned_to_the_version_that_was_measured():
     )
     old = old_spec(result, stored_spec(result), "abc", *old_engines(result, None, None)).engine
     assert (old.install, old.flags["revision"]) == (["vllm==1.0", "extra>1"], "abc")
+
+
+def test_an_engine_without_a_flag_for_it_is_not_given_the_old_revision():
+    result = searched(1, engine={"kind": "llama.cpp"})
+    with pytest.raises(BadInput, match=r"llama\.cpp has no flag for an earlier revision"):
+        old_spec(result, stored_spec(result), "abc", {})
 
 
 def test_a_newer_spec_is_narrowed_to_the_result():

@@ -329,3 +329,6 @@ def test_the_service_allows_only_the_operators_images_and_mounts():
         with pytest.raises(BadInput, match=r"images that this service allows \(team/vllm:7\)"):
             admitted(**keys)
     assert yaml.safe_load(as_spec(RUN))["engine"].keys() == {"flags"}
+    assert as_spec(RUN).startswith("# Imported from line ")
+    assert "# Its program or image is left out" in as_spec(RUN)
+    assert "left out" not in as_spec("vllm serve a/b --seed 1")

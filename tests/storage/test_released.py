@@ -258,7 +258,7 @@ def fields(annotation):
 
 
 def described(value):
-    if inspect.isfunction(value):
+    if inspect.isfunction(inspect.unwrap(value)):
         return parameters(value)
     if not inspect.isclass(value):
         return type(value).__name__
@@ -287,6 +287,14 @@ for module in pkgutil.walk_packages(tuner.__path__, "tuner."):
 print(*(name for name in tuner.__all__ if not callable(getattr(tuner, name))))
 """
     assert lab.tuner("-c", script, command=[sys.executable]).stdout.split() == ["__version__"]
+
+
+def test_report_is_both_a_function_and_a_package(tmp_path):
+    import tuner.report.terminal as terminal  # this form looks up each name in turn
+
+    assert tuner.report.terminal is terminal
+    result = shutil.copy(RELEASED / "run" / "result.json", tmp_path)
+    assert tuner.report(str(result), out=tmp_path) == [tmp_path / "report.html"]
 
 
 # The command line

@@ -133,7 +133,13 @@ def old_spec(result: Result, wanted: Spec, revision: str | None, engine: Mapping
     spec = stored_spec(result, {**engine, "engine.check_flags": False})
     spec.device, spec.max_devices, spec.quality = wanted.device, wanted.max_devices, wanted.quality
     spec.max_nodes = wanted.max_nodes
-    spec.engine.flags |= {"revision": revision} if revision else {}
+    if revision:
+        flag = ENGINES[spec.engine.kind].flags.named_for("revision")
+        if not flag:
+            raise BadInput(
+                f"the model has changed, and {spec.engine.kind} has no flag for an earlier revision."
+            )
+        spec.engine.flags |= {flag: revision}
     spec.origin.literals |= wanted.origin.literals
     spec.origin.committed_flags, spec.origin.folder, spec.allow_publishers = (
         wanted.origin.committed_flags,

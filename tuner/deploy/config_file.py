@@ -3,7 +3,7 @@
 from typing import Any
 
 from tuner.deploy.deployment import Deployment
-from tuner.engines.registry import DEFAULT_ENGINE
+from tuner.engines.registry import ENGINES
 from tuner.spec.document import parse_document
 
 
@@ -18,10 +18,11 @@ def config_flags(data: Any) -> dict[str, Any]:
 
 def merge_config_file(deployment: Deployment) -> None:
     """The flags of its command outrank the file's."""
-    name = deployment.flags.get("config")
-    if deployment.kind != DEFAULT_ENGINE.name or name is None:
+    config_flag = ENGINES[deployment.kind].command_line.config_flag
+    name = deployment.flags.get(config_flag)
+    if name is None:
         return
-    own = {flag: value for flag, value in deployment.flags.items() if flag != "config"}
+    own = {flag: value for flag, value in deployment.flags.items() if flag != config_flag}
     text = deployment.config or deployment.files.read(str(name))
     from_file = config_flags(parse_document(text, str(name)).data) if text else {}
     if not from_file:

@@ -77,7 +77,7 @@ class Deployment(_Found):
 
     @property
     def summary(self) -> str:
-        shown = ("tensor-parallel-size", ENGINES[self.kind].flags.named_for("context"), "quantization")
+        shown = ENGINES[self.kind].command_line.summary_flags
         details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
         if "input_tokens" in self.workload:
             details.append(f"{self.workload['input_tokens']} tokens in")

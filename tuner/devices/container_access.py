@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.core.cdi import CDI_GPU
 from tuner.devices.device import Device, DeviceKind
 from tuner.devices.vendors import access_of, confinement
+
+# The Container Device Interface's name for NVIDIA's cards, which a spec uses for every runtime.
+CDI_GPU = "nvidia.com/gpu="
 
 
 @dataclass(frozen=True)

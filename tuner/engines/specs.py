@@ -39,6 +39,7 @@ def _rules() -> list[EngineRules]:
             name=engine.name,
             flags=engine.flags,
             program=engine.command_line.program[0],
+            key_variable=engine.command_line.key_variable,
             in_command=engine.command_line.in_command,
             in_image=engine.command_line.in_image,
             is_installable=engine.command_line.is_installable,

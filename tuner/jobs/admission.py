@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import yaml
-
 from tuner.api.retune.guards import refuse_accept_with_check
 from tuner.api.stored_spec import stored_spec, wanted_spec
 from tuner.core.errors import BadDocument, BadInput, suggestion
-from tuner.core.files import as_comments
 from tuner.core.secrets import references
 from tuner.core.text import decoded
 from tuner.deploy.importing.reading import launches_in
-from tuner.deploy.importing.writing import spec_text
+from tuner.deploy.importing.writing import ImportedSpec, imported_spec
 from tuner.devices.names import is_called
 from tuner.devices.vendors import detect_all
 from tuner.engines.registry import ENGINES
@@ -150,16 +147,11 @@ def as_spec(text: str) -> str:
             launches = launches_in(text, SUBMITTED)
         except BadInput:
             raise problem from None
-        imported = spec_text(launches[0], SUBMITTED)
-        data = yaml.safe_load(imported)
-        engine = data.get("engine", {})
-        if not engine.keys() & _OF_THE_OPERATOR:
-            return imported
-        data["engine"] = {key: value for key, value in engine.items() if key not in _OF_THE_OPERATOR}
-        notes = [line[2:] for line in imported.splitlines() if line.startswith("# ")]
-        rest = yaml.safe_dump({key: value for key, value in data.items() if value}, sort_keys=False)
-        notes.append("Its program or image is left out: the service runs its own engine.")
-        return as_comments(notes) + rest
+        keys, notes = imported_spec(launches[0], SUBMITTED)
+        engine = {key: value for key, value in keys["engine"].items() if key not in _OF_THE_OPERATOR}
+        if engine != keys["engine"]:
+            notes.append("Its program or image is left out: the service runs its own engine.")
+        return ImportedSpec(keys | {"engine": engine}, notes).text
     return text
 
 

@@ -27,12 +27,13 @@ class Concealer:
         is_setting: Callable[[str], bool] = lambda name: False,
         taken: Collection[str] = (),
         harmless: Collection[str] = (),
+        key_variable: str = "",
     ) -> None:
         """`is_setting` knows the engine's own names, and `harmless` are patterns of others with no secret.
 
-        Other references use the names `taken`.
+        Other references use the names `taken`. That of an API key is the engine's `key_variable`.
         """
-        self._is_setting = is_setting
+        self._is_setting, self._key_variable = is_setting, key_variable
         self.literals: dict[str, str] = {}  # the value behind each reference that it made
         self.private: set[str] = set()  # values that came from a file of variables
         self._taken, self._harmless = taken, harmless
@@ -43,7 +44,7 @@ class Concealer:
         def concealed(keys: list[str], text: str) -> str:
             path = ".".join(keys)
             is_plain = "." not in path and is_plain_word(text) and text not in self.private
-            return self._value(path, text, _named(keys[-1]), is_plain=is_plain)
+            return self._value(path, text, self._named(keys[-1]), is_plain=is_plain)
 
         return dict(map_strings(dict(flags), concealed))
 
@@ -73,13 +74,13 @@ class Concealer:
         def option(found: re.Match[str]) -> str:
             name = found["flag"] or found["name"]
             return (
-                found["before"] + self._reference(_named(name), found["value"])
+                found["before"] + self._reference(self._named(name), found["value"])
                 if is_secret_name(name)
                 else found[0]
             )
 
         def header(found: re.Match[str]) -> str:
-            return found["before"] + self._value(found["name"], found["value"], _named(found["name"]))
+            return found["before"] + self._value(found["name"], found["value"], self._named(found["name"]))
 
         def login(found: re.Match[str]) -> str:
             return found["before"] + self._reference("PASSWORD", found["value"])
@@ -99,7 +100,7 @@ class Concealer:
         for before, word in zip(["", *words], words, strict=False):
             name, equals, value = word.partition("=")
             if before.startswith("--") and is_secret_name(before):
-                concealed.append(self._value(before[2:], word, _named(before[2:])))
+                concealed.append(self._value(before[2:], word, self._named(before[2:])))
             elif equals and name.isidentifier() and not before.startswith("-"):
                 concealed.append(f"{name}={self._value(name, value, name)}")
             else:
@@ -136,7 +137,8 @@ class Concealer:
             name = f"{wanted}_{count}"
         return f"${{{name}}}"
 
-
-def _named(flag: str) -> str:
-    """The variable that stands for a flag, or for a key of its JSON."""
-    return "VLLM_API_KEY" if flag == "api-key" else re.sub(r"\W|^(?=\d)", "_", flag, flags=re.ASCII).upper()
+    def _named(self, flag: str) -> str:
+        """The variable that stands for a flag, or for a key of its JSON."""
+        if flag == "api-key" and self._key_variable:
+            return self._key_variable
+        return re.sub(r"\W|^(?=\d)", "_", flag, flags=re.ASCII).upper()

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from tuner.core.cdi import CDI_GPU
+from tuner.devices.container_access import CDI_GPU
 from tuner.spec.concealer import Concealer
 from tuner.spec.container import DOCKER_SWITCH, Volume
 from tuner.spec.settings import Misplaced

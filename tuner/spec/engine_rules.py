@@ -15,6 +15,7 @@ class EngineRules:
     name: str
     flags: FlagTable
     program: str
+    key_variable: str
     # Patterns that tell a command or an image of this engine.
     in_command: str
     in_image: str

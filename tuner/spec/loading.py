@@ -87,7 +87,8 @@ def _conceal(spec: Spec, from_files: Mapping[str, str], rules: EngineRules) -> N
     from_files = {name: value for name, value in from_files.items() if name not in spec.engine.env}
     taken = secrets.references(spec.model_dump(mode="json")) - from_files.keys()
     # What is searched is the study's answer, and so was written down to be shown.
-    concealer = Concealer(rules.has_setting, taken, [*spec.engine.harmless, *spec.searched_names])
+    harmless = [*spec.engine.harmless, *spec.searched_names]
+    concealer = Concealer(rules.has_setting, taken, harmless, rules.key_variable)
     own = spec.engine.model_dump() | {"env": {**from_files, **spec.engine.env}}
     spec.engine = spec.engine.model_copy(update=concealer.engine(own))
     if command := spec.quality.command:

@@ -209,6 +209,8 @@ def test_nothing_is_executed_no_secret_is_shown_and_what_is_left_out_is_named(la
         ("ERROR 01-02 03:04:05 it broke", "tuner diagnose"),
         ("model: a/b\nengine: {flags: {port: 1}}", "a spec already"),
         ("services:\n  a:\n    image: vllm\n   command: [a/b\n", r"line \d: not valid YAML"),
+        ("services:\n  a:\n\timage: vllm\n    command: a/b --enforce-eager\n", "line 3: .*not tabs"),
+        ("services:\n  a:\n    image: vllm\n    command:\n      - a/b\n\t- --seed=1\n", "line 6: .*not tabs"),
         ("servingEngineSpec:\n\tmodelSpec:\n\t\t- modelURL: a/b\n", "not tabs"),
     ],
 )
@@ -262,3 +264,36 @@ def test_repeated_flags_add_up_where_the_engine_adds_them_and_goodput_is_an_slo(
 def test_a_workload_can_be_appended_to_any_imported_container():
     text = import_spec("services:\n  a:\n    image: vllm\n    command: a/b --max-num-seqs 1")
     assert "workload" not in yaml.safe_load(text)
+
+
+@pytest.mark.parametrize(
+    ("image", "words"),
+    [
+        ("ggml-org/llama.cpp:full", '"--server", "-m", "q.gguf"'),
+        ("ggml-org/llama.cpp:light-cuda", '"-m", "q.gguf"'),
+        ("acme/llama-cpp-python:latest", '"python3", "-m", "llama_cpp.server", "--model", "q.gguf"'),
+    ],
+)
+def test_a_dockerfile_starts_llama_server_only_from_a_server_image(image, words):
+    with pytest.raises(BadInput, match="holds no launch command"):
+        import_spec(f"FROM {image}\nCMD [{words}]")
+    server = 'FROM --platform=linux/amd64 ggml-org/llama.cpp:server-cuda\nCMD ["-m", "q.gguf"]'
+    assert imported(server).engine.kind == "llama.cpp"
+
+
+@pytest.mark.parametrize(
+    ("kind", "command", "variable"),
+    [("vllm", "vllm serve a/b", "VLLM_API_KEY"), ("llama.cpp", "llama-server -m q.gguf", "LLAMA_API_KEY")],
+)
+def test_a_key_is_referred_to_by_its_own_engines_variable(kind, command, variable):
+    written = load_spec({"model": "a/b", "engine": {"kind": kind, "flags": {"api-key": "word"}}})
+    for spec in (written, imported(f"{command} --api-key word")):
+        assert spec.engine.flags == {"api-key": f"${{{variable}}}"}
+
+
+def test_one_engines_flags_mean_nothing_to_another():
+    assert imported("vllm serve a/b --hf-file q.gguf").engine.flags.keys() == {"hf-file"}
+    assert imported("llama-server --hf-repo a/b --hf-file q.gguf").model == ["a/b:q.gguf"]
+    [llama] = launches_in("llama-server -m q.gguf -c 4096 --quantization awq --config c.yaml")
+    assert llama.summary == "line 1: llama.cpp q.gguf, ctx-size 4096"
+    assert llama.flags["config"] == "c.yaml"

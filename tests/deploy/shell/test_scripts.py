@@ -11,7 +11,7 @@ import yaml
 
 from tuner import BadInput, import_spec
 from tuner.deploy.importing.reading import launches_in
-from tuner.deploy.importing.writing import spec_text
+from tuner.deploy.importing.writing import imported_spec
 
 SERVE = 'vllm serve a/b --seed "$N"'
 
@@ -23,7 +23,7 @@ def engine(text, **keys):
 def from_folder(folder, name, **files):
     for each, text in files.items():
         (folder / each.replace("_", ".")).write_text(text)
-    return spec_text(launches_in((folder / name).read_text(), name, folder)[0])
+    return imported_spec(launches_in((folder / name).read_text(), name, folder)[0]).text
 
 
 @pytest.mark.parametrize(

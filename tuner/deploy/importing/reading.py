@@ -23,17 +23,19 @@ from tuner.deploy.python_program import deployments_in_python
 from tuner.deploy.shell.benchmarks import with_clients_attached
 from tuner.deploy.shell.launches import launches_in_shell
 from tuner.deploy.shell.script import SHEBANG
-from tuner.deploy.shell.units import as_shell
+from tuner.deploy.shell.startup_files import as_shell
 from tuner.engines.registry import ENGINES
 from tuner.spec.document import MAX_BYTES, Document, parse_document
 from tuner.spec.env_files import dotenv_in
 
 # Top-level keys, and all that is indented under them. A line of prose ends it.
+# A key or an item after a tab does not, or else the rest would be lost where it should be refused.
 _YAML_BLOCK = re.compile(
-    r"^(?P<indent> *)(?:- )?[\w-]+:(?: .*)?(?:\n|\Z)(?:(?:(?P=indent)(?:[ #].*|- .*|[\w.-]+:(?: .*)?))?\n)*",
+    r"^(?P<indent> *)(?:- )?[\w-]+:(?: .*)?(?:\n|\Z)"
+    r"(?:(?:(?P=indent)(?:[ #].*|(?:\t[ \t]*)?(?:- .*|[\w.-]+:(?: .*)?)))?\n)*",
     re.MULTILINE | re.ASCII,
 )
-_OF_CONTAINERS = re.compile(r"^[ -]*(image|services|containers):", re.MULTILINE)
+_OF_CONTAINERS = re.compile(r"^[ \t-]*(image|services|containers):", re.MULTILINE)
 _INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff\x00\x1a]|\x1b\\[[\\d;]*m")
 _WRITES_A_FILE = re.compile(r"^(?:sudo )?(?:cat|tee) .*<<", re.MULTILINE)
 _SLURM_NODES = re.compile(r"^#SBATCH +(?:--nodes[= ]|-N ?)(\d{1,4})\b", re.MULTILINE)

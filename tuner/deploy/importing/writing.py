@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -16,7 +16,6 @@ from tuner.core.flag_table import FlagTable
 from tuner.core.flags import is_negation
 from tuner.core.redaction import Redactor
 from tuner.deploy.deployment import Deployment
-from tuner.deploy.importing.reading import launches_in
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.engines.specs import checked_keys, load_spec
@@ -31,23 +30,20 @@ _UNFILLED = re.compile(r"\$[({\w]|\{\{|^\{\w+\}$|%\(|^\.\.\.$|^[A-Z][A-Z_]*$")  
 _NOT_KNOWN = "its value is only known when the command is run. Write it in."
 
 
-def import_spec(
-    text: str, *, pick: int = 1, env: Mapping[str, str] | None = None, args: Sequence[str] | None = None
-) -> str:
-    """The YAML of a spec for the launch command in `text`, or for number `pick` of several.
+class ImportedSpec(NamedTuple):
+    keys: dict[str, Any]
+    notes: list[str]
 
-    `env` and `args` are the variables and arguments that a script is run with.
-    """
-    return spec_text(picked(launches_in(text, env=env or {}, args=args), pick))
-
-
-def picked(deployments: Sequence[Deployment], number: int) -> Deployment:
-    if not 1 <= number <= len(deployments):
-        raise BadInput(f"--pick {number}: expected 1 to {len(deployments)}, the number of commands found.")
-    return deployments[number - 1]
+    @property
+    def text(self) -> str:
+        given = {key: value for key, value in self.keys.items() if value}
+        body = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+        return as_comments(self.notes) + body
 
 
-def spec_text(deployment: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}) -> str:
+def imported_spec(
+    deployment: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}
+) -> ImportedSpec:
     """`in_origin` are the values that a run can read from the file `origin`, by their references' names."""
     notes = [*dict.fromkeys(deployment.notes), *_notes_on_its_shell(deployment)]
     _refuse_bad_values(deployment, origin)
@@ -60,13 +56,11 @@ def spec_text(deployment: Deployment, origin: str = "the text", in_origin: Mappi
         spec["engine"]["imported_from"] = origin if os.path.dirname(origin) == "" else os.path.abspath(origin)
         notes.append(f"A run reads these from {origin}, since they may be secret: {', '.join(read)}.")
     notes += _what_to_fill_in(spec, deployment.kind, [name for name in unset if name not in read])
-    given = {key: value for key, value in spec.items() if value}
-    text = yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     load_spec(Document("the spec", spec))
-    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if key not in given]
+    missing = [name for key, name in (("workload", "a workload"), ("slo", "an SLO")) if not spec[key]]
     next_step = f"Add {' and '.join(missing)}, then see" if missing else "See"
     heading = f"Imported from line {deployment.line}. {next_step} `tuner plan`."
-    return as_comments(map(Redactor(literals, {}), [heading, *notes])) + text
+    return ImportedSpec(spec, list(map(Redactor(literals, {}), [heading, *notes])))
 
 
 def concealed_spec(deployment: Deployment, notes: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -131,7 +125,8 @@ def _concealer(deployment: Deployment, engine: dict[str, Any], env: dict[str, st
     from_files = _from_files(deployment)
     given_here = {name for name, value in env.items() if not secrets.references(value)}
     taken = set(secrets.references([deployment.model, engine])) - given_here
-    concealer = Concealer(ENGINES[deployment.kind].has_setting, taken)
+    own = ENGINES[deployment.kind]
+    concealer = Concealer(own.has_setting, taken, key_variable=own.command_line.key_variable)
     concealer.literals |= {name: value for name, value in from_files.items() if name not in env}
     concealer.private = {*from_files.values(), *deployment.dotenv.values()}
     return concealer

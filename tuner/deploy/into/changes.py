@@ -102,7 +102,8 @@ class ChangePlanner:
         flags = self._result.flags.without_defaults(
             with_paths(config.flags, self._file.volumes.as_seen_inside)
         )
-        own = (CHECKPOINT, "config", self._file.engine.flags.named_for("served_name"))
+        engine = self._file.engine
+        own = (CHECKPOINT, engine.command_line.config_flag, engine.flags.named_for("served_name"))
         return {
             prefix + name: value
             for prefix, part in (("--", flags), ("", config.env))

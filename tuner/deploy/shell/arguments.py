@@ -9,7 +9,6 @@ from tuner.core.flags import is_negation
 from tuner.deploy.shell.words import Word
 from tuner.engines.catalog import Catalog, Option, long_name
 from tuner.engines.engine import Engine
-from tuner.engines.registry import ENGINES
 
 # More bare words than this after the last flag are a sentence.
 _MOST_TRAILING_VALUES = 3
@@ -90,7 +89,7 @@ def _read_flag(rest: _Words, found: Arguments, catalog: Catalog, engine: Engine)
     if level := re.fullmatch(r"-O(\d)", typed):
         typed, equals, attached = "--optimization-level", "=", level[1]
     name, flag = _identify(typed if equals else typed.rstrip(".,:"), catalog, engine)
-    taken = [] if equals else [rest.take() for _ in range(_values_ahead(rest, name, flag))]
+    taken = [] if equals else [rest.take() for _ in range(_values_ahead(rest, name, flag, engine))]
     values = [attached] if equals else [each.text for each in taken]
     found.end = [word, *taken][-1].end
     found.typed.append((name, [word, *taken]))
@@ -138,7 +137,7 @@ def _identify(typed: str, catalog: Catalog, engine: Engine) -> tuple[str, Option
     return (head if keeps_alias else name) + dot + keys, Option() if dot else catalog[name]
 
 
-def _values_ahead(rest: _Words, name: str, flag: Option | None) -> int:
+def _values_ahead(rest: _Words, name: str, flag: Option | None, engine: Engine) -> int:
     first = rest.peek()
     if first and flag and flag.values == "one" and first.is_prose:
         return 1
@@ -146,7 +145,7 @@ def _values_ahead(rest: _Words, name: str, flag: Option | None) -> int:
         return 0
     if flag and flag.takes_on_off:
         return int(first.text in ("on", "off", "auto", "0", "1", "true", "false"))
-    is_a_switch = flag.values == "none" if flag else _is_a_switch(name)
+    is_a_switch = flag.values == "none" if flag else engine.flags[name].value_type == "switch"
     if is_a_switch:
         return int(first.text.lower() in ("true", "false"))
     if flag is None or flag.values != "many":
@@ -162,7 +161,3 @@ def _is_a_value(word: Word | None) -> bool:
     if word is None:
         return False
     return word.is_quoted or not (word.is_flag or word.is_prose or word.text.strip("-") == "")
-
-
-def _is_a_switch(name: str) -> bool:
-    return any(engine.flags[name].value_type == "switch" for engine in ENGINES.values())

@@ -66,7 +66,9 @@ class Program(NamedTuple):
 
     def deployment(self, expanded: str, arguments: Arguments, line: int) -> Deployment:
         """`expanded` is the program's text with its variables put in."""
-        engine, model = self.engine, _take_model(arguments)
+        engine = self.engine
+        named = engine.command_line.take_model(arguments.flags)
+        model = arguments.positional or named
         found = Deployment(line, engine.name, None, model, arguments.flags, notes=arguments.notes)
         if self.kind is not ProgramKind.SERVER:
             return benchmarks.as_benchmark(found, is_client=self.kind is ProgramKind.CLIENT)
@@ -80,15 +82,3 @@ def set_environment(deployment: Deployment, env: dict[str, str]) -> None:
     deployment.env = dict(env)
     if not deployment.model:
         deployment.model = deployment.env.pop(ENGINES[deployment.kind].command_line.model_variable, None)
-
-
-def _take_model(arguments: Arguments) -> str | None:
-    """The flags that name it are taken out."""
-    file = arguments.flags.pop("hf-file", None)
-    repository = arguments.flags.pop("hf-repo", None)
-    named = arguments.flags.pop("model", None)
-    if arguments.positional:
-        return arguments.positional
-    if repository:
-        return f"{repository}:{file}" if file else str(repository)
-    return str(named) if named else None

@@ -148,8 +148,9 @@ def _deployment(shell: Shell, program: Program, words: list[str], env: dict[str,
     found = program.deployment(program.text.replace("\0", ""), arguments, shell.trace.line)
     if not found.is_client:
         set_environment(found, env)
-    if "config" in found.flags:
-        found.config = shell.trace.files.read(shell.path(str(found.flags["config"])))
+    config_flag = program.engine.command_line.config_flag
+    if config_flag in found.flags:
+        found.config = shell.trace.files.read(shell.path(str(found.flags[config_flag])))
     return found
 
 

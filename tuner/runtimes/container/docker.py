@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from tuner.core.cdi import CDI_GPU
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, MachineFault
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import is_secret_name, references, resolve
-from tuner.devices.container_access import PassedDevices, passed_devices
+from tuner.devices.container_access import CDI_GPU, PassedDevices, passed_devices
 from tuner.runtimes.container.base import HostContainerRuntime, expanded_inside
 from tuner.runtimes.container.mounts import check_volumes, volumes_for
 from tuner.runtimes.container.process import ContainerProcess, Label, remove_leftovers

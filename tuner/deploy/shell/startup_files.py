@@ -17,7 +17,7 @@ _FILE_OF_VARIABLES = re.compile(r"^ *EnvironmentFile *= *-?(\S+)", re.MULTILINE)
 _COPIED_SCRIPT = re.compile(r"^(?:COPY|ADD) +(?:--\S+ +)*([\w./-]+\.sh) +([\w./-]+) *$", re.MULTILINE)
 _FOLDER = re.compile(r"^ *(?:WorkingDirectory|directory) *= *(\S+)", re.MULTILINE)
 _WORKDIR = re.compile(r"^WORKDIR +(\S+)", re.MULTILINE)
-_BASE_IMAGE = re.compile(r"^FROM (\S+)", re.MULTILINE)
+_BASE_IMAGE = re.compile(r"^FROM +(?:--\S+ +)*(\S+)", re.MULTILINE)
 _SECTION = re.compile(r"^\[(?:Service|program:.*)\]", re.MULTILINE)
 _OTHER_SETTING = re.compile(
     r"^(?!ExecStart *=|command *=)(?:\[.*\]|[;#].*|\w+ *=(?:.*\\\n)*.*)$", re.MULTILINE
@@ -85,6 +85,6 @@ def _without_exec_forms(text: str) -> str:
 def _entrypoint_of_image(text: str) -> list[str]:
     images = " ".join(_BASE_IMAGE.findall(text))
     for engine in ENGINES.values():
-        if re.search(engine.command_line.in_image, images):
+        if re.search(engine.command_line.in_server_image, images):
             return list(engine.command_line.program)
     return []

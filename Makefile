@@ -43,6 +43,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.proposals
+	$(BIN)/python -m benchmarks.asking
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
 	$(BIN)/python -m benchmarks.traces

@@ -4,7 +4,7 @@ name: Retune
 on:
   pull_request:
     paths:
-      - deploy/vllm-requirement.txt  # SET: one line: vllm==0.32.0, or an image such as vllm/vllm-openai:v0.32.0
+      - deploy/vllm-requirement.txt  # SET: one line: vllm==0.36.0, or an image such as vllm/vllm-openai:v0.36.0
   workflow_dispatch:
     inputs:
       accept:

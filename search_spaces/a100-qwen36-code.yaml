@@ -1,4 +1,5 @@
 # Code completion with Qwen3.6-35B-A3B on up to four A100s, at 50 ms a token.
+# It is written for vLLM 0.36. With none on PATH, add: --install vllm==0.36.0
 model: Qwen/Qwen3.6-35B-A3B
 device: A100
 max_devices: 4

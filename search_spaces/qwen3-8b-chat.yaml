@@ -1,4 +1,5 @@
 # Interactive chat on one NVIDIA GPU of 24 GB or more, on the default space.
+# It is written for vLLM 0.36. With none on PATH, add: --install vllm==0.36.0
 model: Qwen/Qwen3-8B
 device: nvidia
 max_devices: 1

@@ -13,8 +13,11 @@ from tuner.core.config import Config
 from tuner.core.goal import slo_violation
 from tuner.core.launch import Outcome
 from tuner.core.point import Point
+from tuner.devices.device import DeviceKind
 from tuner.devices.names import imagined
+from tuner.engines.defaults import Defaults
 from tuner.engines.diagnosis.root_cause import Diagnosis
+from tuner.engines.vllm.resolver import remembered
 from tuner.load.curve import FixedLevels, LoadSearch
 from tuner.models.checkpoint import Checkpoint, from_config
 from tuner.search.space import Space
@@ -53,6 +56,11 @@ class Landscape(ABC):
         return [space.baseline, *filter(space.has_room_for, map(space.config, rows))]
 
 
+def simulated_defaults(kind: DeviceKind) -> Defaults:
+    """The simulator sizes its cache as vLLM did up to 0.33, from 90% of a device."""
+    return remembered("0.32.0", kind).updated({"gpu-memory-utilization": 0.9})
+
+
 class Simulated(Landscape):
     def __init__(self, scene: Scene, estimate_error: float | None = 0.0) -> None:
         """The tuner is told sizes that are `estimate_error` from the truth; with None, it is told none."""
@@ -63,8 +71,10 @@ class Simulated(Landscape):
         workload = {
             name: getattr(traffic, name) for name in ("input_tokens", "output_tokens", "prefix_tokens")
         }
+        kind = imagined(scene.device, self._simulator.card.gib)
         return definition(
-            kind=imagined(scene.device, self._simulator.card.gib),
+            kind=kind,
+            defaults=simulated_defaults(kind),
             checkpoint=self._checkpoint(),
             version="1.1" if self._simulator.is_upgraded else "1.0",
             capacity=scene.count,

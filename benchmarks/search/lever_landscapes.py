@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from benchmarks.search.landscapes import MOST_LAUNCHES, Simulated
+from benchmarks.search.landscapes import MOST_LAUNCHES, Simulated, simulated_defaults
 from benchmarks.search.lever_scenes import LeverScene
 from benchmarks.search.scoring import front_of
 from tests.support.studies import definition
@@ -36,6 +36,7 @@ class InTheDefaultSpace(Simulated):
         with tempfile.TemporaryDirectory() as folder:
             return definition(
                 kind=imagined(scene.device, simulator.card.gib),
+                defaults=simulated_defaults(imagined(scene.device, simulator.card.gib)),
                 checkpoint=self._checkpoint(),
                 others=siblings,
                 capacity=scene.count,

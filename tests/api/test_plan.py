@@ -91,6 +91,9 @@ def test_the_size_on_disk_corrects_the_shapes_and_a_placeholder_does_not():
 def test_blocks_that_cannot_hold_the_context_and_a_cpu_variable_are_named(plan):
     flags = {"max-model-len": 16384, "max-num-seqs": 1, "enforce-eager": True, "kv-cache-dtype": "fp8"}
     flags |= {"cpu-offload-gb": 2, "num-gpu-blocks-override": 300}
+    newest = plan(AWQ_30B, flags, device="RTX 3070", memory=16)
+    assert newest["fits"] and "before vLLM 0.34, 300 blocks of 16 tokens hold 4,800" in newest["warnings"][0]
+    flags["block-size"] = 16
     study = plan(AWQ_30B, flags, {"VLLM_CPU_KVCACHE_SPACE": 8}, device="RTX 3070", memory=16)
     assert (study["fits"], study["kv_tokens"], study["weights_gib"]) == (
         False,
@@ -110,7 +113,7 @@ def test_blocks_that_cannot_hold_the_context_and_a_cpu_variable_are_named(plan):
     ("config", "flags", "device", "fits", "words"),
     [
         (shapes.QWEN3_32B, {}, "L4", False, "The weights take 61.0 GiB"),
-        (shapes.QWEN3_32B, {}, "H100", False, "Lower max-model-len to"),
+        (shapes.QWEN3_32B, {"gpu-memory-utilization": 0.9}, "H100", False, "Lower max-model-len to"),
         (shapes.LLAMA_8B, {"tp": 3}, "H100", False, "32 attention heads can't be split"),
         (shapes.LLAMA_8B, {"tp": 8}, "H100", False, "and the largest node has 4"),
         (shapes.QWEN3_30B, {"max-model-len": 65536}, "H200", False, "holds 40,960 without rope scaling"),

@@ -5,10 +5,9 @@ import json
 import pytest
 
 from tests.support import shapes
-from tests.support.estimates import H100, checkpoint, estimate
+from tests.support.estimates import checkpoint, estimate, estimate_of
 from tuner.core.config import Config
 from tuner.devices.names import imagined
-from tuner.engines.vllm import arithmetic
 from tuner.engines.vllm.memory import surely_fails
 from tuner.models.checkpoint import describe
 
@@ -87,7 +86,7 @@ def test_headers_give_each_part_and_a_draft_head_counts_only_where_it_is_used(tm
     )
 
     def weights(flags):
-        return arithmetic.estimate(found, H100, Config(flags=flags)).weights_gib
+        return estimate_of(found, Config(flags=flags)).weights_gib
 
     assert weights({}) == pytest.approx(23)
     assert weights({"data-parallel-size": 4, "language-model-only": True}) == pytest.approx(7)
@@ -100,7 +99,7 @@ def test_an_unknown_architecture_gives_no_confident_figure_and_rules_out_no_laun
     assert (found.fits, found.weights_gib, found.kv_tokens) == (None, None, None)
     assert "does not know this architecture" in found.warnings[0]
     assert not surely_fails(checkpoint(config, 135), small, Config())
-    measured = arithmetic.estimate(with_headers(tmp_path, config, {"blocks.0.w": 3}), small, Config())
+    measured = estimate_of(with_headers(tmp_path, config, {"blocks.0.w": 3}), Config(), small)
     assert (measured.fits, measured.weights_gib, measured.kv_tokens) == (None, pytest.approx(3), None)
 
 

@@ -60,7 +60,7 @@ def own(tmp_path):
         (
             "max-cudagraph-capture-size",
             [1024, 2048],
-            {"workload": CROWD},
+            {"workload": CROWD, "version": "0.32.0"},
             {"engine": {"flags": {"cc": {"cudagraph_capture_sizes": [1, 2]}}}},
         ),
         ("async-scheduling", [True], {"version": "0.12.0"}, {"version": "0.11.0"}),
@@ -156,8 +156,8 @@ def test_values_are_those_that_the_help_lists():
     "flags", [{"compilation-config": {"custom_ops": ["all"]}}, {"cc.custom_ops": ["all"]}]
 )
 def test_keys_of_one_flag_combine_with_each_other_and_the_users(flags):
-    space = Space(study_of(allow_lossy=True, engine={"flags": flags}))
-    config = space.config({GRAPHS: "PIECEWISE", FUSION: True, "quantization": "fp8_per_block"})
+    space = Space(study_of(shapes.LLAMA_8B | FP4, "B200", engine={"flags": flags}))
+    config = space.config({GRAPHS: "PIECEWISE", FUSION: True})
     assert nested(config.flags)["compilation-config"] == {
         "custom_ops": ["all"],
         "cudagraph_mode": "PIECEWISE",

@@ -14,7 +14,7 @@ from tests.support.studies import point
 from tuner.core.channel import Channel
 from tuner.core.errors import Cancelled
 from tuner.core.point import Load
-from tuner.devices import cpu
+from tuner.devices import cpu, topology
 from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.engines.ranks import Rank
@@ -238,3 +238,15 @@ def test_the_engine_gets_cores_and_a_compile_cache_of_its_own(launch, lab):
     assert seen["env"]["X_DEVICES"] == "3"
     assert seen["env"]["VLLM_CACHE_ROOT"].startswith(lab.env["TUNER_CACHE"])
     assert outcome.effective["block-size"] == 128
+
+
+@pytest.mark.skipif(len(cpu.cores()) < 2, reason="needs a core each")
+@pytest.mark.parametrize("numa_nodes", [1, 2])
+def test_an_engine_that_binds_numa_nodes_gets_all_cores_where_there_are_several(
+    launch, lab, monkeypatch, numa_nodes
+):
+    monkeypatch.setattr(topology, "numa_nodes", lambda: numa_nodes)
+    kind = DeviceKind(vendor="described", name="X", memory_gib=8, variable="X_DEVICES")
+    device = Device(kind=kind, index=3, uid="x", host_cores=cpu.cores()[:2])
+    launch({}, candidates=[device], binds_numa_nodes=True).result()
+    assert lab.notes()[0]["cores"] == (cpu.cores() if numa_nodes > 1 else cpu.cores()[:1])

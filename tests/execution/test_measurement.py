@@ -4,7 +4,9 @@ import asyncio
 
 from tests.support.launch_requests import GOAL
 from tests.support.studies import point
-from tuner.engines.monitor import Monitor
+from tuner.core.point import Load
+from tuner.engines.monitor import Monitor, Observation
+from tuner.engines.registry import DEFAULT_ENGINE
 from tuner.execution.assignment import Assignment
 from tuner.execution.measurement import Findings, Measuring
 from tuner.load.curve import FINE, LoadSearch
@@ -28,3 +30,20 @@ def test_a_confirmation_searches_for_the_edge_and_then_measures_afresh():
     asyncio.run(Measuring(None, Monitor(), OneAtATime(), assignment, findings, print).measure())
     assert {3, 4} <= {probe.concurrency for probe in findings.probes}
     assert [each.concurrency for each in findings.points] == [2, 3]
+
+
+def test_a_level_in_which_the_engine_compiled_a_kernel_is_measured_again():
+    observed, findings, latencies = Observation(), Findings(), [900, 200, 210]
+
+    class CompilesOnce(OneAtATime):
+        async def measure(self, load, on_start, *, is_brief):
+            if len(latencies) == 3:
+                said = (
+                    "Triton kernel JIT compilation during inference: _topk. This causes a latency spike; ..."
+                )
+                DEFAULT_ENGINE.monitor.read_line(said, observed)
+            return point(20, latencies.pop(0), load.concurrency)
+
+    assignment = Assignment(GOAL, [Load(concurrency=1), Load(concurrency=2)])
+    asyncio.run(Measuring(None, Monitor(), CompilesOnce(), assignment, findings, print, observed).measure())
+    assert [each.metrics["e2e_p95_ms"] for each in findings.points] == [200, 210]

@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 import tuner
 from tests.support.lab import TUNER, Lab, free_port, is_alive, wait_until
 from tests.support.programs import installed
-from tests.support.real_vllm import FLAGS, MODEL
+from tests.support.real_vllm import FLAGS, IN_VAIN, MODEL, assert_none_was_launched_in_vain
 from tuner.engines.registry import ENGINES
 
 pytestmark = pytest.mark.real
@@ -45,7 +45,9 @@ def traced(tmp_path_factory, vllm):
         "disable-log-requests": True,
         "block-s": 32,
     }
-    spec = real_spec(lab, flags=own, search={"env": {"VLLM_CPU_KVCACHE_SPACE": [TOO_MUCH_GIB]}})
+    spec = real_spec(
+        lab, flags=own, search={"env": {"VLLM_CPU_KVCACHE_SPACE": [TOO_MUCH_GIB]}, "try": IN_VAIN}
+    )
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     strace = [
         installed("strace", "strace"),
@@ -85,10 +87,19 @@ def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorde
     assert baseline["effective"].items() >= wanted.items()
     assert not [warning for warning in result["warnings"] if "The engine ran with" in warning]
     # The list of known flags spans versions, so it holds their forms and not their choices.
-    forms = {name: option.model_copy(update={"choices": []}) for name, option in vllm.flags.items()}
+    forms = {
+        name: option.model_copy(update={"choices": [], "default": None})
+        for name, option in vllm.flags.items()
+    }
     assert forms.items() <= ENGINES["vllm"].command_line.known_flags.items()
 
 
+def test_a_refused_pair_and_a_twin_cost_no_launch(traced):
+    assert_none_was_launched_in_vain(traced.result())
+    assert len(traced.result()["trials"]) == 2
+
+
+@pytest.mark.long
 def test_its_own_parser_refuses_bad_values_before_any_launch(lab, vllm):
     search = {"flags": {"dtype": ["float16", "int3"], "attention-backend": ["NO_SUCH"], "max-num-seqs": [8]}}
     said = lab.tuner(

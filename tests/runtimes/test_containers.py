@@ -214,6 +214,7 @@ def test_a_missing_image_is_pulled_before_the_clock_starts(lab, containers, imag
     assert "asking the engine for its version" in said  # which a spent budget would not begin
 
 
+@pytest.mark.long
 def test_a_retune_to_a_slower_image_exits_4_even_under_the_same_tag(lab, containers, image):
     containers("tag", image, tag := "localhost/deployed:latest")
     workload = {"input_tokens": 8, "output_tokens": 4, "concurrency": 2, "duration": 1}

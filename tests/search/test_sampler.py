@@ -207,7 +207,10 @@ def test_draws_of_the_regression_have_the_posteriors_mean_and_spread():
 def test_the_arithmetic_counts_the_flags_that_are_not_searched():
     large = from_config(shapes.QWEN3_32B, 61 * 2**30, source="folder", path="/m", revision="r")
     wide = definition(
-        checkpoint=large, engine={"flags": {"tp": 4}}, search={"flags": {"max-num-seqs": [None, 8]}}
+        checkpoint=large,
+        version="0.19.1",
+        engine={"flags": {"tp": 4}},
+        search={"flags": {"max-num-seqs": [None, 8]}},
     )
     chances, _ = Advisor(wide, Space(wide), ()).look([], 0).memory.judge([wide.baseline, Config()])
     assert chances[0] > 0.9 > 0.5 > chances[1]

@@ -29,6 +29,7 @@ def test_the_service_takes_its_lock_again_after_the_database_restarts_and_remove
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_short_soak_loses_nothing(lab):
     with Postgres() as postgres, small_disk(lab.folder / "served") as can_fill:
         faults = [kind for kind in FAULTS if can_fill or kind != "disk_full"]
@@ -37,6 +38,7 @@ def test_a_short_soak_loses_nothing(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_jobs_run_on_a_ray_cluster_and_learn_from_earlier_ones(lab):
     device = {"name": "Alpha", "memory_gib": 24, "variable": "ALPHA_VISIBLE_DEVICES", "resource": "NPU"}
     with lab.cluster({"num_cpus": 1, "resources": {"NPU": 2}}) as cluster:

@@ -251,7 +251,7 @@ def test_a_generated_token_is_private_and_lasts(lab):
     tokens = []
     for _ in range(2):
         lab.env.pop("TUNER_TOKEN", None)
-        process = lab.fork("serve", "--port", 0)
+        process = lab.start("serve", "--port", 0)
         url, file = process.stdout.readline().strip(), lab.folder / "service" / "token"
         tokens.append(file.read_text().strip())
         lab.env["TUNER_TOKEN"] = tokens[0]

@@ -49,7 +49,7 @@ def test_a_study_resumes_in_todays_format(tmp_path):
     database = restore("782bdd2/baseline-only", tmp_path)
     with closing(Store(database_url(f"sqlite:///{database}"))) as store:
         store.set_up()
-        [(old, _, launches, _)] = store.studies("chat")
+        [(old, _, launches, *_)] = store.studies("chat")
         assert old.fingerprint == stored("baseline-only/result.json")["fingerprint"]
         longer = old.model_copy(update={"budget": old.budget.model_copy(update={"trials": 2})})
         study = drive(Study(longer, store), lambda flags: works(), launches=1)

@@ -50,7 +50,7 @@ def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
     )
     store = Store(database_url(f"sqlite:///{folder}/study.db"))
     store.set_up()
-    [(definition, _, launches, _)] = store.studies("chat")
+    [(definition, _, launches, *_)] = store.studies("chat")
     longer = definition.model_copy(update={"budget": definition.budget.model_copy(update={"trials": 9})})
     study = drive(Study(longer, store), lambda flags: works(), launches=1)
     store.close()

@@ -35,7 +35,7 @@ def test_a_launch_spans_two_nodes_and_a_failure_is_that_of_the_first_rank_to_fai
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.long), 1])
 def test_a_lost_node_leaves_no_rank_running_and_the_launch_is_retried(lab, rank):
     spec = lab.spec(device=[CARD], max_nodes=2, flags=PIPELINE | {"behave": "hold"})
     (lab.folder / "hold").touch()

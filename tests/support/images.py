@@ -23,23 +23,25 @@ _PROGRAMS = ("sh", "bash", "env", "head", "true", "sleep", "lscpu", "uname")
 _LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1", "libnuma.so.1", "libz.so.1")
 _LIBRARIES += ("libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1")
 _UNUSED = re.compile(r"/(site-packages|test|idlelib|tkinter|lib2to3|ensurepip|config-[^/]*)$|\.opt-\d\.pyc$")
-_PARSER = """
-def make_arg_parser(parser):
-    parser.add_argument("--dtype", choices=["auto", "float32"])
-    parser.add_argument("--block-size", type=int, choices=[16, 32])
-    parser.parse_args = lambda words: parser.parse_known_args(words)[0]
-    return parser
-"""
+_TOY_MODULES = (
+    "utils",
+    "platforms",
+    "entrypoints/cli/serve",
+    "usage/usage_lib",
+    "engine/arg_utils",
+    "config/utils",
+)
 
 
 def vllm_package(version="0.1.0", python=PYTHON):
-    """The files that make the stand-in look like an installed vLLM, with a parser of two flags."""
+    """The files that make the stand-in look like an installed vLLM, which can be asked about its configs."""
     return {
         "bin/vllm": f"#!{python}\nfrom vllm.stand_in import main\nmain()\n",
         "lib/vllm/__init__.py": "",
         "lib/vllm/stand_in.py": Path(__file__).with_name("stand_in.py").read_text(),
-        "lib/vllm/utils.py": "from argparse import ArgumentParser as FlexibleArgumentParser\n",
-        "lib/vllm/entrypoints/openai/cli_args.py": _PARSER,
+        "lib/vllm/toy.py": Path(__file__).with_name("toy_vllm.py").read_text(),
+        **{f"lib/vllm/{name}.py": "from vllm.toy import *\n" for name in _TOY_MODULES},
+        "lib/torch.py": "from argparse import Namespace\ncuda = Namespace()\n",
         f"lib/vllm-{version}.dist-info/METADATA": f"Name: vllm\nVersion: {version}\n",
     }
 

@@ -18,6 +18,7 @@ int nvmlInitWithFlags(unsigned flags) {
     while (card-- > cards) is_slice(card) ? slices++ : count++;
     return fclose(file);
 }
+int nvmlInit(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, "580.1"); return 0; }

@@ -4,6 +4,8 @@ import yaml
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAGS = {"max-model-len": 512, "enforce-eager": True, "dtype": "float32", "kv-cache-memory-bytes": "500M"}
+# Each of the first two would start alone. The last is what the engine picks anyway.
+IN_VAIN = [{"enable-chunked-prefill": False, "max-num-batched-tokens": 256}, {"enable-chunked-prefill": True}]
 
 
 def tuned(lab, model, flags, workload, **keys):
@@ -14,3 +16,11 @@ def tuned(lab, model, flags, workload, **keys):
     result = lab.result()
     assert {trial["state"] for trial in result["trials"]} == {"complete"}
     return result
+
+
+def assert_none_was_launched_in_vain(result):
+    """Of a study that was given `IN_VAIN` to try."""
+    refused, twin = result["skipped"]
+    assert "is smaller than max_model_len" in refused["refusal"] and twin["same_as"] == 0
+    assert not [trial for trial in result["trials"] if trial["purpose"] == "try"]
+    assert result["defaults"]["source"] == "engine"

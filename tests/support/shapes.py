@@ -42,6 +42,7 @@ LLAMA_8B = _config("llama", 32, 4096, 32, 8, 14336, 128256, 131072)
 QWEN3_32B = _config("qwen3", 64, 5120, 64, 8, 25600, 151936, 40960, head_dim=128, rope_theta=1e6)
 QWEN3_30B = _qwen3_moe(48, 2048, 32, 6144, 768, 40960)
 QWEN3_235B = _qwen3_moe(94, 4096, 64, 12288, 1536, 262144)
+QWEN3_235B_FOR_VLLM = QWEN3_235B | {"architectures": ["Qwen3MoeForCausalLM"], "num_experts_per_tok": 8}
 QWEN25_72B = _config(
     "qwen2", 80, 8192, 64, 8, 29568, 152064, 32768, sliding_window=131072, use_sliding_window=False
 )

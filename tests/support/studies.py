@@ -32,6 +32,8 @@ class NoStore:
 
     def save_confirmation(self, *_): ...
 
+    def save_skipped(self, *_): ...
+
     def save_launch(self, *_): ...
 
     def save_stop(self, *_): ...
@@ -47,6 +49,7 @@ def definition(
     others=None,
     drafts=None,
     gated=False,
+    defaults=None,
     **keys,
 ):
     """A formula gives no answers and no soak, so both are off unless they are asked for."""
@@ -63,6 +66,7 @@ def definition(
             others or {},
             drafts or {},
             128 * capacity,
+            defaults,
         ),
         folder="chat--gpu",
         model=spec.model[0],

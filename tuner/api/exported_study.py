@@ -22,6 +22,7 @@ from tuner.study.scheduled import ScheduledExperiment
 from tuner.study.stored import (
     as_stored,
     earlier_studies,
+    with_earlier_levers,
     with_earlier_noise,
     with_earlier_tries,
 )
@@ -48,9 +49,10 @@ class ExportedStudy(ScheduledExperiment):
             progress.warning("the engine's command gives no version, so an upgrade shows only at a launch.")
         stored = earlier_studies(workspace.out, store)
         definition = with_earlier_tries(with_earlier_noise(definition, [*prior, *stored]), stored)
+        definition = with_earlier_levers(definition, stored)
         copied = definition.predecessor and definition.predecessor.fingerprint
         earlier = [*prior, *(each for each in stored if each.definition.fingerprint != copied)]
-        self.study = Study(definition, store, earlier, sampler)
+        self.study = Study(definition, store, earlier, sampler, plan.answers)
         self._folder = folder or workspace.reports(definition.folder)
         super().__init__(self.study, replace(plan, definition=definition), workspace, clock, progress)
         self._copies: list[str] = []

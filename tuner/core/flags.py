@@ -125,6 +125,11 @@ class Flag:
     relieves: Bottleneck | None = None  # it is tried only once the gauges show this
     takes_away: str = ""  # what clients lose by it, so that only a spec that lists it has it searched
 
+    # What is known of it without asking the engine.
+    keeps_kernels: bool = False  # whatever its value, the model's layers run the same ones
+    has_late_default: bool = False  # which may change as the model loads, so stating it is no repeat
+    never_exported: str = ""  # why
+
     # What it does to the output.
     changes_numerics: bool = False
     quantizes: Literal["cache", "weights", "activations"] | None = None  # which makes it lossy

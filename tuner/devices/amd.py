@@ -102,7 +102,6 @@ VENDOR = Vendor(
     capabilities=_capabilities,
     access=lambda kind: Access(
         "amd.com/gpu",
-        "vllm/vllm-openai-rocm",
         files=("/dev/kfd",),
         all_cards="/dev/dri",
         apptainer_option="--rocm",

@@ -139,9 +139,7 @@ VENDOR = Vendor(
     aliases=("gpu", "cuda"),
     read=_read,
     capabilities=_capabilities,
-    access=lambda kind: Access(
-        "nvidia.com/gpu", "vllm/vllm-openai", driver="nvidia", apptainer_option="--nv"
-    ),
+    access=lambda kind: Access("nvidia.com/gpu", driver="nvidia", apptainer_option="--nv"),
     variables=("CUDA_VISIBLE_DEVICES",),
     # NVML numbers cards by bus, and CUDA by speed unless told otherwise.
     fixed_env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},

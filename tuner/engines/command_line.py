@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.engines.build import Build
-from tuner.engines.catalog import Catalog, Option, read_entry
+from tuner.engines.catalog import Catalog, Option, read_entry, stated_default
 
 # Runs a helper command, and gives whether it succeeded and its last lines.
 Run = Callable[[list[str]], tuple[bool, list[str]]]
@@ -52,7 +52,18 @@ class CommandLine:
         return self._catalog(head for head in heads if head.startswith("-"))
 
     def parse_help(self, lines: Iterable[str]) -> dict[str, Option]:
-        return self._catalog(self.options_in(re.sub(r"\x1b\[[\d;]*m", "", line).rstrip()) for line in lines)
+        entries: list[tuple[str, list[str]]] = []  # the options of each, and all its words
+        for line in (re.sub(r"\x1b\[[\d;]*m", "", each).rstrip() for each in lines):
+            if head := self.options_in(line):
+                entries.append((head, line.split()))
+            elif entries and line.startswith("     "):
+                entries[-1][1].extend(line.split())
+        found = {}
+        for head, words in entries:
+            if entry := self.read_options(head):
+                name, option = entry
+                found[name] = option.model_copy(update={"default": stated_default(" ".join(words))})
+        return found
 
     def options_in(self, line: str) -> str | None:
         """Those of a line of its help that starts an entry, without their description."""
@@ -80,10 +91,6 @@ class CommandLine:
     def unusable(self, build: Build, run: Run) -> list[str]:
         """Those of its packages that lack something to run with."""
         return []
-
-    def refusals(self, build: Build, settings: list[list[str]], run: Run) -> list[str | None] | None:
-        """For the words of each setting, why its own parser refuses them. None if that can't be asked."""
-        return None
 
     def version_in(self, succeeded: bool, lines: list[str]) -> str | None:
         """From what --version printed."""

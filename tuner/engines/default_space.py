@@ -48,9 +48,18 @@ def _with_the_baseline(study: TuningProblem, choices: Choices, pinned: Collectio
         if flag.is_tunable and _applies(flag, study):
             values.append(None)
         values = distinct([None if value == flag.default else value for value in values])
+        values = _without_repeats(values, None if flag.has_late_default else study.defaults.of(name))
         if name not in kept and len(values) > 1:
             space[name] = values
     return space
+
+
+def _without_repeats(values: list[Any], default: Any) -> list[Any]:
+    """To state the engine's default and to leave it out are one choice. The first is the baseline's."""
+    if default is None or None not in values or default not in values:
+        return values
+    repeat = None if values[0] == default else default
+    return [value for value in values if value != repeat]
 
 
 def _within(space: Choices, guess: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,15 +101,30 @@ def _in_this_build(choices: Choices, study: TuningProblem) -> Choices:
     translator = Translator(engine, catalog)
 
     def offered(name: str, values: list[Any]) -> list[Any]:
-        if name.isupper() or not catalog:
+        if name.isupper():
             return [] if engine.flags[name].removed else values
-        if head_of(name) not in catalog:
+        if not _has_flag(study, name):
             return []
+        if not catalog:
+            return values
         listed = catalog[name].choices if name in catalog else []
         meant = (translator.flag(name, value).value for value in values)
         return [value for value in meant if not listed or str(value) in listed]
 
     return {name: found for name, values in choices.items() if (found := offered(name, values))}
+
+
+def _has_flag(study: TuningProblem, name: str) -> bool:
+    """By its help, or else by its defaults. Only those list the keys of a JSON flag, if they do."""
+    catalog, defaults, head = study.build.flags, study.defaults, head_of(name)
+    if catalog and head not in catalog:
+        return False
+    lists_keys = any(each.startswith(f"{head}.") for each in defaults.values)
+    if name != head and lists_keys:
+        return defaults.has(name)
+    if catalog or not defaults.values:
+        return bool(catalog) or not ENGINES[study.build.kind].flags[name].removed
+    return defaults.has(head)
 
 
 def _unpinned(flags: FlagTable, choices: Choices, own: Mapping[str, Any], pinned: Collection[str]) -> Choices:

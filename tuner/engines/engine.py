@@ -10,6 +10,7 @@ from tuner.engines.installer import Installer
 from tuner.engines.memory import Memory
 from tuner.engines.monitor import Monitor
 from tuner.engines.ranks import Ranks
+from tuner.engines.resolver import Resolver
 from tuner.engines.space import SpaceRules
 from tuner.engines.variables import Variables
 
@@ -25,6 +26,7 @@ class Engine(Protocol):
     command_line: CommandLine
     variables: Variables = Variables()
     installer: Installer = Installer()
+    resolver: Resolver = Resolver()
     space: SpaceRules = SpaceRules()
     memory: Memory = Memory()
     monitor: Monitor = Monitor()

@@ -36,6 +36,7 @@ class Terms:
     sampler: float
     layer: float
     budget: float
+    is_sized_last: bool  # the cache, from what is really left, so that nothing comes on top of the budget
     fixed_cache: float  # 0 where the cache takes what is left
     fixed_tokens: int
     token: float

@@ -19,6 +19,7 @@ class Observation:
     kv_cache_tokens: int | None = None
     memory: dict[str, float] = field(default_factory=dict)
     version: str | None = None
+    late_compilations: int = 0  # of kernels that a request had to wait for
 
     @property
     def context(self) -> int | None:

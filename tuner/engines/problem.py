@@ -12,6 +12,7 @@ from tuner.core.record import Record
 from tuner.core.traffic import TrafficSummary
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
+from tuner.engines.defaults import Defaults
 from tuner.models.checkpoint import Checkpoint
 from tuner.spec.domains import Domain
 from tuner.spec.workload import Workload
@@ -24,6 +25,7 @@ class SearchSpace(Record):
     # Tried first, each on top of the best config so far.
     first_guesses: list[dict[str, Any]] = []
     tries: list[Config] = []  # whole configs that the user asked for
+    keep_graphs: list[str] = []  # the flags that the engine says it compiles nothing anew for
     can_share_cache: bool = True  # between slots, where an engine otherwise splits its context over them
 
 
@@ -35,6 +37,7 @@ class TuningProblem(Record):
     max_devices: int  # of one launch, over all its nodes
     capacities: list[int] = []  # the devices of each node that a launch may span, if it may span several
     build: Build
+    defaults: Defaults = Defaults()
     workload: Workload
     traffic: TrafficSummary | None = None  # None where a stored study did not record it
     baseline: Config

@@ -32,6 +32,14 @@ class SpaceRules:
         """Whether every version rejects it, for a reason that no single flag's record gives."""
         return False
 
+    def binds_numa_nodes(self, study: TuningProblem, config: Config) -> bool:
+        """Whether it puts each worker near its device by itself, where it is left all of a host's cores."""
+        return False
+
+    def to_drop(self, study: TuningProblem, config: Config) -> list[str]:
+        """Those of its flags that hold this build back, though they helped an earlier one."""
+        return []
+
     def refine(self, study: TuningProblem, choices: Choices) -> Choices:
         """The default space, from the choices that the flags' records give."""
         return choices

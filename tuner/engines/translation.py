@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.engines.catalog import Catalog, Option, long_name, nearest
+from tuner.engines.catalog import Catalog, Option, long_name, nearest, switch_turned_off_by
 from tuner.engines.command_line import Setting
 from tuner.engines.engine import Engine
 from tuner.spec.document import Bare
@@ -36,6 +36,9 @@ class Translator:
         head, dot, keys = typed.partition(".")
         if not self.catalog:
             return Setting(typed, value)
+        switch = switch_turned_off_by(typed, self.catalog)
+        if switch and self.catalog[switch].has_negative and not self.engine.flags[typed].removed:
+            return self.flag(switch, None if value is None else not value)
         if head not in self.catalog and (replaced := self._replaced(typed, value)):
             return replaced
         abbreviates = self.engine.command_line.abbreviates

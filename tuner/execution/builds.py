@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import json
 import os
 import shutil
 import tempfile
@@ -18,7 +17,6 @@ from pydantic import TypeAdapter
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.files import cache_folder, digest
-from tuner.core.redaction import Redactor
 from tuner.core.secrets import resolve
 from tuner.devices.container_access import cards_among
 from tuner.devices.device import Device
@@ -35,9 +33,8 @@ from tuner.runtimes.native.environments import ensure_environment
 from tuner.runtimes.runtime import Command
 from tuner.spec.schema import EngineSection
 
-_FORMAT = 2
+_FORMAT = 3
 _FLAGS = TypeAdapter(dict[str, Option])
-_REFUSALS = TypeAdapter(list[str | None])
 _TIMEOUT_S = 300.0
 # A wrapper may drop the option, start a server and sit there.
 _IDLE_S = 8.0
@@ -49,10 +46,10 @@ def check_installed(asked: EngineSection) -> None:
     if asked.image:
         installed_runtimes(asked.image, asked.container, None)
     elif not asked.install:
-        _locate_program(asked, asked.env.get("PATH"))
+        locate_program(asked, asked.env.get("PATH"))
 
 
-def _locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
+def locate_program(asked: EngineSection, search_path: str | None) -> list[str]:
     command_line = ENGINES[asked.kind].command_line
     program, *arguments = asked.command or command_line.program
     usual, *subcommand = command_line.program
@@ -121,7 +118,7 @@ def find_build(
         tools = folder / "bin"
         command = [str(tools / program), *command_line.program[1:]]
     else:
-        command = _locate_program(asked, (channel.environ | resolve(asked.env, referenced)).get("PATH"))
+        command = locate_program(asked, (channel.environ | resolve(asked.env, referenced)).get("PATH"))
     channel.phase("asking the engine for its version")
     python = str(tools / "python") if tools else command_line.interpreter(command, ask if ask.image else None)
     packages = command_line.packages(command, python, ask)
@@ -175,24 +172,6 @@ def installed_flags(ask: HelperRunner, engine: Engine, build: Build) -> dict[str
             _keep(cached, _FLAGS.dump_json(flags))
             return flags
     return {}
-
-
-def refusals_of(
-    channel: Channel, build: Build, settings: list[list[str]], env: dict[str, str], referenced: dict[str, str]
-) -> list[str | None] | None:
-    """For the words of each setting, why the engine's own parser refuses them. None if it can't be asked."""
-    ask = HelperRunner(channel, env, referenced, build.image, build.card, build.kind)
-    cached = ask.cache_file("values", build, settings, env)
-    with contextlib.suppress(OSError, ValueError):
-        return _REFUSALS.validate_json(cached.read_bytes())
-    channel.phase("asking the engine about the flags' values")
-    found = ENGINES[build.kind].command_line.refusals(build, settings, ask)
-    if found is None:
-        return None
-    redact = Redactor(referenced, {})
-    refusals = [redact(why) if why else why for why in found]
-    _keep(cached, json.dumps(refusals).encode())
-    return refusals
 
 
 def _keep(path: Path, content: bytes) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 
 from tuner.core.config import Config
 from tuner.engines.command import (
@@ -24,6 +25,8 @@ _LIBRARY_CACHES = {
     # In a shared folder, a launch waits in silence for another's lock, and is taken to have hung.
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
+# Always the same, since a variable may be part of the key under which compiled graphs are kept.
+_NO_LIMIT_S = str(7 * 24 * 3600)
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME")
 
 
@@ -58,6 +61,7 @@ def command_for(request: LaunchRequest, runtime: Runtime, config: Config) -> Com
         reads=[request.checkpoint.path, *other_models],
         named_files=files_named(request.config.flags),
         binds_cores=any(engine.flags[name].binds_cores for name, value in config.flags.items() if value),
+        binds_numa_nodes=request.binds_numa_nodes,
         vital_processes=engine.monitor.vital_processes,
     )
 
@@ -80,15 +84,22 @@ def _single_node_environment(kind: str, address: Address) -> dict[str, str]:
     return env
 
 
-def _flags(request: LaunchRequest, runtime: Runtime, address: Address) -> dict[str, object]:
+def with_paths_inside(
+    flags: Mapping[str, Any], other_models: Mapping[str, str], runtime: Runtime
+) -> dict[str, Any]:
+    """With each repository and file that a flag names, as the engine finds it."""
+
     def path_inside(name: str) -> str:
-        """Of a repository or a file that a flag names."""
-        path = request.other_models.get(name, name)
+        path = other_models.get(name, name)
         return runtime.path_inside(path) if os.path.isabs(path) and os.path.exists(path) else path
 
+    return with_paths(flags, path_inside)
+
+
+def _flags(request: LaunchRequest, runtime: Runtime, address: Address) -> dict[str, object]:
     known = ENGINES[request.build.kind].flags
     named = {flag.name: request.model for flag in known if flag.role == "served_name"}
-    own = with_paths(request.config.flags, path_inside)
+    own = with_paths_inside(request.config.flags, request.other_models, runtime)
     return {**named, **own, "host": address.host, "port": address.port}
 
 
@@ -96,8 +107,8 @@ def _variables(request: LaunchRequest, runtime: Runtime, claim: Claim) -> dict[s
     engine = ENGINES[request.build.kind]
     env = {}
     if engine.command_line.startup_limit:  # the launch's own timeout is the one that counts
-        name, usual_s = engine.command_line.startup_limit
-        env[name] = str(max(usual_s, round(request.startup_timeout_s)))
+        name, _ = engine.command_line.startup_limit
+        env[name] = _NO_LIMIT_S
     env |= request.config.env
     for name, subfolder in {**engine.variables.compile_caches, **_LIBRARY_CACHES}.items():
         env[name] = os.path.join(claim.cache_folder, subfolder)

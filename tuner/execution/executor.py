@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from tuner.core.channel import Stage
+from tuner.core.channel import Channel, Stage
 from tuner.core.errors import MachineFault, TunerError
 from tuner.execution.nodes import Node
 
@@ -49,6 +49,19 @@ class Update:
     error: TunerError | None = None
 
 
+class Resident(Protocol):
+    """What stays on a node between calls, such as an engine that is slow to import."""
+
+    def answer(self, channel: Channel, question: Any) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class ResidentHandle(Protocol):
+    def ask(self, question: Any, check: Callable[[], None]) -> Any:
+        """Waits for the answer, or raises `WorkerLost`. Meanwhile it calls `check`, which may raise."""
+
+
 class Executor(Protocol):
     is_shared: bool  # whether others use its nodes too, which may then leave at any time
 
@@ -66,3 +79,8 @@ class Executor(Protocol):
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """Returns once their engines have stopped."""
+
+    def settle(self, node: Node, resident: Resident) -> ResidentHandle:
+        """It stays on that node until the executor is closed, and reserves nothing."""
+
+    def close(self) -> None: ...

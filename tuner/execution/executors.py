@@ -22,8 +22,12 @@ def open_executor(
     if (name := environ.get("TUNER_EXECUTOR") or "ray") not in ("ray", "in-process"):
         raise BadInput(f"TUNER_EXECUTOR: expected ray or in-process, but found '{name}'.")
     if name == "in-process" and not ray_address:
-        yield InProcessExecutor()
+        with contextlib.closing(InProcessExecutor()) as executor:
+            yield executor
         return
     say(f"joining Ray at {ray_address}" if ray_address else "starting Ray")
-    with ray_session(ray_address, say, interrupt or threading.Event()):
-        yield RayExecutor(environ, is_shared=bool(ray_address))
+    with (
+        ray_session(ray_address, say, interrupt or threading.Event()),
+        contextlib.closing(RayExecutor(environ, is_shared=bool(ray_address))) as on_ray,
+    ):
+        yield on_ray

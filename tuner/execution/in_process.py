@@ -4,14 +4,16 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tuner.core.channel import Channel
 from tuner.core.errors import Cancelled, MachineFault, TunerError
-from tuner.execution.executor import Part, Task, Update, Work
+from tuner.execution.executor import Part, Resident, Task, Update, Work
 from tuner.execution.nodes import Node
+
+CHECK_EVERY_S = 0.2
 
 
 class TaskThread:
@@ -53,6 +55,25 @@ class TaskThread:
             self._ended.set()
 
 
+class LocalResident:
+    def __init__(self, channel: Channel, resident: Resident) -> None:
+        self._channel, self._resident = channel, resident
+
+    def ask(self, question: Any, check: Callable[[], None] = lambda: None) -> Any:
+        task = TaskThread(self._channel, self._resident.answer, [question])
+        try:
+            while not task.finished.wait(CHECK_EVERY_S):
+                check()
+        except BaseException:
+            self._channel.cancelled.set()
+            task.finished.wait()
+            raise
+        ending = task.update()
+        if ending.error:
+            raise ending.error
+        return ending.value
+
+
 class InProcessExecutor:
     """For tests and simulation. The load client shares the interpreter with the search, so it may lag."""
 
@@ -61,6 +82,7 @@ class InProcessExecutor:
     def __init__(self) -> None:
         self._environ = dict(os.environ)
         self._one_ended = threading.Event()
+        self._residents: list[Resident] = []
 
     def nodes(self) -> list[Node]:
         return [Node("", "", None)]
@@ -82,3 +104,11 @@ class InProcessExecutor:
             task.handle.channel.cancelled.set()
         for task in tasks:
             task.handle.finished.wait()
+
+    def settle(self, node: Node, resident: Resident) -> LocalResident:
+        self._residents.append(resident)
+        return LocalResident(Channel(self._environ, os.getcwd()), resident)
+
+    def close(self) -> None:
+        for resident in self._residents:
+            resident.close()

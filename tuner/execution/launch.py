@@ -141,7 +141,9 @@ class _Launch:
         """Returns why the engine is rejected, if it is."""
         assignment, flags = self._request.assignment, self._local.flags
         monitor, tester = self._engine.monitor, self._tester(client)
-        measuring = Measuring(client, monitor, tester, assignment, self._findings, self._channel.phase)
+        measuring = Measuring(
+            client, monitor, tester, assignment, self._findings, self._channel.phase, self._local.observed
+        )
         stated = self._engine.space.context(flags)
         context = self._local.observed.context or stated or self._request.checkpoint.context
         # Garbage is not worth measuring. Answers that are only kept can wait until after the load.

@@ -84,7 +84,7 @@ class LocalEngine:
 
     def to_store(self, failure: Failure, *, has_served: bool) -> Failure:
         """Without secrets or the text of prompts."""
-        said = failure.model_dump(include={"cause", "advice", "observed", "unknown_flags"})
+        said = failure.model_dump(include={"cause", "place", "advice", "observed", "unknown_flags"})
         if has_served:
             said["cause"] = self._request.without_text(failure.cause)
         return failure.model_copy(update=secrets.map_strings(said, lambda _, text: self.redact(text)))

@@ -11,7 +11,7 @@ from tuner.core.metrics import figure
 from tuner.core.point import Load, Point
 from tuner.core.quality_sample import QualitySample
 from tuner.core.units import duration_text
-from tuner.engines.monitor import Monitor
+from tuner.engines.monitor import Monitor, Observation
 from tuner.execution.assignment import AnySearch, Assignment
 from tuner.execution.gauges import gauged
 from tuner.load.caveats import SHORT_OUTPUT
@@ -50,6 +50,7 @@ class Measuring:
     assignment: Assignment
     findings: Findings
     phase: Callable[[str], None]
+    observed: Observation = field(default_factory=Observation)
     _context: dict[str, float] = field(default_factory=dict)
 
     async def check_context(self, context: int | None) -> str | None:
@@ -125,9 +126,17 @@ class Measuring:
                 self.findings.stopped_early = True
                 return
             self.phase(_level_phase(load, points))
-            async with gauged(self.client, self.monitor, load) as gauges:
-                point = await self.tester.measure(load, gauges.on_start, is_brief=is_brief)
-            self._keep(gauges.added_to(point), points)
+            compilations = self.observed.late_compilations
+            point = await self._measure_level(load, is_brief)
+            if self.observed.late_compilations > compilations:  # which a deployment pays for only once
+                self.phase(f"measuring {load} again, since the engine compiled a kernel during it")
+                point = await self._measure_level(load, is_brief)
+            self._keep(point, points)
+
+    async def _measure_level(self, load: Load, is_brief: bool) -> Point:
+        async with gauged(self.client, self.monitor, load) as gauges:
+            point = await self.tester.measure(load, gauges.on_start, is_brief=is_brief)
+        return gauges.added_to(point)
 
     def _keep(self, point: Point, points: list[Point]) -> None:
         points.append(point.model_copy(update={"metrics": point.metrics | self._context}))

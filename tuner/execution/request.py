@@ -32,6 +32,7 @@ class LaunchRequest:
     seed: int
     holder: str = "another launch"  # as whoever waits for its devices is told
     most_used: float = IDLE_SHARE  # of a device's memory, for it to count as idle
+    binds_numa_nodes: bool = False  # the engine does so itself, if it is left all the cores
     # These are for a launch that spans nodes.
     rank: Rank | None = None
     address: str = ""  # this node's, in the cluster

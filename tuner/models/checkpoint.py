@@ -35,6 +35,7 @@ class Checkpoint(Record):
     path: str
     revision: str  # the hub's commit, or a digest of the files
     weights_gib: float
+    family: str = ""  # its config's `model_type`
     vocabulary: int | None = None
     context: int | None = None
     attention_heads: int | None = None
@@ -47,6 +48,7 @@ class Checkpoint(Record):
     draft_method: Literal["eagle", "eagle3"] | None = None  # if it is a draft model
     drafts_for: tuple[int, int] | None = None  # a model of this hidden size and vocabulary
     pooling: Api | None = None  # what it is for, if it does not generate
+    config_json: dict[str, Any] | None = None  # of one that was only looked at, and so has no path
     is_encoder: bool = False  # it reads a whole text at once, and so keeps no KV cache
 
     @property
@@ -112,6 +114,7 @@ def from_config(
         path=path,
         revision=revision,
         weights_gib=round(size_bytes / GIB, 3),
+        family=str(config.get("model_type") or ""),
         vocabulary=whole(text, "vocab_size") or None,
         context=_context(text),
         attention_heads=whole(text, *HEADS) or None,

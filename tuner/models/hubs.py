@@ -160,8 +160,10 @@ def _repository(wanted: Wanted) -> str:
 def _looked_at(
     downloads: Path, size_bytes: int, source: Source, revision: str, tensors: Tensors | None = None
 ) -> Checkpoint:
-    config = next((read_config(path.parent) for path in downloads.rglob("config.json")), {})
-    return from_config(config, size_bytes, source=source, path="", revision=revision, tensors=tensors)
+    file = next(downloads.rglob("config.json"), None)
+    config = read_config(file.parent) if file else {}
+    found = from_config(config, size_bytes, source=source, path="", revision=revision, tensors=tensors)
+    return found.model_copy(update={"config_json": read_json(file) if file else None})
 
 
 def _cached(folder: Path | None, wanted: Wanted) -> Path | None:

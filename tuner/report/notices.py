@@ -10,7 +10,7 @@ from typing import Any
 
 from tuner.core.decision import Gain
 from tuner.core.metrics import figure
-from tuner.core.units import duration_text
+from tuner.core.units import duration_text, plain
 from tuner.quality.gate import Score
 from tuner.report.phrases import counted, launch_name, quantity
 from tuner.results.notice import Notice, NoticeCode
@@ -30,6 +30,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "side": lambda trial: "The baseline" if trial is None else f"Trial {trial}",
     "list": lambda items: ", ".join(map(str, items)),
     "json": json.dumps,
+    "settings": lambda settings: " ".join(f"{name}={plain(value)}" for name, value in settings.items()),
     "figure": figure,
     "duration": duration_text,
     "clause": lambda text: str(text).rstrip("."),
@@ -67,6 +68,23 @@ def _faster_with_errors(values: Values) -> str:
     return "Trial {trial} measured {ratio:.2f}x the best, but " + (
         "{errors}" if values["errors"] else "requests failed."
     )
+
+
+def _defaults_not_asked(values: Values) -> str:
+    said = "The engine gave no answer about its configs ({why_no_answer:clause})."
+    if not values["why_no_answer"]:
+        said = "The engine was not asked about its configs."
+    origin = "are from its help, and else as" if values["source"] == "help" else "are as"
+    said += f" Its defaults {origin} remembered of {{engine}} {{release}}"
+    return said + (", the newest that is known. {version} may differ." if values["is_newer"] else ".")
+
+
+def _skipped(values: Values) -> str:
+    if values["refusal"]:
+        return "{changes:settings} was not launched, since the engine refuses it: {refusal:clause}."
+    if values["idle"]:
+        return "{changes:settings} was not launched, since the engine does the same without that {idle}."
+    return "{changes:settings} was not launched, since to the engine it is the same as trial {trial}."
 
 
 def _no_margin(values: Values) -> str:
@@ -210,6 +228,9 @@ WORDS: dict[NoticeCode, str | Callable[[Values], str]] = {
     "search space, so it is not offered. Widen the space to bring it back.",
     "configs_too_large": "Some configs of the space are not launched: `tuner plan` shows that they can't "
     "start.",
+    # What its engine said beforehand.
+    "defaults_not_asked": _defaults_not_asked,
+    "skipped": _skipped,
     # Its confirmation.
     "baseline_keeps_failing": _with_those_that_work(
         "The baseline worked once, but launched again it failed {failures} times." + _RELY

@@ -50,10 +50,14 @@ def _memory_lines(study: dict[str, Any]) -> Iterator[str]:
 
 
 def _space_lines(study: dict[str, Any]) -> Iterator[str]:
-    keys = study["searched_keys"]
+    keys, defaults = study["searched_keys"], study["defaults"]["values"]
     for title, more in (("searched", keys), ("fixed", {})):
         given = (study[title]["flags"] | more | study[title]["env"]).items()
-        settings = [f"{name}: {_shown(value)}" for name, value in given if name not in map(head_of, keys)]
+        settings = [
+            f"{name}: {_shown(value, defaults.get(name))}"
+            for name, value in given
+            if name not in map(head_of, keys)
+        ]
         for index, text in enumerate(settings or ["nothing"]):
             yield f"{'' if index else title.capitalize() + ':':<10}{text}"
     if study["quality"]:
@@ -71,9 +75,10 @@ def _download(checkpoint: dict[str, Any]) -> str:
     return f"; {gib:.3g} GiB to download, unless it is cached" if (gib := checkpoint["download_gib"]) else ""
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Any, default: Any = None) -> str:
     if isinstance(value, list):
-        return ", ".join("(default)" if choice is None else _shown(choice) for choice in value)
+        left_out = "(default)" if default is None else f"(default {_shown(default)})"
+        return ", ".join(left_out if choice is None else _shown(choice) for choice in value)
     if isinstance(value, dict) and "low" in value:
         return f"{value['low']} to {value['high']}"
     return value if isinstance(value, str) else json.dumps(value)

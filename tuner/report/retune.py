@@ -15,6 +15,7 @@ from tuner.report.phrases import counted, quantity
 from tuner.results.result import Result
 from tuner.results.retuning import (
     CheckLaunch,
+    DefaultsSince,
     RetuneSearch,
     Retuning,
     SideName,
@@ -112,10 +113,19 @@ def _printable(line: str) -> str:
     return "".join(each if each.isprintable() else " " for each in line)
 
 
+def _defaults(since: DefaultsSince) -> Iterator[str]:
+    yield from (f"{change.what}: {change.old} to {change.new}" for change in since.changes)
+    if since.source == "engine" and not since.changes:
+        yield "None has changed for this model and device."
+    elif since.source == "remembered" and since.changes:
+        yield "These are as remembered of the two releases, since they could not both be asked."
+
+
 def _sections(found: Retuning) -> list[Section]:
     changes = [f"{change.what}: {change.old} → {change.new}" for change in found.changes]
     sections = [
         ("What changed", changes or ["Nothing that the tuner can see."]),
+        ("The engine's defaults", list(_defaults(found.defaults))),
         ("Flags carried over", found.translations),
         ("Measured", list(_measured(found))),
         ("Notes", [*found.notes, _OUT_OF_TIME] if found.out_of_time else found.notes),

@@ -188,6 +188,8 @@ def _no_answer(result: Result) -> Iterator[str]:
             assert first.failure is not None
             if not (result.stop and result.stop.trial == first.number):
                 yield f"  {len(trials)} x {kind}: {first.failure.cause}"
+            if first.failure.place:
+                yield f"  In {first.failure.place}"
             if first.failure.advice:
                 yield f"  {first.failure.advice}"
             yield f"  Log: {Path(result.out, first.log)}"

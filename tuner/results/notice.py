@@ -18,6 +18,9 @@ NoticeCode = Literal[
     "cache_grows_once_compiled",
     "outside_the_space",
     "configs_too_large",
+    # What its engine said beforehand.
+    "defaults_not_asked",
+    "skipped",
     # Its confirmation.
     "baseline_keeps_failing",
     "baseline_keeps_missing_slo",

@@ -17,7 +17,9 @@ from tuner.core.metrics import figure
 from tuner.core.point import Load, Point
 from tuner.core.quality_sample import QualitySample
 from tuner.core.record import Record
+from tuner.core.skipped import Skipped
 from tuner.core.traffic import TrafficSummary
+from tuner.engines.defaults import Defaults
 from tuner.engines.registry import ENGINES
 from tuner.quality.gate import Gate, Score
 from tuner.results.notice import Notice
@@ -146,6 +148,7 @@ class Result(Record):
     checkpoints: dict[str, Weights] = {}
     device: DeviceUsed = DeviceUsed.model_validate({})
     engine: EngineUsed = EngineUsed.model_validate({})
+    defaults: Defaults = Defaults()  # the engine's, which a retune compares with the next one's
     workload: WorkloadUsed = WorkloadUsed.model_validate({})
     prompts_digest: str | None = None
     traffic: TrafficSummary | None = None
@@ -168,6 +171,7 @@ class Result(Record):
     warnings: list[str] = []  # the notices in words
     trials: list[TrialSummary] = []
     confirmations: list[TrialSummary] = []
+    skipped: list[Skipped] = []  # the first config for each reason
     quality_gate: Gate | None = None
     quality_sample: QualitySample | None = None  # the best config's
     accepted: Accepted = Accepted()  # what a retune counts losses from

@@ -9,6 +9,7 @@ from tuner.core.decision import Gain
 from tuner.core.failure import Failure
 from tuner.core.launch import State
 from tuner.core.record import Record
+from tuner.engines.defaults import DefaultsSource
 from tuner.quality.gate import Score
 from tuner.results.notice import Notice
 from tuner.results.result import Result
@@ -30,6 +31,13 @@ class ChangeSince(Record):
     what: str
     old: str
     new: str
+
+
+class DefaultsSince(Record):
+    """Those of the engine's defaults that are not as they were."""
+
+    source: DefaultsSource = "none"
+    changes: list[ChangeSince] = []
 
 
 class CheckLaunch(Record):
@@ -74,6 +82,7 @@ class Retuning(Record):
     model: str
     device: str
     changes: list[ChangeSince] = []
+    defaults: DefaultsSince = DefaultsSince()
     translations: list[str] = []
     basis: Literal["alternating", "stored"]
     threshold: float

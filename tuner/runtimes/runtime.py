@@ -29,7 +29,9 @@ class Command:
     named_files: Sequence[str] = ()  # it reads these too, but they may already be paths inside
     writes: Sequence[str] = ()  # it finds these at the same path
     serves: bool = False  # and so it needs a network
+    takes_input: bool = False
     binds_cores: bool = False  # it chooses its own, so it must be given all
+    binds_numa_nodes: bool = False  # the same, but only on a host that has several
     vital_processes: str = "(?!)"  # a pattern for the titles of children that it can't serve without
 
 
@@ -133,6 +135,18 @@ class Claim(Protocol):
         """Whether the devices' memory came free after the engine stopped. If not, someone else came in."""
 
 
+class Conversation(Protocol):
+    """A helper that runs where the engine is, and reads lines. It can't outlive its worker."""
+
+    @property
+    def has_ended(self) -> bool: ...
+
+    def send(self, line: str) -> None:
+        """One that has ended takes it in silence."""
+
+    def stop(self, *, quickly: bool = False) -> None: ...
+
+
 class Runtime(Protocol):
     @property
     def is_isolated(self) -> bool:
@@ -145,6 +159,9 @@ class Runtime(Protocol):
         self, channel: Channel, command: Command, on_line: OnLine, *, timeout_s: float, idle_s: float
     ) -> tuple[bool, list[str]]:
         """Runs a short command where the engine is, and gives whether it succeeded and its last lines."""
+
+    def converse(self, channel: Channel, command: Command, on_line: OnLine) -> Conversation:
+        """It claims nothing, so the command must not open the devices that it is shown."""
 
     def path_inside(self, path: str) -> str:
         """Where the engine finds a file of the node that its command `reads`."""

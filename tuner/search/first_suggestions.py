@@ -9,12 +9,22 @@ _MOST_SEEDS = 3
 
 
 def first_suggestion(history: History, fallback: Parameters) -> Suggestion | None:
-    """The informed sampler needs only the rescue: the old front and the guesses are in its prior."""
-    if seed := _from_the_old_front(history):
+    """The informed sampler has the old front and the guesses in its prior."""
+    if seed := without_what_holds_it_back(history) or _from_the_old_front(history):
         return seed
     if needs_rescue(history):
         return rescue(history, fallback)
     return _first_guess(history)
+
+
+def without_what_holds_it_back(history: History) -> Suggestion | None:
+    study, space = history.study, history.space
+    droppable = {each.name: each.key for each in space.dimensions if None in each.landmarks()}
+    names = [name for name in study.engine.space.to_drop(study, study.baseline) if name in droppable]
+    parameters = space.parameters(study.baseline) | {droppable[name]: None for name in names}
+    if names and history.accepts(parameters):
+        return Suggestion(parameters, f"on this build, {' and '.join(names)} holds the baseline back")
+    return None
 
 
 def _from_the_old_front(history: History) -> Suggestion | None:

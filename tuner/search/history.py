@@ -49,13 +49,17 @@ class History:
         return self._tried.get(self.study.flags.identity(config))
 
     def accepts(self, parameters: Parameters) -> bool:
-        """Whether they may be launched next."""
+        """Whether they may be launched next. It may ask the engine, so call it for the likeliest first."""
+        return self._is_open(parameters) and not self.space.screen.skips(self.space.config(parameters))
+
+    def _is_open(self, parameters: Parameters) -> bool:
         config = self.space.config(parameters)
-        return not self.launch_of(config) and self.space.is_launchable(config) and not self._rules_out(config)
+        is_settled = self.launch_of(config) or self.space.screen.has_skipped(config)
+        return not is_settled and self.space.is_launchable(config) and not self._rules_out(config)
 
     def any_left(self) -> Parameters:
-        """Some parameters that it accepts. It raises SearchEnded where there are none."""
-        parameters = self.space.find(self.accepts, self.rng)
+        """Some parameters that nothing has ruled out so far. It raises SearchEnded where there are none."""
+        parameters = self.space.find(self._is_open, self.rng)
         if parameters is None:
             raise SearchEnded(_EXHAUSTED)
         return parameters

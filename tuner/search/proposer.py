@@ -85,8 +85,9 @@ class Proposer:
 
     def _ask_the_users(self, history: History) -> Proposal | Stop:
         """It knows nothing of what may be launched, so it is asked until it proposes something that may."""
-        if first := first_suggestion(history, history.any_left()):
-            return Proposal(self._space.config(first.parameters), first.reason)
+        while first := first_suggestion(history, history.any_left()):
+            if not self._space.screen.skips(config := self._space.config(first.parameters)):
+                return Proposal(config, first.reason)
         name = type(self._sampler).__name__
         for _ in range(_MOST_REFUSALS + len(history.launches)):
             if self._sampled.study.is_stopped:
@@ -97,6 +98,7 @@ class Proposer:
             if history.accepts(parameters):
                 return Proposal(config, f"{name} chose it", trial)
             close(trial, self._without_a_launch(config, history))
+        history.any_left()  # the engine may just have ruled out the last of them
         why = f"{name} keeps proposing configs that were launched already or can't be launched"
         return Stop(reason="converged", message=why)
 

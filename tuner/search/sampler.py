@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.core.config import Config
 from tuner.core.front import Candidate
-from tuner.search.first_suggestions import first_suggestion
+from tuner.search.first_suggestions import first_suggestion, without_what_holds_it_back
 from tuner.search.history import History, RulesOut, SearchEnded, Suggestion
 from tuner.search.informed.advisor import Advisor
 from tuner.search.informed.convergence import NOTHING_LEFT, TRIED_IN_FULL, convergence
@@ -66,6 +66,8 @@ class ConfigSampler(BaseSampler):
         # The matrices are small, and more threads would only take cores from what is being measured.
         with _thread_pools().limit(limits=1):
             self.latest = self.choose(history, study, trial)
+            while self._space.screen.skips(self._space.config(self.latest.parameters)):
+                self.latest = self.choose(history, study, trial)
         return self.latest.parameters
 
     def sample_independent(
@@ -97,6 +99,8 @@ class InformedSampler(ConfigSampler):
     def choose(self, history: History, study: Study, trial: FrozenTrial) -> Suggestion:
         self._forecast = forecast = self._advisor.look(history.relevant, history.rng.getrandbits(32))
         fallback = history.any_left()
+        if first := without_what_holds_it_back(history):
+            return first
         if forecast.measured:
             return self._for_a_gain(history, forecast, fallback)
         return self._for_a_start(history, forecast, fallback)
@@ -111,6 +115,7 @@ class InformedSampler(ConfigSampler):
     def _for_a_gain(self, history: History, forecast: Forecast, fallback: Parameters) -> Suggestion:
         advice = self._advisor.most_promising(forecast, history, fallback)
         if advice is None:
+            history.any_left()  # the engine may just have ruled out the last of them
             raise SearchEnded(NOTHING_LEFT)
         if stop := convergence(history, advice):
             raise SearchEnded(stop)

@@ -12,6 +12,7 @@ from tuner.core.json_keys import head_of, nested, setting
 from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.search.dimension import OUTSIDE, Dimension, as_parameter
+from tuner.search.screen import Screen
 from tuner.spec.domains import extremes
 from tuner.storage.definition import StudyDefinition
 
@@ -37,6 +38,7 @@ class Space:
         self.guesses = [{k: as_parameter(v) for k, v in guess.items()} for guess in search.first_guesses]
         self.capacities: Sequence[int] | None = None  # of the nodes that are left
         self.correction = AS_COMPUTED
+        self.screen = Screen(self)  # a study that runs gives it the engine's answers
         self._definition = definition
         self._own = self.baseline.flags | self.baseline.env
         levers = [self.flags[name] for name in search.levers]

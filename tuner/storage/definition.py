@@ -16,6 +16,7 @@ from tuner.core.metrics import latency_limits
 from tuner.core.quality_sample import QualitySample
 from tuner.core.record import Record
 from tuner.core.room import has_room
+from tuner.core.skipped import Skipped
 from tuner.devices.device import DeviceKind
 from tuner.engines.engine import Engine
 from tuner.engines.problem import TuningProblem
@@ -158,6 +159,7 @@ class StoredStudy(NamedTuple):
     stop: Stop | None
     launches: list[Launch]
     confirmations: Sequence[ConfirmationRecord] = ()
+    skipped: Sequence[Skipped] = ()
 
 
 def devices_needed(engine: str, kind: DeviceKind, config: Config, available: int) -> int:

@@ -11,6 +11,7 @@ from optuna.storages import RDBStorage
 from tuner.core.decision import ConfirmationRecord
 from tuner.core.launch import Launch, Stop
 from tuner.core.record import Record
+from tuner.core.skipped import Skipped
 from tuner.storage.database import Database, has_format, unreadable_as_damage
 from tuner.storage.definition import FORMAT, StoredStudy, StudyDefinition
 from tuner.storage.migrations import format_1
@@ -40,6 +41,13 @@ _CONFIRMATIONS = sql.Table(
     _TABLES,
     sql.Column("study_id", sql.ForeignKey("tuner_studies.id"), primary_key=True),
     sql.Column("id", sql.String(64), primary_key=True),
+    sql.Column("record", sql.Text, nullable=False),
+)
+_SKIPPED = sql.Table(
+    "tuner_skipped",
+    _TABLES,
+    sql.Column("study_id", sql.ForeignKey("tuner_studies.id"), primary_key=True),
+    sql.Column("number", sql.Integer, primary_key=True, autoincrement=False),
     sql.Column("record", sql.Text, nullable=False),
 )
 _SET_UP_LOCK = 0x74756E6572
@@ -97,6 +105,10 @@ class Store(Database):
         with self.engine.begin() as connection:
             _save(connection, _CONFIRMATIONS, record, study_id=study_id, id=record.id)
 
+    def save_skipped(self, study_id: int, number: int, skipped: Skipped) -> None:
+        with self.engine.begin() as connection:
+            _save(connection, _SKIPPED, skipped, study_id=study_id, number=number)
+
     def save_stop(self, study_id: int, stop: Stop | None) -> None:
         with self.engine.begin() as connection:
             text = stop.model_dump_json() if stop else None
@@ -122,12 +134,16 @@ class Store(Database):
             if _is_outdated(row):
                 study = format_1.migrated(json.loads(row.definition), stop, list(map(json.loads, launches)))
             else:
-                records = connection.scalars(sql.select(_CONFIRMATIONS.c.record).filter_by(study_id=row.id))
+                records = connection.scalars(
+                    sql.select(_CONFIRMATIONS.c.record).filter_by(study_id=row.id)
+                ).all()
+                skipped = sql.select(_SKIPPED.c.record).filter_by(study_id=row.id).order_by(_SKIPPED.c.number)
                 study = StoredStudy(
                     StudyDefinition.model_validate_json(row.definition),
                     stop,
                     [Launch.model_validate_json(each) for each in launches],
                     [ConfirmationRecord.model_validate_json(each) for each in records],
+                    tuple(map(Skipped.model_validate_json, connection.scalars(skipped))),
                 )
         return study._replace(
             definition=study.definition.model_copy(update={"stored_fingerprint": row.fingerprint})

@@ -10,6 +10,7 @@ from tuner.core.failure import MAX_ATTEMPTS, Failure
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import CHECKPOINT
 from tuner.core.launch import Launch, Outcome, Purpose, Stop, fault
+from tuner.core.skipped import Skipped
 from tuner.storage.definition import StudyDefinition
 from tuner.storage.store import Store
 
@@ -21,6 +22,7 @@ class Journal:
         self._flags = flags
         self.confirmations: list[ConfirmationRecord] = []
         self.launches: list[Launch] = []
+        self.skipped: list[Skipped] = []  # the first for each reason
         self.stop: Stop | None = None
         self.earlier_stop: Stop | None = None  # of the run before this one
         self.faults: dict[str, list[str]] = defaultdict(list)  # by config, the kinds since it last worked
@@ -60,6 +62,10 @@ class Journal:
         """In place of the one with its id."""
         self.confirmations = [*(each for each in self.confirmations if each.id != record.id), record]
 
+    def skip(self, skipped: Skipped) -> None:
+        if all(each.reason != skipped.reason for each in self.skipped):
+            self.skipped.append(skipped)
+
     def has_lost(self, config: Config) -> bool:
         return len(self.faults[self._flags.identity(config)]) >= MAX_ATTEMPTS
 
@@ -78,6 +84,7 @@ class StoredJournal(Journal):
         self._store = store
         self._id, stored = store.open_study(study)
         self.launches, self.confirmations = stored.launches, list(stored.confirmations)
+        self.skipped = list(stored.skipped)
         self.earlier_stop = last_stop = stored.stop
         for launch in self.launches:
             # The fingerprint covers the spec's own checkpoint, but not those that are searched.
@@ -99,6 +106,12 @@ class StoredJournal(Journal):
         if record not in self.confirmations:
             self._store.save_confirmation(self._id, record)
             super().keep(record)
+
+    def skip(self, skipped: Skipped) -> None:
+        known = len(self.skipped)
+        super().skip(skipped)
+        if len(self.skipped) > known:
+            self._store.save_skipped(self._id, known, skipped)
 
     def _saved(self, launch: Launch) -> Launch:
         self._store.save_launch(self._id, launch)

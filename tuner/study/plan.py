@@ -12,6 +12,7 @@ from tuner.core.flags import CHECKPOINT
 from tuner.core.launch import Launch
 from tuner.engines.build import Build
 from tuner.engines.ranks import Rank
+from tuner.engines.resolver import Answers
 from tuner.execution.assignment import Assignment
 from tuner.execution.device_pools import DevicePool
 from tuner.execution.nodes import Node
@@ -53,6 +54,7 @@ class Plan:
     sites: dict[Node, Site]
     referenced: dict[str, str]
     own: OwnTraffic | None
+    answers: Answers | None = None  # None where the engine gives none
 
     @property
     def capacities(self) -> dict[Node, int]:
@@ -109,6 +111,7 @@ class Plan:
             assignment=assignment,
             startup_timeout_s=engine.startup_timeout or usual_startup_s,
             stall_timeout_s=engine.stall_timeout,
+            binds_numa_nodes=study.engine.space.binds_numa_nodes(study, launch.config),
             most_used=site.pool.most_used,
             seed=study.seed + 1 if assignment.is_repeat else study.seed,
             holder=f"launch {launch.number} of '{study.name}' (pid {os.getpid()} on {socket.gethostname()})",

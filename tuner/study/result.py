@@ -28,13 +28,16 @@ from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.study.durations import device_time
 from tuner.study.experiments.quality_gate import exportable, gate_decision
 from tuner.study.notices import notices_about
+from tuner.study.notices.engine import notices_of_the_engine
 
 _STORED_ANSWERS = 4
 
 
 def study_result(study: StoredStudy) -> Result:
     """Its notices are not yet in words; `report.result_text` adds those."""
-    definition, stop, launches, confirmations = study
+    definition, stop, launches, confirmations, skipped = study
+    launched = {definition.flags.identity(launch.config) for launch in launches}
+    skipped = [each for each in skipped if definition.flags.identity(each.config) not in launched]
     space, scores = Space(definition), gate_decision(definition, launches)
     allowed = space.allowed(launches)
     cleared = exportable(definition, launches, allowed)
@@ -56,7 +59,11 @@ def study_result(study: StoredStudy) -> Result:
         changes=_changes(definition, cleared, confirmations, now),
         device_time=device_time(launches, definition.devices_for),
         reproduce=_reproduction(definition, launches, stop),
-        notices=notices_about(definition, launches, allowed, now, scores, awaiting_score),
+        notices=[
+            *notices_about(definition, launches, allowed, now, scores, awaiting_score),
+            *notices_of_the_engine(definition, skipped),
+        ],
+        skipped=skipped,
         trials=[each for each in summaries if each.is_trial],
         confirmations=[each for each in summaries if not each.is_trial],
         output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,
@@ -79,6 +86,7 @@ def _what_was_tuned(definition: StudyDefinition) -> dict[str, Any]:
         "checkpoints": _checkpoints(definition),
         "device": definition.device.model_dump() | {"driver": definition.driver},
         "engine": definition.build.model_dump(),
+        "defaults": definition.defaults.only_known(),
         "workload": definition.workload.model_dump(mode="json", exclude_none=True),
         "prompts_digest": definition.prompts_digest,
         "traffic": definition.traffic,

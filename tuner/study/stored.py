@@ -7,7 +7,10 @@ from pathlib import Path
 
 from tuner.comparison.succession import launch_noise
 from tuner.core.errors import TunerError
+from tuner.core.json_keys import setting
 from tuner.core.launch import Launch
+from tuner.engines.translation import distinct
+from tuner.spec.domains import extremes
 from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.storage.store import Store
 from tuner.storage.workspace import Workspace
@@ -44,6 +47,29 @@ def with_earlier_tries(study: StudyDefinition, stored: Sequence[StoredStudy]) ->
         if launch.is_users_try and launch.counts and launch.config not in tries and not is_pinned:
             tries.append(launch.config)
     return study.model_copy(update={"search": study.search.model_copy(update={"tries": tries})})
+
+
+def with_earlier_levers(study: StudyDefinition, stored: Sequence[StoredStudy]) -> StudyDefinition:
+    """A default space follows what is known of the engine. A value that was measured stays in it."""
+    own = _own(study, stored)
+    if own is None or _what_shapes_the_space(own.definition) != _what_shapes_the_space(study):
+        return study
+    flags, env, levers = dict(study.search.flags), dict(study.search.env), list(study.search.levers)
+    for name in own.definition.search.levers:
+        domains, unchanged = env if name.isupper() else flags, setting(study.baseline.settings, name)
+        offered = extremes(domains.get(name, [unchanged]))
+        measured = (setting(launch.config.settings, name) for launch in own.launches if launch.curve)
+        values = distinct([*offered, *measured])
+        if len(values) > len(offered) and not study.flags[name].takes_away:
+            domains[name] = values
+            levers = distinct([*levers, name])
+    search = study.search.model_copy(update={"flags": flags, "env": env, "levers": levers})
+    return study.model_copy(update={"search": search})
+
+
+def _what_shapes_the_space(study: StudyDefinition) -> list[object]:
+    spec = study.spec
+    return [spec.get("search"), spec.get("engine", {}).get("pin"), spec.get("allow_lossy")]
 
 
 def _own(study: StudyDefinition, stored: Sequence[StoredStudy]) -> StoredStudy | None:

@@ -1,15 +1,24 @@
-"""What a spec would do, and whether its baseline fits. Nothing is launched, not even the engine's help."""
+"""What a spec would do, and whether its baseline fits. Nothing is launched."""
 
-import itertools
 import json
 import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import asdict
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
-from tuner.api.plan.duration import expected_length
+from tuner.api.plan.engine_here import as_specified, build_here
+from tuner.api.plan.space import (
+    defaults_entry,
+    narrowest_layout,
+    notes_on_the_space,
+    origin_of_defaults,
+    search_entries,
+)
 from tuner.api.plan.targets import Target, targets
 from tuner.api.references import available_values
 from tuner.core import secrets
@@ -17,35 +26,35 @@ from tuner.core.channel import Channel
 from tuner.core.config import Config
 from tuner.core.errors import BadInput, ModelUnavailable
 from tuner.core.flags import CHECKPOINT
-from tuner.core.json_keys import head_of, nested
-from tuner.core.units import plain
 from tuner.devices.device import Device
 from tuner.devices.vendors import DESCRIBED
-from tuner.engines.build import Build
-from tuner.engines.catalog import long_name, nearest
-from tuner.engines.default_space import only_if_listed
+from tuner.engines.catalog import long_name, nearest, switch_turned_off_by
+from tuner.engines.defaults import Defaults
 from tuner.engines.memory import MemoryEstimate
+from tuner.engines.named_files import other_models
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import as_loaded
-from tuner.engines.translation import distinct
 from tuner.execution.checkpoints import fetch, find_relatives
+from tuner.execution.engine_answers import EngineAnswers
+from tuner.execution.in_process import InProcessExecutor
 from tuner.execution.nodes import Node, survey_node
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.stored_size import has_real_size
 from tuner.models.wanted import Relatives
 from tuner.search.space import Space
-from tuner.spec.domains import extremes
 from tuner.spec.loading import SpecSource
-from tuner.spec.schema import EngineSection, Spec
+from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition, devices_needed
+from tuner.study.plan import Downloads, Site
+from tuner.study.preparation.asking import Resolvers, defaults_of
 from tuner.study.preparation.capacity import Capacity, room_for, room_problem
 from tuner.study.preparation.definition import Inventory, define, users_config
 from tuner.study.preparation.downloads import alternatives_of, wanted_for
+from tuner.study.preparation.flag_values import with_checked_values
 from tuner.study.preparation.relatives import relatives_of
 from tuner.workload.plan import own_traffic
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
-_MOST_WIDTHS = 16  # of each parallel size, that are tried for a layout that fits
 _USUAL_CORES = 8  # to each accelerator, on a host that is not this one
 
 
@@ -65,16 +74,17 @@ def plan(
             raise BadInput(f"{name}: expected 1 or more.")
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
-    planner = _Planner(as_loaded(spec))
-    chosen = targets(
-        planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
-    )
-    return [planner.study(model, target) for model in planner.spec.model for target in chosen]
+    with TemporaryDirectory() as scratch, closing(InProcessExecutor()) as executor:
+        planner = _Planner(as_loaded(spec), Resolvers(executor), Path(scratch))
+        chosen = targets(
+            planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
+        )
+        return [planner.study(model, target) for model in planner.spec.model for target in chosen]
 
 
 class _Planner:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, resolvers: Resolvers, scratch: Path) -> None:
+        self.spec, self._resolvers, self._scratch = spec, resolvers, scratch
         self._own = own_traffic(spec.workload)
         self._channel = Channel(dict(os.environ))
         self.node = Node("", "", None)
@@ -85,6 +95,8 @@ class _Planner:
         unset = [name for name in names if name not in available]
         self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
         self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
+        self._unknown_flags: dict[str, str] = {}  # each with its warning
+        self._build = build_here(self._channel, spec.engine, self._referenced) or as_specified(spec.engine)
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
         flags = dict(self._canonical(name, value) for name, value in typed.flags.items())
         self.config = Config(flags=flags, env=typed.env)
@@ -102,15 +114,22 @@ class _Planner:
         relatives = relatives_of(
             self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
         )
-        if relatives != Relatives():
-            study = self._define(model, checkpoint, target, room, relatives)
+        answers = self._answers(study, target, room)
+        defaults = defaults_of(self._build, target.kind, study.baseline, answers)
+        study = self._define(model, checkpoint, target, room, relatives, defaults)
         found = study.engine.memory.estimate(study, study.baseline)
-        found.notes += _notes_on_the_space(study, self.spec)
+        if answers and defaults.source == "engine":
+            study = self._as_the_engine_says(study, answers, found)
+        else:
+            found.warnings += self._unknown_flags.values()
+        if defaults.source != "none":
+            found.notes.append(origin_of_defaults(study))
+        found.notes += notes_on_the_space(study, self.spec)
         if problem := room_problem(self.spec, target.kind, room):
             found.refuse(f"The baseline {problem}")
         found.warnings += _nodes_left_out(self.spec, capacities)
         if found.fits is False:
-            found.warnings += _narrowest_layout(study)
+            found.warnings += narrowest_layout(study)
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
         found.warnings += dict.fromkeys(self._warnings)
         device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
@@ -122,21 +141,52 @@ class _Planner:
             "nodes": max(room.nodes, math.ceil(room.devices / room.capacities[0])),
             "max_nodes": len(room.capacities),
             **_figures(found),
+            "defaults": defaults_entry(study),
             "alternatives": list(_alternatives(study)),
             "drafts": [
                 {"model": name, "download_gib": each.weights_gib} for name, each in study.drafts.items()
             ],
-            **_search(study),
+            **search_entries(study),
         }
 
+    def _answers(self, study: StudyDefinition, target: Target, room: Capacity) -> EngineAnswers | None:
+        """The engine can only speak of the devices that it finds, and of a config that it can read."""
+        checkpoint = study.checkpoint
+        if checkpoint.config_json:
+            folder = Path(mkdtemp(dir=self._scratch))
+            (folder / "config.json").write_text(json.dumps(checkpoint.config_json))
+            checkpoint = checkpoint.model_copy(update={"path": str(folder)})
+        if target.pool is None or not checkpoint.path:
+            return None
+        pool = replace(target.pool, capacity=max(room.capacities[0], room.devices))
+        site = Site(self._build, pool, Downloads(checkpoint))
+        return self._resolvers.answers(self.node, site, study.baseline, self._referenced, lambda: None)
+
+    def _as_the_engine_says(
+        self, study: StudyDefinition, answers: EngineAnswers, found: MemoryEstimate
+    ) -> StudyDefinition:
+        # A draft or an adapter is not downloaded for a plan, so the engine would miss it.
+        if not other_models(study.flags, study.baseline.flags) and (why := answers.refusal(study.baseline)):
+            found.refuse(f"The engine refuses the baseline: {why}")
+        try:
+            return with_checked_values(study, self.spec, answers.refusals)
+        except BadInput as error:
+            found.warnings += str(error).splitlines()
+            return study
+
     def _define(
-        self, model: str, checkpoint: Checkpoint, target: Target, room: Capacity, relatives: Relatives
+        self,
+        model: str,
+        checkpoint: Checkpoint,
+        target: Target,
+        room: Capacity,
+        relatives: Relatives,
+        defaults: Defaults | None = None,
     ) -> StudyDefinition:
         spec, capacities = self.spec, room.capacities
         if room_problem(spec, target.kind, room):  # its memory is estimated all the same
             spec = spec.model_copy(update={"max_devices": None, "max_nodes": room.nodes})
             capacities = [math.ceil(room.devices / room.nodes)] * room.nodes
-        command = spec.engine.command or list(ENGINES[spec.engine.kind].command_line.program)
         host_cores, shared_gib = _USUAL_CORES, target.kind.memory_gib * capacities[0]
         if target.is_here:
             host_cores, shared_gib = len(self.node.survey.cores), self.node.survey.shared_gib
@@ -146,7 +196,8 @@ class _Planner:
             capacities=capacities,
             host_cores=host_cores,
             shared_gib=shared_gib,
-            build=Build(kind=spec.engine.kind, command=command, version=_pinned_version(spec.engine)),
+            build=self._build,
+            defaults=defaults,
             checkpoint=checkpoint,
             alternatives=listed | relatives.siblings,
             drafts=relatives.drafts,
@@ -181,20 +232,15 @@ class _Planner:
         engine = ENGINES[self.spec.engine.kind]
         head, dot, keys = typed.partition(".")
         known = engine.command_line.known_flags
+        if switch := switch_turned_off_by(typed, known):
+            return switch, None if value is None else not value
         name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
         if name is None and known and self.spec.engine.check_flags:
             advice = f"{nearest(head, known, engine.flags)}`tuner doctor SPEC` asks your engine."
-            self._warnings.append(f"--{head} is no flag known here. {advice}")
+            self._unknown_flags[head] = f"--{head} is no flag known here. {advice}"
         if name and isinstance(value, bool) and known[name].takes_on_off:
             value = "on" if value else "off"
         return (name or head) + dot + keys, value
-
-
-def _pinned_version(asked: EngineSection) -> str:
-    """As a requirement or an image's tag states it, or else empty."""
-    sources = " ".join([*(asked.install or ()), asked.image or ""])
-    pinned = re.search(rf"{re.escape(asked.kind)}[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
-    return pinned[1] if pinned else ""
 
 
 def _figures(found: MemoryEstimate) -> dict[str, Any]:
@@ -229,20 +275,6 @@ def _unknowns(study: StudyDefinition, target: Target, trouble: str) -> Iterator[
         yield f"The vendor of '{target.kind.name}' is not known, so no vendor's choices are tried. {advice}"
 
 
-def _notes_on_the_space(study: StudyDefinition, spec: Spec) -> Iterator[str]:
-    if study.search.levers:
-        yield from study.engine.space.left_out(study)
-        yield from _levers_to_ask_for(study, spec)
-    if spec.allow_lossy and spec.search and not spec.search.defaults:
-        yield "allow_lossy adds only to the default space. For that, set search.defaults: true."
-
-
-def _levers_to_ask_for(study: StudyDefinition, spec: Spec) -> Iterator[str]:
-    for name, values in only_if_listed(study, spec.engine.pin).items():
-        listed = f"search: {{defaults: true, flags: {{{name}: {json.dumps([None, *values])}}}}}"
-        yield f"{name} could pay, but with it {study.flags[name].takes_away}. To search it, add `{listed}`."
-
-
 def _nodes_left_out(spec: Spec, capacities: list[int]) -> Iterator[str]:
     if (nodes := len(capacities)) > spec.max_nodes:
         counted = (
@@ -251,63 +283,9 @@ def _nodes_left_out(spec: Spec, capacities: list[int]) -> Iterator[str]:
         yield f"{counted}, and max_nodes lets a launch use {spec.max_nodes}."
 
 
-def _narrowest_layout(study: StudyDefinition) -> list[str]:
-    """Of the search's, where only the baseline's layout changes."""
-    space = Space(study)
-    widths = [each for each in space.dimensions if each.flag.multiplies_devices]
-    keys = [each.key for each in widths]
-    values = [[each.at(place) for place in range(int(min(each.size, _MOST_WIDTHS)))] for each in widths]
-    fitting = []
-    for row in itertools.product(*values):
-        config = space.config(dict(zip(keys, row, strict=True)))
-        if space.is_launchable(config) and study.engine.memory.estimate(study, config).fits:
-            fitting.append(config)
-    if not (widths and fitting):
-        return []
-    narrowest = min(fitting, key=study.devices_for)
-    changes = ", ".join(f"{name}: {plain(new)}" for name, _, new in narrowest.changes_from(study.baseline))
-    if not changes:
-        return []
-    advice = "Put that under engine.flags, since the times below are for the baseline's width."
-    return [f"It should fit on {study.devices_for(narrowest)} devices, with {changes}. {advice}"]
-
-
 def _cache_too_small(study: StudyDefinition, found: MemoryEstimate) -> Iterator[str]:
     users = max((load.concurrency or 0 for load in study.workload.levels if not load.is_batch), default=0)
     tokens = (found.kv_tokens or 0) * (study.flags.value_for("replicas", study.baseline.flags) or 1)
     held = tokens // study.longest_request
     if found.fits and 0 < held < users:
         yield f"The workload has {users} users, but the KV cache holds {held} of its longest requests."
-
-
-def _search(study: StudyDefinition) -> dict[str, Any]:
-    searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
-    own = study.baseline.model_dump()
-    keys = [name for name in study.search.levers if "." in name]
-    searched_keys = {name: searched["flags"].pop(name) for name in keys}
-    searched["flags"] |= {
-        head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))
-    }
-    own["flags"] = nested(own["flags"], {head_of(name) for name in own["flags"]} - searched["flags"].keys())
-    expected = expected_length(study)
-    return {
-        "searched": searched,
-        "searched_keys": searched_keys,
-        "fixed": {part: {n: v for n, v in own[part].items() if n not in searched[part]} for part in searched},
-        "workload": study.workload.model_dump(mode="json", exclude_none=True),
-        "traffic": study.traffic and study.traffic.model_dump(mode="json"),
-        "quality": study.gate and study.gate.model_dump(),
-        "trials": expected.most_trials,
-        "duration_s": round(expected.longest_s),
-        "likely_trials": expected.likely_trials,
-        "device_time": expected.device_time.model_dump(),
-    }
-
-
-def _whole_values(study: StudyDefinition, head: str, keys: list[str]) -> list[Any]:
-    """Every JSON that the flag can get from its searched keys and the user's own."""
-    space, own_keys = Space(study), [name for name in keys if head_of(name) == head]
-    rows = itertools.product(*(extremes(study.search.flags[name]) for name in own_keys))
-    chosen = [dict(zip(own_keys, row, strict=True)) for row in rows]
-    configs = (space.config(guess | each) for guess in ({}, *space.guesses) for each in chosen)
-    return distinct([nested(config.flags).get(head) for config in configs])

@@ -9,7 +9,7 @@ from tuner.devices.device import DeviceKind
 from tuner.devices.names import imagined, is_called
 from tuner.devices.vendors import VENDORS, capabilities_of, vendor_of
 from tuner.engines.registry import ENGINES
-from tuner.execution.device_pools import kind_of, pools_on
+from tuner.execution.device_pools import DevicePool, kind_of, pools_on
 from tuner.execution.nodes import Node
 from tuner.spec.device_choice import DescribedDevice
 from tuner.spec.schema import Spec
@@ -22,6 +22,7 @@ class Target:
     is_here: bool
     busy: int = 0
     per_node: int | None = None  # where that is known
+    pool: DevicePool | None = None  # the devices of this kind that are here, whatever size is planned for
 
     def capacities(self, spec: Spec, needed: int) -> list[int]:
         """The devices of each node. A count is one node's, unless it is more than a node holds."""
@@ -44,7 +45,7 @@ def targets(
     per_node: int | None,
 ) -> list[Target]:
     pools = pools_on(node, spec)
-    here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy)) for pool in pools]
+    here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy), pool=pool) for pool in pools]
     flags = ENGINES[spec.engine.kind].flags
     found: dict[object, Target] = {}
     for asked in [name] if name else spec.device:
@@ -58,6 +59,7 @@ def targets(
                 is_here=target.is_here and not memory_gib,
                 busy=0 if count else target.busy,
                 per_node=per_node or counted,
+                pool=target.pool,
             )
     return list(found.values())
 

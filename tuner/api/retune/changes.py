@@ -8,8 +8,9 @@ from tuner.core.flags import CHECKPOINT
 from tuner.core.units import plain
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
+from tuner.engines.defaults import Defaults
 from tuner.results.result import OperatingPoint, Result
-from tuner.results.retuning import ChangeSince
+from tuner.results.retuning import ChangeSince, DefaultsSince
 from tuner.spec.workload import FILES, Workload
 from tuner.storage.definition import StudyDefinition
 
@@ -22,6 +23,17 @@ def has_same_weights(result: Result, best: OperatingPoint, now: StudyDefinition)
 def _revisions(result: Result, best: OperatingPoint, now: StudyDefinition) -> tuple[str | None, str]:
     stored = result.checkpoints.get(best.flags.get(CHECKPOINT, result.model))
     return stored.revision if stored else result.revision, now.checkpoint_for(best.config).revision
+
+
+def changed_defaults(result: Result, now: StudyDefinition, old_engine: Defaults | None) -> DefaultsSince:
+    """Like is compared with like, since what is remembered is of another model than this one."""
+    old = next((each for each in (result.defaults, old_engine) if each and each.source == "engine"), None)
+    new = now.defaults
+    if old is None or new.source != "engine":
+        old = now.engine.resolver.remembered(result.engine.version, result.device.kind)
+        new = now.engine.resolver.remembered(now.build.version, now.device)
+    changes = (each for each in differences(old.values, new.values) if None not in (each.old, each.new))
+    return DefaultsSince(source=new.source, changes=in_words(changes))
 
 
 def changes_since(result: Result, best: OperatingPoint, now: StudyDefinition) -> list[ChangeSince]:

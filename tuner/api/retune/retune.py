@@ -13,7 +13,7 @@ from tuner.api.opening import Context, Run, open_run
 from tuner.api.references import referenced_values
 from tuner.api.relaunch import plan_on, relaunch_inputs
 from tuner.api.results import load_result
-from tuner.api.retune.changes import changes_since, has_new_demands, in_words
+from tuner.api.retune.changes import changed_defaults, changes_since, has_new_demands, in_words
 from tuner.api.retune.guards import refuse_accept_with_check, require_accepted, require_no_edits
 from tuner.api.retune.sides import ScheduledCheck, Sides
 from tuner.api.retune.successor import (
@@ -182,7 +182,7 @@ class _Retune:
         self, check: Check, sides: Sides, changes: list[ChangeSince], carried: Carried, **more: Any
     ) -> Retuning:
         """How it stands now, which is written to its summaries too."""
-        now, finding = sides.plan.definition, check.verdict()
+        now, old, finding = sides.plan.definition, sides.plans.get("old"), check.verdict()
         found = Retuning(
             verdict=finding.verdict,
             reason=paragraph(finding.reasons),
@@ -190,6 +190,7 @@ class _Retune:
             model=now.model,
             device=str(now.device),
             changes=changes,
+            defaults=changed_defaults(self._result, now, old.definition.defaults if old else None),
             translations=carried.translations,
             basis=check.basis,
             threshold=self._request.threshold,

@@ -15,7 +15,9 @@ from tuner.core.launch import Answer, OutputSample
 from tuner.core.metrics import higher_is_better
 from tuner.engines.build_fit import fit_to_build
 from tuner.engines.command import argument_groups
+from tuner.engines.problem import SearchSpace
 from tuner.engines.scripts import home_expanded
+from tuner.engines.translation import distinct
 from tuner.quality.reference import probe_tokens
 from tuner.report.phrases import figures
 from tuner.results.result import OperatingPoint, Result
@@ -63,6 +65,16 @@ def answers_for(sample: OutputSample, prompt_tokens: int) -> list[Answer]:
     return [answer for answer in sample.answers if fit or not answer.probe.startswith("long")]
 
 
+def _with_drops(study: StudyDefinition, pins: list[str]) -> SearchSpace:
+    """A flag that was tuned for the old engine, and holds the new one back, may be left out."""
+    flags = dict(study.search.flags)
+    for name in study.engine.space.to_drop(study, study.baseline):
+        listed = flags.get(name, [])
+        if name not in pins and isinstance(listed, list):
+            flags[name] = distinct([*listed, study.baseline.flags[name], None])
+    return study.search.model_copy(update={"flags": flags})
+
+
 def successor_of(
     result: Result,
     written: Mapping[str, Any],
@@ -84,13 +96,21 @@ def successor_of(
         seeds=list(front.values()),
     )
     successor = now.model_copy(update={"baseline": start, "budget": budget})
+    successor = successor.model_copy(update={"search": _with_drops(successor, spec.engine.pin)})
     if (sample := result.output_sample) and has_same_weights(result, best, now):
         answers = answers_for(sample, probe_tokens(successor))
         predecessor = predecessor.model_copy(update={"answers": answers})
     launches = (launch for launch in result.telling_launches if launch.is_trial)
     trials = [each.model_copy(update={"config": carry(each.config, spec, now).config}) for each in launches]
     build, device, workload = result.engine, result.device.kind, result.workload
-    conditions = {"build": build, "device": device, "workload": workload, "traffic": result.traffic}
+    defaults = now.engine.resolver.remembered(build.version, device).updated(result.defaults.values)
+    conditions = {
+        "build": build,
+        "defaults": defaults,
+        "device": device,
+        "workload": workload,
+        "traffic": result.traffic,
+    }
     then = successor.model_copy(update=conditions)
     return successor.model_copy(update={"predecessor": predecessor}), StoredStudy(then, None, trials)
 

@@ -39,9 +39,10 @@ class ServedConfig:
         self.model = home_expanded(weights.argument) if weights else name
         flag = ENGINES[self.build.kind].flags.named_for("revision")
         pinned = {flag: weights.revision} if flag and weights and weights.source == "huggingface" else {}
+        env = self._time_to_start(result, measured) | measured.env | result.serving.env
         self.config = Config(
             flags=measured.flags | pinned | result.serving.flags,
-            env=self._time_to_start(result, measured) | measured.env | result.serving.env,
+            env={name: value for name, value in env.items() if not result.flags[name].never_exported},
         )
         points = [point for trial in result.trials if trial.flags == measured.flags for point in trial.points]
         self.devices = devices or (points[0].devices if points else 1)

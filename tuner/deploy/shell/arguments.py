@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.core.flags import is_negation
 from tuner.deploy.shell.words import Word
-from tuner.engines.catalog import Catalog, Option, long_name
+from tuner.engines.catalog import Catalog, Option, long_name, switch_turned_off_by
 from tuner.engines.engine import Engine
 
 # More bare words than this after the last flag are a sentence.
@@ -128,6 +128,8 @@ def _identify(typed: str, catalog: Catalog, engine: Engine) -> tuple[str, Option
     if typed.startswith("-O") and "optimization-level" in catalog:
         head = "compilation-config" if dot else "optimization-level"
     head = engine.flags.long_name(head)
+    if switch := switch_turned_off_by(head, catalog):
+        head = f"no-{switch}"
     if is_negation(head):
         return "no-" + (long_name(head[3:], catalog, abbreviates=False) or head[3:]), Option(values="none")
     if (name := long_name(head, catalog, abbreviates=engine.command_line.abbreviates)) is None:

@@ -11,12 +11,14 @@ from tuner.core.files import GIB
 from tuner.core.flags import count_in
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
+from tuner.engines.defaults import Defaults
 from tuner.engines.memory import MemoryEstimate, Terms
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm import weights
 from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import CacheCosts, cache_costs, state_block_bytes
+from tuner.engines.vllm.resolver import ESTIMATED_UTILIZATION, remembered
 from tuner.engines.vllm.versions import is_at_least
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
@@ -29,12 +31,11 @@ _ONLY_PIECEWISE = re.compile(r"cudagraph_mode\W+(PIECEWISE|NONE)")
 _RUNTIME_GIB = 0.25
 _COLLECTIVES_GIB = 1.85  # where devices talk to each other
 _GRAPHS_GIB = 0.5
-_LARGE_DEVICE_GIB, _LARGEST_DEVICE_GIB = 70, 160
+_OLD_BLOCK = 16  # tokens
+_MARGIN_GIB = 1.0  # that a cache leaves free where it is sized after the warm-up
 # The versions of vLLM that brought these.
 _STATE_CHECK = (0, 19)
 _TOKENS_BY_CONCURRENCY = (0, 21)
-_LARGEST_BATCH = (0, 28)
-_HIGHER_UTILIZATION = (0, 31)
 _TWO_BATCHES = (0, 32)
 _MAY_NOT_START = "That is within the error of the estimate, so it may not start."
 # Stands in where the model's shapes are unknown, with a wide doubt.
@@ -51,8 +52,10 @@ _TYPICAL = Shape(
 )
 
 
-def estimate(checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str = "") -> MemoryEstimate:
-    return _Arithmetic(checkpoint, kind, config, version).estimate()
+def estimate(
+    checkpoint: Checkpoint, kind: DeviceKind, config: Config, version: str, defaults: Defaults
+) -> MemoryEstimate:
+    return _Arithmetic(checkpoint, kind, config, version, defaults).estimate()
 
 
 def terms(study: TuningProblem, config: Config) -> Terms:
@@ -61,7 +64,7 @@ def terms(study: TuningProblem, config: Config) -> Terms:
         devices = 1 if study.device.is_cpu else VLLM_FLAGS.device_count(study.baseline)
         checkpoint = checkpoint.model_copy(update={"weights_gib": study.device.memory_gib * devices / 2})
     shape = checkpoint.shape or _TYPICAL
-    return _Arithmetic(checkpoint, study.device, config, study.build.version).terms(shape)
+    return _Arithmetic(checkpoint, study.device, config, study.build.version, study.defaults).terms(shape)
 
 
 def fixed_cache_gib(kind: DeviceKind, config: Config) -> float:
@@ -76,6 +79,7 @@ class _Arithmetic:
     kind: DeviceKind
     config: Config
     version: str
+    defaults: Defaults
 
     def estimate(self) -> MemoryEstimate:
         found = MemoryEstimate(context=self._context)
@@ -100,7 +104,7 @@ class _Arithmetic:
     def _judge_memory(self, found: MemoryEstimate, weights_gib: float) -> None:
         shape = self.checkpoint.shape
         is_fixed = bool(fixed_cache_gib(self.kind, self.config))
-        budget = self.kind.memory_gib * (1 if is_fixed else self._utilization)
+        budget = self.kind.memory_gib if is_fixed else self._budget_gib
         if weights_gib > budget:
             share = "a device has" if is_fixed else f"gpu-memory-utilization {self._utilization:g} allows"
             found.kv_gib = found.kv_tokens = found.longest_context = 0
@@ -192,10 +196,15 @@ class _Arithmetic:
                 f"they can't hold one request of {needed:,} tokens (max-model-len). Remove the override, or "
                 f"raise it to {math.ceil(needed / self._block_size)}."
             )
+        elif blocks * _OLD_BLOCK < needed and not (self.version or "block-size" in self._flags):
+            found.warnings.append(
+                f"num-gpu-blocks-override: before vLLM 0.34, {blocks} blocks of {_OLD_BLOCK} tokens hold "
+                f"{blocks * _OLD_BLOCK:,}, so they can't hold one request of {needed:,} tokens."
+            )
 
     def terms(self, shape: Shape) -> Terms:
         tensor, batched = count_in(self._flags, "tensor-parallel-size"), self._batched_tokens
-        usual_sequences = (1024 if self._is_large else 256) * self._limits_factor
+        usual_sequences = self._default("max-num-seqs") * self._limits_factor
         sequences = min(batched, count_in(self._flags, "max-num-seqs", usual_sequences))
         in_encoder = 0
         if weights.loads_vision(self._flags):
@@ -208,7 +217,8 @@ class _Arithmetic:
             offloaded=self._offloaded_gib,
             sampler=0 if self.checkpoint.pooling else _LOGITS_COPIES * shape.vocabulary * sequences * 4 / GIB,
             layer=layer / GIB,
-            budget=self.kind.memory_gib * self._utilization,
+            budget=self._budget_gib,
+            is_sized_last=self._is_sized_last,
             fixed_cache=fixed_cache_gib(self.kind, self.config),
             fixed_tokens=count_in(self._flags, "num-gpu-blocks-override", 0) * self._block_size,
             token=(costs.token + costs.state / length) / GIB,
@@ -268,11 +278,9 @@ class _Arithmetic:
         """None where the engine is to take what fits."""
         return stated_context(self._flags) if "max-model-len" in self._flags else self.checkpoint.context
 
-    @property
-    def _is_large(self) -> bool:
-        """vLLM raises its default batch limits on these."""
-        kind = self.kind
-        return kind.memory_gib >= _LARGE_DEVICE_GIB and "A100" not in kind.name.upper() and not kind.is_cpu
+    def _default(self, name: str) -> Any:
+        """The engine does not tell the default of a flag that it was asked with."""
+        return self.defaults.of(name) or remembered(self.version, self.kind).of(name)
 
     @property
     def _batched_tokens(self) -> int:
@@ -284,12 +292,7 @@ class _Arithmetic:
         context = self._context or 0
         if context and self._flags.get("enable-chunked-prefill") is False:
             return context
-        if not self._is_large:
-            by_device = 2048
-        elif self.kind.memory_gib >= _LARGEST_DEVICE_GIB and is_at_least(self.version, _LARGEST_BATCH):
-            by_device = 16384
-        else:
-            by_device = 8192
+        by_device = int(self._default("max-num-batched-tokens"))
         return max(by_device, context) if self.checkpoint.is_encoder else by_device
 
     @property
@@ -306,10 +309,26 @@ class _Arithmetic:
 
     @property
     def _block_size(self) -> int:
-        usual = support_of(self.kind).block_size
+        usual = int(self._default("block-size"))
         return usual if self.kind.vendor == "ascend" else count_in(self._flags, "block-size", usual)
 
     @property
+    def _is_sized_last(self) -> bool:
+        """Whether the cache takes what is left after the warm-up, in place of an estimate of that."""
+        name = "enable-extensible-kv-cache"
+        has_own_size = any(
+            size in self._flags for size in ("kv-cache-memory-bytes", "num-gpu-blocks-override")
+        )
+        return bool(self._flags.get(name, self.defaults.of(name))) and not has_own_size
+
+    @property
     def _utilization(self) -> float:
-        is_higher = self.version.startswith("0.") and is_at_least(self.version, _HIGHER_UTILIZATION)
-        return amount(self._flags.get("gpu-memory-utilization")) or (0.92 if is_higher else 0.9)
+        usual = float(self._default("gpu-memory-utilization"))
+        if self.defaults.has("enable-extensible-kv-cache") and not self._is_sized_last:
+            usual = min(usual, ESTIMATED_UTILIZATION)
+        return amount(self._flags.get("gpu-memory-utilization")) or usual
+
+    @property
+    def _budget_gib(self) -> float:
+        asked = self.kind.memory_gib * self._utilization
+        return max(0.0, min(asked, self.kind.memory_gib - _MARGIN_GIB)) if self._is_sized_last else asked

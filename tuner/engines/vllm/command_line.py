@@ -9,7 +9,7 @@ from tuner.engines.build import Build
 from tuner.engines.catalog import Catalog
 from tuner.engines.command_line import CommandLine, Run, Setting
 
-_INQUIRY = Path(__file__).with_name("inquiry.py")
+_PACKAGES_PROGRAM = Path(__file__).with_name("packages_program.py")
 
 
 class VllmCommandLine(CommandLine):
@@ -68,10 +68,6 @@ class VllmCommandLine(CommandLine):
             return [name]
         return []
 
-    def refusals(self, build: Build, settings: list[list[str]], run: Run) -> list[str | None] | None:
-        found: list[str | None] | None = _inquire(build.python, run, "refusals", settings)
-        return found
-
     def replacement(
         self, name: str, value: Any, catalog: Catalog, rope_theta: float | None
     ) -> Setting | None:
@@ -84,9 +80,9 @@ class VllmCommandLine(CommandLine):
         return None
 
 
-def _inquire(python: str | None, run: Run, question: str, *arguments: Any) -> Any:
+def _inquire(python: str | None, run: Run, question: str) -> Any:
     """None where it gives no answer."""
-    lines = run([python, "-c", _INQUIRY.read_text(), question, json.dumps(arguments)])[1] if python else []
+    lines = run([python, "-c", _PACKAGES_PROGRAM.read_text(), question])[1] if python else []
     answers = [line for line in lines if line.startswith('{"answer": ')]
     return json.loads(answers[-1])["answer"] if answers else None
 

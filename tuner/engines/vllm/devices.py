@@ -9,6 +9,7 @@ from tuner.devices.device import DeviceKind
 from tuner.devices.nvidia import compute_capability
 from tuner.devices.vendors import capabilities_of
 
+UPSTREAM_GPUS = ("nvidia", "amd")  # that vLLM itself supports, and not a plugin or a fork
 _LOWEST_CAPABILITY: dict[WeightFormat, float] = {"fp8": 8.0, "fp4": 10.0, "int4": 7.5, "int8": 7.5}
 _HYGON_KERNEL_HIDDEN = 7168  # DeepSeek-V3's
 

@@ -9,6 +9,7 @@ from tuner.engines.vllm.installer import VllmInstaller
 from tuner.engines.vllm.memory import VllmMemory
 from tuner.engines.vllm.monitor import VllmMonitor
 from tuner.engines.vllm.ranks import VllmRanks
+from tuner.engines.vllm.resolver import VllmResolver
 from tuner.engines.vllm.space import VllmSpace
 
 
@@ -25,6 +26,7 @@ class Vllm(Engine):
         submittable=("VLLM_USE_FLASHINFER_*", "VLLM_HCU_USE_*", "VLLM_ROCM_USE_*"),
     )
     installer = VllmInstaller()
+    resolver = VllmResolver()
     space = VllmSpace()
     memory = VllmMemory()
     monitor = VllmMonitor()

@@ -13,6 +13,7 @@ from tuner.engines.vllm.levers import (
     kernels,
     parallelism,
     quantization,
+    scheduling,
     serving,
     speculation,
 )
@@ -35,6 +36,7 @@ _LEVERS = (
         prior=Prior(spread=0.4, risk=1),
     ),
     *serving.LEVERS,
+    *scheduling.LEVERS,
     *cache.LEVERS,
     *parallelism.LEVERS,
     *quantization.LEVERS,
@@ -44,6 +46,7 @@ _LEVERS = (
     Flag(
         "max-model-len",
         role="context",
+        keeps_kernels=True,
         takes="length",
         bound_in_error=max_stated(
             r"(?:estimated maximum model length is |stored in KV cache \(|derived max_model_len \(\w+=)(\d+)"
@@ -72,6 +75,8 @@ _REMOVED = (
     _submittable("calculate-kv-scales", default=False, removed="scales come from the checkpoint"),
     _submittable("cuda-graph-sizes", removed="it chooses the sizes, unless compilation-config lists them"),
     _submittable("device", role="device", removed="it finds the device by itself"),
+    _submittable("disable-cascade-attn", removed="cascade attention is gone"),
+    _submittable("mamba-cache-mode", removed="it follows from prefix caching"),
     _submittable("disable-log-requests", default=False, removed="requests are not logged unless asked for"),
     _submittable("enable-reasoning", removed="reasoning-parser alone turns it on"),
     _submittable("preemption-mode", removed=_RECOMPUTED),
@@ -109,6 +114,7 @@ _OTHERS = (
     Flag("data-parallel-backend", refused_values=_NO_RAY),
     _submittable("nnodes", role="nodes", takes="count", usual=1),
     Flag("numa-bind", binds_cores=True),
+    Flag("VLLM_SERVER_DEV_MODE", never_exported="it opens routes that control the server to any client"),
     Flag("attention-config", short=("ac",)),
     Flag(
         "hf-overrides",
@@ -126,9 +132,9 @@ _OTHERS = (
     ),
     *flags_named(
         "all2all-backend cudagraph-capture-sizes "
-        "disable-cascade-attn disable-hybrid-kv-cache-manager enable-dbo enable-eplb "
+        "disable-hybrid-kv-cache-manager enable-eplb "
         "enable-prompt-tokens-details expert-placement-strategy "
-        "long-prefill-token-threshold mamba-cache-dtype mamba-cache-mode max-logprobs "
+        "mamba-cache-dtype max-logprobs max-num-active-seqs max-num-scheduled-tokens "
         "max-long-partial-prefills max-num-partial-prefills mm-encoder-tp-mode "
         "mm-processor-cache-gb reasoning-parser rope-theta scheduling-policy "
         "enable-flashinfer-autotune "
@@ -144,7 +150,7 @@ VLLM_FLAGS = (
         *_REMOVED,
         *_OTHERS,
         serving=r"uds|root-path|enable-ssl-refresh|disable-log-stats|otlp-.*"
-        r"|VLLM_(HOST_IP|PORT|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+|CACHE_ROOT)",
+        r"|VLLM_(HOST_IP|PORT|SERVER_DEV_MODE|NO_USAGE_STATS|DO_NOT_TRACK|CONFIGURE_LOGGING|LOGGING_\w+|CACHE_ROOT)",
         neutral=r"(tool-call|reasoning)-parser|tool-parser-plugin|enable-auto-tool-choice|trust-remote-code"
         r"|download-dir|response-role|allow(ed)?-(origins|methods|headers|credentials)|disable-fastapi-docs"
         r"|enable-(request-id-headers|prompt-tokens-details|force-include-usage)|(en|dis)able-log-requests"

@@ -70,7 +70,7 @@ def state_block_bytes(shape: Shape, flags: Mapping[str, Any]) -> float:
 
 def _cache_bytes(shape: Shape, flags: Mapping[str, Any]) -> float:
     name = str(flags.get("kv-cache-dtype", "auto"))
-    sizes = {"8": 1, "4": 0.5, "bit": 0.5, "16": 2}
+    sizes = {"fp4": 0.5, "8": 1, "4": 0.5, "bit": 0.5, "16": 2}
     return next(
         (size for word, size in sizes.items() if word in name),
         1 if shape.has_fp8_cache else value_bytes(flags),

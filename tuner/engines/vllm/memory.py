@@ -19,7 +19,8 @@ from tuner.engines.vllm.arithmetic import fixed_cache_gib
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.kv_cache import cache_costs
 from tuner.engines.vllm.levers.parallelism import splits_heads
-from tuner.engines.vllm.pitfalls import pitfalls, refusals
+from tuner.engines.vllm.pitfalls import outdated, pitfalls, refusals
+from tuner.engines.vllm.resolver import ESTIMATED_UTILIZATION
 from tuner.engines.vllm.weights import amount
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.stored_size import has_real_size
@@ -33,6 +34,7 @@ _UNFOLLOWED = re.compile(
 _LEAST_LOADED = 0.95
 _MEMORY_FLAG = (
     "parallel|max-|memory|block|offload|dtype|quant|eager|model|spec|prefill|hybrid|window|performance"
+    "|extensible"
 )
 _bears_on_memory = functools.cache(re.compile(_MEMORY_FLAG).search)
 
@@ -40,18 +42,20 @@ _bears_on_memory = functools.cache(re.compile(_MEMORY_FLAG).search)
 class VllmMemory(Memory):
     def estimate(self, study: TuningProblem, config: Config) -> MemoryEstimate:
         checkpoint = study.checkpoint_for(config)
-        found = arithmetic.estimate(checkpoint, study.device, config, study.build.version)
+        found = arithmetic.estimate(checkpoint, study.device, config, study.build.version, study.defaults)
         for why in refusals(checkpoint, config):
             found.refuse(why)
-        found.warnings += pitfalls(checkpoint, study.device, config)
+        found.warnings += [*pitfalls(checkpoint, study.device, config), *outdated(study, config)]
         found.notes += capabilities_of(study.device).notes
         return found
 
     def surely_fails(self, study: TuningProblem, config: Config, logged: Correction) -> bool:
-        return surely_fails(study.checkpoint_for(config), study.device, config, logged)
+        usual = max(study.defaults.of("gpu-memory-utilization") or 1, ESTIMATED_UTILIZATION)
+        return surely_fails(study.checkpoint_for(config), study.device, config, logged, usual)
 
     def share_needed(self, config: Config) -> float:
-        return _utilization(config)
+        """A newer vLLM would start on less, but with a smaller cache than it has where it is deployed."""
+        return amount(config.flags.get("gpu-memory-utilization")) or ESTIMATED_UTILIZATION
 
     def terms(self, study: TuningProblem, config: Config) -> Terms | None:
         return arithmetic.terms(study, config) if study.has_kv_cache else None
@@ -62,7 +66,11 @@ class VllmMemory(Memory):
 
 
 def surely_fails(
-    checkpoint: Checkpoint, kind: DeviceKind, config: Config, logged: Correction = AS_COMPUTED
+    checkpoint: Checkpoint,
+    kind: DeviceKind,
+    config: Config,
+    logged: Correction = AS_COMPUTED,
+    usual_utilization: float = 1.0,
 ) -> bool:
     """Granting it every doubt: it would fail even if it needed no working memory at all."""
     flags, shape = config.flags, checkpoint.shape
@@ -81,21 +89,15 @@ def surely_fails(
     needed = cache_costs(shape, flags, batched_tokens=0).of_request(length) / GIB * min(1, logged.cache)
     if fixed := fixed_cache_gib(kind, config):
         return needed > fixed / _LEAST_LOADED or loaded + fixed > kind.memory_gib
-    return loaded + _LEAST_LOADED * needed > kind.memory_gib * _utilization(config)
+    utilization = amount(flags.get("gpu-memory-utilization")) or usual_utilization
+    return loaded + _LEAST_LOADED * needed > kind.memory_gib * utilization
 
 
 def _lightest_gib(checkpoint: Checkpoint, shape: Shape, flags: dict[str, Any]) -> float:
     """The least that the weights may take of a device, by their size on disk or by their shapes."""
-    if flags.get("quantization") not in (
-        None,
-        "fp8",
-    ):  # of a method that is not known, assume the fewest bits
+    # Of a method that is not known, assume the fewest bits.
+    if flags.get("quantization") not in (None, "fp8"):
         flags = flags | {"quantization": "awq"}
     text_only = shape.model_copy(update={"vision_parameters": 0})
     by_shapes = checkpoint.model_copy(update={"weights_gib": 0, "shape": text_only})
     return min(weights.per_device_gib(each, flags) for each in (checkpoint, by_shapes))
-
-
-def _utilization(config: Config) -> float:
-    """Left out, it is the highest default of any version."""
-    return amount(config.flags.get("gpu-memory-utilization")) or 0.92

@@ -29,9 +29,13 @@ _IN_METRICS = {
 _WORDS = {"True": True, "False": False, "None": None}
 _MEMORY_IN_LOG = {
     "weights_gib": re.compile(r"(?:Model loading|Loading model weights) took ([\d.]+) Gi?B"),
-    "kv_gib": re.compile(r"Available KV cache memory: ([\d.]+) GiB"),
+    # Since 0.34 the first is only an estimate, and the second follows it after the warm-up.
+    "kv_gib": re.compile(r"(?:Available KV cache memory: |; \d+ KV cache blocks \()([\d.]+) GiB"),
 }
 _CACHE_IN_LOG = re.compile(r"KV cache size: ([\d,]+) tokens")
+_KERNEL_IN_LOG = re.compile(r"\b(attention|linear|moe) +\| +\d+ \| (\w+)")  # a row under "Backends selected"
+_SIZED_BY_ESTIMATE = "Disabling the extensible KV cache"
+_COMPILED_UNDER_LOAD = re.compile(r"during inference: .*This causes a latency spike")
 _GAUGES = {
     "num_requests_running": "running",
     "num_requests_waiting": "waiting",
@@ -54,6 +58,13 @@ class VllmMonitor(Monitor):
         for name, pattern in _MEMORY_IN_LOG.items():
             if (found := pattern.search(line)) and (gib := number_in(found[1])) is not None:
                 observed.memory[name] = gib
+        if found := _KERNEL_IN_LOG.search(line):
+            name = f"{found[1]} kernels"
+            observed.settings[name] = " ".join(sorted({*observed.settings.get(name, "").split(), found[2]}))
+        if _SIZED_BY_ESTIMATE in line:
+            observed.settings["enable-extensible-kv-cache"] = False
+        if _COMPILED_UNDER_LOAD.search(line):
+            observed.late_compilations += 1
         settings = (_IN_CONFIG_LINE if "with config: " in line else _BATCH_IN_LOG).findall(line)
         # The first of a name is the engine's own; a draft model's follows it.
         observed.settings |= {name.replace("_", "-"): _value(text) for name, text in reversed(settings)}

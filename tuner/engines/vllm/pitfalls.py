@@ -7,12 +7,17 @@ from tuner.core.config import Config
 from tuner.core.flags import count_in
 from tuner.core.shape import Shape
 from tuner.devices.device import DeviceKind
+from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.levers.compilation import OLD_GRAPHS, PREFILL_GRAPHS
 from tuner.engines.vllm.levers.parallelism import splits_heads
-from tuner.engines.vllm.weights import lacks_its_quantization
+from tuner.engines.vllm.versions import is_at_least
+from tuner.engines.vllm.weights import amount, lacks_its_quantization
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.stored_size import has_real_size
+
+_PADS_EXPERTS = (0, 32)
 
 
 def refusals(checkpoint: Checkpoint, config: Config) -> Iterator[str]:
@@ -45,12 +50,37 @@ def pitfalls(checkpoint: Checkpoint, kind: DeviceKind, config: Config) -> Iterat
     if lacks_its_quantization(checkpoint, flags) and not has_real_size(checkpoint):
         assumed = f"The estimate takes the weights to be {flags['quantization']}"
         yield f"{assumed}, but config.json does not say so, and vLLM needs it to."
-    blocks = checkpoint.shape.expert_blocks if checkpoint.shape else 0
-    tensor = count_in(flags, "tensor-parallel-size")
-    if blocks % tensor and not flags.get("enable-expert-parallel"):
-        problem = f"An expert's {blocks} blocks of weights don't split over {tensor} devices"
-        yield f"{problem}, which most versions refuse. Add enable-expert-parallel."
     yield from _on_this_device(kind, flags, checkpoint.shape)
+
+
+def outdated(study: TuningProblem, config: Config) -> Iterator[str]:
+    """What a release has made needless, harmful or wrong."""
+    flags, shape = config.flags, study.checkpoint_for(config).shape
+    blocks, tensor = shape.expert_blocks if shape else 0, count_in(flags, "tensor-parallel-size")
+    is_uneven = blocks % tensor and not flags.get("enable-expert-parallel")
+    if is_uneven and not is_at_least(study.build.version, _PADS_EXPERTS):
+        problem = f"An expert's {blocks} blocks of weights don't split over {tensor} devices"
+        yield f"{problem}, which this version is likely to refuse. Add enable-expert-parallel."
+    for name, harm in holding_back(study, flags).items():
+        yield f"{name} {harm}. The search tries it without."
+    if any(word.endswith(".api_server") for word in study.build.command):
+        yield "vLLM 0.37 is to drop the api_server module that engine.command starts. Use `vllm serve`."
+
+
+def holding_back(study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, str]:
+    """The flags that once helped, each with the harm that it does on this build."""
+    found = {}
+    usual, own = study.defaults.of("gpu-memory-utilization"), amount(flags.get("gpu-memory-utilization"))
+    if study.defaults.of("enable-extensible-kv-cache") and usual and 0 < own < usual:
+        unused = (usual - own) * study.device.memory_gib - 1
+        if unused >= 1:
+            found["gpu-memory-utilization"] = (
+                f"{own:g} keeps about {unused:.0f} GiB of a device from the cache"
+            )
+    graphs = study.defaults.of(PREFILL_GRAPHS)
+    if graphs and count_in(flags, OLD_GRAPHS, graphs) < graphs:
+        found[OLD_GRAPHS] = f"is deprecated, and turns off the default graphs of up to {graphs:,} tokens"
+    return found
 
 
 def _on_this_device(kind: DeviceKind, flags: Mapping[str, Any], shape: Shape | None) -> Iterator[str]:

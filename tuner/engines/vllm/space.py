@@ -12,9 +12,10 @@ from tuner.core.traffic import Api
 from tuner.engines.problem import TuningProblem
 from tuner.engines.space import Choices, SpaceRules
 from tuner.engines.vllm import arithmetic
-from tuner.engines.vllm.devices import support_of
+from tuner.engines.vllm.devices import UPSTREAM_GPUS, support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
 from tuner.engines.vllm.levers import speculation
+from tuner.engines.vllm.pitfalls import holding_back
 from tuner.models.checkpoint import Checkpoint
 
 _USUAL_GAINS = ("kv-cache-dtype", "quantization", "speculative-config")
@@ -61,6 +62,14 @@ class VllmSpace(SpaceRules):
         if asked & {"pooling", "embed", "embedding"}:
             return checkpoint.pooling or "embeddings"
         return None if "generate" in asked else checkpoint.pooling
+
+    def binds_numa_nodes(self, study: TuningProblem, config: Config) -> bool:
+        """Since 0.34, `numa-bind` is neither on nor off by default."""
+        is_automatic = study.defaults.has("numa-bind") and study.defaults.of("numa-bind") is None
+        return is_automatic and study.device.vendor in UPSTREAM_GPUS and "numa-bind" not in config.flags
+
+    def to_drop(self, study: TuningProblem, config: Config) -> list[str]:
+        return list(holding_back(study, config.flags))
 
     def refine(self, study: TuningProblem, choices: Choices) -> Choices:
         """A vendor's choices replace the usual ones. Of limits that the load never reaches, one is enough."""
@@ -116,7 +125,10 @@ class VllmSpace(SpaceRules):
 
     def usual_values(self, study: TuningProblem) -> dict[str, Any]:
         usual = arithmetic.terms(study, Config())
-        return {
+        numbers = {
+            name: value for name, value in study.defaults.values.items() if type(value) in (int, float)
+        }
+        return {name: value for name, value in numbers.items() if value} | {
             "max-num-seqs": usual.sequences,
             "max-num-batched-tokens": usual.batched_tokens,
             "gpu-memory-utilization": usual.budget / (study.device.memory_gib or 1),

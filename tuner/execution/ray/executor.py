@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.engines.registry import modelscope_switches
-from tuner.execution.executor import Part, Task, Update, Work, WorkerLost, WorkerOutOfMemory
+from tuner.execution.executor import Part, Resident, Task, Update, Work, WorkerLost, WorkerOutOfMemory
 from tuner.execution.nodes import Node
+from tuner.execution.ray.resident import RayResident
 from tuner.execution.ray.worker import HEARTBEAT_S, Driver, stream_task
 
 # These say where models come from, so a shared cluster's workers get the driver's.
@@ -30,6 +31,7 @@ class RayExecutor:
         # Ray would otherwise launch the engine again behind the search's back.
         self._remote = ray.remote(max_retries=0)(stream_task)
         self._groups: dict[Task, Any] = {}
+        self._residents: list[RayResident] = []
 
     def nodes(self) -> list[Node]:
         here = self._ray.get_runtime_context().get_node_id()
@@ -109,3 +111,11 @@ class RayExecutor:
                 self._ray.cancel(task.handle, force=True)
         for group in {self._groups.pop(task) for task in tasks if task in self._groups}:
             self._ray.util.remove_placement_group(group)
+
+    def settle(self, node: Node, resident: Resident) -> RayResident:
+        self._residents.append(RayResident(node, resident, self._driver))
+        return self._residents[-1]
+
+    def close(self) -> None:
+        for resident in self._residents:
+            resident.close()

@@ -29,7 +29,7 @@ class Driver:
 
 def stream_task(work: Work, arguments: tuple[Any, ...], driver: Driver) -> Iterator[Update]:
     """Ray cancels a task by interrupting its main thread, so the work gets a thread of its own."""
-    task = TaskThread(_open_channel(driver), work, arguments)
+    task = TaskThread(open_channel(driver), work, arguments)
     sent_at = 0.0
     is_done = False
     try:
@@ -45,7 +45,7 @@ def stream_task(work: Work, arguments: tuple[Any, ...], driver: Driver) -> Itera
         task.finished.wait()
 
 
-def _open_channel(driver: Driver) -> Channel:
+def open_channel(driver: Driver) -> Channel:
     cwd = driver.cwd if os.path.isdir(driver.cwd) else None
     if not driver.shared_cluster:
         return Channel(driver.environ, cwd)

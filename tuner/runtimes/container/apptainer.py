@@ -79,7 +79,9 @@ class ApptainerRuntime(HostContainerRuntime):
             env |= confinement(command.devices)
         outer = {**options.environ, **{f"APPTAINERENV_{name}": value for name, value in env.items()}}
         argv = [*self._start(command), str(self._file(options.environ)), *expanded_inside(command.argv)]
-        return GuardedProcess(argv, outer, on_line, cwd=options.cwd, locks=options.locks)
+        return GuardedProcess(
+            argv, outer, on_line, cwd=options.cwd, locks=options.locks, takes_input=command.takes_input
+        )
 
     def words(self, command: Command, network: Sequence[str]) -> list[str]:
         env = {**_OWN_PACKAGES, **command.env, **confinement(command.devices)}

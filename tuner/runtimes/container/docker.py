@@ -64,6 +64,8 @@ class DockerRuntime(HostContainerRuntime):
         shown, hidden = _variables(replace(command, env={**command.env, **passed.env}))
         # The daemon's log would keep whatever secret the engine prints.
         words = ["--network", "host" if command.serves else "none", "--log-driver=none", "--no-healthcheck"]
+        if command.takes_input:
+            words.append("--interactive")
         if self._is_docker:  # Podman may lack an init, and its container inherits its cores
             words += ["--init", f"--cpuset-cpus={','.join(map(str, options.cores))}"]
         # An image that does not run as root needs these to open the devices.
@@ -80,6 +82,7 @@ class DockerRuntime(HostContainerRuntime):
             on_line,
             locks=options.locks,
             has_memory_limit=self.container.option("-m", "--memory") is not None,
+            takes_input=command.takes_input,
         )
 
     def words(self, command: Command, network: Sequence[str]) -> list[str]:

@@ -101,6 +101,7 @@ class ContainerProcess(GuardedProcess):
         *,
         locks: Sequence[int],
         has_memory_limit: bool,
+        takes_input: bool = False,
     ) -> None:
         self._label = label
         self._env = env
@@ -113,7 +114,9 @@ class ContainerProcess(GuardedProcess):
                 self._last_lines.append(line)
             on_line(line)
 
-        super().__init__(argv, env, keep, locks=[*locks, label.lock], cleanup=label.removal)
+        super().__init__(
+            argv, env, keep, locks=[*locks, label.lock], cleanup=label.removal, takes_input=takes_input
+        )
         threading.Thread(target=self._find_first_process, daemon=True).start()
 
     def tree(self) -> list[psutil.Process]:

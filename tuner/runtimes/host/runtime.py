@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tuner.core.channel import Channel
-from tuner.devices import cpu
+from tuner.devices import cpu, topology
 from tuner.devices.device import Device
 from tuner.runtimes.host.compile_cache import CompileCache, compile_cache
 from tuner.runtimes.host.cores import client_processes, split_cores, thread_confined_to
@@ -16,7 +16,16 @@ from tuner.runtimes.host.locks import LockedDevices
 from tuner.runtimes.host.network import free_address
 from tuner.runtimes.host.server import HostServer
 from tuner.runtimes.native.process import GuardedProcess
-from tuner.runtimes.runtime import Address, Claim, ClaimRequest, Command, DevicesBusy, OnLine, Server
+from tuner.runtimes.runtime import (
+    Address,
+    Claim,
+    ClaimRequest,
+    Command,
+    Conversation,
+    DevicesBusy,
+    OnLine,
+    Server,
+)
 from tuner.runtimes.short_command import wait_for_end
 
 
@@ -60,6 +69,10 @@ class HostRuntime(ABC):
             return self.spawn(command, ProcessOptions(channel.environ, channel.cwd), keep)
 
         return wait_for_end(start, channel, on_line=on_line, timeout_s=timeout_s, idle_s=idle_s)
+
+    def converse(self, channel: Channel, command: Command, on_line: OnLine) -> Conversation:
+        options = ProcessOptions(channel.environ, channel.cwd)
+        return self.spawn(replace(command, takes_input=True), options, on_line)
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +120,7 @@ class _HostClaim:
         return memory_is_freed(self.channel, self.devices, self.patience_s)
 
     def _engine_cores(self, command: Command) -> list[int]:
-        if command.binds_cores:
+        if command.binds_cores or (command.binds_numa_nodes and topology.numa_nodes() > 1):
             return []
         if self.devices[0].kind.is_cpu and self.runtime.is_isolated:
             return cpu.cores()  # a container does not inherit them

@@ -101,7 +101,7 @@ def _build(
 
 def _uv_runner(channel: Channel, lock: int, referenced: dict[str, str]) -> Uv:
     environ = channel.environ
-    env = _pip_settings(environ) | environ | python_settings(environ) | {"NO_COLOR": "1"}
+    env = pip_settings(environ) | environ | python_settings(environ) | {"NO_COLOR": "1"}
     redact = Redactor(referenced, env)
 
     def uv(*arguments: str) -> list[str]:
@@ -121,7 +121,7 @@ def _uv_runner(channel: Channel, lock: int, referenced: dict[str, str]) -> Uv:
     return uv
 
 
-def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
+def pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
     """The mirror and wheel folders set up for pip, under the names that uv reads."""
     home = Path(environ.get("HOME", "/"))
     files = [Path("/etc/pip.conf"), home / ".pip/pip.conf", home / ".config/pip/pip.conf"]

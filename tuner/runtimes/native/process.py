@@ -32,6 +32,7 @@ class GuardedProcess:
         cwd: str | None = None,
         locks: Sequence[int] = (),
         cleanup: Sequence[str] = (),
+        takes_input: bool = False,
     ) -> None:
         """The watchdog ends by running `cleanup`, for what lies outside the tree."""
         self.pid: int | None = None
@@ -46,17 +47,28 @@ class GuardedProcess:
             starter = subprocess.Popen(
                 [sys.executable, "-I", "-S", str(_WATCHDOG), str(theirs.fileno())],
                 pass_fds=[theirs.fileno(), *locks],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
         request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "cleanup": list(cleanup)}
         self._socket.sendall(json.dumps(request).encode() + b"\n")
         starter.wait()
+        self._input = starter.stdin
         self._reader = threading.Thread(target=_read_lines, args=(starter, on_line), daemon=True)
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._reader.start()
         self._listener.start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ended.is_set()
+
+    def send(self, line: str) -> None:
+        assert self._input is not None
+        with contextlib.suppress(BrokenPipeError):
+            self._input.write(f"{line}\n".encode())
+            self._input.flush()
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError), self._socket.makefile("rb") as lines:
@@ -100,6 +112,9 @@ class GuardedProcess:
         self._listener.join(_STOP_TIMEOUT_S)
         self._reader.join(1.0)
         self._socket.close()
+        if self._input:
+            with contextlib.suppress(BrokenPipeError):
+                self._input.close()
 
 
 def _read_lines(starter: "subprocess.Popen[bytes]", on_line: Callable[[str], None]) -> None:

@@ -15,7 +15,9 @@ class NativeRuntime(HostRuntime):
         env = {**options.environ, **resolve(dict(command.env), command.referenced)}
         if command.devices:
             env |= confinement(command.devices)
-        return GuardedProcess(argv, env, on_line, cwd=options.cwd, locks=options.locks)
+        return GuardedProcess(
+            argv, env, on_line, cwd=options.cwd, locks=options.locks, takes_input=command.takes_input
+        )
 
     def path_inside(self, path: str) -> str:
         return path

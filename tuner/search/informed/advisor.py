@@ -56,8 +56,9 @@ class Advisor:
     def look(self, launches: Sequence[Launch], seed: int) -> Forecast:
         """It also corrects the arithmetic by which the space skips configs."""
         shown = _bottlenecks_in(self._study, launches)
-        if shown != self._shown:
-            self._problem = Problem.of(self._study, self._space, shown)
+        logged = _as_the_baseline_ran(self._study, launches)
+        if shown != self._shown or logged.defaults != self._problem.study.defaults:
+            self._problem = Problem.of(logged, self._space, shown)
             self._shown = shown
         forecast = Forecast(self._problem, launches, np.random.default_rng(seed), self._warm_start)
         self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
@@ -160,6 +161,14 @@ def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:
     unasked = 0 if study.budget.stop_early else _UNASKED_PENALTY
     penalties = [unasked if axis.awaits_gauges else _CHANGE_PENALTY for axis in axes]
     return np.where(is_changed, penalties, 1).prod(axis=1)
+
+
+def _as_the_baseline_ran(study: StudyDefinition, launches: Sequence[Launch]) -> StudyDefinition:
+    """What the engine logged for the flags that it was left to choose outranks what it said beforehand."""
+    outcome = next((each.outcome for each in launches if each.is_baseline and each.curve), None)
+    chosen = outcome.effective.items() if outcome else ()
+    logged = {name: v for name, v in chosen if study.defaults.has(name) and name not in study.baseline.flags}
+    return study.model_copy(update={"defaults": study.defaults.updated(logged)})
 
 
 def _bottlenecks_in(study: StudyDefinition, launches: Sequence[Launch]) -> dict[Bottleneck, str] | None:

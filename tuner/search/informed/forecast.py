@@ -136,7 +136,18 @@ class Forecast:
         eager_s = fmean(eager) if eager else fmean(compiled) / _COMPILING
         compiled_s = fmean(compiled) if compiled else eager_s * _COMPILING
         load_s = fmean(outcome.load_s or 1 for _, outcome in outcomes)
-        return np.array([(eager_s if each.flags.get(switch) else compiled_s) + load_s for each in configs])
+        graphs = {self._graphs_of(each.config) for each in self.measured}
+
+        def startup_s(config: Config) -> float:
+            is_ready = config.flags.get(switch) or self._graphs_of(config) in graphs
+            return eager_s if is_ready else compiled_s
+
+        return np.array([startup_s(each) + load_s for each in configs])
+
+    def _graphs_of(self, config: Config) -> str:
+        """Equal for configs that the engine says share their compiled graphs."""
+        keeping = self._study.search.keep_graphs
+        return repr(sorted((name, v) for name, v in config.settings.items() if name not in keeping))
 
     def _memory(self, configs: Sequence[Config]) -> tuple[Array, Array]:
         study = self._study

@@ -92,9 +92,10 @@ class MemoryModel:
         graphs, crowd, batch = terms["has_graphs"], terms["sequences"] / 512, terms["batched_tokens"] / 16384
         extras = np.stack([np.ones_like(crowd), graphs, graphs * crowd, crowd, batch], axis=1)
         too_small = cache < column["request"] * self._token
-        peak = used + cache + extras @ self._on_top
+        is_sized_first = (column["is_sized_last"] == 0) & (column["fixed_cache"] == 0)
+        peak = used + np.where(column["is_sized_last"], 0, cache) + extras @ self._on_top
         overflows = (weights > self._memory_gib) | (~too_small & (peak > self._memory_gib))
-        is_busy = (column["budget"] + self._on_top[0] > self._memory_gib) & (column["fixed_cache"] == 0)
+        is_busy = is_sized_first & (column["budget"] + self._on_top[0] > self._memory_gib)
         return cache, too_small, overflows, is_busy
 
     def _token_factor(self, launches: Sequence[Launch], seen: dict[str, Array]) -> tuple[float, float]:

@@ -23,6 +23,8 @@ _FAR_AHEAD = math.log(1.1)
 
 def migrated(definition: dict[str, Any], stop: Stop | None, records: list[dict[str, Any]]) -> StoredStudy:
     study = StudyDefinition.model_validate(_renamed(definition, "heritage", "predecessor"))
+    defaults = study.engine.resolver.remembered(study.build.version, study.device)
+    study = study.model_copy(update={"defaults": defaults})
     launches = [Launch.model_validate(_renamed(record, "contest", "comparison")) for record in records]
     variable = study.device.variable
     if variable and variable in study.baseline.env:

@@ -125,7 +125,8 @@ class SearchExperiment(Experiment[Stop | None]):
         if identity(space.baseline) not in tried:
             return _NextTrial("baseline", Proposal(space.baseline, "it is what runs today"))
         for config in self._study.search.tries:
-            if identity(config) not in tried and space.has_room_for(config):
+            is_owed = identity(config) not in tried and space.has_room_for(config)
+            if is_owed and not space.screen.skips(config, is_users_own=True):
                 return _NextTrial("try", Proposal(config, "you asked for it"))
         lost = [trial.config for trial in self.journal.trials if not trial.counts and not trial.set_aside]
         for config in lost:

@@ -7,9 +7,11 @@ from optuna.samplers import BaseSampler
 
 from tuner.core.failure import MAX_ATTEMPTS
 from tuner.core.launch import Launch, Outcome, Stop, fault
+from tuner.engines.resolver import Answers
 from tuner.execution.assignment import Assignment
 from tuner.results.result import Result
 from tuner.search.sampler import sampler_for
+from tuner.search.screen import Screen
 from tuner.search.space import Space
 from tuner.storage.definition import StoredStudy, StudyDefinition
 from tuner.storage.store import Store
@@ -30,10 +32,12 @@ class Study(Experiment[Result]):
         store: Store,
         earlier: Sequence[StoredStudy] = (),
         sampler: BaseSampler | None = None,
+        answers: Answers | None = None,
     ) -> None:
         """`earlier` studies steer its search. A `sampler` takes the place of the one that the spec names."""
         self.definition, self._space = definition, Space(definition)
         self.journal = StoredJournal(definition, store)
+        self._space.screen = Screen(self._space, answers, lambda: self.journal.trials, self.journal.skip)
         self._gate = QualityGate(definition, self._space, self.journal)
         if sampler is None:
             sampler = sampler_for(definition, self._space, self._gate.rules_out, earlier)
@@ -82,7 +86,9 @@ class Study(Experiment[Result]):
     def verdict(self) -> Result:
         journal = self.journal
         return study_result(
-            StoredStudy(self.definition, journal.stop, journal.launches, journal.confirmations)
+            StoredStudy(
+                self.definition, journal.stop, journal.launches, journal.confirmations, journal.skipped
+            )
         )
 
     @property

@@ -18,6 +18,7 @@ from tuner.devices.device import Device
 from tuner.engines.build import Build
 from tuner.engines.build_fit import Fitted, fit_to_build
 from tuner.engines.default_space import default_space
+from tuner.engines.defaults import Defaults
 from tuner.engines.problem import SearchSpace
 from tuner.engines.registry import ENGINES
 from tuner.models.checkpoint import Checkpoint
@@ -26,6 +27,7 @@ from tuner.spec.domains import Domain, extremes
 from tuner.spec.schema import Search, Spec
 from tuner.spec.workload import Workload
 from tuner.storage.definition import StudyDefinition
+from tuner.study.preparation.asking import defaults_of
 from tuner.study.preparation.capacity import checked_room
 from tuner.study.preparation.gate import gate_for
 from tuner.workload.files.own_traffic import OwnTraffic
@@ -62,6 +64,7 @@ class Inventory:
     alternatives: dict[str, Checkpoint] = field(default_factory=dict)
     drafts: dict[str, Checkpoint] = field(default_factory=dict)
     shared_gib: float = 0  # of host memory, for all of a node's trials
+    defaults: Defaults | None = None  # None where the engine was not asked
     notes: Sequence[str] = ()  # on what was not looked for
 
 
@@ -97,6 +100,7 @@ def define(
         host_cores=found.host_cores,
         offload_gib=_offload_gib(spec, found),
         build=found.build,
+        defaults=found.defaults or defaults_of(found.build, kind, baseline, None),
         workload=workload,
         traffic=traffic,
         prompts_digest=own and own.digest,
@@ -119,6 +123,7 @@ def define(
         *fitted.notes,
         *found.notes,
         *room.notes,
+        *_never_exported(study),
         *_tries_that_change_nothing(study),
         *_widths_left_out(study),
         *_context_out_of_reach(study),
@@ -164,6 +169,12 @@ def _tries(study: StudyDefinition, fitted: Fitted, spec: Spec) -> Iterator[Confi
                 place, f"{needed}, and a trial can have {study.max_devices} on {study.max_nodes}."
             )
         yield config
+
+
+def _never_exported(study: StudyDefinition) -> Iterator[str]:
+    for name in study.serving.settings:
+        if why := study.flags[name].never_exported:
+            yield f"{name} is left out of trials and exports: {why}."
 
 
 def _tries_that_change_nothing(study: StudyDefinition) -> Iterator[str]:

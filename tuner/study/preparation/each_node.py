@@ -29,6 +29,10 @@ class EachNode:
             self.progress.warning(f"the node at {node.address} is left out: {error}")
         return {node: ended[node].value for node in nodes if node not in errors}
 
+    def check(self) -> None:
+        if stop := self._clock.stop():
+            raise StoppedEarly(stop)
+
     def agreeing(self, first: Node, facts: dict[Node, Any], what: str) -> list[Node]:
         for node in facts:
             if facts[node] != facts[first]:
@@ -44,8 +48,7 @@ class EachNode:
         ended: dict[Node, Update] = {}
         try:
             while attempts:
-                if stop := self._clock.stop():
-                    raise StoppedEarly(stop)
+                self.check()
                 for task, update in self._executor.poll(list(attempts), _POLL_S):
                     for phase in update.phases:
                         self.progress.preparing(phase)

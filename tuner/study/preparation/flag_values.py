@@ -16,12 +16,10 @@ Refusals = Callable[[list[list[str]]], list[str | None] | None]
 
 def with_checked_values(study: StudyDefinition, spec: Spec, refusals_of: Refusals) -> StudyDefinition:
     """A value of the spec's that is refused is an error. One of the default space is left out."""
-    if not (spec.engine.check_flags and study.build.python):
-        return study
     asked = _settings(study)
     answers = refusals_of([words for *_, words in asked]) if asked else []
     if answers is None:
-        return _noted(study, ["The engine's parser can't be asked, so values are checked only at launch."])
+        return study  # its defaults say that it gave no answer
     space, mistakes, notes = dict(study.search.flags), [], []
     for (section, name, value, _), why in zip(asked, answers, strict=True):
         if not why:

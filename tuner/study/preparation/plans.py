@@ -1,6 +1,7 @@
 """Turns a spec into a plan for each model and kind of device."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tuner.core.errors import MachineFault, ModelUnavailable
@@ -9,9 +10,10 @@ from tuner.core.version import __version__
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
 from tuner.engines.build_fit import fit_to_build
+from tuner.engines.defaults import Defaults
 from tuner.engines.registry import ENGINES
 from tuner.engines.serve_command import shell_command
-from tuner.execution.builds import find_build, refusals_of
+from tuner.execution.builds import find_build
 from tuner.execution.checkpoints import find_relatives
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
@@ -22,6 +24,7 @@ from tuner.results.result import Result
 from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition, devices_needed
 from tuner.study.plan import Plan, Site
+from tuner.study.preparation.asking import Resolvers, defaults_of, with_shared_graphs
 from tuner.study.preparation.capacity import Capacity, checked_room
 from tuner.study.preparation.definition import Inventory, define, tuning_variables, users_config
 from tuner.study.preparation.devices import device_labels, device_variables, model_labels, select_kinds
@@ -45,6 +48,7 @@ class Preparation:
         self._specs = specs
         self._progress = progress
         self._nodes: list[Node] = []
+        self._resolvers = Resolvers(executor)
 
     def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
         """A plan for each model and kind of device, or the result of one that can't start.
@@ -78,7 +82,7 @@ class Preparation:
                 }
                 if ready:
                     folder = f"{model_label}--{labels[kind]}"
-                    plans.append(_plan_one(each_node, inputs, model, folder, ready))
+                    plans.append(_plan_one(each_node, self._resolvers, inputs, model, folder, ready))
                 else:
                     stop = Stop(reason="faults", message=f"the engine runs on no node that has a {kind}")
                     plans.append(without_trials(spec, model, stop, device=kind.model_dump()))
@@ -115,7 +119,12 @@ class Preparation:
 
 
 def _plan_one(
-    each_node: EachNode, inputs: Inputs, model: str, folder: str, ready: dict[Node, tuple[Build, DevicePool]]
+    each_node: EachNode,
+    resolvers: Resolvers,
+    inputs: Inputs,
+    model: str,
+    folder: str,
+    ready: dict[Node, tuple[Build, DevicePool]],
 ) -> Plan | Result:
     spec, own = inputs.spec, inputs.own
     referenced = dict(inputs.referenced)  # the study adds its own
@@ -141,8 +150,8 @@ def _plan_one(
     sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
     _leave_busy_devices(sites, spec, room, each_node.progress)
 
-    def defined(notes: Sequence[str] = ()) -> StudyDefinition:
-        found = _inventory(sites, notes)
+    def defined(notes: Sequence[str] = (), defaults: Defaults | None = None) -> StudyDefinition:
+        found = replace(_inventory(sites, notes), defaults=defaults)
         return define(spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own)
 
     definition = defined()
@@ -156,17 +165,24 @@ def _plan_one(
     if relatives != Relatives():
         add_relatives(each_node, by_node, relatives, wanted, env)
         sites = {node: sites[node] for node in by_node}
-        definition = defined(relatives.notes)
     node, site = next(iter(sites.items()))
-
-    def refusals(settings: list[list[str]]) -> list[str | None] | None:
-        answers = each_node.run([node], refusals_of, site.build, settings, fitted.env, referenced)
-        return next(iter(answers.values()), None)
-
-    definition = with_checked_values(definition, spec, refusals)
+    answers = None
+    if spec.engine.check_flags:
+        answers = resolvers.answers(node, site, definition.baseline, referenced, each_node.check)
+    if answers:
+        each_node.progress.preparing("asking the engine for its defaults")
+    defaults = defaults_of(site.build, pool.kind, definition.baseline, answers)
+    definition = defined(relatives.notes, defaults)
+    if answers:
+        definition = with_checked_values(definition, spec, answers.refusals)
+    if answers and defaults.source == "engine":
+        definition = with_shared_graphs(definition, answers)
+        answers = replace(answers, check=lambda: None)  # the loop looks at the clock from here on
+    else:
+        answers = None  # it can't resolve even this model's defaults, so its refusals would mean nothing
     for note in definition.notes:
         each_node.progress.warning(note)
-    return Plan(spec, definition, sites, referenced, own)
+    return Plan(spec, definition, sites, referenced, own, answers)
 
 
 def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:

@@ -7,13 +7,24 @@ from functools import partial
 from tuner.core.files import GIB
 from tuner.core.flags import Bound, Flag, Prior
 from tuner.engines.problem import TuningProblem
+from tuner.engines.vllm.devices import UPSTREAM_GPUS
 from tuner.engines.vllm.kv_cache import cache_costs
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, by_device, has_own, tunable
+from tuner.engines.vllm.levers.common import Settings, has_own, tunable
 from tuner.engines.vllm.weights import per_device_gib
 
-_size = partial(tunable, frees=-1, is_limit=True, sizes_cache=True, prior=Prior(spread=0.006, risk=0.02))
+_size = partial(
+    tunable,
+    keeps_kernels=True,
+    frees=-1,
+    is_limit=True,
+    sizes_cache=True,
+    prior=Prior(spread=0.006, risk=0.02),
+)
 _LEAST_SHARED, _LEAST_OFFLOAD_GIB = 0.05, 4
-_FREE_AT_START = re.compile(r"\((?P<free>\d+(\.\d+)?)/(?P<total>\d+(\.\d+)?) GiB\) on startup")
+_ADMISSION_WINDOW = 32  # requests
+_FREE_AT_START = re.compile(
+    r"\((?P<free>\d+(\.\d+)?)/(?P<total>\d+(\.\d+)?) GiB\) on startup is less than desired"
+)
 
 
 def _free_share(error: str) -> Bound | None:
@@ -21,6 +32,28 @@ def _free_share(error: str) -> Bound | None:
     if not found or not float(found["total"]):
         return None
     return {"max": math.floor(100 * float(found["free"]) / float(found["total"])) / 100}
+
+
+def _utilizations(study: TuningProblem) -> list[float]:
+    """Where the default takes all that is left, any value could only shrink the cache."""
+    takes_all = (study.defaults.of("gpu-memory-utilization") or 0) >= 1
+    return [] if takes_all or study.device.is_cpu else [0.85, 0.9, 0.95]
+
+
+def _admission_windows(study: TuningProblem) -> list[int]:
+    """It lets a queue's requests whose prefix is cached go first, before others evict it."""
+    can_queue = study.most_users >= _ADMISSION_WINDOW and not study.device.is_cpu
+    return [_ADMISSION_WINDOW] if can_queue and study.shared_prefix >= _LEAST_SHARED else []
+
+
+def _encoder_caches(study: TuningProblem) -> list[int]:
+    """Later turns send their images again. By default, only one step's worth of them is kept."""
+    usual = study.defaults.of("encoder-cache-size")
+    return [4 * usual] if usual and study.sends_images and study.shared_prefix >= _LEAST_SHARED else []
+
+
+def _caches_prefixes(study: TuningProblem, settings: Settings) -> bool:
+    return settings.get("enable-prefix-caching") is not False
 
 
 def _prefix_caching(study: TuningProblem) -> list[bool]:
@@ -61,7 +94,7 @@ LEVERS = (
         needs="kv_cache",
         takes="share",
         bound_in_error=_free_share,
-        choices=by_device(accelerator=[0.85, 0.9, 0.95]),
+        choices=_utilizations,
         prior=Prior(-0.1, -0.3, 0.006, risk=0.02),
         relieves="evictions",
     ),
@@ -72,14 +105,35 @@ LEVERS = (
         "enable-prefix-caching",
         needs="kv_cache",
         choices=_prefix_caching,
+        keeps_kernels=True,
         is_submittable=True,
         prior=Prior(-0.03, -0.12, 0.1, risk=0.2, weight=lambda study: 0.1 + 2 * study.shared_prefix),
+    ),
+    tunable("enable-extensible-kv-cache", keeps_kernels=True, changes_memory=True),
+    tunable(
+        "cache-aware-admission-window",
+        takes="integer",
+        needs="kv_cache",
+        choices=_admission_windows,
+        only_if=_caches_prefixes,
+        keeps_kernels=True,
+        prior=Prior(0.0, -0.05, 0.05, risk=0.1),
+        relieves="evictions",
+    ),
+    tunable("cache-aware-admission-threshold", keeps_kernels=True),
+    tunable(
+        "encoder-cache-size",
+        takes="count",
+        choices=_encoder_caches,
+        keeps_kernels=True,
+        frees=-0.5,
+        prior=Prior(0.0, -0.02, 0.03, risk=0.1),
     ),
     Flag(
         "kv-offloading-size",
         needs="kv_cache",
         choices=_offload_sizes,
-        only_if=lambda _, on: on.get("enable-prefix-caching") is not False,
+        only_if=_caches_prefixes,
         is_submittable=True,
         prior=Prior(-0.1, -0.3, 0.25),
         relieves="evictions",

@@ -12,7 +12,6 @@ from tuner.models.checkpoint import Checkpoint
 
 Settings = Mapping[str, Any]  # a config's flags and variables
 tunable = partial(Flag, is_tunable=True)
-UPSTREAM_GPUS = ("nvidia", "amd")
 # The share of a device's memory that weights can take and leave room to serve.
 _WEIGHTS_SHARE = 0.9
 

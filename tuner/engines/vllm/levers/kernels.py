@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from tuner.core.flags import Prior
+from tuner.core.flags import Prior, count_in
 from tuner.core.shape import WeightFormat
 from tuner.devices.vendors import capabilities_of
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.devices import has_aiter, is_ascend_910
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, has_latent_attention, tunable
+from tuner.engines.vllm.devices import UPSTREAM_GPUS, has_aiter, is_ascend_910
+from tuner.engines.vllm.levers.common import Settings, has_latent_attention, tunable
 from tuner.engines.vllm.levers.quantization import format_in, formats_searched
 
 _AITER = {"VLLM_ROCM_USE_AITER": "1"}
+_FOR_SCALES_BY_BLOCK = ("deep_gemm", "flashinfer_cutlass")
+_WITH_A_MONOKERNEL = ("deepseek_v4", "glm5", "kimi_k3", "minimax_m3", "mistral_large4", "muse_spark", "qwen4")
+_FEW_USERS, _FINEST_BLOCK = 16, 16
 _BACKEND = Prior(spread=0.09, risk=1)
 _MLA = {
     "hopper": ["FLASHMLA", "FLASH_ATTN_MLA"],
@@ -29,7 +32,7 @@ _MOE: _Backends = {
     "ada": _WEIGHT_ONLY,
     "hopper": {
         **_WEIGHT_ONLY,
-        None: "flashinfer_cutlass triton",
+        None: "triton",
         "fp8": "deep_gemm flashinfer_cutlass triton",
     },
     "blackwell": {
@@ -64,7 +67,8 @@ def _attention(study: TuningProblem) -> list[str]:
     if has_latent_attention(study):
         return _runnable(study, [*_MLA.get(capabilities_of(device).generation, ()), "TRITON_MLA"])
     if device.vendor == "nvidia":
-        return _runnable(study, ["FLASHINFER", "TRITON_ATTN"])
+        is_blackwell = capabilities_of(device).generation == "blackwell"  # where FlashInfer is the default
+        return _runnable(study, ["FLASH_ATTN" if is_blackwell else "FLASHINFER", "TRITON_ATTN"])
     if has_aiter(device):
         return ["ROCM_AITER_FA", "ROCM_AITER_UNIFIED_ATTN", "TRITON_ATTN"]
     return ["TRITON_ATTN"]
@@ -80,7 +84,26 @@ def _offered(backends: _Backends, study: TuningProblem) -> list[str]:
 
 
 def _fits(backends: _Backends, name: str, study: TuningProblem, settings: Settings) -> bool:
+    if settings.get("quantization") == "fp8_per_tensor" and settings[name] in _FOR_SCALES_BY_BLOCK:
+        return False
     return settings[name] in _for_format(backends, study, format_in(study, settings))
+
+
+def _can_split_the_context(study: TuningProblem, settings: Settings) -> bool:
+    is_split = count_in(settings, "decode-context-parallel-size") > 1
+    return not (is_split and settings["attention-backend"] == "TRITON_ATTN")
+
+
+def _state_prefills(study: TuningProblem) -> list[str]:
+    has_state = study.checkpoint.shape and study.checkpoint.shape.state_bytes
+    is_blackwell = capabilities_of(study.device).generation == "blackwell"
+    return _runnable(study, ["flashinfer"]) if has_state and is_blackwell else []
+
+
+def _monokernels(study: TuningProblem) -> list[bool]:
+    """One kernel for most of a layer saves launches, which count where few requests run."""
+    has_one = study.checkpoint.family.startswith(_WITH_A_MONOKERNEL) and study.device.vendor in UPSTREAM_GPUS
+    return [True] if has_one and study.fewest_users <= _FEW_USERS else []
 
 
 def _needs_aiter(backend: Any) -> Mapping[str, Any]:
@@ -95,7 +118,11 @@ def _effect(study: TuningProblem, backend: Any) -> tuple[float, float]:
 
 def _block_sizes(study: TuningProblem) -> list[int]:
     is_latent = has_latent_attention(study)  # whose kernels fix it
-    return [32, 64] if study.device.is_cpu or (study.device.vendor == "amd" and not is_latent) else []
+    if study.device.is_cpu or (study.device.vendor == "amd" and not is_latent):
+        return [32, 64]
+    # A prefix is reused in whole blocks, so large ones lose more of a short one.
+    is_coarse = (study.defaults.of("block-size") or 0) > _FINEST_BLOCK and study.device.vendor == "nvidia"
+    return [_FINEST_BLOCK] if is_coarse and study.shared_prefix and not is_latent else []
 
 
 _backend = partial(tunable, implies=_needs_aiter, effect=_effect)
@@ -106,6 +133,7 @@ LEVERS = (
         former_variable="VLLM_ATTENTION_BACKEND",
         needs="kv_cache",
         choices=_attention,
+        only_if=_can_split_the_context,
         prior=_BACKEND,
     ),
     tunable("VLLM_ATTENTION_BACKEND", prior=_BACKEND),
@@ -122,10 +150,25 @@ LEVERS = (
         prior=Prior(spread=0.045, risk=0.5),
     ),
     tunable(
+        "mamba-prefill-backend",
+        choices=_state_prefills,
+        changes_numerics=True,
+        prior=Prior(-0.02, -0.03, 0.04),
+    ),
+    tunable(
+        "monokernel",
+        default=False,
+        needs="generation",
+        choices=_monokernels,
+        changes_numerics=True,
+        prior=Prior(-0.15, 0.0, 0.15, risk=1.5),
+    ),
+    tunable(
         "block-size",
         needs="kv_cache",
         takes="count",
         choices=_block_sizes,
+        has_late_default=True,
         prior=Prior(spread=0.02, risk=0.4),
     ),
     tunable(

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from tuner.core.bottlenecks import MANY_STREAMS
 from tuner.core.flags import Prior, count_in, max_stated
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.devices import is_ascend_910, support_of
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, devices_to_hold, tunable
+from tuner.engines.vllm.devices import UPSTREAM_GPUS, is_ascend_910, support_of
+from tuner.engines.vllm.levers.common import Settings, devices_to_hold, tunable
 from tuner.engines.vllm.levers.quantization import at_load
 from tuner.models.checkpoint import Checkpoint
 
@@ -104,6 +105,17 @@ def _divides_the_copies(study: TuningProblem, settings: Settings) -> bool:
     return not copies % count_in(settings, "decode-context-parallel-size")
 
 
+def _overlaps(study: TuningProblem) -> list[bool]:
+    """Half of a large batch computes while the other half is reduced. Older builds overlap only experts."""
+    can_overlap = study.defaults.has("dbo-schedule") and study.device.vendor == "nvidia"
+    return [True] if can_overlap and study.most_users >= MANY_STREAMS and study.max_devices > 1 else []
+
+
+def _is_only_tensor_parallel(study: TuningProblem, settings: Settings) -> bool:
+    has_others = count_in(settings, "data-parallel-size") > 1 or settings.get("enable-expert-parallel")
+    return count_in(settings, "tensor-parallel-size") > 1 and not has_others
+
+
 LEVERS = (
     _width(
         "pipeline-parallel-size",
@@ -140,6 +152,25 @@ LEVERS = (
         prior=Prior(-0.43, -0.62, 0.14, risk=0.4),
     ),
     _width("prefill-context-parallel-size"),
+    tunable(
+        "enable-dbo",
+        default=False,
+        needs="generation",
+        choices=_overlaps,
+        only_if=_is_only_tensor_parallel,
+        prior=Prior(0.0, -0.03, 0.05, risk=1),
+        relieves="large_steps",
+    ),
+    tunable("dbo-schedule"),
+    tunable(
+        "pp-microbatch-min-tokens",
+        takes="integer",
+        choices=lambda study: [1024] if _stages(study) else [],  # shorter prompts then fill every stage too
+        only_if=lambda _, on: count_in(on, "pipeline-parallel-size") > 1,
+        keeps_kernels=True,
+        prior=Prior(spread=0.02, risk=0.1),
+    ),
+    tunable("VLLM_PP_TRANSPORT"),
     # It costs a little in each step. The larger cache that it gives is in the memory arithmetic.
     tunable(
         "decode-context-parallel-size",

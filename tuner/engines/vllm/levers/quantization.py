@@ -5,18 +5,12 @@ from tuner.core.shape import WeightFormat
 from tuner.devices.vendors import capabilities_of
 from tuner.engines.common_flags import effect_of_quantizing
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.devices import has_aiter, support_of
-from tuner.engines.vllm.levers.common import (
-    UPSTREAM_GPUS,
-    Settings,
-    checkpoint_in,
-    devices_to_hold,
-    has_own,
-    tunable,
-)
+from tuner.engines.vllm.devices import UPSTREAM_GPUS, has_aiter, support_of
+from tuner.engines.vllm.levers.common import Settings, checkpoint_in, devices_to_hold, has_own, tunable
 from tuner.engines.vllm.versions import is_at_least
 
 _SCHEMES_BY_NAME = (0, 20)  # before it, plain fp8 quantized at load
+_CACHE_RECIPES = (0, 36)  # which give sliding windows a type of their own
 _CACHE_BREAKS_EVEN = 1500  # tokens of context, in a crowd
 _CROWDS_THE_CACHE = 0.5  # of one device
 
@@ -49,7 +43,12 @@ def format_in(study: TuningProblem, settings: Settings) -> WeightFormat | None:
 
 
 def _cache_types(study: TuningProblem) -> list[str]:
-    return ["fp8"] if study.allow_lossy and support_of(study.device).fp8_cache else []
+    if not (study.allow_lossy and support_of(study.device).fp8_cache):
+        return []
+    shape, is_blackwell = study.checkpoint.shape, capabilities_of(study.device).generation == "blackwell"
+    is_mixed = shape and shape.window_layers and shape.full_layers
+    has_recipes = is_blackwell and is_at_least(study.build.version, _CACHE_RECIPES)
+    return ["fp8", "nvfp4_swa_fp8"] if is_mixed and has_recipes else ["fp8"]
 
 
 def _cache_effect(study: TuningProblem, dtype: str) -> tuple[float, float]:
@@ -104,7 +103,7 @@ LEVERS = (
         is_submittable=True,
         needs="kv_cache",
         choices=_skipped_layers,
-        only_if=lambda _, on: "fp8" in str(on.get("kv-cache-dtype")),
+        only_if=lambda _, on: str(on.get("kv-cache-dtype")).startswith("fp8"),
         prior=Prior(-0.01, -0.01, 0.02),
     ),
     Flag(

@@ -1,16 +1,18 @@
-"""How requests are batched, scheduled and streamed."""
+"""How requests are batched and streamed."""
 
 import math
 from typing import Any
 
 from tuner.core.bottlenecks import MANY_STREAMS
-from tuner.core.flags import Flag, Prior, max_stated, min_stated
+from tuner.core.flags import Flag, Prior, count_in, max_stated, min_stated
 from tuner.core.json_keys import setting
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, by_device, has_graphs, tunable
+from tuner.engines.vllm.devices import UPSTREAM_GPUS
+from tuner.engines.vllm.levers.common import Settings, by_device, has_graphs, tunable
 from tuner.engines.vllm.versions import is_at_least
 
 _ASYNC_WITH_STRUCTURED_OUTPUT, _ASYNC_BY_DEFAULT = (0, 12), (0, 14)
+_CHOOSES_A_FRONT_END = (0, 36)
 _CORES_PER_API_SERVER = 2
 _LARGE_DEVICE_GIB = 60
 _TOKENS_PER_READ = 200  # that a device computes in the time that it takes to read the weights
@@ -33,7 +35,8 @@ def _batch_effect(study: TuningProblem, tokens: Any) -> tuple[float, float]:
 def _scheduling(study: TuningProblem) -> list[bool]:
     if study.device.is_cpu or not is_at_least(study.build.version, _ASYNC_WITH_STRUCTURED_OUTPUT):
         return []
-    return [not is_at_least(study.build.version, _ASYNC_BY_DEFAULT)]
+    is_on = study.defaults.of("async-scheduling")
+    return [not (is_at_least(study.build.version, _ASYNC_BY_DEFAULT) if is_on is None else is_on)]
 
 
 def _has_many_streams(study: TuningProblem) -> bool:
@@ -64,6 +67,16 @@ def _api_servers(study: TuningProblem) -> list[int]:
     return [n for n in (2, 4) if is_wanted and _CORES_PER_API_SERVER * n <= study.host_cores]
 
 
+def _adds_api_servers(study: TuningProblem, settings: Settings) -> bool:
+    """By default, each data-parallel rank has one."""
+    return count_in(settings, "api-server-count") > count_in(settings, "data-parallel-size")
+
+
+def _front_ends(study: TuningProblem) -> list[str]:
+    can_choose = is_at_least(study.build.version, _CHOOSES_A_FRONT_END)
+    return ["auto"] if can_choose and _has_many_streams(study) else []
+
+
 def _text_only(study: TuningProblem) -> list[bool]:
     shape, own = study.checkpoint.shape, study.baseline.flags
     allows_media = any(setting(own, f"limit-mm-per-prompt.{kind}") for kind in ("image", "video", "audio"))
@@ -73,6 +86,7 @@ def _text_only(study: TuningProblem) -> list[bool]:
 LEVERS = (
     tunable(
         "max-num-seqs",
+        keeps_kernels=True,
         role="batch",
         takes="count",
         bound_in_error=max_stated(r"warming up \w+ (?:\S+ )?with (\d+) dummy requests", less=1),
@@ -83,6 +97,7 @@ LEVERS = (
     ),
     tunable(
         "max-num-batched-tokens",
+        keeps_kernels=True,
         role="batched_tokens",
         takes="count",
         at_least="max-num-seqs",
@@ -99,6 +114,7 @@ LEVERS = (
     ),
     tunable(
         "async-scheduling",
+        keeps_kernels=True,
         needs="generation",
         takes="switch",
         choices=_scheduling,
@@ -106,6 +122,7 @@ LEVERS = (
     ),
     tunable(
         "performance-mode",
+        keeps_kernels=True,
         needs="generation",
         choices=_performance_modes,
         only_if=_changes_something,
@@ -113,6 +130,7 @@ LEVERS = (
     ),
     Flag(
         "stream-interval",
+        keeps_kernels=True,
         takes="count",
         usual=1,
         needs="generation",
@@ -124,11 +142,21 @@ LEVERS = (
     ),
     Flag(
         "api-server-count",
+        keeps_kernels=True,
         takes="count",
         usual=1,
         choices=_api_servers,
+        only_if=_adds_api_servers,
         is_submittable=True,
         prior=Prior(0.0, -0.1, 0.15, risk=0.3, weight=lambda study: 1 if study.workload.is_pooling else 0.2),
+        relieves="api_server",
+    ),
+    Flag(
+        "VLLM_USE_RUST_FRONTEND",
+        choices=_front_ends,
+        is_submittable=True,
+        takes_away="another program answers clients, and it lacks some of the routes",
+        prior=Prior(0.0, -0.03, 0.03, risk=0.5),
         relieves="api_server",
     ),
     Flag(

@@ -6,8 +6,8 @@ from typing import Any
 from tuner.core.flags import Flag, Prior
 from tuner.core.json_keys import setting
 from tuner.engines.problem import TuningProblem
-from tuner.engines.vllm.devices import is_ascend_910
-from tuner.engines.vllm.levers.common import UPSTREAM_GPUS, Settings, checkpoint_in
+from tuner.engines.vllm.devices import UPSTREAM_GPUS, is_ascend_910
+from tuner.engines.vllm.levers.common import Settings, checkpoint_in
 
 _TOKENS = {"mtp": (1, 2, 3), "eagle3": (2, 3, 5), "eagle": (2, 3), "ngram": (2, 5)}
 # A draft is taken to be accepted this often, until a launch shows otherwise.

@@ -1,0 +1,40 @@
+"""The engine on this machine, as far as a plan can ask it without installing, pulling or serving anything."""
+
+import re
+from contextlib import suppress
+
+from tuner.core.channel import Channel
+from tuner.core.errors import TunerError
+from tuner.devices.vendors import VENDORS
+from tuner.engines.build import Build
+from tuner.engines.registry import ENGINES
+from tuner.execution.builds import find_build, locate_program
+from tuner.runtimes.native.environments import is_installed
+from tuner.spec.schema import EngineSection
+
+
+def build_here(channel: Channel, asked: EngineSection, referenced: dict[str, str]) -> Build | None:
+    """None where there is none that can be asked. Its help is not read, which would import it again."""
+    with suppress(TunerError):
+        if asked.check_flags and _may_answer(channel, asked):
+            without_help = asked.model_copy(update={"check_flags": False})
+            return find_build(channel, without_help, referenced, VENDORS, may_pull=False)
+    return None
+
+
+def _may_answer(channel: Channel, asked: EngineSection) -> bool:
+    """A wrapper is not run, since it may drop its arguments and start a server."""
+    if asked.install:
+        return is_installed(asked.install, channel.environ)
+    if asked.image:
+        return ENGINES[asked.kind].command_line.is_installable
+    command = locate_program(asked, (channel.environ | asked.env).get("PATH"))
+    return ENGINES[asked.kind].command_line.interpreter(command, None) is not None
+
+
+def as_specified(asked: EngineSection) -> Build:
+    """Its version is the one that a requirement or an image's tag states, or else empty."""
+    sources = " ".join([*(asked.install or ()), asked.image or ""])
+    pinned = re.search(rf"{re.escape(asked.kind)}[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
+    command = asked.command or list(ENGINES[asked.kind].command_line.program)
+    return Build(kind=asked.kind, command=command, version=pinned[1] if pinned else "")

@@ -195,6 +195,7 @@ def test_a_retune_names_the_new_default_and_first_drops_the_flag_that_holds_it_b
     assert result.best.flags == {SHARE: 0.9}
     since = changed_defaults(result, now, None)
     assert {"what": SHARE, "old": "0.92", "new": "1.0"} in since.model_dump()["changes"]
+    assert {"what": "numa-bind", "old": "false", "new": "unset"} in since.model_dump()["changes"]
     spec = load_spec(now.spec)
     successor, prior = successor_of(result, {}, result.best, spec, now, result.best.config, spec.budget)
     done = drive(Study(successor, NoStore(), [prior]), lambda _: works(), launches=2)
@@ -235,3 +236,14 @@ def test_development_mode_reaches_no_trial_and_no_export():
     assert study.baseline.env == {} and "is left out of trials and exports" in result.warnings[0]
     # As an earlier release stored it.
     assert ServedConfig(result, Config(env=mode)).config.env == {}
+
+
+def test_a_share_that_leaves_room_for_others_is_never_taken_away():
+    for version in ("0.32.0", "0.36.0"):
+        study = study_of(version=version, engine={"flags": {SHARE: 0.4}})
+        assert SHARE not in study.search.flags and not study.engine.space.to_drop(study, study.baseline)
+
+
+def test_a_default_that_the_baseline_has_shifted_is_no_repeat():
+    study = study_of(workload=CROWD, version="0.36.0", engine={"flags": {"performance-mode": "throughput"}})
+    assert 8192 in study.search.flags["max-num-batched-tokens"]

@@ -246,6 +246,8 @@ def test_an_engine_that_binds_numa_nodes_gets_all_cores_where_there_are_several(
     launch, lab, monkeypatch, numa_nodes
 ):
     monkeypatch.setattr(topology, "numa_nodes", lambda: numa_nodes)
+    (lab.folder / "numactl").touch(0o755)
+    lab.env["PATH"] += f":{lab.folder}"
     kind = DeviceKind(vendor="described", name="X", memory_gib=8, variable="X_DEVICES")
     device = Device(kind=kind, index=3, uid="x", host_cores=cpu.cores()[:2])
     launch({}, candidates=[device], binds_numa_nodes=True).result()

@@ -78,6 +78,8 @@ def test_it_takes_every_value_of_a_default_space_and_every_config_that_is_propos
     baseline, *proposed = (each.config for each in done.journal.trials)
     print(*(f"skipped {each.config.settings}: {each.reason}" for each in done.journal.skipped), sep="\n")
     assert proposed and answers.refusal(baseline) is None
+    # The levers' own rules keep the space clean, since they are all that there is where no engine answers.
+    assert [each.refusal for each in done.journal.skipped if each.refusal] == [], mend
     for number, config in enumerate(proposed):
         assert answers.refusal(config) is None
         assert answers.resolution(config) or config.env != baseline.env, answers.reply(config)

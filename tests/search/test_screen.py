@@ -24,6 +24,9 @@ class Engine:
         digest = str(config.flags.get("max-num-seqs"))
         return Resolution(settings={}, digest=digest, named_kernels=named, compile_key="")
 
+    def give_up(self, why):
+        raise AssertionError(why)
+
     def kernels(self, config):
         return {"moe-backend": config.flags.get("moe-backend", "triton")} if self.tells_kernels else None
 
@@ -73,3 +76,13 @@ def test_only_the_users_own_choices_are_warned_of():
 
     assert any("the engine refuses it: no scales by block." in each for each in warnings([]))
     assert not warnings(list(SPACE))
+
+
+def test_the_twin_of_a_trial_that_has_left_the_space_is_launched(store):
+    def run(kernels):
+        space = {"moe-backend": kernels, "max-num-seqs": [None, 64]}
+        study = Study(definition(search={"flags": space}), store, answers=Engine())
+        return result_so_far(drive(study, lambda flags: works(200 if "max-num-seqs" in flags else 100)))
+
+    assert run(["triton"]).best.flags == {"moe-backend": "triton", "max-num-seqs": 64}
+    assert run([None]).best.flags == {"max-num-seqs": 64}

@@ -64,17 +64,23 @@ def test_a_users_own_config_is_skipped_only_where_it_is_refused_or_a_repeat(lab,
 
 
 def test_what_the_engine_can_not_tell_is_launched(lab, engine):
-    """An error that is no refusal, and a variable that it read as it was imported."""
+    """An error that is no refusal, one for want of the network, and a variable that was read at import."""
     spec = lab.spec(engine=engine)
-    tries = ["behave=confuses", "VLLM_TOY_EARLY=1 block-size=32 max-num-seqs=8", "VLLM_TOY_LATE=1"]
+    tries = [
+        "behave=confuses",
+        "behave=looks-online",
+        "VLLM_TOY_EARLY=1 block-size=32 max-num-seqs=8",
+        "VLLM_TOY_LATE=1",
+    ]
     lab.tuner("run", spec, *(word for each in tries for word in ("--try", each)))
-    assert len(lab.notes()) == 3
+    assert len(lab.notes()) == 4
     assert [each["config"]["env"] for each in lab.result()["skipped"]] == [{"VLLM_TOY_LATE": "1"}]
 
 
 def test_an_engine_that_refuses_what_has_served_is_not_believed(lab, engine):
     lab.traits(refuses_all=True)
-    lab.tuner("run", lab.spec(engine=engine, flags={"max-num-seqs": 4}, search={"max-num-seqs": [4, 16]}))
+    spec = lab.spec(engine=engine, flags={"max-num-seqs": 4}, search={"max-num-seqs": [4, 16]})
+    assert "launched unchecked: it refuses trial 0, which has served" in lab.tuner("run", spec).stderr
     assert launched(lab) == [{"max-num-seqs": "4"}, {"max-num-seqs": "16"}]
 
 

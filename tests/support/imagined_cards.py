@@ -64,6 +64,7 @@ def environment_with(card, program, folder, count=8):
     return {
         "LD_LIBRARY_PATH": str(folder),
         "PYTHONDONTWRITEBYTECODE": "",  # without bytecode, each import takes three times as long
+        "VLLM_HAS_FLASHINFER_CUBIN": "1",  # as in its makers' image; else it would look for them online
         "STAND_IN_GPUS": str(folder / "cards"),
         "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}",
     }
@@ -87,7 +88,7 @@ class ImaginedHost:
     def answers(self, checkpoint, baseline):
         pool = DevicePool([Device(kind=self.kind, index=0, uid="GPU-0")], 8, [], None, True)
         site = Site(self.build, pool, Downloads(checkpoint))
-        return self._resolvers.answers(Node("", "", None), site, baseline, {}, lambda: None)
+        return self._resolvers.answers(Node("", "", None), site, baseline, {}, 8)
 
     def defaults(self):
         """For a dense model of a usual size."""

@@ -4,8 +4,11 @@ import yaml
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAGS = {"max-model-len": 512, "enforce-eager": True, "dtype": "float32", "kv-cache-memory-bytes": "500M"}
-# Each of the first two would start alone. The last is what the engine picks anyway.
-IN_VAIN = [{"enable-chunked-prefill": False, "max-num-batched-tokens": 256}, {"enable-chunked-prefill": True}]
+# Two flags that would each start alone, and one that says what the engine does anyway.
+IN_VAIN = [
+    {"flags": {"enable-chunked-prefill": False, "max-num-batched-tokens": 256}},
+    {"flags": {"enable-chunked-prefill": True}},
+]
 
 
 def tuned(lab, model, flags, workload, **keys):

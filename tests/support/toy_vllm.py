@@ -6,6 +6,7 @@ $TOY_VLLM names a JSON file that may hold other `defaults`, an `error` to die of
 import argparse
 import json
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
@@ -81,6 +82,11 @@ class AsyncEngineArgs(argparse.Namespace):
         tokens = self.max_num_batched_tokens or DEFAULTS["max_num_batched_tokens"]
         if self.block_size == 32 and sequences == 8:
             raise ValueError(f"blocks of 32 need more than 8 sequences, says {self.hf_token}")
+        if self.behave == "looks-online":
+            try:
+                sys.audit("socket.getaddrinfo", "kernels.invalid", 443, 0, 0, 0)  # as a request would
+            except OSError:
+                raise ValueError("there are no kernels for that") from None
         if self.behave == "confuses":
             raise KeyError("a call has moved")
         if os.environ.get("VLLM_TOY_LATE") or (TRAITS.get("refuses_all") and self.max_num_seqs):

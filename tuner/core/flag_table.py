@@ -130,6 +130,10 @@ class FlagTable:
         """Whether it may reach past the context that the model states."""
         return any(self[name].extends_context for name in (*config.flags, *config.env))
 
+    def shifts_defaults(self, config: Config) -> bool:
+        """Whether the flags that it leaves out may not have their usual defaults."""
+        return any(self[name].shifts_defaults for name in config.flags)
+
     def speculates(self, config: Config) -> bool:
         return any(self._is_in("speculation", name) for name in config.flags)
 

@@ -119,6 +119,7 @@ class Flag:
     # How a default space searches it.
     is_tunable: bool = False  # it changes only speed and memory, so the baseline's value may be dropped
     choices: Callable[[Any], list[Any]] | None = None
+    is_a_need: Callable[[Any], bool] | None = None  # of the baseline's value, which then stays as it is
     needs: Literal["generation", "kv_cache", "cpu"] | None = None  # a study without that leaves it alone
     only_if: Callable[[Any, Mapping[str, Any]], object] | None = None  # of a config's flags and variables
     implies: Callable[[Any], Mapping[str, Any]] | None = None  # the settings that a value needs with it
@@ -128,6 +129,7 @@ class Flag:
     # What is known of it without asking the engine.
     keeps_kernels: bool = False  # whatever its value, the model's layers run the same ones
     has_late_default: bool = False  # which may change as the model loads, so stating it is no repeat
+    shifts_defaults: bool = False  # with it, other flags have other ones
     never_exported: str = ""  # why
 
     # What it does to the output.

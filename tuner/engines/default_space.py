@@ -16,6 +16,7 @@ _MOST_LENGTHS = 6
 
 def default_space(study: TuningProblem, pinned: Collection[str]) -> SearchSpace:
     engine, own = ENGINES[study.build.kind], study.baseline.flags | study.baseline.env
+    pinned = [*pinned, *(name for name, value in own.items() if _is_a_need(engine.flags[name], value))]
     choices = {
         name: values for name, values in _could_pay(study).items() if not engine.flags[name].takes_away
     }
@@ -36,19 +37,24 @@ def default_space(study: TuningProblem, pinned: Collection[str]) -> SearchSpace:
     )
 
 
+def _is_a_need(flag: Flag, value: Any) -> bool:
+    return flag.is_a_need is not None and flag.is_a_need(value)
+
+
 def _with_the_baseline(study: TuningProblem, choices: Choices, pinned: Collection[str]) -> Choices:
     """The baseline's own value is a choice too, and its other tunable settings may be dropped."""
     own = study.baseline.flags | study.baseline.env
     # Where keys of a JSON flag are searched, the user's other keys stay.
     kept = {*pinned, *(head_of(name) for name in choices if "." in name)}
-    space = {}
+    flags, space = ENGINES[study.build.kind].flags, {}
     for name in dict.fromkeys([*choices, *own]):
-        flag = ENGINES[study.build.kind].flags[name]
+        flag = flags[name]
         values = [setting(own, name), *choices.get(name, [])]
         if flag.is_tunable and _applies(flag, study):
             values.append(None)
         values = distinct([None if value == flag.default else value for value in values])
-        values = _without_repeats(values, None if flag.has_late_default else study.defaults.of(name))
+        if not (flag.has_late_default or flags.shifts_defaults(study.baseline)):
+            values = _without_repeats(values, study.defaults.of(name))
         if name not in kept and len(values) > 1:
             space[name] = values
     return space

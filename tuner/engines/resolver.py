@@ -22,6 +22,7 @@ class Reply(Record):
     answer: Any = None
     refusal: str | None = None  # the config would not start
     error: str | None = None  # why the engine can't tell, which says nothing against the config
+    is_last: bool = False  # the program has ended
 
 
 class Resolution(Record):
@@ -39,6 +40,9 @@ class Answers(Protocol):
     def resolution(self, config: Config) -> Resolution | None: ...
 
     def kernels(self, config: Config) -> dict[str, str] | None: ...
+
+    def give_up(self, why: str) -> None:
+        """From now on it can't tell anything."""
 
 
 class Resolver:

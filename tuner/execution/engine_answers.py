@@ -20,6 +20,8 @@ class EngineAnswers:
     other_models: dict[str, str]
     devices: int  # of one node
     check: Callable[[], None] = lambda: None  # raises to give up waiting
+    on_giving_up: Callable[[str], None] = lambda why: None
+    _given_up: str = ""  # why
     _replies: dict[tuple[str, str], Reply] = field(default_factory=dict)
 
     def refusals(self, settings: Sequence[list[str]]) -> list[str | None] | None:
@@ -38,6 +40,12 @@ class EngineAnswers:
     def kernels(self, config: Config) -> dict[str, str] | None:
         found: dict[str, str] | None = self._kernels_reply(config).answer
         return found
+
+    def give_up(self, why: str) -> None:
+        if not self._given_up:
+            self._given_up = why
+            self._replies.clear()
+            self.on_giving_up(why)
 
     def reply(self, config: Config) -> Reply:
         return self._once("config", config, alike=config)
@@ -59,8 +67,12 @@ class EngineAnswers:
         return self._replies[key]
 
     def _ask(self, question: ConfigQuestion | ValuesQuestion) -> Reply:
+        if self._given_up:
+            return Reply(error=self._given_up)
         try:
             reply: Reply = self.resolver.ask(question, self.check)
         except MachineFault as fault:  # the study goes on without it
-            return Reply(error=str(fault))
+            reply = Reply(error=str(fault), is_last=True)
+        if reply.is_last:
+            self.give_up(reply.error or "it ended")
         return reply

@@ -16,6 +16,7 @@ from tuner.core.secrets import map_strings, resolve
 from tuner.devices.device import Device
 from tuner.engines.build import Build
 from tuner.engines.command import argument_groups, inherited_environment, quiet_environment
+from tuner.engines.named_files import files_named
 from tuner.engines.resolver import Reply
 from tuner.execution.engine_command import with_paths_inside
 from tuner.execution.images import runtime_of
@@ -54,6 +55,9 @@ class ResolverProcess:
     _running: "_Running | None" = None
 
     def answer(self, channel: Channel, question: ConfigQuestion | ValuesQuestion) -> Reply:
+        named = files_named(question.config.flags) if isinstance(question, ConfigQuestion) else []
+        if self.build.image and not set(named) <= set(self.named_files):
+            return Reply(error="its container was not given that file")
         self._running = self._running or _Running(channel, self.build, self._command())
         reply = self._running.reply_to(json.dumps(self._in_words(question)))
         redact = Redactor(self.referenced, channel.environ | resolve(self.env, self.referenced))
@@ -110,7 +114,7 @@ class _Running:
             self.stop()
             if not is_in_time:
                 self._last_words.append(f"it said nothing for {_PATIENCE_S:.0f} s")
-        return {"error": self._last_words[-1]}
+        return {"error": self._last_words[-1], "is_last": True}
 
     def stop(self) -> None:
         """It waits for the last of its lines."""

@@ -15,7 +15,6 @@ from tuner.report.phrases import counted, quantity
 from tuner.results.result import Result
 from tuner.results.retuning import (
     CheckLaunch,
-    DefaultsSince,
     RetuneSearch,
     Retuning,
     SideName,
@@ -113,19 +112,22 @@ def _printable(line: str) -> str:
     return "".join(each if each.isprintable() else " " for each in line)
 
 
-def _defaults(since: DefaultsSince) -> Iterator[str]:
+def _defaults(found: Retuning) -> Iterator[str]:
+    since = found.defaults
     yield from (f"{change.what}: {change.old} to {change.new}" for change in since.changes)
     if since.source == "engine" and not since.changes:
         yield "None has changed for this model and device."
     elif since.source == "remembered" and since.changes:
         yield "These are as remembered of the two releases, since they could not both be asked."
+    elif since.source == "remembered" and found.changes:
+        yield "No change is known, but the two engines could not both be asked."
 
 
 def _sections(found: Retuning) -> list[Section]:
     changes = [f"{change.what}: {change.old} → {change.new}" for change in found.changes]
     sections = [
         ("What changed", changes or ["Nothing that the tuner can see."]),
-        ("The engine's defaults", list(_defaults(found.defaults))),
+        ("The engine's defaults", list(_defaults(found))),
         ("Flags carried over", found.translations),
         ("Measured", list(_measured(found))),
         ("Notes", [*found.notes, _OUT_OF_TIME] if found.out_of_time else found.notes),

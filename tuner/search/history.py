@@ -50,16 +50,21 @@ class History:
 
     def accepts(self, parameters: Parameters) -> bool:
         """Whether they may be launched next. It may ask the engine, so call it for the likeliest first."""
-        return self._is_open(parameters) and not self.space.screen.skips(self.space.config(parameters))
+        return self.is_open(parameters) and not self.space.screen.skips(self.space.config(parameters))
 
-    def _is_open(self, parameters: Parameters) -> bool:
+    def is_open(self, parameters: Parameters) -> bool:
+        """Whether nothing that is known so far rules them out."""
         config = self.space.config(parameters)
         is_settled = self.launch_of(config) or self.space.screen.has_skipped(config)
         return not is_settled and self.space.is_launchable(config) and not self._rules_out(config)
 
+    def end_if_none_is_left(self) -> None:
+        """For after `accepts`, by which the engine may have ruled out the last of them."""
+        self.any_left()
+
     def any_left(self) -> Parameters:
         """Some parameters that nothing has ruled out so far. It raises SearchEnded where there are none."""
-        parameters = self.space.find(self._is_open, self.rng)
+        parameters = self.space.find(self.is_open, self.rng)
         if parameters is None:
             raise SearchEnded(_EXHAUSTED)
         return parameters

@@ -98,7 +98,7 @@ class Proposer:
             if history.accepts(parameters):
                 return Proposal(config, f"{name} chose it", trial)
             close(trial, self._without_a_launch(config, history))
-        history.any_left()  # the engine may just have ruled out the last of them
+        history.end_if_none_is_left()
         why = f"{name} keeps proposing configs that were launched already or can't be launched"
         return Stop(reason="converged", message=why)
 

@@ -34,10 +34,10 @@ def rescue(history: History, start: Parameters) -> Suggestion:
         return _promise(space, space.config(parameters), failed, kind)
 
     draws = (space.draw(history.rng) for _ in range(_DRAWS))
-    best = max([start, *filter(history.accepts, draws)], key=promise)
+    best = max([start, *filter(history.is_open, draws)], key=promise)
     for dimension in space.dimensions:
         variants = (best | {dimension.key: landmark} for landmark in dimension.landmarks())
-        best = max([best, *filter(history.accepts, variants)], key=promise)
+        best = max([best, *filter(history.is_open, variants)], key=promise)
     if kind in MEMORY_KINDS:
         return Suggestion(best, "it is the most frugal config that is left")
     return Suggestion(best, "it is the least like those that failed")

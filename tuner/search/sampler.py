@@ -115,7 +115,7 @@ class InformedSampler(ConfigSampler):
     def _for_a_gain(self, history: History, forecast: Forecast, fallback: Parameters) -> Suggestion:
         advice = self._advisor.most_promising(forecast, history, fallback)
         if advice is None:
-            history.any_left()  # the engine may just have ruled out the last of them
+            history.end_if_none_is_left()
             raise SearchEnded(NOTHING_LEFT)
         if stop := convergence(history, advice):
             raise SearchEnded(stop)

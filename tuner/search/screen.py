@@ -1,5 +1,7 @@
 """Holds each config against the engine's own word, so that none is launched in vain."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,8 +13,8 @@ from tuner.engines.resolver import Answers
 if TYPE_CHECKING:  # which holds its screen
     from tuner.search.space import Space
 
-# Between two launches. Past it, a launch says sooner what is wrong with them all.
-_MOST_SKIPS = 100
+# Between two launches. Past either, a launch says sooner what is wrong, and the loop must go on.
+_MOST_SKIPS, _MOST_SECONDS = 100, 30.0
 
 
 class Screen:
@@ -27,6 +29,7 @@ class Screen:
     ) -> None:
         self._space, self._answers, self._trials, self._on_skip = space, answers, trials, on_skip
         self._skipped: dict[str, int] = {}  # by identity, with the number of trials at the time
+        self._seconds: defaultdict[int, float] = defaultdict(float)  # that skips took, by that number
 
     def has_skipped(self, config: Config) -> bool:
         """It asks nothing, and so is quick."""
@@ -34,34 +37,40 @@ class Screen:
 
     def skips(self, config: Config, *, is_users_own: bool = False) -> bool:
         """A config that the user wrote out is launched even if one of its changes does nothing."""
-        self._check_against_launches()
+        answers, trials = self._answers, len(self._trials())
+        if answers is None:
+            return False
+        self._check_against_launches(answers)
         if self.has_skipped(config):
             return True
-        trials = len(self._trials())
-        if self._answers is None or list(self._skipped.values()).count(trials) >= _MOST_SKIPS:
+        if list(self._skipped.values()).count(trials) >= _MOST_SKIPS or self._seconds[trials] > _MOST_SECONDS:
             return False
-        skipped = self._refused(config, self._answers) or self._repeated(config, self._answers)
+        started = time.monotonic()
+        skipped = self._refused(config, answers) or self._repeated(config, answers)
         if not (skipped or is_users_own):
-            skipped = self._with_an_idle_change(config, self._answers)
+            skipped = self._with_an_idle_change(config, answers)
         if skipped:
+            self._seconds[trials] += time.monotonic() - started
             self._skipped[self._space.flags.identity(config)] = trials
             self._on_skip(skipped)
         return skipped is not None
 
-    def _check_against_launches(self) -> None:
-        """The engine is asked without its devices. If it refuses what has served, it is asked no more."""
-        answers = self._answers
-        if answers and any(answers.refusal(each.config) for each in self._trials() if each.curve):
-            self._answers = None
-            self._skipped.clear()
+    def _check_against_launches(self, answers: Answers) -> None:
+        """The engine is asked without its devices, which may mislead it."""
+        for trial in self._trials():
+            if trial.curve and (why := answers.refusal(trial.config)):
+                answers.give_up(f"it refuses trial {trial.number}, which has served: {why}")
+                self._skipped.clear()
 
     def _refused(self, config: Config, answers: Answers) -> Skipped | None:
         why = answers.refusal(config)
         return Skipped(config=config, refusal=why) if why else None
 
     def _repeated(self, config: Config, answers: Answers) -> Skipped | None:
+        """A trial that today's space does not allow can't win, so its twin is launched."""
         for trial in self._trials():
-            if trial.counts and are_twins(config, trial.config, answers):
+            stands = trial.counts and (trial.state == "pruned" or self._space.contains(trial.config))
+            if stands and are_twins(config, trial.config, answers):
                 return Skipped(config=config, same_as=trial.number)
         return None
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -114,7 +114,7 @@ class _Planner:
         relatives = relatives_of(
             self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
         )
-        answers = self._answers(study, target, room)
+        answers = self._answers(study, target)
         defaults = defaults_of(self._build, target.kind, study.baseline, answers)
         study = self._define(model, checkpoint, target, room, relatives, defaults)
         found = study.engine.memory.estimate(study, study.baseline)
@@ -149,7 +149,7 @@ class _Planner:
             **search_entries(study),
         }
 
-    def _answers(self, study: StudyDefinition, target: Target, room: Capacity) -> EngineAnswers | None:
+    def _answers(self, study: StudyDefinition, target: Target) -> EngineAnswers | None:
         """The engine can only speak of the devices that it finds, and of a config that it can read."""
         checkpoint = study.checkpoint
         if checkpoint.config_json:
@@ -158,9 +158,10 @@ class _Planner:
             checkpoint = checkpoint.model_copy(update={"path": str(folder)})
         if target.pool is None or not checkpoint.path:
             return None
-        pool = replace(target.pool, capacity=max(room.capacities[0], room.devices))
-        site = Site(self._build, pool, Downloads(checkpoint))
-        return self._resolvers.answers(self.node, site, study.baseline, self._referenced, lambda: None)
+        site = Site(self._build, target.pool, Downloads(checkpoint))
+        return self._resolvers.answers(
+            self.node, site, study.baseline, self._referenced, study.devices_per_node
+        )
 
     def _as_the_engine_says(
         self, study: StudyDefinition, answers: EngineAnswers, found: MemoryEstimate

@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.core.config import Difference, differences
 from tuner.core.flags import CHECKPOINT
+from tuner.core.json_keys import head_of
 from tuner.core.units import plain
 from tuner.devices.device import DeviceKind
 from tuner.engines.build import Build
@@ -32,7 +33,11 @@ def changed_defaults(result: Result, now: StudyDefinition, old_engine: Defaults 
     if old is None or new.source != "engine":
         old = now.engine.resolver.remembered(result.engine.version, result.device.kind)
         new = now.engine.resolver.remembered(now.build.version, now.device)
-    changes = (each for each in differences(old.values, new.values) if None not in (each.old, each.new))
+    changes = []
+    for name, then, today in differences(old.values, new.values):
+        # The engine does not tell the default of a flag that it was asked with.
+        if then is not None and new.has(name) and not (today is None and head_of(name) in now.baseline.flags):
+            changes.append(Difference(name, then, "unset" if today is None else today))
     return DefaultsSince(source=new.source, changes=in_words(changes))
 
 

@@ -10,12 +10,14 @@ from tuner.devices.device import DeviceKind
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.devices import support_of
 from tuner.engines.vllm.flags import VLLM_FLAGS, stated_context
+from tuner.engines.vllm.levers.cache import shares_the_device
 from tuner.engines.vllm.levers.compilation import OLD_GRAPHS, PREFILL_GRAPHS
 from tuner.engines.vllm.levers.parallelism import splits_heads
 from tuner.engines.vllm.versions import is_at_least
 from tuner.engines.vllm.weights import amount, lacks_its_quantization
 from tuner.models.checkpoint import Checkpoint
 from tuner.models.stored_size import has_real_size
+from tuner.spec.domains import extremes
 
 _PADS_EXPERTS = (0, 32)
 
@@ -62,7 +64,8 @@ def outdated(study: TuningProblem, config: Config) -> Iterator[str]:
         problem = f"An expert's {blocks} blocks of weights don't split over {tensor} devices"
         yield f"{problem}, which this version is likely to refuse. Add enable-expert-parallel."
     for name, harm in holding_back(study, flags).items():
-        yield f"{name} {harm}. The search tries it without."
+        is_tried = None in extremes(study.search.flags.get(name, []))
+        yield f"{name} {harm}. " + ("The search tries it without." if is_tried else "Try it without.")
     if any(word.endswith(".api_server") for word in study.build.command):
         yield "vLLM 0.37 is to drop the api_server module that engine.command starts. Use `vllm serve`."
 
@@ -71,7 +74,7 @@ def holding_back(study: TuningProblem, flags: Mapping[str, Any]) -> dict[str, st
     """The flags that once helped, each with the harm that it does on this build."""
     found = {}
     usual, own = study.defaults.of("gpu-memory-utilization"), amount(flags.get("gpu-memory-utilization"))
-    if study.defaults.of("enable-extensible-kv-cache") and usual and 0 < own < usual:
+    if study.defaults.of("enable-extensible-kv-cache") and usual and own and not shares_the_device(own):
         unused = (usual - own) * study.device.memory_gib - 1
         if unused >= 1:
             found["gpu-memory-utilization"] = (

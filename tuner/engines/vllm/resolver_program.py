@@ -39,38 +39,60 @@ class Refused(Exception):
 class _Watch:
     """What makes an answer doubtful: it may hold only for this process, which is not a real launch."""
 
-    wanted_a_card = False
+    lacked = ""  # what vLLM reached for, and a launch would have had
     variables_read: set[str] = set()  # while importing, so that a fork can no longer change them
 
 
-def _keep_off_the_cards() -> None:
+def _lack(what: str) -> NoReturn:
+    _Watch.lacked = what
+    raise OSError(f"it needs {what} to tell")
+
+
+def _hide_the_cards() -> None:
     """`putenv` reaches the driver and not `os.environ`, so vLLM still learns which cards are meant."""
     for name in os.environ:
         if name.endswith(_DEVICES):
             os.putenv(name, "-1")
     os.putenv("CUDA_VISIBLE_DEVICES", "")  # vLLM's own subprocesses would take -1 for a card's number
+
+
+def _keep_torch_off_the_cards() -> None:
     cuda = importlib.import_module("torch").cuda
-    cuda._lazy_init = _want_a_card
+    cuda._lazy_init = lambda: _lack("a card")
     cuda.get_device_properties = lambda device=None: _CardProperties()
 
 
-def _want_a_card() -> NoReturn:
-    _Watch.wanted_a_card = True
-    raise RuntimeError("it needs a card to tell")
+def _keep_off_the_network(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. vLLM would look for kernels on its vendors' sites."""
+    host = None
+    if event == "socket.getaddrinfo":
+        host = arguments[0]
+    elif event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    if host and host not in ("localhost", "127.0.0.1", "::1"):
+        _lack("the network")
 
 
 class _CardProperties:
     multi_processor_count = 132  # kernels size their buffers by it, but are not chosen by it
 
     def __getattr__(self, name: str) -> NoReturn:
-        _want_a_card()
+        _lack("a card")
 
 
-def _note_variables_read() -> None:
+def _watch_the_variables() -> None:
     class Noting(type(os.environ)):  # type: ignore[misc]
         def __getitem__(self, name: str) -> Any:
             _Watch.variables_read.add(name)
             return super().__getitem__(name)
+
+        def __setitem__(self, name: str, value: str) -> None:
+            super().__setitem__(name, value)
+            _hide_the_cards()
+
+        def __delitem__(self, name: str) -> None:
+            super().__delitem__(name)
+            _hide_the_cards()
 
         def copy(self) -> dict[str, str]:
             return {name: super(Noting, self).__getitem__(name) for name in self}
@@ -166,6 +188,8 @@ def _unless_refused(work: Callable[[], Any]) -> Any:
     try:
         return work()
     except (ValueError, NotImplementedError) as error:
+        if re.search(r"\bmeta\b", str(error), re.IGNORECASE) and isinstance(error, NotImplementedError):
+            raise  # torch's, of a tensor that has no data
         raise Refused(_in_one_line(error)) from error
 
 
@@ -302,13 +326,15 @@ def _reply_to(vllm: _Vllm, question: dict[str, Any]) -> dict[str, Any]:
             del os.environ[name]
         else:
             os.environ[name] = value
-    _Watch.wanted_a_card = False
+    _Watch.lacked = ""
     try:
-        return {"answer": getattr(vllm, question["topic"])(*question["arguments"])}
+        reply = {"answer": getattr(vllm, question["topic"])(*question["arguments"])}
     except Refused as refusal:
-        if _Watch.wanted_a_card:
-            return {"error": "it needs a card to tell"}
-        return {"refusal": str(refusal)}
+        reply = {"refusal": str(refusal)}
+    # vLLM may have caught the error, and gone on to refuse or choose otherwise than it would at a launch.
+    if _Watch.lacked and ("refusal" in reply or question["topic"] == "kernels"):
+        return {"error": f"it needs {_Watch.lacked} to tell"}
+    return reply
 
 
 def _in_a_fork(work: Callable[[], dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
@@ -344,8 +370,10 @@ def _import_for_the_next(modules: list[str]) -> None:
 def main() -> None:
     sys.path = [folder for folder in sys.path if folder]  # an image may start in a checkout named vllm
     replies = os.fdopen(os.dup(1), "w", buffering=1)
-    _note_variables_read()
-    _keep_off_the_cards()
+    sys.addaudithook(_keep_off_the_network)
+    _watch_the_variables()
+    _hide_the_cards()
+    _keep_torch_off_the_cards()
     vllm = _Vllm()
     for number in (1, 2):  # from here on, its log would only get between the replies
         os.dup2(os.open(os.devnull, os.O_WRONLY), number)

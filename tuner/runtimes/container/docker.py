@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -54,6 +54,10 @@ class DockerRuntime(HostContainerRuntime):
 
     def pull(self, channel: Channel) -> tuple[bool, list[str]]:
         return run_to_end([self.program, "pull", self.image], channel.environ, channel)
+
+    def lets_bind_memory(self, environ: Mapping[str, str]) -> bool:
+        allowed = re.search(r"SYS_NICE|seccomp[=:]unconfined", " ".join(self.container.args), re.IGNORECASE)
+        return bool(allowed) or self.container.is_privileged or not self._is_docker
 
     def pinned_to(self, digest: str) -> "DockerRuntime":
         return replace(self, image=digest)

@@ -1,5 +1,6 @@
 """A runtime on the worker's own host. A subclass says only how a command becomes a process."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -43,6 +44,10 @@ class HostRuntime(ABC):
     @abstractmethod
     def spawn(self, command: Command, options: ProcessOptions, on_line: OnLine) -> GuardedProcess:
         """It is called on a thread that has only `options.cores`, which a child inherits."""
+
+    def lets_bind_memory(self, environ: Mapping[str, str]) -> bool:
+        """Whether an engine can bind a process to a NUMA node. An image is taken to have numactl."""
+        return self.is_isolated or shutil.which("numactl", path=environ.get("PATH")) is not None
 
     @contextmanager
     def claim(self, channel: Channel, request: ClaimRequest) -> Iterator[Claim]:
@@ -120,9 +125,12 @@ class _HostClaim:
         return memory_is_freed(self.channel, self.devices, self.patience_s)
 
     def _engine_cores(self, command: Command) -> list[int]:
-        if command.binds_cores or (command.binds_numa_nodes and topology.numa_nodes() > 1):
+        if command.binds_cores or (command.binds_numa_nodes and self._can_bind_numa_nodes()):
             return []
         if self.devices[0].kind.is_cpu and self.runtime.is_isolated:
             return cpu.cores()  # a container does not inherit them
         engine_cores, _ = split_cores(self.devices)
         return engine_cores
+
+    def _can_bind_numa_nodes(self) -> bool:
+        return topology.numa_nodes() > 1 and self.runtime.lets_bind_memory(self.channel.environ)

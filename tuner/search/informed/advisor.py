@@ -166,7 +166,7 @@ def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:
 def _as_the_baseline_ran(study: StudyDefinition, launches: Sequence[Launch]) -> StudyDefinition:
     """What the engine logged for the flags that it was left to choose outranks what it said beforehand."""
     outcome = next((each.outcome for each in launches if each.is_baseline and each.curve), None)
-    chosen = outcome.effective.items() if outcome else ()
+    chosen = outcome.effective.items() if outcome and not study.flags.shifts_defaults(study.baseline) else ()
     logged = {name: v for name, v in chosen if study.defaults.has(name) and name not in study.baseline.flags}
     return study.model_copy(update={"defaults": study.defaults.updated(logged)})
 

@@ -18,8 +18,10 @@ from tuner.execution.nodes import Node
 from tuner.execution.resolver_process import ResolverProcess
 from tuner.models.hub_cache import with_hub_references
 from tuner.search.space import Space
+from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition
 from tuner.study.plan import Site
+from tuner.study.preparation.flag_values import with_checked_values
 
 
 class Resolvers:
@@ -30,9 +32,9 @@ class Resolvers:
         self._settled: dict[str, ResidentHandle] = {}
 
     def answers(
-        self, node: Node, site: Site, baseline: Config, referenced: dict[str, str], check: Callable[[], None]
+        self, node: Node, site: Site, baseline: Config, referenced: dict[str, str], devices: int
     ) -> EngineAnswers | None:
-        """None where the engine has no way to be asked."""
+        """None where the engine has no way to be asked. A launch may have so many `devices` of a node."""
         build, downloads, card = site.build, site.downloads, site.pool.devices[0]
         engine = ENGINES[build.kind]
         program = engine.resolver.program(build)
@@ -50,9 +52,18 @@ class Resolvers:
         key = digest([*where, baseline.env, referenced])
         if key not in self._settled:
             self._settled[key] = self._executor.settle(node, process)
-        return EngineAnswers(
-            self._settled[key], engine.flags, paths, downloads.other_models, site.pool.capacity, check
-        )
+        return EngineAnswers(self._settled[key], engine.flags, paths, downloads.other_models, devices)
+
+
+def as_the_engine_says(
+    define: Callable[[Defaults], StudyDefinition], study: StudyDefinition, spec: Spec, answers: EngineAnswers
+) -> StudyDefinition:
+    """`study`, defined again around the engine's defaults and less the values that it refuses."""
+    study = define(defaults_of(study.build, study.device, study.baseline, answers))
+    study = with_checked_values(study, spec, answers.refusals)
+    if study.defaults.source != "engine":
+        answers.give_up("it gave no defaults")  # so its refusals would mean nothing
+    return with_shared_graphs(study, answers)
 
 
 def defaults_of(build: Build, kind: DeviceKind, baseline: Config, answers: EngineAnswers | None) -> Defaults:

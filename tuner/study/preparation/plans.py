@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tuner.core.errors import MachineFault, ModelUnavailable
@@ -24,13 +25,12 @@ from tuner.results.result import Result
 from tuner.spec.schema import Spec
 from tuner.storage.definition import StudyDefinition, devices_needed
 from tuner.study.plan import Plan, Site
-from tuner.study.preparation.asking import Resolvers, defaults_of, with_shared_graphs
+from tuner.study.preparation.asking import Resolvers, as_the_engine_says
 from tuner.study.preparation.capacity import Capacity, checked_room
 from tuner.study.preparation.definition import Inventory, define, tuning_variables, users_config
 from tuner.study.preparation.devices import device_labels, device_variables, model_labels, select_kinds
 from tuner.study.preparation.downloads import add_relatives, download_to, wanted_for
 from tuner.study.preparation.each_node import EachNode
-from tuner.study.preparation.flag_values import with_checked_values
 from tuner.study.preparation.relatives import relatives_of
 from tuner.study.progress import Clock, Progress
 from tuner.workload.files.own_traffic import OwnTraffic
@@ -165,24 +165,24 @@ def _plan_one(
     if relatives != Relatives():
         add_relatives(each_node, by_node, relatives, wanted, env)
         sites = {node: sites[node] for node in by_node}
+        definition = defined(relatives.notes)
     node, site = next(iter(sites.items()))
     answers = None
     if spec.engine.check_flags:
-        answers = resolvers.answers(node, site, definition.baseline, referenced, each_node.check)
+        answers = resolvers.answers(node, site, definition.baseline, referenced, definition.devices_per_node)
     if answers:
         each_node.progress.preparing("asking the engine for its defaults")
-    defaults = defaults_of(site.build, pool.kind, definition.baseline, answers)
-    definition = defined(relatives.notes, defaults)
-    if answers:
-        definition = with_checked_values(definition, spec, answers.refusals)
-    if answers and defaults.source == "engine":
-        definition = with_shared_graphs(definition, answers)
-        answers = replace(answers, check=lambda: None)  # the loop looks at the clock from here on
-    else:
-        answers = None  # it can't resolve even this model's defaults, so its refusals would mean nothing
+        answers.check = each_node.check
+        definition = as_the_engine_says(partial(defined, relatives.notes), definition, spec, answers)
+        answers.check = lambda: None  # from here on the loop looks at the clock
+        answers.on_giving_up = partial(_warn_of_silence, each_node.progress)
     for note in definition.notes:
         each_node.progress.warning(note)
     return Plan(spec, definition, sites, referenced, own, answers)
+
+
+def _warn_of_silence(progress: Progress, why: str) -> None:
+    progress.warning(f"the engine is asked no more, so configs are launched unchecked: {why.rstrip('.')}.")
 
 
 def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:

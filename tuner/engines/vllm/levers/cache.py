@@ -3,6 +3,7 @@
 import math
 import re
 from functools import partial
+from typing import Any
 
 from tuner.core.files import GIB
 from tuner.core.flags import Bound, Flag, Prior
@@ -10,7 +11,7 @@ from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.devices import UPSTREAM_GPUS
 from tuner.engines.vllm.kv_cache import cache_costs
 from tuner.engines.vllm.levers.common import Settings, has_own, tunable
-from tuner.engines.vllm.weights import per_device_gib
+from tuner.engines.vllm.weights import amount, per_device_gib
 
 _size = partial(
     tunable,
@@ -32,6 +33,11 @@ def _free_share(error: str) -> Bound | None:
     if not found or not float(found["total"]):
         return None
     return {"max": math.floor(100 * float(found["free"]) / float(found["total"])) / 100}
+
+
+def shares_the_device(utilization: Any) -> bool:
+    """A higher one is more likely a habit. vLLM draws the line at the same place."""
+    return 0 < amount(utilization) <= 0.7
 
 
 def _utilizations(study: TuningProblem) -> list[float]:
@@ -95,6 +101,7 @@ LEVERS = (
         takes="share",
         bound_in_error=_free_share,
         choices=_utilizations,
+        is_a_need=shares_the_device,
         prior=Prior(-0.1, -0.3, 0.006, risk=0.02),
         relieves="evictions",
     ),

@@ -122,6 +122,7 @@ LEVERS = (
     ),
     tunable(
         "performance-mode",
+        shifts_defaults=True,
         keeps_kernels=True,
         needs="generation",
         choices=_performance_modes,

@@ -66,7 +66,7 @@ def test_the_help_outranks_what_is_remembered():
     build = Build(
         command=["x"], version="fork", flags=DEFAULT_ENGINE.command_line.parse_help(HELP.splitlines())
     )
-    found = defaults_of(build, H100, Config(), None)
+    found = defaults_of(build, H100, None)
     assert (found.source, found.of(SHARE), found.of("enable-prefix-caching")) == ("help", 0.85, True)
 
 

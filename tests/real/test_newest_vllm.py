@@ -77,6 +77,7 @@ def test_it_takes_every_value_of_a_default_space_and_every_config_that_is_propos
     done = drive(Study(study, NoStore(), answers=answers), lambda _: works(noise.uniform(90, 110)))
     baseline, *proposed = (each.config for each in done.journal.trials)
     print(*(f"skipped {each.config.settings}: {each.reason}" for each in done.journal.skipped), sep="\n")
+    print("kernels:", answers.kernels(baseline))
     assert proposed and answers.refusal(baseline) is None
     # The levers' own rules keep the space clean, since they are all that there is where no engine answers.
     assert [each.refusal for each in done.journal.skipped if each.refusal] == [], mend

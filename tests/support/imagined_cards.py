@@ -94,13 +94,13 @@ class ImaginedHost:
         """For a dense model of a usual size."""
         (self.folder / "config.json").write_text(json.dumps(QWEN3_8B))
         answers = self.answers(describe(self.folder, "folder"), Config())
-        return defaults_of(self.build, self.kind, Config(), answers)
+        return defaults_of(self.build, self.kind, answers)
 
     def study(self, spec):
         """Its definition on eight such cards, and the engine's answers about it."""
         checkpoint, baseline = describe(Path(spec.model[0]), "folder"), users_config(spec, {}, {})
         answers = self.answers(checkpoint, baseline)
-        defaults = defaults_of(self.build, self.kind, baseline, answers)
+        defaults = defaults_of(self.build, self.kind, answers)
         device = Device(kind=self.kind, index=0, uid="GPU-0")
         found = Inventory(device, [8], 64, self.build, checkpoint, shared_gib=512, defaults=defaults)
         keys = {"folder": "f", "model": spec.model[0], "config": baseline, "referenced": {}}

@@ -19,6 +19,7 @@ class EngineAnswers:
     model_paths: Mapping[str | None, str]  # on its node, by the value of a config's checkpoint flag
     other_models: dict[str, str]
     devices: int  # of one node
+    untuned: Config  # the baseline, with only what says how the model is to be read
     check: Callable[[], None] = lambda: None  # raises to give up waiting
     on_giving_up: Callable[[str], None] = lambda why: None
     _given_up: str = ""  # why
@@ -31,7 +32,11 @@ class EngineAnswers:
 
     def refusal(self, config: Config) -> str | None:
         reply = self.reply(config)
-        return self._kernels_reply(config).refusal if reply.answer else reply.refusal
+        if not reply.answer:
+            return reply.refusal
+        why = self._kernels_reply(config).refusal
+        # If it can't build this model at all without a device, that says nothing of the config.
+        return why if why and self.kernels(self.untuned) is not None else None
 
     def resolution(self, config: Config) -> Resolution | None:
         answer = self.reply(config).answer

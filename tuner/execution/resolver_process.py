@@ -10,6 +10,7 @@ from typing import Any
 
 from tuner.core.channel import Channel
 from tuner.core.config import Config, differences
+from tuner.core.files import cache_folder, digest
 from tuner.core.flags import CHECKPOINT
 from tuner.core.redaction import Redactor
 from tuner.core.secrets import map_strings, resolve
@@ -17,6 +18,7 @@ from tuner.devices.device import Device
 from tuner.engines.build import Build
 from tuner.engines.command import argument_groups, inherited_environment, quiet_environment
 from tuner.engines.named_files import files_named
+from tuner.engines.registry import ENGINES
 from tuner.engines.resolver import Reply
 from tuner.execution.engine_command import with_paths_inside
 from tuner.execution.images import runtime_of
@@ -98,6 +100,9 @@ class _Running:
         environ = inherited_environment(build.kind, channel.environ)
         if build.tools:
             environ["PATH"] = os.pathsep.join([build.tools, environ.get("PATH", os.defpath)])
+        if not build.image:  # what it notes of a model holds for one build, and spares the next run 15 s
+            folder = cache_folder(channel.environ) / "resolved" / digest(build.identity)
+            environ |= dict.fromkeys(ENGINES[build.kind].variables.compile_caches, str(folder))
         self._conversation: Conversation = runtime_of(build.image).converse(
             Channel(environ, channel.cwd), command, self._on_line
         )

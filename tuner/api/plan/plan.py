@@ -115,7 +115,7 @@ class _Planner:
             self.spec, study, wanted, lambda sought: find_relatives(self._channel, sought, env)
         )
         answers = self._answers(study, target)
-        defaults = defaults_of(self._build, target.kind, study.baseline, answers)
+        defaults = defaults_of(self._build, target.kind, answers)
         study = self._define(model, checkpoint, target, room, relatives, defaults)
         found = study.engine.memory.estimate(study, study.baseline)
         if answers and defaults.source == "engine":

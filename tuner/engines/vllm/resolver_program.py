@@ -30,6 +30,8 @@ _FIELDS_BY_FLAG = {"kv_cache_dtype": "cache_dtype"}
 # The flags that name a kernel, by the kind of layer that runs it.
 _KERNEL_FLAGS = {"attention": "attention_backend", "linear": "linear_backend", "moe": "moe_backend"}
 _DEEPEST = 8
+# torch's error for a tensor with no data, and vLLM's for a model's code that it could not import.
+_NO_REFUSAL = re.compile(r"\bmeta (tensor|device|backend)|'Meta' backend|failed to be inspected")
 
 
 class Refused(Exception):
@@ -188,8 +190,8 @@ def _unless_refused(work: Callable[[], Any]) -> Any:
     try:
         return work()
     except (ValueError, NotImplementedError) as error:
-        if re.search(r"\bmeta\b", str(error), re.IGNORECASE) and isinstance(error, NotImplementedError):
-            raise  # torch's, of a tensor that has no data
+        if _NO_REFUSAL.search(str(error)):
+            raise
         raise Refused(_in_one_line(error)) from error
 
 
@@ -226,9 +228,16 @@ def _without_memory(torch: Any) -> Iterator[None]:
                 named["device"] = "meta"
             return function(*args, **named)
 
-    torch.cuda.Stream = torch.cuda.Event = torch.Stream = torch.Event = lambda *args, **kwargs: None
+    torch.cuda.Stream = torch.cuda.Event = torch.Stream = torch.Event = _Idle
     with torch.device("meta"), OnMeta():
         yield
+
+
+class _Idle:
+    """Stands in for a card's stream or event, which layers make but don't use while they are built."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
 
 
 class _Group:

@@ -52,25 +52,32 @@ class Resolvers:
         key = digest([*where, baseline.env, referenced])
         if key not in self._settled:
             self._settled[key] = self._executor.settle(node, process)
-        return EngineAnswers(self._settled[key], engine.flags, paths, downloads.other_models, devices)
+        return EngineAnswers(
+            self._settled[key],
+            engine.flags,
+            paths,
+            downloads.other_models,
+            devices,
+            _untuned(engine.flags, baseline),
+        )
 
 
 def as_the_engine_says(
     define: Callable[[Defaults], StudyDefinition], study: StudyDefinition, spec: Spec, answers: EngineAnswers
 ) -> StudyDefinition:
     """`study`, defined again around the engine's defaults and less the values that it refuses."""
-    study = define(defaults_of(study.build, study.device, study.baseline, answers))
+    study = define(defaults_of(study.build, study.device, answers))
     study = with_checked_values(study, spec, answers.refusals)
     if study.defaults.source != "engine":
         answers.give_up("it gave no defaults")  # so its refusals would mean nothing
     return with_shared_graphs(study, answers)
 
 
-def defaults_of(build: Build, kind: DeviceKind, baseline: Config, answers: EngineAnswers | None) -> Defaults:
+def defaults_of(build: Build, kind: DeviceKind, answers: EngineAnswers | None) -> Defaults:
     """From the engine itself, else from its help, else as they are remembered."""
     why = ""
     if answers:
-        for config in (_untuned(ENGINES[build.kind].flags, baseline), Config(env=baseline.env)):
+        for config in (answers.untuned, Config(env=answers.untuned.env)):
             if resolution := answers.resolution(config):
                 given = set(map(head_of, config.flags))  # their values are the user's, and may be private
                 values = {n: None if head_of(n) in given else v for n, v in resolution.settings.items()}

@@ -100,7 +100,7 @@ def define(
         host_cores=found.host_cores,
         offload_gib=_offload_gib(spec, found),
         build=found.build,
-        defaults=found.defaults or defaults_of(found.build, kind, baseline, None),
+        defaults=found.defaults or defaults_of(found.build, kind, None),
         workload=workload,
         traffic=traffic,
         prompts_digest=own and own.digest,

@@ -6,9 +6,10 @@ from functools import partial
 
 from tuner.core.bottlenecks import MANY_STREAMS
 from tuner.core.flags import Prior, count_in, max_stated
+from tuner.core.json_keys import setting
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.devices import UPSTREAM_GPUS, is_ascend_910, support_of
-from tuner.engines.vllm.levers.common import Settings, devices_to_hold, tunable
+from tuner.engines.vllm.levers.common import Settings, devices_to_hold, has_own, tunable
 from tuner.engines.vllm.levers.quantization import at_load
 from tuner.models.checkpoint import Checkpoint
 
@@ -107,13 +108,21 @@ def _divides_the_copies(study: TuningProblem, settings: Settings) -> bool:
 
 def _overlaps(study: TuningProblem) -> list[bool]:
     """Half of a large batch computes while the other half is reduced. Older builds overlap only experts."""
+    shape = study.checkpoint.shape
     can_overlap = study.defaults.has("dbo-schedule") and study.device.vendor == "nvidia"
-    return [True] if can_overlap and study.most_users >= MANY_STREAMS and study.max_devices > 1 else []
+    is_refused = (shape and shape.state_bytes) or has_own(study, "enable-lora")
+    can_pay = study.most_users >= MANY_STREAMS and study.max_devices > 1
+    return [True] if can_overlap and can_pay and not is_refused else []
 
 
-def _is_only_tensor_parallel(study: TuningProblem, settings: Settings) -> bool:
-    has_others = count_in(settings, "data-parallel-size") > 1 or settings.get("enable-expert-parallel")
-    return count_in(settings, "tensor-parallel-size") > 1 and not has_others
+def _can_overlap(study: TuningProblem, settings: Settings) -> bool:
+    """Where it is split only by tensors, and has whole graphs."""
+    others = ("data-parallel-size", "pipeline-parallel-size")
+    has_others = any(count_in(settings, name) > 1 for name in others) or settings.get(
+        "enable-expert-parallel"
+    )
+    is_piecewise = setting(settings, "compilation-config.cudagraph_mode") == "PIECEWISE"
+    return count_in(settings, "tensor-parallel-size") > 1 and not (has_others or is_piecewise)
 
 
 LEVERS = (
@@ -157,7 +166,7 @@ LEVERS = (
         default=False,
         needs="generation",
         choices=_overlaps,
-        only_if=_is_only_tensor_parallel,
+        only_if=_can_overlap,
         prior=Prior(0.0, -0.03, 0.05, risk=1),
         relieves="large_steps",
     ),

@@ -1,5 +1,7 @@
 """What is remembered of vLLM's releases, and what follows from it where no engine answers."""
 
+import json
+
 import pytest
 
 import tuner
@@ -247,3 +249,45 @@ def test_a_share_that_leaves_room_for_others_is_never_taken_away():
 def test_a_default_that_the_baseline_has_shifted_is_no_repeat():
     study = study_of(workload=CROWD, version="0.36.0", engine={"flags": {"performance-mode": "throughput"}})
     assert 8192 in study.search.flags["max-num-batched-tokens"]
+
+
+@pytest.fixture
+def planned(tmp_path):
+    def plan(**engine):
+        (tmp_path / "config.json").write_text(json.dumps(shapes.QWEN3_32B))
+        return tuner.plan({"model": str(tmp_path), "engine": engine}, device="H100")[0]
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("requirement", "release"),
+    [
+        ("vllm[audio]==0.29.0", "0.28.0"),
+        ("vllm~=0.32.0", "0.32.0"),
+        ("vllm>=0.20,<0.34", "0.32.0"),
+        ("vllm>=0.20", "0.36.0"),
+    ],
+)
+def test_a_plan_is_for_the_newest_release_that_a_requirement_allows(planned, requirement, release):
+    assert planned(install=[requirement])["defaults"]["release"] == release
+
+
+def test_a_plan_for_a_pinned_release_knows_which_flags_it_lacks(planned):
+    study = planned(install=["vllm==0.36.0"], flags={"swap-space": 4, "mamba-cache-mode": "align"})
+    assert "swap-space" not in study["searched"]["flags"] and not study["fixed"]["flags"]
+    assert sum("is left out, since this build lacks it" in each for each in study["warnings"]) == 2
+    older = planned(install=["vllm==0.32.0"], flags={"async-scheduling-depth": 3})
+    assert any("vllm 0.32.0 has no flag --async-scheduling-depth" in each for each in older["warnings"])
+
+
+def test_a_plan_counts_a_size_behind_a_reference_and_the_search_leaves_it(planned, monkeypatch):
+    monkeypatch.setenv("SHARE", "0.6")
+    study = planned(flags={SHARE: "${SHARE}"})
+    assert study["fits"] is False and SHARE not in study["searched"]["flags"]
+    assert "Raise that, or use more devices" in study["warnings"][0]
+
+
+def test_a_suggestion_keeps_the_meaning_of_a_switch(planned):
+    said = " ".join(planned(flags={"disable-async-scheduling": True})["warnings"])
+    assert "Did you mean 'async-scheduling: false'?" in said

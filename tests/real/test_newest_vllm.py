@@ -66,6 +66,8 @@ def test_it_takes_every_value_of_a_default_space_and_every_config_that_is_propos
     study, answers = host.study(load_spec(case, {"confirm": False, "budget": {"trials": TRIALS}}))
     mend = "Mend the lever in tuner/engines/vllm/levers/."
     assert study.defaults.source == "engine", study.defaults.why_no_answer
+    if case in MORE and (why := answers.reply(study.baseline).refusal):
+        pytest.skip(f"it is for another vendor's build: {why}")
     values = [nested({name: value}) for name, choices in study.search.flags.items() for value in choices]
     settings = [words for each in values for words in argument_groups("vllm", each)]
     assert [

@@ -111,7 +111,7 @@ def test_the_plan_and_its_space_follow_the_engines_defaults(lab, engine):
 
 def test_a_plan_says_that_the_engine_refuses_the_baseline(lab, engine):
     said = lab.tuner("plan", lab.spec(engine=engine, flags={"block-size": 32, "max-num-seqs": 8})).stdout
-    assert "the baseline won't start" in said and "refuses the baseline: blocks of 32" in said
+    assert "the baseline won't start" in said and "the first fault: blocks of 32" in said
 
 
 def test_a_retune_names_the_defaults_that_changed(lab, engine):
@@ -120,3 +120,8 @@ def test_a_retune_names_the_defaults_that_changed(lab, engine):
     assert "None has changed for this model and device." in lab.tuner(*check).stdout
     lab.traits(defaults={"utilization": 1.0})
     assert "gpu-memory-utilization: 0.9 to 1.0" in lab.tuner(*check).stdout
+
+
+def test_a_plan_translates_flags_as_a_run_does(lab, engine):
+    said = lab.tuner("plan", lab.spec(engine=engine, flags={"swap-space": 4})).stdout
+    assert "--swap-space is left out" in said and "won't start" not in said

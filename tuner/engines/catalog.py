@@ -52,6 +52,8 @@ def _inverse(name: str) -> str:
 
 def nearest(typed: str, catalog: Catalog, flags: FlagTable) -> str:
     """A sentence that suggests a flag, or nothing."""
+    if (switch := typed.removeprefix("disable-")) in catalog and catalog[switch].has_negative:
+        return f"Did you mean '{switch}: false'? "
     longer = (name for name in catalog if name.startswith(typed))
     names = sorted(longer, key=lambda name: (not flags[name].is_tunable, len(name)))[:3]
     names = names or get_close_matches(typed, catalog, n=1, cutoff=0.7)

@@ -1,6 +1,7 @@
 """What `tuner plan` prints."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,12 +26,14 @@ def plan_lines(study: dict[str, Any]) -> Iterator[str]:
     yield from traffic_lines(TrafficSummary.model_validate(study["traffic"]))
     yield from _space_lines(study)
     yield from _time_lines(study)
-    yield from (f"Note: {note}" for note in study["notes"])
     yield from (f"Warning: {warning}" for warning in study["warnings"])
+    yield from (f"Note: {note}" for note in study["notes"])
 
 
 def _memory_lines(study: dict[str, Any]) -> Iterator[str]:
-    yield f"Fits:     {_FITS[study['fits']]}"
+    is_tight = study["fits"] and (study["longest_context"] or math.inf) < (study["context"] or 0)
+    verdict = "the baseline may not start" if is_tight else _FITS[study["fits"]]
+    yield f"Fits:     {verdict}" + ("; see the warnings" if is_tight or study["fits"] is False else "")
     if max(study["nodes"], study["max_nodes"]) > 1:
         yield f"Nodes:    the baseline needs {study['nodes']}, and a launch may span {study['max_nodes']}"
     if study["weights_gib"] is not None:

@@ -3,6 +3,9 @@
 import re
 from contextlib import suppress
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
 from tuner.core.channel import Channel
 from tuner.core.errors import TunerError
 from tuner.devices.vendors import VENDORS
@@ -33,8 +36,19 @@ def _may_answer(channel: Channel, asked: EngineSection) -> bool:
 
 
 def as_specified(asked: EngineSection) -> Build:
-    """Its version is the one that a requirement or an image's tag states, or else empty."""
-    sources = " ".join([*(asked.install or ()), asked.image or ""])
-    pinned = re.search(rf"{re.escape(asked.kind)}[\w-]*(?:==|:v?)(\d+\.[\d.]+)", sources)
+    """Its version is the newest that a requirement or an image's tag allows, or empty for any."""
+    tag = re.search(rf"{re.escape(asked.kind)}[\w-]*:v?(\d+\.[\d.]+)", asked.image or "")
+    required = (_newest_allowed(item) for item in asked.install or () if item.lower().startswith(asked.kind))
     command = asked.command or list(ENGINES[asked.kind].command_line.program)
-    return Build(kind=asked.kind, command=command, version=pinned[1] if pinned else "")
+    return Build(kind=asked.kind, command=command, version=tag[1] if tag else next(required, ""))
+
+
+def _newest_allowed(requirement: str) -> str:
+    with suppress(InvalidRequirement, InvalidVersion):
+        for bound in Requirement(requirement).specifier:
+            version = Version(bound.version.removesuffix(".*"))
+            if bound.operator == "<" and not version.micro:
+                return f"{version.major}.{version.minor - 1}"
+            if bound.operator in ("==", "<=", "<") or (bound.operator == "~=" and len(version.release) > 2):
+                return version.base_version
+    return ""

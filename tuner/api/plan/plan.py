@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
+from tuner.api.plan.baseline import canonical, translated, unknown_flags, with_sizes_resolved
 from tuner.api.plan.engine_here import as_specified, build_here
 from tuner.api.plan.space import (
     defaults_entry,
@@ -28,7 +29,6 @@ from tuner.core.errors import BadInput, ModelUnavailable
 from tuner.core.flags import CHECKPOINT
 from tuner.devices.device import Device
 from tuner.devices.vendors import DESCRIBED
-from tuner.engines.catalog import long_name, nearest, switch_turned_off_by
 from tuner.engines.defaults import Defaults
 from tuner.engines.memory import MemoryEstimate
 from tuner.engines.named_files import other_models
@@ -95,13 +95,10 @@ class _Planner:
         unset = [name for name in names if name not in available]
         self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
         self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
-        self._unknown_flags: dict[str, str] = {}  # each with its warning
         self._build = build_here(self._channel, spec.engine, self._referenced) or as_specified(spec.engine)
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
-        flags = dict(self._canonical(name, value) for name, value in typed.flags.items())
+        flags = dict(canonical(ENGINES[spec.engine.kind], name, value) for name, value in typed.flags.items())
         self.config = Config(flags=flags, env=typed.env)
-        for name in spec.search.flags if spec.search else ():
-            self._canonical(name, None)
         self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
 
     def study(self, model: str, target: Target) -> dict[str, Any]:
@@ -116,12 +113,14 @@ class _Planner:
         )
         answers = self._answers(study, target)
         defaults = defaults_of(self._build, target.kind, answers)
-        study = self._define(model, checkpoint, target, room, relatives, defaults)
-        found = study.engine.memory.estimate(study, study.baseline)
+        config, changes = translated(self.spec, self.config, study, defaults)
+        study = self._define(model, checkpoint, target, room, relatives, defaults, config)
+        found = study.engine.memory.estimate(study, with_sizes_resolved(study, self._referenced))
         if answers and defaults.source == "engine":
             study = self._as_the_engine_says(study, answers, found)
+            found.warnings += changes
         else:
-            found.warnings += self._unknown_flags.values()
+            found.warnings += changes or unknown_flags(study.engine, self.spec)
         if defaults.source != "none":
             found.notes.append(origin_of_defaults(study))
         found.notes += notes_on_the_space(study, self.spec)
@@ -166,14 +165,16 @@ class _Planner:
     def _as_the_engine_says(
         self, study: StudyDefinition, answers: EngineAnswers, found: MemoryEstimate
     ) -> StudyDefinition:
+        try:
+            study = with_checked_values(study, self.spec, answers.refusals)
+        except BadInput as error:
+            for mistake in str(error).splitlines()[:-1]:  # the last line is of a run
+                found.refuse(mistake)
+            return study
         # A draft or an adapter is not downloaded for a plan, so the engine would miss it.
         if not other_models(study.flags, study.baseline.flags) and (why := answers.refusal(study.baseline)):
-            found.refuse(f"The engine refuses the baseline: {why}")
-        try:
-            return with_checked_values(study, self.spec, answers.refusals)
-        except BadInput as error:
-            found.warnings += str(error).splitlines()
-            return study
+            found.refuse(f"The engine refuses the baseline, and names only the first fault: {why}")
+        return study
 
     def _define(
         self,
@@ -183,6 +184,7 @@ class _Planner:
         room: Capacity,
         relatives: Relatives,
         defaults: Defaults | None = None,
+        config: Config | None = None,
     ) -> StudyDefinition:
         spec, capacities = self.spec, room.capacities
         if room_problem(spec, target.kind, room):  # its memory is estimated all the same
@@ -209,7 +211,7 @@ class _Planner:
             found,
             folder="",
             model=model,
-            config=self.config,
+            config=config or self.config,
             referenced=self._referenced,
             own=self._own,
         )
@@ -228,20 +230,6 @@ class _Planner:
                 if model not in self.spec.model:
                     self._warnings.append(f"One of the checkpoints to search can't be read: {error}")
         return self._looked_up[model]
-
-    def _canonical(self, typed: str, value: Any) -> tuple[str, Any]:
-        engine = ENGINES[self.spec.engine.kind]
-        head, dot, keys = typed.partition(".")
-        known = engine.command_line.known_flags
-        if switch := switch_turned_off_by(typed, known):
-            return switch, None if value is None else not value
-        name = long_name(head, known, abbreviates=engine.command_line.abbreviates)
-        if name is None and known and self.spec.engine.check_flags:
-            advice = f"{nearest(head, known, engine.flags)}`tuner doctor SPEC` asks your engine."
-            self._unknown_flags[head] = f"--{head} is no flag known here. {advice}"
-        if name and isinstance(value, bool) and known[name].takes_on_off:
-            value = "on" if value else "off"
-        return (name or head) + dot + keys, value
 
 
 def _figures(found: MemoryEstimate) -> dict[str, Any]:

@@ -108,9 +108,10 @@ class _Arithmetic:
         if weights_gib > budget:
             share = "a device has" if is_fixed else f"gpu-memory-utilization {self._utilization:g} allows"
             found.kv_gib = found.kv_tokens = found.longest_context = 0
+            more = "Raise that, or use" if weights_gib < 0.9 * self.kind.memory_gib else "Use"
             found.refuse(
                 f"The weights take {weights_gib:.1f} GiB of each device, more than the {budget:.1f} GiB "
-                f"that {share}. Use more devices, a quantized checkpoint or cpu-offload-gb."
+                f"that {share}. {more} more devices, a quantized checkpoint or cpu-offload-gb."
             )
         elif self.checkpoint.is_encoder:
             self._judge_encoder(found, self.kind.memory_gib - weights_gib)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner.core.files import GIB
 from tuner.core.flags import Bound, Flag, Prior
+from tuner.core.secrets import references
 from tuner.engines.problem import TuningProblem
 from tuner.engines.vllm.devices import UPSTREAM_GPUS
 from tuner.engines.vllm.kv_cache import cache_costs
@@ -36,8 +37,8 @@ def _free_share(error: str) -> Bound | None:
 
 
 def shares_the_device(utilization: Any) -> bool:
-    """A higher one is more likely a habit. vLLM draws the line at the same place."""
-    return 0 < amount(utilization) <= 0.7
+    """A higher one is more likely a habit, as vLLM takes it too. One behind a reference may be either."""
+    return bool(references(utilization)) or 0 < amount(utilization) <= 0.7
 
 
 def _utilizations(study: TuningProblem) -> list[float]:

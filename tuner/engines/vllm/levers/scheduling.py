@@ -37,7 +37,8 @@ def _holds(study: TuningProblem) -> list[bool]:
 
 
 def _can_hold(study: TuningProblem, settings: Settings) -> bool:
-    return count_in(settings, "data-parallel-size") > 1 and not settings.get("prefill-schedule-interval")
+    is_refused = settings.get("prefill-schedule-interval") or count_in(settings, "pipeline-parallel-size") > 1
+    return count_in(settings, "data-parallel-size") > 1 and not is_refused
 
 
 def _hold_weights(study: TuningProblem) -> list[float]:

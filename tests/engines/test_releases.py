@@ -198,6 +198,7 @@ def test_a_retune_names_the_new_default_and_first_drops_the_flag_that_holds_it_b
     since = changed_defaults(result, now, None)
     assert {"what": SHARE, "old": "0.92", "new": "1.0"} in since.model_dump()["changes"]
     assert {"what": "numa-bind", "old": "false", "new": "unset"} in since.model_dump()["changes"]
+    assert not changed_defaults(result, definition(version="unknown-7faadece", **keys), None).changes
     spec = load_spec(now.spec)
     successor, prior = successor_of(result, {}, result.best, spec, now, result.best.config, spec.budget)
     done = drive(Study(successor, NoStore(), [prior]), lambda _: works(), launches=2)

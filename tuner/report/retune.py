@@ -120,7 +120,7 @@ def _defaults(found: Retuning) -> Iterator[str]:
     elif since.source == "remembered" and since.changes:
         yield "These are as remembered of the two releases, since they could not both be asked."
     elif since.source == "remembered" and found.changes:
-        yield "No change is known, but the two engines could not both be asked."
+        yield "They were not compared, since the two engines could not both be asked."
 
 
 def _sections(found: Retuning) -> list[Section]:

@@ -31,6 +31,8 @@ def changed_defaults(result: Result, now: StudyDefinition, old_engine: Defaults 
     old = next((each for each in (result.defaults, old_engine) if each and each.source == "engine"), None)
     new = now.defaults
     if old is None or new.source != "engine":
+        if not all(version[:1].isdigit() for version in (result.engine.version, now.build.version)):
+            return DefaultsSince()  # nothing is remembered of a build that gives no version
         old = now.engine.resolver.remembered(result.engine.version, result.device.kind)
         new = now.engine.resolver.remembered(now.build.version, now.device)
     changes = []

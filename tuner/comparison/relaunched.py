@@ -140,6 +140,16 @@ class RelaunchedTrial(Side):
             return self.scores(metric)
         return [self.found.merit(metric, self.goal), *self.scores(metric)]
 
+    def scores_by_load(self, metric: str) -> list[list[float]]:
+        """Of the launches that count. One that missed the SLO may have its best at another load."""
+        bests = self._best_of_each_launch
+        if self.found and self.counts_its_trial:
+            bests = [self.found, *bests]
+        by_load: dict[float, list[float]] = {}
+        for best in bests:
+            by_load.setdefault(best.point.amount, []).append(best.merit(metric, self.goal))
+        return list(by_load.values())
+
     @property
     def _goal_at_fixed_loads(self) -> Goal:
         return self.goal

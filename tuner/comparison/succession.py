@@ -41,8 +41,12 @@ def launch_noise(studies: Iterable[StoredStudy]) -> Noise | None:
     for study in studies:
         for confirmation in confirmations(study.definition, study.launches, study.confirmations):
             for side in confirmation.sides:
-                scores = side.scores_with_trial if side.counts_its_trial else side.scores
-                if not side.slowdowns:
+                if side.slowdowns:
+                    continue
+                if study.definition.workload.levels:  # a step between given loads is no noise of the machine
+                    groups += side.scores_by_load(confirmation.metric)
+                else:
+                    scores = side.scores_with_trial if side.counts_its_trial else side.scores
                     groups.append(scores(confirmation.metric))
     return pooled_noise(groups)
 

@@ -17,6 +17,7 @@ from tuner.core.errors import NoSuchPoint
 from tuner.core.launch import Outcome
 from tuner.core.point import Point
 from tuner.load.arrival_search import RateSearch
+from tuner.report.html.index import write_index
 from tuner.sizing.queueing import erlang_c, safe_utilization
 
 TOKENS, SLO = 100, {"e2e_p95_ms": 2000}
@@ -163,3 +164,12 @@ def test_a_rate_is_searched_sized_and_checked_on_the_stand_in(lab):
     assert json.loads(lab.tuner(*check).stdout)["check"]["verdict"] == "holds"
     lab.env["STAND_IN_SLOWNESS"] = "10"
     assert json.loads(lab.tuner(*check, expect=3).stdout)["check"]["broken_limits"]
+
+
+def test_the_index_and_compare_give_one_cost(tmp_path):
+    results = [study(({}, level(10, concurrency=8)), load={"concurrency": 8}, kind=k) for k in (GPU, A100)]
+    shown = tuner.compare(*results, price=2)["studies"][0]
+    cost = shown["cost_per_million_tokens"]
+    assert cost == pytest.approx(2 / (shown["capacity_per_replica"] * TOKENS * 3600) * 1e6, rel=1e-3)
+    assert shown["capacity_per_replica"] < 10
+    assert f'data-sort="{cost}"' in write_index(tmp_path, results, 2).read_text()

@@ -6,13 +6,7 @@ from typing import Any
 from tuner.report import phrases
 from tuner.report.differences import baseline_differences, conditions, differences, labels
 from tuner.results.result import Result
-from tuner.sizing.costs import (
-    Prices,
-    hourly_price,
-    offered_throughput,
-    per_million_tokens,
-    tokens_per_request,
-)
+from tuner.sizing.costs import Prices, cost_of_best, offered_throughput
 from tuner.sizing.replica_rates import rate_of_best
 
 
@@ -27,12 +21,10 @@ def side_by_side(results: Sequence[Result], price: Prices) -> dict[str, Any]:
 
 
 def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str, Any]:
-    best, hourly = result.best, hourly_price(result, price)
+    best = result.best
     throughput = offered_throughput(result, best) if best else None
     usual = first.best and conditions(first) == conditions(result) and offered_throughput(first, first.best)
     own = rate_of_best(result)
-    # As `size` counts it: at the rate that a replica is credited with.
-    sold = own and own.rate * tokens_per_request(result, own.candidate.point) / own.candidate.point.devices
     return {
         "label": label,
         "name": result.name,
@@ -47,7 +39,7 @@ def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str
         "ratio_to_first": round(throughput / usual, 4) if throughput and usual else None,
         "capacity_per_replica": float(f"{own.rate:.4g}") if own else None,
         "basis": own.basis if own else None,
-        "cost_per_million_tokens": per_million_tokens(hourly, sold or throughput or 0),
+        "cost_per_million_tokens": cost_of_best(result, price),
         "changes": phrases.changes(result, best.flags, best.env) if best else None,
         "slo": result.slo,
         "objectives": result.objectives,

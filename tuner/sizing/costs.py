@@ -7,7 +7,7 @@ from tuner.core.errors import BadInput
 from tuner.core.point import Point
 from tuner.devices.names import is_called
 from tuner.results.result import OperatingPoint, Result
-from tuner.sizing.replica_rates import stretch_of
+from tuner.sizing.replica_rates import rate_of_best, stretch_of
 from tuner.spec.workload import bounds
 
 Prices = float | Mapping[str, float] | None  # of a device for an hour, for all or by name
@@ -53,3 +53,13 @@ def offered_throughput(result: Result, shown: OperatingPoint) -> float:
         return shown.metrics["throughput"]
     point = Point(**shown.load.model_dump(), metrics=shown.metrics, devices=shown.devices)
     return shown.request_rate * tokens_per_request(result, point) / shown.devices
+
+
+def cost_of_best(result: Result, price: Prices) -> float | None:
+    """Per million tokens, as `size` counts it: at the rate that a replica is credited with."""
+    if own := rate_of_best(result):
+        point = own.candidate.point
+        tokens_per_s = own.rate * tokens_per_request(result, point) / point.devices
+    else:
+        tokens_per_s = offered_throughput(result, result.best) if result.best else 0
+    return per_million_tokens(hourly_price(result, price), tokens_per_s)

@@ -14,7 +14,7 @@ from tuner.report.html.rendering import render
 from tuner.report.result_text import with_text
 from tuner.results.reading import read_result
 from tuner.results.result import Result
-from tuner.sizing.costs import Prices, check_names, hourly_price, offered_throughput, per_million_tokens
+from tuner.sizing.costs import Prices, check_names, cost_of_best, hourly_price, offered_throughput
 
 
 def write_index(out: Path, results: Sequence[Result], price: Prices = None) -> Path:
@@ -44,5 +44,5 @@ def _row(result: Result, reports: Path, price: Prices) -> dict[str, Any]:
         "workload": str(result.workload) if result.workload else "",
         "throughput": throughput,
         "hourly": hourly,
-        "cost": per_million_tokens(hourly, throughput or 0),
+        "cost": cost_of_best(result, price) if hourly else None,
     }

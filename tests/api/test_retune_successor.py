@@ -21,6 +21,7 @@ from tuner.core.config import Config
 from tuner.report import retune
 from tuner.report.study_files import is_held_back
 from tuner.results.result import Origin
+from tuner.results.retuning import CheckLaunch
 from tuner.results.sections import SpecUsed
 from tuner.spec.loading import shipped_specs
 from tuner.study.experiments.study import Study
@@ -140,3 +141,10 @@ def test_only_a_settled_config_replaces_the_committed_one_after_a_pass(check, ac
     origin = Origin(fingerprint="f", engine_version="1", check=check, accept=accept)
     result = searched(1, confirm=True).model_copy(update={"retuned_from": origin} | changes)
     assert is_held_back(result) != is_exported
+
+
+def test_a_failed_launchs_log_is_named_with_the_output_folder():
+    failure = fails("engine_crash").failure
+    launch = CheckLaunch(side="new", state="pruned", failure=failure, log="trials/chat/1.log")
+    found = retuning("x").model_copy(update={"launches": [launch], "out": "elsewhere"})
+    assert "see elsewhere/trials/chat/1.log" in retune.plain_text(found)

@@ -102,7 +102,10 @@ class ServiceClient:
         except KeyboardInterrupt:
             raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None
         summaries = (path for path in files if path.name == "retune.json")
-        return job, results, [Retuning(**json.loads(p.read_bytes()), folder=str(p.parent)) for p in summaries]
+        found = [
+            Retuning(**json.loads(p.read_bytes()), folder=str(p.parent), out=str(out)) for p in summaries
+        ]
+        return job, results, found
 
     def _follow(self, job_id: str) -> Job:
         """Shows its log until it ends. It waits for a service that has gone away, since jobs outlast that."""

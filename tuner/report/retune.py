@@ -139,7 +139,7 @@ def _sections(found: Retuning) -> list[Section]:
 def _measured(found: Retuning) -> Iterator[str]:
     def ending(launch: CheckLaunch) -> str:
         if launch.failure:
-            return f"fails ({launch.failure.kind}; see {launch.log})"
+            return f"fails ({launch.failure.kind}; see {Path(found.out, launch.log)})"
         return "it runs" if launch.capacity is None or not found.comparison else figure(launch.capacity)
 
     def endings(side: SideName) -> str:

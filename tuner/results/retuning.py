@@ -99,6 +99,7 @@ class Retuning(Record):
     out_of_time: bool = False  # before the check had ended, or the search begun
     result: Result | None = Field(default=None, exclude=True)  # the search's
     folder: str | None = Field(default=None, exclude=True)  # of the summaries
+    out: str = Field(default=".", exclude=True)  # which the launches' logs are relative to
 
     @computed_field  # type: ignore[prop-decorator]
     @property

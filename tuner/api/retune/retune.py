@@ -203,6 +203,7 @@ class _Retune:
             notes=[*sides.notes, *map(sentence, check.notices())],
             interrupted=self._clock.interrupt.is_set(),
             folder=str(self.workspace.reports(now.folder)),
+            out=str(self.workspace.out),
             **more,
         )
         write_summaries(self.workspace.reports(now.folder), found)

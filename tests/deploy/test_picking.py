@@ -8,12 +8,15 @@ import pytest
 import yaml
 
 import tuner
+from tests.support.confirmations import scripted
 from tests.support.results import curve, result_of
-from tests.support.studies import GPU, definition, fails
+from tests.support.studies import GPU, NoStore, definition, drive, fails, point
 from tuner import BadInput, TunerError, export_point
 from tuner.api.point import pick
+from tuner.core.launch import Outcome
 from tuner.core.own_files import write_chosen
 from tuner.devices.names import imagined
+from tuner.study.experiments.study import Study
 
 TRIALS = [
     ({}, curve((1, 50, 100), (8, 200, 400))),
@@ -153,3 +156,42 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     with pytest.raises(BadInput, match="No space left"):
         write_chosen(tmp_path / "best.yaml", "new", may_replace=True)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"best.yaml": "old"}
+
+
+def test_a_point_picked_by_hand_is_set_beside_the_baseline_with_both_loads():
+    said = "This one measured e2e p95 60 ms at 1 user, and the baseline e2e p95 100 ms at 1 user."
+    assert said in export_point(RESULT, prefer="latency")
+
+
+def test_another_preference_keeps_the_confirmed_means_of_a_config():
+    """Its two launches agree on throughput, and not on latency."""
+
+    def launch(*levels):
+        return Outcome(
+            points=[
+                point(rate, latency, users, requests_per_s=rate / 4, e2e_mean_ms=0.9 * latency)
+                for users, rate, latency in levels
+            ]
+        )
+
+    engine = scripted(
+        x0=[launch((1, 55, 75), (4, 230, 80)), launch((4, 228, 80))],
+        x1=[launch((1, 170, 25), (4, 680, 27)), launch((4, 640, 36))],
+    )
+    study = definition(confirm=True, search={"flags": {"x": [1]}}, workload={"concurrency": [1, 4]})
+    result = drive(Study(study, NoStore()), engine).verdict()
+    assert (result.best.launches, result.best.metrics["throughput"]) == (2, 660)
+    own, picked = (
+        [line for line in export_point(result, prefer=prefer).splitlines() if "Scale out" in line]
+        for prefer in (None, "latency")
+    )
+    assert picked == own != []
+
+
+def test_a_result_may_be_given_by_its_path_or_its_name(tmp_path):
+    path = tmp_path / "result.json"
+    path.write_text(export_point(RESULT, "result"))
+    for given in (path, str(path)):
+        assert yaml.safe_load(export_point(given, trial=1))["x"] == 1
+    with pytest.raises(BadInput, match=r"nameless|no stud"):
+        export_point("nameless", out=tmp_path)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.api.point import pick
-from tuner.api.results import load_result
+from tuner.api.results import load_result, one_result
 from tuner.api.status import status
 from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import Folder
@@ -37,7 +37,7 @@ def export(name: str | None = None, *, out: Folder = ".", storage: str | None = 
 
 
 def export_point(
-    result: Result,
+    result: Result | Folder,
     format: str = "yaml",
     *,
     prefer: str | None = None,
@@ -49,10 +49,15 @@ def export_point(
     service: str | None = None,
     replicas: int | None = None,
     rank: int | None = None,
+    model: str | None = None,
+    device: str | None = None,
+    out: Folder = ".",
+    storage: str | None = None,
     on_note: Callable[[str], None] = warnings.warn,
 ) -> str:
     """The text of a file that serves the best point, or the one that the arguments pick.
 
+    `result` is a `Result`, a result.json, or a spec or its name.
     With `into`, it is that Compose, Kubernetes or Helm file, and `on_note` is told what is left to check.
     The SLO's rates are shared among `replicas`. `rank` is one node of a config that spans several.
     """
@@ -68,6 +73,8 @@ def export_point(
     form = FormatOption(name, image, replicas, rank)
     if not into:
         form.check()
+    if not isinstance(result, Result):
+        result = one_result(str(result), Path(out), storage, model, device)
     picked = pick(result, prefer=prefer, slo=slo, trial=trial, load=load, replicas=replicas or 1)
     if replicas and (note := too_few(picked, replicas)):
         on_note(sentence(note))

@@ -69,9 +69,13 @@ def pick(
 
 
 def _picked_by_hand(result: Result, chosen: Candidate, own: Candidate | None, goal: Goal) -> Notice:
-    metric, ratio = goal.gain_metric, None
+    metric, ratio, measured = goal.gain_metric, None, None
     if own and own.launch is not chosen.launch and metric in own.point.metrics:
         ratio = as_ratio(chosen.merit(metric, goal) - own.merit(metric, goal))
+        measured = {
+            side: {"metrics": {metric: each.point.metrics[metric]}, "load": str(each.point.load)}
+            for side, each in (("chosen", chosen), ("baseline", own))
+        }
     return notice(
         "picked_by_hand",
         verdict=result.verdict,
@@ -79,6 +83,7 @@ def _picked_by_hand(result: Result, chosen: Candidate, own: Candidate | None, go
         best_load=str(result.best.load) if result.best else None,
         ratio=ratio,
         metric=metric,
+        measured=measured,
     )
 
 

@@ -151,8 +151,9 @@ def _picked_by_hand(values: Values) -> str:
     text = "This point was chosen by hand. The study's own verdict was {verdict}"
     if values["best_trial"] is not None:
         text += ", with trial {best_trial} at {best_load}"
-    if values["ratio"] is not None:
-        text += "; this one measured {ratio:.2f}x the baseline on {metric}"
+    if values.get("measured"):
+        text += ". This one measured {measured[chosen][metrics]:quantities} at {measured[chosen][load]}"
+        text += ", and the baseline {measured[baseline][metrics]:quantities} at {measured[baseline][load]}"
     return text + "."
 
 
@@ -173,8 +174,7 @@ def _capacity_measured(values: Values) -> str:
     endings = {
         "unchanged": ".",
         "faster": ", a gain beyond the noise.",
-        "regressed": ", a loss beyond the noise, and its estimate is over the threshold of "
-        "{threshold:percent}.",
+        "regressed": ". That loss is more than noise, and more than the {threshold:percent} allowed.",
         "inconclusive": ", which is too noisy to tell.",
     }
     return text + endings[values["verdict"]]

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.support.into import changed_lines, engine_of, measured
-from tuner import BadInput
+from tuner import BadInput, import_spec
 
 VALUES = """\
 # ours
@@ -167,3 +167,20 @@ def test_a_variable_that_all_models_share_is_outranked_but_never_removed(into):
     assert changed_lines(before, after) == ["+ env:", "+ - name: VLLM_OLD", '+ value: "2"']
     with pytest.raises(BadInput, match="VLLM_OLD can't be changed"):
         into(before, measured({}, {}, baseline={}, own_env=ENV))
+
+
+def test_import_says_at_once_that_a_model_needs_a_vllm_config():
+    assert "enablePrefixCaching" in import_spec(one_model())
+    assert "enable-prefix-caching" not in engine_of(one_model()).flags
+    assert "enablePrefixCaching" not in import_spec(one_model("vllmConfig: {maxNumSeqs: 8}"))
+
+
+@pytest.mark.parametrize(
+    "limits", [["limitCPU: 2500m", "limitMemory: 8Gi"], ["resources: {limits: {cpu: 2500m, memory: 8Gi}}"]]
+)
+def test_limits_and_shared_memory_are_carried_over(limits):
+    values = one_model("repository: vllm/vllm-openai", "tag: v1", "shmSize: 20Gi", *limits)
+    container = engine_of(values).container
+    assert [container.option(name) for name in ("--cpus", "--memory")] == ["2.5", "8g"]
+    assert container.shm_size == "20g"
+    assert "Trials run without" not in import_spec(values)

@@ -31,6 +31,7 @@ def platform_deployments(
     flags: Mapping[str, Any] = {},
     devices: Any = None,
     nodes: Any = None,
+    shm_size: Any = None,
     notes: Sequence[str] = (),
 ) -> list[Deployment]:
     """`container` is as in a pod, and its arguments outrank `model` and `flags`. `devices` is per node."""
@@ -40,6 +41,8 @@ def platform_deployments(
         model = pinned[1]
         flags = {"revision": pinned[2], **flags}
     run = pod_container(container, config_maps(document.everything))
+    if shm_size:
+        run.add([("--shm-size", str(shm_size))])
     if str(devices).isdigit():
         run.device_count = int(devices) or None
     if run.arguments == SERVE:  # which alone would be taken for a mention of the command

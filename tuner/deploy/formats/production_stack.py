@@ -43,13 +43,17 @@ _PASSED_ON = (
 # passes the first, and mounts /dev/shm only for the second.
 _ALWAYS_KEYS = {_CACHING: "enablePrefixCaching", "tensor-parallel-size": "tensorParallelSize"}
 _OF_THE_POD = (
-    "shmSize",
     "requestCPU",
     "requestMemory",
     "initContainer",
     "extraVolumes",
     "raySpec",
     "chatTemplateConfigMap",
+)
+_LIMITS = {"cpu": "limitCPU", "memory": "limitMemory"}
+_NO_CONFIG = (
+    "It has no vllmConfig, so prefix caching is left to the engine. `tuner export --into` can't add flags "
+    "and keep it so. To use it, first set vllmConfig.enablePrefixCaching and import the file again."
 )
 
 
@@ -67,12 +71,13 @@ class ProductionStack(Kubernetes):
             yield from platform_deployments(
                 document,
                 (*_MODELS, index),
-                serving(at(entry, *_EXTRA_ARGS), env, image),
+                serving(at(entry, *_EXTRA_ARGS), env, image) | _resources(entry),
                 name=str(at(entry, "name") or index),
                 model=at(entry, "modelURL"),
                 flags=_flags_of_model(entry),
                 devices=at(entry, "requestGPU"),
-                notes=_unused(entry),
+                shm_size=at(entry, "shmSize"),
+                notes=_unused(entry) + ([] if at(entry, "vllmConfig") else [_NO_CONFIG]),
             )
 
     def containers(self, document: YamlDocument) -> Iterator[tuple[str, Place]]:
@@ -191,6 +196,14 @@ def _flags_of_model(entry: Any) -> dict[str, Any]:
     if template := at(entry, "chatTemplate"):
         flags["chat-template"] = f"/templates/{template}"
     return _as_passed(flags)
+
+
+def _resources(entry: Any) -> dict[str, Any]:
+    """As a pod's container has them. A model's `resources` outrank its single keys."""
+    if resources := at(entry, "resources"):
+        return {"resources": resources}
+    limits = {name: at(entry, key) for name, key in _LIMITS.items() if at(entry, key)}
+    return {"resources": {"limits": limits}} if limits else {}
 
 
 def _variables(entry: Any, shared: Any) -> list[Any]:

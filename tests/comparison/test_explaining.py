@@ -68,7 +68,7 @@ def test_with_no_launch_to_spare_only_what_is_known_together_is_said(store):
     assert "The 4 changes together give 2.80x" in report_html(result)
     result = explained(study, store, engine)
     assert [(each.name, each.ratio) for each in result.changes] == [("max-num-seqs", 2), ("block-size", 1.4)]
-    assert (result.verdict, result.stop.reason) == ("improved", "trials")
+    assert (result.verdict, result.stop.reason) == ("improved", "exhausted")
     assert not Study(study, store).ask()
 
 

@@ -278,3 +278,9 @@ def test_a_refused_flag_that_no_config_can_drop_ends_it_at_once(store):
     done = drive(study(store, engine={"flags": {"max-model-length": 1}}), lambda flags: refusal)
     assert len(done.journal.launches) == 1
     assert done.journal.stop.reason == "hopeless"
+
+
+@pytest.mark.parametrize(("choices", "reason"), [([1, 2], "exhausted"), ([1, 2, 3], "trials")])
+def test_a_budget_is_not_blamed_where_every_config_has_been_tried(store, choices, reason):
+    defined = definition(search={"flags": {"x": choices}}, budget={"trials": 3, "stop_early": False})
+    assert drive(Study(defined, store), lambda flags: works()).journal.stop.reason == reason

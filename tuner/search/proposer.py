@@ -54,6 +54,14 @@ class Proposer:
         except SearchEnded as ended:
             return ended.stop
 
+    def exhaustion(self, trials: Sequence[Launch]) -> Stop | None:
+        """None while the space has a config left to try."""
+        try:
+            History(self._study, self._space, trials, self._rules_out).end_if_none_is_left()
+        except SearchEnded as ended:
+            return ended.stop
+        return None
+
     def launched(self, proposal: Proposal, launch: Launch) -> None:
         if proposal.trial:
             self._sampled.adopt(proposal.trial, launch)

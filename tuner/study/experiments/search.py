@@ -112,7 +112,8 @@ class SearchExperiment(Experiment[Stop | None]):
         if owed and owed.purpose == "try":
             return owed
         if self._trials_used() >= (self._study.budget.trial_limit or math.inf):
-            return _SPENT
+            # A larger budget would not continue a search that has nothing left to try.
+            return _SPENT if owed else self._proposer.exhaustion(self.journal.trials) or _SPENT
         if owed:
             return owed
         proposal = self._proposer.propose(self.journal.trials)

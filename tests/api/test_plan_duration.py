@@ -1,5 +1,7 @@
 """The device time that `plan` expects."""
 
+import re
+
 import pytest
 
 import tuner
@@ -12,7 +14,7 @@ def test_plan_estimates_the_device_time(lab):
     assert spent["confirmation_s"] > 3600
     assert spent.pop("total_s") == sum(spent.values())
     assert study["likely_trials"] < study["trials"]
-    assert "Device time: roughly" in lab.tuner("plan", spec).stdout
+    assert re.search("Device time: roughly .*, summed over devices", lab.tuner("plan", spec).stdout)
 
 
 @pytest.mark.parametrize(

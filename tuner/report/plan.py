@@ -71,7 +71,8 @@ def _time_lines(study: dict[str, Any]) -> Iterator[str]:
     trials, likely = counted(study["trials"], "trial"), study["likely_trials"]
     yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
     ending = f", if the search stops by itself after {likely} trials" if likely < study["trials"] else ""
-    yield f"Device time: roughly {phrases.device_time(DeviceTime(**study['device_time']))}{ending}"
+    spent = phrases.device_time(DeviceTime(**study["device_time"]))
+    yield f"Device time: roughly {spent}, summed over devices{ending}"
 
 
 def _download(checkpoint: dict[str, Any]) -> str:

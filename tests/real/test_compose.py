@@ -64,11 +64,12 @@ def test_a_compose_file_is_imported_tuned_and_served_again(lab, vllm, containers
     }
     lab.tuner("run", "job.yaml", *(f"--set={key}={value}" for key, value in settings.items()))
     result = lab.result()
-    assert (result["engine"]["version"], result["best"]["trial"]) == ("0.32.0+cpu", 1)
+    assert (result["engine"]["version"], lab.states()) == ("0.32.0+cpu", ["complete"] * 2)
+    assert result["defaults"]["source"] == "engine"
     written = [path for path in lab.folder.rglob("*") if path.is_file() and path.name != ".env"]
     assert not [path for path in written if re.search(b"sk-of-the-team|0123abcd", path.read_bytes())]
 
-    after = lab.tuner("export", lab.reports(), "--into", "compose.yaml").stdout
+    after = lab.tuner("export", lab.reports(), "--trial", 1, "--into", "compose.yaml").stdout
     assert [line for line in difflib.ndiff(before.splitlines(), after.splitlines()) if line[0] in "+-"] == [
         '+       VLLM_ENABLE_V1_MULTIPROCESSING: "0"',
         "-       --max-num-seqs 1",

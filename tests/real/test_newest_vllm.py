@@ -85,7 +85,7 @@ def test_it_takes_every_value_of_a_default_space_and_every_config_that_is_propos
     assert [each.refusal for each in done.journal.skipped if each.refusal] == [], mend
     for number, config in enumerate(proposed):
         assert answers.refusal(config) is None
-        assert answers.resolution(config) or config.env != baseline.env, answers.reply(config)
+        assert answers.resolution(config) or config.env != baseline.env, answers.reply(config).error
         assert not any(are_twins(config, other, answers) for other in (baseline, *proposed[:number]))
 
 

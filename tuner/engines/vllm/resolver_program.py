@@ -62,6 +62,17 @@ def _keep_torch_off_the_cards() -> None:
     cuda = importlib.import_module("torch").cuda
     cuda._lazy_init = lambda: _lack("a card")
     cuda.get_device_properties = lambda device=None: _CardProperties()
+    cuda.current_device = lambda: 0
+    cuda.get_device_capability = lambda device=None: _capability()
+
+
+def _capability() -> tuple[int, int]:
+    """From NVML, which opens no card. vLLM's other platforms would ask torch again."""
+    platform = _module("platforms").current_platform
+    if not type(platform).__name__.startswith("Nvml"):
+        _lack("a card")
+    major, minor = platform.get_device_capability()
+    return major, minor
 
 
 def _keep_off_the_network(event: str, arguments: tuple[Any, ...]) -> None:

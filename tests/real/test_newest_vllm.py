@@ -89,36 +89,45 @@ def test_it_takes_every_value_of_a_default_space_and_every_config_that_is_propos
         assert not any(are_twins(config, other, answers) for other in (baseline, *proposed[:number]))
 
 
-def test_it_says_which_pairs_fail_and_which_do_nothing(host, tmp_path):
+@pytest.fixture
+def answers(host, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(MOE))
-    _, answers = host.study(load_spec({"model": str(tmp_path), "search": {}}))
+    return host.study(load_spec({"model": str(tmp_path), "search": {}}))[1]
 
-    def config(**flags):
-        return Config(
-            flags={"tensor-parallel-size": 8} | {name.replace("_", "-"): v for name, v in flags.items()}
-        )
 
+def config(**flags):
+    return Config(
+        flags={"tensor-parallel-size": 8} | {name.replace("_", "-"): v for name, v in flags.items()}
+    )
+
+
+def test_it_says_which_pairs_fail_and_which_do_nothing(answers):
     assert answers.refusal(config()) is None
     assert "must be greater than or equal to" in answers.refusal(
         config(max_num_batched_tokens=16, max_num_seqs=64)
     )
-    assert "DCP not supported" in answers.refusal(
-        config(decode_context_parallel_size=2, attention_backend="TRITON_ATTN")
-    )
-    assert answers.refusal(config(quantization="fp8_per_tensor", moe_backend="deep_gemm"))
     usual = answers.resolution(config()).settings["max-num-batched-tokens"]
     assert are_twins(config(), config(max_num_batched_tokens=usual), answers)
     assert not are_twins(config(), config(max_num_batched_tokens=usual // 2), answers)
     assert not are_twins(config(), config(api_server_count=2), answers)
-    assert are_twins(
-        config(), config(attention_backend=answers.kernels(config())["attention-backend"]), answers
-    )
     assert not are_twins(config(), config(attention_backend="TRITON_ATTN"), answers)
     keys = [
         answers.resolution(each).compile_key
         for each in (config(), config(gpu_memory_utilization=0.9), config(max_num_seqs=8))
     ]
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_it_says_which_kernels_fail_unless_that_depends_on_the_network(host, answers):
+    without_dcp = config(decode_context_parallel_size=2, attention_backend="TRITON_ATTN")
+    if host.card == "B200":  # vLLM first asks whether it can download FlashInfer's kernels
+        assert answers.kernels(config()) is None
+        assert answers.refusal(without_dcp) is None
+        return
+    assert "DCP not supported" in answers.refusal(without_dcp)
+    assert answers.refusal(config(quantization="fp8_per_tensor", moe_backend="deep_gemm"))
+    usual = answers.kernels(config())["attention-backend"]
+    assert are_twins(config(), config(attention_backend=usual), answers)
 
 
 def test_a_plan_follows_a_default_that_is_edited_in_the_installed_copy(program, lab):

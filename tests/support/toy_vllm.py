@@ -64,7 +64,7 @@ class ServeSubcommand:
         parser.add_argument("--gpu-memory-utilization", type=float)
         for name in ("max-num-seqs", "max-num-batched-tokens"):
             parser.add_argument(f"--{name}", type=int)
-        for name in ("token-ms", "behave", "host", "port", "max-model-len", "hf-token"):
+        for name in ("token-ms", "take-mib", "behave", "host", "port", "max-model-len", "hf-token"):
             parser.add_argument(f"--{name}")
         return parser
 

@@ -27,7 +27,7 @@ def main(seeds: str = "20", *scenes: str) -> None:
     print("|---|---|---|---|---|")
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         for scene in scenes or ALL_SCENES:
-            nights = list(pool.map(partial(simulate, scene), range(int(seeds))))
+            nights = list(pool.map(partial(simulate, ALL_SCENES[scene]), range(int(seeds))))
             print(row(scene, nights), flush=True)
 
 

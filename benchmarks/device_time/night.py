@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.device_time.scenes import ALL_SCENES
 from benchmarks.device_time.server import Clock, Server, Users
 from benchmarks.search.landscapes import Simulated
+from benchmarks.search.scenes import Scene
 from tests.support.studies import NoStore
+from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.launch import Launch, Outcome
 from tuner.core.point import Point
 from tuner.engines.monitor import Monitor
@@ -35,9 +36,10 @@ class _Client:
     async def let_cut_requests_end(self) -> None: ...
 
 
-def simulate(scene: str, seed: int) -> dict[str, Any]:
+def simulate(scene: Scene, seed: int, **keys: Any) -> dict[str, Any]:
+    """`keys` are those of its spec."""
     with _simulated_time() as clock:
-        return _Night(clock, scene, seed).run()
+        return _Night(clock, scene, seed, keys).run()
 
 
 @contextmanager
@@ -48,16 +50,17 @@ def _simulated_time() -> Iterator[Clock]:
 
 
 class _Night:
-    def __init__(self, clock: Clock, name: str, seed: int) -> None:
-        self._clock, self._scene = clock, ALL_SCENES[name]
+    def __init__(self, clock: Clock, scene: Scene, seed: int, keys: dict[str, Any]) -> None:
+        self._clock, self._scene = clock, scene
         self._land = Simulated(self._scene)
         self._rng = random.Random(seed)
         self._scored: set[str] = set()  # the numerics that the quality gate has seen
-        study = self._land.definition(seed=seed, confirm=True, soak=Spec.model_fields["soak"].default)
+        study = self._land.definition(seed=seed, confirm=True, soak=Spec.model_fields["soak"].default, **keys)
         self._study = Study(study.model_copy(update={"budget": Budget()}), NoStore())
 
     def run(self) -> dict[str, Any]:
         study, device_s, levels = self._study, 0.0, 0
+        leaders = []  # after each trial, the flags that have measured best, and the device time so far
         while launch := study.ask():
             self._clock.now += STARTUP_S
             ready_at = self._clock.now
@@ -66,9 +69,13 @@ class _Night:
             study.tell(launch, outcome.model_copy(update={"startup_s": STARTUP_S, "load_s": load_s}))
             device_s += (STARTUP_S + load_s) * study.definition.devices_for(launch.config)
             levels += len(outcome.points) + len(outcome.probes)
+            if launch.is_trial:
+                leaders.append((self._leader(), device_s))
         result, trials = study.verdict(), len(study.journal.trials)
         return {
             "verdict": result.verdict,
+            "flags": result.best.flags if result.best else None,
+            "leaders": leaders,
             "answer": self._capacity(result.best.flags) if result.best else 0,
             "baseline": self._capacity(study.definition.baseline.flags),
             "device_s": device_s,
@@ -76,6 +83,11 @@ class _Night:
             "relaunches": len(study.journal.launches) - trials,
             "levels": levels,
         }
+
+    def _leader(self) -> dict[str, Any] | None:
+        goal = self._study.definition.goal
+        best = preferred(pareto_front(candidates(self._study.journal.trials, goal), goal), goal)
+        return best.launch.config.flags if best else None
 
     def _capacity(self, flags: dict[str, Any]) -> float:
         """Its highest throughput within the SLO, without noise."""

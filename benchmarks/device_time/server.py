@@ -46,6 +46,7 @@ class Server:
         drawn = {"e2e": metrics["e2e_mean_ms"] * math.exp(self.rng.gauss(-(spread**2) / 2, spread))}
         for name, spread in _SPREADS.items():
             drawn[name] = metrics[f"{name}_p95_ms"] * math.exp(self.rng.gauss(-_P95 * spread, spread))
+        drawn["itl"] = metrics.get("itl_p99_ms", drawn["tpot"])
         return {name: value * pace for name, value in drawn.items()}
 
 
@@ -63,7 +64,7 @@ class Users:
                 * traffic.prompts.input_tokens[0]
                 / server.input_tokens
             )
-            times = {"ttft": 0.0, "tpot": 0.0}
+            times = {"ttft": 0.0, "tpot": 0.0, "itl": 0.0}
             self._due = [(now + each_s * (n + 1), now, False, times) for n in range(traffic.batch)]
             self._step_s, self._ramping = max(0.05, each_s), 0
             return
@@ -87,7 +88,7 @@ class Users:
         while self._due and self._due[0][0] <= server.clock.now:
             ended_at, sent_at, is_ramp, times = heapq.heappop(self._due)
             first_at, self._ramping = sent_at + times["ttft"], self._ramping - is_ramp
-            last_at, gaps = first_at + times["tpot"] * (tokens - 1), array("f", [times["tpot"]])
+            last_at, gaps = first_at + times["tpot"] * (tokens - 1), array("f", [times["itl"]])
             replies.append(
                 Reply(
                     sent_at,

@@ -1,10 +1,11 @@
 """The benchmark of device time, on one simulated night."""
 
 from benchmarks.device_time.night import simulate
+from benchmarks.device_time.scenes import ALL_SCENES
 
 
 def test_a_simulated_night_with_a_large_gain_is_short():
-    night = simulate("short-requests", 0)
+    night = simulate(ALL_SCENES["short-requests"], 0)
     assert night["verdict"] == "improved"
     assert night["answer"] > 4600
     assert night["trials"] + night["relaunches"] <= 10

@@ -1,0 +1,1 @@
+"""How good the exported config is for the launches spent. docs/benchmarks.md has the method."""

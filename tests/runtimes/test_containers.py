@@ -112,7 +112,8 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
     engine = {"env": {"DOCKER_TOKEN": SECRET}}  # named like a variable that the client reads
     spec = spec_on(lab.on_ray() if victim == "worker" else lab, containers, image, flags=flags, engine=engine)
     run = start_until_held(lab, spec)
-    [first] = containers.listed()
+    held = set(containers.listed())
+    assert len(held) == 2  # the engine's and its resolver's
     assert launches(lab)[0]["env"]["VLLM_API_KEY"] == SECRET
     assert json.loads(launches(lab)[0]["flags"]["x"]) == {"password": "hunter2-hunter2"}
     assert not [line for line in command_lines() if SECRET in line or (" run " in line and "hunter2" in line)]
@@ -131,9 +132,11 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
         wait_until(lambda: not named("watchdog.py") and run.poll() is not None)
         for client in named(f"{containers.name} run"):
             client.kill()
-        assert containers.listed() == [first]
+        assert held & set(containers.listed())
+    elif victim == "driver":
+        wait_until(lambda: not containers.listed(), every_s=0.3)
     else:
-        wait_until(lambda: first not in containers.listed(), every_s=0.3)
+        wait_until(lambda: not held <= set(containers.listed()), every_s=0.3)
     (lab.folder / "notes" / "hold").unlink()
     if victim == "worker":
         assert run.wait() == 0

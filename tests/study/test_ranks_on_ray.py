@@ -11,12 +11,10 @@ PIPELINE = {"tensor-parallel-size": 2, "pipeline-parallel-size": 2}
 
 @pytest.mark.slow
 def test_a_launch_spans_two_nodes_and_a_failure_is_that_of_the_first_rank_to_fail(lab):
-    search = {"follower": ["oom", "assert"], "behave": ["crash-under-load"]}
-    spec = lab.spec(
-        device=[CARD], max_nodes=2, flags=PIPELINE, search={n: [None, *v] for n, v in search.items()}
-    )
+    spec = lab.spec(device=[CARD], max_nodes=2, flags=PIPELINE, search={})
+    tries = [f"--try={each}" for each in ("follower=oom", "follower=assert", "behave=crash-under-load")]
     with lab.on_ray().cluster(NODE, NODE) as cluster:
-        said = lab.tuner("run", spec, "--ray-address", cluster.address).stdout
+        said = lab.tuner("run", spec, *tries, "--ray-address", cluster.address).stdout
     trials = {(t["flags"].get("follower"), t["flags"].get("behave")): t for t in lab.result()["trials"]}
     assert (lab.result()["best"]["devices"], lab.result()["best"]["flags"]["nnodes"]) == (4, 2)
     assert "serve-rank1.sh" in said

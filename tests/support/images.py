@@ -104,7 +104,8 @@ def container_runtime(name, root):
     """It changes nothing in the host's network, so its containers can use only the host's own."""
     if os.geteuid():
         pytest.skip("the tests start a container daemon of their own, which takes root")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+    # A socket's path must be short. Podman cleans up in the background, and may mount its folder again.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         env, argv = (_docker if name == "docker" else _podman)(Path(folder))
         containers = Containers(name, env | {"DOCKER_HOST": f"unix://{folder}/sock"}, root)
         with Path(folder, "log").open("w") as log:

@@ -64,7 +64,8 @@ class ServeSubcommand:
         parser.add_argument("--gpu-memory-utilization", type=float)
         for name in ("max-num-seqs", "max-num-batched-tokens"):
             parser.add_argument(f"--{name}", type=int)
-        for name in ("token-ms", "take-mib", "behave", "host", "port", "max-model-len", "hf-token"):
+        of_the_stand_in = ("token-ms", "take-mib", "behave", "children")
+        for name in (*of_the_stand_in, "host", "port", "max-model-len", "hf-token"):
             parser.add_argument(f"--{name}")
         return parser
 

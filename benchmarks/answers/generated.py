@@ -45,6 +45,12 @@ class Surprising(Simulator):
 
     pair: tuple[tuple[str, Any], ...] = ()  # two settings that gain only together
 
+    def settings(self, flags: Flags) -> dict[str, Any]:
+        on = super().settings(flags)
+        if "max-num-seqs" not in flags:  # vLLM lowers its own default to fit
+            on["max-num-seqs"] = min(on["max-num-seqs"], on["max-num-batched-tokens"])
+        return on
+
     def level(self, flags: Flags, start: Start, users: int) -> Level:
         level, on = super().level(flags, start, users), self.settings(flags)
         running, prompt = level.running, self.traffic.input_tokens - self.traffic.prefix_tokens

@@ -134,7 +134,15 @@ class _Night:
         traffic, settings = simulator.traffic, simulator.settings(flags)
         prompts = PromptPlan((traffic.input_tokens,) * 2, (traffic.output_tokens,) * 2)
         slo, devices = self._study.definition.goal.slo, simulator.devices(flags)
-        tester = LoadTester(_Client(), prompts, duration_s=None, seed=0, devices=devices, slo=slo)
+        tester = LoadTester(
+            _Client(),
+            prompts,
+            duration_s=None,
+            seed=0,
+            devices=devices,
+            slo=slo,
+            patience_s=assignment.patience_s,
+        )
         tester.warm_up = functools.partial(asyncio.sleep, 0)
         measuring = Measuring(_Client(), Monitor(), tester, assignment, Findings(), lambda _: None)
         await measuring.measure()

@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.search.kept import RESULTS, append, read, source_digest
 from benchmarks.search.landscapes import MOST_LAUNCHES
 from benchmarks.search.report import DEFAULTS_BEST
-from benchmarks.search.runs import drive, landscape, to_the_front, true_front
+from benchmarks.search.runs import by_default, drive, landscape, to_the_front, true_front
 from benchmarks.search.scenes import CHANGES, SCENES
 from benchmarks.search.scoring import Tally
 from tests.support.studies import NoStore, result_so_far
@@ -17,12 +17,12 @@ from tuner import Result, load_spec
 from tuner.api.retune.successor import USUAL_TRIALS, successor_of
 from tuner.study.experiments.study import Study
 
-SEEDS = 10
+SEEDS = 5
 NAMES = [name for name in SCENES if name != DEFAULTS_BEST]
 
 
 def perform(scene: str, seed: int) -> dict[str, Any]:
-    before = Study(landscape(scene).definition(seed=seed), NoStore())
+    before = Study(by_default(landscape(scene).definition(seed=seed)), NoStore())
     drive(before, Tally(landscape(scene), true_front(scene)), seed)
     exported = result_so_far(before).model_dump_json()
     result, row = Result.model_validate_json(exported), {"scene": scene, "seed": seed}

@@ -22,11 +22,11 @@ from tuner.storage.definition import StudyDefinition
 from tuner.study.experiments.study import Study
 
 # The tuner's own sampler, with how far its memory estimates are from the truth. Like the rivals, it goes on
-# until it has the front. Only BY_DEFAULT stops by itself.
+# until it has the front. Only BY_DEFAULT has the default budget.
 BY_DEFAULT = "tuner-stopping"
 OURS = {"tuner": 0.0, BY_DEFAULT: 0.0, "tuner+30%": 0.3, "tuner-30%": -0.3, "tuner-blind": None}
 LEVER_RIVALS = ("random", "tpe-pruned")
-_SEEDS = {"gp": 5, "tuner+30%": 5, "tuner-30%": 5, "tuner-blind": 5}
+_SEEDS = {"gp": 5, "tuner": 10, BY_DEFAULT: 5, "tuner+30%": 3, "tuner-30%": 3, "tuner-blind": 3}
 _PATIENCE = 50  # of the tuner's own launches, after which it counts as never arriving
 
 
@@ -47,11 +47,7 @@ def planned() -> list[Run]:
         for scene in others
     ]
     seeds = {pair: _SEEDS.get(pair[0], 20) for pair in pairs}
-    seeds |= {
-        (name, scene): 10 if name in OURS else 5
-        for name in ("tuner", BY_DEFAULT, *LEVER_RIVALS)
-        for scene in LEVER_SCENES
-    }
+    seeds |= {(name, scene): 5 for name in ("tuner", BY_DEFAULT, *LEVER_RIVALS) for scene in LEVER_SCENES}
     return [Run(*pair, seed) for pair, count in seeds.items() for seed in range(count)]
 
 
@@ -89,13 +85,18 @@ def to_the_front(study: StudyDefinition) -> StudyDefinition:
     return study.model_copy(update={"budget": Budget(trials=_PATIENCE, stop_early=False)})
 
 
+def by_default(study: StudyDefinition) -> StudyDefinition:
+    return study.model_copy(update={"budget": Budget()})
+
+
 def perform(run: Run) -> dict[str, Any]:
     tally = Tally(landscape(run.scene, OURS.get(run.strategy, 0.0)), true_front(run.scene))
     if run.strategy in RIVALS:
         run_rival(run.strategy, tally, run.seed)
     else:
         study = tally.landscape.definition(seed=run.seed)
-        drive(Study(study if run.strategy == BY_DEFAULT else to_the_front(study), NoStore()), tally, run.seed)
+        budgeted = by_default(study) if run.strategy == BY_DEFAULT else to_the_front(study)
+        drive(Study(budgeted, NoStore()), tally, run.seed)
     return {**run._asdict(), "of": fingerprint(run.scene), **tally.summary()}
 
 

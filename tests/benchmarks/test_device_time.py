@@ -4,9 +4,9 @@ from benchmarks.device_time.night import simulate
 from benchmarks.device_time.scenes import ALL_SCENES
 
 
-def test_a_simulated_night_with_a_large_gain_is_short():
+def test_a_large_gain_takes_few_levels_and_one_round_to_confirm():
     night = simulate(ALL_SCENES["short-requests"], 0)
     assert night["verdict"] == "improved"
     assert night["answer"] > 4600
-    assert night["trials"] + night["relaunches"] <= 10
+    assert night["relaunches"] == 2
     assert night["levels"] < 4 * night["trials"]

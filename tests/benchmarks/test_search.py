@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.search.kept import append, read
+from benchmarks.search.runs import by_default, landscape, true_front
 from benchmarks.search.runs import drive as drive_on
-from benchmarks.search.runs import landscape, true_front
 from benchmarks.search.scoring import Tally, front_of, share_of
 from tests.support.studies import NoStore, drive
 from tuner.core.config import Config
@@ -21,18 +21,16 @@ PAIRS = st.lists(st.tuples(st.floats(1, 100), st.floats(1, 100)), min_size=1, ma
 
 def simulated(scene, estimate_error=0.0, earlier=(), seed=0):
     tally = Tally(landscape(scene, estimate_error), true_front(scene))
-    done = Study(tally.landscape.definition(seed=seed), NoStore(), earlier)
+    done = Study(by_default(tally.landscape.definition(seed=seed)), NoStore(), earlier)
     drive_on(done, tally, seed)
     return done, tally.summary()
 
 
 @pytest.mark.parametrize("estimate_error", [0.0, 0.3, None])
-def test_it_rescues_reaches_the_front_and_stops_saying_why_it_chose_each(estimate_error):
+def test_it_rescues_reaches_the_front_saying_why_it_chose_each(estimate_error):
     done, run = simulated("h100-32b-no-start", estimate_error)
     assert run["first_working"] <= 4
-    assert done.journal.stop.reason == "converged"
-    assert run["progress"][-1][1] > 0.85
-    assert run["stopped_after"] <= 16
+    assert run["progress"][-1][1] > 0.9
     assert len({launch.reason for launch in done.journal.launches} - {""}) >= 5
 
 

@@ -44,6 +44,29 @@ def test_a_brief_level_goes_on_while_it_is_imprecise_unless_the_slo_is_plainly_b
     assert seconds(e2e_p95_ms=1000) < 0.75 * seconds(e2e_p95_ms=9000)
 
 
+@pytest.mark.parametrize(
+    ("limits", "fewest", "most"),
+    [
+        ({"e2e_p95_ms": 5500}, 40, 45),
+        ({"e2e_p99_ms": 4500}, 200, 205),
+        ({"e2e_p95_ms": 20_000}, 4, 12),
+        ({"e2e_p95_ms": 1000}, 4, 12),
+        ({"e2e_p95_ms": 5500, "ttft_p50_ms": 1000}, 4, 12),
+    ],
+)
+def test_a_percentile_gets_enough_requests_where_it_decides(monkeypatch, limits, fewest, most):
+    _, window = level(monkeypatch, Length(limits=limits), 2, lambda: 5)
+    assert fewest <= len(window.replies) <= most
+
+
+@pytest.mark.parametrize(
+    ("keys", "seconds"), [({}, 600), ({"is_brief": True}, 60), ({"patience_s": 100}, 100)]
+)
+def test_a_level_does_not_wait_for_its_requests_without_end(monkeypatch, keys, seconds):
+    _, window = level(monkeypatch, Length(limits={"e2e_p99_ms": 5500}, **keys), 1, lambda: 5)
+    assert window.seconds == pytest.approx(seconds, abs=6)
+
+
 def test_the_users_own_duration_is_kept_in_a_brief_level(monkeypatch):
     assert level(monkeypatch, Length(30, is_brief=True), 4, lambda: 1)[1].seconds >= 30
 

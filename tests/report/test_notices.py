@@ -21,7 +21,7 @@ def test_a_value_is_never_read_as_a_template():
 
 
 def test_a_results_warnings_are_its_notices_in_words(tmp_path):
-    (tmp_path / "result.json").write_text(searched(4).as_json())
+    (tmp_path / "result.json").write_text(searched(4, prefer="latency").as_json())
     result = tuner.load_result(tmp_path)
     assert "too_few_requests" in [each.code for each in result.notices]
     assert result.warnings == [sentence(each) for each in result.notices]

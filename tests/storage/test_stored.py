@@ -45,9 +45,9 @@ def test_a_format_1_database_gives_the_same_result_and_resumes(tmp_path):
     folder.mkdir(parents=True)
     shutil.copy(FORMAT_1 / "study.db", folder)
     [result] = tuner.status(out=tmp_path)
-    assert holds(
-        result.model_dump(mode="json"), json.loads(TEXT) | {"format": 2, "tuner_version": tuner.__version__}
-    )
+    # Its warnings were of too few requests for a percentile that decided nothing.
+    today = {"format": 2, "tuner_version": tuner.__version__, "warnings": []}
+    assert holds(result.model_dump(mode="json"), json.loads(TEXT) | today)
     store = Store(database_url(f"sqlite:///{folder}/study.db"))
     store.set_up()
     [(definition, _, launches, *_)] = store.studies("chat")

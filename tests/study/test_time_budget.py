@@ -1,12 +1,33 @@
+"""How much of a time budget the search leaves for the confirmation."""
+
+import pytest
+
 from tests.support.studies import definition, works
 from tuner.core.config import Config
 from tuner.core.launch import Launch
 from tuner.study.time_budget import reserved_seconds
 
 
-def test_each_confirmation_is_reserved_for_and_the_search_keeps_its_share():
-    trial = Launch(number=0, purpose="baseline", config=Config(), started_at=0, ended_at=100, outcome=works())
-    keys = {"soak": "30s", "workload": {"concurrency": 8}}
-    studies = [(definition(confirm=confirm, **keys), [trial]) for confirm in (True, True, False)]
-    assert reserved_seconds(studies, 10_000) == 2 * (6 * 100 + 30)
-    assert reserved_seconds(studies, 1000) == 600
+def searched(gain, confirm=True):
+    """A study whose launches take 100 s."""
+    study = definition(confirm=confirm, soak="30s", workload={"concurrency": 8}, search={"flags": {"x": [1]}})
+    times = {"started_at": 0, "ended_at": 100}
+    return study, [
+        Launch(number=0, purpose="baseline", config=Config(), outcome=works(100), **times),
+        Launch(number=1, purpose="search", config=Config(flags={"x": 1}), outcome=works(100 * gain), **times),
+    ]
+
+
+@pytest.mark.parametrize("gain", [1, 1.1, 2])
+def test_a_long_budget_keeps_three_rounds_and_a_whole_soak(gain):
+    assert reserved_seconds([searched(gain)], 10_000) == 6 * 100 + 3 * 30
+
+
+@pytest.mark.parametrize(("gain", "relaunches_s"), [(1, 250), (1.1, 400), (2, 250)])
+def test_in_a_short_budget_only_a_small_lead_gets_more_than_one_round(gain, relaunches_s):
+    assert reserved_seconds([searched(gain)], 1000) == relaunches_s + 90
+
+
+def test_each_study_that_confirms_is_reserved_for_within_its_share():
+    studies = [searched(1.1), searched(2), searched(2, confirm=False)]
+    assert reserved_seconds(studies, 2400) == (320 + 80) + (250 + 80)

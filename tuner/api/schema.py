@@ -122,7 +122,7 @@ def spec_schema() -> Schema:
     budget = {
         "trials": _key("Launches per study. Default: 30, or no limit if a time is given.", _AMOUNT),
         "time": _key("How long the run may take, as in 8h.", _AMOUNT),
-        "stop_early": _key("Ends the search once more launches are unlikely to pay.", _SWITCH),
+        "stop_early": _key("Ends the search once measurements have ruled the rest out.", _SWITCH),
         "explain": _key("Spare launches for what each change is worth. Default: 3.", _AMOUNT, _SWITCH),
     }
     keys = {

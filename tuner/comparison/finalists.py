@@ -1,7 +1,7 @@
 """Which configs are worth measuring again, and on what they are compared with the baseline."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tuner.comparison.policies import CLEAR_LEAD, is_worthwhile
@@ -12,6 +12,8 @@ from tuner.core.goal import Goal
 from tuner.core.metrics import is_rate, latency_limits
 from tuner.storage.definition import StudyDefinition
 
+# Gives the search's estimate of each trial's merit, by its number. It only steers who is measured again.
+EstimatedMerits = Callable[[], Mapping[int, float]]
 # A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
 _CONTENDS = math.log(1.1)
 LEAST_PROMISE = math.log(1.02)
@@ -19,6 +21,7 @@ _CLEAR_SPEED_UP, _LEAST_RISE = math.log(1.2), 0.05
 _MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
 # A config with one change more must be this much faster, so that none is changed for nothing.
 _PRICE_OF_A_CHANGE = 0.01
+_PRICE_IN_AN_ESTIMATE = 0.005  # which already leans towards no effect
 _CLEAR_OTHER_GAIN = math.log(1.25)
 
 
@@ -57,9 +60,15 @@ class Shortlist(NamedTuple):
     metric: str  # that decides
     finalists: Sequence[Candidate] = ()
     leader: Candidate | None = None  # which a simpler finalist may come before
+    rivals: Sequence[Candidate] = ()  # that may be the leader's equals
 
 
-def shortlist(study: StudyDefinition, pool: Sequence[Candidate], baseline: Candidate | None) -> Shortlist:
+def shortlist(
+    study: StudyDefinition,
+    pool: Sequence[Candidate],
+    baseline: Candidate | None,
+    estimates: Mapping[int, float],
+) -> Shortlist:
     """One finalist where the lead is clear. A small lead may be luck, so then there are several."""
     goal = study.goal
     front = pareto_front(pool, goal)
@@ -79,15 +88,35 @@ def shortlist(study: StudyDefinition, pool: Sequence[Candidate], baseline: Candi
         gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))
         return gap < _CONTENDS and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
 
-    def rating(each: Candidate) -> float:
-        return less_its_changes(study.flags, each.merit(metric, goal), each.launch.config, study.baseline)
-
     rivals = [each for each in bests if each.launch is not leader.launch and may_be_its_equal(each)]
+    is_estimated = all(each.launch.number in estimates for each in (leader, *rivals))
+    goes_by_estimates = is_estimated and metric == goal.gain_metric and goal.prefer != "balanced"
+
+    def rating(each: Candidate) -> float:
+        config = each.launch.config
+        if goes_by_estimates:
+            changes = study.flags.count_changes(config, study.baseline)
+            return estimates[each.launch.number] - _PRICE_IN_AN_ESTIMATE * changes
+        return less_its_changes(study.flags, each.merit(metric, goal), config, study.baseline)
+
     if leader.merit(metric, goal) - to_beat >= CLEAR_LEAD:
         places = 1
     else:
         places = min(_MOST_FINALISTS, max(2, math.ceil(len(bests) / _TRIALS_PER_FINALIST)))
-    return Shortlist(metric, sorted([leader, *rivals], key=rating, reverse=True)[:places], leader)
+    return Shortlist(metric, sorted([leader, *rivals], key=rating, reverse=True)[:places], leader, rivals)
+
+
+def with_simpler_trials(
+    estimates: Mapping[int, float], pool: Sequence[Candidate], goal: Goal
+) -> dict[int, float]:
+    """One that explaining made stands to its source as the two were measured."""
+    bests = {each.launch.number: each for each in _best_of_each_trial(pool, goal, pareto_front(pool, goal))}
+    found, metric = dict(estimates), goal.leading_metric
+    for number, best in bests.items():
+        source = best.launch.simplifies
+        if number not in estimates and source in estimates and source in bests:
+            found[number] = estimates[source] + best.merit(metric, goal) - bests[source].merit(metric, goal)
+    return found
 
 
 def _best_of_each_trial(pool: Sequence[Candidate], goal: Goal, front: Sequence[Candidate]) -> list[Candidate]:

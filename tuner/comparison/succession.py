@@ -1,9 +1,9 @@
 """Which confirmations count for a study: the stored ones that still stand, and any that is due next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.comparison.confirmation import Confirmation
-from tuner.comparison.finalists import Shortlist, shortlist
+from tuner.comparison.finalists import EstimatedMerits, Shortlist, shortlist, with_simpler_trials
 from tuner.comparison.needless_changes import without_needless
 from tuner.comparison.noise import Noise, pooled_noise
 from tuner.core.decision import ConfirmationRecord
@@ -21,15 +21,17 @@ def confirmations(
     stored: Sequence[ConfirmationRecord],
     *,
     hurried: bool = False,
+    estimated_merits: EstimatedMerits = dict,
 ) -> list[Confirmation]:
     """The last is the current one. The others lost all their finalists, or found the machine slower.
 
-    `launches` are those that may be exported. One that is `hurried` begins with a single finalist.
+    `launches` are those that may be exported. One that is `hurried` begins with a single finalist. Without
+    `estimated_merits`, one that has not been stored ranks its finalists as they were measured.
     """
     baseline = next((launch for launch in launches if launch.is_baseline and launch.counts), None)
     if baseline is None or not any(launch.curve for launch in launches):
         return []
-    succession = _Succession(study, launches, baseline, stored, hurried)
+    succession = _Succession(study, launches, baseline, stored, hurried, estimated_merits)
     while following := succession.following():
         succession.held.append(following)
     return succession.held
@@ -59,12 +61,15 @@ class _Succession:
         baseline: Launch,
         stored: Sequence[ConfirmationRecord],
         hurried: bool,
+        estimated_merits: EstimatedMerits,
     ) -> None:
+        self._estimated_merits = estimated_merits
         self._study, self._launches, self._baseline, self._hurried = study, launches, baseline, hurried
         self._stored = [record for record in stored if record.goal == study.goal]
         self._pool = candidates([launch for launch in launches if launch.is_trial], study.goal)
         self._trials = {candidate.launch.number for candidate in self._pool}
         self._explained = [launch.number for launch in launches if launch.simplifies is not None]
+        self._estimates: dict[int, float] = {}  # of the latest shortlist
         self.held: list[Confirmation] = []
 
     def following(self) -> Confirmation | None:
@@ -107,6 +112,7 @@ class _Succession:
         choice = {
             "chosen_from": sorted(self._trials),
             "explained": self._explained,
+            "estimates": self._estimates,
             "follows": self.held[-1].id if self.held else None,
         }
         for record in self._stored:
@@ -122,7 +128,17 @@ class _Succession:
         for each in self.held:
             if each.decision.is_machine_slower:
                 to_beat = each.baseline.best
-        listed = shortlist(study, without_needless(study, left, self._launches), to_beat)
+        left = without_needless(study, left, self._launches)
+
+        def by(estimates: Mapping[int, float]) -> Shortlist:
+            self._estimates = dict(estimates)
+            return shortlist(study, left, to_beat, with_simpler_trials(estimates, self._pool, study.goal))
+
+        # Any trial shifts the estimates a little, and that alone must not upset a confirmation.
+        latest = max(self._stored, key=self._last_launch, default=None)
+        listed = by(latest.estimates if latest else {})
+        if latest is None or _has_a_new_contender(listed, latest):
+            listed = by(self._estimated_merits())
         return listed if len(self.held) < _MOST_CONFIRMATIONS else Shortlist(listed.metric)
 
     def _joined(self, record: ConfirmationRecord) -> Confirmation:
@@ -143,3 +159,8 @@ class _Succession:
     def _last_launch(self, record: ConfirmationRecord) -> int:
         own = (each for each in self._launches if each.comparison == record.id and each.state != "fail")
         return max((launch.number for launch in own), default=-1)
+
+
+def _has_a_new_contender(listed: Shortlist, record: ConfirmationRecord) -> bool:
+    contenders = (each.launch for each in (listed.leader, *listed.rivals) if each)
+    return any(each.number not in record.chosen_from and not each.is_explanation for each in contenders)

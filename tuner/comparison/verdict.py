@@ -121,7 +121,8 @@ def _searched(
         baseline = relaunched.at_its_best
     if baseline is None or baseline.violation(goal):
         return _Answer("rescued" if front else "nothing_works", preferred(front, goal), baseline)
-    metric, _, leader = shortlist(study, pool, baseline)
+    listed = shortlist(study, pool, baseline, estimates={})
+    metric, leader = listed.metric, listed.leader
     lead = leader.merit(metric, goal) - baseline.merit(metric, goal) if leader else 0.0
     if not is_worthwhile(lead):
         return _Answer("keep_baseline", baseline, baseline)

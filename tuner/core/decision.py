@@ -47,6 +47,7 @@ class ConfirmationRecord(Record):
     # It stands for as long as the study has no trial and no explaining launch beyond these.
     chosen_from: list[int]
     explained: list[int] = []
+    estimates: dict[int, float] = {}  # of each trial's merit, by which the search ranked them
     follows: str | None = None  # the confirmation that called for it
     soaks: bool = True  # its answer, before that is exported
     decision: Decision | None = None

@@ -149,6 +149,7 @@ class Flag:
 
     # What it does to speed.
     is_limit: bool = False  # it acts only by capping the requests that run at once
+    eases: Mapping[str, int] = field(default_factory=dict)  # by latency: 1 if more of it does, -1 if less
     prior: Prior = Prior()
     # In place of the prior's `alone` and `crowded`, where they depend on the study and the value.
     effect: Callable[[Any, Any], tuple[float, float]] | None = None

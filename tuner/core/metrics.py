@@ -17,6 +17,7 @@ METRICS = (
 )
 # Throughput is per device, so more replicas don't raise it.
 ADDED_UP_OVER_REPLICAS = ("requests_per_s", "goodput", "inputs_per_s")
+PLAINLY = 1.5  # so far from a limit, more requests would not change the side that a latency is on
 
 
 def is_rate(metric: str) -> bool:
@@ -40,6 +41,12 @@ def cost(metric: str, value: float) -> float:
 def thin_percentiles(requests: int) -> list[str]:
     """Those that fewer than two of so many requests lie beyond."""
     return [name for name in STATISTICS[1:] if requests * (100 - int(name[1:])) < 200]
+
+
+def lacks_requests(metric: str, requests: int) -> bool:
+    """Each request has many gaps between tokens, so ITL needs few."""
+    thin = tuple(f"_{name}_ms" for name in thin_percentiles(requests))
+    return metric.endswith(thin) and not metric.startswith("itl")
 
 
 def figure(value: float) -> str:

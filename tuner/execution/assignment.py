@@ -7,6 +7,7 @@ from tuner.core.launch import Answer
 from tuner.core.point import Load, Point
 from tuner.load.arrival_search import RateSearch, SpeedSearch
 from tuner.load.curve import LoadSearch
+from tuner.load.length import PATIENCE_S
 from tuner.quality.task import QualityTask
 
 AnySearch = LoadSearch | RateSearch | SpeedSearch
@@ -30,6 +31,7 @@ class Assignment:
     spared: list[Load] = field(default_factory=list)  # measured only if no other level holds the SLO
     backs_off: bool = False  # from its one level, until the SLO holds with a margin
     is_brief: bool = False  # its levels only have to rank it, since a winner is measured again
+    patience_s: float = PATIENCE_S  # the longest that a level goes on for the sake of a percentile
     # Its preferred load is held for so long. Where that is searched for, it is the highest.
     soak_s: float = 0
     soak_load: Load | None = None

@@ -172,6 +172,7 @@ class _Launch:
             seed=request.seed,
             devices=request.device_count * self._engine.ranks.nodes(request.config),
             slo=request.assignment.goal.slo,
+            patience_s=request.assignment.patience_s,
             processes=(1, self._local.claim.client_processes),
             drain=self._engine.monitor.drain,
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
+from tuner.core.metrics import PLAINLY, lacks_requests
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import FEWEST_REQUESTS
 from tuner.load.stream import Reply
@@ -22,7 +23,8 @@ _BRIEF_S = 2.0
 _BRIEF_REQUESTS = 40
 _BRIEF_LIFETIMES = 2
 _PRECISE = 0.03  # the standard error of the mean latency, as a share of it
-_PLAINLY = 1.5  # so far from a limit, more requests would not change the side that it is on
+# The longest that a level goes on for the sake of a percentile.
+PATIENCE_S, PATIENCE_IN_A_TRIAL_S = 600.0, 60.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Length:
     # It only has to rank a trial, so it ends once its figures are precise or its side of the SLO is plain.
     is_brief: bool = False
     limits: Mapping[str, float] = field(default_factory=dict)
+    patience_s: float = PATIENCE_S
 
     def may_close(self, traffic: Traffic, elapsed_s: float, started: int, lifetime_s: float) -> bool:
         """Whether so much could be enough. `lifetime_s` is 0 while no request has ended."""
@@ -57,6 +60,8 @@ class Length:
         """Whether these replies, which are all that the window holds so far, give its answer."""
         if self.duration_s is not None:
             return True
+        if self._awaits_requests(elapsed_s, replies):
+            return False
         is_longest = elapsed_s >= max(_LONGEST_S, _MOST_LIFETIMES * lifetime_s)
         if traffic.rate and traffic.prompts.is_load_searched and len(replies) < _ARRIVALS_NEAR_THE_EDGE:
             is_long = elapsed_s >= SHORTEST_S and len(replies) > 1
@@ -67,16 +72,27 @@ class Length:
             return False
         return is_longest or (self.is_brief and bool(traffic.users)) or _halves_agree(replies)
 
+    def _awaits_requests(self, elapsed_s: float, replies: Sequence[Reply]) -> bool:
+        """Whether a percentile that is near its limit still has too few of them."""
+        thin = {name: limit for name, limit in self.limits.items() if lacks_requests(name, len(replies))}
+        patience_s = min(self.patience_s, PATIENCE_IN_A_TRIAL_S) if self.is_brief else self.patience_s
+        if not (thin and replies) or elapsed_s >= patience_s:
+            return False
+        metrics = summarize(replies, 1.0, 1)
+        usage = {name: metrics.get(name, 0) / limit for name, limit in self.limits.items()}
+        is_plainly_over = max(usage.values()) > PLAINLY
+        return not is_plainly_over and any(usage[name] >= 1 / PLAINLY for name in thin)
+
     def _is_plain(self, traffic: Traffic, replies: Sequence[Reply]) -> bool:
         times = [reply.lifetime for reply in replies]
         if len(times) < 2:
             return False
         metrics = summarize(replies, 1.0, 1)
         usage = max((metrics.get(name, 0) / limit for name, limit in self.limits.items()), default=0)
-        if usage > _PLAINLY:
+        if usage > PLAINLY:
             return True
         if traffic.rate and usage:  # the SLO is what decides, and only bursts bring a server near it
-            return usage < 1 / _PLAINLY
+            return usage < 1 / PLAINLY
         return stdev(times) / math.sqrt(len(times)) <= _PRECISE * fmean(times)
 
 

@@ -16,7 +16,7 @@ from tuner.core.metrics import latency_limits
 from tuner.core.point import Load, Point
 from tuner.load import caveats, prompt_counts, steadiness, summary
 from tuner.load.client import Client, ServerRefuses
-from tuner.load.length import Length
+from tuner.load.length import PATIENCE_S, Length
 from tuner.load.replay_window import ReplayWindow
 from tuner.load.sender import PREPARE_S, Report, Sender, Traffic
 from tuner.load.sender_process import SenderProcess
@@ -44,7 +44,8 @@ class LoadTester:
         duration_s: float | None,
         seed: int,
         devices: int = 1,
-        slo: Mapping[str, float] | None = None,  # for the goodput
+        slo: Mapping[str, float] | None = None,  # for the goodput, and the requests that a level needs
+        patience_s: float = PATIENCE_S,
         processes: tuple[int, int] = (1, 1),  # to start with, and at most
         drain: Callable[[Client], Awaitable[None]] | None = None,  # after a level has cut its last requests
     ) -> None:
@@ -54,6 +55,7 @@ class LoadTester:
         self._seed = seed
         self._devices = devices
         self._limits = latency_limits(slo or {})
+        self._patience_s = patience_s
         self._senders, self._most_senders = processes
         self._drain = drain
         self._is_first_level = True
@@ -71,7 +73,7 @@ class LoadTester:
 
     async def measure(self, load: Load, on_start: OnStart | None = None, *, is_brief: bool = False) -> Point:
         """`on_start` is awaited once the cache is as the level should find it."""
-        length = Length(self._duration_s, is_brief=is_brief, limits=self._limits)
+        length = Length(self._duration_s, is_brief=is_brief, limits=self._limits, patience_s=self._patience_s)
         return self._point(load, *await self._level(load, length, on_start))
 
     async def soak(self, load: Load, seconds: float, on_start: OnStart | None = None) -> tuple[Point, Soak]:
@@ -86,7 +88,8 @@ class LoadTester:
             is_compared = first is not last
             point = last if slowdown else first
         else:
-            traffic, window = await self._level(load, Length(self._duration_s, soak_s=seconds), on_start)
+            length = Length(self._duration_s, seconds, limits=self._limits, patience_s=self._patience_s)
+            traffic, window = await self._level(load, length, on_start)
             if slowdown := steadiness.slowdown_in(window.replies, at_a_rate=load.is_open_loop):
                 window.keep_the_last(steadiness.END_OF_A_SOAK)
             point = self._point(load, traffic, window)

@@ -1,8 +1,11 @@
 """Why a result is what it is, in sentences that the terminal, the report and the service share."""
 
 from tuner.comparison.changes import Change
+from tuner.core.units import plain
 from tuner.report import phrases
 from tuner.results.result import Result
+
+_MOST_UNTRIED = 6
 
 
 def lead(result: Result) -> str | None:
@@ -42,6 +45,20 @@ def _finding(change: Change) -> str:
             else "not measured by itself"
         )
     return f"no effect{ends}" if change.finding == "none" else f"{change.ratio:.2f}x{ends}"
+
+
+def untried(result: Result) -> str | None:
+    """Once the run has ended, the values that no trial had."""
+    if result.running or not result.untried:
+        return None
+    settings = [f"{name} {', '.join(map(plain, values))}" for name, values in result.untried.items()]
+    more = len(settings) - _MOST_UNTRIED
+    rest = (
+        f"; and values of {phrases.counted(more, 'more setting')}, which result.json lists"
+        if more > 0
+        else ""
+    )
+    return "; ".join(settings[:_MOST_UNTRIED]) + rest
 
 
 def tries(result: Result) -> list[str]:

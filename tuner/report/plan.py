@@ -68,11 +68,10 @@ def _space_lines(study: dict[str, Any]) -> Iterator[str]:
 
 
 def _time_lines(study: dict[str, Any]) -> Iterator[str]:
-    trials, likely = counted(study["trials"], "trial"), study["likely_trials"]
+    trials = counted(study["trials"], "trial")
     yield f"Duration: roughly {duration_text(study['duration_s'])} for {trials}, without downloads"
-    ending = f", if the search stops by itself after {likely} trials" if likely < study["trials"] else ""
     spent = phrases.device_time(DeviceTime(**study["device_time"]))
-    yield f"Device time: roughly {spent}, summed over devices{ending}"
+    yield f"Device time: roughly {spent}, summed over devices"
 
 
 def _download(checkpoint: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from tuner.report import phrases
 from tuner.report.workload import traffic_lines
 from tuner.results.result import Result
 from tuner.study.progress import Progress
-from tuner.study.time_budget import RESERVED_LAUNCHES
+from tuner.study.time_budget import MOST_RELAUNCHES
 
 StudyKey = tuple[str, str | None]
 
@@ -110,7 +110,7 @@ def _seconds_left(result: Result, budget_left_s: float | None, side_by_side: int
     lengths = [t.seconds for t in result.trials if t.seconds and t.state in ("complete", "pruned")]
     if not lengths or not result.trial_limit:
         return budget_left_s
-    confirming = max(1, RESERVED_LAUNCHES // 2 - len(result.confirmations)) if result.spec.confirm else 0
+    confirming = max(1, MOST_RELAUNCHES // 2 - len(result.confirmations)) if result.spec.confirm else 0
     at_this_pace = fmean(lengths) * (max(0, result.trial_limit - len(lengths)) / side_by_side + confirming)
     soaks = [each.soak for each in result.confirmations if each.soak]
     if confirming and (not soaks or any(soak.slowdown for soak in soaks)):

@@ -172,6 +172,7 @@ class Result(Record):
     trials: list[TrialSummary] = []
     confirmations: list[TrialSummary] = []
     skipped: list[Skipped] = []  # the first config for each reason
+    untried: dict[str, list[Any]] = {}  # by searched setting, the values that no trial had
     quality_gate: Gate | None = None
     quality_sample: QualitySample | None = None  # the best config's
     accepted: Accepted = Accepted()  # what a retune counts losses from

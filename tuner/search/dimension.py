@@ -18,6 +18,7 @@ from tuner.core.units import number_in
 from tuner.spec.domains import Domain, Range, extremes
 
 OUTSIDE = object()
+NEAR_AN_END = 0.25  # of a range
 # Finer steps than this make different configs that measure the same.
 _SIGNIFICANT_DIGITS = 3
 
@@ -122,6 +123,19 @@ class Dimension:
         if self.size == math.inf:
             return number
         return self.tidy(number) if self.tidy(number) == number else OUTSIDE
+
+    def untried(self, configs: Sequence[Config]) -> list[Any]:
+        if not isinstance(self.domain, Range):
+            had = [self.parameter_of(config) for config in configs]
+            return [self.value(parameter) for parameter in self.landmarks() if parameter not in had]
+        inside = (config for config in configs if self.parameter_of(config) is not OUTSIDE)
+        positions = [each for each in map(self.position, inside) if each is not None]
+        low, _, high = self.landmarks()
+        ends = {low: 0, high: 1} if low < high else {}
+        missed = (
+            value for value, end in ends.items() if all(abs(at - end) > NEAR_AN_END for at in positions)
+        )
+        return [self.value(parameter) for parameter in missed]
 
     def distance(self, one: Config, other: Config) -> float:
         """Between their settings, from 0 to 1."""

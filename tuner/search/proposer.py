@@ -80,6 +80,10 @@ class Proposer:
         """None where all its loads are to be measured."""
         return self._sampler.placement(config, front) if isinstance(self._sampler, InformedSampler) else None
 
+    def estimated_merits(self, trials: Sequence[Launch]) -> dict[int, float]:
+        """By trial. It is empty where the sampler has no forecast."""
+        return self._sampler.estimated_merits(trials) if isinstance(self._sampler, InformedSampler) else {}
+
     def _ask_our_own(self, sampler: ConfigSampler) -> Proposal:
         trial = self._sampled.study.ask()
         try:

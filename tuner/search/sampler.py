@@ -18,10 +18,11 @@ from threadpoolctl import ThreadpoolController
 
 from tuner.core.config import Config
 from tuner.core.front import Candidate
+from tuner.core.launch import Launch
 from tuner.search.first_suggestions import first_suggestion, without_what_holds_it_back
 from tuner.search.history import History, RulesOut, SearchEnded, Suggestion
-from tuner.search.informed.advisor import Advisor
-from tuner.search.informed.convergence import NOTHING_LEFT, TRIED_IN_FULL, convergence
+from tuner.search.informed.advisor import Advisor, estimated_merits
+from tuner.search.informed.convergence import NOTHING_LEFT, convergence
 from tuner.search.informed.forecast import Forecast
 from tuner.search.informed.loads import Placement, place
 from tuner.search.rescue import last_lacked_memory, needs_rescue, rescue
@@ -39,6 +40,7 @@ _OPTUNAS: dict[str, Callable[[int], BaseSampler]] = {
     "random": lambda seed: RandomSampler(seed=seed),
 }
 _DRAWS = 3
+_MEASURED_IN_FULL = 8  # a space this small was most likely written out to be compared
 _NEIGHBOURS, _NEIGHBOURS_PER_DISTANCE = 60, 20
 _thread_pools = cache(ThreadpoolController)
 
@@ -124,11 +126,18 @@ class InformedSampler(ConfigSampler):
     def placement(self, config: Config, front: Sequence[Candidate]) -> Placement | None:
         """By its latest forecast. None where all of the config's loads are to be measured."""
         definition, forecast = self._definition, self._forecast
-        is_thrifty = definition.confirm and definition.budget.stop_early and self._space.size > TRIED_IN_FULL
+        is_thrifty = (
+            definition.confirm and definition.budget.stop_early and self._space.size > _MEASURED_IN_FULL
+        )
         has_users = bool(front) and not front[0].point.is_open_loop
         if is_thrifty and has_users and forecast and forecast.measured:
             return place(forecast, config, front)
         return None
+
+    def estimated_merits(self, trials: Sequence[Launch]) -> dict[int, float]:
+        with _thread_pools().limit(limits=1):
+            forecast = self._advisor.look(trials, self._definition.seed)
+            return estimated_merits(forecast) if forecast.measured else {}
 
 
 class NamedSampler(ConfigSampler):

@@ -161,6 +161,12 @@ class Space:
         """Those that measure a config of today's space."""
         return [each for each in launches if not each.is_only_scored and self.contains(each.config)]
 
+    def untried(self, launches: Sequence[Launch]) -> dict[str, list[Any]]:
+        """By setting, the choices that no trial had. Of a range, the ends that none came near."""
+        configs = [launch.config for launch in launches if launch.counts]
+        found = {dimension.name: dimension.untried(configs) for dimension in self.dimensions}
+        return {name: values for name, values in found.items() if values}
+
     def is_launchable(self, config: Config) -> bool:
         engine = self._definition.engine
         is_refused = (

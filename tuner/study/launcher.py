@@ -80,7 +80,7 @@ class Launcher:
             return False
         launch, logs = _with_logs(owner, launch, nodes)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
-        requests = plan.requests(nodes, launch, owner.experiment.assignment(launch), used)
+        requests = plan.requests(nodes, launch, owner.assignment(launch), used)
         count = requests[0].device_count
         reserved = [plan.sites[node].pool.reservation(count, choose=not launch.is_trial) for node in nodes]
         if len(nodes) == 1:

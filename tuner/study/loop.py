@@ -40,10 +40,12 @@ def _fill_free_devices(launcher: Launcher, scheduled: Sequence[ScheduledExperime
 
 def _reserved_seconds(asking: ScheduledExperiment, scheduled: Sequence[ScheduledExperiment]) -> float:
     """For the confirmations that are still to come on its devices."""
+    if not asking.clock.budget_s:
+        return 0
     kind = asking.plan.definition.device.identity
     studies = [
         (each.plan.definition, each.journal.launches)
         for each in scheduled
         if each.plan.definition.device.identity == kind and not each.journal.stop
     ]
-    return reserved_seconds(studies, asking.clock.budget_s or 0)
+    return reserved_seconds(studies, asking.clock.budget_s)

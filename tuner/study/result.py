@@ -64,6 +64,7 @@ def study_result(study: StoredStudy) -> Result:
             *notices_of_the_engine(definition, skipped),
         ],
         skipped=skipped,
+        untried=space.untried(launches),
         trials=[each for each in summaries if each.is_trial],
         confirmations=[each for each in summaries if not each.is_trial],
         output_sample=_output_sample(definition, now.best.launch, allowed) if now.best else None,

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.core.launch import Launch, Outcome, Stop, fault
+from tuner.execution.assignment import Assignment
 from tuner.storage.workspace import Workspace
 from tuner.study.experiment import Experiment, RemainingBudget
 from tuner.study.journal import NODES_LOST, Journal
 from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress
+
+_SHARE_FOR_A_LEVEL = 0.1  # of the time that is left
 
 
 @dataclass(eq=False, repr=False)
@@ -53,6 +56,13 @@ class ScheduledExperiment:
             needed = self.plan.definition.devices_for(self.waiting.config)
             self._drop_waiting(f"it needs {needed} devices, and the nodes that are left have too few")
         return self.waiting
+
+    def assignment(self, launch: Launch) -> Assignment:
+        assignment = self.experiment.assignment(launch)
+        if self.clock.seconds_left is None:
+            return assignment
+        patience_s = min(assignment.patience_s, _SHARE_FOR_A_LEVEL * self.clock.seconds_left)
+        return replace(assignment, patience_s=patience_s)
 
     def tell(self, launch: Launch, outcome: Outcome) -> None:
         self.on_launch(self.experiment.tell(launch, outcome))

@@ -1,22 +1,47 @@
 """How a time budget is split: the search leaves a reserve for confirming and soaking what it finds."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 
+from tuner.comparison.finalists import LEAST_PROMISE
+from tuner.comparison.policies import CLEAR_LEAD
+from tuner.core.front import candidates
 from tuner.core.launch import Launch
 from tuner.storage.definition import StudyDefinition
 from tuner.study.durations import confirmation_seconds
 
 # One round confirms a large gain, and a second or third most of the rest.
-RESERVED_LAUNCHES = 6
-# With no search, there would be nothing to confirm.
-_MOST_RESERVED = 0.6
+FEWEST_RELAUNCHES, MOST_RELAUNCHES = 2, 6
+# Of a study's time. In a short budget, another trial is worth more than a spare round.
+_SHARE, _SHARE_FOR_A_SMALL_LEAD, _SHARE_FOR_THE_SOAK = 0.15, 0.4, 0.1
+MOST_FOR_A_SOAK = 1 / 3  # of the time that is left as it begins
+_OVERRUN = 1.25  # a relaunch may take longer than those before it
 
 
-def reserved_seconds(studies: Iterable[tuple[StudyDefinition, Sequence[Launch]]], budget_s: float) -> float:
+def reserved_seconds(studies: Sequence[tuple[StudyDefinition, Sequence[Launch]]], budget_s: float) -> float:
     """For the confirmations of unfinished studies that share their devices, each with its launches so far."""
-    needed_s = sum(
-        RESERVED_LAUNCHES * confirmation_seconds(study, launches) + study.soak_s
+    return sum(
+        reserve_for(study, confirmation_seconds(study, launches), budget_s / len(studies), launches)
         for study, launches in studies
-        if study.confirm
     )
-    return min(needed_s, _MOST_RESERVED * budget_s)
+
+
+def reserve_for(study: StudyDefinition, launch_s: float, share_s: float, launches: Sequence[Launch]) -> float:
+    """`share_s` is the study's share of the budget."""
+    if not study.confirm:
+        return 0
+    affordable_s = share_s * (_SHARE_FOR_A_SMALL_LEAD if _has_a_small_lead(study, launches) else _SHARE)
+    relaunches_s = max(FEWEST_RELAUNCHES * _OVERRUN * launch_s, min(MOST_RELAUNCHES * launch_s, affordable_s))
+    return relaunches_s + min(study.soak_s / MOST_FOR_A_SOAK, _SHARE_FOR_THE_SOAK * share_s)
+
+
+def _has_a_small_lead(study: StudyDefinition, launches: Sequence[Launch]) -> bool:
+    """Of the best trial over the baseline, both within the SLO."""
+    goal = study.goal
+    own = best = -math.inf
+    for each in candidates([launch for launch in launches if launch.is_trial], goal):
+        merit = -math.inf if each.violation(goal) else each.merit(goal.gain_metric, goal)
+        best = max(best, merit)
+        if each.launch.is_baseline:
+            own = max(own, merit)
+    return own + LEAST_PROMISE < best < own + CLEAR_LEAD

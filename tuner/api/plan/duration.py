@@ -3,54 +3,65 @@
 import math
 from typing import NamedTuple
 
+from tuner.report.phrases import counted
 from tuner.results.result import DeviceTime
-from tuner.search.sampler import INFORMED
 from tuner.search.space import Space
 from tuner.storage.definition import StudyDefinition
-from tuner.study.time_budget import RESERVED_LAUNCHES
+from tuner.study.time_budget import reserve_for
 
 _COMPILE_S = 120.0
 _S_PER_GIB = 2.0  # to load the weights
 _STOP_S = 5.0
 _SEARCHED_LEVELS, _SEARCHED_RATES = 4, 6
 _LEVEL_S, _BRIEF_LEVEL_S = 45.0, 25.0
-# Medians of benchmarks/device_time.
-_USUAL_TRIALS, _USUAL_RELAUNCHES = 11, 3
+_REAL_SEARCH = 10  # trials
+_USUAL_RELAUNCHES = 3  # the median of benchmarks/device_time
 
 
 class Expected(NamedTuple):
-    most_trials: int
-    longest_s: float  # on the clock, if all of them run
-    likely_trials: int
-    device_time: DeviceTime  # with those, at the baseline's width
+    trials: int
+    clock_s: float
+    device_time: DeviceTime  # at the baseline's width
 
 
-def expected_length(study: StudyDefinition) -> Expected:
+def expected_length(study: StudyDefinition, sharers: int = 1) -> Expected:
+    """`sharers` counts the studies that take turns on its devices, within one time budget."""
     space, width = Space(study), study.devices_for(study.baseline)
     start_s, load_s = _startup_seconds(study), _load_seconds(study)
     launch_s = start_s + load_s + _STOP_S
     side_by_side = max(1, study.max_devices // width)
-    relaunches, soak_s, confirming_s = 0, 0.0, 0.0
+    limit_s = (study.budget.time or math.inf) / sharers
+    relaunches, soak_s = 0, 0.0
     if study.confirm:
-        relaunches = _USUAL_RELAUNCHES if space.dimensions else 1
-        soak_s = study.soak_s
-        confirming_s = (RESERVED_LAUNCHES if space.dimensions else 1) * launch_s + soak_s
-    limit_s = study.budget.time or math.inf
+        relaunches, soak_s = _USUAL_RELAUNCHES if space.dimensions else 1, study.soak_s
     # The first two trials come before the time that is kept for the confirmation.
-    affordable = max(1, min(2, limit_s / launch_s), (limit_s - confirming_s) / launch_s * side_by_side)
-    most = int(min(study.budget.trial_limit or math.inf, space.size_with_baseline, affordable))
-    longest_s = min(limit_s, (1 + math.ceil((most - 1) / side_by_side)) * launch_s + confirming_s)
-    usual = _USUAL_TRIALS + (study.budget.explain if study.confirm else 0)
-    likely = min(most, usual) if study.budget.stop_early and study.sampler == INFORMED else most
+    searching_s = limit_s - reserve_for(study, launch_s, limit_s, launches=[])
+    affordable = max(1, min(2, limit_s / launch_s), searching_s / launch_s * side_by_side)
+    trials = int(min(study.budget.trial_limit or math.inf, space.size_with_baseline, affordable))
+    in_a_row = 1 + math.ceil((trials - 1) / side_by_side) + relaunches
     parts = {
-        "startup_s": likely * start_s,
-        "load_s": likely * load_s,
+        "startup_s": trials * start_s,
+        "load_s": trials * load_s,
         "confirmation_s": relaunches * (start_s + load_s) + soak_s,
-        "idle_s": (likely + relaunches) * _STOP_S,
+        "idle_s": (trials + relaunches) * _STOP_S,
     }
     within_the_budget = min(1, limit_s * side_by_side / sum(parts.values()))
     parts = {name: math.floor(seconds * width * within_the_budget) for name, seconds in parts.items()}
-    return Expected(most, longest_s, likely, DeviceTime(total_s=sum(parts.values()), **parts))
+    device_time = DeviceTime(total_s=sum(parts.values()), **parts)
+    return Expected(trials, min(limit_s, in_a_row * launch_s + soak_s), device_time)
+
+
+def too_little_time(study: StudyDefinition, sharers: int) -> list[str]:
+    """A warning, where the time budget leaves it no real search."""
+    wanted = min(_REAL_SEARCH, study.budget.trial_limit or math.inf, Space(study).size_with_baseline)
+    trials = expected_length(study, sharers).trials
+    if trials >= wanted:
+        return []
+    budget = f"The time budget, which {sharers} studies share," if sharers > 1 else "The time budget"
+    advice = "Give it more time, or tune fewer models in one run." if sharers > 1 else "Give it more time."
+    return [
+        f"{budget} has room for about {counted(trials, 'trial')} of this study, too few to search. {advice}"
+    ]
 
 
 def _startup_seconds(study: StudyDefinition) -> float:

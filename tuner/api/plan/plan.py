@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from tuner.api.plan.baseline import canonical, translated, unknown_flags, with_sizes_resolved
+from tuner.api.plan.duration import too_little_time
 from tuner.api.plan.engine_here import as_specified, build_here
 from tuner.api.plan.space import (
     defaults_entry,
@@ -130,7 +131,8 @@ class _Planner:
         if found.fits is False:
             found.warnings += narrowest_layout(study)
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
-        found.warnings += dict.fromkeys(self._warnings)
+        sharers = len(self.spec.model)
+        found.warnings += [*too_little_time(study, sharers), *dict.fromkeys(self._warnings)]
         device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
         return {
             "name": study.name,
@@ -145,7 +147,7 @@ class _Planner:
             "drafts": [
                 {"model": name, "download_gib": each.weights_gib} for name, each in study.drafts.items()
             ],
-            **search_entries(study),
+            **search_entries(study, sharers),
         }
 
     def _answers(self, study: StudyDefinition, target: Target) -> EngineAnswers | None:

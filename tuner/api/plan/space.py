@@ -68,7 +68,7 @@ def narrowest_layout(study: StudyDefinition) -> list[str]:
     return [f"It should fit on {study.devices_for(narrowest)} devices, with {changes}. {advice}"]
 
 
-def search_entries(study: StudyDefinition) -> dict[str, Any]:
+def search_entries(study: StudyDefinition, sharers: int) -> dict[str, Any]:
     searched = study.search.model_dump(mode="json", include={"flags", "env"}, exclude_none=True)
     own = study.baseline.model_dump()
     keys = [name for name in study.search.levers if "." in name]
@@ -77,7 +77,7 @@ def search_entries(study: StudyDefinition) -> dict[str, Any]:
         head: _whole_values(study, head, keys) for head in dict.fromkeys(map(head_of, keys))
     }
     own["flags"] = nested(own["flags"], {head_of(name) for name in own["flags"]} - searched["flags"].keys())
-    expected = expected_length(study)
+    expected = expected_length(study, sharers)
     return {
         "searched": searched,
         "searched_keys": searched_keys,
@@ -85,9 +85,9 @@ def search_entries(study: StudyDefinition) -> dict[str, Any]:
         "workload": study.workload.model_dump(mode="json", exclude_none=True),
         "traffic": study.traffic and study.traffic.model_dump(mode="json"),
         "quality": study.gate and study.gate.model_dump(),
-        "trials": expected.most_trials,
-        "duration_s": round(expected.longest_s),
-        "likely_trials": expected.likely_trials,
+        "trials": expected.trials,
+        "duration_s": round(expected.clock_s),
+        "likely_trials": expected.trials,
         "device_time": expected.device_time.model_dump(),
     }
 

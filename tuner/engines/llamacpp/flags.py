@@ -22,6 +22,7 @@ LLAMA_FLAGS = (
             at_least="ubatch-size",
             needs="generation",
             choices=lambda study: [512, 4096],
+            eases={"itl": -1},  # a step that reads a long prompt stalls every stream
             prior=Prior(spread=0.03, risk=0.05),
         ),
         _tunable(
@@ -32,6 +33,7 @@ LLAMA_FLAGS = (
             usual=512,
             needs="generation",  # a text to embed that is longer than a batch is refused
             choices=lambda study: [128, 256, 1024, 2048],
+            eases={"ttft": 1},
             frees=-1,
             prior=Prior(0.0, -0.03, 0.06, risk=0.05),
         ),

@@ -10,6 +10,7 @@ from tuner.core.config import Config
 from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.search.history import History, Suggestion
+from tuner.search.informed.binding_limit import BindingLimit
 from tuner.search.informed.encoding import Array, encode
 from tuner.search.informed.forecast import Forecast, Problem
 from tuner.search.informed.gain import ExpectedGain
@@ -21,13 +22,19 @@ from tuner.search.space import Parameters, Space
 from tuner.storage.definition import StoredStudy, StudyDefinition
 
 _LEADERS = 3
+# What any value may do that its prior knows nothing of, as a logarithm. It grows over these launches.
+_SURPRISE, _PRIORS_FADE = 0.07, (2, 7)
 _CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
 _RULED_OUT, _LONG_SHOT = 0.08, 0.25  # chances to start
-_HOPE_OF_THE_UNTRIED = 0.06
+# Gains that are hoped for beyond the forecast: of each untried value, and of easing the limit that binds.
+_HOPE_OF_THE_UNTRIED, _HOPE_OF_EASING = 0.03, 0.6
+_MOST_HOPES = 3
+_FAR_BEHIND = 0.15  # a logarithm. In a config that is so slow, a new value would say little of the best one.
 _CHANGE_PENALTY = 0.98  # for each setting changed, so that none is changed for nothing
 _UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
 # A smaller gain could not be told from the noise between launches.
-WORTHWHILE = 0.015
+_WORTHWHILE = 0.015
+_NEGLIGIBLE = 0.005
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Advisor:
     def __init__(self, study: StudyDefinition, space: Space, earlier: Sequence[StoredStudy]) -> None:
         self._study, self._space = study, space
         self._problem = Problem.of(study, space)
+        self._surprise = 0.0
         self._shown: dict[Bottleneck, str] | None = None
         self._seeds = study.predecessor.seeds if study.predecessor else []
         self._warm_start = learn_from(earlier, self._problem)
@@ -57,9 +65,10 @@ class Advisor:
         """It also corrects the arithmetic by which the space skips configs."""
         shown = _bottlenecks_in(self._study, launches)
         logged = _as_the_baseline_ran(self._study, launches)
-        if shown != self._shown or logged.defaults != self._problem.study.defaults:
-            self._problem = Problem.of(logged, self._space, shown)
-            self._shown = shown
+        surprise = _surprise_after(launches)
+        if (shown, surprise, logged.defaults) != (self._shown, self._surprise, self._problem.study.defaults):
+            self._problem = Problem.of(logged, self._space, shown, surprise)
+            self._shown, self._surprise = shown, surprise
         forecast = Forecast(self._problem, launches, np.random.default_rng(seed), self._warm_start)
         self._space.correction = forecast.memory.correction if forecast.memory else AS_COMPUTED
         return forecast
@@ -87,11 +96,13 @@ class Advisor:
         best = self._pick(prospects, forecast, history)
         if best is None:
             return None
-        why = reason_for(forecast, acquisition.leaders[0], best.config, best.capacity, best.likely_gain)
+        why = acquisition.limit.reason_for(best.config) or reason_for(
+            forecast, acquisition.leaders[0], best.config, best.capacity, best.likely_gain
+        )
         if self._warm_start.studies:
             why += ", with earlier studies as a prior"
         return Advice(
-            Suggestion(best.parameters, why), is_worthwhile=best.gain >= WORTHWHILE or best.untried > 0
+            Suggestion(best.parameters, why), is_worthwhile=best.gain >= _NEGLIGIBLE or best.untried > 0
         )
 
     def _pick(self, prospects: Sequence[_Prospect], forecast: Forecast, history: History) -> _Prospect | None:
@@ -101,10 +112,10 @@ class Advisor:
             return not (self._study.budget.stop_early and repeats(forecast, each.config, each.capacity))
 
         best = next(filter(is_possible, prospects), None)
-        if best is None or best.gain >= WORTHWHILE:
+        if best is None or best.gain >= _WORTHWHILE:
             return best
         # Before giving up, take a risk or a cost, or else a long shot.
-        bolder = sorted((each for each in prospects if each.gain >= WORTHWHILE), key=lambda each: -each.gain)
+        bolder = sorted((each for each in prospects if each.gain >= _WORTHWHILE), key=lambda each: -each.gain)
         novel = sorted((each for each in prospects if each.untried), key=lambda each: -each.long_shot_rank)
         return next(filter(is_possible, [*bolder, *novel]), best)
 
@@ -116,6 +127,7 @@ class _Acquisition:
         self._forecast, self._study = forecast, forecast.problem.study
         self._launched = forecast.curves([launch.config for launch in forecast.measured], forecast.known)
         self.leaders = self._leaders()
+        self.limit = BindingLimit(forecast, running)
         if running:
             pending = forecast.curves(running, forecast.inputs(running)[0])
             self._launched = {
@@ -130,16 +142,23 @@ class _Acquisition:
         if self._expected_gain is None:  # the first round of candidates shows how far the front may reach
             self._expected_gain = self._gain({name: values[chance > 0.5] for name, values in curves.items()})
         draws, lead = self._expected_gain.of(curves)
-        gain = draws[:, 1:].mean(axis=1)
+        untried = np.where(chance > _LONG_SHOT, forecast.untried_choices(inputs, self.leaders[0].config), 0)
+        gain = draws[:, 1:].mean(axis=1) + self._hope(inputs, untried, lead)
         doubt = curves["throughput"].std(axis=2).mean(axis=1)  # breaks ties where nothing is promised
         cost = forecast.seconds(configs) * inputs.devices**0.5
         penalty = _change_penalty(forecast, inputs)
         worth = (gain + 1e-3 * doubt + 1e-9) * chance**_CHANCE_POWER * cost**-_COST_POWER
         score = np.where(chance > _RULED_OUT, worth * penalty, 0)
-        untried = np.where(chance > _LONG_SHOT, forecast.untried_choices(inputs, self.leaders[0].config), 0)
-        long_shot_rank = lead + _HOPE_OF_THE_UNTRIED * untried + np.log(chance * penalty + 1e-9)
+        long_shot_rank = lead + 2 * _HOPE_OF_THE_UNTRIED * untried + np.log(chance * penalty + 1e-9)
         columns = (score, gain * chance, draws[:, 0], inputs.limits.requests, untried, long_shot_rank)
         return map(_Prospect, rows, configs, *(column.tolist() for column in columns))
+
+    def _hope(self, inputs: SurrogateInputs, untried: Array, lead: Array) -> Array:
+        """Effects have long tails, so the forecast's silence on a value is no evidence against it."""
+        nearness = np.exp(np.minimum(lead, 0) / _FAR_BEHIND)
+        of_new_values = _HOPE_OF_THE_UNTRIED * np.minimum(untried, _MOST_HOPES) * nearness
+        easing = self.limit.untried_easing(inputs.encoded) ** 2  # half the way may show nothing
+        return of_new_values + _HOPE_OF_EASING * easing.sum(axis=1)
 
     def _leaders(self) -> list[Launch]:
         """The launch with the best point, and then those that hold the most of the front."""
@@ -154,6 +173,14 @@ class _Acquisition:
         return ExpectedGain(self._study.goal, self._launched, hoped, load_is_searched=is_searched)
 
 
+def estimated_merits(forecast: Forecast) -> dict[int, float]:
+    """By measured trial, a logarithm of what the user prefers. Each rests on all the trials."""
+    study, measured = forecast.problem.study, forecast.measured
+    curves = forecast.curves([launch.config for launch in measured], forecast.known)
+    _, leads = ExpectedGain(study.goal, curves, curves, load_is_searched=not study.workload.levels).of(curves)
+    return {launch.number: float(lead) for launch, lead in zip(measured, leads, strict=True)}
+
+
 def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:
     """A factor on each one's score, for the settings that it changes."""
     study, axes = forecast.problem.study, forecast.problem.axes
@@ -161,6 +188,12 @@ def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:
     unasked = 0 if study.budget.stop_early else _UNASKED_PENALTY
     penalties = [unasked if axis.awaits_gauges else _CHANGE_PENALTY for axis in axes]
     return np.where(is_changed, penalties, 1).prod(axis=1)
+
+
+def _surprise_after(launches: Sequence[Launch]) -> float:
+    """The priors steer the first launches. After those, any value may do what they don't expect."""
+    worked = sum(bool(launch.curve) for launch in launches)
+    return float(np.interp(worked, _PRIORS_FADE, (0, _SURPRISE)))
 
 
 def _as_the_baseline_ran(study: StudyDefinition, launches: Sequence[Launch]) -> StudyDefinition:

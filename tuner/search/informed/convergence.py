@@ -1,12 +1,11 @@
-"""When more launches are unlikely to pay."""
+"""When the measurements have ruled out what is left. A forecast of no gain is not enough."""
 
-from tuner.core.front import candidates, pareto_front
+from tuner.core.front import candidates, preferred
 from tuner.core.launch import Stop
 from tuner.search.history import History
-from tuner.search.informed.advisor import WORTHWHILE, Advice
+from tuner.search.informed.advisor import Advice
 
-TRIED_IN_FULL = 8  # a space this small was most likely written out to be compared
-_FEWEST_TRIALS = 5  # that worked
+_FEWEST_IN_VAIN = 10  # trials, or one for each value in the space if that is more
 NOTHING_LEFT = Stop(
     reason="converged",
     message=(
@@ -18,13 +17,18 @@ NOTHING_LEFT = Stop(
 
 def convergence(history: History, best: Advice) -> Stop | None:
     """None where the best config that is left is to be launched."""
-    study, launches = history.study, history.relevant
-    if best.is_worthwhile or not study.budget.stop_early:
+    if best.is_worthwhile or not history.study.budget.stop_early:
         return None
-    worked = [launch for launch in launches if launch.curve]
-    if len(worked) < _FEWEST_TRIALS or history.space.size <= TRIED_IN_FULL:
+    in_vain = _trials_since_the_best(history)
+    values = sum(len(dimension.landmarks()) for dimension in history.space.dimensions)
+    if in_vain < max(_FEWEST_IN_VAIN, values):
         return None
-    has_front = bool(pareto_front(candidates(launches, study.goal), study.goal))
-    hope = f"gain {WORTHWHILE:.1%}" if has_front else "come nearer to the SLO"
-    why = f"more launches are unlikely to pay: no other config is expected to {hope}"
+    why = f"the last {in_vain} trials found nothing better, and no other config is expected to be"
     return Stop(reason="converged", message=why)
+
+
+def _trials_since_the_best(history: History) -> int:
+    """Those that worked. Each has tested the forecast that nothing is left to gain."""
+    goal, worked = history.study.goal, [launch for launch in history.relevant if launch.curve]
+    best = preferred(candidates(worked, goal), goal)
+    return sum(best is None or launch.number > best.launch.number for launch in worked)

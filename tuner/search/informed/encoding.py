@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tuner.core.config import Config
 from tuner.core.units import number_in
 from tuner.engines.problem import TuningProblem
-from tuner.search.dimension import Dimension
+from tuner.search.dimension import NEAR_AN_END, Dimension
 from tuner.spec.domains import Range
 
 Array = NDArray[Any]
@@ -20,7 +20,6 @@ _BUMPS = np.linspace(0, 1, 5)
 # A default space's first guesses are worth a launch or two.
 _GUESSED_GAIN = -0.08
 _IDLE = 0.002
-_RANGE_MATTERS, _END = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,19 @@ class Axis:
     """One searched setting."""
 
     def __init__(
-        self, study: TuningProblem, dimension: Dimension, usual: Any, guesses: Sequence[Any], *, is_idle: bool
+        self,
+        study: TuningProblem,
+        dimension: Dimension,
+        usual: Any,
+        guesses: Sequence[Any],
+        *,
+        is_idle: bool,
+        surprise: float = 0,
     ) -> None:
-        """`usual` is what leaving it out is likely to mean. It is idle if it relieves what no gauge shows."""
+        """`usual` is what leaving it out is likely to mean. It is idle if it relieves what no gauge shows.
+
+        `surprise` is how much any of its values may do that its prior knows nothing of.
+        """
         self._study, self.dimension, self.name = study, dimension, dimension.name
         self.flag = dimension.flag
         prior, is_lever = self.flag.prior, self.name in study.search.levers
@@ -55,6 +64,7 @@ class Axis:
         if is_idle:  # but what the user listed may matter in ways that no gauge shows
             self.prior = replace(prior, alone=0, crowded=0, spread=_IDLE if is_lever else prior.spread)
         self.awaits_gauges = is_idle and is_lever and not self.flag.is_limit
+        self._surprise = 0 if self.awaits_gauges or self.flag.is_limit else surprise
         self._usual = next((v for v in (usual, self.flag.usual, self.flag.default) if v is not None), None)
         values = [dimension.value(parameter) for parameter in dimension.landmarks()]
         self._guesses = [self._key(dimension.value(parameter)) for parameter in guesses]
@@ -83,17 +93,15 @@ class Axis:
         return amount * self.prior.alone + guessed, amount * self.prior.crowded + guessed
 
     def is_unseen_end(self, sizes: Array, seen: Array) -> Array:
-        """Whether each lies at an end of the range that no launch has come near, and that may matter."""
-        span = self._doublings(self._high)
-        reach = self.prior.spread * (span if self.prior.alone or self.prior.crowded else 1)
-        if self.flag.is_limit or self.flag.multiplies_devices or reach < _RANGE_MATTERS:
+        """Whether each lies at an end of the range that no launch has come near."""
+        if self.flag.is_limit or self.flag.multiplies_devices:  # the gauges and the widths show these
             return np.zeros(len(sizes), bool)
-        positions, seen_positions = self._positions(sizes), self._positions(seen)
-        is_new_low = np.less(positions, _END) & (min(seen_positions) >= _END)
-        is_new_high = np.greater(positions, 1 - _END) & (max(seen_positions) <= 1 - _END)
+        positions, seen_positions = self.positions(sizes), self.positions(seen)
+        is_new_low = np.less(positions, NEAR_AN_END) & (min(seen_positions) >= NEAR_AN_END)
+        is_new_high = np.greater(positions, 1 - NEAR_AN_END) & (max(seen_positions) <= 1 - NEAR_AN_END)
         return is_new_low | is_new_high
 
-    def _positions(self, sizes: Array) -> list[float]:
+    def positions(self, sizes: Array) -> list[float]:
         """From 0 at the lowest to 1 at the highest. A size that is not known lies in the middle."""
         span = self._doublings(self._high)
         return [np.nan_to_num(self._doublings(size) / span, nan=0.5) for size in sizes]
@@ -104,7 +112,7 @@ class Axis:
         features = np.zeros(self.width)
         place = self._choices.index(key) if key in self._choices else choices
         if not self.is_ordered or math.isnan(size):
-            features[place] = self.prior.spread / math.sqrt(2)
+            features[place] = max(self.prior.spread, self._surprise) / math.sqrt(2)
             if value is None or self.is_ordered:
                 return features, 0
             return features, -1 if value is False else 1
@@ -113,7 +121,7 @@ class Axis:
         is_known = self.prior.alone or self.prior.crowded
         per_doubling = self.prior.spread if is_known else 1.5 * self.prior.spread / span
         if key in self._choices or value is None:
-            features[place] = 0.3 * self.prior.spread
+            features[place] = max(0.3 * self.prior.spread, self._surprise / math.sqrt(2))
         features[choices + 1] = per_doubling * (self._doublings(size) - span / 2)
         position = self._doublings(size) / span
         features[choices + 2 :] = 0.25 * per_doubling * span * np.exp(-(((position - _BUMPS) / 0.3) ** 2))

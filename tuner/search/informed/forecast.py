@@ -14,7 +14,7 @@ from tuner.core.goal import slo_violation
 from tuner.core.launch import Launch
 from tuner.core.point import MAX_CONCURRENCY
 from tuner.search.informed.capacity import CapacityModel
-from tuner.search.informed.encoding import Array, Axis, encode
+from tuner.search.informed.encoding import Array, Axis, Encoded, encode
 from tuner.search.informed.failure_model import FailedConfig, FailureModel
 from tuner.search.informed.memory_model import MemoryModel, MemoryTerms
 from tuner.search.informed.surrogate import OVERLOAD, Surrogate, SurrogateInputs, WeightPrior
@@ -22,7 +22,6 @@ from tuner.search.space import Space
 from tuner.storage.definition import StudyDefinition
 
 _MOST_POINTS = 500
-_MAY_MATTER = 0.05
 # In a space this small, the user most likely meant each config.
 _SMALL_SPACE = 20
 _COMPILING = 2.0  # how much longer a start is taken to be, until both kinds have been timed
@@ -42,7 +41,11 @@ class Problem:
 
     @classmethod
     def of(
-        cls, study: StudyDefinition, space: Space, shown: dict[Bottleneck, str] | None = None
+        cls,
+        study: StudyDefinition,
+        space: Space,
+        shown: dict[Bottleneck, str] | None = None,
+        surprise: float = 0,
     ) -> "Problem":
         """`shown` is None where there are no gauges to tell."""
         usual = study.engine.space.usual_values(study)
@@ -50,7 +53,9 @@ class Problem:
         for dimension in space.dimensions:
             guesses = [guess[dimension.key] for guess in space.guesses if dimension.key in guess]
             is_idle = shown is not None and dimension.flag.relieves not in (None, *shown)
-            axes.append(Axis(study, dimension, usual.get(dimension.name), guesses, is_idle=is_idle))
+            axes.append(
+                Axis(study, dimension, usual.get(dimension.name), guesses, is_idle=is_idle, surprise=surprise)
+            )
         batch = study.flags[study.flags.named_for("batch")]
         usual_batch = float(usual.get(batch.name) or batch.usual or MAX_CONCURRENCY)
         return cls(study, axes, MemoryTerms(study), usual_batch, space.size <= _SMALL_SPACE, shown or {})
@@ -76,6 +81,7 @@ class Forecast:
         ended = [launch for launch in launches if launch.state in ("complete", "pruned")]
         started = [launch for launch in ended if launch.curve]
         failures = [FailedConfig(launch.config, launch.failure) for launch in ended if launch.failure]
+        self.failed = [each.config for each in failures]
         self._lacked_memory = any(failed.failure.kind in MEMORY_KINDS for failed in failures)
         self.memory = MemoryModel(problem.terms, ended, rng) if problem.terms.is_known else None
         self.measured = self._most_informative(started)
@@ -114,8 +120,9 @@ class Forecast:
         return curves
 
     def untried_choices(self, inputs: SurrogateInputs, leader: Config) -> Array:
-        """Effects have long tails, so no choice or end of a range that may matter is dismissed unseen."""
+        """By config, how many of its choices, ends of ranges and layouts no launch has had."""
         untried = (~np.isin(inputs.devices, self._started_widths)).astype(int)
+        untried += self._is_new_layout(inputs.encoded)
         # At another width, another limit may have hidden what a size does.
         width = self._study.devices_for(leader)
         seen = self._started.sizes[np.equal(self._started_widths, width)]
@@ -123,9 +130,15 @@ class Forecast:
             if axis.is_ordered:
                 is_unseen = axis.is_unseen_end(inputs.encoded.sizes[:, column], seen[:, column])
                 untried += is_unseen & (inputs.devices == width)
-            elif axis.prior.spread >= _MAY_MATTER:
+            elif not axis.awaits_gauges:
                 untried += ~np.isin(inputs.encoded.codes[:, column], self._started.codes[:, column])
         return untried
+
+    def _is_new_layout(self, encoded: Encoded) -> Array:
+        """A split of the devices decides kernels and cache at once, so its parts say little of it."""
+        widths = [axis.flag.multiplies_devices for axis in self.problem.axes]
+        is_same = encoded.codes[:, widths][:, None] == self._started.codes[:, widths]
+        return ~is_same.all(axis=2).any(axis=1)
 
     def seconds(self, configs: Sequence[Config]) -> Array:
         """How long a launch of each is likely to take."""

@@ -13,7 +13,7 @@ Curves = Mapping[str, Array]  # logarithms, by config, load and draw
 _DIRECTIONS = 12
 _MARGIN = 0.1
 # The point that `prefer` picks is the one that gets served, so the rest of the front counts for less.
-_FRONT_WEIGHT = 0.5
+_FRONT_WEIGHT = 0.4
 
 
 class ExpectedGain:
@@ -38,7 +38,8 @@ class ExpectedGain:
     def of(self, curves: Curves) -> tuple[Array, Array]:
         """By config and draw, with each config's likely lead over the best point, which may be negative."""
         reach, preferred, violation = self._merits(curves)
-        volume = np.maximum(reach - self._reach, 0).mean(axis=2) / self._volume
+        # A logarithm like the other gains, or a front that is still one point would outweigh them all.
+        volume = np.log1p(np.maximum(reach - self._reach, 0).mean(axis=2) / self._volume)
         ahead = np.clip(preferred - self._preferred, 0, 1)
         weight = 1 if self._goal.prefer == "balanced" else _FRONT_WEIGHT
         nearer = self._violation - violation

@@ -10,6 +10,7 @@ from tuner.search.informed.encoding import Array
 _LAUNCH_NOISES = (0.02, 0.04, 0.08)
 # How many observations' worth of evidence it takes to move a group's scale.
 _INERTIA = 2.0
+_MOST_MISSED = 4.0  # a ratio of variances
 
 
 @dataclass
@@ -30,7 +31,9 @@ class Regression:
             weights, known = self.posterior()
             shown = np.bincount(groups[member], ((weights / prior) ** 2)[member])
             evidence = np.bincount(groups[member], known[member])
-            factors = np.clip(np.sqrt((_INERTIA + shown) / (_INERTIA + evidence)), 0.8, 30)
+            # Where the priors have missed on the groups that were tried, they may miss as far on the rest.
+            missed = np.clip((_INERTIA + shown.sum()) / (_INERTIA + evidence.sum()), 1, _MOST_MISSED)
+            factors = np.clip(np.sqrt((_INERTIA * missed + shown) / (_INERTIA + evidence)), 0.8, 30)
             self.scales = prior * np.where(member, factors[groups], 1)
         self.launch_noise = max(_LAUNCH_NOISES, key=self._likelihood)
 

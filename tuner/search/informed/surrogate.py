@@ -13,7 +13,7 @@ import numpy as np
 
 from tuner.core.bottlenecks import has_queue
 from tuner.core.launch import Launch
-from tuner.core.metrics import is_rate
+from tuner.core.metrics import LATENCIES, is_rate
 from tuner.core.point import Point
 from tuner.search.informed.capacity import Limits
 from tuner.search.informed.encoding import Array, Axis, Encoded
@@ -24,12 +24,13 @@ TIME = "time"
 OVERLOAD, OVERLOAD_LIMIT = "overload", np.log(2.5)
 _DRAWS = 40
 # Of the posterior's spread. At full width, the doubts of twenty settings outweigh a known gain.
-_BOLDNESS = 0.6
-_PAIRS, _PAIR_SCALE = 64, 2.0
+_BOLDNESS = 0.8
+_PAIRS, _PAIR_SCALE = 64, 1.0
 _CROWD_DOUBLINGS = 7
 _BENDS, _KNOTS = np.array([0.0, 3, 6, 9]), np.arange(0.0, 12, 1.5)
 _USUAL_KNEE = 5.0
 _PREEMPTION_COST = 0.08
+_EASING = 3.0  # how much more a setting may move a latency that it is known to ease
 # How much settings move each kind of figure, next to the time itself, and how noisy it is.
 _SENSITIVITY = {
     TIME: (1.0, 0.022),
@@ -74,6 +75,10 @@ class Surrogate:
         self._effects = len(origin) + _PAIRS
         self._bends = 2 + len(_BENDS)
         self._groups = np.repeat(np.concatenate([axis_of, np.full(_PAIRS, -1)]), self._bends)
+        self._easing = {  # by latency, the groups of the settings that are known to ease it
+            latency: [group for group, axis in enumerate(axes) if latency in axis.flag.eases]
+            for latency in LATENCIES
+        }
         self._weights: dict[str, Array] = {}
         self._shapes: dict[str, tuple[float, float]] = {}
         self._ms_per_time = self._tokens_per_request = 0.0
@@ -188,6 +193,9 @@ class Surrogate:
         sensitivity, noise = _SENSITIVITY.get(name.partition("_")[0], (0.02, 0.02))
         is_of_a_setting = np.arange(len(scales)) < len(self._groups)
         scales = scales * np.where(is_of_a_setting, sensitivity, min(1, 2 * sensitivity))
+        eases_it = np.isin(self._groups, self._easing.get(name.partition("_")[0], []))
+        eased = np.flatnonzero(eases_it)
+        scales[eased] = np.maximum(scales[eased], _EASING * sensitivity)
         point_noise = (noise + doubt * np.ones(len(has)))[has]
         residuals = targets - level - _growth(each, knee)
         launch_noise = 0.03 if name == TIME else 0.01

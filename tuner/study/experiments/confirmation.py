@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from tuner.comparison.confirmation import Confirmation
+from tuner.comparison.finalists import EstimatedMerits
 from tuner.comparison.relaunched import RelaunchedBaseline, RelaunchedTrial
 from tuner.comparison.succession import confirmations
 from tuner.comparison.verdict import Conclusion, conclude
@@ -22,13 +23,17 @@ from tuner.study.experiments.confirmation_loads import (
 )
 from tuner.study.experiments.quality_gate import exportable
 from tuner.study.journal import NODES_LOST, Journal
+from tuner.study.time_budget import MOST_FOR_A_SOAK
 
 _LAUNCHES_FOR_SEVERAL_FINALISTS = 15
 _SHORTEST_STRESS_S = 30.0
 
 
 class ConfirmationExperiment(Experiment[Conclusion]):
-    def __init__(self, study: StudyDefinition, space: Space, journal: Journal) -> None:
+    def __init__(
+        self, study: StudyDefinition, space: Space, journal: Journal, estimated_merits: EstimatedMerits = dict
+    ) -> None:
+        self._estimated_merits = estimated_merits
         self._study, self._space, self.journal = study, space, journal
         self._seconds_left = math.inf
         for record in journal.confirmations:
@@ -62,7 +67,7 @@ class ConfirmationExperiment(Experiment[Conclusion]):
         side = next(each for each in confirmation.sides if each.trial.number == launch.confirms)
         assignment = assignment_for(self._study, confirmation, side)
         if self._study.soak_s and _is_due_a_soak(confirmation, side):
-            soak_s = min(self._study.soak_s, self._seconds_left / 3)
+            soak_s = min(self._study.soak_s, MOST_FOR_A_SOAK * self._seconds_left)
             is_searched = assignment.search and not assignment.levels
             load = None if is_searched or not side.found else side.found.point.load
             assignment = replace(assignment, soak_s=soak_s, soak_load=load)
@@ -92,7 +97,13 @@ class ConfirmationExperiment(Experiment[Conclusion]):
 
     def _stored(self, *, hurried: bool = False) -> list[Confirmation]:
         """The study's confirmations. The decision of each that has begun is stored."""
-        held = confirmations(self._study, self._allowed, self.journal.confirmations, hurried=hurried)
+        held = confirmations(
+            self._study,
+            self._allowed,
+            self.journal.confirmations,
+            hurried=hurried,
+            estimated_merits=self._estimated_merits,
+        )
         for confirmation in held:
             if confirmation.launches:
                 self.journal.keep(confirmation.record)

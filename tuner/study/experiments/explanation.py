@@ -28,6 +28,7 @@ from tuner.study.journal import Journal
 
 _LEAST_LEAD = math.log(1.1)  # a smaller one can't be divided among its changes
 _MOST_LAUNCHES_OF_A_CONFIG = 3
+_SEARCHED_FOR_EACH = 5  # trials, for each that the search gives up
 Begin = Callable[[], Launch]
 
 
@@ -57,6 +58,17 @@ class Explanation(Experiment[None]):
         found = self._leader()
         return bool(found and self._next(*found))
 
+    def takes_the_next_trial(self, remaining: RemainingBudget) -> bool:
+        """A search seldom leaves any over, so the last few are for this. A short one needs them all."""
+        study, spare = self._study, self._study.budget.explain
+        # Its launches come one after another, so in a time budget each displaces a whole round of trials.
+        side_by_side = max(1, study.max_devices // study.devices_for(study.baseline))
+        displaced = spare * side_by_side if remaining.seconds < math.inf else spare
+        if self._search.verdict() or len(self.journal.trials) < _SEARCHED_FOR_EACH * displaced:
+            return False
+        is_near_the_end = self._search.trials_left(remaining) < spare + 1
+        return is_near_the_end and self._may_launch(remaining) and self.has_more_to_measure
+
     def assignment(self, launch: Launch) -> Assignment:
         """The load at which the leader was best, and lower ones if that breaks the SLO."""
         assert launch.simplifies is not None
@@ -83,7 +95,9 @@ class Explanation(Experiment[None]):
         if not (study.is_explaining or (study.confirm and study.budget.explain)):
             return None
         allowed = exportable(study, launches, self._space.allowed(launches))
-        held = confirmations(study, allowed, self.journal.confirmations)
+        held = confirmations(
+            study, allowed, self.journal.confirmations, estimated_merits=self._search.estimated_merits
+        )
         if not held:
             return None
         current = held[-1]

@@ -14,6 +14,7 @@ from tuner.engines.monitor import CONTEXT
 from tuner.execution.assignment import Assignment
 from tuner.load.caveats import SHORT_OUTPUT
 from tuner.load.curve import COARSE, FINE
+from tuner.load.length import PATIENCE_IN_A_TRIAL_S
 from tuner.quality.reference import (
     expected_answers,
     exposed_by,
@@ -97,6 +98,17 @@ class SearchExperiment(Experiment[Stop | None]):
     def begin(self, purpose: Purpose, config: Config, reason: str, simplifies: int | None = None) -> Launch:
         """A trial that another experiment has chosen."""
         return self._begin(purpose, Proposal(config, reason), simplifies)
+
+    def trials_left(self, remaining: RemainingBudget) -> float:
+        """By the budget, one after another."""
+        left = (self._study.budget.trial_limit or math.inf) - self._trials_used()
+        length_s = trial_seconds(self.journal.launches)
+        return min(left, (remaining.seconds - remaining.reserved_s) / length_s) if length_s else left
+
+    def estimated_merits(self) -> dict[int, float]:
+        """Explaining adds nothing to them, or the leader could change halfway through it."""
+        trials = self._space.allowed(self.journal.trials)
+        return self._proposer.estimated_merits([each for each in trials if not each.is_explanation])
 
     def update_optuna(self) -> None:
         """For whoever has changed a trial's outcome in the journal."""
@@ -195,6 +207,7 @@ def _assignment(
         goal=goal,
         rivals=[] if is_in_full else [candidate.point for candidate in front],
         is_brief=study.confirm,
+        patience_s=PATIENCE_IN_A_TRIAL_S,
         least_context=_context_to_keep(study, launch.config, trials),
         needs_whole_answers=_baseline_writes_whole_answers(trials),
         asks_probes=checks,

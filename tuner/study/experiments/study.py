@@ -47,14 +47,25 @@ class Study(Experiment[Result]):
         self._explanation = Explanation(
             definition, self._space, self.journal, self._search, self._gate.rules_out
         )
-        self._confirmation = ConfirmationExperiment(definition, self._space, self.journal)
+        self._confirmation = ConfirmationExperiment(
+            definition, self._space, self.journal, self._search.estimated_merits
+        )
+        self._explains_next = False
 
     def ask(self, remaining: RemainingBudget = UNLIMITED) -> Launch | None:
         journal = self.journal
         self._space.capacities = remaining.capacities
         if journal.stop:
             return None
-        if launch := self._gate.ask(remaining) or self._search.ask(remaining):
+        if launch := self._gate.ask(remaining):
+            return launch
+        if not (self._explains_next and journal.is_waiting):
+            self._explains_next = self._explanation.takes_the_next_trial(remaining)
+        if self._explains_next:
+            if journal.is_waiting:  # what is running may yet take the lead
+                return None
+            launch = self._explanation.ask(remaining)
+        if launch := launch or self._search.ask(remaining):
             return launch
         end = self._search.verdict()
         # Confirmations take turns, with nothing of the study beside them.

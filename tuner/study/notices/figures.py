@@ -9,7 +9,8 @@ from tuner.comparison.verdict import Conclusion, at_the_peak
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.goal import broken_limits
 from tuner.core.launch import Launch
-from tuner.core.metrics import thin_percentiles
+from tuner.core.metrics import PLAINLY, lacks_requests, latency_limits
+from tuner.core.point import Point
 from tuner.engines.monitor import rewritten
 from tuner.results.notice import Notice, notice
 from tuner.search.space import Space
@@ -41,9 +42,18 @@ def caveats(study: StudyDefinition, now: Conclusion) -> Iterator[Notice]:
         for kind, text in point.caveats.items():
             if kind not in _SAID_ELSEWHERE:
                 yield notice("caveat", trial, load=load, kind=kind, text=text)
-        thin = tuple(f"_{name}_ms" for name in thin_percentiles(point.requests))
-        if used := [name for name in dict.fromkeys([*goal.objectives, *goal.slo]) if name.endswith(thin)]:
-            yield notice("too_few_requests", trial, load=load, requests=point.requests, metrics=used)
+        if thin := [name for name in _deciding(study, point) if lacks_requests(name, point.requests)]:
+            yield notice("too_few_requests", trial, load=load, requests=point.requests, metrics=thin)
+
+
+def _deciding(study: StudyDefinition, point: Point) -> list[str]:
+    """Where the tuner chose how long to measure, only what is preferred and each latency near its limit."""
+    if study.workload.duration:
+        return list(dict.fromkeys([*study.goal.objectives, *study.goal.slo]))
+    limits = latency_limits(study.goal.slo)
+    near = [name for name, limit in limits.items() if point.metrics.get(name, 0) >= limit / PLAINLY]
+    ranking = study.goal.objectives if study.goal.prefer == "balanced" else [study.goal.leading_metric]
+    return list(dict.fromkeys([*ranking, *near]))
 
 
 def stretches(now: Conclusion) -> Iterator[Notice]:

@@ -69,6 +69,7 @@ LEVERS = (
         takes="count",
         usual=1,
         choices=_prefill_intervals,
+        eases={"tpot": 1},
         prior=Prior(spread=0.03, risk=0.1),
     ),
     _scheduler(

@@ -108,6 +108,7 @@ LEVERS = (
             r"max_tokens_per_mm_item \((\d+)\) is larger than max_num_batched_tokens",
         ),
         choices=_batched_tokens,
+        eases={"itl": -1, "ttft": 1},  # a step that reads a long prompt stalls every stream
         frees=-1,
         prior=Prior(-0.005, -0.025, 0.02, risk=0.05),
         effect=_batch_effect,

@@ -1,0 +1,119 @@
+"""The default search goes by what it measures: what it tries, when it stops, and whom it has confirmed."""
+
+import random
+
+import pytest
+
+from tests.support.studies import NoStore, definition, drive, fails, point, result_so_far, works
+from tuner.core.launch import Outcome
+from tuner.report.explanation import untried
+from tuner.study.experiments.study import Study
+
+SWITCHES = {name: [None, 1] for name in "abcde"}
+ONE_USER = {"workload": {"concurrency": 1}}
+
+
+def study(flags, **keys):
+    return Study(definition(search={"flags": flags}, **ONE_USER | keys), NoStore())
+
+
+def speed(factor):
+    return works(100 * factor, 100 / factor)
+
+
+def test_a_limit_on_itl_leads_straight_to_the_smallest_steps():
+    def engine(flags):
+        """A prompt of 2,000 tokens stalls the other streams for as long as its part of a step takes."""
+        stall_ms = min(2000, flags.get("max-num-batched-tokens", 8192)) / 30
+        levels = [point(90 * n, users=n, itl_p99_ms=10 + stall_ms * (n > 1)) for n in (1, 8)]
+        return Outcome(points=levels)
+
+    sizes = {"max-num-batched-tokens": [None, 512, 1024, 2048, 4096, 16384, 65536]}
+    done = study(sizes | SWITCHES, workload={"concurrency": [1, 8]}, slo={"itl_p99_ms": 30})
+    _, second = drive(done, engine, launches=2).journal.launches
+    assert second.config.flags["max-num-batched-tokens"] == 512
+    assert second.reason == "itl_p99_ms holds trial 0 back, and max-num-batched-tokens is known to ease it"
+
+
+def test_where_the_smallest_steps_crash_the_next_size_is_tried():
+    def engine(flags):
+        size = flags.get("max-num-batched-tokens", 8192)
+        levels = [point(90 * n, users=n, itl_p99_ms=10 + min(2000, size) / 30 * (n > 1)) for n in (1, 8)]
+        return fails("engine_crash") if size == 256 else Outcome(points=levels)
+
+    sizes = {"max-num-batched-tokens": [None, 256, 512, 4096, 65536]}
+    done = study(sizes | SWITCHES, workload={"concurrency": [1, 8]}, slo={"itl_p99_ms": 30})
+    launches = drive(done, engine, launches=3).journal.launches
+    assert [each.config.flags.get("max-num-batched-tokens") for each in launches] == [None, 256, 512]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("block-size", 64), ("max-num-batched-tokens", 512), ("async-scheduling", False)]
+)
+def test_a_gain_that_the_priors_deny_is_found(name, value):
+    space = {
+        "block-size": [None, 32, 64],
+        "max-num-batched-tokens": [None, 512, 4096, 16384],
+        "async-scheduling": [None, False],
+    }
+    done = drive(study(space | SWITCHES), lambda flags: speed(1.3 if flags.get(name) == value else 1))
+    assert result_so_far(done).best.flags[name] == value
+
+
+def test_it_stops_only_after_each_value_and_many_trials_have_gained_nothing():
+    done = drive(study(SWITCHES, budget={"trials": 30}), lambda _: speed(1))
+    result = result_so_far(done)
+    assert result.stop.reason == "converged"
+    assert 11 <= len(result.trials) < 30
+    assert f"the last {len(result.trials) - 1} trials found nothing better" in result.stop.message
+    assert result.untried == {}
+
+
+def test_a_result_says_what_was_not_tried():
+    space = {"backend": [None, "p", "q"], "size": {"low": 1, "high": 100}}
+    asked = study(space, engine={"flags": {"backend": "p", "size": 90}}, budget={"trials": 1})
+    result = result_so_far(drive(asked, lambda _: speed(1)))
+    assert result.untried == {"backend": [None, "q"], "size": [1]}
+    assert untried(result) == "backend (default), q; size 1"
+
+
+def test_a_value_beyond_a_range_is_not_its_end():
+    asked = study({"size": {"low": 16, "high": 128}}, engine={"flags": {"size": 1024}}, budget={"trials": 1})
+    assert result_so_far(drive(asked, lambda _: speed(1))).untried == {"size": [16, 128]}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trial_that_gains_nothing_does_not_upset_a_confirmed_answer(store, seed):
+    def resumed(trials):
+        search, budget = {"flags": {name: [1, 2, 3, 4] for name in "ab"}}, {"trials": trials, "explain": 0}
+        return Study(definition(confirm=True, seed=seed, search=search, budget=budget, **ONE_USER), store)
+
+    noise = random.Random(seed)
+    first = drive(resumed(8), lambda f: speed((1.12 + f["a"] / 100 if f else 1) * noise.uniform(0.98, 1.02)))
+    second = drive(resumed(9), lambda _: speed(1), launches=1)
+    assert first.verdict().verdict == second.verdict().verdict == "improved"
+    assert second.ask() is None
+
+
+def test_one_lucky_launch_does_not_outrank_what_all_trials_show():
+    done = study(SWITCHES | {"z": [None, 1]}, confirm=True, budget={"trials": 24, "explain": 0})
+
+    def engine(flags):
+        """Each switch gains 6%, and z doubles the speed. The first launch that lacks only one is lucky."""
+        is_nearly_best = "z" in flags and len(flags) == 5
+        luck = luck_left.pop() if is_nearly_best and luck_left else 1
+        return speed(1.06 ** len(flags) * (1 + ("z" in flags)) * luck)
+
+    luck_left = [1.08]
+    drive(done, engine)
+    fastest = max(done.journal.trials, key=lambda trial: trial.curve[0].metrics["throughput"])
+    assert (len(fastest.config.flags), len(result_so_far(done).best.flags)) == (5, 6)
+
+
+@pytest.mark.parametrize(("trials", "explaining"), [(8, 0), (20, 3)])
+def test_the_last_trials_of_a_long_search_explain_its_leader(trials, explaining):
+    switches = {f"s{number}": [None, 1] for number in range(12)}
+    done = study(switches, confirm=True, budget={"trials": trials})
+    drive(done, lambda flags: speed(1.2 ** len(flags)))
+    assert len(done.journal.trials) == trials
+    assert sum(launch.is_explanation for launch in done.journal.launches) == explaining

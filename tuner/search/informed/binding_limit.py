@@ -1,0 +1,59 @@
+"""The limit of the SLO that holds the best config's load down, and the settings that are known to ease it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tuner.core.config import Config
+from tuner.core.front import Candidate, candidates, preferred
+from tuner.core.goal import Goal
+from tuner.core.metrics import latency_limits
+from tuner.search.informed.encoding import Array, Encoded, encode
+from tuner.search.informed.forecast import Forecast
+
+
+class BindingLimit:
+    """A latency may not move until a setting is near its end, and so no forecast would lead there."""
+
+    def __init__(self, forecast: Forecast, running: Sequence[Config]) -> None:
+        goal, self._axes = forecast.problem.study.goal, forecast.problem.axes
+        self._best = preferred(candidates(forecast.measured, goal), goal)
+        self._metric = binding_limit(self._best, goal) if self._best else ""
+        latency = self._metric.partition("_")[0]
+        self._directions = [axis.flag.eases.get(latency, 0) if axis.is_ordered else 0 for axis in self._axes]
+        seen = encode(self._axes, [*(launch.config for launch in forecast.measured), *running])
+        self._furthest = self._towards_easing(seen).max(axis=0)
+        self._failed = [encode(self._axes, [config]).codes for config in forecast.failed]
+
+    def untried_easing(self, encoded: Encoded) -> Array:
+        """By config and setting, the share that it covers of the way that no launch has gone yet."""
+        beyond = np.maximum(self._towards_easing(encoded) - self._furthest, 0)
+        for codes in self._failed:  # the value may be why, so the next one in gets its turn
+            beyond[encoded.codes == codes] = 0
+        return beyond / np.maximum(1 - self._furthest, 1e-9)
+
+    def reason_for(self, config: Config) -> str | None:
+        [easing] = self.untried_easing(encode(self._axes, [config]))
+        if self._best is None or not easing.any():
+            return None
+        name = self._axes[int(np.argmax(easing))].name
+        return f"{self._metric} holds trial {self._best.launch.number} back, and {name} is known to ease it"
+
+    def _towards_easing(self, encoded: Encoded) -> Array:
+        """By config and setting, 1 at the end of its range that eases the limit, and 0 at the other."""
+        found = np.zeros(encoded.sizes.shape)
+        for column, (axis, direction) in enumerate(zip(self._axes, self._directions, strict=True)):
+            if direction:
+                positions = np.clip(axis.positions(encoded.sizes[:, column]), 0, 1)
+                found[:, column] = positions if direction > 0 else 1 - positions
+        return found
+
+
+def binding_limit(best: Candidate, goal: Goal) -> str:
+    """The latency that is furthest over its limit, at the first load from its own up that breaks one."""
+    limits = latency_limits(goal.slo)
+    for point in sorted(best.launch.curve, key=lambda point: point.amount):
+        usage = {name: point.metrics.get(name, 0) / limit for name, limit in limits.items()}
+        if point.amount >= best.point.amount and max(usage.values(), default=0) > 1:
+            return max(usage, key=usage.__getitem__)
+    return ""

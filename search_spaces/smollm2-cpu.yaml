@@ -11,8 +11,9 @@ engine:
     kv-cache-memory-bytes: 1G      # left alone, the cache takes most of the host's memory
   pin: [enforce-eager, kv-cache-memory-bytes]
 workload:                          # light, since a CPU without bfloat16 gives the baseline 5 tokens a second
-  input_tokens: 24
+  input_tokens: 64
   output_tokens: 12
-  concurrency: [1, 2]
+  concurrency: [1, 8]
   duration: 5s
+soak: 15s                          # a real deployment deserves the default minute, or more
 budget: {trials: 4, time: 735s}

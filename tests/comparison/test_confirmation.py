@@ -78,6 +78,13 @@ def test_a_gain_inside_the_noise_stops_at_ten_launches_a_side(store):
     assert any("no gain beyond the noise" in warning for warning in result.warnings)
 
 
+def test_a_lead_whose_interval_is_above_one_is_not_called_noise(store):
+    noisy = scripted(x0=[100, *[94, 106] * 5], x1=[120, *[114, 102] * 5], x2=[50])
+    result = result_so_far(drive(study(store), noisy))
+    assert result.verdict == "keep_baseline"
+    assert any("a gain is likely, but too small" in warning for warning in result.warnings)
+
+
 def test_of_configs_that_tie_the_one_nearest_the_baseline_wins(store):
     search = {"flags": {"x": [1], "y": [None, 1]}}
     done = drive(

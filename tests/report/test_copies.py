@@ -15,7 +15,8 @@ def measured(*rates, at=0, space=(8, 16, 32), confirmed=False, **keys):
     result = result_of(study, [({"max-num-seqs": 8 * n} if n else {}, works(r)) for n, r in enumerate(rates)])
     trials = [trial.model_copy(update={"started_at": at + trial.number}) for trial in result.trials]
     best = result.best and result.best.model_copy(update={"confirmed": confirmed})
-    return result.model_copy(update={"trials": trials, "best": best})
+    verdict = "improved" if confirmed else result.verdict
+    return result.model_copy(update={"trials": trials, "best": best, "verdict": verdict})
 
 
 def write(folder, result):
@@ -57,6 +58,12 @@ def test_a_resumed_study_that_displaces_no_confirmed_best_makes_no_copies(tmp_pa
     for rates, confirmed in [((100, 150), False), ((100, 150, 200), True), ((100, 150, 200, 120), True)]:
         assert write(tmp_path, measured(*rates, confirmed=confirmed)) is None
     assert not any(path.is_dir() for path in tmp_path.iterdir())
+
+
+def test_a_leader_that_loses_its_confirmation_is_not_copied(tmp_path):
+    midway = {"verdict": "unconfirmed", "stop": None}
+    write(tmp_path, measured(100, 200, confirmed=True).model_copy(update=midway))
+    assert write(tmp_path, measured(100, 90, confirmed=True)) is None
 
 
 def test_copies_do_not_overwrite_one_another(tmp_path):

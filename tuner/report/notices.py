@@ -93,8 +93,13 @@ def _no_margin(values: Values) -> str:
 
 
 def _not_better(values: Values) -> str:
-    is_worse = values["gain"]["interval"] and values["gain"]["interval"][1] < 1
-    found = "it is worse." if is_worse else "no gain beyond the noise."
+    low, high = values["gain"]["interval"] or (1, 1)
+    if high < 1:
+        found = "it is worse."
+    elif low > 1:  # the decision is stricter than the interval, since it is looked at in every round
+        found = "a gain is likely, but too small or too uncertain to act on."
+    else:
+        found = "no gain beyond the noise."
     more = "" if values["is_settled"] else " Time ran out; run the same command to finish."
     return "Trial {trial}, launched again, measured {gain:gain}: " + found + more
 

@@ -125,7 +125,8 @@ def _carries_on(result: Result, earlier: Result | None) -> bool:
     if any((trial.number, trial.started_at) not in now for trial in ended):
         return False
     old, new = earlier.best, result.best
-    if not (old and old.confirmed) or old == new:
+    is_mid_confirmation = earlier.stop is None and earlier.verdict == "unconfirmed"
+    if not (old and old.confirmed) or is_mid_confirmation or old == new:
         return True
     is_same_goal = earlier.goal == result.goal
     return is_same_goal and new is not None and new.confirmed and (new.flags, new.env) == (old.flags, old.env)

@@ -11,9 +11,11 @@ import argparse
 import contextlib
 import dataclasses
 import enum
+import gc
 import hashlib
 import importlib
 import json
+import logging.config
 import os
 import re
 import signal
@@ -240,6 +242,8 @@ def _without_memory(torch: Any) -> Iterator[None]:
             return function(*args, **named)
 
     torch.cuda.Stream = torch.cuda.Event = torch.Stream = torch.Event = _Idle
+    # No layer is run, and wrapping each for the compiler takes longer than building it.
+    torch.compile = lambda function=None, **_: function or (lambda decorated: decorated)
     with torch.device("meta"), OnMeta():
         yield
 
@@ -390,6 +394,8 @@ def _import_for_the_next(modules: list[str]) -> None:
 def main() -> None:
     sys.path = [folder for folder in sys.path if folder]  # an image may start in a checkout named vllm
     replies = os.fdopen(os.dup(1), "w", buffering=1)
+    # vLLM sets its log up again for each config, which takes longer than resolving it.
+    logging.config.dictConfig = lambda config: None
     sys.addaudithook(_keep_off_the_network)
     _watch_the_variables()
     _hide_the_cards()
@@ -397,6 +403,7 @@ def main() -> None:
     vllm = _Vllm()
     for number in (1, 2):  # from here on, its log would only get between the replies
         os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+    gc.disable()  # a collection in a fork would copy every page that holds an object
     for line in sys.stdin:
         question = json.loads(line)
         reply, modules = _in_a_fork(lambda: _reply_to(vllm, question))  # noqa: B023 - it is called at once

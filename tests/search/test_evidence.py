@@ -35,6 +35,22 @@ def test_a_limit_on_itl_leads_straight_to_the_smallest_steps():
     assert second.reason == "itl_p99_ms holds trial 0 back, and max-num-batched-tokens is known to ease it"
 
 
+def test_easing_one_limit_does_not_lead_back_past_a_config_that_broke_the_other():
+    def engine(flags):
+        size = flags.get("max-num-batched-tokens", 8192)
+        stall_ms = min(2000, size) / 30
+        levels = [
+            point(90 * n, users=n, itl_p99_ms=10 + stall_ms * (n > 1), ttft_p95_ms=50 * n) for n in (1, 8, 64)
+        ]
+        return Outcome(points=levels)
+
+    sizes = {"max-num-batched-tokens": [None, 512, 1024, 2048, 4096, 16384, 65536]}
+    slo = {"itl_p99_ms": 30, "ttft_p95_ms": 1500}
+    done = study(sizes | SWITCHES, workload={"concurrency": [1, 8, 64]}, slo=slo)
+    reasons = [launch.reason for launch in drive(done, engine, launches=4).journal.launches]
+    assert [reason.split()[0] for reason in reasons if "known to ease" in reason] == ["itl_p99_ms"]
+
+
 def test_where_the_smallest_steps_crash_the_next_size_is_tried():
     def engine(flags):
         size = flags.get("max-num-batched-tokens", 8192)

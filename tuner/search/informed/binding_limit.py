@@ -19,8 +19,10 @@ class BindingLimit:
         goal, self._axes = forecast.problem.study.goal, forecast.problem.axes
         self._best = preferred(candidates(forecast.measured, goal), goal)
         self._metric = binding_limit(self._best, goal) if self._best else ""
-        latency = self._metric.partition("_")[0]
-        self._directions = [axis.flag.eases.get(latency, 0) if axis.is_ordered else 0 for axis in self._axes]
+        self._directions = self._easing(self._metric)
+        for launch in forecast.measured:
+            if self._best and (own := preferred(candidates([launch], goal), goal)):
+                self._turn_back(self._best.launch.config, launch.config, binding_limit(own, goal))
         seen = encode(self._axes, [*(launch.config for launch in forecast.measured), *running])
         self._furthest = self._towards_easing(seen).max(axis=0)
         self._failed = [encode(self._axes, [config]).codes for config in forecast.failed]
@@ -38,6 +40,16 @@ class BindingLimit:
             return None
         name = self._axes[int(np.argmax(easing))].name
         return f"{self._metric} holds trial {self._best.launch.number} back, and {name} is known to ease it"
+
+    def _easing(self, metric: str) -> Array:
+        """By setting, 1 where more of it eases that latency, -1 where less does, and else 0."""
+        latency = metric.partition("_")[0]
+        return np.array([axis.flag.eases.get(latency, 0) * axis.is_ordered for axis in self._axes])
+
+    def _turn_back(self, best: Config, other: Config, metric: str) -> None:
+        """Where a config that went further ran into the opposite limit, going on would only tighten that."""
+        here, there = self._towards_easing(encode(self._axes, [best, other]))
+        self._directions[(there > here) & (self._easing(metric) == -self._directions)] = 0
 
     def _towards_easing(self, encoded: Encoded) -> Array:
         """By config and setting, 1 at the end of its range that eases the limit, and 0 at the other."""

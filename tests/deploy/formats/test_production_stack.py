@@ -184,3 +184,14 @@ def test_limits_and_shared_memory_are_carried_over(limits):
     assert [container.option(name) for name in ("--cpus", "--memory")] == ["2.5", "8g"]
     assert container.shm_size == "20g"
     assert "Trials run without" not in import_spec(values)
+
+
+def test_a_vllm_runtimes_cpu_and_memory_are_limits():
+    runtime = """
+    kind: VLLMRuntime
+    spec:
+      model: {modelURL: acme/chat}
+      deploymentConfig: {image: {name: "vllm/vllm-openai:v1"}, resources: {cpu: "10", memory: 32Gi, gpu: "1"}}
+    """
+    container = engine_of(runtime).container
+    assert [container.option(name) for name in ("--cpus", "--memory")] == ["10", "32g"]

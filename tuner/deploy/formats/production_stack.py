@@ -164,13 +164,15 @@ class VllmRuntime(DeploymentFormat):
             env.append("HF_TOKEN")
         image = at(spec, "deploymentConfig", "image")
         image_name = "/".join(str(at(image, key)) for key in ("registry", "name") if at(image, key))
+        resources = at(spec, "deploymentConfig", "resources")
+        limits = {name: at(resources, name) for name in _LIMITS if at(resources, name)}
         yield from platform_deployments(
             document,
             ("spec",),
-            serving(at(config, "extraArgs"), env, image_name),
+            serving(at(config, "extraArgs"), env, image_name) | {"resources": {"limits": limits}},
             model=at(model, "modelURL"),
             flags=_as_passed(flags),
-            devices=at(spec, "deploymentConfig", "resources", "gpu"),
+            devices=at(resources, "gpu"),
             notes=_unused(spec),
         )
 

@@ -73,7 +73,7 @@ def row(name: str, time: str, folder: Path) -> str:
     return f"| {name} | {figures} | {len(result['trials'])} | {result['verdict']} | {flags} |"
 
 
-def main(time: str = "20m", *names: str) -> None:
+def main(time: str = "8m", *names: str) -> None:
     if not PYTHON.exists():
         install("ai-dynamo==1.6.0", ENVIRONMENT, *_PINS)
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

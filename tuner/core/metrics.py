@@ -29,6 +29,11 @@ def latency_limits(slo: Mapping[str, float]) -> dict[str, float]:
     return {name: limit for name, limit in sorted(slo.items()) if name.endswith("_ms")}
 
 
+def shares_of_limits(metrics: Mapping[str, float], limits: Mapping[str, float]) -> dict[str, float]:
+    """Above 1 where a limit is broken, and 0 for what was not measured."""
+    return {name: metrics.get(name, 0) / limit for name, limit in limits.items()}
+
+
 def higher_is_better(metric: str) -> bool:
     return is_rate(metric) or metric == "context"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.goal import slo_violation
-from tuner.core.metrics import higher_is_better, latency_limits
+from tuner.core.metrics import higher_is_better, latency_limits, shares_of_limits
 from tuner.core.point import MAX_CONCURRENCY, Load, Point
 
 FINE = 1.05
@@ -115,8 +115,8 @@ class LoadSearch:
 
     def _usage(self, point: Point) -> float:
         """Of its tightest limit on latency."""
-        shares = (point.metrics.get(name, 0) / limit for name, limit in latency_limits(self.slo).items())
-        return max(shares, default=0) or 1
+        shares = shares_of_limits(point.metrics, latency_limits(self.slo))
+        return max(shares.values(), default=0) or 1
 
     def _below(self, users: int, curve: Mapping[int, Point]) -> int | None:
         return max(1, math.floor(users / self._step(curve))) if users > 1 else None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
-from tuner.core.metrics import PLAINLY, lacks_requests
+from tuner.core.metrics import PLAINLY, lacks_requests, shares_of_limits
 from tuner.load.sender import Traffic
 from tuner.load.steadiness import FEWEST_REQUESTS
 from tuner.load.stream import Reply
@@ -78,8 +78,7 @@ class Length:
         patience_s = min(self.patience_s, PATIENCE_IN_A_TRIAL_S) if self.is_brief else self.patience_s
         if not (thin and replies) or elapsed_s >= patience_s:
             return False
-        metrics = summarize(replies, 1.0, 1)
-        usage = {name: metrics.get(name, 0) / limit for name, limit in self.limits.items()}
+        usage = shares_of_limits(summarize(replies, 1.0, 1), self.limits)
         is_plainly_over = max(usage.values()) > PLAINLY
         return not is_plainly_over and any(usage[name] >= 1 / PLAINLY for name in thin)
 
@@ -87,8 +86,7 @@ class Length:
         times = [reply.lifetime for reply in replies]
         if len(times) < 2:
             return False
-        metrics = summarize(replies, 1.0, 1)
-        usage = max((metrics.get(name, 0) / limit for name, limit in self.limits.items()), default=0)
+        usage = max(shares_of_limits(summarize(replies, 1.0, 1), self.limits).values(), default=0)
         if usage > PLAINLY:
             return True
         if traffic.rate and usage:  # the SLO is what decides, and only bursts bring a server near it

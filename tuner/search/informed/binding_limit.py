@@ -7,7 +7,7 @@ import numpy as np
 from tuner.core.config import Config
 from tuner.core.front import Candidate, candidates, preferred
 from tuner.core.goal import Goal
-from tuner.core.metrics import latency_limits
+from tuner.core.metrics import latency_limits, shares_of_limits
 from tuner.search.informed.encoding import Array, Encoded, encode
 from tuner.search.informed.forecast import Forecast
 
@@ -65,7 +65,7 @@ def binding_limit(best: Candidate, goal: Goal) -> str:
     """The latency that is furthest over its limit, at the first load from its own up that breaks one."""
     limits = latency_limits(goal.slo)
     for point in sorted(best.launch.curve, key=lambda point: point.amount):
-        usage = {name: point.metrics.get(name, 0) / limit for name, limit in limits.items()}
+        usage = shares_of_limits(point.metrics, limits)
         if point.amount >= best.point.amount and max(usage.values(), default=0) > 1:
             return max(usage, key=usage.__getitem__)
     return ""

@@ -10,7 +10,7 @@ from hypothesis import settings
 from tests.support.forked import fork_server
 from tests.support.gguf_files import convert
 from tests.support.images import container_runtime, write_root
-from tests.support.lab import NVML, STAND_IN, Lab, free_port
+from tests.support.lab import STAND_IN, Lab, build_nvml, free_port
 from tests.support.programs import Postgres, browser, installed
 from tuner import load_spec
 from tuner.core.channel import Channel
@@ -99,10 +99,7 @@ def optuna_tables(store):
 
 @pytest.fixture(scope="session")
 def nvml(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nvml")
-    source = Path(__file__).parent / "support" / "nvml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{NVML}", "-o", folder / NVML, source], check=True)
-    return folder
+    return build_nvml(tmp_path_factory.mktemp("nvml"))
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from benchmarks.mocker.scenes import MODELS, SCENES, Flags
 from benchmarks.search.kept import RESULTS, append, read
 from tests.support.dummy_model import write_dummy_model
 from tests.support.imagined_cards import CARDS
-from tests.support.lab import NVML, Lab, pretend_gpus
+from tests.support.lab import Lab, build_nvml, pretend_gpus
 from tuner.core.files import cache_folder, digest
 
 ROOT = Path(__file__).parents[2]
@@ -41,18 +41,17 @@ def grid_of(name: str, model: Path) -> dict:
     if kept := [row for row in read(GRIDS) if row["key"] == key]:
         return kept[0]
     baseline, *found = true_throughputs(name, model, [scene.baseline, *scene.grid()])
-    row = {"scene": name, "key": key, "baseline": baseline, "best": max(found)}
-    append(GRIDS, row := row | {"flags": scene.grid()[found.index(max(found))]})
+    best = max(found)
+    flags = scene.grid()[found.index(best)]
+    row = {"scene": name, "key": key, "baseline": baseline, "best": best, "flags": flags}
+    append(GRIDS, row)
     return row
 
 
 def study(name: str, model: Path, time: str, lab: Lab) -> dict:
     """Its result.json. The space is the default one, of the flags that the mocker has."""
-    scene, source = SCENES[name], ROOT / "tests" / "support" / "nvml.c"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", f"-Wl,-soname,{NVML}", "-o", lab.folder / NVML, source], check=True
-    )
-    pretend_gpus(lab, lab.folder, *[CARDS["H100"]] * scene.devices)
+    scene = SCENES[name]
+    pretend_gpus(lab, build_nvml(lab.folder), *[CARDS["H100"]] * scene.devices)
     lab.env["PYTHONPATH"] = str(ROOT)
     command = [str(PYTHON), "-m", "benchmarks.mocker.server", "serve"]
     engine = {"command": command, "flags": scene.baseline | {"load-format": "dummy"}}

@@ -11,7 +11,7 @@ from unittest import mock
 from uv import find_uv_bin
 
 from tests.support.dummy_model import QWEN3_8B
-from tests.support.lab import NVML
+from tests.support.lab import build_library, build_nvml
 from tuner.core.channel import Channel
 from tuner.core.config import Config
 from tuner.devices.device import Device
@@ -56,10 +56,8 @@ def environment_with(card, program, folder, count=8):
     (folder / "cuda.c").write_text(
         "".join(f"int {name}(void) {{ return {_NO_DEVICE}; }}\n" for name in calls)
     )
-    for name, source in ((NVML, Path(__file__).with_name("nvml.c")), ("libcuda.so.1", folder / "cuda.c")):
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", folder / name, source], check=True
-        )
+    build_nvml(folder)
+    build_library(folder / "cuda.c", folder / "libcuda.so.1")
     (folder / "cards").write_text(f"{CARDS[card]}\n" * count)
     return {
         "LD_LIBRARY_PATH": str(folder),

@@ -186,6 +186,16 @@ class Lab:
             process.communicate()
 
 
+def build_library(source, library):
+    command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", "-o", library, source]
+    subprocess.run(command, check=True)
+
+
+def build_nvml(folder):
+    build_library(Path(__file__).with_name("nvml.c"), folder / NVML)
+    return folder
+
+
 def pretend_gpus(lab, library_folder, *cards):
     (lab.folder / "gpus").write_text("".join(f"{card}\n" for card in cards))
     lab.env.pop("CUDA_VISIBLE_DEVICES", None)

@@ -10,8 +10,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 from tests.support.lab import TUNER, Lab, is_alive, wait_until
 
 
@@ -54,9 +52,7 @@ def seconds_to_clear(lab: Lab, victim: str) -> float:
     run = lab.start("run", lab.spec(flags={"behave": "stall", "children": "stubborn"}))
     wait_until(lambda: lab.notes("held"))
     engine = [lab.notes()[0]["pid"], *lab.notes()[0]["children"]]
-    [worker] = [
-        p for p in psutil.Process(run.pid).children(recursive=True) if "stream_task" in p.cmdline()[0]
-    ]
+    [worker] = lab.processes("stream_task")
     started = time.perf_counter()
     os.kill(run.pid if victim == "driver" else worker.pid, signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, engine)))

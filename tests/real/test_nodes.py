@@ -18,7 +18,7 @@ def real_spec(lab, flags, **keys):
 
 
 def engines(lab):
-    return [p for p in lab.processes() if is_alive(p.pid) and "vllm" in p.name().lower()]
+    return [p for p in lab.processes() if is_alive(p.pid) and "vllm" in p.info["name"].lower()]
 
 
 @pytest.fixture

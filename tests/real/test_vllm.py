@@ -156,7 +156,7 @@ def test_the_output_check_passes_float32_and_rejects_random_weights(lab, vllm):
 def under_load(lab, run):
     for line in run.stderr:
         if "measuring" in line:
-            return [p for p in lab.processes() if p.name().startswith("VLLM::") or p.name() == "vllm"]
+            return [p for p in lab.processes() if p.info["name"].startswith(("VLLM::", "vllm"))]
     return pytest.fail("the run ended before it measured anything")
 
 
@@ -166,7 +166,7 @@ def test_kill_9_of_a_worker_and_then_the_driver_leaves_no_vllm(lab, vllm):
     for victim in ("worker", "driver"):
         engine = under_load(lab, run)
         assert len(engine) >= 3
-        [worker] = [p for p in lab.processes() if "stream_task" in "".join(p.cmdline()[:1])]
+        [worker] = lab.processes("stream_task")
         os.kill(worker.pid if victim == "worker" else run.pid, signal.SIGKILL)
         wait_until(lambda engine=engine: not any(is_alive(process.pid) for process in engine))
     wait_until(lambda: not lab.processes())
@@ -194,7 +194,7 @@ def test_real_start_up_failures_get_their_kind(lab, vllm, flags, kind, words):
 @pytest.mark.long
 def test_a_real_worker_killed_under_load_is_a_fault_and_is_retried(lab, vllm):
     run = lab.start("run", real_spec(lab, duration="10m"))
-    [worker] = [process for process in under_load(lab, run) if process.name().startswith("VLLM::Worker")]
+    [worker] = [each for each in under_load(lab, run) if each.info["name"].startswith("VLLM::Worker")]
     time.sleep(2)
     worker.kill()
     under_load(lab, run)

@@ -117,20 +117,16 @@ def test_kill_9_leaves_no_container_but_other_peoples(lab, containers, image, vi
     assert launches(lab)[0]["env"]["VLLM_API_KEY"] == SECRET
     assert json.loads(launches(lab)[0]["flags"]["x"]) == {"password": "hunter2-hunter2"}
     assert not [line for line in command_lines() if SECRET in line or (" run " in line and "hunter2" in line)]
-
-    def named(word):
-        return [process for process in lab.processes() if word in " ".join(process.cmdline()[:4])]
-
-    victims = named("stream_task") if victim == "worker" else [psutil.Process(run.pid)]
+    victims = lab.processes("stream_task") if victim == "worker" else [psutil.Process(run.pid)]
     if victim == "watchdog too":
-        victims = named("watchdog.py") + victims
+        victims = lab.processes("watchdog.py") + victims
     for process in victims:
         process.send_signal(signal.SIGSTOP)
     for process in victims:
         process.kill()
     if victim == "watchdog too":
-        wait_until(lambda: not named("watchdog.py") and run.poll() is not None)
-        for client in named(f"{containers.name} run"):
+        wait_until(lambda: not lab.processes("watchdog.py") and run.poll() is not None)
+        for client in lab.processes(f"{containers.name} run"):
             client.kill()
         assert held & set(containers.listed())
     elif victim == "driver":

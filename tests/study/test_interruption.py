@@ -64,9 +64,7 @@ def test_a_signal_to_the_driver_leaves_no_process_and_the_study_resumes(lab, sen
 def test_a_killed_worker_costs_one_launch(lab):
     lab.on_ray()
     _, run, engine = held_in_second_trial(lab, children="stubborn")
-    [worker] = [
-        p for p in psutil.Process(run.pid).children(recursive=True) if "stream_task" in p.cmdline()[0]
-    ]
+    [worker] = lab.processes("stream_task")
     worker.kill()
     wait_until(lambda: len(lab.notes()) == 3)
     # The retry had to wait for the watchdog's lock.

@@ -171,14 +171,17 @@ class Lab:
         url = f"sqlite:///{self.folder}/trials/{name}/study.db"
         return [optuna.load_study(study_name=each, storage=url) for each in optuna.get_all_study_names(url)]
 
-    def processes(self):
-        """All that this lab started, known by their cwd: Ray and vLLM overwrite their environment."""
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if Path(process.cwd()).is_relative_to(self.folder) and process.pid != os.getpid():
-                    found.append(process)
-        return found
+    def processes(self, called=""):
+        """All that this lab started, known by their cwd: Ray and vLLM overwrite their environment.
+
+        Any may end at any moment, so read their names from `info`. `called` is in the command's first words.
+        """
+        return [
+            process
+            for process in psutil.process_iter(["cwd", "name", "cmdline"], ad_value="")
+            if Path(process.info["cwd"]).is_relative_to(self.folder) and process.pid != os.getpid()
+            if called in " ".join(process.info["cmdline"][:4])
+        ]
 
     def close(self):
         for process in self._started:

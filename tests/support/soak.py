@@ -141,7 +141,7 @@ class Soak:
         os.kill(engine, signal.SIGSTOP)
 
     def _worker_killed(self, _):
-        next(process for process in self.lab.processes() if process.name().startswith("ray::stream")).kill()
+        next(iter(self.lab.processes("ray::stream"))).kill()
 
     def _job_killed(self, _):
         next(iter(psutil.Process(self.service.process.pid).children())).kill()

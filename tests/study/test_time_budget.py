@@ -23,8 +23,8 @@ def test_a_long_budget_keeps_three_rounds_and_a_whole_soak(gain):
     assert reserved_seconds([searched(gain)], 10_000) == 6 * 100 + 3 * 30
 
 
-@pytest.mark.parametrize(("gain", "relaunches_s"), [(1, 250), (1.1, 400), (2, 250)])
-def test_in_a_short_budget_only_a_small_lead_gets_more_than_one_round(gain, relaunches_s):
+@pytest.mark.parametrize(("gain", "relaunches_s"), [(1, 150), (1.1, 400), (2, 250)])
+def test_in_a_short_budget_a_small_lead_gets_the_most_and_no_lead_the_least(gain, relaunches_s):
     assert reserved_seconds([searched(gain)], 1000) == relaunches_s + 90
 
 

@@ -86,7 +86,10 @@ def shortlist(
 
     def may_be_its_equal(rival: Candidate) -> bool:
         gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))
-        return gap < _CONTENDS and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
+        return (
+            gap < (2.5 * _CONTENDS if estimates else _CONTENDS)
+            and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
+        )
 
     rivals = [each for each in bests if each.launch is not leader.launch and may_be_its_equal(each)]
     is_estimated = all(each.launch.number in estimates for each in (leader, *rivals))

@@ -1,7 +1,7 @@
 """Leaves out changes that do nothing: a trial gives way to one that does as well with fewer of them."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -67,7 +67,10 @@ def _merits(trial: Launch, launches: Sequence[Launch], goal: Goal) -> dict[str, 
 
 
 def without_needless(
-    study: StudyDefinition, pool: Sequence[Candidate], launches: Sequence[Launch]
+    study: StudyDefinition,
+    pool: Sequence[Candidate],
+    launches: Sequence[Launch],
+    estimates: Mapping[int, float],
 ) -> list[Candidate]:
     """Each simpler trial is held against the one that it was made from, so that small losses don't add up."""
     offered = {each.launch.number: each.launch for each in pool}
@@ -77,6 +80,8 @@ def without_needless(
         if simpler.simplifies is None or simpler.simplifies not in trials:
             continue
         source = trials[simpler.simplifies]
+        if estimates.get(source.number, 0) - estimates.get(simpler.number, math.inf) > _MOST_LOSS:
+            continue  # one launch may tie by luck, where all the others show that a change counts
         if does_as_well(simpler, source, launches, study.goal):
             for other in offered.values():
                 if _adds_to(study, other, simpler) and does_as_well(simpler, other, launches, study.goal):

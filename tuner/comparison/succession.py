@@ -128,11 +128,11 @@ class _Succession:
         for each in self.held:
             if each.decision.is_machine_slower:
                 to_beat = each.baseline.best
-        left = without_needless(study, left, self._launches)
 
         def by(estimates: Mapping[int, float]) -> Shortlist:
             self._estimates = dict(estimates)
-            return shortlist(study, left, to_beat, with_simpler_trials(estimates, self._pool, study.goal))
+            needed = without_needless(study, left, self._launches, estimates)
+            return shortlist(study, needed, to_beat, with_simpler_trials(estimates, self._pool, study.goal))
 
         # Any trial shifts the estimates a little, and that alone must not upset a confirmation.
         latest = max(self._stored, key=self._last_launch, default=None)

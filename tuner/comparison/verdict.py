@@ -89,9 +89,11 @@ def _conclude(
         answer, pool = _confirmed(last), at_the_peak(pool) or pool
     elif at_the_peak(pool):  # only some are measured there yet, and the rest would seem to beat them
         pool = corrected_pool(launches, [], goal)
-        answer = _searched(study, without_needless(study, pool, launches), None)
+        answer = _searched(study, without_needless(study, pool, launches, {}), None)
     else:
-        answer = _searched(study, without_needless(study, pool, launches), last.baseline if last else None)
+        answer = _searched(
+            study, without_needless(study, pool, launches, {}), last.baseline if last else None
+        )
     front = pareto_front(pool, goal)
     # A point that was measured once, and luckily, must not push the answer off the front.
     if answer.best and answer.best not in front:

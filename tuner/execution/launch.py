@@ -157,7 +157,7 @@ class _Launch:
         await measuring.measure()
         if not assignment.reference:
             await measuring.check_output()
-        if assignment.quality:
+        if assignment.quality and not (assignment.quality.can_wait and measuring.has_lost):
             await self._score_quality(client, assignment.quality, context)
         batch_limit = flags.get(self._engine.flags.named_for("batch"))
         await measuring.stress(batch_limit if isinstance(batch_limit, int) else 0, context)

@@ -17,7 +17,7 @@ from tuner.execution.gauges import gauged
 from tuner.load.caveats import SHORT_OUTPUT
 from tuner.load.client import Client
 from tuner.load.curve import BackingOff, FixedLevels
-from tuner.load.early_stop import is_out_of_reach
+from tuner.load.early_stop import has_lost, is_out_of_reach
 from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
 from tuner.quality import output_check
@@ -94,6 +94,10 @@ class Measuring:
                 plan = FixedLevels(levels, assignment.spared, assignment.goal.slo)
             await self._follow(plan, findings.points, is_brief=assignment.is_brief)
             findings.points.sort(key=lambda point: point.amount)
+
+    @property
+    def has_lost(self) -> bool:
+        return has_lost(self.findings.points, self.assignment.rivals, self.assignment.goal)
 
     async def _soak(self, load: Load, seconds: float) -> None:
         """It is the first of the levels, so that its start shows the engine as fresh as may be."""

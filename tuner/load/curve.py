@@ -17,6 +17,7 @@ _MARGIN = 0.94
 _STEP_BACK = 0.9
 _MOST_STEPS_BACK = 3
 _ROUGH = 2.5
+_MAY_BE_ITS_EQUAL = 0.8  # of the best throughput so far, which is likely to be a lucky one
 _WORTH_A_LEVEL = 1.015
 _SMOOTH = math.log(2)
 _AIM_BELOW = math.log(1.012)
@@ -127,8 +128,10 @@ class LoadSearch:
             return self.precision
         low, high = lower.metrics["throughput"], upper.metrics["throughput"]
         hoped = max(low, low + edge * (high - low))
-        if hoped < self.to_beat:
+        if hoped < _MAY_BE_ITS_EQUAL * self.to_beat:
             return _ROUGH
+        if hoped < self.to_beat:
+            return COARSE
         return FINE if self.seeks_knee or hoped > low * _WORTH_A_LEVEL else math.inf
 
     def _between(self, lower: Point, upper: Point) -> int | None:

@@ -1,4 +1,4 @@
-"""Tells when the levels still to come can't put a launch on the front."""
+"""Tells when a launch can't reach the front, so that no more time is spent on it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,11 @@ def is_out_of_reach(
     if len(measured) < 2 or not rivals or not all(p.concurrency and not p.is_batch for p in measured):
         return False
     return all(_is_beaten(hope, rivals, goal) for hope in _hopes(measured, highest_users))
+
+
+def has_lost(measured: Sequence[Point], rivals: Sequence[Point], goal: Goal) -> bool:
+    """Whether every one of its points is far behind the front."""
+    return bool(measured and rivals) and all(_is_beaten(_improved(p, 1), rivals, goal) for p in measured)
 
 
 def _hopes(measured: Sequence[Point], highest_users: int) -> Iterator[dict[str, float]]:

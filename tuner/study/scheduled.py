@@ -13,7 +13,8 @@ from tuner.study.journal import NODES_LOST, Journal
 from tuner.study.plan import Plan
 from tuner.study.progress import Clock, Progress
 
-_SHARE_FOR_A_LEVEL = 0.1  # of the time that is left
+# Of the time that is left, what a level may spend on more requests. A trial has many levels, and only ranks.
+_SHARE_FOR_A_LEVEL, _SHARE_FOR_A_BRIEF_LEVEL = 0.1, 0.02
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +62,8 @@ class ScheduledExperiment:
         assignment = self.experiment.assignment(launch)
         if self.clock.seconds_left is None:
             return assignment
-        patience_s = min(assignment.patience_s, _SHARE_FOR_A_LEVEL * self.clock.seconds_left)
+        share = _SHARE_FOR_A_BRIEF_LEVEL if assignment.is_brief else _SHARE_FOR_A_LEVEL
+        patience_s = min(assignment.patience_s, share * self.clock.seconds_left)
         return replace(assignment, patience_s=patience_s)
 
     def tell(self, launch: Launch, outcome: Outcome) -> None:

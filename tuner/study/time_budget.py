@@ -30,13 +30,15 @@ def reserve_for(study: StudyDefinition, launch_s: float, share_s: float, launche
     """`share_s` is the study's share of the budget."""
     if not study.confirm:
         return 0
-    affordable_s = share_s * (_SHARE_FOR_A_SMALL_LEAD if _has_a_small_lead(study, launches) else _SHARE)
-    relaunches_s = max(FEWEST_RELAUNCHES * _OVERRUN * launch_s, min(MOST_RELAUNCHES * launch_s, affordable_s))
+    lead = _lead(study, launches)
+    affordable_s = share_s * (_SHARE_FOR_A_SMALL_LEAD if LEAST_PROMISE < lead < CLEAR_LEAD else _SHARE)
+    fewest = FEWEST_RELAUNCHES if lead > LEAST_PROMISE else 1  # with no finalist, only the baseline's
+    relaunches_s = max(fewest * _OVERRUN * launch_s, min(MOST_RELAUNCHES * launch_s, affordable_s))
     return relaunches_s + min(study.soak_s / MOST_FOR_A_SOAK, _SHARE_FOR_THE_SOAK * share_s)
 
 
-def _has_a_small_lead(study: StudyDefinition, launches: Sequence[Launch]) -> bool:
-    """Of the best trial over the baseline, both within the SLO."""
+def _lead(study: StudyDefinition, launches: Sequence[Launch]) -> float:
+    """Of the best trial over the baseline, as a logarithm. It is infinite until that has met the SLO."""
     goal = study.goal
     own = best = -math.inf
     for each in candidates([launch for launch in launches if launch.is_trial], goal):
@@ -44,4 +46,4 @@ def _has_a_small_lead(study: StudyDefinition, launches: Sequence[Launch]) -> boo
         best = max(best, merit)
         if each.launch.is_baseline:
             own = max(own, merit)
-    return own + LEAST_PROMISE < best < own + CLEAR_LEAD
+    return math.inf if own == -math.inf else best - own

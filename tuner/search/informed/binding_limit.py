@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.core.config import Config
+from tuner.core.flags import Flag
 from tuner.core.front import Candidate, candidates, preferred
-from tuner.core.goal import Goal
 from tuner.core.metrics import latency_limits, shares_of_limits
 from tuner.search.informed.encoding import Array, Encoded, encode
 from tuner.search.informed.forecast import Forecast
+
+_CACHE = "a full KV cache"
 
 
 class BindingLimit:
@@ -18,11 +20,11 @@ class BindingLimit:
     def __init__(self, forecast: Forecast, running: Sequence[Config]) -> None:
         goal, self._axes = forecast.problem.study.goal, forecast.problem.axes
         self._best = preferred(candidates(forecast.measured, goal), goal)
-        self._metric = binding_limit(self._best, goal) if self._best else ""
+        self._metric = _binding_limit(self._best, forecast) if self._best else ""
         self._directions = self._easing(self._metric)
         for launch in forecast.measured:
             if self._best and (own := preferred(candidates([launch], goal), goal)):
-                self._turn_back(self._best.launch.config, launch.config, binding_limit(own, goal))
+                self._turn_back(self._best.launch.config, launch.config, _binding_limit(own, forecast))
         seen = encode(self._axes, [*(launch.config for launch in forecast.measured), *running])
         self._furthest = self._towards_easing(seen).max(axis=0)
         self._failed = [encode(self._axes, [config]).codes for config in forecast.failed]
@@ -42,9 +44,8 @@ class BindingLimit:
         return f"{self._metric} holds trial {self._best.launch.number} back, and {name} is known to ease it"
 
     def _easing(self, metric: str) -> Array:
-        """By setting, 1 where more of it eases that latency, -1 where less does, and else 0."""
-        latency = metric.partition("_")[0]
-        return np.array([axis.flag.eases.get(latency, 0) * axis.is_ordered for axis in self._axes])
+        """By setting, 1 where more of it eases that limit, -1 where less does, and else 0."""
+        return np.array([_eases(axis.flag, metric) * axis.is_ordered for axis in self._axes])
 
     def _turn_back(self, best: Config, other: Config, metric: str) -> None:
         """Where a config that went further ran into the opposite limit, going on would only tighten that."""
@@ -61,11 +62,26 @@ class BindingLimit:
         return found
 
 
-def binding_limit(best: Candidate, goal: Goal) -> str:
-    """The latency that is furthest over its limit, at the first load from its own up that breaks one."""
-    limits = latency_limits(goal.slo)
+def _binding_limit(best: Candidate, forecast: Forecast) -> str:
+    """The latency that is furthest over its limit, at the first load from its own up that breaks one.
+
+    A first token that waits for room in the cache comes no sooner with larger steps, so then it is the cache.
+    """
+    limits = latency_limits(forecast.problem.study.goal.slo)
     for point in sorted(best.launch.curve, key=lambda point: point.amount):
         usage = shares_of_limits(point.metrics, limits)
         if point.amount >= best.point.amount and max(usage.values(), default=0) > 1:
-            return max(usage, key=usage.__getitem__)
+            metric = max(usage, key=usage.__getitem__)
+            waits_for_cache = metric.startswith("ttft") and forecast.fills_its_cache(best.launch, point)
+            return _CACHE if waits_for_cache else metric
     return ""
+
+
+def _eases(flag: Flag, limit: str) -> int:
+    if limit != _CACHE:
+        return flag.eases.get(limit.partition("_")[0], 0)
+    if (
+        flag.role in ("batch", "context") or flag.multiplies_devices
+    ):  # these buy cache at a price of their own
+        return 0
+    return int(np.sign(flag.relief_from("kv_cache_too_small")))

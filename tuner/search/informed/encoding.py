@@ -97,8 +97,9 @@ class Axis:
         if self.flag.is_limit or self.flag.multiplies_devices:  # the gauges and the widths show these
             return np.zeros(len(sizes), bool)
         positions, seen_positions = self.positions(sizes), self.positions(seen)
-        is_new_low = np.less(positions, NEAR_AN_END) & (min(seen_positions) >= NEAR_AN_END)
-        is_new_high = np.greater(positions, 1 - NEAR_AN_END) & (max(seen_positions) <= 1 - NEAR_AN_END)
+        near = 0 if self._choices else NEAR_AN_END  # a list's ends are tried themselves
+        is_new_low = np.less_equal(positions, near) & (min(seen_positions) > near)
+        is_new_high = np.greater_equal(positions, 1 - near) & (max(seen_positions) < 1 - near)
         return is_new_low | is_new_high
 
     def positions(self, sizes: Array) -> list[float]:

@@ -266,8 +266,8 @@ def _expected(effects: Array, doublings: Array) -> Array:
 
 
 def _bend_basis(doublings: Array) -> Array:
-    bumps = 0.3 * np.exp(-(((doublings[..., None] - _BENDS) / 2.5) ** 2))
-    slope = 0.9 * (_crowdedness(doublings) - 0.5)
+    bumps = 0.12 * np.exp(-(((doublings[..., None] - _BENDS) / 2.5) ** 2))
+    slope = 0.55 * (_crowdedness(doublings) - 0.5)
     trend = np.stack([np.full_like(slope, 0.9), slope], axis=-1)
     return np.concatenate([trend, bumps], axis=-1).astype(np.float32)
 

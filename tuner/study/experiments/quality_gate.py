@@ -97,7 +97,7 @@ class QualityGate(Experiment[None]):
             return None
         task = replace(task, context=shortest_context(self._study))
         if scores.reference and not scores.would_be_reference(launch.config):
-            return replace(task, reference=tuple(scores.text))
+            return replace(task, reference=tuple(scores.text), can_wait=True)
         points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
             task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)

@@ -106,9 +106,15 @@ class SearchExperiment(Experiment[Stop | None]):
         return min(left, (remaining.seconds - remaining.reserved_s) / length_s) if length_s else left
 
     def estimated_merits(self) -> dict[int, float]:
-        """Explaining adds nothing to them, or the leader could change halfway through it."""
+        """Explaining only places a simpler trial beside its source, or the leader could change halfway."""
         trials = self._space.allowed(self.journal.trials)
-        return self._proposer.estimated_merits([each for each in trials if not each.is_explanation])
+        searched = [each for each in trials if not each.is_explanation]
+        merits = self._proposer.estimated_merits(searched)
+        by_all = self._proposer.estimated_merits(trials) if searched != trials else {}
+        for each in trials:
+            if each.is_explanation and each.number in by_all and each.simplifies in merits.keys() & by_all:
+                merits[each.number] = merits[each.simplifies] + by_all[each.number] - by_all[each.simplifies]
+        return merits
 
     def update_optuna(self) -> None:
         """For whoever has changed a trial's outcome in the journal."""

@@ -1,4 +1,7 @@
-"""vllm-optimizer and the tuner, in turns, with one real vLLM, space, load and wall time. AIPerf judges."""
+"""`python -m benchmarks.other_tuner [MINUTES]` runs vllm-optimizer and the tuner in turns.
+
+Both get one real vLLM, space, load and wall time. AIPerf then measures their picks, also in turns.
+"""
 
 import json
 import os
@@ -8,23 +11,24 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.clients import aiperf, example_engine, install, install_aiperf, served
 from benchmarks.device_time.real import real_spec, tuned
 from tests.support.lab import free_port
 from tuner.engines.command import quiet_environment
 
-ROUNDS, WALL_S, USERS = 3, 360, 12
+ROUNDS, USERS = 3, 12
 Pick = tuple[dict, int]  # its flags, and the configs that were measured
 
 
-def ours(spec: dict, seed: int, _: Path) -> Pick:
-    result = tuned(spec | {"seed": seed, "budget": {"time": WALL_S}})
+def ours(spec: dict, seed: int, seconds: float, _: Path) -> Pick:
+    result = tuned(spec | {"seed": seed, "budget": {"time": seconds}})
     print(f"The tuner's verdict is {result['verdict']}.", file=sys.stderr)
     return result["best"]["flags"], len(result["trials"])
 
 
-def theirs(spec: dict, seed: int, folder: Path) -> Pick:
+def theirs(spec: dict, seed: int, seconds: float, folder: Path) -> Pick:
     """It has no time budget, so it is interrupted. Two repeats, not its four, let it try more configs."""
     (program, model), load, own = example_engine(), spec["workload"], spec["engine"]["flags"]
     bench = {"dataset-name": "random", "random-prefix-len": load["prefix_tokens"], "ignore-eos": True}
@@ -47,7 +51,7 @@ def theirs(spec: dict, seed: int, folder: Path) -> Pick:
     command = [folder / "other/bin/vllm-opt", "--config", folder / "experiment.yaml"]
     with subprocess.Popen(command, env=env, cwd=folder, stdout=sys.stderr) as process:
         try:
-            process.wait(WALL_S)
+            process.wait(seconds)
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)
     result = json.loads(next(folder.glob(f"runs/round{seed}/*/result.json")).read_text())
@@ -69,24 +73,45 @@ def judged(spec: dict, flags: dict, folder: Path) -> float:
         return aiperf(url, folder, *options)["throughput"]
 
 
-def main() -> None:
+def judged_in_turns(spec: dict, picks: list[dict], folder: Path) -> dict[str, list[float]]:
+    """Equal picks are one config, and share its measurements."""
+    configs = {searched_part(spec, flags): flags for flags in picks}
+    found: dict[str, list[float]] = {name: [] for name in configs}
+    for turn in range(ROUNDS):
+        for name in list(configs)[:: -1 if turn % 2 else 1]:
+            found[name].append(judged(spec, configs[name], folder))
+    return found
+
+
+def searched_part(spec: dict, flags: dict) -> str:
+    given = (f"{name}={flags[name]}" for name in spec["search"]["flags"] if name in flags)
+    return " ".join(given) or "vLLM's defaults"
+
+
+def main(minutes: str = "6") -> None:
     # A background job ignores SIGINT, and so would the other tuner, which would then overrun its time.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     spec = real_spec(concurrency=USERS)
+    rows = [("| baseline | |", spec["engine"]["flags"])]
     with tempfile.TemporaryDirectory() as name:
         install("vllm-optimizer==0.1.0a21", (folder := Path(name)) / "other")
         install_aiperf(folder)
-        print(f"The baseline gives {judged(spec, spec['engine']['flags'], folder):.0f} tok/s.", flush=True)
+        example_engine()
         for seed in range(ROUNDS):
-            rows = []
             for tool, tune in [("tuner", ours), ("vllm-optimizer", theirs)][:: -1 if seed % 2 else 1]:
                 started = time.monotonic()
-                rows.append((tool, *tune(spec, seed, folder), time.monotonic() - started))
-            for tool, flags, configs, seconds in rows:
-                pick = {name: flags.get(name) for name in spec["search"]["flags"]}
-                figures = f"{seconds / 60:.1f} | {configs} | {pick} | {judged(spec, flags, folder):.0f}"
-                print(f"| {seed + 1} | {tool} | {figures} |", flush=True)
+                flags, configs = tune(spec, seed, 60 * float(minutes), folder)
+                rows.append(
+                    (f"{seed + 1} | {tool} | {(time.monotonic() - started) / 60:.1f} | {configs}", flags)
+                )
+                print(*rows[-1], file=sys.stderr)
+        found = judged_in_turns(spec, [flags for _, flags in rows], folder)
+    print("| Round | Tool | Minutes | Configs tried | Pick | Mean tok/s | Lowest to highest |")
+    for cells, flags in rows:
+        pick = searched_part(spec, flags)
+        rates = found[pick]
+        print(f"| {cells} | {pick} | {fmean(rates):.0f} | {min(rates):.0f} to {max(rates):.0f} |")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -124,6 +124,24 @@ def test_a_tie_on_throughput_is_decided_by_a_clear_gain_in_latency(store):
     assert (result.verdict, result.gain.metric, result.gain.ratio) == ("improved", "e2e_p95_ms", 9)
 
 
+@pytest.mark.parametrize(
+    ("baseline", "verdict"),
+    [
+        ({8: 260, 16: 262}, "keep_baseline"),
+        ({4: 150, 16: 262}, "keep_baseline"),  # which says nothing of 8 users
+        ({8: 150, 16: 262}, "improved"),
+        ({12: 200, 16: 262}, "improved"),
+    ],
+)
+def test_a_lower_latency_that_comes_only_of_a_lighter_load_is_no_gain(store, baseline, verdict):
+    def curve(rates):
+        return Outcome(points=[point(rate, 1000 * users / rate, users) for users, rate in rates.items()])
+
+    engine = scripted(x0=[curve(baseline)], x1=[curve({8: 263, 16: 261})], x2=[50])
+    done = study(store, workload={"concurrency": [4, 8, 12, 16]})
+    assert result_so_far(drive(done, engine)).verdict == verdict
+
+
 def test_at_a_fixed_rate_fewer_devices_rank_first_and_then_latency(store):
     def served(throughput, latency, devices, growth=0):
         metrics = point(throughput, latency, queue_growth=growth).metrics

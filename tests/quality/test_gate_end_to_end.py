@@ -46,6 +46,17 @@ def test_garbage_from_token_20_is_refused_with_no_quality_key(lab):
     assert "can't be served" in lab.tuner("export", "job", "--trial", 1, expect=2).stderr
 
 
+def test_a_config_that_is_far_behind_is_scored_only_on_request(lab):
+    spec = lab.spec(flags={"token-ms": 5}, search={"dtype": ["float32"], "token-ms": [40]})
+    lab.tuner("run", spec)
+    _, slow = lab.result()["trials"]
+    assert (slow["quality"], slow["awaits_score"]) == ([], True)
+    assert not [warning for warning in lab.result()["warnings"] if "scor" in warning]
+    assert "--try" in lab.tuner("export", "job", "--trial", 1, expect=2).stderr
+    lab.tuner("run", spec, "--try", "dtype=float32 token-ms=40")
+    assert "float32" in lab.tuner("export", "job", "--trial", 1).stdout
+
+
 def test_drift_passes_on_the_users_own_prompts_which_stay_out_of_the_result(lab):
     prompts = write_lines(lab.folder / "own.jsonl", [{"prompt": f"Secret plan {n}"} for n in range(30)])
     workload = {"prompts": prompts, "output_tokens": 4, "concurrency": 2, "duration": 0.15}

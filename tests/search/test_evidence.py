@@ -133,3 +133,39 @@ def test_the_last_trials_of_a_long_search_explain_its_leader(trials, explaining)
     drive(done, lambda flags: speed(1.2 ** len(flags)))
     assert len(done.journal.trials) == trials
     assert sum(launch.is_explanation for launch in done.journal.launches) == explaining
+
+
+def test_the_end_of_a_list_is_tried_though_its_neighbour_gained_nothing():
+    sizes = {"max-num-batched-tokens": [None, 512, 1024, 4096, 8192, 16384]}
+    search = {"flags": sizes | SWITCHES, "try": [{"flags": {"max-num-batched-tokens": 1024}}]}
+    done = Study(definition(search=search, budget={"trials": 20}, **ONE_USER), NoStore())
+    drive(done, lambda flags: speed(1.3 if flags.get("max-num-batched-tokens") == 512 else 1))
+    assert result_so_far(done).best.flags["max-num-batched-tokens"] == 512
+
+
+@pytest.mark.parametrize(("cache_usage", "steps"), [(0.99, 512), (0.3, 65536)])
+def test_a_first_token_that_waits_for_the_cache_leads_to_smaller_steps(cache_usage, steps):
+    crowded = point(600, users=8, ttft_p95_ms=9000).model_copy(update={"cache_usage": cache_usage})
+    sizes = {"max-num-batched-tokens": [None, 512, 2048, 16384, 65536]}
+    done = study(sizes | SWITCHES, workload={"concurrency": [1, 8]}, slo={"ttft_p95_ms": 1000})
+    drive(done, lambda _: Outcome(points=[point(90, ttft_p95_ms=100), crowded]), launches=2)
+    assert done.journal.launches[1].config.flags["max-num-batched-tokens"] == steps
+
+
+@pytest.mark.parametrize(("alone_ms", "steps"), [(190, 512), (550, 65536)])
+def test_without_gauges_a_plateau_that_reading_prompts_does_not_explain_is_a_full_cache(alone_ms, steps):
+    curve = [(1, 37, alone_ms), (11, 261, alone_ms + 50), (14, 266, 2400)]
+    levels = [point(rate, users=n, ttft_p95_ms=ms, requests_per_s=rate / 150) for n, rate, ms in curve]
+    sizes = {"max-num-batched-tokens": [None, 512, 2048, 16384, 65536]}
+    done = study(sizes | SWITCHES, workload={"concurrency": [1, 11, 14]}, slo={"ttft_p95_ms": 2000})
+    drive(done, lambda _: Outcome(points=levels), launches=2)
+    assert done.journal.launches[1].config.flags["max-num-batched-tokens"] == steps
+
+
+def test_one_lucky_launch_does_not_cost_the_leader_a_change_that_all_trials_show_to_count():
+    done = study({f"s{number}": [None, 1] for number in range(7)}, confirm=True, budget={"trials": 24})
+    while launch := done.ask():
+        switches = 7 if launch.is_explanation else len(launch.config.flags)
+        done.tell(launch, speed(1.12**switches))
+    assert any(launch.is_explanation for launch in done.journal.launches)
+    assert len(result_so_far(done).best.flags) == 7

@@ -123,7 +123,7 @@ def _why_not_servable(result: Result, number: int) -> str:
     if failure := next((each.failure for each in launches if each.state == "pruned"), trial.failure):
         return f"can't be served: it failed with {failure.kind}: {failure.cause}"
     if trial.awaits_score:
-        return "has not passed the quality gate yet. Run its spec again to score it."
+        return "has not passed the quality gate yet. To score it, run its spec with `--try` and its changes."
     return "has no figures for the objectives yet." if trial.in_space else "lies outside the search space."
 
 

@@ -16,6 +16,7 @@ from tuner.storage.definition import StudyDefinition
 EstimatedMerits = Callable[[], Mapping[int, float]]
 # A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
 _CONTENDS = math.log(1.1)
+_CONTENDS_BY_ESTIMATE = math.log(1.27)  # a lucky leader sets the bar, and a rough load search falls short
 LEAST_PROMISE = math.log(1.02)
 _CLEAR_SPEED_UP, _LEAST_RISE = math.log(1.2), 0.05
 _MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
@@ -28,12 +29,28 @@ _CLEAR_OTHER_GAIN = math.log(1.25)
 def deciding_metric(leader: Candidate, baseline: Candidate, goal: Goal) -> str:
     """What is preferred or, where the two tie on that, an objective on which the leader is far ahead."""
     lead = leader.merit(goal.gain_metric, goal) - baseline.merit(goal.gain_metric, goal)
-    others = {name: leader.merit(name, goal) - baseline.merit(name, goal) for name in goal.objectives}
+    others = {name: _lead_at_any_load(leader, baseline, name, goal) for name in goal.objectives}
     # At a fixed rate, throughput has no noise, and a tie on it is exact.
     enough = 0 if leader.point.is_open_loop and lead == 0 else _CLEAR_OTHER_GAIN
     best_other = max(others, key=others.__getitem__)
     is_tied = not is_worthwhile(lead)
     return best_other if is_tied and others[best_other] > enough else goal.gain_metric
+
+
+def _lead_at_any_load(leader: Candidate, baseline: Candidate, metric: str, goal: Goal) -> float:
+    """On a plateau, luck picks each one's load. A lead that the baseline may match by load alone is none."""
+
+    def lead_over(own: Candidate, name: str) -> float:
+        return leader.merit(name, goal) - own.merit(name, goal)
+
+    theirs, ours = leader.point.amount, baseline.point.amount
+    if not (theirs > ours if is_rate(metric) else theirs < ours):
+        return lead_over(baseline, metric)
+    curve = [Candidate(baseline.launch, point) for point in baseline.launch.curve]
+    on_the_way = [each for each in curve if min(theirs, ours) <= each.point.amount <= max(theirs, ours)]
+    if any(each.violation(goal) or is_worthwhile(lead_over(each, goal.gain_metric)) for each in on_the_way):
+        return lead_over(baseline, metric)
+    return next((lead_over(each, metric) for each in on_the_way if each.point.amount == theirs), 0.0)
 
 
 def clear_lead_at_the_edge(own: Candidate, metric: str, goal: Goal) -> float:
@@ -87,7 +104,7 @@ def shortlist(
     def may_be_its_equal(rival: Candidate) -> bool:
         gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))
         return (
-            gap < (2.5 * _CONTENDS if estimates else _CONTENDS)
+            gap < (_CONTENDS_BY_ESTIMATE if estimates else _CONTENDS)
             and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
         )
 

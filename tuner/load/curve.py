@@ -18,7 +18,7 @@ _STEP_BACK = 0.9
 _MOST_STEPS_BACK = 3
 _ROUGH = 2.5
 _MAY_BE_ITS_EQUAL = 0.8  # of the best throughput so far, which is likely to be a lucky one
-_WORTH_A_LEVEL = 1.015
+_WORTH_A_LEVEL = 1.03
 _SMOOTH = math.log(2)
 _AIM_BELOW = math.log(1.012)
 # An SLO's edge is confirmed at these shares of it too, in case it does not hold on average.

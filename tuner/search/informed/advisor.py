@@ -158,7 +158,7 @@ class _Acquisition:
         nearness = np.exp(np.minimum(lead, 0) / _FAR_BEHIND)
         of_new_values = _HOPE_OF_THE_UNTRIED * np.minimum(untried, _MOST_HOPES) * nearness
         easing = self.limit.untried_easing(inputs.encoded) ** 2  # half the way may show nothing
-        return of_new_values + _HOPE_OF_EASING * easing.sum(axis=1)
+        return of_new_values + _HOPE_OF_EASING * easing.sum(axis=1) * self.limit.leaves_room(inputs.limits)
 
     def _leaders(self) -> list[Launch]:
         """The launch with the best point, and then those that hold the most of the front."""

@@ -1,17 +1,23 @@
 """The limit of the SLO that holds the best config's load down, and the settings that are known to ease it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.core.bottlenecks import has_full_cache
 from tuner.core.config import Config
 from tuner.core.flags import Flag
 from tuner.core.front import Candidate, candidates, preferred
+from tuner.core.launch import Launch
 from tuner.core.metrics import latency_limits, shares_of_limits
+from tuner.core.point import Point
+from tuner.search.informed.capacity import Limits
 from tuner.search.informed.encoding import Array, Encoded, encode
 from tuner.search.informed.forecast import Forecast
 
 _CACHE = "a full KV cache"
+_MORE_USERS, _NO_MORE_THROUGHPUT = 1.2, 1.05  # ratios between two levels
 
 
 class BindingLimit:
@@ -35,6 +41,11 @@ class BindingLimit:
         for codes in self._failed:  # the value may be why, so the next one in gets its turn
             beyond[encoded.codes == codes] = 0
         return beyond / np.maximum(1 - self._furthest, 1e-9)
+
+    def leaves_room(self, limits: Limits) -> Array:
+        """By config, whether its batch could take the further users that easing would let in."""
+        users = self._best.point.concurrency or 0 if self._best else 0
+        return np.asarray(limits.batch * limits.replicas >= 2 * users)
 
     def reason_for(self, config: Config) -> str | None:
         [easing] = self.untried_easing(encode(self._axes, [config]))
@@ -72,9 +83,24 @@ def _binding_limit(best: Candidate, forecast: Forecast) -> str:
         usage = shares_of_limits(point.metrics, limits)
         if point.amount >= best.point.amount and max(usage.values(), default=0) > 1:
             metric = max(usage, key=usage.__getitem__)
-            waits_for_cache = metric.startswith("ttft") and forecast.fills_its_cache(best.launch, point)
-            return _CACHE if waits_for_cache else metric
+            is_cache = metric.startswith("ttft") and _fills_its_cache(best.launch, point, metric, forecast)
+            return _CACHE if is_cache else metric
     return ""
+
+
+def _fills_its_cache(launch: Launch, point: Point, ttft: str, forecast: Forecast) -> bool:
+    """Without gauges: more users only wait, though the batch has room and prompts are read half the time."""
+    if point.cache_usage is not None or not point.concurrency:
+        return has_full_cache(point)
+    lighter = [each for each in launch.curve if each.amount * _MORE_USERS <= point.amount]
+    most_before = max((each.metrics["throughput"] for each in lighter), default=0)
+    reading_s = min(each.metrics.get(ttft, math.inf) for each in launch.curve) / 1000
+    limits = forecast.inputs([launch.config])[0].limits
+    return bool(
+        point.metrics["throughput"] < _NO_MORE_THROUGHPUT * most_before
+        and reading_s * point.metrics.get("requests_per_s", math.inf) < 0.5
+        and point.concurrency <= limits.batch[0] * limits.replicas[0]
+    )
 
 
 def _eases(flag: Flag, limit: str) -> int:

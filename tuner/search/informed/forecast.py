@@ -6,13 +6,13 @@ from statistics import fmean
 
 import numpy as np
 
-from tuner.core.bottlenecks import Bottleneck, has_full_cache
+from tuner.core.bottlenecks import Bottleneck
 from tuner.core.config import Config
 from tuner.core.failure import MEMORY_KINDS
 from tuner.core.front import candidates, pareto_front
 from tuner.core.goal import slo_violation
 from tuner.core.launch import Launch
-from tuner.core.point import MAX_CONCURRENCY, Point
+from tuner.core.point import MAX_CONCURRENCY
 from tuner.search.informed.capacity import CapacityModel
 from tuner.search.informed.encoding import Array, Axis, Encoded, encode
 from tuner.search.informed.failure_model import FailedConfig, FailureModel
@@ -118,14 +118,6 @@ class Forecast:
             lengths = np.log([length or 1 for length in stated], dtype=np.float32)
             curves["context"] = np.zeros_like(curves["throughput"]) + lengths[:, None, None]
         return curves
-
-    def fills_its_cache(self, launch: Launch, point: Point) -> bool:
-        """By the engine's gauges or, where it has none, by the memory arithmetic."""
-        if point.cache_usage is not None or self.memory is None or not point.concurrency:
-            return has_full_cache(point)
-        _, tokens = self.memory.judge([launch.config])
-        limits = self._capacity.limits([launch.config], tokens)
-        return bool(point.concurrency > (limits.cache * limits.replicas)[0] > 0)
 
     def untried_choices(self, inputs: SurrogateInputs, leader: Config) -> Array:
         """By config, how many of its choices, ends of ranges and layouts no launch has had."""

@@ -93,4 +93,15 @@ class HillClimb:
         widths = [each for each in self._space.dimensions if each.flag.multiplies_devices]
         for one, other in combinations(widths, 2):
             for first, second in product(one.landmarks(), other.landmarks()):
-                yield row | {one.key: first, other.key: second}
+                split = row | {one.key: first, other.key: second}
+                if self._space.has_room_for(self._space.config(split)):
+                    yield split
+                    yield from self._refitted(split, row)
+
+    def _refitted(self, split: Parameters, row: Parameters) -> Iterator[Parameters]:
+        """A value that suited the old split may not go with the new one, which would look bad without any."""
+        old, new = self._space.config(row), self._space.config(split)
+        for each in self._space.dimensions:
+            is_lost = each.setting_in(old) is not None and each.setting_in(new) is None
+            if is_lost and not each.flag.multiplies_devices:
+                yield from (split | {each.key: value} for value in each.landmarks())

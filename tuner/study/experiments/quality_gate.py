@@ -10,6 +10,7 @@ from dataclasses import replace
 from tuner.comparison.verdict import conclude
 from tuner.core.config import Config, Difference
 from tuner.core.failure import Failure
+from tuner.core.flags import CHECKPOINT
 from tuner.core.launch import Launch, Outcome, Stop
 from tuner.core.quality_sample import QualitySample
 from tuner.execution.assignment import Assignment
@@ -97,7 +98,9 @@ class QualityGate(Experiment[None]):
             return None
         task = replace(task, context=shortest_context(self._study))
         if scores.reference and not scores.would_be_reference(launch.config):
-            return replace(task, reference=tuple(scores.text), can_wait=True)
+            # Whoever lists several checkpoints wants to see the score of each.
+            can_wait = launch.config.flags.get(CHECKPOINT) == self._study.baseline.flags.get(CHECKPOINT)
+            return replace(task, reference=tuple(scores.text), can_wait=can_wait)
         points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
             task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)
@@ -172,4 +175,7 @@ class QualityGate(Experiment[None]):
             self._study, self._space.allowed(self.journal.launches), self.journal.confirmations, None
         )
         finalists = now.confirmations[-1].finalists if now.confirmations else []
-        return [*(side.trial for side in finalists), *(each.launch for each in now.front)]
+        identity = self._study.flags.identity
+        asked_for = {identity(config) for config in self._study.search.tries}
+        own = (trial for trial in self.journal.trials if identity(trial.config) in asked_for)
+        return [*(side.trial for side in finalists), *(each.launch for each in now.front), *own]

@@ -35,6 +35,6 @@ def notices_about(
         *quality.weak_reference(study, scores),
         *quality.score_of_the_best(study, scores, now),
         *figures.space(study, launches, allowed),
-        *quality.unscored(awaiting_score, launches),
+        *quality.unscored(study, awaiting_score, launches, now),
     ]
     return [each for place, each in enumerate(found) if each not in found[:place]]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tuner.comparison.verdict import Conclusion
 from tuner.core.launch import Launch
+from tuner.load.early_stop import has_lost
 from tuner.quality.decision import GateDecision
 from tuner.quality.reference import reference_launch
 from tuner.quality.scores import is_blind, questions_needed
@@ -60,8 +61,13 @@ def score_of_the_best(
             yield notice("too_few_questions", drop=score.interval[1], questions=score.count, needed=needed)
 
 
-def unscored(awaiting_score: Collection[int], launches: Sequence[Launch]) -> Iterator[Notice]:
-    trials = [each.number for each in launches if each.is_trial and each.number in awaiting_score]
+def unscored(
+    study: StudyDefinition, awaiting_score: Collection[int], launches: Sequence[Launch], now: Conclusion
+) -> Iterator[Notice]:
+    """Those that are far behind are left unscored on purpose."""
+    front = [each.point for each in now.front]
+    awaiting = (each for each in launches if each.is_trial and each.number in awaiting_score)
+    trials = [each.number for each in awaiting if not has_lost(each.curve, front, study.goal)]
     if trials:
         samples = (each.outcome.quality_sample for each in launches if each.outcome)
         errors = [sample.error for sample in samples if sample and sample.error]

@@ -26,10 +26,11 @@ _LEADERS = 3
 _SURPRISE, _PRIORS_FADE = 0.07, (2, 7)
 _CHANCE_POWER, _COST_POWER = 3.0, 0.2  # powers of the chance to start, and of a launch's cost
 _RULED_OUT, _LONG_SHOT = 0.08, 0.25  # chances to start
-# Gains that are hoped for beyond the forecast: of each untried value, and of easing the limit that binds.
-_HOPE_OF_THE_UNTRIED, _HOPE_OF_EASING = 0.03, 0.6
+# Gains that are hoped for beyond the forecast: of an untried value or layout, and of easing what binds.
+_HOPE_OF_THE_UNTRIED, _HOPE_OF_A_LAYOUT, _HOPE_OF_EASING = 0.03, 0.08, 0.6
 _MOST_HOPES = 3
 _FAR_BEHIND = 0.15  # a logarithm. In a config that is so slow, a new value would say little of the best one.
+_MISJUDGED_LAYOUT = 0.4  # the same for a split of the devices, which the forecast may be far wrong about
 _CHANGE_PENALTY = 0.98  # for each setting changed, so that none is changed for nothing
 _UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
 # A smaller gain could not be told from the noise between launches.
@@ -155,10 +156,12 @@ class _Acquisition:
 
     def _hope(self, inputs: SurrogateInputs, untried: Array, lead: Array) -> Array:
         """Effects have long tails, so the forecast's silence on a value is no evidence against it."""
-        nearness = np.exp(np.minimum(lead, 0) / _FAR_BEHIND)
-        of_new_values = _HOPE_OF_THE_UNTRIED * np.minimum(untried, _MOST_HOPES) * nearness
-        easing = self.limit.untried_easing(inputs.encoded) ** 2  # half the way may show nothing
-        return of_new_values + _HOPE_OF_EASING * easing.sum(axis=1) * self.limit.leaves_room(inputs.limits)
+        behind = np.minimum(lead, 0)
+        of_new_values = _HOPE_OF_THE_UNTRIED * np.minimum(untried, _MOST_HOPES) * np.exp(behind / _FAR_BEHIND)
+        is_new_layout = self._forecast.is_new_layout(inputs.encoded)
+        of_a_layout = _HOPE_OF_A_LAYOUT * is_new_layout * np.exp(behind / _MISJUDGED_LAYOUT)
+        easing = (self.limit.untried_easing(inputs.encoded) ** 2).sum(axis=1)  # half the way may show nothing
+        return of_new_values + of_a_layout + _HOPE_OF_EASING * easing * self.limit.leaves_room(inputs.limits)
 
     def _leaders(self) -> list[Launch]:
         """The launch with the best point, and then those that hold the most of the front."""

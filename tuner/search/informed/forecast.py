@@ -122,7 +122,7 @@ class Forecast:
     def untried_choices(self, inputs: SurrogateInputs, leader: Config) -> Array:
         """By config, how many of its choices, ends of ranges and layouts no launch has had."""
         untried = (~np.isin(inputs.devices, self._started_widths)).astype(int)
-        untried += self._is_new_layout(inputs.encoded)
+        untried += self.is_new_layout(inputs.encoded)
         # At another width, another limit may have hidden what a size does.
         width = self._study.devices_for(leader)
         seen = self._started.sizes[np.equal(self._started_widths, width)]
@@ -134,7 +134,7 @@ class Forecast:
                 untried += ~np.isin(inputs.encoded.codes[:, column], self._started.codes[:, column])
         return untried
 
-    def _is_new_layout(self, encoded: Encoded) -> Array:
+    def is_new_layout(self, encoded: Encoded) -> Array:
         """A split of the devices decides kernels and cache at once, so its parts say little of it."""
         widths = [axis.flag.multiplies_devices for axis in self.problem.axes]
         is_same = encoded.codes[:, widths][:, None] == self._started.codes[:, widths]

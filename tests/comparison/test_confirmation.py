@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.confirmations import scripted, simulate, study
-from tests.support.studies import definition, drive, fails, point, result_so_far, works
+from tests.support.studies import NoStore, definition, drive, fails, point, result_so_far, works
 from tuner.comparison.comparison import Comparison
 from tuner.comparison.noise import interval
 from tuner.core.launch import Answer, Outcome, fault
@@ -140,6 +140,20 @@ def test_a_lower_latency_that_comes_only_of_a_lighter_load_is_no_gain(store, bas
     engine = scripted(x0=[curve(baseline)], x1=[curve({8: 263, 16: 261})], x2=[50])
     done = study(store, workload={"concurrency": [4, 8, 12, 16]})
     assert result_so_far(drive(done, engine)).verdict == verdict
+
+
+def test_a_latency_below_the_baselines_at_any_load_is_a_gain(store):
+    baseline = Outcome(points=[point(150, 900, 4), point(262, 2000, 16)])
+    engine = scripted(x0=[baseline], x1=[Outcome(points=[point(263, 200, 8)])], x2=[50])
+    done = study(store, workload={"concurrency": [4, 8, 16]})
+    assert result_so_far(drive(done, engine)).verdict == "improved"
+
+
+def test_a_rival_with_less_throughput_does_not_displace_a_leader_in_latency():
+    curves = {None: works(100, 900), 1: works(101, 300), 2: works(82, 200)}
+    keys = {"search": {"flags": {"x": [None, 1, 2]}}, "workload": {"concurrency": 1}}
+    done = drive(Study(definition(confirm=True, **keys), NoStore()), lambda flags: curves[flags.get("x")])
+    assert (done.verdict().verdict, done.verdict().best.flags) == ("improved", {"x": 1})
 
 
 def test_at_a_fixed_rate_fewer_devices_rank_first_and_then_latency(store):

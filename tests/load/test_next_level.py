@@ -34,6 +34,7 @@ def test_an_edge_is_narrowed_only_for_a_config_that_may_lead():
         return followed(search, lambda n: point(math.sqrt(n), n, n))
 
     assert len(loads(to_beat=50)) == 2
+    assert len(loads(to_beat=11.5)) == 3  # the leader may have been lucky
     assert max(load for load in loads(to_beat=9) if load <= 100) >= 95
 
 

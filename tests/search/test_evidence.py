@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from benchmarks.search.runs import landscape
 from tests.support.studies import NoStore, definition, drive, fails, point, result_so_far, works
 from tuner.core.launch import Outcome
 from tuner.report.explanation import untried
@@ -21,15 +22,17 @@ def speed(factor):
     return works(100 * factor, 100 / factor)
 
 
-def test_a_limit_on_itl_leads_straight_to_the_smallest_steps():
+@pytest.mark.parametrize("users", [1, 600])
+def test_a_limit_on_itl_leads_straight_to_the_smallest_steps(users):
     def engine(flags):
         """A prompt of 2,000 tokens stalls the other streams for as long as its part of a step takes."""
         stall_ms = min(2000, flags.get("max-num-batched-tokens", 8192)) / 30
-        levels = [point(90 * n, users=n, itl_p99_ms=10 + stall_ms * (n > 1)) for n in (1, 8)]
+        levels = [point(90 * n, users=n, itl_p99_ms=10 + stall_ms * (n > users)) for n in loads]
         return Outcome(points=levels)
 
+    loads = [users, users + 7]
     sizes = {"max-num-batched-tokens": [None, 512, 1024, 2048, 4096, 16384, 65536]}
-    done = study(sizes | SWITCHES, workload={"concurrency": [1, 8]}, slo={"itl_p99_ms": 30})
+    done = study(sizes | SWITCHES, workload={"concurrency": loads}, slo={"itl_p99_ms": 30})
     _, second = drive(done, engine, launches=2).journal.launches
     assert second.config.flags["max-num-batched-tokens"] == 512
     assert second.reason == "itl_p99_ms holds trial 0 back, and max-num-batched-tokens is known to ease it"
@@ -156,10 +159,11 @@ def test_a_first_token_that_waits_for_the_cache_leads_to_smaller_steps(cache_usa
 def test_without_gauges_a_plateau_that_reading_prompts_does_not_explain_is_a_full_cache(alone_ms, steps):
     curve = [(1, 37, alone_ms), (11, 261, alone_ms + 50), (14, 266, 2400)]
     levels = [point(rate, users=n, ttft_p95_ms=ms, requests_per_s=rate / 150) for n, rate, ms in curve]
-    sizes = {"max-num-batched-tokens": [None, 512, 2048, 16384, 65536]}
+    sizes = {"max-num-batched-tokens": [None, 512, 2048, 16384, 65536], "max-num-seqs": [None, 16, 32, 512]}
     done = study(sizes | SWITCHES, workload={"concurrency": [1, 11, 14]}, slo={"ttft_p95_ms": 2000})
-    drive(done, lambda _: Outcome(points=levels), launches=2)
-    assert done.journal.launches[1].config.flags["max-num-batched-tokens"] == steps
+    _, second = drive(done, lambda _: Outcome(points=levels), launches=2).journal.launches
+    assert second.config.flags["max-num-batched-tokens"] == steps
+    assert second.config.flags.get("max-num-seqs") != 16  # which would leave no room for more users
 
 
 def test_one_lucky_launch_does_not_cost_the_leader_a_change_that_all_trials_show_to_count():
@@ -169,3 +173,13 @@ def test_one_lucky_launch_does_not_cost_the_leader_a_change_that_all_trials_show
         done.tell(launch, speed(1.12**switches))
     assert any(launch.is_explanation for launch in done.journal.launches)
     assert len(result_so_far(done).best.flags) == 7
+
+
+def test_another_split_of_the_devices_is_tried_with_a_split_of_the_cache_that_suits_it():
+    scene = landscape("context-parallel")
+    done, rng = Study(scene.definition(), NoStore()), random.Random(0)
+    while len(done.journal.trials) < 20 and (launch := done.ask()):
+        done.tell(launch, scene.launch(launch.config, rng))
+    ways = ("tensor", "data", "decode-context")
+    splits = [[each.config.flags.get(f"{way}-parallel-size") for way in ways] for each in done.journal.trials]
+    assert [4, 2, 4] in splits

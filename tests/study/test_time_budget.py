@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support.studies import definition, works
+from tests.support.studies import definition, point, works
 from tuner.core.config import Config
 from tuner.core.launch import Launch
+from tuner.core.point import Point
 from tuner.study.time_budget import reserved_seconds
 
 
@@ -31,3 +32,11 @@ def test_in_a_short_budget_a_small_lead_gets_the_most_and_no_lead_the_least(gain
 def test_each_study_that_confirms_is_reserved_for_within_its_share():
     studies = [searched(1.1), searched(2), searched(2, confirm=False)]
     assert reserved_seconds(studies, 2400) == (320 + 80) + (250 + 80)
+
+
+def test_at_a_fixed_rate_a_lead_in_latency_gets_its_round():
+    _, launches = searched(1)
+    for launch, latency in zip(launches, (300, 100), strict=True):
+        launch.outcome.points[:] = [Point(request_rate=2, metrics=point(100, latency).metrics, requests=100)]
+    study = definition(confirm=True, workload={"request_rate": 2}, search={"flags": {"x": [1]}})
+    assert reserved_seconds([(study, launches)], 800) == 250

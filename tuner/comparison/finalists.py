@@ -17,7 +17,7 @@ EstimatedMerits = Callable[[], Mapping[int, float]]
 # A single launch's figure is this uncertain, so a config this close to the leader may be its equal.
 _CONTENDS = math.log(1.1)
 _CONTENDS_BY_ESTIMATE = math.log(1.27)  # a lucky leader sets the bar, and a rough load search falls short
-LEAST_PROMISE = math.log(1.02)
+_LEAST_PROMISE = math.log(1.02)
 _CLEAR_SPEED_UP, _LEAST_RISE = math.log(1.2), 0.05
 _MOST_FINALISTS, _TRIALS_PER_FINALIST = 5, 5  # the more trials, the likelier a lucky leader
 # A config with one change more must be this much faster, so that none is changed for nothing.
@@ -43,14 +43,17 @@ def _lead_at_any_load(leader: Candidate, baseline: Candidate, metric: str, goal:
     def lead_over(own: Candidate, name: str) -> float:
         return leader.merit(name, goal) - own.merit(name, goal)
 
-    theirs, ours = leader.point.amount, baseline.point.amount
-    if not (theirs > ours if is_rate(metric) else theirs < ours):
-        return lead_over(baseline, metric)
-    curve = [Candidate(baseline.launch, point) for point in baseline.launch.curve]
-    on_the_way = [each for each in curve if min(theirs, ours) <= each.point.amount <= max(theirs, ours)]
-    if any(each.violation(goal) or is_worthwhile(lead_over(each, goal.gain_metric)) for each in on_the_way):
-        return lead_over(baseline, metric)
-    return next((lead_over(each, metric) for each in on_the_way if each.point.amount == theirs), 0.0)
+    # From the baseline's load towards the leader's, in the direction that improves the metric.
+    way = 1 if is_rate(metric) else -1
+    ahead = (each for each in baseline.launch.curve if way * each.amount >= way * baseline.point.amount)
+    for point in sorted(ahead, key=lambda point: way * point.amount):
+        own, past_the_leader = Candidate(baseline.launch, point), way * (point.amount - leader.point.amount)
+        falls_behind = own.violation(goal) or is_worthwhile(lead_over(own, goal.gain_metric))
+        if falls_behind and past_the_leader <= 0:
+            return lead_over(baseline, metric)
+        if past_the_leader >= 0:  # at the leader's load it can do no better than here
+            return lead_over(own, metric)
+    return 0.0
 
 
 def clear_lead_at_the_edge(own: Candidate, metric: str, goal: Goal) -> float:
@@ -98,19 +101,18 @@ def shortlist(
         metric = deciding_metric(leader, baseline, goal)
         to_beat = baseline.merit(metric, goal)
         trails = is_worthwhile(baseline.merit(goal.gain_metric, goal) - leader.merit(goal.gain_metric, goal))
-        if trails or leader.merit(metric, goal) <= to_beat + LEAST_PROMISE:
+        if trails or leader.merit(metric, goal) <= to_beat + _LEAST_PROMISE:
             return Shortlist(goal.gain_metric)
+
+    can_estimate = bool(estimates) and metric == goal.gain_metric and goal.prefer != "balanced"
+    window = _CONTENDS_BY_ESTIMATE if can_estimate else _CONTENDS
 
     def may_be_its_equal(rival: Candidate) -> bool:
         gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))
-        return (
-            gap < (_CONTENDS_BY_ESTIMATE if estimates else _CONTENDS)
-            and rival.merit(metric, goal) > to_beat + LEAST_PROMISE
-        )
+        return gap < window and rival.merit(metric, goal) > to_beat + _LEAST_PROMISE
 
     rivals = [each for each in bests if each.launch is not leader.launch and may_be_its_equal(each)]
-    is_estimated = all(each.launch.number in estimates for each in (leader, *rivals))
-    goes_by_estimates = is_estimated and metric == goal.gain_metric and goal.prefer != "balanced"
+    goes_by_estimates = can_estimate and all(each.launch.number in estimates for each in (leader, *rivals))
 
     def rating(each: Candidate) -> float:
         config = each.launch.config

@@ -85,14 +85,15 @@ def _conclude(
     if last:
         relaunched.append(last.baseline)
     pool = corrected_pool(launches, relaunched, goal)
+    estimates = last.record.estimates if last else {}
     if last and _has_the_last_word(last, stop):
         answer, pool = _confirmed(last), at_the_peak(pool) or pool
     elif at_the_peak(pool):  # only some are measured there yet, and the rest would seem to beat them
         pool = corrected_pool(launches, [], goal)
-        answer = _searched(study, without_needless(study, pool, launches, {}), None)
+        answer = _searched(study, without_needless(study, pool, launches, estimates), None)
     else:
         answer = _searched(
-            study, without_needless(study, pool, launches, {}), last.baseline if last else None
+            study, without_needless(study, pool, launches, estimates), last.baseline if last else None
         )
     front = pareto_front(pool, goal)
     # A point that was measured once, and luckily, must not push the answer off the front.

@@ -20,7 +20,7 @@ class QualityTask:
     timeout_s: float = 0
     context: int | None = None  # the shortest of any config
     reference: tuple[Continuation, ...] = ()
-    can_wait: bool = False  # so a config that has lost is spared it
+    can_wait: bool = False  # it is skipped if the config turns out far behind the front
     tokens_per_s: float = 0  # that the config has been measured to give, if this launch measures nothing
 
     @property

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from tuner.comparison.finalists import LEAST_PROMISE
+from tuner.comparison.finalists import shortlist
 from tuner.comparison.policies import CLEAR_LEAD
-from tuner.core.front import candidates
+from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.launch import Launch
 from tuner.storage.definition import StudyDefinition
 from tuner.study.durations import confirmation_seconds
@@ -31,19 +31,20 @@ def reserve_for(study: StudyDefinition, launch_s: float, share_s: float, launche
     if not study.confirm:
         return 0
     lead = _lead(study, launches)
-    affordable_s = share_s * (_SHARE_FOR_A_SMALL_LEAD if LEAST_PROMISE < lead < CLEAR_LEAD else _SHARE)
-    fewest = FEWEST_RELAUNCHES if lead > LEAST_PROMISE else 1  # with no finalist, only the baseline's
+    affordable_s = share_s * (_SHARE_FOR_A_SMALL_LEAD if 0 < lead < CLEAR_LEAD else _SHARE)
+    fewest = FEWEST_RELAUNCHES if lead else 1  # with no finalist, only the baseline's
     relaunches_s = max(fewest * _OVERRUN * launch_s, min(MOST_RELAUNCHES * launch_s, affordable_s))
     return relaunches_s + min(study.soak_s / MOST_FOR_A_SOAK, _SHARE_FOR_THE_SOAK * share_s)
 
 
 def _lead(study: StudyDefinition, launches: Sequence[Launch]) -> float:
-    """Of the best trial over the baseline, as a logarithm. It is infinite until that has met the SLO."""
+    """Of the leader, as a logarithm: 0 if there is none, and infinite until the baseline has met the SLO."""
     goal = study.goal
-    own = best = -math.inf
-    for each in candidates([launch for launch in launches if launch.is_trial], goal):
-        merit = -math.inf if each.violation(goal) else each.merit(goal.gain_metric, goal)
-        best = max(best, merit)
-        if each.launch.is_baseline:
-            own = max(own, merit)
-    return math.inf if own == -math.inf else best - own
+    pool = candidates([launch for launch in launches if launch.is_trial], goal)
+    baseline = preferred([each for each in pool if each.launch.is_baseline], goal, pareto_front(pool, goal))
+    if baseline is None or baseline.violation(goal):
+        return math.inf
+    listed = shortlist(study, pool, baseline, estimates={})
+    return (
+        listed.leader.merit(listed.metric, goal) - baseline.merit(listed.metric, goal) if listed.leader else 0
+    )

@@ -161,7 +161,9 @@ class _Acquisition:
         is_new_layout = self._forecast.is_new_layout(inputs.encoded)
         of_a_layout = _HOPE_OF_A_LAYOUT * is_new_layout * np.exp(behind / _MISJUDGED_LAYOUT)
         easing = (self.limit.untried_easing(inputs.encoded) ** 2).sum(axis=1)  # half the way may show nothing
-        return of_new_values + of_a_layout + _HOPE_OF_EASING * easing * self.limit.leaves_room(inputs.limits)
+        return (
+            of_new_values + of_a_layout + _HOPE_OF_EASING * easing * self.limit.room_for_more(inputs.limits)
+        )
 
     def _leaders(self) -> list[Launch]:
         """The launch with the best point, and then those that hold the most of the front."""

@@ -16,7 +16,7 @@ from tuner.search.informed.capacity import Limits
 from tuner.search.informed.encoding import Array, Encoded, encode
 from tuner.search.informed.forecast import Forecast
 
-_CACHE = "a full KV cache"
+_CACHE = "cache"  # a limit that binds, beside the SLO's own
 _MORE_USERS, _NO_MORE_THROUGHPUT = 1.2, 1.05  # ratios between two levels
 
 
@@ -42,17 +42,18 @@ class BindingLimit:
             beyond[encoded.codes == codes] = 0
         return beyond / np.maximum(1 - self._furthest, 1e-9)
 
-    def leaves_room(self, limits: Limits) -> Array:
-        """By config, whether its batch could take the further users that easing would let in."""
-        users = self._best.point.concurrency or 0 if self._best else 0
-        return np.asarray(limits.batch * limits.replicas >= 2 * users)
+    def room_for_more(self, limits: Limits) -> Array:
+        """By config, from 0 to 1: how far its batch could take the users that easing would let in."""
+        users = self._best.point.concurrency if self._best else None
+        return np.minimum(1, limits.batch * limits.replicas / (2 * (users or 1)))
 
     def reason_for(self, config: Config) -> str | None:
         [easing] = self.untried_easing(encode(self._axes, [config]))
         if self._best is None or not easing.any():
             return None
         name = self._axes[int(np.argmax(easing))].name
-        return f"{self._metric} holds trial {self._best.launch.number} back, and {name} is known to ease it"
+        limit = "a full KV cache" if self._metric == _CACHE else self._metric
+        return f"{limit} holds trial {self._best.launch.number} back, and {name} is known to ease it"
 
     def _easing(self, metric: str) -> Array:
         """By setting, 1 where more of it eases that limit, -1 where less does, and else 0."""
@@ -89,7 +90,7 @@ def _binding_limit(best: Candidate, forecast: Forecast) -> str:
 
 
 def _fills_its_cache(launch: Launch, point: Point, ttft: str, forecast: Forecast) -> bool:
-    """Without gauges: more users only wait, though the batch has room and prompts are read half the time."""
+    """Without gauges: more users only wait, though the batch has room and it is seldom reading prompts."""
     if point.cache_usage is not None or not point.concurrency:
         return has_full_cache(point)
     lighter = [each for each in launch.curve if each.amount * _MORE_USERS <= point.amount]

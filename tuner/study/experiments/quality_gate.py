@@ -98,9 +98,7 @@ class QualityGate(Experiment[None]):
             return None
         task = replace(task, context=shortest_context(self._study))
         if scores.reference and not scores.would_be_reference(launch.config):
-            # Whoever lists several checkpoints wants to see the score of each.
-            can_wait = launch.config.flags.get(CHECKPOINT) == self._study.baseline.flags.get(CHECKPOINT)
-            return replace(task, reference=tuple(scores.text), can_wait=can_wait)
+            return replace(task, reference=tuple(scores.text), can_wait=self._can_wait(launch.config))
         points = (p for each in self.journal.launches if each.config == launch.config for p in each.curve)
         return replace(
             task, tokens_per_s=max((p.metrics["throughput"] * p.devices for p in points), default=0)
@@ -128,6 +126,13 @@ class QualityGate(Experiment[None]):
         """It has all the changes of a config that was refused. With more, it would pass only by luck."""
         changes = self._changes(config) if self._refused else []
         return any(all(change in changes for change in refused) for refused in self._refused)
+
+    def _can_wait(self, config: Config) -> bool:
+        """Each checkpoint's score is wanted, and so is the best lossless config behind a lossy one."""
+        study = self._study
+        has_lossy_rivals = any(study.is_lossy(trial.config) for trial in self.journal.trials if trial.curve)
+        is_same_checkpoint = config.flags.get(CHECKPOINT) == study.baseline.flags.get(CHECKPOINT)
+        return is_same_checkpoint and (study.is_lossy(config) or not has_lossy_rivals)
 
     def _review(self) -> None:
         """A later score, or another limit in the spec, may refuse a trial or let it back in."""

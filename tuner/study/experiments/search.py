@@ -106,7 +106,10 @@ class SearchExperiment(Experiment[Stop | None]):
         return min(left, (remaining.seconds - remaining.reserved_s) / length_s) if length_s else left
 
     def estimated_merits(self) -> dict[int, float]:
-        """Explaining only places a simpler trial beside its source, or the leader could change halfway."""
+        """A trial that explains is rated against the one that it was made from.
+
+        It leaves the other ratings alone, or the leader could change halfway through the explanation.
+        """
         trials = self._space.allowed(self.journal.trials)
         searched = [each for each in trials if not each.is_explanation]
         merits = self._proposer.estimated_merits(searched)

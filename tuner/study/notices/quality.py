@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from tuner.comparison.verdict import Conclusion
+from tuner.core.front import candidates, pareto_front
 from tuner.core.launch import Launch
-from tuner.load.early_stop import has_lost
 from tuner.quality.decision import GateDecision
 from tuner.quality.reference import reference_launch
 from tuner.quality.scores import is_blind, questions_needed
@@ -64,10 +64,15 @@ def score_of_the_best(
 def unscored(
     study: StudyDefinition, awaiting_score: Collection[int], launches: Sequence[Launch], now: Conclusion
 ) -> Iterator[Notice]:
-    """Those that are far behind are left unscored on purpose."""
-    front = [each.point for each in now.front]
-    awaiting = (each for each in launches if each.is_trial and each.number in awaiting_score)
-    trials = [each.number for each in awaiting if not has_lost(each.curve, front, study.goal)]
+    """One that is behind the front may have been left unscored on purpose, and would not be exported."""
+    awaiting = [each for each in launches if each.is_trial and each.number in awaiting_score]
+    front = pareto_front([*now.front, *candidates(awaiting, study.goal)], study.goal)
+    contending = {each.launch.number for each in front}
+    trials = [
+        each.number
+        for each in awaiting
+        if each.number in contending or (each.outcome and each.outcome.quality_sample)
+    ]
     if trials:
         samples = (each.outcome.quality_sample for each in launches if each.outcome)
         errors = [sample.error for sample in samples if sample and sample.error]

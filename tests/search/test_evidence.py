@@ -8,6 +8,8 @@ from benchmarks.search.runs import landscape
 from tests.support.studies import NoStore, definition, drive, fails, point, result_so_far, works
 from tuner.core.launch import Outcome
 from tuner.report.explanation import untried
+from tuner.report.phrases import ending
+from tuner.search.space import Space
 from tuner.study.experiments.study import Study
 
 SWITCHES = {name: [None, 1] for name in "abcde"}
@@ -183,3 +185,66 @@ def test_another_split_of_the_devices_is_tried_with_a_split_of_the_cache_that_su
     ways = ("tensor", "data", "decode-context")
     splits = [[each.config.flags.get(f"{way}-parallel-size") for way in ways] for each in done.journal.trials]
     assert [4, 2, 4] in splits
+
+
+def test_one_request_that_waits_for_its_prompt_is_not_taken_for_a_batch_limit():
+    def engine(flags):
+        """As vLLM on a CPU showed it."""
+        gauges = {"most_running": 8 if "max-num-seqs" in flags else 7, "most_waiting": 1}
+        return Outcome(points=[point(100 + 10 * ("a" in flags), users=8).model_copy(update=gauges)])
+
+    done = study({"max-num-seqs": [None, 16], "a": [None, 1]}, workload={"concurrency": 8})
+    others = [each.config.flags.get("a") for each in drive(done, engine).journal.trials]
+    assert others == [None, 1]
+
+
+def test_estimates_that_deny_the_fastest_trial_pick_no_finalist():
+    """These are the figures of a real run, in which trial 3 stalled once. Each is tok/s and ITL."""
+    fast, capped = {"a": 1, "b": 1}, {"a": 1, "b": 1, "max-num-seqs": 16}
+    trials = [
+        ({}, {1: (33, 25), 4: (56, 217), 8: (70, 209)}),
+        ({"a": 1, "c": 1}, {1: (27, 39), 4: (51, 239), 8: (60, 387)}),
+        (fast, {1: (42, 25), 4: (83, 136), 8: (106, 129)}),
+        (capped | {"d": 1}, {1: (41, 24), 4: (18, 1410), 8: (69, 211)}),
+        (capped, {1: (40, 26), 8: (98, 144)}),
+        (capped | {"e": 1}, {1: (40, 28), 4: (78, 144)}),
+        (capped | {"e": 1, "f": 1}, {1: (43, 25), 8: (98, 246)}),
+    ]
+
+    def engine(flags):
+        curve = next(curve for own, curve in trials if own == flags)
+        return Outcome(
+            points=[point(rate, 16e3 * n / rate, n, itl_p99_ms=ms) for n, (rate, ms) in curve.items()]
+        )
+
+    space = {name: [None, 1] for name in "abcdef"} | {"max-num-seqs": [None, 16]}
+    search = {"flags": space, "try": [{"flags": flags} for flags, _ in trials[1:]]}
+    keys = {"workload": {"concurrency": [1, 4, 8]}, "slo": {"itl_p99_ms": 150}, "budget": {"trials": 7}}
+    done = drive(Study(definition(confirm=True, search=search, **keys), NoStore()), engine)
+    assert result_so_far(done).best.flags == fast
+
+
+def test_a_later_trial_that_is_slower_than_the_confirmed_answer_leaves_it_confirmed(store):
+    def resumed(trials):
+        search, budget = {"flags": {name: [1, 2, 3, 4] for name in "ab"}}, {"trials": trials, "explain": 0}
+        return Study(definition(confirm=True, search=search, budget=budget, **ONE_USER), store)
+
+    first = drive(resumed(6), lambda flags: speed(2 + flags.get("a", 0) / 100 if flags else 1))
+    second = drive(resumed(7), lambda _: speed(1.95), launches=1)
+    assert (second.verdict().verdict, second.verdict().best) == ("improved", first.verdict().best)
+    assert second.ask() is None
+
+
+@pytest.mark.parametrize(
+    ("prompt", "slo", "smallest"), [(256, "itl", 128), (256, "ttft", 512), (2000, "itl", 512)]
+)
+def test_a_limit_on_itl_adds_steps_that_can_split_a_short_prompt(prompt, slo, smallest):
+    asked = definition(workload={"input_tokens": prompt, "output_tokens": 16}, slo={f"{slo}_p99_ms": 50})
+    [steps] = [each for each in Space(asked).dimensions if each.name == "max-num-batched-tokens"]
+    assert min(filter(None, map(steps.value, steps.landmarks()))) == smallest
+
+
+def test_a_launch_says_where_it_first_broke_a_limit():
+    curve = [point(10 * users, users=users, itl_p99_ms=50 * users) for users in (8, 1, 4)]
+    said = ending("complete", curve, None, {"itl_p99_ms": 150})
+    assert said == "10 / 40 / 80 tok/s at 1 / 4 / 8 users; itl p99 200 ms at 4 users is over the limit"

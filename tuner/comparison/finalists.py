@@ -105,7 +105,7 @@ def shortlist(
             return Shortlist(goal.gain_metric)
 
     can_estimate = bool(estimates) and metric == goal.gain_metric and goal.prefer != "balanced"
-    window = _CONTENDS_BY_ESTIMATE if can_estimate else _CONTENDS
+    window = _CONTENDS_BY_ESTIMATE if can_estimate and not study.workload.levels else _CONTENDS
 
     def may_be_its_equal(rival: Candidate) -> bool:
         gap = max(leader.merit(name, goal) - rival.merit(name, goal) for name in (metric, goal.gain_metric))

@@ -1,5 +1,6 @@
 """Which confirmations count for a study: the stored ones that still stand, and any that is due next."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.comparison.confirmation import Confirmation
@@ -129,17 +130,26 @@ class _Succession:
             if each.decision.is_machine_slower:
                 to_beat = each.baseline.best
 
-        def by(estimates: Mapping[int, float]) -> Shortlist:
+        def by(estimates: Mapping[int, float], pool: Sequence[Candidate]) -> Shortlist:
             self._estimates = dict(estimates)
-            needed = without_needless(study, left, self._launches, estimates)
+            needed = without_needless(study, pool, self._launches, estimates)
             return shortlist(study, needed, to_beat, with_simpler_trials(estimates, self._pool, study.goal))
 
         # Any trial shifts the estimates a little, and that alone must not upset a confirmation.
         latest = max(self._stored, key=self._last_launch, default=None)
-        listed = by(latest.estimates if latest else {})
-        if latest is None or _has_a_new_contender(listed, latest):
-            listed = by(self._estimated_merits())
+        if latest is None or self._has_a_new_contender(by(latest.estimates, left), latest):
+            listed = by(self._estimated_merits(), left)
+        else:
+            listed = by(latest.estimates, [each for each in left if not _is_new(each.launch, latest)])
         return listed if len(self.held) < _MOST_CONFIRMATIONS else Shortlist(listed.metric)
+
+    def _has_a_new_contender(self, listed: Shortlist, record: ConfirmationRecord) -> bool:
+        """Where there is a confirmed winner, it must have measured better than that."""
+        goal = self._study.goal
+        winner = self._joined(record).winner if set(record.finalists) <= self._trials else None
+        bar = winner.best.merit(listed.metric, goal) if winner and winner.best else -math.inf
+        new = (each for each in (listed.leader, *listed.rivals) if each and _is_new(each.launch, record))
+        return any(each.merit(listed.metric, goal) > bar for each in new)
 
     def _joined(self, record: ConfirmationRecord) -> Confirmation:
         goal = self._study.goal
@@ -161,6 +171,5 @@ class _Succession:
         return max((launch.number for launch in own), default=-1)
 
 
-def _has_a_new_contender(listed: Shortlist, record: ConfirmationRecord) -> bool:
-    contenders = (each.launch for each in (listed.leader, *listed.rivals) if each)
-    return any(each.number not in record.chosen_from and not each.is_explanation for each in contenders)
+def _is_new(trial: Launch, record: ConfirmationRecord) -> bool:
+    return trial.number not in record.chosen_from and not trial.is_explanation

@@ -19,8 +19,9 @@ def has_full_cache(point: Point) -> bool:
 
 
 def has_queue(point: Point) -> bool:
-    """A few always wait for their prompt to be read."""
-    return (point.most_waiting or 0) > 0 and (point.most_running or 0) < 0.95 * (point.concurrency or 0)
+    """One, or a few of many, always wait for their prompt to be read."""
+    users = point.concurrency or 0
+    return (point.most_waiting or 0) > 0 and (point.most_running or 0) < min(0.95 * users, users - 1)
 
 
 def bottlenecks(point: Point, shared_prefix: float) -> dict[Bottleneck, str]:

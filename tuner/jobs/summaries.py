@@ -111,7 +111,9 @@ def _launch_lines(result: Result) -> Iterator[LaunchLine]:
         if each.state == "running":
             outcome = each.phase or "waiting for devices"
         else:
-            outcome = phrases.ending(each.state, each.points, each.failure, stopped_early=each.stopped_early)
+            outcome = phrases.ending(
+                each.state, each.points, each.failure, result.slo, stopped_early=each.stopped_early
+            )
         yield LaunchLine(
             **each.model_dump(include={"number", "state", "reason", "log"}),
             name=phrases.launch_name(each.number, each.confirms),

@@ -69,7 +69,7 @@ def tries(result: Result) -> list[str]:
             which = (
                 f"trial {trial.number}, the best" if trial is result.best_trial else f"trial {trial.number}"
             )
-            ending = phrases.ending(trial.state, trial.points, trial.failure)
+            ending = phrases.ending(trial.state, trial.points, trial.failure, result.slo)
             lines.append(f"{phrases.changes(result, trial.flags, trial.env)} ({which}): {ending}")
     return lines
 

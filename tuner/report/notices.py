@@ -254,7 +254,7 @@ WORDS: dict[NoticeCode, str | Callable[[Values], str]] = {
     "dropped_for_slo": "Trial {trial} was dropped: launched again, it missed the SLO.",
     "relaunch_failed": "{trial:side} failed in launch {launch} with {kind}: {cause}",
     "stress_failed": _STRESS + "failed {failed} of them: {error}.",
-    "stress_timed_out": _STRESS + "answered only {answered} in the {seconds:figure} s given.",
+    "stress_timed_out": _STRESS + "finished {answered} of them in the {seconds:figure} s given.",
     "finalist_not_better": _not_better,
     "slows_down": "{trial:side} slows down over time: "
     f"{_SLOWDOWN}. It is judged by that, and may get slower still.",

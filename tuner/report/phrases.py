@@ -8,7 +8,7 @@ from tuner.core.failure import Failure
 from tuner.core.front import candidates, preferred
 from tuner.core.goal import DEFAULT_LIMITS
 from tuner.core.launch import Launch, Outcome
-from tuner.core.metrics import figure
+from tuner.core.metrics import figure, latency_limits, shares_of_limits
 from tuner.core.point import Point
 from tuner.core.units import duration_text, plain
 from tuner.results.result import DeviceTime, OperatingPoint, Result, TrialSummary
@@ -97,8 +97,21 @@ def launch_name(number: int, confirms: int | None) -> str:
     return f"trial {number}" if confirms is None else f"launch {number} (trial {confirms} again)"
 
 
+def _first_miss(curve: Sequence[Point], slo: Mapping[str, float]) -> str:
+    for point in curve:
+        for name, share in shares_of_limits(point.metrics, latency_limits(slo)).items():
+            if share > 1:
+                return f"; {quantity(name, point.metrics[name])} at {point.load} is over the limit"
+    return ""
+
+
 def ending(
-    state: str, points: Sequence[Point], failure: Failure | None, *, stopped_early: bool = False
+    state: str,
+    points: Sequence[Point],
+    failure: Failure | None,
+    slo: Mapping[str, float],
+    *,
+    stopped_early: bool = False,
 ) -> str:
     if failure is None and not points:
         return "launched only for the quality gate"
@@ -108,7 +121,7 @@ def ending(
         loads = " / ".join([*(f"{point.amount:g}" for point in ordered[:-1]), str(ordered[-1].load)])
         errors = [f"; {point.caveats['errors']}"[:200] for point in ordered if "errors" in point.caveats]
         early = "; stopped early, out of reach of the front" if stopped_early else ""
-        return f"{rates} tok/s at {loads}{early}{errors[-1] if errors else ''}"
+        return f"{rates} tok/s at {loads}{_first_miss(ordered, slo)}{early}{errors[-1] if errors else ''}"
     cause = failure.cause if len(failure.cause) <= 240 else failure.cause[:237] + "..."
     if state == "pruned":
         return f"pruned, {failure.kind}: {cause}"
@@ -153,7 +166,10 @@ def gated(result: Result) -> list[tuple[TrialSummary, str]]:
 def trials_used(result: Result) -> str:
     done = sum(trial.state in ("complete", "pruned") for trial in result.trials)
     # A limit that comes from the size of the space is only a forecast.
-    is_the_budget = result.spec.budget.trials in (None, result.trial_limit)
+    budget = result.spec.budget
+    is_the_budget = budget.trials in (None, result.trial_limit)
+    if budget.trials is None and budget.time:
+        return counted(done, "trial")
     if done <= (result.trial_limit or -1) and (result.running or is_the_budget or done == result.trial_limit):
         return f"{done} of {result.trial_limit} trials"
     return counted(done, "trial")
@@ -166,7 +182,7 @@ def baseline_figures(result: Result) -> str:
     numbers = {trial.number for trial in result.trials if trial.is_baseline}
     launches = [*result.trials, *result.confirmations]
     failures = [t.failure for t in launches if numbers & {t.number, t.confirms} and t.state == "pruned"]
-    return ending("pruned", [], failures[-1]) if failures else "not measured"
+    return ending("pruned", [], failures[-1], result.slo) if failures else "not measured"
 
 
 def missed_limits(result: Result, point: OperatingPoint) -> str:

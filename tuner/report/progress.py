@@ -52,7 +52,9 @@ class PrintedProgress(Progress):
         if launch.outcome:
             self._running.pop(key, None)
             early = launch.outcome.stopped_early
-            ending = phrases.ending(launch.state, launch.outcome.points, launch.failure, stopped_early=early)
+            ending = phrases.ending(
+                launch.state, launch.outcome.points, launch.failure, result.slo, stopped_early=early
+            )
             self._say(f"{label}: {ending}")
             return
         if key in self._running:

@@ -113,7 +113,9 @@ def _trials(result: Result) -> Iterator[str]:
             yield f"    running: {trial.phase or 'waiting for devices'}"
         else:
             early = trial.stopped_early
-            yield f"    {phrases.ending(trial.state, trial.points, trial.failure, stopped_early=early)}"
+            yield "    " + phrases.ending(
+                trial.state, trial.points, trial.failure, result.slo, stopped_early=early
+            )
 
 
 def _front(result: Result) -> Iterator[str]:

@@ -220,7 +220,7 @@ class ScheduledCheck(ScheduledExperiment):
         if failure := launch.failure:
             said = f"{'not counted' if failure.fault else failure.kind}: {failure.cause}"
         elif launch.curve:
-            said = phrases.ending(launch.state, launch.curve, None)
+            said = phrases.ending(launch.state, launch.curve, None, self.plan.definition.goal.slo)
         side = SIDES[self._check.side_of[launch.number]]
         self.progress.preparing(f"check {launch.number + 1}, {side}: {said}")
 

@@ -14,6 +14,7 @@ def plan(
     device_memory: Annotated[float | None, option("GIB", "The memory of one.")] = None,
     device_count: Annotated[int | None, option("N", "How many there are.")] = None,
     devices_per_node: Annotated[int | None, option("N", "The most that a node holds. Default: 8.")] = None,
+    time: Annotated[str | None, option("8h", "How long the run may take.")] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
@@ -22,7 +23,7 @@ def plan(
     from tuner.report.plan import plan_lines
     from tuner.spec.overrides import parse_assignments
 
-    loaded = load_spec(spec, parse_assignments(assignments or []))
+    loaded = load_spec(spec, parse_assignments(assignments or []) | ({"budget.time": time} if time else {}))
     studies = tuner.plan(
         loaded,
         device=device,

@@ -7,6 +7,7 @@ import numpy as np
 
 from tuner.core.bottlenecks import Bottleneck, bottlenecks
 from tuner.core.config import Config
+from tuner.core.front import candidates, preferred
 from tuner.core.launch import Launch
 from tuner.engines.memory import AS_COMPUTED
 from tuner.search.history import History, Suggestion
@@ -36,6 +37,7 @@ _UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
 # A smaller gain could not be told from the noise between launches.
 _WORTHWHILE = 0.015
 _NEGLIGIBLE = 0.005
+_MOST_LUCK = 0.35  # of one launch at the edge of an SLO, as a logarithm
 
 
 @dataclass(frozen=True)
@@ -179,11 +181,16 @@ class _Acquisition:
 
 
 def estimated_merits(forecast: Forecast) -> dict[int, float]:
-    """By measured trial, a logarithm of what the user prefers. Each rests on all the trials."""
+    """By measured trial, a logarithm of what the user prefers. Each rests on all the trials.
+
+    It is empty where the forecast denies what was measured, as one wild point can make it do.
+    """
     study, measured = forecast.problem.study, forecast.measured
     curves = forecast.curves([launch.config for launch in measured], forecast.known)
     _, leads = ExpectedGain(study.goal, curves, curves, load_is_searched=not study.workload.levels).of(curves)
-    return {launch.number: float(lead) for launch, lead in zip(measured, leads, strict=True)}
+    merits = {launch.number: float(lead) for launch, lead in zip(measured, leads, strict=True)}
+    fastest = preferred(candidates(measured, study.goal), study.goal)
+    return merits if fastest and merits[fastest.launch.number] > -_MOST_LUCK else {}
 
 
 def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:

@@ -10,6 +10,7 @@ from tuner.core.config import Config
 from tuner.core.flags import CHECKPOINT
 from tuner.core.front import candidates, pareto_front, preferred
 from tuner.core.launch import Answer, Launch, Outcome, Purpose, Stop
+from tuner.core.units import duration_text
 from tuner.engines.monitor import CONTEXT
 from tuner.execution.assignment import Assignment
 from tuner.load.caveats import SHORT_OUTPUT
@@ -36,7 +37,6 @@ from tuner.workload.plan import load_search
 # These come before any time for confirmation, or there would be nothing to confirm.
 _FEWEST_TRIALS = 2
 _SPENT = Stop(reason="trials", message="the budget of trials is used up")
-_LATE = Stop(reason="time", message="the rest of the time budget went to confirmation")
 _UNFINISHED = Stop(reason="time", message="explaining does not go on with the search")
 
 
@@ -73,7 +73,8 @@ class SearchExperiment(Experiment[Stop | None]):
             self.journal.end(hopeless)
             return None
         if self._is_time_to_confirm(remaining):
-            self._end = _LATE
+            needed = duration_text(trial_seconds(self.journal.launches) + remaining.reserved_s)
+            self._end = Stop(reason="time", message=f"another trial and a confirmation would need {needed}")
             return None
         return self._begin(*upcoming)
 

@@ -20,9 +20,13 @@ _SMALL_BATCH = 32  # up to which interactivity mode captures a graph for each si
 
 
 def _batched_tokens(study: TuningProblem) -> list[int]:
+    # A step must be shorter than a prompt to split it, and only that shortens the other streams' stall.
+    limits_itl = any(name.startswith("itl") for name in study.goal.slo)
+    has_short_prompts = limits_itl and study.longest_request <= 1024
+    small = [128, 256, 512, 1024] if has_short_prompts else [512, 1024]
     if study.device.is_cpu:
-        return [512, 1024, 4096, 8192]
-    usual = [512, 1024, 2048, 4096, 8192, 16384]
+        return [*small, 4096, 8192]
+    usual = [*small, 2048, 4096, 8192, 16384]
     return [*usual, 32768, 65536] if study.device.memory_gib >= _LARGE_DEVICE_GIB else usual
 
 

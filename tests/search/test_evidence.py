@@ -198,30 +198,20 @@ def test_one_request_that_waits_for_its_prompt_is_not_taken_for_a_batch_limit():
     assert others == [None, 1]
 
 
-def test_estimates_that_deny_the_fastest_trial_pick_no_finalist():
-    """These are the figures of a real run, in which trial 3 stalled once. Each is tok/s and ITL."""
-    fast, capped = {"a": 1, "b": 1}, {"a": 1, "b": 1, "max-num-seqs": 16}
-    trials = [
-        ({}, {1: (33, 25), 4: (56, 217), 8: (70, 209)}),
-        ({"a": 1, "c": 1}, {1: (27, 39), 4: (51, 239), 8: (60, 387)}),
-        (fast, {1: (42, 25), 4: (83, 136), 8: (106, 129)}),
-        (capped | {"d": 1}, {1: (41, 24), 4: (18, 1410), 8: (69, 211)}),
-        (capped, {1: (40, 26), 8: (98, 144)}),
-        (capped | {"e": 1}, {1: (40, 28), 4: (78, 144)}),
-        (capped | {"e": 1, "f": 1}, {1: (43, 25), 8: (98, 246)}),
-    ]
+@pytest.mark.parametrize(("others_ms", "has_estimates"), [(140, True), (200, False)])
+def test_estimates_are_dropped_where_they_deny_the_fastest_trial(others_ms, has_estimates):
+    """Where similar configs break the limit at 8 users, the forecast has the fastest break it too."""
+    fast = {1: (42, 25), 4: (70, 136), 8: (106, 149)}
+    stalled, cut_short = fast | {8: (100, others_ms)}, {1: (40, 20), 4: (68, 60)}
+    curves = {None: {1: (33, 25), 4: (56, 217)}, 1: fast, 2: stalled, 3: stalled, 4: cut_short}
 
     def engine(flags):
-        curve = next(curve for own, curve in trials if own == flags)
-        return Outcome(
-            points=[point(rate, 16e3 * n / rate, n, itl_p99_ms=ms) for n, (rate, ms) in curve.items()]
-        )
+        curve = curves[flags.get("x")].items()
+        return Outcome(points=[point(rate, 16e3 * n / rate, n, itl_p99_ms=ms) for n, (rate, ms) in curve])
 
-    space = {name: [None, 1] for name in "abcdef"} | {"max-num-seqs": [None, 16]}
-    search = {"flags": space, "try": [{"flags": flags} for flags, _ in trials[1:]]}
-    keys = {"workload": {"concurrency": [1, 4, 8]}, "slo": {"itl_p99_ms": 150}, "budget": {"trials": 7}}
-    done = drive(Study(definition(confirm=True, search=search, **keys), NoStore()), engine)
-    assert result_so_far(done).best.flags == fast
+    keys = {"workload": {"concurrency": [1, 4, 8]}, "slo": {"itl_p99_ms": 150}}
+    done = drive(study({"x": list(curves)}, confirm=True, **keys), engine)
+    assert bool(done.journal.confirmations[0].estimates) == has_estimates
 
 
 def test_a_later_trial_that_is_slower_than_the_confirmed_answer_leaves_it_confirmed(store):

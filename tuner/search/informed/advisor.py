@@ -37,7 +37,8 @@ _UNASKED_PENALTY = 0.1  # for a lever whose bottleneck no gauge has shown
 # A smaller gain could not be told from the noise between launches.
 _WORTHWHILE = 0.015
 _NEGLIGIBLE = 0.005
-_MOST_LUCK = 0.35  # of one launch at the edge of an SLO, as a logarithm
+# Of one launch, as logarithms. Where the load is searched for, a little speed buys many more users.
+_MOST_LUCK, _MOST_LUCK_AT_AN_EDGE = 0.15, 0.35
 
 
 @dataclass(frozen=True)
@@ -183,14 +184,15 @@ class _Acquisition:
 def estimated_merits(forecast: Forecast) -> dict[int, float]:
     """By measured trial, a logarithm of what the user prefers. Each rests on all the trials.
 
-    It is empty where the forecast denies what was measured, as one wild point can make it do.
+    It is empty where the forecast denies what was measured, as it may at the very edge of an SLO.
     """
     study, measured = forecast.problem.study, forecast.measured
     curves = forecast.curves([launch.config for launch in measured], forecast.known)
     _, leads = ExpectedGain(study.goal, curves, curves, load_is_searched=not study.workload.levels).of(curves)
     merits = {launch.number: float(lead) for launch, lead in zip(measured, leads, strict=True)}
     fastest = preferred(candidates(measured, study.goal), study.goal)
-    return merits if fastest and merits[fastest.launch.number] > -_MOST_LUCK else {}
+    most_luck = _MOST_LUCK if study.workload.levels else _MOST_LUCK_AT_AN_EDGE
+    return merits if fastest and merits[fastest.launch.number] > -most_luck else {}
 
 
 def _change_penalty(forecast: Forecast, inputs: SurrogateInputs) -> Array:

@@ -198,12 +198,12 @@ def test_one_request_that_waits_for_its_prompt_is_not_taken_for_a_batch_limit():
     assert others == [None, 1]
 
 
-@pytest.mark.parametrize(("others_ms", "has_estimates"), [(140, True), (200, False)])
-def test_estimates_are_dropped_where_they_deny_the_fastest_trial(others_ms, has_estimates):
-    """Where similar configs break the limit at 8 users, the forecast has the fastest break it too."""
+@pytest.mark.parametrize(("at_four_ms", "has_estimates"), [(120, True), (20, False)])
+def test_estimates_are_dropped_where_they_deny_the_fastest_trial(at_four_ms, has_estimates):
+    """The forecast has the fastest break the limit as its like do, and may have another hold it."""
     fast = {1: (42, 25), 4: (70, 136), 8: (106, 149)}
-    stalled, cut_short = fast | {8: (100, others_ms)}, {1: (40, 20), 4: (68, 60)}
-    curves = {None: {1: (33, 25), 4: (56, 217)}, 1: fast, 2: stalled, 3: stalled, 4: cut_short}
+    stalled, cut_short = fast | {8: (100, 200)}, {1: (40, 20), 4: (70, at_four_ms)}
+    curves = {None: {1: (33, 25), 4: (40, 217)}, 1: fast, 2: stalled, 3: stalled, 4: cut_short}
 
     def engine(flags):
         curve = curves[flags.get("x")].items()

@@ -107,8 +107,7 @@ def _fills_its_cache(launch: Launch, point: Point, ttft: str, forecast: Forecast
 def _eases(flag: Flag, limit: str) -> int:
     if limit != _CACHE:
         return flag.eases.get(limit.partition("_")[0], 0)
-    if (
-        flag.role in ("batch", "context") or flag.multiplies_devices
-    ):  # these buy cache at a price of their own
+    # These buy cache at a price of their own.
+    if flag.role in ("batch", "context") or flag.multiplies_devices:
         return 0
     return int(np.sign(flag.relief_from("kv_cache_too_small")))

@@ -58,7 +58,7 @@ bench-search: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.search.retuning
 	$(BIN)/python -m benchmarks.device_time
-	$(BIN)/python -m benchmarks.answers 1000
+	$(BIN)/python -m benchmarks.answers 1080
 	$(BIN)/python -m benchmarks.mocker
 
 setup: $(READY)

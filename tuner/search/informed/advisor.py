@@ -160,7 +160,10 @@ class _Acquisition:
     def _hope(self, inputs: SurrogateInputs, untried: Array, lead: Array) -> Array:
         """Effects have long tails, so the forecast's silence on a value is no evidence against it."""
         behind = np.minimum(lead, 0)
-        of_new_values = _HOPE_OF_THE_UNTRIED * np.minimum(untried, _MOST_HOPES) * np.exp(behind / _FAR_BEHIND)
+        in_doubt = untried + self._forecast.tried_once(inputs.encoded, self.leaders[0].config) / 2
+        of_new_values = (
+            _HOPE_OF_THE_UNTRIED * np.minimum(in_doubt, _MOST_HOPES) * np.exp(behind / _FAR_BEHIND)
+        )
         is_new_layout = self._forecast.is_new_layout(inputs.encoded)
         of_a_layout = _HOPE_OF_A_LAYOUT * is_new_layout * np.exp(behind / _MISJUDGED_LAYOUT)
         easing = (self.limit.untried_easing(inputs.encoded) ** 2).sum(axis=1)  # half the way may show nothing

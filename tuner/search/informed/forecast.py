@@ -134,6 +134,13 @@ class Forecast:
                 untried += ~np.isin(inputs.encoded.codes[:, column], self._started.codes[:, column])
         return untried
 
+    def tried_once(self, encoded: Encoded, leader: Config) -> Array:
+        """By config, how many of its choices only one launch has had. Another change may have hidden them."""
+        is_choice = [not (axis.is_ordered or axis.awaits_gauges) for axis in self.problem.axes]
+        launches = (encoded.codes[:, None] == self._started.codes).sum(axis=1)
+        is_other = encoded.codes != encode(self.problem.axes, [leader]).codes
+        return np.asarray(((launches == 1) & is_other)[:, is_choice].sum(axis=1))
+
     def is_new_layout(self, encoded: Encoded) -> Array:
         """A split of the devices decides kernels and cache at once, so its parts say little of it."""
         widths = [axis.flag.multiplies_devices for axis in self.problem.axes]

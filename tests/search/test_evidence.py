@@ -169,12 +169,14 @@ def test_without_gauges_a_plateau_that_reading_prompts_does_not_explain_is_a_ful
 
 
 def test_one_lucky_launch_does_not_cost_the_leader_a_change_that_all_trials_show_to_count():
-    done = study({f"s{number}": [None, 1] for number in range(7)}, confirm=True, budget={"trials": 24})
+    done = study({f"s{number}": [None, 1] for number in range(12)}, confirm=True, budget={"trials": 20})
+    most = 0
     while launch := done.ask():
-        switches = 7 if launch.is_explanation else len(launch.config.flags)
-        done.tell(launch, speed(1.12**switches))
+        most = max(most, switches := len(launch.config.flags))
+        is_lucky = launch.is_explanation and not any(each.is_explanation for each in done.journal.trials[:-1])
+        done.tell(launch, speed(1.2 ** (most if is_lucky else switches)))
     assert any(launch.is_explanation for launch in done.journal.launches)
-    assert len(result_so_far(done).best.flags) == 7
+    assert len(result_so_far(done).best.flags) == most
 
 
 def test_another_split_of_the_devices_is_tried_with_a_split_of_the_cache_that_suits_it():

@@ -96,11 +96,11 @@ def _fills_its_cache(launch: Launch, point: Point, ttft: str, forecast: Forecast
     lighter = [each for each in launch.curve if each.amount * _MORE_USERS <= point.amount]
     most_before = max((each.metrics["throughput"] for each in lighter), default=0)
     reading_s = min(each.metrics.get(ttft, math.inf) for each in launch.curve) / 1000
-    limits = forecast.inputs([launch.config])[0].limits
+    index, limits = forecast.measured.index(launch), forecast.known.limits
     return bool(
         point.metrics["throughput"] < _NO_MORE_THROUGHPUT * most_before
         and reading_s * point.metrics.get("requests_per_s", math.inf) < 0.5
-        and point.concurrency <= limits.batch[0] * limits.replicas[0]
+        and point.concurrency <= limits.batch[index] * limits.replicas[index]
     )
 
 

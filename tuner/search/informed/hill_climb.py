@@ -91,16 +91,17 @@ class HillClimb:
     def _with_another_split(self, row: Parameters) -> Iterator[Parameters]:
         """The same devices can be split in other ways, and that takes two changes at once."""
         widths = [each for each in self._space.dimensions if each.flag.multiplies_devices]
+        old = self._space.config(row)
         for one, other in combinations(widths, 2):
             for first, second in product(one.landmarks(), other.landmarks()):
                 split = row | {one.key: first, other.key: second}
-                if self._space.has_room_for(self._space.config(split)):
+                new = self._space.config(split)
+                if self._space.has_room_for(new):
                     yield split
-                    yield from self._refitted(split, row)
+                    yield from self._refitted(split, old, new)
 
-    def _refitted(self, split: Parameters, row: Parameters) -> Iterator[Parameters]:
+    def _refitted(self, split: Parameters, old: Config, new: Config) -> Iterator[Parameters]:
         """A value that suited the old split may not go with the new one, which would look bad without any."""
-        old, new = self._space.config(row), self._space.config(split)
         for each in self._space.dimensions:
             is_lost = each.setting_in(old) is not None and each.setting_in(new) is None
             if is_lost and not each.flag.multiplies_devices:

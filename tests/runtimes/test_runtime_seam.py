@@ -52,6 +52,8 @@ class Handler(BaseHTTPRequestHandler):
 class ToyServer:
     """It serves, unless it is given an `ending`, or `hangs`. Those come at once, or `under_load`."""
 
+    node = None
+
     def __init__(self, on_line, *, ending=None, last_words="", hangs=False, under_load=False):
         self._on_line = on_line
         self._planned_ending = ending
@@ -116,7 +118,7 @@ class ToyRuntime:
         self.is_cache_kept = False
         self.server = None
 
-    def pinned_to(self, digest):
+    def pinned_to(self, found):
         return self
 
     def path_inside(self, path):
@@ -200,6 +202,7 @@ def test_the_command_is_built_from_what_the_runtime_gives(launch, toy):
     [
         ({"ending": Exit(1), "last_words": OUT_OF_MEMORY}, "out_of_memory", False),
         ({"ending": Exit(137, hit_memory_limit=True)}, "host_out_of_memory", False),
+        ({"ending": Exit(evicted="its toy was wanted elsewhere")}, "device_busy", True),
         ({"ending": Exit(lost="its toy was taken away")}, "engine_crash", True),
     ],
 )

@@ -20,7 +20,9 @@ def available_values(spec: Spec) -> dict[str, str]:
     withheld = withheld_values(engine.imported_from, spec.model) if engine.imported_from else {}
     for own in (withheld, spec.origin.literals):
         values |= {name: _resolved(text, own | values) for name, text in own.items()}
-    return values
+    # A Pod takes these from the cluster's Secrets, so here each stands for itself.
+    of_the_pod = filter(secrets.is_secret_name, engine.container.template.variables)
+    return {name: f"${{{name}}}" for name in of_the_pod} | values
 
 
 def _resolved(text: str, values: Mapping[str, str]) -> str:

@@ -41,7 +41,10 @@ _SPAN = _section(_RANGE | {"step": _AMOUNT, "log": _SWITCH}, "low", "high")
 _DOMAINS = _mapping({"anyOf": [{"type": "array", "minItems": 1}, _SPAN]})
 _LENGTH = _AMOUNT, _list(_AMOUNT), _section(_RANGE, "low", "high")
 _CONTAINER = {
-    "runtime": _key("Default: the first that works here.", {"enum": ["docker", "podman", "apptainer"]}),
+    "runtime": _key(
+        "Default: the first of Docker, Podman and Apptainer that works here.",
+        {"enum": ["docker", "podman", "apptainer", "kubernetes"]},
+    ),
     "volumes": _one_or_more("HOST_PATH:PATH_INSIDE[:ro]. The model needs none."),
     "devices": _one_or_more("Cards that trials may use, and other devices that each is given."),
     "shm_size": _key("Default: 16g.", _AMOUNT),
@@ -49,6 +52,11 @@ _CONTAINER = {
         "What exports publish, as in 127.0.0.1:9000:8000.", {"type": ["string", "integer"]}
     ),
     "args": _one_or_more("Other options of the runtime, such as --memory=64g."),
+    "pod": _key(
+        "In Kubernetes, the template of a trial's Pod.",
+        _section({"metadata": {"type": "object"}, "spec": {"type": "object"}}),
+    ),
+    "devices_at_once": _key("In Kubernetes, the most cards that trials hold together. Default: 8.", _AMOUNT),
 }
 _ENGINE = {
     "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),
@@ -117,7 +125,8 @@ _WORKLOAD = {
 
 def spec_schema() -> Schema:
     about = {"name": _TEXT, "memory_gib": _AMOUNT, "variable": _TEXT, "count": _AMOUNT, "resource": _TEXT}
-    device = {"anyOf": [{"type": ["string", "integer"]}, _section(about, "name", "memory_gib", "variable")]}
+    given_out = {"anyOf": [{"required": ["variable"]}, {"required": ["resource"]}]}
+    device = {"anyOf": [{"type": ["string", "integer"]}, _section(about, "name", "memory_gib") | given_out]}
     samplers = list(get_args(Spec.model_fields["sampler"].annotation))
     budget = {
         "trials": _key("Launches per study. Default: 30, or no limit if a time is given.", _AMOUNT),

@@ -36,8 +36,7 @@ def old_engines(result: Result, command: Any, offered: Mapping[str, Any] | None)
     if command or offered:
         return [engine_overrides(None, command) or offered or {}]
     if image := build.image:  # its tag may have moved on
-        names = [image.name] if image.runtime == "apptainer" else [image.digest, image.in_registry]
-        return [{"engine.image": name} for name in names if name]
+        return [{"engine.image": name} for name in image.exact_names]
     pinned = [f"{n}=={build.packages[n]}" if n in build.packages else n for n in install]
     return [{"engine.install": pinned} if pinned else {"engine.command": build.command}]
 
@@ -56,7 +55,8 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         own = own_traffic(spec.workload.with_file(str(place)))
         return own is not None and own.digest == result.prompts_digest
 
-    if not spec.engine.container.path_outside(spec.model[0]):
+    is_inside = result.engine.image is not None and spec.model[0] in result.engine.image.models_inside
+    if not (is_inside or spec.engine.container.path_outside(spec.model[0])):
         spec.model = [_moved(model, result.folder, has_the_weights) for model in spec.model]
     if file := spec.workload.file:
         spec.workload = spec.workload.with_file(_moved(file, result.folder, has_the_prompts))
@@ -79,11 +79,13 @@ def _moved(path: str, home: str | None, is_same: Callable[[Path], bool]) -> str:
 
 
 def require_paths(spec: Spec, *, local: bool) -> None:
-    """A cluster's nodes may hold a model that this machine lacks."""
+    """A cluster's nodes may hold a model that this machine lacks, and so may an image."""
+    model = spec.engine.path_on_host(spec.model[0])
+    may_be_inside = spec.engine.image and model == spec.model[0]
     for key, path in (
         (f"workload.{spec.workload.file_key}", spec.workload.file),
         ("quality.file", spec.quality.file),
-        ("model", local and spec.engine.path_on_host(spec.model[0])),
+        ("model", local and not may_be_inside and model),
     ):
         if path and os.path.isabs(path) and not os.path.exists(path):
             problem = f"{path} is gone, and no copy with the same content was found near result.json."

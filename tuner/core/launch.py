@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from tuner.core.config import Config
 from tuner.core.failure import Failure, FailureKind
 from tuner.core.point import Point
@@ -64,6 +66,7 @@ class Outcome(Record):
     kv_cache_tokens: int | None = None
     memory: dict[str, float] = {}  # `weights_gib` and `kv_gib` of a device, as the engine logs them
     devices: list[int] = []
+    placed_on: str | None = Field(default=None, exclude=True)  # by a scheduler. It is stored as its `node`.
     served_version: str | None = None
     effective: dict[str, Any] = {}  # what the engine says that it runs with
     revision: str | None = None  # of the checkpoint that was served

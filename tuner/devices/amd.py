@@ -100,6 +100,7 @@ VENDOR = Vendor(
     aliases=("gpu", "rocm"),
     read=_read,
     capabilities=_capabilities,
+    plugin_resources=r"amd\.com/gpu",
     access=lambda kind: Access(
         "amd.com/gpu",
         files=("/dev/kfd",),

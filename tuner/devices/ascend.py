@@ -101,6 +101,7 @@ VENDOR = Vendor(
     access=_access,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     resource="NPU",
+    plugin_resources=r"huawei\.com/(npu|[Aa]scend-?\d+[A-Z]?\d?)",
     binds_own_cores=True,
     tool="npu-smi",
     pci_id="0x19e5",

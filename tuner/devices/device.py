@@ -56,6 +56,9 @@ class Device(Record):
     file: str | None = None  # under /dev, where each card has its own
     is_named_by_uid: bool = False  # in its vendor's variable, as a MIG slice must be
     card: int | None = None  # the index of the card that a slice is part of
+    # In Kubernetes: what a Pod asks for to get one, and the labels of the nodes that have its kind.
+    plugin_resource: str | None = None
+    node_labels: dict[str, str] = {}
 
     @property
     def visible_as(self) -> str:
@@ -116,6 +119,7 @@ class Vendor:
     binds_own_cores: bool = False  # its builds of an engine share out the cores that they are allowed
     tool: str = ""
     pci_id: str | None = None
+    plugin_resources: str = "(?!)"  # a pattern for the names under which Kubernetes gives out its cards
     # Whole words of a card's name, and the GiB that its tool reports.
     usual_sizes: Mapping[str, float] = field(default_factory=dict)
     model_words: str = "(?!)"  # a pattern for a word that only its cards have in their names

@@ -61,5 +61,6 @@ VENDOR = Vendor(
     variables=("TOPS_VISIBLE_DEVICES",),
     tool="efsmi",
     pci_id="0x1e36",
+    plugin_resources=r"enflame\.com/gcu",
     usual_sizes={"S60": 42.0},
 )

@@ -62,6 +62,7 @@ VENDOR = Vendor(
     ),
     variables=("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     outer_variable="ROCR_VISIBLE_DEVICES",
+    plugin_resources=r"hygon\.com/dcu",
     tool="hy-smi",
     usual_sizes={"K100": 64.0},
     model_words=r"z100l?|bw\d+",

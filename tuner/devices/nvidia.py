@@ -145,6 +145,7 @@ VENDOR = Vendor(
     fixed_env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
     tool="NVML",
     pci_id="0x10de",
+    plugin_resources=r"nvidia\.com/(gpu|mig-[\w.]+)",
     usual_sizes={
         "A100": 79.2,
         "A800": 79.2,

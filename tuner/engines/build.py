@@ -8,6 +8,7 @@ from pydantic import Field
 from tuner.core.record import Record
 from tuner.devices.device import Device
 from tuner.engines.catalog import Option
+from tuner.runtimes.runtime import KubernetesPlace
 from tuner.spec.container import ContainerSection, Volume
 
 UNKNOWN_VERSION = "unknown-"  # and then a digest of its program
@@ -21,6 +22,9 @@ class Image(Record):
     container: ContainerSection
     host_files: list[str] = []  # that the baseline's flags name; any others are the image's own
     setup: list[str] = []  # its own start-up script, which runs the command that follows it
+    # The models that only its container has, in the image or in a volume that is no folder of the host.
+    models_inside: list[str] = Field(default=[], exclude_if=lambda paths: not paths)
+    place: KubernetesPlace | None = Field(default=None, exclude=True)  # a run finds it afresh
 
     def __str__(self) -> str:
         return f"{self.name} ({self.digest[:19]})"
@@ -32,9 +36,19 @@ class Image(Record):
         return self.in_registry if self.in_registry and tag in ("", "latest", "nightly") else self.name
 
     @property
+    def exact_names(self) -> list[str]:
+        """By which its runtime may still find this very image, the likeliest first."""
+        if self.container.is_pod:
+            return [self.in_registry or self.name]
+        names = [self.name] if self.runtime == "apptainer" else [self.digest, self.in_registry]
+        return [name for name in names if name]
+
+    @property
     def identity(self) -> list[Any]:
         """Where its volumes come from, and what it publishes, do not change what is measured."""
         own = self.container
+        if own.is_pod:
+            return [self.digest, *own.template.identity]
         targets = sorted(Volume.read(text).target for text in own.volumes)
         return [self.digest, own.args_without("--network", "--net"), own.shm_size, targets]
 
@@ -68,6 +82,10 @@ class Build(Record):
     def start(self) -> list[str]:
         """What the model and the flags follow."""
         return [*(self.image.setup if self.image else ()), *self.command]
+
+    @property
+    def is_in_a_pod(self) -> bool:
+        return self.image is not None and self.image.container.is_pod
 
     @property
     def arguments(self) -> list[str]:

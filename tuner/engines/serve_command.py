@@ -19,6 +19,7 @@ from tuner.engines.ranks import Rank
 from tuner.engines.registry import ENGINES, uses_modelscope
 from tuner.engines.scripts import assignments, shell_groups, shell_word
 from tuner.models.hub_cache import CACHES_IN_IMAGES, USUAL_CACHES
+from tuner.runtimes.container.base import HostContainerRuntime
 from tuner.runtimes.container.runtimes import runtime_named
 from tuner.runtimes.runtime import Command
 from tuner.spec.container import ContainerSection, Volume
@@ -137,7 +138,9 @@ class ServedContainer:
         network = ["--network", "host"] if self.is_on_host_network else []
         network += chain(*(("--publish", port) for port in self.ports))
         command = Command(program, config.env, devices=self.devices, reads=self.paths)
-        words = runtime_named(image.runtime, image.pinned, container).words(command, network)
+        runtime = runtime_named(image.runtime, image.pinned, container)
+        assert isinstance(runtime, HostContainerRuntime)
+        words = runtime.words(command, network)
         groups: list[list[str]] = [[]]
         for word in words:
             if word.startswith("--") or word == image.pinned:
@@ -148,10 +151,13 @@ class ServedContainer:
 
 def _paths_to_mount(build: Build, model: str, config: Config, own: ContainerSection) -> list[str]:
     """The model and the files that flags name, unless a volume shows them to the container already."""
+    if build.is_in_a_pod:
+        return []
     files = files_named(config.flags)
     if build.image:  # any other may be the image's own
         files = [path for path in files if path in build.image.host_files or os.path.exists(path)]
-    named = dict.fromkeys(path for path in (model, *files) if path.startswith("/"))
+    inside = build.image.models_inside if build.image else []
+    named = dict.fromkeys(path for path in (model, *files) if path.startswith("/") and path not in inside)
     return [path for path in named if not (own.path_outside(path) or own.path_inside(path))]
 
 
@@ -179,8 +185,8 @@ def _shifted(published: list[str], replica: int) -> list[str]:
 def shell_parts(
     build: Build, model: str, config: Config, kind: DeviceKind, count: int, rank: Rank | None = None
 ) -> tuple[list[str], list[str]]:
-    """Its variables' assignments, and the parts of its command."""
-    if not build.image:
+    """Its variables' assignments, and the parts of its command. Of a Pod, that is the one inside it."""
+    if not build.image or build.is_in_a_pod:
         own = config_of(build, config, rank)
         return assignments(own), shell_groups(build, model, own)
     exported, groups = ServedContainer(build, model, config, kind, count, rank).shell()

@@ -101,15 +101,16 @@ def find_build(
     referenced: dict[str, str],
     vendors: Collection[str] = (),
     may_pull: bool = True,
+    pod_card: Device | None = None,
 ) -> Build:
-    """An image is asked with a card of these `vendors`, since vLLM can't list its flags without one."""
+    """vLLM can't list its flags without a card, so an image gets one of these `vendors`, or the `pod_card`."""
     engine = ENGINES[asked.kind]
     command_line = engine.command_line
     ask = HelperRunner(channel, asked.env, referenced, kind=asked.kind)
     tools = None
     if asked.image:
-        ask.image, found = prepare_image(channel, asked, referenced, may_pull=may_pull)
-        ask.card = _a_card(channel, asked, vendors)
+        ask.card = pod_card if asked.container.is_pod else _a_card(channel, asked, vendors)
+        ask.image, found = prepare_image(channel, asked, referenced, ask.card, may_pull=may_pull)
         setup, command = start_inside(asked, found, command_line, partial(ask, idle_s=_IDLE_S))
         ask.image = ask.image.model_copy(update={"setup": setup})
     elif asked.install:

@@ -6,10 +6,16 @@ from dataclasses import dataclass, replace
 from tuner.core.files import safe_name
 from tuner.devices.container_access import cards_among
 from tuner.devices.device import Device, DeviceKind, Environ
+from tuner.devices.node_labels import kind_behind
 from tuner.devices.vendors import DESCRIBED, IDLE_SHARE, is_idle, listed_in, vendor_of, with_host_cores
 from tuner.execution.nodes import Node
+from tuner.runtimes.kubernetes.nodes import Offer
 from tuner.spec.device_choice import DescribedDevice
+from tuner.spec.pod import quantity
 from tuner.spec.schema import Spec
+
+# A cluster may have hundreds, and production must be able to scale up in the night.
+_DEVICES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,12 @@ class DevicePool:
     declared: float | None  # of their resource, on a shared cluster
     is_interchangeable: bool  # whichever of that resource Ray gives out will do
     most_used: float = IDLE_SHARE  # of a device's memory, for it to count as idle
+    most_on_a_node: int | None = None  # where they are a cluster's, and lie on several
+
+    @property
+    def widest(self) -> int:
+        """The most that one launch can have of them."""
+        return min(self.capacity, self.most_on_a_node or self.capacity)
 
     @property
     def kind(self) -> DeviceKind:
@@ -48,6 +60,8 @@ class DevicePool:
 
 
 def pools_on(node: Node, spec: Spec) -> list[DevicePool]:
+    if spec.engine.container.is_pod:
+        return [_cluster_pool(offer, spec) for offer in node.survey.offers]
     kinds: dict[object, list[Device]] = {}
     for device in (*node.survey.devices, *_described(node, spec)):
         kinds.setdefault(device.kind.identity, []).append(device)
@@ -62,6 +76,16 @@ def undeclared(node: Node) -> Iterator[str]:
         if node.resources is not None and not kind.is_cpu and not node.resources.get(resource):
             option = "--num-gpus=N" if resource == "GPU" else f"""--resources='{{"{resource}": N}}'"""
             yield f"it declares no {resource} to Ray, so its {kind} can't be used. Start it with {option}"
+
+
+def _cluster_pool(offer: Offer, spec: Spec) -> DevicePool:
+    """No trial is made so wide that it needs the cards of other Pods. If the user's own is, it waits for them."""
+    container, device = spec.engine.container, offer.device
+    own = int(quantity(container.template.needs.get(device.plugin_resource or "", 1)))
+    counts = offer.free if max(offer.free) >= own else offer.counts
+    at_once = 1 if device.kind.is_cpu else container.devices_at_once or max(_DEVICES_AT_ONCE, *counts)
+    devices = [device.model_copy(update={"index": index}) for index in range(min(sum(counts), at_once))]
+    return DevicePool(devices, len(devices), [], None, is_interchangeable=True, most_on_a_node=max(counts))
 
 
 def _pool(node: Node, spec: Spec, devices: list[Device]) -> DevicePool:
@@ -89,7 +113,7 @@ def _allowed_by_spec(spec: Spec, devices: list[Device]) -> list[Device]:
 
 def _described(node: Node, spec: Spec) -> Iterator[Device]:
     for described in spec.device:
-        if isinstance(described, DescribedDevice) and not _is_taken(node, described):
+        if isinstance(described, DescribedDevice) and described.variable and not _is_taken(node, described):
             declared = None if node.resources is None else int(node.resources.get(described.resource, 0))
             yield from devices_on_node(described, node.survey.restrictions, node.survey.cores, declared)
 
@@ -102,6 +126,9 @@ def _is_taken(node: Node, described: DescribedDevice) -> bool:
 
 
 def kind_of(description: DescribedDevice) -> DeviceKind:
+    if description.variable is None:
+        kind = kind_behind(description.resource, description.name, description.memory_gib)
+        return kind.model_copy(update={"resource": description.resource})
     return DeviceKind(vendor=DESCRIBED, **description.model_dump(exclude={"count"}))
 
 
@@ -109,7 +136,9 @@ def devices_on_node(
     description: DescribedDevice, environ: Environ, cores: list[int], declared: int | None
 ) -> list[Device]:
     """`declared` is how many of its resource a cluster's node has. Without a cluster it is None."""
-    listed = environ.get(description.variable)
+    variable = description.variable
+    assert variable is not None
+    listed = environ.get(variable)
     if listed is None:
         indexes = list(range(declared or description.count or 1))
     else:
@@ -117,7 +146,7 @@ def devices_on_node(
     limits = [limit for limit in (description.count, declared) if limit is not None]
     kind = kind_of(description)
     devices = [
-        Device(kind=kind, index=index, uid=f"{safe_name(description.variable)}-{index}", slot=slot)
+        Device(kind=kind, index=index, uid=f"{safe_name(variable)}-{index}", slot=slot)
         for slot, index in enumerate(indexes[: min(limits, default=None)])
     ]
     return with_host_cores(sorted(devices, key=lambda device: device.index), cores)

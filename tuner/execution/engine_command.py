@@ -1,7 +1,9 @@
 """The command that serves a launch's config, with the address, paths and cache that its runtime gives."""
 
 import os
+import secrets
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,8 +14,9 @@ from tuner.engines.command import (
     quiet_environment,
     secrets_as_variables,
 )
-from tuner.engines.named_files import files_named, with_paths
+from tuner.engines.named_files import files_named, other_models, with_paths
 from tuner.engines.registry import ENGINES
+from tuner.execution.checkpoints_inside import fetch_first
 from tuner.execution.request import LaunchRequest
 from tuner.models.hub_cache import hub_cache_holding, with_hub_references
 from tuner.runtimes.runtime import Address, Claim, Command, Runtime
@@ -27,6 +30,7 @@ _LIBRARY_CACHES = {
 }
 # Always the same, since a variable may be part of the key under which compiled graphs are kept.
 _NO_LIMIT_S = str(7 * 24 * 3600)
+_OWN_KEY = "TRIAL_API_KEY"
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME")
 
 
@@ -53,17 +57,35 @@ def command_for(request: LaunchRequest, runtime: Runtime, config: Config) -> Com
     """`config` is the local one."""
     engine = ENGINES[request.build.kind]
     model = runtime.path_inside(request.checkpoint.path)
-    other_models = [with_hub_references(path) for path in request.other_models.values()]
+    others = [with_hub_references(path) for path in request.other_models.values()]
     return Command(
         argv=list(chain(*command_groups(engine.name, request.build.start, model, config.flags))),
         env=config.env,
         referenced=request.referenced,
-        reads=[request.checkpoint.path, *other_models],
+        reads=[request.checkpoint.path, *others],
+        fetch_first=fetch_first(request.build, _models_loaded(request)),
         named_files=files_named(request.config.flags),
         binds_cores=any(engine.flags[name].binds_cores for name, value in config.flags.items() if value),
         binds_numa_nodes=request.binds_numa_nodes,
         vital_processes=engine.monitor.vital_processes,
     )
+
+
+def with_a_key_of_its_own(request: LaunchRequest) -> LaunchRequest:
+    """In place of the user's, so that the engine answers this launch alone."""
+    variable = ENGINES[request.build.kind].command_line.key_variable
+    flags = {name: value for name, value in request.config.flags.items() if name != "api-key"}
+    config = Config(flags=flags, env=request.config.env | {variable: f"${{{_OWN_KEY}}}"})
+    return replace(request, config=config, referenced=request.referenced | {_OWN_KEY: secrets.token_hex(24)})
+
+
+def _models_loaded(request: LaunchRequest) -> dict[str, bool]:
+    """By its path, whether the weights of each are loaded too."""
+    table, flags = ENGINES[request.build.kind].flags, request.config.flags
+    names = [*other_models(table, flags), request.checkpoint.verifier]
+    tokenizer = table.value_for("tokenizer", flags)
+    paths = {path: name != tokenizer for name, path in request.other_models.items() if name in names}
+    return paths | {request.checkpoint.path: table.has_real_weights(request.config)}
 
 
 def cluster_environment(kind: str, address: Address, users: Mapping[str, str]) -> dict[str, str]:

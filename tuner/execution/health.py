@@ -154,11 +154,13 @@ def _failure_outside_engine(ending: Exit, trouble: _Trouble) -> Failure | None:
     if ending.start_error:
         advice = "Check engine.command, or engine.container and the vendor's container toolkit."
         return Failure(kind="environment", cause=ending.start_error, advice=advice, flags_can_help=False)
+    if ending.evicted:
+        return Failure(kind="device_busy", cause=ending.evicted, fault=True)
     if ending.lost:
         return Failure(kind="engine_crash", cause=ending.lost, fault=True)
     if ending.hit_memory_limit:
         cause = f"{trouble.observed}, as its container ran out of memory"
-        advice = "Raise --memory in engine.container.args, or keep less on the host."
+        advice = "Raise its memory limit in engine.container, or keep less on the host."
         return Failure(kind="host_out_of_memory", cause=cause, advice=advice)
     if ending.host_ran_out_of_memory and trouble.was_killed:
         cause = f"{trouble.observed}, as the kernel ran out of memory"

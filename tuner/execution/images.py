@@ -2,14 +2,16 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
 from tuner.core.secrets import resolve
+from tuner.devices.device import Device
 from tuner.engines.build import Image
 from tuner.engines.command_line import CommandLine, Run
 from tuner.engines.named_files import files_named
-from tuner.runtimes.container.runtimes import ensure_image, runtime_named, working_runtime
+from tuner.runtimes.container.runtimes import runtime_named, working_runtime
 from tuner.runtimes.native.runtime import NativeRuntime
 from tuner.runtimes.runtime import FoundImage, Runtime
 from tuner.spec.container import ContainerSection
@@ -23,24 +25,36 @@ _FOUND, _STARTED = "tuner-found", "tuner-started"
 def runtime_of(image: Image | None) -> Runtime:
     if image is None:
         return NativeRuntime()
-    return runtime_named(image.runtime, image.name, image.container).pinned_to(image.digest)
+    found = FoundImage(image.digest, image.in_registry, place=image.place)
+    return runtime_named(image.runtime, image.name, image.container).pinned_to(found)
+
+
+def resolved_container(asked: EngineSection, referenced: Mapping[str, str]) -> ContainerSection:
+    """Only exports read the ports, so references in them stay."""
+    given = resolve(asked.container.model_dump(exclude={"ports"}), referenced)
+    return ContainerSection.model_validate(given | {"ports": asked.container.ports})
 
 
 def prepare_image(
-    channel: Channel, asked: EngineSection, referenced: dict[str, str], *, may_pull: bool = True
+    channel: Channel,
+    asked: EngineSection,
+    referenced: dict[str, str],
+    card: Device | None = None,
+    *,
+    may_pull: bool = True,
 ) -> tuple[Image, FoundImage]:
-    name, given = resolve([asked.image, asked.container.model_dump()], referenced)
-    # Only exports read the ports, so references in them stay unresolved.
-    container = ContainerSection.model_validate(given | {"ports": asked.container.ports})
+    name, container = resolve(asked.image, referenced), resolved_container(asked, referenced)
     runtime = working_runtime(channel, name, container)
-    found = ensure_image(channel, runtime, may_pull=may_pull)
+    found = runtime.get_image(channel, card, may_pull=may_pull)
+    named_files = [] if container.is_pod else files_named(asked.flags)
     image = Image(
         name=name,
         digest=found.digest,
         in_registry=found.in_registry,
         runtime=runtime.program,
         container=container,
-        host_files=[path for path in files_named(asked.flags) if os.path.exists(path)],
+        host_files=[path for path in named_files if os.path.exists(path)],
+        place=found.place,
     )
     return image, found
 
@@ -49,7 +63,8 @@ def start_inside(
     asked: EngineSection, found: FoundImage, command_line: CommandLine, run: Run
 ) -> tuple[list[str], list[str]]:
     """What sets the image's environment up and then runs its arguments, and the engine's command."""
-    own = _engine_in(found.entrypoint, command_line)
+    entrypoint = list(found.entrypoint)
+    own = _engine_in(entrypoint, command_line)
     program = asked.command or own or list(command_line.program)
     setups: list[list[str]] = [[]] if own else _setups(found)
     check = f'echo {_STARTED}; command -v "$0" && echo {_FOUND}'
@@ -57,9 +72,9 @@ def start_inside(
         _, said = run([*setup, "sh", "-c", check, program[0]])
         if _FOUND in said:
             return setup, program
-        keeps_its_arguments = setup and setup == found.entrypoint and _STARTED not in said
+        keeps_its_arguments = setup and setup == entrypoint and _STARTED not in said
         if keeps_its_arguments and not asked.command and _succeeds(run, ["sh", "-c", "true"]):
-            return [], found.entrypoint  # a script around the engine
+            return [], entrypoint  # a script around the engine
     if _STARTED in said:
         advice = "Name the program that starts the engine in it under engine.command."
         raise BadInput(f"there is no `{program[0]}` in the image {asked.image}.", advice)
@@ -88,11 +103,11 @@ def _setups(found: FoundImage) -> list[list[str]]:
     if _is_bare_shell(found.entrypoint or found.command):
         return [_AFTER_BASHRC, []]
     if found.entrypoint:
-        return [found.entrypoint, [], _AFTER_BASHRC]
+        return [list(found.entrypoint), [], _AFTER_BASHRC]
     return [[], _AFTER_BASHRC]
 
 
-def _is_bare_shell(words: list[str]) -> bool:
+def _is_bare_shell(words: Sequence[str]) -> bool:
     if not words:
         return False
     program, *arguments = words

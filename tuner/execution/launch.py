@@ -13,6 +13,7 @@ from tuner.core.files import digest
 from tuner.core.launch import Outcome, fault
 from tuner.engines import command
 from tuner.engines.registry import ENGINES
+from tuner.execution.engine_command import with_a_key_of_its_own
 from tuner.execution.health import LAST_WORDS_S
 from tuner.execution.images import runtime_of
 from tuner.execution.local_engine import WATCH_S, LocalEngine
@@ -34,6 +35,8 @@ def run_launch(channel: Channel, request: LaunchRequest) -> Outcome:
     runtime = runtime_of(request.build.image)
     try:
         with runtime.claim(channel, _claim_request(request)) as claim:
+            if claim.address.is_open_to_others:
+                request = with_a_key_of_its_own(request)
             if request.rank and request.rank.number > 0:
                 return _follow(channel, LocalEngine(channel, request, runtime, claim))
             channel.phase("starting the engine")
@@ -51,6 +54,7 @@ def _claim_request(request: LaunchRequest) -> ClaimRequest:
         holder=request.holder,
         cache_key=digest(request.build.identity),
         cluster_address=request.address if request.rank else None,
+        node=request.node,
     )
 
 
@@ -195,6 +199,7 @@ class _Launch:
             kv_cache_tokens=observed.kv_cache_tokens,
             memory=observed.memory,
             devices=[device.index for device in local.claim.devices],
+            placed_on=local.server.node,
             served_version=observed.version and local.redact(observed.version),
             revision=self._request.checkpoint.revision,
             startup_s=round((ready_at or ended_at) - self._started_at, 2),

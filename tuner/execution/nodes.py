@@ -11,6 +11,7 @@ from tuner.devices.device import Device
 from tuner.devices.vendors import detect_all, is_idle
 from tuner.engines.registry import is_tuning_variable
 from tuner.runtimes.free_resources import shared_memory_gib, used_by_others
+from tuner.runtimes.kubernetes.nodes import Offer
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +25,7 @@ class Survey:
     tuning_env: dict[str, str]
     tuner_version: str
     shared_gib: float = 0  # of host memory, that engines may keep in /dev/shm
+    offers: list[Offer] = field(default_factory=list)  # of a Kubernetes cluster, in place of `devices`
 
     @property
     def busy(self) -> list[Device]:

@@ -33,6 +33,7 @@ class LaunchRequest:
     holder: str = "another launch"  # as whoever waits for its devices is told
     most_used: float = IDLE_SHARE  # of a device's memory, for it to count as idle
     binds_numa_nodes: bool = False  # the engine does so itself, if it is left all the cores
+    node: str | None = None  # where the launches that it is compared with ran
     # These are for a launch that spans nodes.
     rank: Rank | None = None
     address: str = ""  # this node's, in the cluster

@@ -20,6 +20,7 @@ from tuner.engines.command import argument_groups, inherited_environment, quiet_
 from tuner.engines.named_files import files_named
 from tuner.engines.registry import ENGINES
 from tuner.engines.resolver import Reply
+from tuner.execution.checkpoints_inside import fetch_first
 from tuner.execution.engine_command import with_paths_inside
 from tuner.execution.images import runtime_of
 from tuner.runtimes.runtime import Command, Conversation
@@ -54,6 +55,7 @@ class ResolverProcess:
     referenced: dict[str, str]
     reads: list[str] = field(default_factory=list)
     named_files: list[str] = field(default_factory=list)
+    model_paths: list[str] = field(default_factory=list)
     _running: "_Running | None" = None
 
     def answer(self, channel: Channel, question: ConfigQuestion | ValuesQuestion) -> Reply:
@@ -77,6 +79,7 @@ class ResolverProcess:
             devices=[self.card] if self.card else [],
             reads=self.reads,
             named_files=self.named_files,
+            fetch_first=fetch_first(self.build, dict.fromkeys(self.model_paths, False)),
         )
 
     def _in_words(self, question: ConfigQuestion | ValuesQuestion) -> dict[str, Any]:

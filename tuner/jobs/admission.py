@@ -47,9 +47,11 @@ def admit_spec(
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     spec = _as_submitted(document, overrides)
     _refuse(spec.origin.document, Policy(settings).against_spec(spec))
-    if is_local:
-        _refuse(spec.origin.document, [*_missing_files(spec), *_missing_devices(spec, settings)])
     name = _engine_for(spec, engine, settings)
+    if is_local:
+        offered = settings.engines[name]
+        missing_devices = () if offered.container.is_pod else _missing_devices(spec, settings)
+        _refuse(spec.origin.document, [*_missing_files(spec, offered), *missing_devices])
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
     return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
 
@@ -74,6 +76,8 @@ def runnable_spec(submission: Submission, settings: Settings) -> Spec:
     engine = settings.engines[_engine_for(spec, submission.engine, settings)]
     described = {device.name: device.model_dump() for device in settings.devices}
     devices = [described.get(d, d) if isinstance(d, str) else d.model_dump() for d in spec.device]
+    if engine.container.is_pod and described and spec.device == ["auto"]:  # its nodes may be unreadable
+        devices = list(described.values())
     return load_spec(submission.content | {"device": devices}, _operators(engine, settings))
 
 
@@ -163,9 +167,10 @@ def problems_in(error: BadInput) -> list[dict[str, Any]]:
     return [{"line": line, "message": message} for line, message in parts]
 
 
-def _missing_files(spec: Spec) -> Iterator[Problem]:
-    """Found only at the job's start, a slip would cost a night."""
-    paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(spec.model)}
+def _missing_files(spec: Spec, engine: OfferedEngine) -> Iterator[Problem]:
+    """Found only at the job's start, a slip would cost a night. An image may have its model inside."""
+    models = [] if engine.image else spec.model
+    paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(models)}
     paths |= {
         ("workload", spec.workload.file_key): spec.workload.file,
         ("quality", "file"): spec.quality.file,
@@ -205,7 +210,7 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
     if not fitting or (asked and asked not in fitting):
         offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
         raise spec.error(("engine", "kind"), f"needs {spec.engine.kind}. This service has: {offered}.")
-    return asked or fitting[0]
+    return asked or min(fitting, key=lambda name: any(settings.engines[name].additions_in(spec.engine.container)))
 
 
 def _ran_on(result: Result, spec: Spec, offered: OfferedEngine) -> bool:

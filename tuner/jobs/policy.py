@@ -32,6 +32,8 @@ _LITERAL = "holds a secret itself. Write a reference such as ${HF_TOKEN}, which 
 class Policy:
     def __init__(self, settings: Settings) -> None:
         self._allow, self._devices, self._engines = settings.allow, settings.devices, settings.engines
+        templates = (each.container.template for each in settings.engines.values() if settings.runs_only_pods)
+        self._volumes = [folder for template in templates for folder in template.lasting_folders]
 
     def against_spec(self, spec: Spec) -> Iterator[Problem]:
         remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
@@ -104,16 +106,16 @@ class Policy:
 
     def _image(self, asked: EngineSection) -> Iterator[Problem]:
         """It may repeat what one of the operator's engines has, and add nothing."""
-        offered = [engine.container for engine in self._engines.values() if engine.image == asked.image]
+        offered = [engine for engine in self._engines.values() if engine.image == asked.image]
         if not offered:
             images = [engine.image for engine in self._engines.values() if engine.image]
             yield ("engine", "image"), f"is not among the images that this service allows{_listed(images)}."
         if references(asked.container.ports):
             yield ("engine", "container", "ports"), "holds a reference. Write the value in."
-        for key, value in asked.container.model_dump(exclude={"ports"}, exclude_defaults=True).items():
-            own = (getattr(container, key) for container in offered)
-            if offered and not any(set(value) <= set(v) if isinstance(v, list) else value == v for v in own):
-                yield ("engine", "container", key), "is the operator's to set. Remove it."
+        additions = (list(engine.additions_in(asked.container)) for engine in offered)
+        for place in min(additions, key=len, default=[]):
+            remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
+            yield ("engine", "container", *place), f"is the operator's to set. {remedy}"
 
     def _settings(
         self, section: Location, flags: Mapping[str, Any], env: Mapping[str, Any], literals: Mapping[str, str]
@@ -176,6 +178,9 @@ class Policy:
         return None if reference[1] in os.environ else f"refers to {reference[0]}, which the service lacks."
 
     def _model(self, model: str) -> str | None:
+        is_plain = model.isprintable() and ".." not in model and "${" not in model
+        if is_plain and any(map(Path(model).is_relative_to, self._volumes)):
+            return None
         if is_path(model) or ".." in model or not _HUB_ID.fullmatch(model):
             return self._path(model)
         if _is_among(model.partition(":")[0], self._allow.models):

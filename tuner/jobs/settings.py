@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,7 @@ from tuner.engines.registry import DEFAULT_ENGINE
 from tuner.engines.specs import checked_keys, engine_section
 from tuner.spec.container import ContainerSection
 from tuner.spec.device_choice import DescribedDevice, read_devices
-from tuner.spec.document import Document, read_document
+from tuner.spec.document import Document, Location, read_document
 from tuner.spec.loading import first_problem
 from tuner.spec.paths import anchor_engine
 from tuner.spec.schema import EngineSection
@@ -36,9 +37,17 @@ class OfferedEngine(Record):
     def overrides(self) -> dict[str, Any]:
         """Of a container, a submission keeps only the ports that its exports publish."""
         source = {"engine.install": self.install} if self.install else {"engine.command": self.command}
-        own = self.container.model_dump(exclude={"ports"}) if self.image else {}
-        container = {f"engine.container.{key}": value for key, value in own.items()}
+        keys = [key for key in ContainerSection.model_fields if key != "ports"] if self.image else []
+        container = {f"engine.container.{key}": getattr(self.container, key) for key in keys}
         return {"engine.kind": self.kind, "engine.image": self.image, **container, **source}
+
+    def additions_in(self, asked: ContainerSection) -> Iterator[Location]:
+        """Where a submission's container has what this one's lacks."""
+        for key, value in asked.model_dump(exclude={"ports", "pod"}, exclude_defaults=True).items():
+            own = getattr(self.container, key)
+            if not (set(value) <= set(own) if isinstance(own, list) else value == own):
+                yield (key,)
+        yield from (("pod", *place) for place in asked.template.additions_to(self.container.template))
 
     @property
     def as_in_a_spec(self) -> EngineSection:
@@ -115,6 +124,11 @@ class Settings(Section):
     webhook: str | None = None
     keep_jobs: Seconds | None = None  # after they have ended
 
+    @property
+    def runs_only_pods(self) -> bool:
+        """Then a job's models and devices are the cluster's, and never this machine's."""
+        return all(engine.container.is_pod for engine in self.engines.values())
+
 
 def load_settings(path: Path | None, window: str | None = None) -> Settings:
     document = read_document(path) if path else Document("the settings")
@@ -128,7 +142,8 @@ def load_settings(path: Path | None, window: str | None = None) -> Settings:
     except ValidationError as error:
         raise first_problem(error, document) from None
     roots = [os.path.realpath(folder / os.path.expanduser(root)) for root in settings.allow.paths or ()]
-    if missing := [root for root in roots if not os.path.exists(root)]:
+    missing = [root for root in roots if not os.path.exists(root)]
+    if missing and not any(engine.image for engine in settings.engines.values()):  # which may have it inside
         raise document.error(("allow", "paths"), f"there is no {missing[0]}.")
     settings.allow = settings.allow.model_copy(update={"paths": roots or None})
     settings.webhook = settings.webhook and _webhook(settings.webhook, document)

@@ -1,12 +1,11 @@
 """A checkpoint on a node's disk."""
 
 import contextlib
-import hashlib
-import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
+
+from pydantic import Field
 
 from tuner.core.files import GIB
 from tuner.core.record import Record
@@ -14,13 +13,12 @@ from tuner.core.shape import Shape, WeightFormat
 from tuner.core.traffic import Api
 from tuner.models import gguf
 from tuner.models.config import EXPERTS, HEADS, text_config, whole
+from tuner.models.files import read_json, sampled_digest, weight_files
 from tuner.models.quantization import weight_format
 from tuner.models.shape import shape_of
 from tuner.models.tensors import Tensors, merged, tensors_in
 
 Source = Literal["folder", "huggingface", "modelscope"]
-_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".gguf")
-_SAMPLE_BYTES = 64 * 1024
 _INDEX = "model.safetensors.index.json"
 _MODELOPT, _ASCEND = "hf_quant_config.json", "quant_model_description.json"
 CONFIG_FILES = ["config.json", "modules.json", "sentence_bert_config.json", _MODELOPT, _ASCEND, _INDEX]
@@ -50,6 +48,9 @@ class Checkpoint(Record):
     pooling: Api | None = None  # what it is for, if it does not generate
     config_json: dict[str, Any] | None = None  # of one that was only looked at, and so has no path
     is_encoder: bool = False  # it reads a whole text at once, and so keeps no KV cache
+    # A run finds these afresh, so they are not stored.
+    is_inside: bool = Field(default=False, exclude=True)  # its path is a container's, and not the host's
+    is_kept: bool = Field(default=True, exclude=True)  # False where each launch downloads it again
 
     @property
     def has_known_shape(self) -> bool:
@@ -62,7 +63,7 @@ def describe(path: Path, source: Source, revision: str | None = None) -> Checkpo
         weights, config = [path / name for name in names], read_config(path)
     else:
         weights, config = gguf.shards_of(path), gguf.config_in(path)
-    revision = revision or _sampled_digest([*weights, *path.glob("config.json")])
+    revision = revision or sampled_digest([*weights, *path.glob("config.json")])
     shards = {int(found[1]) for file in weights if (found := re.search(r"-of-(\d+)\.", file.name))}
     has_every_shard = len(weights) >= max(shards, default=0)
     # The size of some shards would pass for that of a smaller model.
@@ -183,34 +184,3 @@ def _indexed_size(folder: Path) -> int:
     shards = index["weight_map"].values() if isinstance(index.get("weight_map"), dict) else ()
     is_whole = bool(shards) and all((folder / name).exists() for name in set(map(str, shards)))
     return int(size) if isinstance(size, int | float) and 0 < size < 2**60 and not is_whole else 0
-
-
-def weight_files(names: Iterable[str]) -> list[str]:
-    """The weights in the format that engines prefer; a repository often holds several."""
-    top_level = [name for name in names if "/" not in name and name != "training_args.bin"]
-    # Mistral's repositories hold the same weights twice.
-    if any(name.startswith("model") and name.endswith(".safetensors") for name in top_level):
-        top_level = [name for name in top_level if not name.startswith("consolidated")]
-    formats = ([name for name in top_level if name.endswith(suffix)] for suffix in _WEIGHT_SUFFIXES)
-    return next((found for found in formats if found), [])
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return {}  # the engine has the last word on what it can load
-    return value if isinstance(value, dict) else {}
-
-
-def _sampled_digest(files: list[Path]) -> str:
-    """Equal for copies on different nodes, without reading hundreds of gigabytes."""
-    hashed = hashlib.sha256()
-    for path in files:
-        size = path.stat().st_size
-        hashed.update(f"{path.name}:{size}".encode())
-        with path.open("rb") as file:
-            for offset in (0, size // 3, 2 * size // 3, max(0, size - _SAMPLE_BYTES)):
-                file.seek(offset)
-                hashed.update(file.read(_SAMPLE_BYTES))
-    return hashed.hexdigest()[:16]

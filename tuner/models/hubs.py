@@ -6,7 +6,6 @@ import re
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,24 +18,13 @@ from tuner.models.busy_hub import (
     take_over_from_hugging_face,
     take_over_from_modelscope,
 )
-from tuner.models.checkpoint import (
-    CONFIG_FILES,
-    Checkpoint,
-    Source,
-    describe,
-    from_config,
-    read_config,
-    read_json,
-    weight_files,
-)
+from tuner.models.checkpoint import CONFIG_FILES, Checkpoint, Source, describe, from_config, read_config
+from tuner.models.files import is_complete, read_json, small_files, weight_files, weights_to_download
 from tuner.models.tensors import Tensors, merged, tensors_of
 from tuner.models.wanted import ERROR, PHASE, RESULT, Wanted
 
-_TEXT_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".spm", ".vocab", ".yaml")
-_TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.model.v*", "*.tiktoken", "vocab.*", "tekken.json")
 _SPARE_BYTES = GIB // 4
 _HEADERS_S = 10
-_CONFIGS = ("config.json", "params.json", "adapter_config.json")
 # Hugging Face counts requests over five minutes. Someone who only looks is waiting for the answer.
 _PATIENCE_S, _PATIENCE_TO_LOOK_S = 360.0, 10.0
 
@@ -178,7 +166,9 @@ def _cached(folder: Path | None, wanted: Wanted) -> Path | None:
             shards = gguf.choose(names, wanted.model, named)
             return folder / shards[0] if gguf.is_whole(shards) else None
         return None
-    return folder if _is_complete(folder, wanted) else None
+    tokenizer = wanted.tokenizer and not wanted.only_looking
+    is_whole = is_complete(folder, config=wanted.config, tokenizer=tokenizer, weights=wanted.weights)
+    return folder if is_whole else None
 
 
 def _partly_cached(wanted: Wanted) -> Checkpoint | None:
@@ -194,43 +184,14 @@ def _weights(names: list[str], wanted: Wanted) -> list[str]:
     if wanted.gguf:
         return gguf.choose(names, _repository(wanted), wanted.model.partition(":")[2] or None)
     found = weight_files(names) if wanted.weights else []
-    # Mistral's repositories hold two formats. Which is loaded depends on the engine's version.
     if found and not wanted.only_looking:
-        found += [name for name in names if name not in found and _is_consolidated(name)]
+        found = weights_to_download(names)
     if wanted.weights and not wanted.only_looking and (not found or found[0].endswith(".gguf")):
         raise ModelUnavailable(
             f"{wanted.model} holds no safetensors or PyTorch weights. For a GGUF repository, set "
             f"engine.kind: {wanted.gguf_engine}, or download one file and give its path as the model."
         )
     return found
-
-
-def _is_consolidated(name: str) -> bool:
-    return name.startswith("consolidated") and name.endswith(".safetensors")
-
-
-def small_files(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.endswith(_TEXT_SUFFIXES) or ".model.v" in name]
-
-
-def _is_complete(folder: Path, wanted: Wanted) -> bool:
-    """Whether a cached download can be served without asking the hub."""
-    names = [p.name for p in folder.iterdir() if p.exists()]
-    if wanted.config and not any(name in names for name in _CONFIGS):
-        return False
-    needs_tokenizer = wanted.tokenizer and not wanted.only_looking
-    if needs_tokenizer and not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
-        return False
-    if not wanted.weights:
-        return True
-    weights = weight_files(names)
-    if not weights or ("params.json" in names and not any(map(_is_consolidated, names))):
-        return False
-    indexes = [read_json(index) for index in folder.glob(f"*{Path(weights[0]).suffix}.index.json")]
-    if not indexes:
-        return not any("-of-" in name for name in weights)
-    listed = [set(index.get("weight_map", {}).values()) for index in indexes]
-    return any(shards and shards <= set(names) for shards in listed)
 
 
 def _prepare_download(wanted: Wanted, folder: Path, missing_bytes: int) -> None:

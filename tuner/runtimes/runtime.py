@@ -15,6 +15,7 @@ from tuner.core.channel import Channel
 from tuner.devices.device import Device
 
 OnLine = Callable[[str], None]
+TRY_AGAIN = 75  # the exit status by which something around the engine says that it was not the config
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +31,9 @@ class Command:
     writes: Sequence[str] = ()  # it finds these at the same path
     serves: bool = False  # and so it needs a network
     takes_input: bool = False
+    only_near_devices: bool = False  # it runs on a node that has their kind, and needs none of them
+    # Brings the files that it reads to a Pod, and then runs the words that follow. See `TRY_AGAIN`.
+    fetch_first: Sequence[str] = ()
     binds_cores: bool = False  # it chooses its own, so it must be given all
     binds_numa_nodes: bool = False  # the same, but only on a host that has several
     vital_processes: str = "(?!)"  # a pattern for the titles of children that it can't serve without
@@ -44,6 +48,7 @@ class ClaimRequest:
     holder: str  # as whoever waits for the devices is told
     cache_key: str  # launches with the same key may reuse what the engine has compiled
     cluster_address: str | None = None  # this node's, where the launch spans nodes
+    node: str | None = None  # where a scheduler put the launches that it is compared with
 
 
 class DevicesBusy(Exception):
@@ -59,6 +64,7 @@ class Address:
     # By these its processes and ranks reach each other.
     peer_host: str
     peer_interface: str | None
+    is_open_to_others: bool = False  # so the engine needs a key
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Exit:
     code: int | None = None  # below 0 for a signal
     start_error: str | None = None  # why it never ran
     lost: str | None = None  # what happened to whatever held it, which ended it too
+    evicted: str | None = None  # how the cluster took its devices away
     hit_memory_limit: bool = False  # its container's
     host_ran_out_of_memory: bool = False  # the kernel killed some process for that while it ran
 
@@ -85,6 +92,10 @@ class Server(Protocol):
     @property
     def url(self) -> str:
         """Where the worker reaches it."""
+
+    @property
+    def node(self) -> str | None:
+        """Where a scheduler put it. None if it runs beside the worker."""
 
     def exit(self) -> Exit | None:
         """None while it runs. It is asked ten times a second, and only its code need be known."""
@@ -167,11 +178,17 @@ class Runtime(Protocol):
         """Where the engine finds a file of the node that its command `reads`."""
 
 
+class KubernetesPlace(NamedTuple):
+    context: str | None  # of kubectl. None for the cluster that this runs in.
+    namespace: str
+
+
 class FoundImage(NamedTuple):
     digest: str
     in_registry: str | None  # a name that pulls exactly this image
-    entrypoint: list[str]
-    command: list[str]
+    entrypoint: Sequence[str] = ()
+    command: Sequence[str] = ()
+    place: KubernetesPlace | None = None
 
 
 class ContainerRuntime(Runtime, Protocol):
@@ -181,22 +198,13 @@ class ContainerRuntime(Runtime, Protocol):
     def program(self) -> str:
         """Its name in `engine.container.runtime`."""
 
-    @property
-    def image(self) -> str: ...
-
     def is_installed(self, search_path: str | None) -> bool: ...
 
     def check(self, channel: Channel) -> None:
         """Raises whatever would keep it from starting a container."""
 
-    def find(self, channel: Channel) -> FoundImage | None:
-        """None if the image has yet to be pulled."""
+    def get_image(self, channel: Channel, card: Device | None, *, may_pull: bool) -> FoundImage:
+        """Onto a node that has such a card."""
 
-    def pull(self, channel: Channel) -> tuple[bool, list[str]]:
-        """Whether it succeeded, and its last lines."""
-
-    def pinned_to(self, digest: str) -> "ContainerRuntime":
+    def pinned_to(self, found: FoundImage) -> "ContainerRuntime":
         """For the image that was found, since a tag may move to another in mid-run."""
-
-    def words(self, command: Command, network: Sequence[str]) -> list[str]:
-        """What serves the command from a shell, once its variables are exported."""

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tuner.core import secrets, units
 from tuner.core.files import GIB
 from tuner.spec.concealer import Concealer
-from tuner.spec.section import Section
+from tuner.spec.pod import PodTemplate, read_pod
+from tuner.spec.section import Count, Section
 from tuner.spec.settings import Misplaced
 
 # All of docker run's other options take a value.
@@ -33,6 +34,14 @@ _BELONG_ELSEWHERE = {
         "Remove it: the tuner starts, watches and removes the container itself."
     ),
 }
+_IN_A_POD = {
+    "volumes": "Put them under pod.spec.volumes, and mount them in its container.",
+    "devices": "Each trial asks the cluster for its own cards.",
+    "shm_size": "Mount an emptyDir with `medium: Memory` at /dev/shm.",
+    "ports": "A Pod publishes none.",
+    "args": "Write what they say under pod.spec.",
+}
+KUBERNETES = "kubernetes"
 SHARED_MEMORY = "16g"  # only what is used of it counts
 _IMAGE = re.compile(r"[\w/.~$][^\s'\"]*")
 
@@ -110,17 +119,47 @@ def options_in(words: list[str]) -> Iterator[tuple[str, str | None]]:
             yield option, None if is_switch else rest.popleft()
 
 
+def _is_unset(value: Any) -> bool:
+    return value is None
+
+
 Texts = Annotated[list[str], BeforeValidator(_texts)]
 
 
 class ContainerSection(Section):
-    runtime: Literal["docker", "podman", "apptainer"] | None = None
+    runtime: Literal["docker", "podman", "apptainer", "kubernetes"] | None = None
     volumes: Annotated[list[str], BeforeValidator(_volumes)] = []
     # Cards among these limit which ones trials may use. The others are passed to every trial.
     devices: Texts = []
     shm_size: Annotated[str, BeforeValidator(_size)] | None = None
     ports: Texts | None = None  # that exports publish; a trial listens on loopback
     args: Annotated[list[str], BeforeValidator(_arguments)] = []
+    # These two are for Kubernetes.
+    pod: Annotated[dict[str, Any], BeforeValidator(read_pod)] | None = Field(None, exclude_if=_is_unset)
+    devices_at_once: Count | None = Field(None, exclude_if=_is_unset)
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {"runtime": KUBERNETES} | given if "pod" in given else given
+
+    @model_validator(mode="after")
+    def _suits_its_runtime(self) -> "ContainerSection":
+        for key, advice in _IN_A_POD.items():
+            if self.is_pod and getattr(self, key):
+                raise Misplaced((key,), f"is not for Kubernetes. {advice}")
+        for key in ("pod", "devices_at_once"):
+            if not self.is_pod and getattr(self, key):
+                advice = "Set runtime: kubernetes, or import your file again with --runtime docker."
+                raise Misplaced((key,), f"is for Kubernetes. {advice}")
+        return self
+
+    @property
+    def is_pod(self) -> bool:
+        return self.runtime == KUBERNETES
+
+    @property
+    def template(self) -> PodTemplate:
+        return PodTemplate(self.pod or {})
 
     @property
     def shm_gib(self) -> float:

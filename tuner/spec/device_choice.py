@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, ValidationError, model_validator
 
 from tuner.core import units
 from tuner.spec.section import Count, Section
@@ -20,9 +20,20 @@ def _size(raw: Any) -> float:
 class DescribedDevice(Section):
     name: str
     memory_gib: Annotated[float, BeforeValidator(_size)]
-    variable: Annotated[str, BeforeValidator(lambda raw: env_name(str(raw)))]
+    variable: Annotated[str, BeforeValidator(lambda raw: env_name(str(raw)))] | None = None
     count: Count | None = None
-    resource: str = "GPU"
+    resource: str = "GPU"  # of Ray, or of a Kubernetes device plugin
+
+    @property
+    def is_of_a_plugin(self) -> bool:
+        return "/" in self.resource
+
+    @model_validator(mode="after")
+    def _can_be_given_out(self) -> "DescribedDevice":
+        if not (self.variable or self.is_of_a_plugin):
+            in_a_pod = "In Kubernetes it needs its 'resource' instead, such as nvidia.com/gpu."
+            raise ValueError(f"a described device needs 'variable', as in {_EXAMPLE}. {in_a_pod}")
+        return self
 
 
 def read_devices(raw: Any) -> list[str | DescribedDevice]:

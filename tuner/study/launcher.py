@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.core.errors import MachineFault
@@ -81,6 +81,8 @@ class Launcher:
         launch, logs = _with_logs(owner, launch, nodes)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
         requests = plan.requests(nodes, launch, owner.assignment(launch), used)
+        if hosts:
+            requests = [replace(request, node=hosts[-1]) for request in requests]
         count = requests[0].device_count
         reserved = [plan.sites[node].pool.reservation(count, choose=not launch.is_trial) for node in nodes]
         if len(nodes) == 1:
@@ -106,6 +108,8 @@ class Launcher:
             outcome = running.outcome()
             if outcome is None:
                 continue
+            if outcome.placed_on:
+                running.owner.journal.note(running.launch, node=outcome.placed_on)
             if running.ranks:
                 self._executor.cancel(running.tasks)
                 log = _relative(running.logs[running.ranks.culprit], running.owner)

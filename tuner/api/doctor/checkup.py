@@ -12,9 +12,11 @@ from tuner.core.files import GIB, cache_folder, free_bytes
 from tuner.devices.vendors import VENDORS
 from tuner.engines.build import Build
 from tuner.execution.builds import find_build
+from tuner.execution.cluster_survey import survey_cluster
 from tuner.execution.nodes import Survey, survey_node
 from tuner.runtimes.native.environments import is_installed
-from tuner.spec.schema import EngineSection
+from tuner.spec.schema import EngineSection, Spec
+from tuner.study.preparation.devices import select_kinds
 
 # 3D controllers, other display controllers and accelerators. Servers' own VGA chips are none of these.
 _ACCELERATOR_CLASSES = ("0x0302", "0x0380", "0x1200")
@@ -50,6 +52,17 @@ def check_node(
         if not build.flags and all(engine.check_flags for engine in engines):
             problems.append(f"`{' '.join(build.command)} --help` lists no flags. Does it start at all?")
     return Checkup(survey, builds, problems)
+
+
+def check_cluster(channel: Channel, spec: Spec, referenced: dict[str, str]) -> Checkup:
+    """It starts the Pods that a run would before its first trial."""
+    survey = survey_cluster(channel, spec.engine, spec.device, referenced)
+    devices = {offer.device.kind: offer.device for offer in survey.offers}
+    try:
+        card = devices[select_kinds(spec, list(devices))[0]]
+        return Checkup(survey, [find_build(channel, spec.engine, referenced, pod_card=card)], survey.problems)
+    except (BadInput, MachineFault) as error:
+        return Checkup(survey, [], [*survey.problems, str(error)])
 
 
 def _unseen_cards(survey: Survey) -> Iterator[str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from tuner.api.doctor.checkup import Checkup, check_node
+from tuner.api.doctor.checkup import Checkup, check_cluster, check_node
 from tuner.api.references import referenced_values
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput
@@ -67,7 +67,9 @@ def _check_nodes(
 ) -> dict[Node, Checkup]:
     engines = [spec.engine] if spec else [engine_section({"kind": kind}) for kind in ENGINES]
     variables = device_variables([spec] if spec else [])
-    if ray_address:
+    if spec and spec.engine.container.is_pod:
+        checkups = {Node("", "", None): check_cluster(Channel(dict(os.environ)), spec, referenced)}
+    elif ray_address:
         with open_executor(ray_address) as executor:
             each_node = EachNode(executor, problems, Clock(time.monotonic(), None, threading.Event()))
             checkups = each_node.run(executor.nodes(), check_node, engines, referenced, variables)
@@ -80,7 +82,9 @@ def _check_nodes(
 
 def _check_models_exist(spec: Spec, problems: _Problems) -> None:
     for model in spec.model:
-        if is_path(model) and not os.path.exists(spec.engine.path_on_host(model)):
+        path = spec.engine.path_on_host(model)
+        may_be_inside = spec.engine.image and path == model
+        if is_path(model) and not (may_be_inside or os.path.exists(path)):
             problems.warning(f"the model {model} does not exist.")
 
 
@@ -93,7 +97,7 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
         for node in alike:
             for build in checkups[node].builds:
                 fitted = fit_to_build(spec, users_config(spec, node.survey.tuning_env, referenced), build)
-                room = checked_room(spec, fitted.config, kind, [pool.capacity for pool in alike.values()])
+                room = checked_room(spec, fitted.config, kind, [pool.widest for pool in alike.values()])
                 yield from (*fitted.notes, *room.notes)
                 left = room.nodes * idle[room.nodes - 1]
                 needed = devices_needed(build.kind, kind, room.baseline, 1)
@@ -105,7 +109,7 @@ def _changes_to(spec: Spec, checkups: dict[Node, Checkup], referenced: dict[str,
 def _node(node: Node, checkup: Checkup, spec: Spec | None) -> dict[str, Any]:
     survey = checkup.survey
     pools = pools_on(node, spec) if spec else []
-    described = [device for pool in pools for device in pool.devices if device.kind.variable]
+    described = [device for pool in pools for device in pool.devices if device not in survey.devices]
     devices = [*survey.devices, *described]
     problems = [*checkup.problems, *undeclared(node)]
     if survey.tuner_version != __version__:
@@ -127,7 +131,7 @@ def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
     return {
         **device.kind.model_dump(),
         **device.model_dump(include={"index", "driver", "host_cores"}),
-        "used_gib": None if device.kind.variable else round(device.used_gib, 2),
+        "used_gib": None if device.kind.variable or device.plugin_resource else round(device.used_gib, 2),
         "busy": is_busy,
         "variable": next(iter(vendor.variables), None),
         "resource": vendor.resource,

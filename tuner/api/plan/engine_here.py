@@ -30,7 +30,7 @@ def _may_answer(channel: Channel, asked: EngineSection) -> bool:
     if asked.install:
         return is_installed(asked.install, channel.environ)
     if asked.image:
-        return ENGINES[asked.kind].command_line.is_installable
+        return ENGINES[asked.kind].command_line.is_installable and not asked.container.is_pod
     command = locate_program(asked, (channel.environ | asked.env).get("PATH"))
     return ENGINES[asked.kind].command_line.interpreter(command, None) is not None
 

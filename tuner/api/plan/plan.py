@@ -26,7 +26,7 @@ from tuner.api.references import available_values
 from tuner.core import secrets
 from tuner.core.channel import Channel
 from tuner.core.config import Config
-from tuner.core.errors import BadInput, ModelUnavailable
+from tuner.core.errors import BadInput, ModelUnavailable, TunerError
 from tuner.core.flags import CHECKPOINT
 from tuner.devices.device import Device
 from tuner.devices.vendors import DESCRIBED
@@ -36,6 +36,7 @@ from tuner.engines.named_files import other_models
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import as_loaded
 from tuner.execution.checkpoints import fetch, find_relatives
+from tuner.execution.cluster_survey import survey_cluster
 from tuner.execution.engine_answers import EngineAnswers
 from tuner.execution.in_process import InProcessExecutor
 from tuner.execution.nodes import Node, survey_node
@@ -95,12 +96,20 @@ class _Planner:
         self._referenced = {name: available.get(name, "") for name in names}
         unset = [name for name in names if name not in available]
         self._warnings = [f"${{{name}}} is not set. Export it before the run." for name in unset]
+        if spec.engine.container.is_pod:
+            self._survey_the_cluster()
         self._warnings += [f"A device can't be used: {problem}." for problem in self.node.survey.problems]
         self._build = build_here(self._channel, spec.engine, self._referenced) or as_specified(spec.engine)
         typed = users_config(spec, self.node.survey.tuning_env, self._referenced)
         flags = dict(canonical(ENGINES[spec.engine.kind], name, value) for name, value in typed.flags.items())
         self.config = Config(flags=flags, env=typed.env)
         self._looked_up: dict[str, tuple[Checkpoint, str]] = {}
+
+    def _survey_the_cluster(self) -> None:
+        try:
+            self.node.survey = survey_cluster(self._channel, self.spec.engine, self.spec.device, self._referenced)
+        except TunerError as error:
+            self._warnings.append(f"The cluster was not read: {error}")
 
     def study(self, model: str, target: Target) -> dict[str, Any]:
         checkpoint, trouble = self._look_up(model)
@@ -223,6 +232,8 @@ class _Planner:
         if model not in self._looked_up:
             wanted, env = wanted_for(self.spec.engine, model, self.config, self._referenced)
             try:
+                if self.spec.engine.container.is_pod and wanted.model.startswith("/"):
+                    raise ModelUnavailable(f"{model} lies in the cluster, and only a run reads it there.")
                 found = fetch(
                     self._channel, wanted.model_copy(update={"only_looking": True, "headers": True}), env
                 )

@@ -45,11 +45,12 @@ def targets(
     per_node: int | None,
 ) -> list[Target]:
     pools = pools_on(node, spec)
-    here = [Target(pool.kind, pool.capacity, is_here=True, busy=len(pool.busy), pool=pool) for pool in pools]
+    here = [Target(pool.kind, pool.widest, is_here=True, busy=len(pool.busy), pool=pool) for pool in pools]
     flags = ENGINES[spec.engine.kind].flags
     found: dict[object, Target] = {}
+    is_elsewhere = bool(memory_gib) or (spec.engine.container.is_pod and not here)
     for asked in [name] if name else spec.device:
-        for target in _called(asked, here, baseline, flags, is_elsewhere=bool(memory_gib)):
+        for target in _called(asked, here, baseline, flags, is_elsewhere=is_elsewhere):
             kind = target.kind.model_copy(update={"memory_gib": memory_gib or target.kind.memory_gib})
             # What was counted on this node, or listed in its variable, is all on one node.
             counted = target.count if (count or 0) <= (target.count or 0) else None

@@ -68,7 +68,7 @@ class ApptainerRuntime(HostContainerRuntime):
             partial.unlink(missing_ok=True)
         return pulled, lines
 
-    def pinned_to(self, digest: str) -> "ApptainerRuntime":
+    def pinned_to(self, found: FoundImage) -> "ApptainerRuntime":
         """It runs a file, which is pulled only once."""
         return self
 

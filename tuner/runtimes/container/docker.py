@@ -59,8 +59,8 @@ class DockerRuntime(HostContainerRuntime):
         allowed = re.search(r"SYS_NICE|seccomp[=:]unconfined", " ".join(self.container.args), re.IGNORECASE)
         return bool(allowed) or self.container.is_privileged or not self._is_docker
 
-    def pinned_to(self, digest: str) -> "DockerRuntime":
-        return replace(self, image=digest)
+    def pinned_to(self, found: FoundImage) -> "DockerRuntime":
+        return replace(self, image=found.digest)
 
     def spawn(self, command: Command, options: ProcessOptions, on_line: OnLine) -> ContainerProcess:
         passed = passed_devices(command.devices, self.container.devices, self.container.is_privileged)

@@ -1,13 +1,13 @@
-"""Which runtime starts an image, and getting the image onto the node."""
+"""Which runtime starts an image."""
 
 from collections.abc import Callable
 
 from tuner.core.channel import Channel
 from tuner.core.errors import BadInput, TunerError
-from tuner.core.secrets import without_passwords
 from tuner.runtimes.container.apptainer import ApptainerRuntime, is_file_image
 from tuner.runtimes.container.docker import DockerRuntime
-from tuner.runtimes.runtime import ContainerRuntime, FoundImage
+from tuner.runtimes.kubernetes.runtime import KubernetesRuntime
+from tuner.runtimes.runtime import ContainerRuntime
 from tuner.spec.container import ContainerSection
 
 # By `engine.container.runtime`. Each is made from that name, the image and the section.
@@ -15,6 +15,7 @@ CONTAINER_RUNTIMES: dict[str, Callable[[str, str, ContainerSection], ContainerRu
     "docker": DockerRuntime,
     "podman": DockerRuntime,
     "apptainer": ApptainerRuntime,
+    "kubernetes": KubernetesRuntime,
 }
 
 
@@ -49,19 +50,3 @@ def working_runtime(channel: Channel, image: str, container: ContainerSection) -
         else:
             return runtime
     raise problems[0]
-
-
-def ensure_image(channel: Channel, runtime: ContainerRuntime, *, may_pull: bool) -> FoundImage:
-    if found := runtime.find(channel):
-        return found
-    if runtime.image.startswith("sha256:"):
-        raise BadInput(f"{runtime.program} no longer has the image {runtime.image[:19]}.")
-    if not may_pull:
-        raise BadInput(f"{runtime.program} does not have {runtime.image} yet; the first run pulls it")
-    channel.phase(f"pulling {runtime.image}")
-    pulled, lines = runtime.pull(channel)
-    if pulled and (found := runtime.find(channel)):
-        return found
-    said = without_passwords(" ".join(lines[-2:])).rstrip(".")
-    advice = "Check its name and tag. For a private registry, log in first."
-    raise BadInput(f"{runtime.program} can't get the image {runtime.image}: {said}.", advice)

@@ -14,6 +14,8 @@ _TITLE_STEM = 10  # characters that a process and a helper that it forks have in
 
 
 class HostServer:
+    node = None
+
     def __init__(self, url: str, start: Callable[[], GuardedProcess], vital_processes: str) -> None:
         self.url = url
         self._vital_titles = re.compile(vital_processes)

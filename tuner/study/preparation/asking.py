@@ -42,13 +42,13 @@ class Resolvers:
             return None
         paths: dict[str | None, str] = {None: downloads.checkpoint.path}
         paths |= {name: each.path for name, each in downloads.alternatives.items()}
-        process = ResolverProcess(
-            program, build, None if card.kind.is_cpu else card, baseline.env, referenced
-        )
+        shown = None if card.kind.is_cpu else card
+        process = ResolverProcess(program, build, shown, baseline.env, referenced)
         if build.image:  # which sees only the files that it is started with
             process.reads = [*paths.values(), *map(with_hub_references, downloads.other_models.values())]
             process.named_files = files_named(baseline.flags)
-        where = [node.id, build.identity, build.command, card.uid, process.reads, process.named_files]
+            process.model_paths = [*paths.values(), *downloads.other_models.values()]
+        where = [node.id, build.identity, build.command, card.kind.identity, card.uid, process.reads, process.named_files]
         key = digest([*where, baseline.env, referenced])
         if key not in self._settled:
             self._settled[key] = self._executor.settle(node, process)

@@ -123,6 +123,7 @@ def define(
         *fitted.notes,
         *found.notes,
         *room.notes,
+        *_downloaded_each_time(model, found.checkpoint),
         *_never_exported(study),
         *_tries_that_change_nothing(study),
         *_widths_left_out(study),
@@ -135,7 +136,10 @@ def define(
 def _offload_gib(spec: Spec, found: Inventory) -> float:
     """Trials run side by side, and a container has shared memory of its own."""
     per_device = found.shared_gib / max(found.capacities)
-    return min(per_device, _SPARE_SHARE * spec.engine.container.shm_gib) if spec.engine.image else per_device
+    if not spec.engine.image:
+        return per_device
+    own_gib = found.shared_gib if spec.engine.container.is_pod else spec.engine.container.shm_gib
+    return min(per_device, _SPARE_SHARE * own_gib)
 
 
 def _space(study: StudyDefinition, fitted: Fitted) -> SearchSpace:
@@ -169,6 +173,12 @@ def _tries(study: StudyDefinition, fitted: Fitted, spec: Spec) -> Iterator[Confi
                 place, f"{needed}, and a trial can have {study.max_devices} on {study.max_nodes}."
             )
         yield config
+
+
+def _downloaded_each_time(model: str, checkpoint: Checkpoint) -> Iterator[str]:
+    if not checkpoint.is_kept:
+        advice = "To keep it, mount a claim in engine.container.pod, and point HF_HOME at it."
+        yield f"Each trial downloads {model} again ({checkpoint.weights_gib:.1f} GiB). {advice}"
 
 
 def _never_exported(study: StudyDefinition) -> Iterator[str]:

@@ -13,7 +13,8 @@ from tuner.spec.schema import Spec
 
 def device_variables(specs: Sequence[Spec]) -> list[str]:
     """The variables that choose among the devices that these specs describe."""
-    return [each.variable for spec in specs for each in spec.device if isinstance(each, DescribedDevice)]
+    described = (each for spec in specs for each in spec.device if isinstance(each, DescribedDevice))
+    return [each.variable for each in described if each.variable]
 
 
 def select_kinds(spec: Spec, present: Sequence[DeviceKind]) -> list[DeviceKind]:
@@ -33,6 +34,8 @@ def select_kinds(spec: Spec, present: Sequence[DeviceKind]) -> list[DeviceKind]:
 
 
 def _why_absent(asked: str | DescribedDevice, present: Sequence[DeviceKind]) -> str:
+    if isinstance(asked, DescribedDevice) and not asked.variable:
+        return f"'{asked.name}' is described for Kubernetes. To use it on a host, add its 'variable'."
     if isinstance(asked, DescribedDevice):
         advice = f"Check {asked.variable} there; on a cluster, its nodes must declare the resource"
         return f"no node has a '{asked.name}'. {advice} {asked.resource}."

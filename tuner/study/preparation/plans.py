@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tuner.core.errors import MachineFault, ModelUnavailable
+from tuner.core.files import digest
 from tuner.core.launch import Stop
 from tuner.core.version import __version__
-from tuner.devices.device import DeviceKind
+from tuner.devices.device import Device, DeviceKind
 from tuner.engines.build import Build
 from tuner.engines.build_fit import fit_to_build
 from tuner.engines.defaults import Defaults
@@ -16,6 +17,7 @@ from tuner.engines.registry import ENGINES
 from tuner.engines.serve_command import shell_command
 from tuner.execution.builds import find_build
 from tuner.execution.checkpoints import find_relatives
+from tuner.execution.cluster_survey import survey_cluster
 from tuner.execution.device_pools import DevicePool, pools_on, undeclared
 from tuner.execution.executor import Executor
 from tuner.execution.images import prepare_image
@@ -29,7 +31,13 @@ from tuner.study.preparation.asking import Resolvers, as_the_engine_says
 from tuner.study.preparation.capacity import Capacity, checked_room
 from tuner.study.preparation.definition import Inventory, define, tuning_variables, users_config
 from tuner.study.preparation.devices import device_labels, device_variables, model_labels, select_kinds
-from tuner.study.preparation.downloads import add_relatives, download_to, wanted_for
+from tuner.study.preparation.downloads import (
+    add_relatives,
+    download_to,
+    fetcher_for,
+    wanted_for,
+    with_models_inside,
+)
 from tuner.study.preparation.each_node import EachNode
 from tuner.study.preparation.relatives import relatives_of
 from tuner.study.progress import Clock, Progress
@@ -48,6 +56,7 @@ class Preparation:
         self._specs = specs
         self._progress = progress
         self._nodes: list[Node] = []
+        self._clusters: dict[str, Node] = {}  # by what was asked of each
         self._resolvers = Resolvers(executor)
 
     def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
@@ -57,7 +66,7 @@ class Preparation:
         """
         spec = inputs.spec
         each_node = EachNode(self._executor, self._progress, clock)
-        pools = self._pools(spec, each_node)
+        pools = self._pools(spec, inputs.referenced, each_node)
 
         def pools_of(kind: DeviceKind) -> dict[Node, DevicePool]:
             return {node: pool for node, pool in pools if pool.kind.identity == kind.identity}
@@ -66,7 +75,8 @@ class Preparation:
         kinds = select_kinds(spec, present)
         nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
         vendors = [kind.vendor for kind in kinds]
-        builds: dict[Node, Build] = each_node.run(nodes, find_build, spec.engine, inputs.referenced, vendors)
+        find = partial(find_build, vendors=vendors, pod_card=_a_card(spec, pools))
+        builds: dict[Node, Build] = each_node.run(nodes, find, spec.engine, inputs.referenced)
         if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
             kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):
@@ -88,23 +98,43 @@ class Preparation:
                     plans.append(without_trials(spec, model, stop, device=kind.model_dump()))
         return plans
 
-    def has(self, kind: DeviceKind, spec: Spec, clock: Clock) -> bool:
+    def has(self, kind: DeviceKind, inputs: Inputs, clock: Clock) -> bool:
         """It builds and downloads nothing."""
-        pools = self._pools(spec, EachNode(self._executor, self._progress, clock))
+        pools = self._pools(inputs.spec, inputs.referenced, EachNode(self._executor, self._progress, clock))
         return any(pool.kind.identity == kind.identity for _, pool in pools)
 
     def pull_image(self, inputs: Inputs, clock: Clock) -> None:
         """Onto each node that the spec may use."""
         spec = inputs.spec
         each_node = EachNode(self._executor, self._progress, clock)
-        pools = self._pools(spec, each_node)
+        pools = self._pools(spec, inputs.referenced, each_node)
         kinds = [kind.identity for kind in select_kinds(spec, [pool.kind for _, pool in pools])]
         nodes = dict.fromkeys(node for node, pool in pools if pool.kind.identity in kinds)
-        each_node.run(list(nodes), prepare_image, spec.engine, inputs.referenced)
+        each_node.run(list(nodes), prepare_image, spec.engine, inputs.referenced, _a_card(spec, pools))
 
-    def _pools(self, spec: Spec, each_node: EachNode) -> list[tuple[Node, DevicePool]]:
-        self._nodes = self._nodes or self._survey(each_node)
-        return [(node, pool) for node in self._nodes for pool in pools_on(node, spec)]
+    def _pools(
+        self, spec: Spec, referenced: dict[str, str], each_node: EachNode
+    ) -> list[tuple[Node, DevicePool]]:
+        if spec.engine.container.is_pod:
+            nodes = [self._cluster(spec, referenced, each_node)]
+        else:
+            nodes = self._nodes = self._nodes or self._survey(each_node)
+        return [(node, pool) for node in nodes for pool in pools_on(node, spec)]
+
+    def _cluster(self, spec: Spec, referenced: dict[str, str], each_node: EachNode) -> Node:
+        """Its Pods are started, and given their load, from this machine's worker."""
+        if spec.max_nodes > 1:
+            problem = "a trial on Kubernetes is one Pod, so it can't span nodes. Tune one node's share of it."
+            raise spec.error(("max_nodes",), problem)
+        key = digest([spec.engine.container.pod, spec.model_dump(mode="json", include={"device"})])
+        if key not in self._clusters:
+            worker = self._executor.nodes()[0]
+            node = Node(worker.id, worker.address, resources=None)
+            node.survey = each_node.run([node], survey_cluster, spec.engine, spec.device, referenced)[node]
+            for problem in node.survey.problems:
+                self._progress.warning(f"{problem}.")
+            self._clusters[key] = node
+        return self._clusters[key]
 
     def _survey(self, each_node: EachNode) -> list[Node]:
         surveys = each_node.run(self._executor.nodes(), survey_node, device_variables(self._specs))
@@ -116,6 +146,12 @@ class Preparation:
             for problem in (*survey.problems, *undeclared(node)):
                 self._progress.warning(f"{survey.hostname}: {problem}.")
         return list(surveys)
+
+
+def _a_card(spec: Spec, pools: list[tuple[Node, DevicePool]]) -> Device:
+    """Of the first kind that the spec gets."""
+    kind = select_kinds(spec, [pool.kind for _, pool in pools])[0]
+    return next(pool.devices[0] for _, pool in pools if pool.kind == kind)
 
 
 def _plan_one(
@@ -137,9 +173,11 @@ def _plan_one(
     nodes = each_node.agreeing(first, identities, "engine build")
     # These refuse a mistake before a long download.
     fitted = fit_to_build(spec, config, build).config
-    room = checked_room(spec, fitted, pool.kind, [ready[node][1].capacity for node in nodes])
+    room = checked_room(spec, fitted, pool.kind, [ready[node][1].widest for node in nodes])
+    wanted, env = wanted_for(spec.engine, model, fitted, referenced)
+    fetch = fetcher_for(build, env, fitted, referenced)
     try:
-        by_node = download_to(each_node, nodes, spec, model, fitted, referenced)
+        by_node = download_to(each_node, nodes, spec, model, fitted, wanted, fetch)
     except ModelUnavailable as error:
         each_node.progress.warning(f"{model} is left out: {error}")
         stop = Stop(reason="hopeless", message=f"no flag can mend this: model_unavailable: {error}")
@@ -147,7 +185,10 @@ def _plan_one(
             build, model, room.baseline, pool.kind, devices_needed(build.kind, pool.kind, room.baseline, 1)
         )
         return without_trials(spec, model, stop, device=pool.kind.model_dump(), reproduce=command)
-    sites = {node: Site(*ready[node], downloads) for node, downloads in by_node.items()}
+    sites = {
+        node: Site(with_models_inside(ready[node][0], downloads, model), ready[node][1], downloads)
+        for node, downloads in by_node.items()
+    }
     _leave_busy_devices(sites, spec, room, each_node.progress)
 
     def defined(notes: Sequence[str] = (), defaults: Defaults | None = None) -> StudyDefinition:
@@ -155,7 +196,6 @@ def _plan_one(
         return define(spec, found, folder=folder, model=model, config=config, referenced=referenced, own=own)
 
     definition = defined()
-    wanted, env = wanted_for(spec.engine, model, fitted, referenced)
 
     def find(sought: Sought) -> Relatives:
         found: dict[Node, Relatives] = each_node.run(list(sites)[:1], find_relatives, sought, env)
@@ -163,7 +203,7 @@ def _plan_one(
 
     relatives = relatives_of(spec, definition, wanted, find)
     if relatives != Relatives():
-        add_relatives(each_node, by_node, relatives, wanted, env)
+        add_relatives(each_node, by_node, relatives, wanted, fetch)
         sites = {node: sites[node] for node in by_node}
         definition = defined(relatives.notes)
     node, site = next(iter(sites.items()))
@@ -189,7 +229,7 @@ def _inventory(sites: dict[Node, Site], notes: Sequence[str]) -> Inventory:
     node, site = next(iter(sites.items()))
     return Inventory(
         device=site.pool.devices[0],
-        capacities=[each.pool.capacity for each in sites.values()],
+        capacities=[each.pool.widest for each in sites.values()],
         host_cores=len(site.pool.devices[0].host_cores or node.survey.cores),
         build=site.build,
         checkpoint=site.downloads.checkpoint,

@@ -1,0 +1,1 @@
+"""Starts each engine as a Pod."""

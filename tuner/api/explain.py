@@ -55,7 +55,7 @@ def _explain(result: Result, out: Path, seconds: float | None, context: Context)
     workspace, clock = Workspace(out, result.name, context.storage), context.clock(seconds)
     stored = _stored(result, workspace)
     with open_run([inputs], [workspace], context) as run:
-        if not run.preparation.has(stored.device, inputs.spec, clock):
+        if not run.preparation.has(stored.device, inputs, clock):
             raise BadInput(f"that study ran on a {stored.device}, and there is none here.")
         plan = plan_on(stored.device, run.preparation, inputs, clock)
         plan = replace(plan, definition=_as_it_was(plan.definition, stored))

@@ -1,5 +1,6 @@
 """The file of flags that an engine's `--config` names."""
 
+import json
 from typing import Any
 
 from tuner.deploy.deployment import Deployment
@@ -32,3 +33,12 @@ def merge_config_file(deployment: Deployment) -> None:
     if model and not deployment.model:
         deployment.model = str(model)
     deployment.flags = from_file | own
+
+
+def config_entry(name: str, value: Any) -> Any:
+    """The engine reads every entry as a command-line word, so only plain values can stay as they are."""
+    if isinstance(value, dict) or ("." in name and not isinstance(value, str)):
+        return json.dumps(value)
+    if isinstance(value, list):
+        return [each if isinstance(each, str) else json.dumps(each) for each in value]
+    return value

@@ -26,6 +26,12 @@ class Surroundings:
     depth: int = 0  # of containers around it
 
 
+@dataclass(frozen=True)
+class ImportedPod:
+    template: dict[str, Any]  # as engine.container.pod has it
+    left_out: list[str]
+
+
 @dataclass
 class _Found:
     """Two are equal if they start the same thing, wherever they stand."""
@@ -57,12 +63,16 @@ class Deployment(_Found):
     slo: dict[str, Any] = field(default_factory=dict)
     image: str | None = None
     container: dict[str, Any] = field(default_factory=dict)  # the keys of engine.container
+    container_notes: list[str] = field(default_factory=list, compare=False)  # on what those keys can't hold
+    pod: ImportedPod | None = None  # in place of those keys, for trials that are Pods
+    role: str = ""  # prefill or decode, where it is only one of the two
     max_devices: int | None = None  # of each node
     max_nodes: int | None = None
     is_client: bool = False  # a benchmark of a server that is started elsewhere
     config: str | None = None  # the text of the file that --config names
     name: str = field(default="", compare=False)  # in its file, by which --service chooses it
     place: Place = field(default=(), compare=False)
+    container_place: Place = field(default=(), compare=False)  # from there to its `args` and `env`
 
     @property
     def canonical_flags(self) -> dict[str, Any]:
@@ -79,6 +89,8 @@ class Deployment(_Found):
     def summary(self) -> str:
         shown = ENGINES[self.kind].command_line.summary_flags
         details = [f"{name} {self.flags[name]}" for name in shown if name in self.flags]
+        if self.role:
+            details.append(self.role)
         if "input_tokens" in self.workload:
             details.append(f"{self.workload['input_tokens']} tokens in")
         if self.condition:

@@ -89,7 +89,10 @@ class ServedContainer:
         self.flags, self.env = served.flags, served.env
 
         self.devices = self._devices(config, own, count // len(ranks_of(build, config)), replica)
-        self.container = own.model_copy(update={"volumes": [*own.volumes, *self._hub_cache(model, own)]})
+        self.container = own
+        # The variable that moves the cache which its model is downloaded into, unless it has its own.
+        self.hub_cache = self._hub_cache(model, own)
+        self.hub_token = None if model.startswith("/") else self._hub_token(own)
 
     @property
     def arguments(self) -> list[str]:
@@ -118,14 +121,24 @@ class ServedContainer:
         host = str(address) if address.version == 4 else f"[{address}]"
         return [f"{host}:{self.port}:{self.port}"]
 
-    def _hub_cache(self, model: str, own: ContainerSection) -> list[str]:
+    def _hub_cache(self, model: str, own: ContainerSection) -> str | None:
         variable = "MODELSCOPE_CACHE" if uses_modelscope(self.env) else "HF_HOME"
-        inside = CACHES_IN_IMAGES[variable]
-        targets = [Volume.read(text).target for text in own.volumes]
-        has_its_own = self.env.keys() & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
-        is_mounted = any(f"{inside}/".startswith(os.path.join(target, "")) for target in targets)
-        is_needed = not (model.startswith("/") or has_its_own or is_mounted)
-        return [f"~/{USUAL_CACHES[variable]}:{inside}"] if is_needed else []
+        targets = [Volume.read(text).target for text in own.volumes] + own.template.lasting_folders
+        given = {*self.env, *own.template.variables}
+        has_its_own = given & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
+        is_mounted = any(f"{CACHES_IN_IMAGES[variable]}/".startswith(os.path.join(each, "")) for each in targets)
+        return None if model.startswith("/") or has_its_own or is_mounted else variable
+
+    def _hub_token(self, own: ContainerSection) -> str | None:
+        """The variable that opens a gated model, unless it has one. Its trials had the model fetched for them."""
+        variable = "MODELSCOPE_API_TOKEN" if uses_modelscope(self.env) else "HF_TOKEN"
+        has_one = {variable, "hf-token"} & {*self.env, *self.flags} or own.is_pod
+        return None if has_one else variable
+
+    def hub_cache_volume(self, home: str) -> str | None:
+        """For a shell or Compose: the host's own cache, wherever its variable has moved it."""
+        name = self.hub_cache
+        return name and f"${{{name}:-{home}/{USUAL_CACHES[name]}}}:{CACHES_IN_IMAGES[name]}"
 
     def shell(self) -> tuple[Config, list[str]]:
         """The variables to export, and the command with each option and flag on a line of its own."""
@@ -146,7 +159,16 @@ class ServedContainer:
             if word.startswith("--") or word == image.pinned:
                 groups.append([])
             groups[-1].append(word)
-        return config, [" ".join(map(shell_word, group)) for group in (*groups, *flags)]
+        first, *others = (" ".join(map(shell_word, group)) for group in (*groups, *flags))
+        return config, [first, *self._hub_options(), *others]
+
+    def _hub_options(self) -> list[str]:
+        """Apptainer shows the user's home folder, and so their cache and token."""
+        if self.build.image and self.build.image.runtime == "apptainer":
+            return []
+        volume = self.hub_cache_volume("$HOME")
+        options = [f'--volume "{volume}"'] if volume else []
+        return [*options, f"--env {self.hub_token}"] if self.hub_token else options
 
 
 def _paths_to_mount(build: Build, model: str, config: Config, own: ContainerSection) -> list[str]:

@@ -28,6 +28,8 @@ def _what_ran(result: Result, best: OperatingPoint) -> Iterator[str]:
     yield f"{model} on {devices}, {engine.kind} {engine.version}."
     if engine.image:
         yield f"Image: {engine.image.name}, {engine.image.digest}."
+    if engine.is_in_a_pod:
+        yield "It ran inside a Pod. To deploy it, use `tuner export` with --into or --format deployment."
     yield f"Verdict: {result.verdict} (trial {best.trial} of study {result.fingerprint})."
     if result.gain:
         yield f"Gain over the baseline: {result.gain}."

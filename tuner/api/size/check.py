@@ -48,7 +48,7 @@ def check_cheapest(fleet: Fleet, seconds: float | None, out: Path | None, contex
     clock, kind = context.clock(None), result.device.kind
     workspace = Workspace(out or Path(result.out), result.name, None)
     with open_run([inputs], [], context) as run:
-        if not run.preparation.has(kind, spec, clock):
+        if not run.preparation.has(kind, inputs, clock):
             raise BadInput(f"the cheapest option needs a {kind}, and there is none here to check it on.")
         plan = plan_on(kind, run.preparation, inputs, clock)
         check_room(config, plan.definition)

@@ -16,11 +16,15 @@ def import_spec(
         list[str] | None, option("NAME=VALUE", "A variable that the file reads. Repeatable.")
     ] = None,
     arg: Annotated[list[str] | None, option("WORD", "An argument that the script gets. Repeatable.")] = None,
+    release: Annotated[str | None, option("NAME", "The Helm release that the values are for.")] = None,
+    runtime: Annotated[
+        str | None, option("docker", "What starts the trials. Default: kubernetes for its files.")
+    ] = None,
 ) -> None:
     """Print a spec made from a launch command. Nothing is executed."""
     from tuner.api.import_spec import import_file
 
-    text, commands = import_file(file, pick, env or (), arg)
+    text, commands = import_file(file, pick, env or (), arg, release, runtime)
     print_as_a_file(text)
     if len(commands) > 1:
         heading = f"There are {len(commands)} commands, and this is number {pick}. --pick takes another:"

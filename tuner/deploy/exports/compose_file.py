@@ -55,6 +55,8 @@ def _left_to_do(box: ServedContainer) -> Iterator[str]:
         yield f"Add what gives the container {len(box.devices)} x {box.kind}."
     if untranslated := _compose_keys(box.container.args)[1]:
         yield f"Trials also ran with these options, so add their keys: {' '.join(untranslated)}"
+    if box.container.pod:
+        yield "Trials ran as Pods. Add the volumes, limits and Secrets that engine.container.pod gave them."
     if is_file_image(box.image or ""):
         yield "Compose can't start an Apptainer file. Name its image with --image."
     if not (box.ports or box.is_on_host_network):
@@ -84,7 +86,9 @@ def _service(box: ServedContainer, *, is_alone: bool) -> dict[str, Any]:
         service |= {"shm_size": own.shm_size or SHARED_MEMORY} if box.build.image else {"ipc": "host"}
     service["privileged"] = passed.needs_privileges
     service["devices"] = [*(f"{file}:{file}" for file in passed.files), *passed.others]
-    service["volumes"] = [text(volume) for volume in _volumes(box)]
+    service["volumes"] = [*map(text, _volumes(box)), *filter(None, [box.hub_cache_volume("~")])]
+    if box.hub_token:
+        service["environment"][box.hub_token] = None  # which passes on the shell's, if that has one
     if passed.gpus:
         takes_any = passed.gpus == first_cards and is_alone
         cards = {"count": len(first_cards)} if takes_any else {"device_ids": passed.gpus}

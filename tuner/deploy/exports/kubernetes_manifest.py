@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import BadInput
@@ -13,8 +14,11 @@ from tuner.deploy.exports.container_yaml import dumped, escaped, without_blanks
 from tuner.deploy.exports.served import ServedConfig
 from tuner.engines.registry import ENGINES
 from tuner.engines.serve_command import ServedContainer, ranks_of
+from tuner.models.hub_cache import CACHES_IN_IMAGES
 from tuner.results.result import OperatingPoint, Result
+from tuner.runtimes.kubernetes.manifest import with_cards
 from tuner.spec.container import Volume
+from tuner.spec.pod import SHARED_MEMORY_PATH
 
 # A LeaderWorkerSet gives each of its pods these.
 _LEADER, _INDEX = "LWS_LEADER_ADDRESS", "LWS_WORKER_INDEX"
@@ -27,7 +31,9 @@ def container(result: Result, best: OperatingPoint, header: Sequence[str], image
     notes = [*header, "", "This is one entry of a pod's `containers`.", *_left_to_do(box)]
     if mounts:
         notes.append(f"Mount {', '.join(mounts)}.")
-    if best.devices > 1:
+    if box.hub_cache:
+        notes.append(f"Mount a volume at {CACHES_IN_IMAGES[box.hub_cache]}, or each Pod downloads the weights.")
+    if best.devices > 1 and not box.container.template.shared_memory:
         notes.append("Mount an emptyDir with `medium: Memory` at /dev/shm: its workers talk through it.")
     return as_comments(notes) + dumped(_container(box))
 
@@ -43,7 +49,7 @@ def deployment(
     box = served.container(None, image, is_pod=True)
     labels = {"app": name}
     spec = {"replicas": replicas or 1, "selector": {"matchLabels": labels}, "template": _pod(box, labels)}
-    manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+    manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": _metadata(box, name), "spec": spec}
     return _with_notes(manifest, box, labels, header)
 
 
@@ -70,7 +76,7 @@ def leader_worker_set(
     manifest = {
         "apiVersion": "leaderworkerset.x-k8s.io/v1",
         "kind": "LeaderWorkerSet",
-        "metadata": {"name": name},
+        "metadata": _metadata(leader, name),
         "spec": {"replicas": replicas or 1, "leaderWorkerTemplate": group},
     }
     return _with_notes(manifest, leader, labels, header)
@@ -95,8 +101,15 @@ def _name(result: Result) -> str:
 def _pod(
     box: ServedContainer, labels: dict[str, str], env: Sequence[dict[str, Any]] = (), *, serves: bool = True
 ) -> dict[str, Any]:
-    volumes: list[dict[str, Any]] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
-    mounts: list[dict[str, Any]] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    template = box.container.template
+    volumes: list[dict[str, Any]] = list(template.spec.get("volumes", ()))
+    mounts: list[dict[str, Any]] = list(template.container.get("volumeMounts", ()))
+    if not template.shared_memory:
+        volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
+        mounts.append({"name": "shm", "mountPath": SHARED_MEMORY_PATH})
+    if cache := _cache_on_the_node(box):
+        volumes.append({"name": "weights", "hostPath": {"path": cache, "type": "DirectoryOrCreate"}})
+        mounts.append({"name": "weights", "mountPath": CACHES_IN_IMAGES[box.hub_cache or ""]})
     for number, volume in enumerate(each for each in _volumes(box) if each.source.startswith("/")):
         volumes.append({"name": f"host-{number}", "hostPath": {"path": volume.source}})
         is_read_only = "ro" in str(volume).rpartition(":")[2].split(",")
@@ -106,8 +119,22 @@ def _pod(
     entry = _container(box, env, serves=serves) | {"volumeMounts": mounts}
     entry["image"] = box.image or "ENGINE_IMAGE"
     # A Service named vllm would set VLLM_PORT, which vLLM takes for a setting.
-    spec = {"enableServiceLinks": False, "containers": [entry], "volumes": volumes}
-    return {"metadata": {"labels": labels}, "spec": spec}
+    spec = {"enableServiceLinks": False, **template.spec, "containers": [entry], "volumes": volumes}
+    annotations = template.metadata.get("annotations")
+    metadata = {"labels": template.metadata.get("labels", {}) | labels, "annotations": annotations}
+    return {"metadata": without_blanks(metadata), "spec": spec}
+
+
+def _cache_on_the_node(box: ServedContainer) -> str | None:
+    """It needs no storage class, and suits any number of replicas. The user's own Pod stays as it is."""
+    if box.hub_cache is None or box.container.is_pod:
+        return None
+    return f"/var/cache/{Path(CACHES_IN_IMAGES[box.hub_cache]).name}"
+
+
+def _metadata(box: ServedContainer, name: str) -> dict[str, Any]:
+    """Its claims and Secrets are those of one namespace."""
+    return without_blanks({"name": name, "namespace": box.container.template.metadata.get("namespace")})
 
 
 def _volumes(box: ServedContainer) -> list[Volume]:
@@ -122,7 +149,11 @@ def _container(
     given = {entry["name"] for entry in more_env}
     own = {name: value for name, value in box.env.items() if value != f"${{{name}}}" and name not in given}
     # Kubernetes expands a variable only after the entry that defines it.
+    template = box.container.template
+    token = {"secretKeyRef": {"name": box.name, "key": box.hub_token, "optional": True}}
     env = [
+        *(entry for entry in template.container.get("env", ()) if entry.get("name") not in own),
+        *([{"name": box.hub_token, "valueFrom": token}] if box.hub_token else ()),
         *({"name": n, "valueFrom": {"secretKeyRef": {"name": box.name, "key": n}}} for n in _secrets(box)),
         *({"name": name, "value": text(value)} for name, value in own.items()),
         *more_env,
@@ -134,12 +165,12 @@ def _container(
         "args": [text(word) for word in box.arguments],
         "env": env,
     }
+    entry |= {key: value for key, value in template.container.items() if key not in entry}
     if serves:
         entry["ports"] = [{"containerPort": box.port}]
         path = ENGINES[box.build.kind].exports.health_path
         entry["readinessProbe"] = {"httpGet": {"path": path, "port": box.port}}
-    if limits := _limits(box):
-        entry["resources"] = {"limits": limits}
+    entry["resources"] = _resources(box)
     return without_blanks(entry)
 
 
@@ -149,15 +180,21 @@ def _own_address(box: ServedContainer) -> list[dict[str, Any]]:
     return [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}] if name else []
 
 
-def _limits(box: ServedContainer) -> dict[str, Any]:
-    """Empty where no resource is known for its devices."""
+def _resources(box: ServedContainer) -> dict[str, Any]:
+    own = box.container.template.container.get("resources", {})
     if box.kind.is_cpu:
-        return {"cpu": box.kind.cores}
-    return {box.access.resource: len(box.devices)} if box.access.resource else {}
+        return dict(own) if box.container.is_pod else {"limits": {"cpu": box.kind.cores}}
+    return with_cards(own, _card_resource(box), len(box.devices))
+
+
+def _card_resource(box: ServedContainer) -> str | None:
+    described = box.kind.resource if "/" in (box.kind.resource or "") else None
+    return box.container.template.card_resource or described or box.access.resource or None
 
 
 def _secrets(box: ServedContainer) -> list[str]:
-    return [name for name in references([box.arguments, box.env]) if name not in (_LEADER, _INDEX)]
+    known = (_LEADER, _INDEX, *box.container.template.variables)
+    return [name for name in references([box.arguments, box.env]) if name not in known]
 
 
 def _with_notes(
@@ -170,6 +207,8 @@ def _with_notes(
     notes += _left_to_do(box, image="Replace ENGINE_IMAGE with")
     if on_hosts:
         notes.append(f"Each node needs {', '.join(on_hosts)}, or else a volume in its place.")
+    if cache := _cache_on_the_node(box):
+        notes.append(f"Each node keeps the weights in {cache}. Where hostPath is not allowed, use a claim.")
     if others:
         notes.append(f"Add volumes for {', '.join(others)}.")
     return as_comments(notes) + dumped(manifest)
@@ -178,10 +217,12 @@ def _with_notes(
 def _left_to_do(box: ServedContainer, image: str = "Add") -> Iterator[str]:
     if not box.image:
         yield f"{image} an image that holds the engine build named above."
-    if not _limits(box):
+    if not (box.kind.is_cpu or _card_resource(box)):
         yield f"Add the resource that gives it {len(box.devices)} x {box.kind}."
     if secrets := _secrets(box):
         yield f"It reads {', '.join(secrets)} from the Secret '{box.name}'."
+    if box.hub_token:
+        yield f"A gated model needs {box.hub_token} in the Secret '{box.name}'."
     if is_loopback_host(str(box.flags.get("host", "0.0.0.0"))):
         yield "It listens on loopback, as yours does, where no probe or Service reaches it."
     if box.container.args:

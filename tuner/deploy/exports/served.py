@@ -1,6 +1,5 @@
 """A result's best config as it is served: best.yaml, serve.sh, and a command to paste."""
 
-import json
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -14,6 +13,7 @@ from tuner.core.files import as_comments, write_atomically
 from tuner.core.flags import CHECKPOINT
 from tuner.core.own_files import with_checksum
 from tuner.core.secrets import references
+from tuner.deploy.config_file import config_entry
 from tuner.engines.ranks import Rank
 from tuner.engines.registry import ENGINES
 from tuner.engines.scripts import assignments, home_expanded, shell_groups, shell_path
@@ -136,17 +136,8 @@ def _split_settings(
     # The engine does not expand ${NAME} in a config file, and a secret's value is never written.
     secret = {name: value for name, value in shared.items() if references(value)}
     flags = result.flags.positive_form({name: value for name, value in shared.items() if name not in secret})
-    entries = {name: _entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
+    entries = {name: config_entry(name, value) for name, value in flags.items() if name != CHECKPOINT}
     return {"model": model, **entries}, _Unwritten(served.config.env, secret, by_rank)
-
-
-def _entry(name: str, value: Any) -> Any:
-    """The engine reads every entry as a command-line word, so only plain values can stay as they are."""
-    if isinstance(value, dict) or ("." in name and not isinstance(value, str)):
-        return json.dumps(value)
-    if isinstance(value, list):
-        return [each if isinstance(each, str) else json.dumps(each) for each in value]
-    return value
 
 
 def best_yaml(

@@ -122,9 +122,16 @@ class CommandEditor:
     """Edits the engine's arguments, which stand in the lists or texts at `places` of a deployment."""
 
     def __init__(
-        self, file: EditedFile, places: Sequence[Place], new_place: Place, escaped: Callable[[str], str]
+        self,
+        file: EditedFile,
+        places: Sequence[Place],
+        new_place: Place,
+        escaped: Callable[[str], str],
+        *,
+        is_script: bool = False,
     ) -> None:
         """`new_place` takes the first flag where none of `places` is there."""
+        self._is_script = is_script
         self._file, self._places, self._new_place, self._escaped = file, places, new_place, escaped
 
     def has_flag(self, name: str) -> bool:
@@ -206,7 +213,7 @@ class CommandEditor:
                     return [_read(ShellText(text, item, is_script=True), engine)]
                 follows_shell = re.search(r"(^|sh )-\w*c$", item.value) is not None
             if isinstance(node, ScalarNode):
-                parts.append(ShellText(text, node, is_script=False))
+                parts.append(ShellText(text, node, is_script=self._is_script))
             else:
                 parts.append(WordList(text, node, place))
         return [_read(part, engine) for part in parts]

@@ -117,13 +117,13 @@ class ContainerFormat(DeploymentFormat):
 
     def set_flags(self, file: EditedFile, flags: Mapping[str, Any]) -> None:
         for name, value in flags.items():
-            self._command(file).set_flag(name, value)
+            self.arguments(file).set_flag(name, value)
 
     def set_model(self, file: EditedFile, model: str) -> None:
-        self._command(file).set_model(model)
+        self.arguments(file).set_model(model)
 
     def set_image(self, file: EditedFile, image: str) -> None:
-        node = file.node("image")
+        node = file.node(*file.in_container("image"))
         if node is None:
             raise BadInput(f"'{file.deployment.name}' names no image that could be replaced.")
         file.edit(yaml_text.with_value(file.text, node, image))
@@ -140,9 +140,9 @@ class ContainerFormat(DeploymentFormat):
                 self.set_variable(file, name, ",".join(cards[:count]))
         return has_one
 
-    def _command(self, file: EditedFile) -> CommandEditor:
-        places: list[Place] = [(key,) for key in _COMMAND_KEYS]
-        return CommandEditor(file, places, (self.arguments_key,), self.escaped)
+    def arguments(self, file: EditedFile) -> CommandEditor:
+        places = [file.in_container(key) for key in _COMMAND_KEYS]
+        return CommandEditor(file, places, file.in_container(self.arguments_key), self.escaped)
 
 
 def set_count(file: EditedFile, place: Place, count: int) -> None:

@@ -42,7 +42,7 @@ def documents_of_file(text: str, origin: str) -> list[YamlDocument]:
         raise syntax_error(error, text, origin) from None
     except (yaml.YAMLError, RecursionError):
         raise BadInput(f"{origin}: is not a Compose, Kubernetes or Helm file.") from None
-    parsed = []
+    parsed, text = [], yaml_text.with_inner_yaml_opened(text)
     for node in nodes:
         start = node.start_mark
         padding = "\n" * start.line + " " * start.column  # keeps the line numbers

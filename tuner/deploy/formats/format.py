@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -30,7 +30,7 @@ class DeploymentFormat(ABC):
 
     name: str  # as in "--into can't edit Helm values"
     keywords: str  # a pattern; YAML in a pasted text is parsed only if some format's is in it
-    is_fallback = False  # `import` asks it only about a document in which no other format finds anything
+    is_fallback = False  # it is asked only about a document in which no other format finds anything
     can_edit = False
 
     @abstractmethod
@@ -91,6 +91,14 @@ class EditedFile:
         """Of the deployment in the whole file."""
         return (self.document, *self.deployment.place)
 
+    def in_container(self, *keys: str | int) -> Place:
+        """From the deployment's place to those keys of its container."""
+        return (*self.deployment.container_place, *keys)
+
+    @property
+    def yaml_document(self) -> YamlDocument:
+        return documents_of_file(self.text, self.origin)[self.document]
+
     @property
     def engine(self) -> Engine:
         return ENGINES[self.deployment.kind]
@@ -130,6 +138,12 @@ class EditedFile:
         else:
             self.add_entry(keys[:-1], str(keys[-1]), f"{keys[-1]}: {value}")
 
+    def set_or_remove(self, keys: Place, value: str | None) -> None:
+        if value is None:
+            self.remove_key(keys[:-1], str(keys[-1]))
+        else:
+            self.set_value(keys, value)
+
     def add_block(self, keys: Place, content: str) -> None:
         """Adds a key that holds a list or a mapping."""
         indented = re.sub(r"(?m)^", "  ", content)
@@ -151,15 +165,23 @@ class EditedFile:
             self.edit(yaml_text.without(self.text, mapping, keys.index(key)))
 
 
-def editable_in(text: str, origin: str, formats: Iterable[DeploymentFormat]) -> Iterator[EditedFile]:
+def found_by(
+    formats: Sequence[DeploymentFormat], document: YamlDocument
+) -> list[tuple[DeploymentFormat, Deployment]]:
+    def asking(*, fallbacks: bool) -> list[tuple[DeploymentFormat, Deployment]]:
+        asked = (each for each in formats if each.is_fallback == fallbacks)
+        return [(format, deployment) for format in asked for deployment in format.find(document)]
+
+    return asking(fallbacks=False) or asking(fallbacks=True)
+
+
+def editable_in(text: str, origin: str, formats: Sequence[DeploymentFormat]) -> Iterator[EditedFile]:
     """The file once for each server that these formats find in it. Of a script's several, the first."""
-    formats = list(formats)
     for number, document in enumerate(documents_of_file(text, origin)):
         first: dict[Place, EditedFile] = {}
-        for format in formats:
-            for deployment in format.find(document):
-                first.setdefault(deployment.place, EditedFile(text, origin, format, number, deployment))
+        for format, deployment in found_by(formats, document):
+            first.setdefault(deployment.place, EditedFile(text, origin, format, number, deployment))
         for found in first.values():
-            if found.deployment.place and not found.deployment.is_client:
+            if found.format.can_edit and not found.deployment.is_client:
                 merge_config_file(found.deployment)
                 yield found

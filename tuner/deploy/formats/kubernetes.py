@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -23,10 +24,12 @@ from tuner.deploy.formats.containers import (
 from tuner.deploy.formats.document import YamlDocument, at, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.yaml_text import child, items_of, keys_of, written
+from tuner.deploy.importing.in_pod import imported_pod
 from tuner.devices.device import DeviceKind
-from tuner.devices.vendors import access_of
+from tuner.devices.node_labels import vendor_behind
 from tuner.spec.container import SHARED_MEMORY
 from tuner.spec.docker_run import DockerRun, Option
+from tuner.spec.pod import PodTemplate
 
 ConfigMaps = Mapping[str, Mapping[str, Any]]
 _REPLICATED = ("Deployment", "StatefulSet", "LeaderWorkerSet")
@@ -43,9 +46,10 @@ class Kubernetes(ContainerFormat):
         for name, place in self.containers(document):
             is_in_a_pod = place[-2:-1] == ("containers",)
             pod = at(document.data, *place[:-2]) if is_in_a_pod else None
-            yield from document.deployments_of(
-                pod_container(at(document.data, *place), maps, pod), place, name
-            )
+            entry = at(document.data, *place)
+            imported = imported_pod(pod, entry, maps, at(document.data, "metadata", "namespace"))
+            for deployment in document.deployments_of(pod_container(entry, maps, pod), place, name):
+                yield replace(deployment, pod=imported)
 
     def containers(self, document: YamlDocument) -> Iterator[tuple[str, Place]]:
         for entry, place in container_entries(document.data):
@@ -57,13 +61,13 @@ class Kubernetes(ContainerFormat):
         return re.sub(r"\$(?=\()", "$$", word)
 
     def variable(self, file: EditedFile, name: str) -> str | None:
-        env = file.node("env")
+        env = file.node(*file.in_container("env"))
         index = _index_of(name, env)
         node = None if index is None else child(env, index, "value")
         return str(node.value) if node else None
 
     def set_variable(self, file: EditedFile, name: str, value: str | None) -> None:
-        env = file.node("env")
+        env = file.node(*file.in_container("env"))
         index = _index_of(name, env)
         if env and index is not None:
             node = child(env, name) or child(env, index, "value")
@@ -77,11 +81,11 @@ class Kubernetes(ContainerFormat):
             _add_variable(file, name, written(self.escaped(value), in_flow=True))
 
     def set_device_count(self, file: EditedFile, kind: DeviceKind, count: int) -> None:
-        vendor = access_of(kind).resource.partition("/")[0] + "/"
-        resources = [name for name in keys_of(file.node("resources", "limits")) if name.startswith(vendor)]
-        if resources:
-            set_count(file, ("resources", "limits", resources[0]), count)
-            set_count(file, ("resources", "requests", resources[0]), count)
+        for part in ("limits", "requests"):
+            place = file.in_container("resources", part)
+            for name in keys_of(file.node(*place)):
+                if vendor_behind(name) or name == kind.resource:
+                    set_count(file, (*place, name), count)
         self.shorten_card_variables(file, kind, count)
 
     def set_replicas(self, file: EditedFile, replicas: int) -> None:
@@ -95,7 +99,12 @@ class Kubernetes(ContainerFormat):
             file.edit(yaml_text.with_entries(file.text, spec, [f"replicas: {replicas}"]))
 
     def mounted_folders(self, file: EditedFile) -> list[str]:
-        return mount_paths(file.node("volumeMounts"))
+        template = PodTemplate(file.deployment.pod.template if file.deployment.pod else {})
+        return [str(mount.get("mountPath")) for mount, _ in template.mounts]
+
+    def has_shared_memory(self, file: EditedFile) -> bool:
+        template = PodTemplate(file.deployment.pod.template if file.deployment.pod else {})
+        return bool(template.spec.get("hostIPC")) or super().has_shared_memory(file)
 
 
 def config_maps(documents: Iterable[Any]) -> ConfigMaps:
@@ -116,11 +125,6 @@ def pod_container(entry: Mapping[str, Any], maps: ConfigMaps, pod: Any = None) -
     found.env_files += [source for source in sources if source not in maps]
     found.files = _mounted_files(entry, volumes, maps)
     return found
-
-
-def mount_paths(mounts: Node | None) -> list[str]:
-    paths = (child(mount, "mountPath") for mount in items_of(mounts))
-    return [str(path.value) for path in paths if path]
 
 
 def _mounted_files(entry: Mapping[str, Any], volumes: Mapping[str, Any], maps: ConfigMaps) -> dict[str, str]:
@@ -149,7 +153,7 @@ def _options(volumes: Mapping[str, Any], key: str, value: Any) -> list[Option]:
 
 def _limits(limits: Any) -> Iterator[Option]:
     for name, limit in limits.items() if isinstance(limits, dict) else ():
-        if "/" in name and not name.startswith("rdma"):
+        if "/" in name and not re.search(r"^rdma|gpu(mem|cores)", name):
             yield "--gpus", str(limit)
         elif name == "memory":
             yield "--memory", str(limit).lower().removesuffix("i")
@@ -176,10 +180,10 @@ def _index_of(name: str, env: Node | None) -> int | None:
 
 
 def _add_variable(file: EditedFile, name: str, value: str) -> None:
-    env = file.node("env")
+    env = file.node(*file.in_container("env"))
     if isinstance(env, SequenceNode):
         file.edit(yaml_text.with_entries(file.text, env, [f"name: {name}\nvalue: {value}"]))
     elif keys_of(env):
-        file.add_entry(("env",), name, f"{name}: {value}")
+        file.add_entry(file.in_container("env"), name, f"{name}: {value}")
     else:
-        file.add_block(("env",), f"- name: {name}\n  value: {value}")
+        file.add_block(file.in_container("env"), f"- name: {name}\n  value: {value}")

@@ -1,238 +1,244 @@
-"""vLLM's production stack: the values of its Helm chart, and its operator's VLLMRuntime."""
+"""The values of the Helm chart of vLLM's production stack."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Deployment, Place
-from tuner.deploy.formats import yaml_text
 from tuner.deploy.formats.command import CommandEditor
 from tuner.deploy.formats.containers import set_count
 from tuner.deploy.formats.document import YamlDocument, at, listed
-from tuner.deploy.formats.format import DeploymentFormat, EditedFile
-from tuner.deploy.formats.kubernetes import Kubernetes, mount_paths
+from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
-    flag_of,
-    flags_from,
+    NVIDIA_GPU,
+    Mounts,
+    Platform,
+    from_a_secret,
     mapping,
     platform_deployments,
+    release_of,
     serving,
+    set_repository_and_tag,
+    set_text,
+    unread_keys,
+    without_note,
 )
-from tuner.deploy.formats.yaml_text import keys_of, written
+from tuner.deploy.importing.in_pod import node_affinity
 from tuner.devices.device import DeviceKind
+from tuner.spec.pod import Json
 
 _MODELS = ("servingEngineSpec", "modelSpec")
-_EXTRA_ARGS = ("vllmConfig", "extraArgs")
-_CACHING = "enable-prefix-caching"
-# Keys whose flags have other names.
-_RENAMED = {"enable-lo-ra": "enable-lora", "enable-tool": "enable-auto-tool-choice"}
-_NO_FLAGS = ("extraArgs", "env", "v0", "v1", "prometheusMultiprocDir")
-_FLAGS_OF_THE_MODEL = ("enableLoRA", "enableTool", "toolCallParser", "chatTemplate")
-# The keys of vllmConfig that the chart passes on. It ignores any other.
-_PASSED_ON = (
-    "enableChunkedPrefill",
-    "enablePrefixCaching",
-    "maxModelLen",
-    "dtype",
-    "tensorParallelSize",
-    "maxNumSeqs",
-    "gpuMemoryUtilization",
-    "maxLoras",
+EXTRA_ARGS = ("vllmConfig", "extraArgs")
+CACHING, CHUNKED_PREFILL = "enable-prefix-caching", "enable-chunked-prefill"
+# By flag, the keys of a model that the chart passes on.
+_KEYS: dict[str, Place] = {
+    "enable-lora": ("enableLoRA",),
+    "enable-auto-tool-choice": ("enableTool",),
+    "tool-call-parser": ("toolCallParser",),
+    CHUNKED_PREFILL: ("vllmConfig", "enableChunkedPrefill"),
+    CACHING: ("vllmConfig", "enablePrefixCaching"),
+    "max-model-len": ("vllmConfig", "maxModelLen"),
+    "dtype": ("vllmConfig", "dtype"),
+    "tensor-parallel-size": ("vllmConfig", "tensorParallelSize"),
+    "max-num-seqs": ("vllmConfig", "maxNumSeqs"),
+    "gpu-memory-utilization": ("vllmConfig", "gpuMemoryUtilization"),
+    "max-loras": ("vllmConfig", "maxLoras"),
+    "runner": ("vllmConfig", "runner"),
+    "convert": ("vllmConfig", "convert"),
+    "revision": ("modelRevision",),
+}
+_AMOUNTS = {
+    "CPU": "cpu",
+    "Memory": "memory",
+    "GPUMem": "nvidia.com/gpumem",
+    "GPUMemPercentage": "nvidia.com/gpumem-percentage",
+    "GPUCores": "nvidia.com/gpucores",
+}
+_KNOWN_OF_A_MODEL = (
+    *(place[0] for place in _KEYS.values()),
+    *(f"{part}{name}" for part in ("request", "limit") for name in _AMOUNTS),
+    *("name", "enabled", "repository", "tag", "modelURL", "chatTemplate", "chatTemplateConfigMap", "env"),
+    *("envFromSecret", "hf_token", "resources", "requestGPU", "requestGPUType", "shmSize", "pvcStorage"),
+    *("pvcExistingClaimName", "extraVolumes", "extraVolumeMounts", "affinity", "nodeSelectorTerms", "nodeName"),
+    *("tolerations", "tolerationsPolicy", "runtimeClassName", "serviceAccountName", "imagePullSecret"),
+    # These have no bearing on the engine.
+    *("replicaCount", "annotations", "labels", "podLabels", "serviceAnnotations", "keda", "storageClass"),
+    *("pvcAccessMode", "pvcMatchLabels", "pvcLabels", "pvcAnnotations"),
 )
-# Older charts lack some of those, so a new flag goes into extraArgs. These two can't: the chart always
-# passes the first, and mounts /dev/shm only for the second.
-_ALWAYS_KEYS = {_CACHING: "enablePrefixCaching", "tensor-parallel-size": "tensorParallelSize"}
-_OF_THE_POD = (
-    "requestCPU",
-    "requestMemory",
-    "initContainer",
-    "extraVolumes",
-    "raySpec",
-    "chatTemplateConfigMap",
-)
-_LIMITS = {"cpu": "limitCPU", "memory": "limitMemory"}
+_KNOWN_OF_ITS_CONFIG = (*(place[-1] for place in _KEYS.values() if place[1:]), "extraArgs", "v0")
 _NO_CONFIG = (
     "It has no vllmConfig, so prefix caching is left to the engine. `tuner export --into` can't add flags "
     "and keep it so. To use it, first set vllmConfig.enablePrefixCaching and import the file again."
 )
 
 
-class ProductionStack(Kubernetes):
-    """A model's `env` and `resources` are as in a pod."""
-
+class ProductionStack(Platform):
     name = "production-stack's Helm values"
     keywords = "modelSpec"
-    is_fallback = False
+    replicas_place = ("replicaCount",)
+    # The chart always passes the first, and mounts /dev/shm only for the second.
+    needed_keys = (CACHING, "tensor-parallel-size")
 
     def find(self, document: YamlDocument) -> Iterator[Deployment]:
         for index, entry in enumerate(listed(at(document.data, *_MODELS))):
-            image = ":".join(str(at(entry, key)) for key in ("repository", "tag") if at(entry, key))
-            env = _variables(entry, at(document.data, "servingEngineSpec"))
-            yield from platform_deployments(
-                document,
-                (*_MODELS, index),
-                serving(at(entry, *_EXTRA_ARGS), env, image) | _resources(entry),
-                name=str(at(entry, "name") or index),
-                model=at(entry, "modelURL"),
-                flags=_flags_of_model(entry),
-                devices=at(entry, "requestGPU"),
-                shm_size=at(entry, "shmSize"),
-                notes=_unused(entry) + ([] if at(entry, "vllmConfig") else [_NO_CONFIG]),
-            )
+            if at(entry, "enabled") != "false":
+                yield from _Model(document, mapping(entry, "a model"), index).deployments()
 
     def containers(self, document: YamlDocument) -> Iterator[tuple[str, Place]]:
-        for each in self.find(document):
-            yield each.name, each.place
+        yield from super().containers(document)
         for key in ("routerSpec", "cacheserverSpec"):
             if at(document.data, key):
                 yield key, (key,)
 
+    def own_keys(self, file: EditedFile) -> Mapping[str, Place]:
+        """Older charts ignore `modelRevision`, so a first revision goes among the extra arguments."""
+        needs_no_config = file.node("modelRevision") or not file.node("vllmConfig")
+        return {flag: key for flag, key in _KEYS.items() if flag != "revision" or needs_no_config}
+
+    def arguments(self, file: EditedFile) -> CommandEditor:
+        return CommandEditor(file, [EXTRA_ARGS], EXTRA_ARGS, self.escaped)
+
     def set_flags(self, file: EditedFile, flags: Mapping[str, Any]) -> None:
-        name = file.deployment.name
-        if file.node("raySpec"):  # which another of the chart's templates reads
+        ray = file.node("raySpec", "enabled")
+        if file.node("raySpec") and not (ray and ray.value == "false"):  # which another template reads
             self._refuse(file, "the flags of a model with a raySpec")
-        caching = flags.get(_CACHING, file.deployment.canonical_flags.get(_CACHING))
-        if caching is None:
+        caching = flags.get(CACHING, file.deployment.canonical_flags.get(CACHING))
+        if caching is None and flags.keys() != {"revision"}:
             problem = (
-                f"{file.origin}: flags go into the vllmConfig of '{name}', with which the chart turns prefix "
-                "caching on or off. This config was measured with the engine's own choice."
+                f"{file.origin}: flags go into the vllmConfig of '{file.deployment.name}', with which the chart "
+                "turns prefix caching on or off. This config was measured with the engine's own choice."
             )
             raise BadInput(
                 problem, "Set vllmConfig.enablePrefixCaching, import the file again and tune that."
             )
-        for flag, value in flags.items():
-            self._set_flag(file, flag, value)
-        if _CACHING not in file.deployment.canonical_flags:  # its vllmConfig has lost its last key
-            self._set_flag(file, _CACHING, caching)
+        super().set_flags(file, flags)
+        if caching is not None and CACHING not in file.deployment.canonical_flags:  # it has lost its last key
+            self.set_flag(file, CACHING, caching)
 
     def set_model(self, file: EditedFile, model: str) -> None:
-        file.set_value(("modelURL",), written(model, file.node("modelURL"), in_flow=True))
+        set_text(file, ("modelURL",), model)
 
     def set_image(self, file: EditedFile, image: str) -> None:
-        repository, _, tag = image.rpartition(":")
-        if not repository or "/" in tag:
-            raise BadInput(f"--image {image}: the chart needs a tag. Write it as NAME:TAG.")
-        for key, value in (("repository", repository), ("tag", tag)):
-            file.set_value((key,), written(value, file.node(key), in_flow=True))
+        set_repository_and_tag(file, (), image)
 
     def set_device_count(self, file: EditedFile, kind: DeviceKind, count: int) -> None:
         set_count(file, ("requestGPU",), count)
         super().set_device_count(file, kind, count)
 
-    def set_replicas(self, file: EditedFile, replicas: int) -> None:
-        file.set_value(("replicaCount",), str(replicas))
 
-    def mounted_folders(self, file: EditedFile) -> list[str]:
-        folders = mount_paths(file.node("extraVolumeMounts"))
-        if file.node("pvcStorage"):
-            folders.append("/data")
-        return folders
-
-    def has_shared_memory(self, file: EditedFile) -> bool:
-        is_mounted = "/dev/shm" in self.mounted_folders(file)
-        return is_mounted or file.node("vllmConfig", "tensorParallelSize") is not None
-
-    def _set_flag(self, file: EditedFile, flag: str, value: Any) -> None:
-        """Wherever it stands, so that no stale value is left beside the new one."""
-        extra_args = CommandEditor(file, [_EXTRA_ARGS], _EXTRA_ARGS, self.escaped)
-        own_keys = [key for key in keys_of(file.node("vllmConfig")) if _flag_of(key) == flag]
-        passed_on = [key for key in _PASSED_ON if _flag_of(key) == flag and file.node("vllmConfig", key)]
-        key = passed_on[0] if passed_on else _ALWAYS_KEYS.get(flag)
-        if extra_args.has_flag(flag) or key is None:
-            extra_args.set_flag(flag, value)
-        if key and value is not None:
-            _set_key(file, key, value)
-        for each in own_keys:
-            if value is None or each != key:
-                file.remove_key(("vllmConfig",), each)
-
-
-class VllmRuntime(DeploymentFormat):
-    name = "a VLLMRuntime"
-    keywords = "model"
-
-    def find(self, document: YamlDocument) -> Iterator[Deployment]:
-        if at(document.data, "kind") != "VLLMRuntime":
-            return
-        spec = at(document.data, "spec")
-        model, config = at(spec, "model"), at(spec, "vllmConfig")
-        flags = flags_from(model, ("modelURL", "hfTokenSecret", "hfTokenName")) | flags_from(
-            config, _NO_FLAGS
-        )
-        env = list(listed(at(config, "env")))
-        if at(model, "hfTokenSecret", "name"):
-            env.append("HF_TOKEN")
-        image = at(spec, "deploymentConfig", "image")
-        image_name = "/".join(str(at(image, key)) for key in ("registry", "name") if at(image, key))
-        resources = at(spec, "deploymentConfig", "resources")
-        limits = {name: at(resources, name) for name in _LIMITS if at(resources, name)}
-        yield from platform_deployments(
-            document,
-            ("spec",),
-            serving(at(config, "extraArgs"), env, image_name) | {"resources": {"limits": limits}},
-            model=at(model, "modelURL"),
-            flags=_as_passed(flags),
-            devices=at(resources, "gpu"),
-            notes=_unused(spec),
-        )
-
-
-def _flag_of(key: str) -> str:
-    return _RENAMED.get(flag_of(key), flag_of(key))
-
-
-def _as_passed(flags: Mapping[str, Any]) -> dict[str, Any]:
+def passed_flags(settings: Any, keys: Mapping[str, Place]) -> dict[str, Any]:
     """Most switches are passed only if they are on, so off leaves the engine's default."""
-    return {
-        _RENAMED.get(name, name): value
-        for name, value in flags.items()
-        if value != "false" or name in (_CACHING, "enable-chunked-prefill")
-    }
+    flags = {flag: at(settings, *place) for flag, place in keys.items()}
+    given = {flag: value for flag, value in flags.items() if value not in (None, "")}
+    return {flag: v for flag, v in given.items() if v != "false" or flag in (CACHING, CHUNKED_PREFILL)}
 
 
-def _flags_of_model(entry: Any) -> dict[str, Any]:
-    config = mapping(at(entry, "vllmConfig"), "vllmConfig")
-    flags = {_CACHING: "false"} if config else {}  # the chart turns it off unless it is asked for
-    flags |= flags_from({key: at(entry, key) for key in _FLAGS_OF_THE_MODEL})
-    flags |= flags_from(config, _NO_FLAGS)
-    if template := at(entry, "chatTemplate"):
-        flags["chat-template"] = f"/templates/{template}"
-    return _as_passed(flags)
+class _Model:
+    """An entry of `modelSpec`, as the Pod that the chart makes of it."""
 
+    def __init__(self, document: YamlDocument, entry: Json, index: int) -> None:
+        self._document, self._entry, self._index = document, entry, index
+        self._shared = mapping(at(document.data, "servingEngineSpec"), "servingEngineSpec")
+        self._config = mapping(entry.get("vllmConfig"), "vllmConfig")
+        self._name, self._release = str(entry.get("name") or index), release_of(document)
+        self._shares_storage = at(document.data, "sharedPvcStorage", "enabled") == "true"
 
-def _resources(entry: Any) -> dict[str, Any]:
-    """As a pod's container has them. A model's `resources` outrank its single keys."""
-    if resources := at(entry, "resources"):
-        return {"resources": resources}
-    limits = {name: at(entry, key) for name, key in _LIMITS.items() if at(entry, key)}
-    return {"resources": {"limits": limits}} if limits else {}
+    def deployments(self) -> list[Deployment]:
+        entry, mounts = self._entry, self._mounts()
+        image = ":".join(str(entry[key]) for key in ("repository", "tag") if entry.get(key))
+        secret = at(entry, "envFromSecret", "name")
+        container = serving(self._arguments(), self._variables(), image) | {
+            "resources": entry.get("resources") or self._resources(),
+            "volumeMounts": mounts.mounts,
+            "envFrom": [{"secretRef": {"name": secret}}] if secret else [],
+            "securityContext": self._shared.get("containerSecurityContext"),
+            "imagePullPolicy": self._shared.get("imagePullPolicy"),
+        }
+        return platform_deployments(
+            self._document,
+            (*_MODELS, self._index),
+            {key: value for key, value in container.items() if value},
+            pod=self._placement() | {"volumes": mounts.volumes},
+            name=self._name,
+            model=entry.get("modelURL"),
+            flags=({CACHING: "false"} if self._config else {}) | passed_flags(entry, _KEYS),
+            notes=list(self._notes()),
+        )
 
+    def _arguments(self) -> list[Any]:
+        """The chart passes these two last, so they outrank the extra ones."""
+        words = list(listed(self._config.get("extraArgs")))
+        if revision := self._entry.get("modelRevision"):
+            words += ["--revision", revision]
+        if template := self._entry.get("chatTemplate"):
+            words += ["--chat-template", f"/templates/{template}"]
+        return words
 
-def _variables(entry: Any, shared: Any) -> list[Any]:
-    env = [f"{name}={value}" for name, value in mapping(at(shared, "configs"), "configs").items()]
-    env += listed(at(entry, "env"))
-    if at(entry, "vllmConfig", "v0") in ("1", "true"):
-        env.append("VLLM_USE_V1=0")
-    if at(entry, "hf_token"):
-        env.append("HF_TOKEN")
-    if at(shared, "vllmApiKey"):
-        env.append("VLLM_API_KEY")
-    return env
+    def _variables(self) -> list[Any]:
+        env: list[Any] = [f"{name}={value}" for name, value in mapping(self._shared.get("configs"), "configs").items()]
+        if self._shares_storage or self._entry.get("pvcStorage"):
+            env.append({"name": "HF_HOME", "value": "/data/shared-pvc-storage" if self._shares_storage else "/data"})
+        elif self._shared.get("securityContext") or self._shared.get("containerSecurityContext"):
+            env.append({"name": "HF_HOME", "value": "/tmp"})  # its user may have no home
+        if self._config.get("v0") == "1":
+            env.append("VLLM_USE_V1=0")
+        env += self._secret("HF_TOKEN", self._entry.get("hf_token"), f"hf_token_{self._name}")
+        env += self._secret("VLLM_API_KEY", self._shared.get("vllmApiKey"), "vllmApiKey")
+        return [*env, *listed(self._shared.get("env")), *listed(self._entry.get("env"))]
 
+    def _secret(self, variable: str, given: Any, own_key: str) -> list[Json]:
+        """One that is written in the values goes into the chart's own Secret."""
+        if given and isinstance(given, str):
+            return [from_a_secret(variable, f"{self._release}-secrets", own_key)]
+        name = at(given, "secretName")
+        return [from_a_secret(variable, name, at(given, "secretKey"))] if name else []
 
-def _unused(settings: Any) -> list[str]:
-    unused = [key for key in _OF_THE_POD if at(settings, key)]
-    if any(at(settings, key, "enabled") == "true" for key in ("lmcacheConfig", "lmCacheConfig")):
-        unused.append("LMCache")
-    return [f"Trials run without: {', '.join(unused)}."] if unused else []
+    def _resources(self) -> Json:
+        entry, resources = self._entry, {}
+        count = entry.get("requestGPU")
+        cards = {str(entry.get("requestGPUType") or NVIDIA_GPU): count} if count not in (None, "0") else {}
+        for part in ("request", "limit"):
+            amounts = {name: entry[part + key] for key, name in _AMOUNTS.items() if entry.get(part + key)}
+            if amounts or cards:
+                resources[f"{part}s"] = amounts | cards
+        return resources
 
+    def _mounts(self) -> Mounts:
+        entry, own = self._entry, f"{self._release}-{self._name}"
+        mounts = Mounts(entry.get("extraVolumes"), entry.get("extraVolumeMounts"))
+        if isinstance(storage := entry.get("pvcStorage"), dict):
+            mounts.add("storage", "/data", {"emptyDir": storage.get("emptyDir") or {}})
+        elif storage:
+            mounts.add_claim("storage", "/data", entry.get("pvcExistingClaimName") or f"{own}-storage-claim")
+        if self._shares_storage:
+            mounts.add_claim("shared-storage", "/data/shared-pvc-storage", f"{self._release}-shared-pvc-storage-claim")
+        if self._config.get("tensorParallelSize"):
+            mounts.add_shared_memory(entry.get("shmSize") or "20Gi")
+        if entry.get("chatTemplate") and entry.get("chatTemplateConfigMap"):
+            mounts.add("templates", "/templates", {"configMap": {"name": f"{own}-chat-templates"}})
+        elif entry.get("chatTemplate"):
+            mounts.add_claim("templates", "/templates", "vllm-templates-pvc", readOnly=True)
+        return mounts
 
-def _set_key(file: EditedFile, key: str, value: Any) -> None:
-    node = file.node("vllmConfig", key)
-    if isinstance(value, bool):  # in quotes, the chart would take "false" for true
-        text = "true" if value else "false"
-    elif yaml_text.is_bare_number(str(value)) and not getattr(node, "style", None):
-        text = str(value)
-    else:
-        text = written(str(value), node, in_flow=True)
-    file.set_value(("vllmConfig", key), text)
+    def _placement(self) -> Json:
+        entry, shared = self._entry, self._shared
+        replaces = entry.get("tolerations") and entry.get("tolerationsPolicy") == "override"
+        pull_secret = entry.get("imagePullSecret")
+        return {
+            "nodeName": entry.get("nodeName"),
+            "affinity": entry.get("affinity") or node_affinity(entry.get("nodeSelectorTerms")),
+            "tolerations": [*listed(None if replaces else shared.get("tolerations")), *listed(entry.get("tolerations"))],
+            "runtimeClassName": entry.get("runtimeClassName", shared.get("runtimeClassName", "nvidia")),
+            "schedulerName": shared.get("schedulerName"),
+            "securityContext": shared.get("securityContext"),
+            "serviceAccountName": entry.get("serviceAccountName"),
+            "imagePullSecrets": [{"name": pull_secret}] if pull_secret else [],
+        }
+
+    def _notes(self) -> Iterator[str]:
+        yield from without_note(unread_keys(self._entry, _KNOWN_OF_A_MODEL))
+        known = (*_KNOWN_OF_ITS_CONFIG, "prometheusMultiprocDir")
+        if ignored := [key for key in self._config if key not in known]:
+            yield f"The chart ignores these keys of vllmConfig, and so do trials: {', '.join(ignored)}."
+        if not self._config:
+            yield _NO_CONFIG

@@ -6,13 +6,16 @@ from tuner.deploy.formats.format import DeploymentFormat
 from tuner.deploy.formats.kserve import InferenceService, LlmInferenceService
 from tuner.deploy.formats.kubernetes import Kubernetes
 from tuner.deploy.formats.llm_d import LlmD
-from tuner.deploy.formats.production_stack import ProductionStack, VllmRuntime
+from tuner.deploy.formats.production_stack import ProductionStack
 from tuner.deploy.formats.ray_serve import RayServe
 from tuner.deploy.formats.skypilot import SkyPilot
+from tuner.deploy.formats.vllm_chart import VllmChart
+from tuner.deploy.formats.vllm_runtime import VllmRuntime
 
 FORMATS: list[DeploymentFormat] = [
     ProductionStack(),
     VllmRuntime(),
+    VllmChart(),
     LlmD(),
     InferenceService(),
     LlmInferenceService(),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -12,7 +13,13 @@ _NOT_TEXT = re.compile(r"y|n|yes|no|on|off|true|false|null", re.IGNORECASE)
 
 
 def documents_in(text: str) -> list[Node]:
-    return [node for node in yaml.compose_all(text, yaml.SafeLoader) if not isinstance(node, ScalarNode)]
+    documents = yaml.compose_all(with_inner_yaml_opened(text), yaml.SafeLoader)
+    return [node for node in documents if not isinstance(node, ScalarNode)]
+
+
+def with_inner_yaml_opened(text: str) -> str:
+    """A RayService holds YAML as a block of text. Less its `|`, that is a mapping at the same positions."""
+    return re.sub(r"(?<=serveConfigV2:) *\|[-+]?", lambda found: " " * len(found[0]), text)
 
 
 def child(node: Node | None, *keys: str | int) -> Node | None:
@@ -55,6 +62,11 @@ def written(value: str, like: Node | None = None, *, in_flow: bool = False) -> s
         return value
     has_single = style == "'" or ('"' in value and "'" not in value)
     return "'" + value.replace("'", "''") + "'" if has_single else json.dumps(value, ensure_ascii=False)
+
+
+def written_as_typed(value: Any, like: Node | None = None) -> str:
+    """For a reader that takes numbers, switches and mappings as they are."""
+    return written(value, like, in_flow=True) if isinstance(value, str) else json.dumps(value)
 
 
 def replaced(text: str, node: Node, new: str) -> str:

@@ -36,7 +36,8 @@ def in_container(deployment: Deployment, container: DockerRun, script: str) -> D
     """`script` is its whole command."""
     deployment = replace(
         deployment,
-        notes=[*_notes(deployment, container, script), *deployment.notes],
+        notes=[*_notes(container, script), *deployment.notes],
+        container_notes=[*_container_notes(deployment, container), *deployment.container_notes],
         lacks_settings=deployment.lacks_settings or bool(container.env_files),
         max_devices=container.device_count,
     )
@@ -48,23 +49,27 @@ def in_container(deployment: Deployment, container: DockerRun, script: str) -> D
     )
 
 
-def _notes(deployment: Deployment, container: DockerRun, script: str) -> Iterator[str]:
-    for name in container.env_files:
-        yield f"Add the variables of {name} to engine.env."
+def _notes(container: DockerRun, script: str) -> Iterator[str]:
     if container.defaults_taken:
         yield f"These are not set, so their defaults are taken: {', '.join(container.defaults_taken)}."
+    if container.image and (work := _OTHER_WORK.search(script)):
+        yield f"Its script also runs `{work[1]}`, and trials don't. Put what that does into the image."
+
+
+def _container_notes(deployment: Deployment, container: DockerRun) -> Iterator[str]:
+    for name in container.env_files:
+        yield f"Add the variables of {name} to engine.env."
     if not container.image:
         if container.container:
             yield "It names no image, so the container's own settings, such as limits, are left out."
         return
     if unused := ", ".join(dict.fromkeys(container.unused)):
         yield f"Trials run without: {unused}. `tuner export --into` keeps a file's own."
-    if work := _OTHER_WORK.search(script):
-        yield f"Its script also runs `{work[1]}`, and trials don't. Put what that does into the image."
     model = deployment.model or ""
     targets = (Volume.read(text).target for text in container.container.get("volumes", ()))
     if model.startswith("/") and not any(map(Path(model).is_relative_to, targets)):
-        yield f"No folder of the host is mounted at {model}. Add it to engine.container.volumes."
+        advice = "Unless the image has it, add it to engine.container.volumes."
+        yield f"No folder of the host is mounted at {model}. {advice}"
 
 
 def _command(deployment: Deployment) -> list[str] | None:

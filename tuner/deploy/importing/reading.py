@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tuner.core.text import decoded
 from tuner.deploy.config_file import merge_config_file
 from tuner.deploy.deployment import Deployment, Surroundings
 from tuner.deploy.formats.document import YamlDocument
-from tuner.deploy.formats.format import DeploymentFormat
+from tuner.deploy.formats.format import found_by
 from tuner.deploy.formats.kubernetes import config_maps
 from tuner.deploy.formats.registry import FORMATS
 from tuner.deploy.importing.files import Files
@@ -142,7 +142,8 @@ def _in_documents_and_text(text: str, origin: str, around: Surroundings) -> list
     found: list[Deployment] = []
     taken: list[re.Match[str]] = []
     for block, parsed in blocks:
-        if own := _in_yaml(YamlDocument(parsed.data, parsed.lines, everything, around.files, variables)):
+        document = YamlDocument(parsed.data, parsed.lines, everything, around.files, variables)
+        if own := [deployment for _, deployment in found_by(FORMATS, document)]:
             found += own
             taken.append(block)
     if found:  # a script in a ConfigMap has been followed from the container that mounts it
@@ -169,14 +170,6 @@ def _yaml_blocks(text: str, origin: str) -> tuple[list[tuple[re.Match[str], Docu
             if broken is None and _OF_CONTAINERS.search(block[0]):
                 broken = error
     return blocks, broken
-
-
-def _in_yaml(document: YamlDocument) -> list[Deployment]:
-    def found_by(formats: Iterable[DeploymentFormat]) -> list[Deployment]:
-        return [deployment for each in formats for deployment in each.find(document)]
-
-    found = found_by(each for each in FORMATS if not each.is_fallback)
-    return found or found_by(each for each in FORMATS if each.is_fallback)
 
 
 def _why_nothing(text: str) -> str:

@@ -15,12 +15,15 @@ from tuner.core.files import as_comments
 from tuner.core.flag_table import FlagTable
 from tuner.core.flags import is_negation
 from tuner.core.redaction import Redactor
-from tuner.deploy.deployment import Deployment
+from tuner.deploy.deployment import Deployment, ImportedPod
+from tuner.deploy.importing.in_pod import pod_notes
 from tuner.engines.catalog import long_name, nearest
 from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.engines.specs import checked_keys, load_spec
 from tuner.spec.concealer import Concealer
+from tuner.spec.container import KUBERNETES
 from tuner.spec.document import Bare, Document
+from tuner.spec.pod import PodTemplate
 from tuner.spec.settings import checked_flag_value, env_name, env_value, flag_name, read_flags
 from tuner.study.preparation.capacity import rank_flags_note
 
@@ -45,11 +48,14 @@ def imported_spec(
     deployment: Deployment, origin: str = "the text", in_origin: Mapping[str, str] = {}
 ) -> ImportedSpec:
     """`in_origin` are the values that a run can read from the file `origin`, by their references' names."""
-    notes = [*dict.fromkeys(deployment.notes), *_notes_on_its_shell(deployment)]
+    pod = _pod_of(deployment)
+    notes = [] if pod else list(dict.fromkeys(deployment.container_notes))
+    notes += [*dict.fromkeys(deployment.notes), *_notes_on_its_shell(deployment)]
     _refuse_bad_values(deployment, origin)
     spec, literals = concealed_spec(deployment, notes)
     in_files = {name for variables in deployment.env_files.values() for name in variables}
     in_files -= spec["engine"].get("env", {}).keys()
+    in_files |= set(filter(secrets.is_secret_name, _pod_variables(deployment)))
     unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
     read = [name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])]
     if read:
@@ -106,17 +112,27 @@ def concealed_spec(deployment: Deployment, notes: list[str]) -> tuple[dict[str, 
     return spec, concealer.literals
 
 
+def _pod_of(deployment: Deployment) -> ImportedPod | None:
+    return deployment.pod if deployment.image else None
+
+
+def _pod_variables(deployment: Deployment) -> list[str]:
+    pod = _pod_of(deployment)
+    return PodTemplate(pod.template).variables if pod else []
+
+
 def _from_files(deployment: Deployment) -> dict[str, str]:
     return {name: value for each in deployment.env_files.values() for name, value in each.items()}
 
 
 def _own_variables(deployment: Deployment) -> dict[str, str]:
-    """Without those that only pass on what its files of variables set."""
-    from_files = _from_files(deployment)
+    """Without those of its Pod's template, and those that only pass on what its files of variables set."""
+    from_files, of_the_pod = _from_files(deployment), _pod_variables(deployment)
     return {
         name: value
         for name, value in deployment.env.items()
         if name not in from_files or value not in (from_files[name], f"${{{name}}}")
+        if name not in of_the_pod
     }
 
 
@@ -182,6 +198,14 @@ def _image(deployment: Deployment, notes: list[str]) -> dict[str, Any]:
 
     if not is_usable({}, f"The image {deployment.image}"):
         return {}
+    if pod := deployment.pod:
+        container = {"runtime": KUBERNETES} | ({"pod": pod.template} if pod.template else {})
+        try:
+            checked_keys({"engine.image": deployment.image, "engine.container": container})
+        except BadInput as error:
+            raise BadInput(f"its Pod can't be a trial's: {error.cause}") from None
+        notes += pod_notes(deployment, pod)
+        return {"image": deployment.image, "container": container}
     kept = {}
     for key, value in deployment.container.items():
         if isinstance(value, list):
@@ -242,10 +266,14 @@ def _what_to_fill_in(spec: dict[str, Any], kind: str, unset: list[str]) -> list[
 
 
 class _Dumper(yaml.SafeDumper):
-    """Lists stay on one line."""
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        """One of plain values stays on one line."""
+        is_plain = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_plain)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
 
 
-_Dumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
-)
+_Dumper.add_representer(list, _Dumper.represent_list)
 _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))

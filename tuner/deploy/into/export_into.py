@@ -13,6 +13,7 @@ from tuner.deploy.deployment import Place
 from tuner.deploy.exports.served import ServedConfig
 from tuner.deploy.formats.document import at, documents_of_file
 from tuner.deploy.formats.format import EditedFile, editable_in
+from tuner.deploy.formats.platforms import one_role_note
 from tuner.deploy.formats.registry import FORMATS
 from tuner.deploy.interpolation import variables_read_by
 from tuner.deploy.into.changes import ChangePlanner
@@ -69,7 +70,7 @@ def export_into(
 
 
 def _editable(text: str, origin: str) -> list[EditedFile]:
-    return list(editable_in(text, origin, (each for each in FORMATS if each.can_edit)))
+    return list(editable_in(text, origin, FORMATS))
 
 
 def _chosen(text: str, origin: str, result: Result, service: str | None) -> EditedFile:
@@ -78,8 +79,8 @@ def _chosen(text: str, origin: str, result: Result, service: str | None) -> Edit
     if not any(_serves(each, result) for each in engines):
         _refuse_read_only(text, origin)
     if not engines:
-        problem = f"{origin}: no Compose service or Kubernetes container in it starts {kind}."
-        raise BadInput(problem, "For a script, use --format shell.")
+        problem = f"{origin}: nothing in it starts {kind}."
+        raise BadInput(problem, "--into edits the YAML files that `import` reads. For a script, use --format shell.")
     named = [each for each in engines if service in (None, each.deployment.name)]
     fitting = [each for each in named if _serves(each, result)] or named
     if len(fitting) == 1:
@@ -130,7 +131,7 @@ def _set_device_count(file: EditedFile, served: ServedConfig) -> list[str]:
     before = file.text
     file.format.set_device_count(file, served.kind, served.devices)
     notes = []
-    if file.text == before:
+    if file.text == before and file.deployment.max_devices != served.devices:
         uses = f"{served.devices} x {served.kind}"
         notes.append(f"The config uses {uses}, and no count was found to change. Check what it is given.")
     if served.devices > 1 and not file.format.has_shared_memory(file):
@@ -150,10 +151,11 @@ def _check_nothing_is_left(file: EditedFile, served: ServedConfig, result: Resul
 
 def _other_containers(file: EditedFile) -> Containers:
     found: Containers = {}
+    own = (*file.place, *file.deployment.container_place)
     for number, document in enumerate(documents_of_file(file.text, file.origin)):
         for format in (each for each in FORMATS if each.can_edit):
             for name, place in format.containers(document):
-                if (number, *place) != file.place[: len(place) + 1]:
+                if (number, *place) != own[: len(place) + 1]:
                     found[(number, *place)] = name, at(document.data, *place)
     return found
 
@@ -180,6 +182,8 @@ def _left_to_check(file: EditedFile, before: str, served: ServedConfig, image: s
         notes.append(
             f"This config was measured on {engine}, outside a container. Check that the image has that."
         )
-    if file.deployment.lacks_settings:
+    if file.deployment.role:
+        notes.append(one_role_note(file.deployment.role))
+    if file.deployment.lacks_settings and not served.build.is_in_a_pod:  # whose trials had them too
         notes.append("It takes settings from a file or a Secret that can't be read here. Check those.")
     return notes

@@ -12,6 +12,7 @@ from tuner.deploy.into.changes import ChangePlanner
 from tuner.engines.scripts import home_expanded
 from tuner.results.result import Result
 from tuner.spec.container import ContainerSection
+from tuner.spec.pod import PodTemplate, quantity
 
 _LIMITS = ("--cpus", "--cpuset-cpus", "--memory")
 
@@ -90,9 +91,16 @@ def check_unchanged(
 
 
 def _other_limits(file: EditedFile, served: ServedConfig) -> Iterator[str]:
-    if image := served.build.image:
+    image, pod = served.build.image, file.deployment.pod
+    if image is None:
+        return
+    if pod and image.container.is_pod:
+        own_limits, measured = (each.amounts("limits") for each in (PodTemplate(pod.template), image.container.template))
+        limits = {name: (own_limits.get(name), measured.get(name)) for name in ("cpu", "memory")}
+        limits = {name: both for name, both in limits.items() if len({each and quantity(each) for each in both}) > 1}
+    else:
         own = ContainerSection.model_construct(args=file.deployment.container.get("args", []))
-        for option in _LIMITS:
-            now, then = own.option(option), image.container.option(option)
-            if now != then and not references([now, then]):
-                yield f"its limit {option} is {now or 'not set'}, and was {then or 'not set'}"
+        limits = {option: (own.option(option), image.container.option(option)) for option in _LIMITS}
+    for name, (now, then) in limits.items():
+        if now != then and not references([now, then]):
+            yield f"its limit {name} is {now or 'not set'}, and was {then or 'not set'}"

@@ -10,6 +10,7 @@ from hypothesis import settings
 from tests.support.forked import fork_server
 from tests.support.gguf_files import convert
 from tests.support.images import container_runtime, write_root
+from tests.support.kubernetes import kubernetes_cluster
 from tests.support.lab import STAND_IN, Lab, build_nvml, free_port
 from tests.support.programs import Postgres, browser, installed
 from tuner import load_spec
@@ -150,3 +151,18 @@ def image_root(tmp_path_factory):
 def containers(request, image_root):
     with container_runtime(request.param, image_root) as runtime:
         yield runtime
+
+
+@pytest.fixture(scope="module")
+def kubernetes(image_root):
+    with kubernetes_cluster(image_root) as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(kubernetes, lab):
+    """A namespace of the test's own, which the lab's commands use. Its node has two cards that are faked."""
+    with kubernetes.new_namespace():
+        kubernetes.pretend_cards(2)
+        lab.env |= kubernetes.env
+        yield kubernetes

@@ -19,7 +19,7 @@ from tests.support.lab import wait_until
 from tests.support.programs import installed
 
 PYTHON = os.path.realpath(sys.executable)
-_PROGRAMS = ("sh", "bash", "env", "head", "true", "sleep", "lscpu", "uname")
+_PROGRAMS = ("sh", "bash", "env", "head", "true", "sleep", "find", "rm", "cat", "lscpu", "uname")
 _LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1", "libnuma.so.1", "libz.so.1")
 _LIBRARIES += ("libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1")
 _UNUSED = re.compile(r"/(site-packages|test|idlelib|tkinter|lib2to3|ensurepip|config-[^/]*)$|\.opt-\d\.pyc$")

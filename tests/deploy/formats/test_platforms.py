@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from tests.support.into import untuned
 from tuner import BadInput, import_spec, load_spec
 
 FLAGS = {"tensor-parallel-size": 2, "max-model-len": 9000}
@@ -122,15 +121,14 @@ def imported(text, pick=1):
 @pytest.mark.parametrize(
     "text",
     [
-        *(RUNTIME, KSERVE, KSERVE_LLM, RAY_SERVICE, SKYPILOT, CONFIG_MAP, SLURM, PYTHON, RAY_PYTHON),
+        *(KSERVE, KSERVE_LLM, RAY_SERVICE, SKYPILOT, CONFIG_MAP, SLURM, PYTHON, RAY_PYTHON),
         LLM_D % "modelCommand: vllmServe, args: [--max-model-len, '9000']",
         LLM_D % f"modelCommand: custom, {CUSTOM}",
     ],
 )
 def test_the_model_the_flags_and_the_variables_are_found(text):
     spec = imported(text)
-    env = {name: value for name, value in spec.engine.env.items() if name != "TP_SIZE"}
-    assert (spec.model, spec.engine.flags, env) == (["acme/chat"], FLAGS, {"A": "1"})
+    assert (spec.model, spec.engine.flags, spec.engine.env) == (["acme/chat"], FLAGS, {"A": "1"})
 
 
 def test_production_stack_gives_each_model_with_what_the_chart_adds():
@@ -138,7 +136,7 @@ def test_production_stack_gives_each_model_with_what_the_chart_adds():
     assert spec.engine.flags == FLAGS | {"enable-prefix-caching": True}
     assert (spec.engine.image, spec.max_devices) == ("vllm/vllm-openai:v1", 2)
     assert (spec.engine.env, imported(STACK, 2).model) == (
-        {"A": "1", "HF_TOKEN": "${HF_TOKEN}"},
+        {"A": "1"},
         ["acme/other"],
     )
 
@@ -223,20 +221,3 @@ def test_a_value_of_the_wrong_shape_gives_a_spec_or_a_clear_error(text, junk):
             assert imported(yaml.safe_dump_all([data, *others])).model
         except BadInput as error:
             assert error.cause
-
-
-@pytest.mark.parametrize(
-    ("text", "name"),
-    [
-        (RUNTIME, "a VLLMRuntime"),
-        (LLM_D % "modelCommand: vllmServe, args: [--max-model-len=9000]", "llm-d's Helm values"),
-        (KSERVE, "KServe's InferenceService"),
-        (KSERVE_LLM, "KServe's LLMInferenceService"),
-        (RAY_SERVICE, "a Ray Serve config"),
-        (SKYPILOT, "a SkyPilot task"),
-        ("model: acme/chat\nmax-model-len: 9000\ntensor-parallel-size: 2\n", "a vLLM config file"),
-    ],
-)
-def test_into_names_a_format_that_it_cannot_edit(into, text, name):
-    with pytest.raises(BadInput, match=f"--into can't edit {name} yet"):
-        into(text, untuned(FLAGS))

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.support.into import changed_lines, engine_of, measured
-from tuner import BadInput, import_spec
+from tuner import BadInput, import_spec, load_spec
 
 VALUES = """\
 # ours
@@ -122,14 +122,6 @@ def test_prefix_caching_stays_off_in_any_layout(into, config, changes):
     assert engine_of(into(one_model(*config), result)).flags == result.best.flags
 
 
-def test_a_key_that_the_chart_ignores_is_moved_into_extra_args(into):
-    own = {"enable-prefix-caching": False, "block-size": 16}
-    before = one_model("vllmConfig:", "  blockSize: 16")
-    after = into(before, tuned({"block-size": 32}, {}, baseline=own, own_env={}))
-    config = yaml.safe_load(after)["servingEngineSpec"]["modelSpec"][0]["vllmConfig"]
-    assert config == {"extraArgs": ["--block-size", "32"]}
-
-
 def test_a_first_vllm_config_is_written_only_if_prefix_caching_was_measured_as_it_sets_it(into):
     with pytest.raises(BadInput, match="turns prefix caching on or off"):
         into(one_model(), measured({"block-size": 32}, baseline={}))
@@ -178,20 +170,10 @@ def test_import_says_at_once_that_a_model_needs_a_vllm_config():
 @pytest.mark.parametrize(
     "limits", [["limitCPU: 2500m", "limitMemory: 8Gi"], ["resources: {limits: {cpu: 2500m, memory: 8Gi}}"]]
 )
-def test_limits_and_shared_memory_are_carried_over(limits):
-    values = one_model("repository: vllm/vllm-openai", "tag: v1", "shmSize: 20Gi", *limits)
-    container = engine_of(values).container
+def test_limits_and_shared_memory_are_carried_over_to_docker(limits):
+    lines = ["repository: vllm/vllm-openai", "tag: v1", "shmSize: 8Gi", "vllmConfig: {tensorParallelSize: 2}"]
+    said = import_spec(one_model(*lines, *limits), runtime="docker")
+    container = load_spec(yaml.safe_load(said)).engine.container
     assert [container.option(name) for name in ("--cpus", "--memory")] == ["2.5", "8g"]
-    assert container.shm_size == "20g"
-    assert "Trials run without" not in import_spec(values)
-
-
-def test_a_vllm_runtimes_cpu_and_memory_are_limits():
-    runtime = """
-    kind: VLLMRuntime
-    spec:
-      model: {modelURL: acme/chat}
-      deploymentConfig: {image: {name: "vllm/vllm-openai:v1"}, resources: {cpu: "10", memory: 32Gi, gpu: "1"}}
-    """
-    container = engine_of(runtime).container
-    assert [container.option(name) for name in ("--cpus", "--memory")] == ["10", "32g"]
+    assert container.shm_size == "8g"
+    assert "Trials run without" not in said

@@ -1,0 +1,25 @@
+{{- define "tuner.labels" -}}
+app.kubernetes.io/name: tuner
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "tuner.settings" -}}
+{{- $settings := deepCopy .Values.settings }}
+{{- if .Values.spec }}
+{{- $engine := (fromYaml .Values.spec).engine | required "spec: expected a spec with an engine, as `tuner import` writes" }}
+{{- $own := dict "vllm" (pick $engine "kind" "image" "command" "container") }}
+{{- $_ := set $settings "engines" (merge (default dict $settings.engines) $own) }}
+{{- end }}
+{{- if not $settings.engines }}
+{{- fail "name an engine, with --set-file spec=chat.yaml or under settings.engines" }}
+{{- end }}
+{{- range $name, $engine := $settings.engines }}
+{{- if not (or (dig "container" "pod" "" $engine) (eq (dig "container" "runtime" "" $engine) "kubernetes")) }}
+{{- fail (printf "the engine %s must have an image, and container.runtime: kubernetes" $name) }}
+{{- end }}
+{{- end }}
+{{- if not (or .Values.readNodes $settings.devices) }}
+{{- fail "without readNodes, describe the devices under settings.devices" }}
+{{- end }}
+{{- toYaml $settings }}
+{{- end }}

@@ -20,7 +20,10 @@ def seconds_to_start(lab: Lab, cluster: Cluster, number: int) -> float:
     arguments = ["/models/tiny", "--host", "0.0.0.0", "--port", "8000"]
     mounts = [{"name": "notes", "mountPath": "/notes"}]
     container = {"name": "c", "image": STAND_IN_IMAGE, "args": arguments, "volumeMounts": mounts}
-    spec = {"containers": [container], "volumes": [{"name": "notes", "hostPath": {"path": f"{lab.folder}/notes"}}]}
+    spec = {
+        "containers": [container],
+        "volumes": [{"name": "notes", "hostPath": {"path": f"{lab.folder}/notes"}}],
+    }
     cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"plain-{number}"}, "spec": spec})
     asked_at = time.time()  # after kubectl's own start, which the tuner does not pay
     launch = wait_until(lambda: lab.notes("notes/launches")[number:])[0]
@@ -49,7 +52,8 @@ def main() -> int:
             own_s = statistics.fmean(seconds_to_start(lab, cluster, number) for number in range(BARE_PODS))
             added = [seconds - own_s for seconds in seconds_between_trials(lab)]
     print(f"The cluster starts a Pod in {own_s:.2f} s.")
-    print(f"The tuner adds {statistics.fmean(added):.2f} s a trial, and at worst {max(added):.2f} (target {TARGET_S}).")
+    mean_s = statistics.fmean(added)
+    print(f"The tuner adds {mean_s:.2f} s a trial, and at worst {max(added):.2f} (target {TARGET_S}).")
     return max(added) >= TARGET_S
 
 

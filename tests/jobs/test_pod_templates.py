@@ -18,7 +18,11 @@ VOLUMES = [
 POD = {"spec": {"volumes": VOLUMES, "containers": [CONTAINER]}}
 OTHER = {"spec": {"nodeSelector": {"pool": "b"}}}
 SETTINGS = Settings.model_validate(
-    {"engines": {name: {"image": "vllm:1", "container": {"pod": pod}} for name, pod in (("a", POD), ("b", OTHER))}}
+    {
+        "engines": {
+            name: {"image": "vllm:1", "container": {"pod": pod}} for name, pod in (("a", POD), ("b", OTHER))
+        }
+    }
 )
 
 

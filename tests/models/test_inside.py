@@ -48,7 +48,10 @@ def test_weights_are_downloaded_once_where_a_volume_keeps_them(inside, tmp_path)
     assert (outline.revision, outline.is_kept) == (COMMIT, True)
     assert sorted(os.listdir(outline.folder)) == ["config.json", "model.safetensors", "tokenizer.json"]
     inside.asked.clear()
-    assert inside([*words_to_fetch(sys.executable, {outline.folder: True}), "echo", "served"]).stdout == "served\n"
+    assert (
+        inside([*words_to_fetch(sys.executable, {outline.folder: True}), "echo", "served"]).stdout
+        == "served\n"
+    )
     assert not inside.asked
 
 

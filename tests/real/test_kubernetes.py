@@ -83,7 +83,9 @@ def evict(cluster, pod):
 def own_source():
     """The volumes and mounts that make the tuner's image whole."""
     volumes = [{"name": f"own-{n}", "hostPath": {"path": path}} for n, path in enumerate(TUNER_FOLDERS)]
-    return volumes, [{"name": f"own-{n}", "mountPath": path, "readOnly": True} for n, path in enumerate(TUNER_FOLDERS)]
+    return volumes, [
+        {"name": f"own-{n}", "mountPath": path, "readOnly": True} for n, path in enumerate(TUNER_FOLDERS)
+    ]
 
 
 def install_the_chart(lab, cluster, **values):
@@ -91,7 +93,12 @@ def install_the_chart(lab, cluster, **values):
     storage.chmod(0o777)
     cluster.claim("studies", storage)
     volumes, mounts = own_source()
-    values |= {"image": TUNER_IMAGE, "storage": {"existingClaim": "studies"}, "volumes": volumes, "volumeMounts": mounts}
+    values |= {
+        "image": TUNER_IMAGE,
+        "storage": {"existingClaim": "studies"},
+        "volumes": volumes,
+        "volumeMounts": mounts,
+    }
     values |= {"resources": {"requests": {"cpu": "100m"}}}
     (lab.folder / "chart.yaml").write_text(yaml.safe_dump(values))
     given = ["-f", lab.folder / "chart.yaml", "--set-file", f"spec={lab.folder}/chat.yaml"]
@@ -106,7 +113,9 @@ def import_values(lab, cluster, notes):
     cluster.claim("vllm-chat-storage-claim", lab.folder / "weights")
     cluster.kubectl("create", "secret", "generic", "hub", f"--from-literal=token={SECRET}")
     (lab.folder / "values.yaml").write_text(values := VALUES.replace("NOTES", str(notes)))
-    (lab.folder / "chat.yaml").write_text(lab.tuner("import", "values.yaml", "--release", "vllm").stdout + SEARCH)
+    (lab.folder / "chat.yaml").write_text(
+        lab.tuner("import", "values.yaml", "--release", "vllm").stdout + SEARCH
+    )
     return values
 
 
@@ -116,11 +125,13 @@ def test_from_helm_values_through_the_chart_and_back(lab, cluster, notes):
     settings = {"allow": {"flags": ["behave", "take-mib"]}, "devices": [device]}
     install_the_chart(lab, cluster, settings=settings, readNodes=False)
     privileged = "engine.container.pod={spec: {containers: [{securityContext: {privileged: true}}]}}"
-    assert "is the operator's to set" in lab.tuner("submit", "chat.yaml", "--set", privileged, expect=2).stderr
+    assert (
+        "is the operator's to set" in lab.tuner("submit", "chat.yaml", "--set", privileged, expect=2).stderr
+    )
 
     (notes / "hold").touch()
     submit = lab.start("submit", "chat.yaml", "--wait")
-    wait_until(lambda: len(lab.notes("notes/held")) and len(cluster.trials()) == 2 or submit.poll(), 240, 0.5)
+    wait_until(lambda: (lab.notes("notes/held") and len(cluster.trials()) == 2) or submit.poll(), 240, 0.5)
     assert submit.poll() is None, submit.communicate()
     trials = cluster.trials()
     assert not any("serves" in pod["metadata"]["labels"] for pod in trials)
@@ -145,7 +156,13 @@ def test_from_helm_values_through_the_chart_and_back(lab, cluster, notes):
     assert list((lab.folder / "weights").glob(".tuner/compiled/*/1"))
     after = lab.tuner("export", lab.reports("chat"), "--into", "values.yaml").stdout
     assert changed_lines(values, after) == ["- maxNumSeqs: 1   # a guess", "+ maxNumSeqs: 8   # a guess"]
-    wait_until(lambda: not cluster.pods() and len(cluster.get("secrets", "-l", "app.kubernetes.io/managed-by=tuner")["items"]) == 0, every_s=0.5)
+    wait_until(
+        lambda: (
+            not cluster.pods()
+            and len(cluster.get("secrets", "-l", "app.kubernetes.io/managed-by=tuner")["items"]) == 0
+        ),
+        every_s=0.5,
+    )
 
 
 def test_kill_9_leaves_no_pod_but_other_peoples(lab, cluster, notes):
@@ -192,7 +209,10 @@ def test_a_lost_node_is_a_fault_and_is_retried(lab, cluster, notes):
         ({"pod": {"tolerations": [{"kye": "a"}]}}, "unknown field"),
         ({"image": "localhost/missing:1"}, "its image can't be pulled"),
         ({"container": {"envFrom": [{"secretRef": {"name": "missing"}}]}}, 'secret "missing" not found'),
-        ({"device": {"name": "MI300X", "memory_gib": 192, "resource": "amd.com/gpu"}}, "Insufficient amd.com/gpu"),
+        (
+            {"device": {"name": "MI300X", "memory_gib": 192, "resource": "amd.com/gpu"}},
+            "Insufficient amd.com/gpu",
+        ),
     ],
 )
 def test_a_pod_that_can_never_start_is_refused_before_any_trial(lab, cluster, notes, changes, said):
@@ -208,7 +228,9 @@ def test_waiting_for_cards_is_not_start_up_time(lab, cluster, notes):
     cards = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
     container = {"name": "c", "image": STAND_IN_IMAGE, "command": ["sleep", "600"], **cards}
     elsewhere = {"name": "production", "namespace": "default"}
-    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": elsewhere, "spec": {"containers": [container]}})
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": elsewhere, "spec": {"containers": [container]}}
+    )
     try:
         run = start_until_held(lab, notes, spec)
         next(line for line in run.stderr if "Insufficient nvidia.com/gpu" in line)
@@ -249,15 +271,30 @@ def test_pods_that_cannot_be_reached_point_to_the_chart(lab, cluster, notes):
 @pytest.mark.long
 def test_the_job_of_the_docs_prints_a_result(lab, cluster, notes):
     values = import_values(lab, cluster, notes)
-    options = ["--show-only", "templates/access.yaml", "--set", "image=-", "--set-file", f"spec={lab.folder}/chat.yaml"]
+    options = [
+        "--show-only",
+        "templates/access.yaml",
+        "--set",
+        "image=-",
+        "--set-file",
+        f"spec={lab.folder}/chat.yaml",
+    ]
     cluster.kubectl("apply", "-f", "-", given=cluster.helm("template", "tuner", CHECKOUT / "chart", *options))
     cluster.kubectl("create", "configmap", "tune", "--from-file", lab.folder / "chat.yaml")
-    job = yaml.safe_load(Path(CHECKOUT, "docs/tuner-job.yaml").read_text().replace("TUNER_IMAGE", TUNER_IMAGE))
+    job = yaml.safe_load(
+        Path(CHECKOUT, "docs/tuner-job.yaml").read_text().replace("TUNER_IMAGE", TUNER_IMAGE)
+    )
     pod, (volumes, mounts) = job["spec"]["template"]["spec"], own_source()
     pod["volumes"] += volumes
     pod["containers"][0]["volumeMounts"] += mounts
     cluster.apply(job)
-    wait_until(lambda: cluster.pods("job-name=tune") and cluster.pods("job-name=tune")[0]["status"]["phase"] != "Pending")
+    wait_until(
+        lambda: (
+            cluster.pods("job-name=tune") and cluster.pods("job-name=tune")[0]["status"]["phase"] != "Pending"
+        )
+    )
     (lab.folder / "result.json").write_text(cluster.kubectl("logs", "--follow", "job/tune"))
-    assert "+ maxNumSeqs: 8   # a guess" in changed_lines(values, lab.tuner("export", "result.json", "--into", "values.yaml").stdout)
+    assert "+ maxNumSeqs: 8   # a guess" in changed_lines(
+        values, lab.tuner("export", "result.json", "--into", "values.yaml").stdout
+    )
     assert json.loads((lab.folder / "result.json").read_text())["device"]["name"] == "NVIDIA H100 80GB HBM3"

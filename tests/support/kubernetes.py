@@ -1,4 +1,4 @@
-"""A real Kubernetes of the tests' own. While it is up, this thread and all that it starts are on its network."""
+"""A real Kubernetes of the tests' own. While it is up, this thread and its children are on its network."""
 
 import contextlib
 import ctypes
@@ -91,10 +91,24 @@ def kubernetes_cluster(root):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         env = {"PATH": _search_path(), "KUBECONFIG": f"{folder}/kubeconfig", "NO_PROXY": "*", "no_proxy": "*"}
         _write_images(Path(folder, "images.tar"), root)
-        apart = ["unshare", "--net", "--mount", "--pid", "--uts", "--cgroup", "--fork", "--kill-child", "--mount-proc"]
+        apart = [
+            "unshare",
+            "--net",
+            "--mount",
+            "--pid",
+            "--uts",
+            "--cgroup",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+        ]
         words = [*apart, sys.executable, "-I", kubernetes_node.__file__, folder]
-        with subprocess.Popen(words, env=os.environ | env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
-            assert node.stdout.readline() == b"ready\n", [log.read_text()[-800:] for log in Path(folder).glob("*.log")]
+        with subprocess.Popen(
+            words, env=os.environ | env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as node:
+            assert node.stdout.readline() == b"ready\n", [
+                log.read_text()[-800:] for log in Path(folder).glob("*.log")
+            ]
             with _on_the_network_of(node.pid):
                 yield Cluster(Path(folder), env, psutil.Process(node.pid))
         for group in sorted(Path("/sys/fs/cgroup").glob("*/**/k8s.io/**"), reverse=True):
@@ -113,7 +127,9 @@ class Cluster:
         return self._run("helm", *words)
 
     def apply(self, *objects):
-        self.kubectl("apply", "-f", "-", given=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+        self.kubectl(
+            "apply", "-f", "-", given=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        )
 
     def get(self, *words):
         return json.loads(self.kubectl("get", *words, "-o", "json"))
@@ -130,7 +146,9 @@ class Cluster:
         return next(each for each in self._process.children(recursive=True) if each.name() == name)
 
     def pretend_cards(self, count):
-        self.kubectl("label", "--overwrite", "node", NODE, *(f"{name}={value}" for name, value in H100.items()))
+        self.kubectl(
+            "label", "--overwrite", "node", NODE, *(f"{name}={value}" for name, value in H100.items())
+        )
         amounts = {"nvidia.com/gpu": str(count)}
         change = json.dumps({"status": {"capacity": amounts, "allocatable": amounts}})
         self.kubectl("patch", "node", NODE, "--subresource=status", "--type=merge", "-p", change)
@@ -142,8 +160,18 @@ class Cluster:
         wish = {"volumeName": f"{self.namespace}-{name}", "resources": {"requests": {"storage": "1Gi"}}}
         volume["claimRef"] = {"namespace": self.namespace, "name": name}
         self.apply(
-            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": wish["volumeName"]}, "spec": both | volume},
-            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": both | wish},
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": wish["volumeName"]},
+                "spec": both | volume,
+            },
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "metadata": {"name": name},
+                "spec": both | wish,
+            },
         )
         wait_until(lambda: self.get("pvc", name)["status"]["phase"] == "Bound", every_s=0.3)
 
@@ -160,6 +188,8 @@ class Cluster:
             self.kubectl("delete", "deployments,jobs,pods", "--all", "--grace-period=1", "--wait=false")
 
     def _run(self, *words, given=None):
-        done = subprocess.run(list(map(str, words)), env=os.environ | self.env, input=given, capture_output=True, text=True)
+        done = subprocess.run(
+            list(map(str, words)), env=os.environ | self.env, input=given, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -1,6 +1,7 @@
-"""One Kubernetes node with its control plane: `kubernetes_node.py FOLDER`, as the first process of new namespaces.
+"""One Kubernetes node with its control plane: `kubernetes_node.py FOLDER`.
 
-Those have no route out, and all of it ends when this script's input closes. Its kubelet takes anonymous calls.
+Its kubelet takes anonymous calls, so it runs only as the first process of new namespaces, which have no
+route out. All of it ends when this script's input closes.
 """
 
 import json
@@ -113,7 +114,9 @@ def start_containerd(folder):
     addresses = {"type": "host-local", "subnet": PODS, "routes": [{"dst": "10.80.0.0/16"}]}
     bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}
     os.mkdir("cni")
-    Path("cni/pods.conflist").write_text(json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}))
+    Path("cni/pods.conflist").write_text(
+        json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]})
+    )
     cri = 'plugins."io.containerd.grpc.v1.cri"'
     Path("containerd.toml").write_text(
         f'version = 2\nroot = "{folder}/containerd"\n'

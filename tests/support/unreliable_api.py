@@ -1,4 +1,4 @@
-"""Stands before a cluster's API server. It answers every third request with 429, and cuts each stream short."""
+"""A proxy for an API server that answers every third request with 429, and cuts each stream short."""
 
 import contextlib
 import itertools

@@ -44,7 +44,9 @@ def import_file(
     """The YAML of a spec for command number `pick`, and a line on each command in the file."""
     if not all(re.match(r"[A-Za-z_]\w*=", each) for each in env):
         raise BadInput("--env: expected NAME=VALUE.")
-    deployments = launches_in_file(file, _with_release(dict(each.split("=", 1) for each in env), release), args)
+    deployments = launches_in_file(
+        file, _with_release(dict(each.split("=", 1) for each in env), release), args
+    )
     deployment, summaries = _on(runtime, _picked(deployments, pick)), [each.summary for each in deployments]
     if file == "-" or not os.path.isfile(file):  # a pipe can be read only once
         return imported_spec(deployment, "standard input" if file == "-" else file).text, summaries

@@ -126,11 +126,13 @@ class ServedContainer:
         targets = [Volume.read(text).target for text in own.volumes] + own.template.lasting_folders
         given = {*self.env, *own.template.variables}
         has_its_own = given & {"HF_HOME", "HF_HUB_CACHE", "MODELSCOPE_CACHE"} and self.build.image
-        is_mounted = any(f"{CACHES_IN_IMAGES[variable]}/".startswith(os.path.join(each, "")) for each in targets)
+        is_mounted = any(
+            f"{CACHES_IN_IMAGES[variable]}/".startswith(os.path.join(each, "")) for each in targets
+        )
         return None if model.startswith("/") or has_its_own or is_mounted else variable
 
     def _hub_token(self, own: ContainerSection) -> str | None:
-        """The variable that opens a gated model, unless it has one. Its trials had the model fetched for them."""
+        """The variable that opens a gated model, unless it has one. Trials had the model fetched for them."""
         variable = "MODELSCOPE_API_TOKEN" if uses_modelscope(self.env) else "HF_TOKEN"
         has_one = {variable, "hf-token"} & {*self.env, *self.flags} or own.is_pod
         return None if has_one else variable

@@ -103,7 +103,7 @@ def find_build(
     may_pull: bool = True,
     pod_card: Device | None = None,
 ) -> Build:
-    """vLLM can't list its flags without a card, so an image gets one of these `vendors`, or the `pod_card`."""
+    """vLLM can't list its flags without a card, so an image gets one of these `vendors`, or `pod_card`."""
     engine = ENGINES[asked.kind]
     command_line = engine.command_line
     ask = HelperRunner(channel, asked.env, referenced, kind=asked.kind)

@@ -41,14 +41,21 @@ class Fetcher:
         is_folder = wanted.model.startswith("/")
         if not is_folder and (wanted.modelscope or wanted.gguf or is_path(wanted.model)):
             problem = f"{wanted.model} can't be fetched into a Pod: only safetensors from Hugging Face can."
-            raise ModelUnavailable(problem, "Put it into a volume, and give its full path there as the model.")
+            raise ModelUnavailable(
+                problem, "Put it into a volume, and give its full path there as the model."
+            )
         channel.phase(f"checking {wanted.model} inside {'a Pod' if self.build.is_in_a_pod else 'the image'}")
         outline = outline_in(self._lines_about(channel, wanted))
         with tempfile.TemporaryDirectory() as copy:
             outline.copy_into(Path(copy))
             found = local_checkpoint(Path(copy, outline.name), is_gguf=wanted.gguf)
             path = Path(outline.folder, Path(found.path).relative_to(copy))
-        known = {"path": str(path), "revision": outline.revision, "is_kept": outline.is_kept, "is_inside": True}
+        known = {
+            "path": str(path),
+            "revision": outline.revision,
+            "is_kept": outline.is_kept,
+            "is_inside": True,
+        }
         return found.model_copy(update=known | {"source": "folder" if is_folder else "huggingface"})
 
     def _lines_about(self, channel: Channel, wanted: Wanted) -> list[str]:

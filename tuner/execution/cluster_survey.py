@@ -62,17 +62,23 @@ def _found(cluster: Cluster, template: PodTemplate, *, only_the_cpu: bool) -> tu
     if not offers or (of_cards and not (has_cards or only_the_cpu)):
         reasons = [f"{each.node}: {each.why}" for each in (of_cards or left_out)[:_REASONS_SHOWN]]
         why = "; ".join(reasons) or f"none has {template.card_resource}"
-        advice = f"Change engine.container.pod. If the node is yet to come, or has no labels, describe it: {_EXAMPLE}"
+        advice = f"Change engine.container.pod, or describe a node that is to come or unlabelled: {_EXAMPLE}"
         raise BadInput(f"no node of the cluster can take a trial ({why}).", advice)
-    return offers, [f"the node {each.node} is left out: {each.why}" for each in of_cards if each.is_unreadable]
+    return offers, [
+        f"the node {each.node} is left out: {each.why}" for each in of_cards if each.is_unreadable
+    ]
 
 
 def _described(description: DescribedDevice, template: PodTemplate) -> Offer:
     resource = description.resource if description.is_of_a_plugin else template.card_resource
     if resource is None:
-        raise BadInput(f"the device '{description.name}' needs the resource that a Pod asks for.", f"Write {_EXAMPLE}")
+        raise BadInput(
+            f"the device '{description.name}' needs the resource that a Pod asks for.", f"Write {_EXAMPLE}"
+        )
     count = description.count or int(quantity(template.needs.get(resource, 1)))
-    return Offer(Device(kind=kind_of(description), index=0, uid=resource, plugin_resource=resource), [count], [count])
+    return Offer(
+        Device(kind=kind_of(description), index=0, uid=resource, plugin_resource=resource), [count], [count]
+    )
 
 
 def _shared_gib(template: PodTemplate) -> float:

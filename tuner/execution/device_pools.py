@@ -79,7 +79,7 @@ def undeclared(node: Node) -> Iterator[str]:
 
 
 def _cluster_pool(offer: Offer, spec: Spec) -> DevicePool:
-    """No trial is made so wide that it needs the cards of other Pods. If the user's own is, it waits for them."""
+    """No trial is made so wide that it needs other Pods' cards. If the user's own is, it waits for them."""
     container, device = spec.engine.container, offer.device
     own = int(quantity(container.template.needs.get(device.plugin_resource or "", 1)))
     counts = offer.free if max(offer.free) >= own else offer.counts

@@ -210,7 +210,9 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
     if not fitting or (asked and asked not in fitting):
         offered = ", ".join(f"{name} ({engine.kind})" for name, engine in settings.engines.items())
         raise spec.error(("engine", "kind"), f"needs {spec.engine.kind}. This service has: {offered}.")
-    return asked or min(fitting, key=lambda name: any(settings.engines[name].additions_in(spec.engine.container)))
+    return asked or min(
+        fitting, key=lambda name: any(settings.engines[name].additions_in(spec.engine.container))
+    )
 
 
 def _ran_on(result: Result, spec: Spec, offered: OfferedEngine) -> bool:

@@ -1,4 +1,4 @@
-"""The tuner's side of `inside_program.py`: the words that run it, and a copy of the folder that it outlines."""
+"""The tuner's side of `inside_program.py`: its command, and a copy of the folder that it outlines."""
 
 import base64
 import json
@@ -44,5 +44,7 @@ def outline_in(lines: Sequence[str]) -> Outline:
 
 
 def _program() -> str:
-    files, program = (Path(__file__).with_name(name).read_text() for name in ("files.py", "inside_program.py"))
+    files, program = (
+        Path(__file__).with_name(name).read_text() for name in ("files.py", "inside_program.py")
+    )
     return files + re.sub(r"(?m)^from tuner\.models\.files import .*$", "", program)

@@ -44,7 +44,9 @@ def look(wanted: dict[str, Any], kept_names: list[str], lasting: list[str]) -> d
         is_kept = True
     else:
         folder, sizes = _download(repository, revision, with_weights=wanted["weights"] and is_kept)
-    files = {name: [size, ""] for name, size in sizes.items() if "/" not in name} | _files_in(folder, kept_names)
+    files = {name: [size, ""] for name, size in sizes.items() if "/" not in name} | _files_in(
+        folder, kept_names
+    )
     return {"folder": str(folder), "name": "", "revision": folder.name, "files": files, "is_kept": is_kept}
 
 
@@ -81,7 +83,7 @@ def _hub_cache(wanted: dict[str, Any]) -> Path:
 
 
 def _download(repository: Path, revision: str, *, with_weights: bool) -> tuple[Path, dict[str, int]]:
-    """It moves no reference, so another server on this cache keeps its commit. Also gives all files' sizes."""
+    """It moves no reference, so another server on this cache keeps its commit. Also gives files' sizes."""
     hub = importlib.import_module("huggingface_hub")
     model = repository.name.removeprefix("models--").replace("--", "/")
     info = hub.HfApi().model_info(model, revision=revision, files_metadata=True, timeout=30)
@@ -102,7 +104,9 @@ def _download(repository: Path, revision: str, *, with_weights: bool) -> tuple[P
     if with_weights and missing:
         free = shutil.disk_usage(repository).free
         if missing + _SPARE_BYTES > free:
-            raise Unavailable(f"it needs {missing / _GIB:.1f} GiB in {repository.parent}, which has {free / _GIB:.1f}.")
+            raise Unavailable(
+                f"it needs {missing / _GIB:.1f} GiB in {repository.parent}, which has {free / _GIB:.1f}."
+            )
         print(f"{PHASE}downloading {model} ({missing / _GIB:.1f} GiB)", flush=True)
         download(weights)
     return folder, sizes

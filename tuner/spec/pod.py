@@ -175,7 +175,9 @@ def _check_keys(given: Json, known: tuple[str, ...], place: Location) -> None:
             advice = _BELONG_ELSEWHERE.get(key) or suggestion(key, known)
             raise Misplaced((*place, key), f"a trial's Pod can't have this key. {advice}")
         if key in _MAPPINGS and not isinstance(value, dict):
-            raise Misplaced((*place, key), f"expected 'name: value' pairs, but found {units.describe(value)}.")
+            raise Misplaced(
+                (*place, key), f"expected 'name: value' pairs, but found {units.describe(value)}."
+            )
         if key in _LISTS and not (isinstance(value, list) and all(isinstance(each, dict) for each in value)):
             raise Misplaced((*place, key), f"expected a list of mappings, but found {units.describe(value)}.")
 

@@ -82,8 +82,18 @@ def test_a_deployments_pod_is_carried_without_what_would_tie_it_to_production():
     assert pod.spec["tolerations"][0]["tolerationSeconds"] == 30
     assert [volume["name"] for volume in pod.spec["volumes"]] == ["hub", "shm"]
     assert pod.container["securityContext"] == {"runAsUser": 1000}
-    assert (pod.variables, spec.engine.env, spec.max_devices) == (["HF_HOME", "API_KEY"], {"VLLM_USE_X": "1"}, 2)
-    for left_out in ("priorityClassName", "hostNetwork", "initContainers", "the container proxy", "privileged"):
+    assert (pod.variables, spec.engine.env, spec.max_devices) == (
+        ["HF_HOME", "API_KEY"],
+        {"VLLM_USE_X": "1"},
+        2,
+    )
+    for left_out in (
+        "priorityClassName",
+        "hostNetwork",
+        "initContainers",
+        "the container proxy",
+        "privileged",
+    ):
         assert left_out in said
     assert "Export these" not in said
 
@@ -106,7 +116,10 @@ def test_production_stack_gives_the_pod_of_its_chart():
         {"name": "HF_HOME", "value": "/data"},
         {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "prod-secrets", "key": "hf_token_chat"}}},
     ]
-    assert ([each["key"] for each in pod.spec["tolerations"]], pod.spec["runtimeClassName"]) == (["a", "b"], "nvidia")
+    assert ([each["key"] for each in pod.spec["tolerations"]], pod.spec["runtimeClassName"]) == (
+        ["a", "b"],
+        "nvidia",
+    )
     assert "lmcacheConfig" in said and "blockSize" in said and "hf_private" not in said
 
 
@@ -123,7 +136,9 @@ spec:
   model: {modelURL: acme/chat, maxNumSeqs: 0, hfTokenSecret: {hfTokenSecretName: hub}}
   vllmConfig: {v1: true}
   storageConfig: {enabled: true}
-  deploymentConfig: {image: {registry: docker.io, name: "vllm/vllm-openai:v1"}, resources: {cpu: "10", gpu: "1"}}
+  deploymentConfig:
+    image: {registry: docker.io, name: "vllm/vllm-openai:v1"}
+    resources: {cpu: "10", gpu: "1"}
 """)
     assert spec.engine.flags == {"enable-prefix-caching": False, "enable-chunked-prefill": False}
     assert pod.container["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "hub", "key": "token"}}
@@ -158,7 +173,10 @@ def test_llm_ds_workers_are_nodes():
 
 
 def test_llm_d_adds_nothing_to_a_command_of_the_users_own():
-    assert imported(LLM_D % ("hf://acme/chat", "{tensor: 2}", "command: [vllm, serve, a/b]"))[0].engine.flags == {}
+    assert (
+        imported(LLM_D % ("hf://acme/chat", "{tensor: 2}", "command: [vllm, serve, a/b]"))[0].engine.flags
+        == {}
+    )
 
 
 def test_kserves_base_refs_are_merged_or_named():
@@ -177,7 +195,10 @@ spec:
   template: {containers: [{name: main, image: "x/cuda:1"}]}
 """
     spec, pod, said = imported(text)
-    assert (spec.engine.image, spec.engine.flags) == ("x/cuda:1", {"tensor-parallel-size": 2, "max-num-seqs": 8})
+    assert (spec.engine.image, spec.engine.flags) == (
+        "x/cuda:1",
+        {"tensor-parallel-size": 2, "max-num-seqs": 8},
+    )
     assert (spec.model, pod.container["volumeMounts"][0]["subPath"]) == (["/mnt/models"], "chat")
     assert "elsewhere" in said and "one at a time" in said
     assert imported(text, pick=2)[0].engine.image == "x/prefill:1"

@@ -133,7 +133,11 @@ def test_the_cards_keep_in_step(into, text, flag):
         (RUNTIME, {"enable-chunked-prefill": True}, ["+ enableChunkedPrefill: true"]),
         (RUNTIME, {"block-size": 32}, ["+ extraArgs:", "+ - --block-size", '+ - "32"']),
         (LLM_D, {"tensor-parallel-size": 2}, ["+ parallelism:", "+ tensor: 2"]),
-        (RAY_SERVICE, {"max-num-seqs": 64}, ["- max_num_seqs: 16   # a guess", "+ max_num_seqs: 64   # a guess"]),
+        (
+            RAY_SERVICE,
+            {"max-num-seqs": 64},
+            ["- max_num_seqs: 16   # a guess", "+ max_num_seqs: 64   # a guess"],
+        ),
         (CONFIG, {"max-num-seqs": 64}, ["- max_num_seqs: 16", "+ max_num_seqs: 64"]),
     ],
 )

@@ -60,7 +60,10 @@ def test_secrets_stay_out_of_the_pod_and_text_stays_text():
         "NOTE": "$$(HF_TOKEN)",
     }
     secret = manifest.secret({"metadata": {"name": "p", "uid": "u"}})
-    assert (secret["stringData"], secret["metadata"]["ownerReferences"][0]["uid"]) == ({"OWN": "sk-hidden"}, "u")
+    assert (secret["stringData"], secret["metadata"]["ownerReferences"][0]["uid"]) == (
+        {"OWN": "sk-hidden"},
+        "u",
+    )
 
 
 def test_each_slot_has_its_own_name_and_folder_in_the_claim():
@@ -81,8 +84,14 @@ def test_each_slot_has_its_own_name_and_folder_in_the_claim():
         ({"pod": {"spec": {"containers": [{}, {}]}}}, "one container"),
         ({"pod": {"spec": {"volumes": "hub"}}}, "a list of mappings"),
         ({"pod": {"spec": {"containers": [{"resources": {"limits": {"memory": "8 GB"}}}]}}}, "a quantity"),
-        ({"pod": {"spec": {"containers": [{"env": [{"name": "HF_TOKEN", "value": "hf_x"}]}]}}}, "may hold a secret"),
-        ({"pod": {"spec": {"volumes": [{"csi": {"volumeAttributes": {"password": "x"}}}]}}}, "holds a secret"),
+        (
+            {"pod": {"spec": {"containers": [{"env": [{"name": "HF_TOKEN", "value": "hf_x"}]}]}}},
+            "may hold a secret",
+        ),
+        (
+            {"pod": {"spec": {"volumes": [{"csi": {"volumeAttributes": {"password": "x"}}}]}}},
+            "holds a secret",
+        ),
         ({"runtime": "kubernetes", "volumes": ["/a:/a"]}, "is not for Kubernetes"),
         ({"runtime": "docker", "pod": {"spec": {"hostIPC": True}}}, "--runtime docker"),
     ],

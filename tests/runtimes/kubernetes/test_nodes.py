@@ -36,14 +36,26 @@ def offered(nodes, spec=WITH_A_CARD, pods=(), claim=None):
             {"nvidia.com/mig-1g.10gb.product": "A100-MIG-1g.10gb", "nvidia.com/mig-1g.10gb.memory": "9728"},
             ("nvidia", "A100 MIG 1g.10gb", 10),
         ),
-        ("amd.com/gpu", {"amd.com/gpu.product-name": "MI300X_OAM", "amd.com/gpu.vram": "192G"}, ("amd", "MI300X OAM", 192)),
+        (
+            "amd.com/gpu",
+            {"amd.com/gpu.product-name": "MI300X_OAM", "amd.com/gpu.vram": "192G"},
+            ("amd", "MI300X OAM", 192),
+        ),
         (
             "huawei.com/Ascend910",
             {"node.kubernetes.io/npu.chip.name": "910B3", "mind-cluster/npu-chip-memory": "64G"},
             ("ascend", "910B3", 64),
         ),
-        ("hygon.com/dcu", {"hygon.com/dcu.name": "K100_AI", "hygon.com/dcu.vram": "64G"}, ("hygon", "K100 AI", 64)),
-        ("enflame.com/gcu", {"enflame.com/gcu.model": "S60", "enflame.com/gcu.memory": "43008"}, ("enflame", "S60", 42)),
+        (
+            "hygon.com/dcu",
+            {"hygon.com/dcu.name": "K100_AI", "hygon.com/dcu.vram": "64G"},
+            ("hygon", "K100 AI", 64),
+        ),
+        (
+            "enflame.com/gcu",
+            {"enflame.com/gcu.model": "S60", "enflame.com/gcu.memory": "43008"},
+            ("enflame", "S60", 42),
+        ),
     ],
 )
 def test_each_plugins_cards_are_read(resource, labels, kind):
@@ -72,7 +84,10 @@ def test_tolerations_and_affinity_let_a_pod_in():
     taints = [{"key": "team", "value": "a", "effect": "NoSchedule"}, {"key": GPU, "effect": "NoSchedule"}]
     term = {"matchExpressions": [{"key": f"{GPU}.memory", "operator": "Gt", "values": ["40000"]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-    spec = WITH_A_CARD | {"tolerations": [{"key": "team", "value": "a"}], "affinity": {"nodeAffinity": required}}
+    spec = WITH_A_CARD | {
+        "tolerations": [{"key": "team", "value": "a"}],
+        "affinity": {"nodeAffinity": required},
+    }
     small = node("b", H100 | {f"{GPU}.memory": "20000"})
     [offer], [said] = offered([node(taints=taints), small], spec)
     assert offer.counts == [4] and "affinity" in said

@@ -107,7 +107,9 @@ class _Planner:
 
     def _survey_the_cluster(self) -> None:
         try:
-            self.node.survey = survey_cluster(self._channel, self.spec.engine, self.spec.device, self._referenced)
+            self.node.survey = survey_cluster(
+                self._channel, self.spec.engine, self.spec.device, self._referenced
+            )
         except TunerError as error:
             self._warnings.append(f"The cluster was not read: {error}")
 

@@ -32,7 +32,9 @@ def container(result: Result, best: OperatingPoint, header: Sequence[str], image
     if mounts:
         notes.append(f"Mount {', '.join(mounts)}.")
     if box.hub_cache:
-        notes.append(f"Mount a volume at {CACHES_IN_IMAGES[box.hub_cache]}, or each Pod downloads the weights.")
+        notes.append(
+            f"Mount a volume at {CACHES_IN_IMAGES[box.hub_cache]}, or each Pod downloads the weights."
+        )
     if best.devices > 1 and not box.container.template.shared_memory:
         notes.append("Mount an emptyDir with `medium: Memory` at /dev/shm: its workers talk through it.")
     return as_comments(notes) + dumped(_container(box))

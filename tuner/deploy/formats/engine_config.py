@@ -25,7 +25,9 @@ class EngineConfig(DeploymentFormat):
         are_mostly_flags = sum(map(is_vllm_flag, flags)) > max(1, len(flags) / 2)
         if are_mostly_flags and not flags.keys() & _OF_SPECS_AND_COMPOSE:
             model = flags.pop("model", None)
-            yield Deployment(document.line_of(()), model=str(model) if model else None, flags=flags, name="the config")
+            yield Deployment(
+                document.line_of(()), model=str(model) if model else None, flags=flags, name="the config"
+            )
 
     def set_flags(self, file: EditedFile, flags: Mapping[str, Any]) -> None:
         for name, value in flags.items():

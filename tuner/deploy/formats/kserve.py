@@ -42,9 +42,35 @@ _OWN_FLAGS = (
     r"--(backend|grpc.port|workers|enable.(grpc|docs.url|latency.logging)|predictor.\w+|return.\w+)\b"
 )
 _MORE_ARGUMENTS = "VLLM_ADDITIONAL_ARGS"
-_KNOWN_OF_A_MODEL = (*CONTAINER_KEYS, "modelFormat", "runtime", "storageUri", "image", "args", "name", "ports")
-_KNOWN_OF_A_PREDICTOR = (*POD_KEYS, "model", "minReplicas", "maxReplicas", "scaleTarget", "scaleMetric", "timeout")
-_KNOWN_OF_A_SERVER = ("model", "template", "parallelism", "prefill", "baseRefs", "replicas", "router", "scaling")
+_KNOWN_OF_A_MODEL = (
+    *CONTAINER_KEYS,
+    "modelFormat",
+    "runtime",
+    "storageUri",
+    "image",
+    "args",
+    "name",
+    "ports",
+)
+_KNOWN_OF_A_PREDICTOR = (
+    *POD_KEYS,
+    "model",
+    "minReplicas",
+    "maxReplicas",
+    "scaleTarget",
+    "scaleMetric",
+    "timeout",
+)
+_KNOWN_OF_A_SERVER = (
+    "model",
+    "template",
+    "parallelism",
+    "prefill",
+    "baseRefs",
+    "replicas",
+    "router",
+    "scaling",
+)
 
 
 class _KServe(Platform):
@@ -88,7 +114,10 @@ class InferenceService(_KServe):
         if at(document.data, "kind") != "InferenceService" or not isinstance(own, dict):
             return
         name = str(at(document.data, "metadata", "name"))
-        unread = [*unread_keys(predictor, _KNOWN_OF_A_PREDICTOR), *unread_keys(own, _KNOWN_OF_A_MODEL, "model.")]
+        unread = [
+            *unread_keys(predictor, _KNOWN_OF_A_PREDICTOR),
+            *unread_keys(own, _KNOWN_OF_A_MODEL, "model."),
+        ]
         notes = without_note(unread)
         runtime = mapping(_spec_named(document, "ServingRuntime", own.get("runtime")), "a ServingRuntime")
         usual = mapping(_first(runtime.get("containers")), "a container")
@@ -148,7 +177,11 @@ class LlmInferenceService(_KServe):
             spec = _merged(spec, mapping(base, str(name)))
             missing += [] if base else [str(name)]
         spec = _merged(spec, own)
-        notes = [f"Its baseRefs {', '.join(missing)} are not in the text, so what they set is missing."] if missing else []
+        notes = (
+            [f"Its baseRefs {', '.join(missing)} are not in the text, so what they set is missing."]
+            if missing
+            else []
+        )
         has_prefill = spec.get("prefill") is not None
         yield from _servers(document, ("spec",), spec, spec, "decode" if has_prefill else "", notes)
         if has_prefill:
@@ -169,7 +202,12 @@ class LlmInferenceService(_KServe):
         """A preset passes `args` through a shell, which would eat a JSON value's quotes."""
         is_pinned = flag == "revision" and self._hub_id(file)
         has_a_place = is_pinned or flag in self.own_keys(file) or self.arguments(file).has_flag(flag)
-        if value is None or has_a_place or self._more_arguments(file) or file.node(*file.in_container("command")):
+        if (
+            value is None
+            or has_a_place
+            or self._more_arguments(file)
+            or file.node(*file.in_container("command"))
+        ):
             super().set_flag(file, flag, value)
             return
         plain = json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else value
@@ -190,7 +228,9 @@ class LlmInferenceService(_KServe):
 
     def _more_arguments(self, file: EditedFile) -> list[Place]:
         entries = enumerate(items_of(file.node(*file.in_container("env"))))
-        named = (index for index, each in entries if getattr(child(each, "name"), "value", "") == _MORE_ARGUMENTS)
+        named = (
+            index for index, each in entries if getattr(child(each, "name"), "value", "") == _MORE_ARGUMENTS
+        )
         places = (file.in_container("env", index, "value") for index in named)
         return [place for place in places if getattr(file.node(*place), "value", "")]
 
@@ -207,7 +247,9 @@ def _servers(
         arguments = [*filter(None, added), *listed(container.get("args"))]
         others = [each for each in env if at(each, "name") != _MORE_ARGUMENTS]
         container |= serving(arguments, others, str(container.get("image") or ""))
-    unread = unread_keys(server, _KNOWN_OF_A_SERVER) + unread_keys(spec.get("model"), ("uri", "name"), "model.")
+    unread = unread_keys(server, _KNOWN_OF_A_SERVER) + unread_keys(
+        spec.get("model"), ("uri", "name"), "model."
+    )
     notes = [*notes, *without_note(unread)]
     model = _with_its_model(at(spec, "model", "uri"), pod, container, notes)
     found = platform_deployments(

@@ -34,7 +34,15 @@ _RESOURCES = {"nvidia": NVIDIA_GPU, "amd": "amd.com/gpu", "cpu": ""}  # by `acce
 _OF_THE_POD = ("nodeSelector", "tolerations", "imagePullSecrets", "schedulerName", "priorityClassName")
 _KNOWN_OF_A_ROLE = (
     *_OF_THE_POD,
-    *("create", "parallelism", "containers", "volumes", "extraConfig", "podSecurityContext", "acceleratorTypes"),
+    *(
+        "create",
+        "parallelism",
+        "containers",
+        "volumes",
+        "extraConfig",
+        "podSecurityContext",
+        "acceleratorTypes",
+    ),
     # These have no bearing on the engine.
     *("replicas", "autoscaling", "monitoring", "annotations", "strategy", "enableServiceLinks"),
     "terminationGracePeriodSeconds",
@@ -50,7 +58,11 @@ class LlmD(Platform):
         values = document.data
         if not at(values, "modelArtifacts"):
             return
-        roles = [each for each in _ROLES if at(values, each, "containers") and at(values, each, "create") != "false"]
+        roles = [
+            each
+            for each in _ROLES
+            if at(values, each, "containers") and at(values, each, "create") != "false"
+        ]
         for role in roles:
             for index in range(len(listed(at(values, role, "containers")))):
                 yield from _Server(document, role, index).deployments(is_alone=len(roles) == 1)
@@ -69,7 +81,9 @@ class LlmD(Platform):
 
     def set_device_count(self, file: EditedFile, kind: DeviceKind, count: int) -> None:
         """The chart counts them from `parallelism`, unless the container states them."""
-        server = _Server(file.yaml_document, str(file.deployment.place[0]), int(file.deployment.container_place[1]))
+        server = _Server(
+            file.yaml_document, str(file.deployment.place[0]), int(file.deployment.container_place[1])
+        )
         if server.resource and server.usual_cards != count:
             set_cards(file, file.in_container("resources"), server.resource, count)
         super().set_device_count(file, kind, count)
@@ -85,12 +99,18 @@ class _Server:
         self._container = mapping(listed(self._own["containers"])[index], "a container")
         self._container |= mapping(self._container.pop("extraConfig", None), "extraConfig")
         name = self._artifacts.get("name")
-        uri = re.sub(r"\{\{ *\.Values\.modelArtifacts\.name *\}\}", str(name), str(self._artifacts.get("uri") or f"hf://{name}"))
+        uri = re.sub(
+            r"\{\{ *\.Values\.modelArtifacts\.name *\}\}",
+            str(name),
+            str(self._artifacts.get("uri") or f"hf://{name}"),
+        )
         self._scheme, _, self._path = uri.partition("://")
 
     @property
     def resource(self) -> str:
-        kind = str(at(self._own, "accelerator", "type") or at(self._values, "accelerator", "type") or "nvidia")
+        kind = str(
+            at(self._own, "accelerator", "type") or at(self._values, "accelerator", "type") or "nvidia"
+        )
         return str(at(self._values, "accelerator", "resources", kind) or _RESOURCES.get(kind, NVIDIA_GPU))
 
     @property
@@ -148,17 +168,24 @@ class _Server:
         mounts = Mounts(self._own.get("volumes"), self._container.get("volumeMounts"))
         if self._mounts_the_model and self._scheme.startswith("pvc"):
             is_read_only = self._artifacts.get("readOnly") != "false"
-            mounts.add_claim("model-storage", self._mount_path, self._path.partition("/")[0], readOnly=is_read_only)
+            mounts.add_claim(
+                "model-storage", self._mount_path, self._path.partition("/")[0], readOnly=is_read_only
+            )
         elif self._mounts_the_model:
             mounts.add("model-storage", self._mount_path, {"emptyDir": {}})
         return mounts
 
     def _variables(self) -> list[Any]:
-        env = [*listed(self._container.get("env")), *(f"{name}={self._size(key)}" for name, key in _SIZES.items())]
+        env = [
+            *listed(self._container.get("env")),
+            *(f"{name}={self._size(key)}" for name, key in _SIZES.items()),
+        ]
         if self._mounts_the_model and self._scheme == "hf":
             env.append({"name": "HF_HOME", "value": self._mount_path})
         if self._mounts_the_model and self._scheme == "pvc+hf":
-            env.append({"name": "HF_HUB_CACHE", "value": "/".join(["/model-cache", *self._path.split("/")[1:-2]])})
+            env.append(
+                {"name": "HF_HUB_CACHE", "value": "/".join(["/model-cache", *self._path.split("/")[1:-2]])}
+            )
         if secret := self._artifacts.get("authSecretName"):
             env.append(from_a_secret("HF_TOKEN", secret, "HF_TOKEN"))
         return env
@@ -175,7 +202,11 @@ class _Server:
         pod["serviceAccountName"] = self._values.get("serviceAccountOverride")
         pod["securityContext"] = self._own.get("podSecurityContext")
         if label := at(self._own, "acceleratorTypes", "labelKey"):
-            kinds = {"key": label, "operator": "In", "values": at(self._own, "acceleratorTypes", "labelValues")}
+            kinds = {
+                "key": label,
+                "operator": "In",
+                "values": at(self._own, "acceleratorTypes", "labelValues"),
+            }
             pod["affinity"] = node_affinity([{"matchExpressions": [kinds]}])
         return pod | mapping(self._own.get("extraConfig"), "extraConfig")
 
@@ -183,9 +214,11 @@ class _Server:
         unread = unread_keys(self._own, (*_KNOWN_OF_A_ROLE, "accelerator"), f"{self._role}.")
         unread += unread_keys(self._own.get("parallelism"), (*_SIZES.values(), "workers"), "parallelism.")
         switches = {"tracing": "enabled", "accelerator": "dra", "requester": "enable"}
-        unread += [f"{holder}.{key}" for holder, key in switches.items() if at(self._values, holder, key) == "true"]
+        unread += [
+            f"{holder}.{key}" for holder, key in switches.items() if at(self._values, holder, key) == "true"
+        ]
         if at(self._values, "accelerator", "env"):
             unread.append("accelerator.env")
         yield from without_note(unread)
         if self._size("workers") > 1:
-            yield f"It spans {self._size('workers')} Pods, and a trial on Kubernetes is one. Tune one node's share."
+            yield f"It spans {self._size('workers')} Pods, and a trial is one. Tune one node's share."

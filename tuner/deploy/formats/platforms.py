@@ -83,7 +83,9 @@ def set_cards(file: EditedFile, resources: Place, resource: str, count: int) -> 
     """Both parts, since a chart fills in the one that is missing, and Kubernetes wants them equal."""
     for part in ("limits", "requests"):
         node = file.node(*resources, part, resource)
-        file.set_value((*resources, part, resource), f'"{count}"' if getattr(node, "style", None) else str(count))
+        file.set_value(
+            (*resources, part, resource), f'"{count}"' if getattr(node, "style", None) else str(count)
+        )
 
 
 def platform_deployments(
@@ -143,7 +145,9 @@ def release_of(document: YamlDocument) -> str:
 def unread_keys(settings: Any, known: Collection[str], prefix: str = "") -> list[str]:
     """Those that are set to something, and not turned off."""
     entries = settings.items() if isinstance(settings, dict) else ()
-    is_set = ((key, value) for key, value in entries if value and "false" not in (value, at(value, "enabled")))
+    is_set = (
+        (key, value) for key, value in entries if value and "false" not in (value, at(value, "enabled"))
+    )
     return [prefix + key for key, _ in is_set if key not in known]
 
 

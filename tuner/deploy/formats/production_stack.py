@@ -55,11 +55,18 @@ _AMOUNTS = {
     "GPUCores": "nvidia.com/gpucores",
 }
 _KNOWN_OF_A_MODEL = (
-    *(place[0] for place in _KEYS.values()),
+    *(str(place[0]) for place in _KEYS.values()),
     *(f"{part}{name}" for part in ("request", "limit") for name in _AMOUNTS),
     *("name", "enabled", "repository", "tag", "modelURL", "chatTemplate", "chatTemplateConfigMap", "env"),
     *("envFromSecret", "hf_token", "resources", "requestGPU", "requestGPUType", "shmSize", "pvcStorage"),
-    *("pvcExistingClaimName", "extraVolumes", "extraVolumeMounts", "affinity", "nodeSelectorTerms", "nodeName"),
+    *(
+        "pvcExistingClaimName",
+        "extraVolumes",
+        "extraVolumeMounts",
+        "affinity",
+        "nodeSelectorTerms",
+        "nodeName",
+    ),
     *("tolerations", "tolerationsPolicy", "runtimeClassName", "serviceAccountName", "imagePullSecret"),
     # These have no bearing on the engine.
     *("replicaCount", "annotations", "labels", "podLabels", "serviceAnnotations", "keda", "storageClass"),
@@ -105,8 +112,8 @@ class ProductionStack(Platform):
         caching = flags.get(CACHING, file.deployment.canonical_flags.get(CACHING))
         if caching is None and flags.keys() != {"revision"}:
             problem = (
-                f"{file.origin}: flags go into the vllmConfig of '{file.deployment.name}', with which the chart "
-                "turns prefix caching on or off. This config was measured with the engine's own choice."
+                f"{file.origin}: flags go into the vllmConfig of '{file.deployment.name}', with which the "
+                "chart turns prefix caching on or off. This config was measured with the engine's own choice."
             )
             raise BadInput(
                 problem, "Set vllmConfig.enablePrefixCaching, import the file again and tune that."
@@ -175,9 +182,13 @@ class _Model:
         return words
 
     def _variables(self) -> list[Any]:
-        env: list[Any] = [f"{name}={value}" for name, value in mapping(self._shared.get("configs"), "configs").items()]
+        env: list[Any] = [
+            f"{name}={value}" for name, value in mapping(self._shared.get("configs"), "configs").items()
+        ]
         if self._shares_storage or self._entry.get("pvcStorage"):
-            env.append({"name": "HF_HOME", "value": "/data/shared-pvc-storage" if self._shares_storage else "/data"})
+            env.append(
+                {"name": "HF_HOME", "value": "/data/shared-pvc-storage" if self._shares_storage else "/data"}
+            )
         elif self._shared.get("securityContext") or self._shared.get("containerSecurityContext"):
             env.append({"name": "HF_HOME", "value": "/tmp"})  # its user may have no home
         if self._config.get("v0") == "1":
@@ -211,7 +222,9 @@ class _Model:
         elif storage:
             mounts.add_claim("storage", "/data", entry.get("pvcExistingClaimName") or f"{own}-storage-claim")
         if self._shares_storage:
-            mounts.add_claim("shared-storage", "/data/shared-pvc-storage", f"{self._release}-shared-pvc-storage-claim")
+            mounts.add_claim(
+                "shared-storage", "/data/shared-pvc-storage", f"{self._release}-shared-pvc-storage-claim"
+            )
         if self._config.get("tensorParallelSize"):
             mounts.add_shared_memory(entry.get("shmSize") or "20Gi")
         if entry.get("chatTemplate") and entry.get("chatTemplateConfigMap"):
@@ -227,7 +240,10 @@ class _Model:
         return {
             "nodeName": entry.get("nodeName"),
             "affinity": entry.get("affinity") or node_affinity(entry.get("nodeSelectorTerms")),
-            "tolerations": [*listed(None if replaces else shared.get("tolerations")), *listed(entry.get("tolerations"))],
+            "tolerations": [
+                *listed(None if replaces else shared.get("tolerations")),
+                *listed(entry.get("tolerations")),
+            ],
             "runtimeClassName": entry.get("runtimeClassName", shared.get("runtimeClassName", "nvidia")),
             "schedulerName": shared.get("schedulerName"),
             "securityContext": shared.get("securityContext"),

@@ -35,7 +35,9 @@ class SkyPilot(DeploymentFormat):
         if "setup" in task:
             notes.append("Its `setup` is not run. Name the vLLM that it installs in engine.install.")
         name = str(task.get("name") or "the task")
-        yield from platform_deployments(document, (), container, name=name, devices=devices, nodes=nodes, notes=notes)
+        yield from platform_deployments(
+            document, (), container, name=name, devices=devices, nodes=nodes, notes=notes
+        )
 
     def set_flags(self, file: EditedFile, flags: Mapping[str, Any]) -> None:
         for name, value in flags.items():

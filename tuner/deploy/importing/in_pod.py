@@ -17,28 +17,46 @@ _READ_ELSEWHERE = ("nodeName", "name", "image", "command", "args")
 _ONLY_FOR_SERVING = (
     *("restartPolicy", "terminationGracePeriodSeconds", "enableServiceLinks", "hostname", "subdomain"),
     *("topologySpreadConstraints", "automountServiceAccountToken", "ports", "lifecycle", "stdin", "tty"),
-    *("readinessProbe", "livenessProbe", "startupProbe", "terminationMessagePath", "terminationMessagePolicy"),
+    *(
+        "readinessProbe",
+        "livenessProbe",
+        "startupProbe",
+        "terminationMessagePath",
+        "terminationMessagePolicy",
+    ),
 )
 # These say where the Pod's own volumes are, so they belong with those.
 _PLACES_OF_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "MODELSCOPE_CACHE", "HOME")
 
 
-def imported_pod(pod: Any, container: Mapping[str, Any], config_maps: Collection[str], namespace: Any) -> ImportedPod:
-    """`pod` is a Pod's spec. What the `config_maps` of its own file hold has become the baseline's variables."""
+def imported_pod(
+    pod: Any, container: Mapping[str, Any], config_maps: Collection[str], namespace: Any
+) -> ImportedPod:
+    """`pod` is a Pod's spec. Its own file's `config_maps` have become the baseline's variables."""
     pod = _without_blanks(typed(pod)) if isinstance(pod, dict) else {}
     container = _without_blanks(typed(container))
     known = (*_CARRIED, *CONTAINER_KEYS, *_READ_ELSEWHERE, *_ONLY_FOR_SERVING)
     left_out = [key for key in (*pod, *container) if key not in known]
-    others = [at(each, "name") for each in listed(pod.get("containers")) if at(each, "name") != container.get("name")]
+    others = [
+        at(each, "name")
+        for each in listed(pod.get("containers"))
+        if at(each, "name") != container.get("name")
+    ]
     left_out += [f"the container {name}" for name in others]
 
     own = {key: container[key] for key in CONTAINER_KEYS if key in container}
     own["env"] = [each for each in listed(own.get("env")) if _stays_with_the_pod(each, config_maps)]
-    own["envFrom"] = [each for each in listed(own.get("envFrom")) if str(at(each, "configMapRef", "name")) not in config_maps]
+    own["envFrom"] = [
+        each
+        for each in listed(own.get("envFrom"))
+        if str(at(each, "configMapRef", "name")) not in config_maps
+    ]
     volumes = {str(at(each, "name")): each for each in listed(pod.get("volumes"))}
     mounts = listed(own.get("volumeMounts"))
     own["volumeMounts"] = [each for each in mounts if str(at(each, "name")) in volumes]
-    left_out += [f"the volume at {at(each, 'mountPath')}" for each in mounts if each not in own["volumeMounts"]]
+    left_out += [
+        f"the volume at {at(each, 'mountPath')}" for each in mounts if each not in own["volumeMounts"]
+    ]
     # A privileged container sees every card of its node, and the engine would take production's.
     for holder, key in (("securityContext", "privileged"), ("resources", "claims")):
         if at(own, holder, key):
@@ -46,7 +64,9 @@ def imported_pod(pod: Any, container: Mapping[str, Any], config_maps: Collection
             left_out.append(f"{holder}.{key}")
 
     spec = {key: pod[key] for key in _CARRIED if key in pod}
-    spec["volumes"] = [volumes[name] for name in dict.fromkeys(str(each["name"]) for each in own["volumeMounts"])]
+    spec["volumes"] = [
+        volumes[name] for name in dict.fromkeys(str(each["name"]) for each in own["volumeMounts"])
+    ]
     spec["affinity"] = _affinity(pod)
     spec["containers"] = [own] if (own := _without_blanks(own)) else []
     template = {"metadata": {"namespace": str(namespace)} if namespace else {}, "spec": _without_blanks(spec)}
@@ -71,7 +91,7 @@ def _stays_with_the_pod(entry: Any, config_maps: Collection[str]) -> bool:
 
 
 def _affinity(pod: Json) -> Json:
-    """Only to nodes: that to other Pods would draw a trial to production, or keep it off production's nodes."""
+    """Only to nodes: that to other Pods would draw a trial to production, or keep it off its nodes."""
     if name := pod.get("nodeName"):
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
         return node_affinity([term])

@@ -103,7 +103,11 @@ class ChangePlanner:
             with_paths(config.flags, self._file.volumes.as_seen_inside)
         )
         engine = self._file.engine
-        own: tuple[str, ...] = (CHECKPOINT, engine.command_line.config_flag, engine.flags.named_for("served_name"))
+        own: tuple[str, ...] = (
+            CHECKPOINT,
+            engine.command_line.config_flag,
+            engine.flags.named_for("served_name"),
+        )
         image = self._result.engine.image
         own += tuple(image.container.template.variables if image else ())
         return {

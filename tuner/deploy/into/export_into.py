@@ -80,7 +80,9 @@ def _chosen(text: str, origin: str, result: Result, service: str | None) -> Edit
         _refuse_read_only(text, origin)
     if not engines:
         problem = f"{origin}: nothing in it starts {kind}."
-        raise BadInput(problem, "--into edits the YAML files that `import` reads. For a script, use --format shell.")
+        raise BadInput(
+            problem, "--into edits the YAML files that `import` reads. For a script, use --format shell."
+        )
     named = [each for each in engines if service in (None, each.deployment.name)]
     fitting = [each for each in named if _serves(each, result)] or named
     if len(fitting) == 1:

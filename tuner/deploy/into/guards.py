@@ -95,9 +95,13 @@ def _other_limits(file: EditedFile, served: ServedConfig) -> Iterator[str]:
     if image is None:
         return
     if pod and image.container.is_pod:
-        own_limits, measured = (each.amounts("limits") for each in (PodTemplate(pod.template), image.container.template))
+        own_limits, measured = (
+            each.amounts("limits") for each in (PodTemplate(pod.template), image.container.template)
+        )
         limits = {name: (own_limits.get(name), measured.get(name)) for name in ("cpu", "memory")}
-        limits = {name: both for name, both in limits.items() if len({each and quantity(each) for each in both}) > 1}
+        limits = {
+            name: both for name, both in limits.items() if len({each and quantity(each) for each in both}) > 1
+        }
     else:
         own = ContainerSection.model_construct(args=file.deployment.container.get("args", []))
         limits = {option: (own.option(option), image.container.option(option)) for option in _LIMITS}

@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from tuner.core.errors import BadInput, MachineFault
 from tuner.runtimes.runtime import KubernetesPlace
@@ -64,66 +65,62 @@ class Cluster:
 
         self.place = place
         self._settings = _client_settings(environ, place)
-        self._api = client.CoreV1Api(client.ApiClient(self._settings))
+        self._client = client.ApiClient(self._settings)
 
     def nodes(self) -> list[Json] | None:
         """None without the right to read them."""
-        found = self._unless((FORBIDDEN,), self._api.list_node)
+        found = self._unless((FORBIDDEN,), "GET", "nodes")
         return None if found is None else list(found["items"])
 
     def pods(self, labels: str = "") -> list[Json]:
-        return list(self._call(self._api.list_namespaced_pod, self._namespace, label_selector=labels)["items"])
+        return list(self._call("GET", self._path("pods"), labelSelector=labels)["items"])
 
     def pod(self, name: str) -> Json | None:
-        return self._unless((NOT_FOUND,), self._api.read_namespaced_pod, name, self._namespace)
+        return self._unless((NOT_FOUND,), "GET", self._path("pods", name))
 
     def claim(self, name: str) -> Json | None:
         """None too without the right to read it."""
-        read = self._api.read_namespaced_persistent_volume_claim
-        return self._unless((FORBIDDEN, NOT_FOUND), read, name, self._namespace)
+        return self._unless((FORBIDDEN, NOT_FOUND), "GET", self._path("persistentvolumeclaims", name))
 
     def events_of(self, pod: Json) -> list[Json]:
         """Empty without the right to read them."""
         selector = f"involvedObject.uid={pod['metadata']['uid']}"
-        read = self._api.list_namespaced_event
-        found = self._unless((FORBIDDEN,), read, self._namespace, field_selector=selector)
+        found = self._unless((FORBIDDEN,), "GET", self._path("events"), fieldSelector=selector)
         return list(found["items"]) if found else []
 
     def create_pod(self, pod: Json, *, only_check: bool = False) -> Json:
-        options = {"field_validation": "Strict"} | ({"dry_run": "All"} if only_check else {})
-        return self._call(self._api.create_namespaced_pod, self._namespace, pod, **options)
+        query = {"dryRun": "All"} if only_check else {}
+        return self._call("POST", self._path("pods"), pod, fieldValidation="Strict", **query)
 
     def create_secret(self, secret: Json, *, only_check: bool = False) -> None:
         """Its name is its launch's own, so one that is there was made by an earlier attempt."""
-        options = {"dry_run": "All"} if only_check else {}
-        self._unless((CONFLICT,), self._api.create_namespaced_secret, self._namespace, secret, **options)
+        query = {"dryRun": "All"} if only_check else {}
+        self._unless((CONFLICT,), "POST", self._path("secrets"), secret, **query)
 
     def annotate(self, pod: Json, annotations: Mapping[str, str]) -> None:
         # With its uid, a later Pod of the same name is never changed.
         change = {"metadata": {"uid": pod["metadata"]["uid"], "annotations": dict(annotations)}}
-        self._call(self._api.patch_namespaced_pod, pod["metadata"]["name"], self._namespace, change)
+        self._call("PATCH", self._path("pods", pod["metadata"]["name"]), change)
 
     def delete(self, pod: Json, grace_s: int) -> None:
         """Only that very Pod, and not a later one of its name."""
-        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
-        options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": uid}}
-        self._unless((NOT_FOUND, CONFLICT), self._api.delete_namespaced_pod, name, self._namespace, body=options)
+        options = {"gracePeriodSeconds": grace_s, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        self._unless((NOT_FOUND, CONFLICT), "DELETE", self._path("pods", pod["metadata"]["name"]), options)
 
     def changes_of(self, pod: Json) -> Iterator[Json]:
         """The events of a watch from that state on. It ends after a minute."""
-        options = {
-            "watch": True,
-            "field_selector": f"metadata.name={pod['metadata']['name']}",
-            "resource_version": pod["metadata"]["resourceVersion"],
-            "timeout_seconds": _WATCH_S,
+        query = {
+            "watch": "true",
+            "fieldSelector": f"metadata.name={pod['metadata']['name']}",
+            "resourceVersion": pod["metadata"]["resourceVersion"],
+            "timeoutSeconds": str(_WATCH_S),
         }
-        lines = self._lines(self._api.list_namespaced_pod, _WATCH_S + _ANSWER_S, self._namespace, **options)
-        return map(json.loads, lines)
+        return map(json.loads, self._lines(self._path("pods"), query, _WATCH_S + _ANSWER_S))
 
     def log_of(self, pod: Json) -> Iterator[tuple[str, str]]:
         """Each line from the first, with its time. It ends when the container does."""
-        read, name = self._api.read_namespaced_pod_log, pod["metadata"]["name"]
-        for line in self._lines(read, _QUIET_LOG_S, name, self._namespace, follow=True, timestamps=True):
+        path = self._path("pods", pod["metadata"]["name"], "log")
+        for line in self._lines(path, {"follow": "true", "timestamps": "true"}, _QUIET_LOG_S):
             at, _, text = line.partition(" ")
             yield at, text
 
@@ -134,37 +131,50 @@ class Cluster:
         api = client.CoreV1Api(client.ApiClient(self._settings))  # which `stream` changes
         attach, name = api.connect_get_namespaced_pod_attach, pod["metadata"]["name"]
         with self._errors():
-            return stream.stream(attach, name, self._namespace, stdin=True, _preload_content=False)
+            return stream.stream(attach, name, self.place.namespace, stdin=True, _preload_content=False)
 
-    @property
-    def _namespace(self) -> str:
-        return self.place.namespace
+    def _path(self, *parts: str) -> str:
+        return "/".join(quote(part, safe="") for part in ("namespaces", self.place.namespace, *parts))
 
-    def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Json:
+    def _call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         with self._errors():
-            timeouts = (_CONNECT_S, _ANSWER_S)
-            answer = method(*arguments, **options, _preload_content=False, _request_timeout=timeouts)
-            return dict(json.loads(answer.data))
+            return dict(json.loads(self._answer(method, path, query, body, _ANSWER_S).data))
 
     def _unless(
-        self, statuses: tuple[int, ...], method: Callable[..., Any], *arguments: Any, **options: Any
+        self, statuses: tuple[int, ...], method: str, path: str, body: Json | None = None, **query: str
     ) -> Json | None:
         try:
-            return self._call(method, *arguments, **options)
+            return self._call(method, path, body, **query)
         except Refusal as refusal:
             if refusal.status in statuses:
                 return None
             raise
 
-    def _lines(
-        self, method: Callable[..., Any], silence_s: float, *arguments: Any, **options: Any
-    ) -> Iterator[str]:
-        with self._errors():
-            timeouts = (_CONNECT_S, silence_s)
-            answer = method(*arguments, **options, _preload_content=False, _request_timeout=timeouts)
-            with closing(answer):
-                for line in answer:
-                    yield line.decode(errors="replace").removesuffix("\n")
+    def _lines(self, path: str, query: Mapping[str, str], silence_s: float) -> Iterator[str]:
+        with self._errors(), closing(self._answer("GET", path, query, None, silence_s)) as answer:
+            for line in answer:
+                yield line.decode(errors="replace").removesuffix("\n")
+
+    def _answer(
+        self, method: str, path: str, query: Mapping[str, str], body: Json | None, silence_s: float
+    ) -> Any:
+        """Not by the client's typed methods, which refuse a field that is newer than they are."""
+        from kubernetes.client import ApiException
+
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = self._client.param_serialize(
+            method,
+            f"/api/v1/{path}",
+            query_params=list(query.items()),
+            header_params={"Content-Type": kind},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        answer = self._client.call_api(*request, _request_timeout=(_CONNECT_S, silence_s))
+        if answer.status >= 300:
+            answer.read()
+            raise ApiException(http_resp=answer)
+        return answer.response
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

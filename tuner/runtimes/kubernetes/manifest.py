@@ -68,7 +68,7 @@ class Manifest:
         }
         volumes, mounts = self._own_volumes(slot)
         # A Service named vllm would set VLLM_PORT, which vLLM takes for a setting.
-        spec = {"automountServiceAccountToken": False, "enableServiceLinks": False}
+        spec: Json = {"automountServiceAccountToken": False, "enableServiceLinks": False}
         spec |= copy.deepcopy(self.template.spec) | {
             "restartPolicy": "Never",
             "volumes": [*self.template.spec.get("volumes", ()), *volumes],
@@ -124,7 +124,10 @@ class Manifest:
         given = {name: text for name, text in texts.items() if text != f"$({name})"}
         own = [entry for entry in self.template.container.get("env", ()) if entry.get("name") not in given]
         secrets = [
-            {"name": _SECRET_PREFIX + name, "valueFrom": {"secretKeyRef": {"name": self.secret_name, "key": name}}}
+            {
+                "name": _SECRET_PREFIX + name,
+                "valueFrom": {"secretKeyRef": {"name": self.secret_name, "key": name}},
+            }
             for name in self._secret_values
         ]
         return [*own, *secrets, *({"name": name, "value": text} for name, text in given.items())]
@@ -177,4 +180,6 @@ def _place_on(spec: Json, node: str) -> None:
     affinity = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
     for term in required.setdefault("nodeSelectorTerms", [{}]):
-        term.setdefault("matchFields", []).append({"key": "metadata.name", "operator": "In", "values": [node]})
+        term.setdefault("matchFields", []).append(
+            {"key": "metadata.name", "operator": "In", "values": [node]}
+        )

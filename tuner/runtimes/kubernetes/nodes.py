@@ -29,7 +29,9 @@ class LeftOut(NamedTuple):
     is_unreadable: bool = False  # the Pod could run there
 
 
-def offers_of(cluster: Cluster, nodes: list[Json], template: PodTemplate) -> tuple[list[Offer], list[LeftOut]]:
+def offers_of(
+    cluster: Cluster, nodes: list[Json], template: PodTemplate
+) -> tuple[list[Offer], list[LeftOut]]:
     others = [pod for pod in _live(cluster.pods()) if LAUNCH_LABEL not in pod["metadata"].get("labels", {})]
     only_node = node_of_its_claims(cluster, template)
     offers: dict[object, Offer] = {}
@@ -59,7 +61,9 @@ def offers_of(cluster: Cluster, nodes: list[Json], template: PodTemplate) -> tup
 def node_of_its_claims(cluster: Cluster, template: PodTemplate) -> str | None:
     """Where a Pod uses a claim of the template that only one node can mount. The scheduler ignores that."""
     claims = {name: cluster.claim(name) for name in _claims_of(template.spec)}
-    single = {name for name, claim in claims.items() if claim and claim["spec"]["accessModes"] == ["ReadWriteOnce"]}
+    single = {
+        name for name, claim in claims.items() if claim and claim["spec"]["accessModes"] == ["ReadWriteOnce"]
+    }
     users = (pod for pod in (_live(cluster.pods()) if single else ()) if single & _claims_of(pod["spec"]))
     return next((pod["spec"]["nodeName"] for pod in users if pod["spec"].get("nodeName")), None)
 
@@ -115,7 +119,7 @@ def _meets_term(node: Json, term: Json) -> bool:
 
 def _meets(values: Mapping[str, str], requirement: Json) -> bool:
     value, wanted = values.get(requirement["key"]), requirement.get("values", [])
-    operator = requirement["operator"]
+    operator: str = requirement["operator"]
     if operator in ("Gt", "Lt"):
         if not (value and value.isdigit()):
             return False
@@ -130,12 +134,16 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
         return False
     if toleration.get("operator") == "Exists":
         return toleration.get("key") in (None, "", taint["key"])
-    return toleration.get("key") == taint["key"] and toleration.get("value", "") == taint.get("value", "")
+    return all(toleration.get(part, "") == taint.get(part, "") for part in ("key", "value"))
 
 
 def _held_on(node: str, resource: str | None, pods: list[Json]) -> int:
-    containers = (each for pod in pods if pod["spec"].get("nodeName") == node for each in pod["spec"]["containers"])
-    return sum(int(quantity(each.get("resources", {}).get("limits", {}).get(resource, 0))) for each in containers)
+    containers = (
+        each for pod in pods if pod["spec"].get("nodeName") == node for each in pod["spec"]["containers"]
+    )
+    return sum(
+        int(quantity(each.get("resources", {}).get("limits", {}).get(resource, 0))) for each in containers
+    )
 
 
 def _live(pods: list[Json]) -> list[Json]:

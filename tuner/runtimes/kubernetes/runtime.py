@@ -52,7 +52,9 @@ class KubernetesRuntime:
         return path
 
     def cluster(self, environ: Mapping[str, str]) -> Cluster:
-        return Cluster(environ, self.place or place_of(environ, self.container.template.metadata.get("namespace")))
+        return Cluster(
+            environ, self.place or place_of(environ, self.container.template.metadata.get("namespace"))
+        )
 
     def check(self, channel: Channel) -> None:
         cluster = self.cluster(channel.environ)
@@ -143,9 +145,10 @@ def _check_reachable(address: str | None) -> None:
         with suppress(ConnectionRefusedError):
             socket.create_connection((address, _ADDRESS.port), _REACH_S).close()
     except OSError:
-        problem = f"a trial's Pod, at {address}, can't be reached from here, and a port-forward would distort latency."
+        problem = f"a trial's Pod, at {address}, can't be reached from here."
         advice = (
-            "Run the tuner inside the cluster, with the Helm chart of docs/kubernetes.md. "
+            "A port-forward would distort latency, so run the tuner inside the cluster, "
+            "with the Helm chart of docs/kubernetes.md. "
             f"If it is there already, let its network policies pass port {_ADDRESS.port}."
         )
         raise BadInput(problem, advice) from None

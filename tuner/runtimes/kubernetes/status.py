@@ -35,7 +35,10 @@ def has_started(pod: Json) -> bool:
 
 
 def has_ended(pod: Json) -> bool:
-    return "terminated" in container_state(pod) or pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+    return "terminated" in container_state(pod) or pod.get("status", {}).get("phase") in (
+        "Failed",
+        "Succeeded",
+    )
 
 
 def obstacle_of(pod: Json, events: list[Json], own_secret: str) -> Obstacle | None:

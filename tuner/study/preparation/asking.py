@@ -48,7 +48,15 @@ class Resolvers:
             process.reads = [*paths.values(), *map(with_hub_references, downloads.other_models.values())]
             process.named_files = files_named(baseline.flags)
             process.model_paths = [*paths.values(), *downloads.other_models.values()]
-        where = [node.id, build.identity, build.command, card.kind.identity, card.uid, process.reads, process.named_files]
+        where = [
+            node.id,
+            build.identity,
+            build.command,
+            card.kind.identity,
+            card.uid,
+            process.reads,
+            process.named_files,
+        ]
         key = digest([*where, baseline.env, referenced])
         if key not in self._settled:
             self._settled[key] = self._executor.settle(node, process)

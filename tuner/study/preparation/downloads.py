@@ -34,7 +34,9 @@ def download_to(
     fetch: Fetcher,
 ) -> dict[Node, Downloads]:
     """A node that lacks anything is left out. An alternative that no node can get is, too."""
-    by_node = {node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, fetch).items()}
+    by_node = {
+        node: Downloads(found) for node, found in _fetch_alike(each_node, nodes, wanted, fetch).items()
+    }
     for name in alternatives_of(spec, model):
         alternative = wanted.model_copy(update={"model": spec.engine.path_on_host(name), "revision": None})
         for node, checkpoint in _fetch_optional(each_node, by_node, alternative, fetch).items():
@@ -132,7 +134,9 @@ def _fetch_alike(
     return {node: found[node] for node in each_node.agreeing(first, revisions, f"copy of {wanted.model}")}
 
 
-def fetcher_for(build: Build, host_env: dict[str, str], config: Config, referenced: dict[str, str]) -> Fetcher:
+def fetcher_for(
+    build: Build, host_env: dict[str, str], config: Config, referenced: dict[str, str]
+) -> Fetcher:
     return Fetcher(build, host_env, secrets_as_variables(build.kind, config).env, referenced)
 
 
@@ -157,7 +161,9 @@ def wanted_for(
         download_dir = download_dir if container.is_pod else container.path_outside(download_dir or "")
     if isinstance(flags.get("hf-token"), str):
         env["HF_TOKEN"] = flags["hf-token"]
-    env = {name: value for name, value in env.items() if not secrets.references(value)}  # only a Pod has those
+    env = {
+        name: value for name, value in env.items() if not secrets.references(value)
+    }  # only a Pod has those
     wanted = Wanted(
         model=engine.path_on_host(model),
         revision=table.value_for("revision", flags),

@@ -96,11 +96,12 @@ def test_import_carries_the_container_and_names_the_rest(text, unused):
     assert wanted_for(load_spec(spec).engine, spec["model"], Config(), {})[0].model == "/data/models/chat"
 
 
-def test_import_carries_a_pod():
-    imported = import_spec(POD)
+def test_import_carries_a_pod_over_to_docker():
+    imported = import_spec(POD, runtime="docker")
     spec = yaml.safe_load(imported)
     assert (spec["max_devices"], "the volume at /c" in imported) == (2, True)
     assert spec["engine"]["container"] == {
+        "runtime": "docker",
         "args": ["--memory=64g", "--cpus=1.5"],
         "volumes": ["/data/models:/models"],
         "shm_size": "2Gi",
@@ -286,7 +287,7 @@ def test_docker_run_as_a_command_is_translated():
         ({"image": "--privileged"}, "expected an image's name alone"),
         ({"container": {"shm_size": "1g"}}, "Name one under engine.image"),
         ({"volumes": ["/a:/a"]}, "It belongs under 'container'"),
-        ({"image": "i", "container": {"runtime": "lxc"}}, "expected 'docker', 'podman' or 'apptainer'"),
+        ({"image": "i", "container": {"runtime": "lxc"}}, "expected 'docker', 'podman', 'apptainer' or"),
         ({"image": "i", "container": {"volumes": ["/a:b"]}}, "expected HOST_PATH:PATH_INSIDE"),
         ({"image": "i", "container": {"shm_size": "lots"}}, "expected a size"),
         ({"image": "i", "container": {"args": "--gpus all"}}, "A trial gets only its own cards"),

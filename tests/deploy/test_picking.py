@@ -101,7 +101,8 @@ def test_compose_holds_the_config_its_devices_and_no_secret():
     assert (service["image"], service["ports"]) == ("vllm/vllm-openai:v0.32.0", ["127.0.0.1:9000:9000"])
     assert service["deploy"]["resources"]["reservations"]["devices"][0]["count"] == 2
     assert {"0.0.0.0", "1e9x $$HOME $$(B)", "--no-enable-prefix-caching"} <= set(service["command"])
-    assert (service["environment"], "sk-1" in text, '"y"' in text) == ({"VLLM_X_MODE": "y"}, False, True)
+    assert service["environment"] == {"VLLM_X_MODE": "y", "HF_TOKEN": None}
+    assert ("sk-1" in text, '"y"' in text) == (False, True)
 
 
 @pytest.mark.parametrize(

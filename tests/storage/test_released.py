@@ -214,9 +214,10 @@ def test_a_finished_study_resumes_and_launches_nothing(lab):
 
 
 def exports(result):
-    """What each does, without its comments or the home folder inside an image."""
+    """What each does where no variable moves the hub's cache, without its comments or an image's home."""
     script = tuner.export_point(result, "shell").splitlines()
     compose = re.sub(r":/\w+/\.cache/", ":HOME/.cache/", tuner.export_point(result, "compose"))
+    compose = re.sub(r"\$\{HF_HOME:-(.*?)}", r"\1", compose)
     return {
         "yaml": yaml.safe_load(tuner.export_point(result)),
         "yaml for latency": yaml.safe_load(tuner.export_point(result, prefer="latency")),
@@ -232,6 +233,8 @@ def test_a_result_is_exported_as_it_was(name):
     found = exports(result)
     if name == "llama.cpp":  # it listens on loopback by default, and the release published it everywhere
         stored["compose"]["services"]["llama"]["ports"] = ["127.0.0.1:8080:8080"]
+    if name == "run":  # the release gave it no way to a gated model
+        assert found["kubernetes"]["env"].pop()["name"] == "HF_TOKEN"
     assert not lost(found, stored)
     assert found["yaml"] == stored["yaml"]  # a key more is a flag more
     tables = (trials_csv(result), (RELEASED / name / "trials.csv").read_text())

@@ -50,6 +50,7 @@ def write_root(archive):
     """This Python, a shell and the libraries that they and torch need, each at its path here."""
     standard = Path(sysconfig.get_path("stdlib"))
     programs = {f"/bin/{name}": shutil.which(name) for name in _PROGRAMS} | {PYTHON: PYTHON}
+    programs[f"{sys.base_prefix}/bin/python3"] = PYTHON  # which a virtual environment links to
     linked = subprocess.run(
         ["ldd", *programs.values(), *standard.glob("lib-dynload/*.so")], capture_output=True
     )

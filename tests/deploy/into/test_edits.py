@@ -275,8 +275,8 @@ def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("services: {db: {image: postgres}}", "no Compose service or Kubernetes container in it starts vllm"),
-        ("", "no Compose service"),
+        ("services: {db: {image: postgres}}", "nothing in it starts vllm"),
+        ("", "nothing in it starts vllm"),
         ("services:\n  a: [\n", "line 2: not valid YAML"),
         (
             service(

@@ -86,7 +86,7 @@ def _service(box: ServedContainer, *, is_alone: bool) -> dict[str, Any]:
         service |= {"shm_size": own.shm_size or SHARED_MEMORY} if box.build.image else {"ipc": "host"}
     service["privileged"] = passed.needs_privileges
     service["devices"] = [*(f"{file}:{file}" for file in passed.files), *passed.others]
-    service["volumes"] = [*map(text, _volumes(box)), *filter(None, [box.hub_cache_volume("~")])]
+    service["volumes"] = [*filter(None, [box.hub_cache_volume("~")]), *map(text, _volumes(box))]
     if box.hub_token:
         service["environment"][box.hub_token] = None  # which passes on the shell's, if that has one
     if passed.gpus:

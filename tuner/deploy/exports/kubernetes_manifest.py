@@ -155,10 +155,10 @@ def _container(
     token = {"secretKeyRef": {"name": box.name, "key": box.hub_token, "optional": True}}
     env = [
         *(entry for entry in template.container.get("env", ()) if entry.get("name") not in own),
-        *([{"name": box.hub_token, "valueFrom": token}] if box.hub_token else ()),
         *({"name": n, "valueFrom": {"secretKeyRef": {"name": box.name, "key": n}}} for n in _secrets(box)),
         *({"name": name, "value": text(value)} for name, value in own.items()),
         *more_env,
+        *([{"name": box.hub_token, "valueFrom": token}] if box.hub_token else ()),
     ]
     entry: dict[str, Any] = {
         "name": box.name,

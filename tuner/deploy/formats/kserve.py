@@ -104,7 +104,7 @@ class _KServe(Platform):
 
 class InferenceService(_KServe):
     name = "KServe's InferenceService"
-    keywords = "model"
+    keywords = "model|ServingRuntime"
     replicas_place = ("minReplicas",)
     uri_place = ("spec", "predictor", "model", "storageUri")
 
@@ -162,7 +162,7 @@ class InferenceService(_KServe):
 
 class LlmInferenceService(_KServe):
     name = "KServe's LLMInferenceService"
-    keywords = "model"
+    keywords = "LLMInferenceService"
     replicas_place = ("replicas",)
     uri_place = ("spec", "model", "uri")
 

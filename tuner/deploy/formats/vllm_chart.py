@@ -100,8 +100,7 @@ def _resources(given: Any) -> Json:
 
 def _mounts(values: Json, release: str) -> Mounts:
     mounts = Mounts()
-    if values.get("extraInit", {}) is not None:  # only a null takes the chart's own away
-        mounts.add_claim("storage", "/data", f"{release}-storage-claim")
+    mounts.add_claim("storage", "/data", f"{release}-storage-claim")
     if at(values, "shm", "enabled") == "true":
         mounts.add_shared_memory(at(values, "shm", "size") or "16Gi")
     return mounts

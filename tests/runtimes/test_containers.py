@@ -200,6 +200,20 @@ def test_what_is_wrong_with_a_container_is_said_before_any_trial(lab, containers
     assert not launches(lab)
 
 
+def test_a_model_that_only_the_image_has_is_read_from_inside(lab, podman):
+    container = podman("create", podman.build("localhost/stand-in:1"))
+    podman("cp", lab.model, f"{container}:/baked-in")
+    podman("commit", "--quiet", container, image := "localhost/with-model:1")
+    lab.tuner("run", spec_on(lab, podman, image, model="/baked-in"))
+    assert (lab.states(), launches(lab)[0]["sees"]["model"]) == (
+        ["complete"],
+        ["config.json", "model.safetensors"],
+    )
+    assert "--volume /baked-in" not in (lab.reports() / "serve.sh").read_text()
+    said = lab.tuner("run", spec_on(lab, podman, image, model="/nowhere"), expect=2).stderr
+    assert "there is no /nowhere in its container" in said
+
+
 def test_a_missing_image_is_pulled_before_the_clock_starts(lab, containers, image_root):
     with registry(image_root, CONFIG, delay_s=12) as address:
         settings = lab.folder / "registries.conf"

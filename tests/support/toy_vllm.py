@@ -62,6 +62,7 @@ class ServeSubcommand:
         parser.add_argument("--dtype", choices=["auto", "float32"])
         parser.add_argument("--block-size", type=int, choices=[16, 32])
         parser.add_argument("--gpu-memory-utilization", type=float)
+        parser.add_argument("--enable-prefix-caching", action="store_true")
         for name in ("max-num-seqs", "max-num-batched-tokens"):
             parser.add_argument(f"--{name}", type=int)
         of_the_stand_in = ("token-ms", "take-mib", "behave", "children")

@@ -56,7 +56,9 @@ _CONTAINER = {
         "In Kubernetes, the template of a trial's Pod.",
         _section({"metadata": {"type": "object"}, "spec": {"type": "object"}}),
     ),
-    "devices_at_once": _key("In Kubernetes, the most cards that trials hold together. Default: 8 cards.", _AMOUNT),
+    "devices_at_once": _key(
+        "In Kubernetes, the most cards that trials hold together. Default: 8 cards.", _AMOUNT
+    ),
 }
 _ENGINE = {
     "kind": _key("Default: vllm, or what the command names.", {"enum": list(ENGINES)}),

@@ -22,7 +22,7 @@ _NAMES_A_CHOICE = re.compile(
     r"|impl|quantization|precision|version|revision|arch|arch_list|model|model[-_](id|name)|ifname|hca|ip"
     r"|host|addr|address|devices?|bind|alloc_conf|debug|subsys|verbosity|plugins)$"
     r"|^(TZ|LANG|LC_ALL|PYTHONIOENCODING|CUDA_DEVICE_ORDER|CUDA_MODULE_LOADING|NO_PROXY|[NHR]CCL_NET"
-    r"|OMP_PLACES|KMP_AFFINITY|DEBIAN_FRONTEND|NVIDIA_DRIVER_CAPABILITIES)$",
+    r"|OMP_PLACES|KMP_AFFINITY|DEBIAN_FRONTEND|NVIDIA_DRIVER_CAPABILITIES|UCX_TLS)$",
     re.IGNORECASE,
 )
 _NAMES_A_PATH = re.compile(r"(path|dir|home|root|cache|file|folder|preload|base)$", re.IGNORECASE)

@@ -44,9 +44,8 @@ def look(wanted: dict[str, Any], kept_names: list[str], lasting: list[str]) -> d
         is_kept = True
     else:
         folder, sizes = _download(repository, revision, with_weights=wanted["weights"] and is_kept)
-    files = {name: [size, ""] for name, size in sizes.items() if "/" not in name} | _files_in(
-        folder, kept_names
-    )
+    listed = {name: [size, ""] for name, size in sizes.items() if "/" not in name}
+    files = listed | _files_in(folder, kept_names)
     return {"folder": str(folder), "name": "", "revision": folder.name, "files": files, "is_kept": is_kept}
 
 

@@ -57,7 +57,7 @@ servingEngineSpec:
       pvcStorage: 50Gi
       hf_token: hf_private
       tolerations: [{key: b, operator: Exists}]
-      lmcacheConfig: {enabled: true}
+      lmcacheConfig: {enabled: true, enablePD: true}
       vllmConfig: {tensorParallelSize: 2, blockSize: 32}
 """
 LLM_D = """
@@ -202,3 +202,33 @@ spec:
     assert (spec.model, pod.container["volumeMounts"][0]["subPath"]) == (["/mnt/models"], "chat")
     assert "elsewhere" in said and "one at a time" in said
     assert imported(text, pick=2)[0].engine.image == "x/prefill:1"
+
+
+def test_lmcache_offloads_to_the_trials_own_host_and_never_to_productions_server():
+    spec, _, said = imported("""
+servingEngineSpec:
+  modelSpec:
+    - {name: a, repository: x/vllm, tag: "1", modelURL: acme/chat, requestGPU: 0.5, vllmConfig: {dtype: half},
+       lmcacheConfig: {enabled: true, cpuOffloadingBufferSize: "20", enableController: true}}
+cacheserverSpec: {servicePort: 81}
+""")
+    assert spec.engine.flags["kv-transfer-config"]["kv_connector"] == "LMCacheConnectorV1"
+    assert spec.engine.env["LMCACHE_MAX_LOCAL_CPU_SIZE"] == "20"
+    assert "without: lmcacheConfig.enableController, cacheserverSpec." in said
+    assert spec.engine.container.template.card_resource is None  # the chart takes half a card for none
+
+
+def test_llm_d_names_its_model_by_a_template_and_its_cards_by_their_type():
+    spec, pod, _ = imported("""
+modelArtifacts:
+  name: acme/chat
+  uri: hf://"{{ .Values.modelArtifacts.name }}"
+accelerator: {type: intel-gaudi}
+decode: {containers: [{name: vllm, image: "x/vllm:1", modelCommand: vllmServe}]}
+""")
+    assert (spec.model, pod.needs) == (["acme/chat"], {"habana.ai/gaudi": 1})
+
+
+def test_another_program_of_the_engines_image_is_no_engine():
+    with pytest.raises(BadInput, match="no launch command"):
+        import_spec("containers: [{image: lmcache/vllm-openai, command: [/opt/venv/bin/lmcache_server]}]")

@@ -146,6 +146,11 @@ def test_a_platforms_own_key_is_used_where_it_has_one(into, text, changes, lines
     assert changed_lines(text, into(text, result)) == lines
 
 
+def test_a_variable_that_lists_a_pods_cards_grows_with_them(into):
+    text = LLM_D + '      env: [{name: CUDA_VISIBLE_DEVICES, value: "0"}]\n'
+    assert 'value: "0,1"' in into(text, tuned(text, {"tensor-parallel-size": 2}, devices=2))
+
+
 def test_prefill_and_decode_are_chosen_by_their_roles(into):
     text = LLM_D + PREFILL
     result = tuned(text, {"max-num-seqs": 64})

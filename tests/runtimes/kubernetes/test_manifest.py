@@ -40,6 +40,12 @@ def test_it_asks_for_its_own_cards_on_nodes_of_their_kind():
     assert (pod["spec"]["restartPolicy"], pod["spec"]["automountServiceAccountToken"]) == ("Never", False)
 
 
+def test_only_the_device_plugin_says_which_cards_it_sees():
+    env = {"CUDA_VISIBLE_DEVICES": "0", "NVIDIA_VISIBLE_DEVICES": "all", "KEPT": "1"}
+    _, _, container = made(Command(["vllm"], env, devices=[CARD, CARD]))
+    assert {entry["name"] for entry in container["env"]} & env.keys() == {"KEPT"}
+
+
 def test_a_helper_holds_no_card_and_little_else():
     _, pod, container = made(Command(["python"], devices=[CARD], only_near_devices=True), cache_key=None)
     assert "nvidia.com/gpu" not in json.dumps(container["resources"])

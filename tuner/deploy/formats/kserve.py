@@ -52,25 +52,9 @@ _KNOWN_OF_A_MODEL = (
     "name",
     "ports",
 )
-_KNOWN_OF_A_PREDICTOR = (
-    *POD_KEYS,
-    "model",
-    "minReplicas",
-    "maxReplicas",
-    "scaleTarget",
-    "scaleMetric",
-    "timeout",
-)
-_KNOWN_OF_A_SERVER = (
-    "model",
-    "template",
-    "parallelism",
-    "prefill",
-    "baseRefs",
-    "replicas",
-    "router",
-    "scaling",
-)
+_OF_SCALING = ("replicas", "minReplicas", "maxReplicas", "scaleTarget", "scaleMetric", "scaling")
+_KNOWN_OF_A_PREDICTOR = (*POD_KEYS, *_OF_SCALING, "model", "timeout")
+_KNOWN_OF_A_SERVER = (*_OF_SCALING, "model", "template", "parallelism", "prefill", "baseRefs", "router")
 
 
 class _KServe(Platform):

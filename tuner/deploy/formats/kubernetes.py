@@ -27,6 +27,7 @@ from tuner.deploy.formats.yaml_text import child, items_of, keys_of, written
 from tuner.deploy.importing.in_pod import imported_pod
 from tuner.devices.device import DeviceKind
 from tuner.devices.node_labels import vendor_behind
+from tuner.devices.vendors import vendor_of
 from tuner.spec.container import SHARED_MEMORY
 from tuner.spec.docker_run import DockerRun, Option
 from tuner.spec.pod import PodTemplate
@@ -88,6 +89,13 @@ class Kubernetes(ContainerFormat):
                     set_count(file, (*place, name), count)
         self.shorten_card_variables(file, kind, count)
 
+    def shorten_card_variables(self, file: EditedFile, kind: DeviceKind, count: int) -> bool:
+        """A device plugin numbers a Pod's cards from 0, so a list of them can grow too."""
+        for name in vendor_of(kind).variables if _template_of(file).card_resource else ():
+            if re.fullmatch(r"0[\d,]*", self.variable(file, name) or ""):
+                self.set_variable(file, name, ",".join(map(str, range(count))))
+        return super().shorten_card_variables(file, kind, count)
+
     def set_replicas(self, file: EditedFile, replicas: int) -> None:
         owner = child(file.root(), *takewhile(lambda key: key != "spec", file.deployment.place))
         kind, spec = child(owner, "kind"), child(owner, "spec")
@@ -99,12 +107,14 @@ class Kubernetes(ContainerFormat):
             file.edit(yaml_text.with_entries(file.text, spec, [f"replicas: {replicas}"]))
 
     def mounted_folders(self, file: EditedFile) -> list[str]:
-        template = PodTemplate(file.deployment.pod.template if file.deployment.pod else {})
-        return [str(mount.get("mountPath")) for mount, _ in template.mounts]
+        return [str(mount.get("mountPath")) for mount, _ in _template_of(file).mounts]
 
     def has_shared_memory(self, file: EditedFile) -> bool:
-        template = PodTemplate(file.deployment.pod.template if file.deployment.pod else {})
-        return bool(template.spec.get("hostIPC")) or super().has_shared_memory(file)
+        return bool(_template_of(file).spec.get("hostIPC")) or super().has_shared_memory(file)
+
+
+def _template_of(file: EditedFile) -> PodTemplate:
+    return PodTemplate(file.deployment.pod.template if file.deployment.pod else {})
 
 
 def config_maps(documents: Iterable[Any]) -> ConfigMaps:

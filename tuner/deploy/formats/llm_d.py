@@ -30,19 +30,20 @@ from tuner.spec.pod import Json
 _ROLES = ("decode", "prefill")
 # The chart gives a container these variables, from the keys of its role's `parallelism`.
 _SIZES = {"TP_SIZE": "tensor", "DP_SIZE": "data", "DP_SIZE_LOCAL": "dataLocal"}
-_RESOURCES = {"nvidia": NVIDIA_GPU, "amd": "amd.com/gpu", "cpu": ""}  # by `accelerator.type`
+_RESOURCES = {  # by `accelerator.type`
+    "nvidia": NVIDIA_GPU,
+    "amd": "amd.com/gpu",
+    "intel-i915": "gpu.intel.com/i915",
+    "intel-xe": "gpu.intel.com/xe",
+    "intel-gaudi": "habana.ai/gaudi",
+    "google": "google.com/tpu",
+    "rebellions-atom": "rebellions.ai/ATOM",
+}
 _OF_THE_POD = ("nodeSelector", "tolerations", "imagePullSecrets", "schedulerName", "priorityClassName")
 _KNOWN_OF_A_ROLE = (
     *_OF_THE_POD,
-    *(
-        "create",
-        "parallelism",
-        "containers",
-        "volumes",
-        "extraConfig",
-        "podSecurityContext",
-        "acceleratorTypes",
-    ),
+    *("create", "parallelism", "containers", "volumes", "extraConfig"),
+    *("podSecurityContext", "acceleratorTypes"),
     # These have no bearing on the engine.
     *("replicas", "autoscaling", "monitoring", "annotations", "strategy", "enableServiceLinks"),
     "terminationGracePeriodSeconds",
@@ -100,7 +101,7 @@ class _Server:
         self._container |= mapping(self._container.pop("extraConfig", None), "extraConfig")
         name = self._artifacts.get("name")
         uri = re.sub(
-            r"\{\{ *\.Values\.modelArtifacts\.name *\}\}",
+            r'"?\{\{ *\.Values\.modelArtifacts\.name *\}\}"?',
             str(name),
             str(self._artifacts.get("uri") or f"hf://{name}"),
         )
@@ -111,7 +112,7 @@ class _Server:
         kind = str(
             at(self._own, "accelerator", "type") or at(self._values, "accelerator", "type") or "nvidia"
         )
-        return str(at(self._values, "accelerator", "resources", kind) or _RESOURCES.get(kind, NVIDIA_GPU))
+        return str(at(self._values, "accelerator", "resources", kind) or _RESOURCES.get(kind, ""))
 
     @property
     def usual_cards(self) -> int:

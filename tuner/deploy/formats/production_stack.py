@@ -1,5 +1,7 @@
 """The values of the Helm chart of vLLM's production stack."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +17,7 @@ from tuner.deploy.formats.platforms import (
     Platform,
     from_a_secret,
     mapping,
+    one_role_note,
     platform_deployments,
     release_of,
     serving,
@@ -59,20 +62,15 @@ _KNOWN_OF_A_MODEL = (
     *(f"{part}{name}" for part in ("request", "limit") for name in _AMOUNTS),
     *("name", "enabled", "repository", "tag", "modelURL", "chatTemplate", "chatTemplateConfigMap", "env"),
     *("envFromSecret", "hf_token", "resources", "requestGPU", "requestGPUType", "shmSize", "pvcStorage"),
-    *(
-        "pvcExistingClaimName",
-        "extraVolumes",
-        "extraVolumeMounts",
-        "affinity",
-        "nodeSelectorTerms",
-        "nodeName",
-    ),
+    *("pvcExistingClaimName", "extraVolumes", "extraVolumeMounts"),
+    *("affinity", "nodeSelectorTerms", "nodeName"),
     *("tolerations", "tolerationsPolicy", "runtimeClassName", "serviceAccountName", "imagePullSecret"),
     # These have no bearing on the engine.
     *("replicaCount", "annotations", "labels", "podLabels", "serviceAnnotations", "keda", "storageClass"),
     *("pvcAccessMode", "pvcMatchLabels", "pvcLabels", "pvcAnnotations"),
 )
 _KNOWN_OF_ITS_CONFIG = (*(place[-1] for place in _KEYS.values() if place[1:]), "extraArgs", "v0")
+_KNOWN_OF_LMCACHE = ("enabled", "kvRole", "cpuOffloadingBufferSize", "logLevel")
 _NO_CONFIG = (
     "It has no vllmConfig, so prefix caching is left to the engine. `tuner export --into` can't add flags "
     "and keep it so. To use it, first set vllmConfig.enablePrefixCaching and import the file again."
@@ -140,6 +138,11 @@ def passed_flags(settings: Any, keys: Mapping[str, Place]) -> dict[str, Any]:
     return {flag: v for flag, v in given.items() if v != "false" or flag in (CACHING, CHUNKED_PREFILL)}
 
 
+def _is_positive(value: Any) -> bool:
+    """As the chart tests it, which takes a fraction for 0."""
+    return bool(re.match(r"[1-9]", str(value)))
+
+
 class _Model:
     """An entry of `modelSpec`, as the Pod that the chart makes of it."""
 
@@ -147,6 +150,7 @@ class _Model:
         self._document, self._entry, self._index = document, entry, index
         self._shared = mapping(at(document.data, "servingEngineSpec"), "servingEngineSpec")
         self._config = mapping(entry.get("vllmConfig"), "vllmConfig")
+        self._lmcache = mapping(entry.get("lmcacheConfig"), "lmcacheConfig")
         self._name, self._release = str(entry.get("name") or index), release_of(document)
         self._shares_storage = at(document.data, "sharedPvcStorage", "enabled") == "true"
 
@@ -172,9 +176,18 @@ class _Model:
             notes=list(self._notes()),
         )
 
+    @property
+    def _offloads(self) -> bool:
+        """Only to its own host. A trial must not fill production's cache server, or join its prefill."""
+        return self._lmcache.get("enabled") == "true" and "enablePD" not in self._lmcache
+
     def _arguments(self) -> list[Any]:
-        """The chart passes these two last, so they outrank the extra ones."""
+        """The chart passes its own last, so they outrank the extra ones."""
         words = list(listed(self._config.get("extraArgs")))
+        if self._offloads:
+            connector = "LMCacheConnector" if self._config.get("v0") == "1" else "LMCacheConnectorV1"
+            transfer = {"kv_connector": connector, "kv_role": self._lmcache.get("kvRole") or "kv_both"}
+            words += ["--kv-transfer-config", json.dumps(transfer)]
         if revision := self._entry.get("modelRevision"):
             words += ["--revision", revision]
         if template := self._entry.get("chatTemplate"):
@@ -193,6 +206,10 @@ class _Model:
             env.append({"name": "HF_HOME", "value": "/tmp"})  # its user may have no home
         if self._config.get("v0") == "1":
             env.append("VLLM_USE_V1=0")
+        if self._offloads:
+            env += ["LMCACHE_USE_EXPERIMENTAL=True", "VLLM_RPC_TIMEOUT=1000000"]
+            if _is_positive(size := self._lmcache.get("cpuOffloadingBufferSize")):
+                env += ["LMCACHE_LOCAL_CPU=True", f"LMCACHE_MAX_LOCAL_CPU_SIZE={size}"]
         env += self._secret("HF_TOKEN", self._entry.get("hf_token"), f"hf_token_{self._name}")
         env += self._secret("VLLM_API_KEY", self._shared.get("vllmApiKey"), "vllmApiKey")
         return [*env, *listed(self._shared.get("env")), *listed(self._entry.get("env"))]
@@ -207,7 +224,7 @@ class _Model:
     def _resources(self) -> Json:
         entry, resources = self._entry, {}
         count = entry.get("requestGPU")
-        cards = {str(entry.get("requestGPUType") or NVIDIA_GPU): count} if count not in (None, "0") else {}
+        cards = {str(entry.get("requestGPUType") or NVIDIA_GPU): count} if _is_positive(count) else {}
         for part in ("request", "limit"):
             amounts = {name: entry[part + key] for key, name in _AMOUNTS.items() if entry.get(part + key)}
             if amounts or cards:
@@ -252,7 +269,15 @@ class _Model:
         }
 
     def _notes(self) -> Iterator[str]:
-        yield from without_note(unread_keys(self._entry, _KNOWN_OF_A_MODEL))
+        unread = unread_keys(
+            self._entry, (*_KNOWN_OF_A_MODEL, *(["lmcacheConfig"] if self._offloads else []))
+        )
+        if self._offloads:
+            unread += unread_keys(self._lmcache, _KNOWN_OF_LMCACHE, "lmcacheConfig.")
+            unread += unread_keys({"cacheserverSpec": at(self._document.data, "cacheserverSpec")}, ())
+        yield from without_note(unread)
+        if self._lmcache.get("enablePD") == "true":
+            yield one_role_note("prefill" if self._lmcache.get("nixlRole") == "sender" else "decode")
         known = (*_KNOWN_OF_ITS_CONFIG, "prometheusMultiprocDir")
         if ignored := [key for key in self._config if key not in known]:
             yield f"The chart ignores these keys of vllmConfig, and so do trials: {', '.join(ignored)}."

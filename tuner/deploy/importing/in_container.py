@@ -19,7 +19,7 @@ def usual_program(container: DockerRun) -> list[str] | None:
     words = [*container.entrypoint, *container.arguments]
     first = words[0] if words else "-"
     is_argument = first.startswith(("-", "serve")) or re.search(r"[/\[<$]", first)
-    if first.endswith(("sh", ".py")) or not is_argument:
+    if first.endswith(("sh", ".py")) or re.search(r"/bin/[^/]+$", first) or not is_argument:
         return None
     known = [engine.command_line for engine in reversed(ENGINES.values())]
     by_image = (each for each in known if re.search(each.in_image, container.image, re.IGNORECASE))

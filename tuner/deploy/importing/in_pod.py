@@ -17,13 +17,8 @@ _READ_ELSEWHERE = ("nodeName", "name", "image", "command", "args")
 _ONLY_FOR_SERVING = (
     *("restartPolicy", "terminationGracePeriodSeconds", "enableServiceLinks", "hostname", "subdomain"),
     *("topologySpreadConstraints", "automountServiceAccountToken", "ports", "lifecycle", "stdin", "tty"),
-    *(
-        "readinessProbe",
-        "livenessProbe",
-        "startupProbe",
-        "terminationMessagePath",
-        "terminationMessagePolicy",
-    ),
+    *("readinessProbe", "livenessProbe", "startupProbe"),
+    *("terminationMessagePath", "terminationMessagePolicy"),
 )
 # These say where the Pod's own volumes are, so they belong with those.
 _PLACES_OF_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "MODELSCOPE_CACHE", "HOME")

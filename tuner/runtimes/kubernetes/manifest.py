@@ -12,7 +12,9 @@ from pathlib import Path
 from tuner.core.secrets import REFERENCE, references
 from tuner.devices.device import Device
 from tuner.devices.node_labels import vendor_behind
+from tuner.devices.vendors import confinement_variables
 from tuner.runtimes.runtime import Command
+from tuner.spec.docker_run import CARD_VARIABLES
 from tuner.spec.pod import SHARED_MEMORY_PATH, Json, PodTemplate
 
 LAUNCH_LABEL, HEARTBEAT = "tuner.launch", "tuner.heartbeat"
@@ -130,7 +132,10 @@ class Manifest:
             }
             for name in self._secret_values
         ]
-        return [*own, *secrets, *({"name": name, "value": text} for name, text in given.items())]
+        entries = [*own, *secrets, *({"name": name, "value": text} for name, text in given.items())]
+        # The device plugin sets these. The user's would hide the trial's cards, or show it production's.
+        of_cards = {name for card in self.command.devices for name in confinement_variables(card.kind)}
+        return [entry for entry in entries if entry.get("name") not in {*of_cards, *CARD_VARIABLES}]
 
     def _text(self, word: str) -> str:
         secret = self._secret_values

@@ -3,7 +3,8 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# A spec whose image and Pod template become the engine `vllm`: --set-file spec=chat.yaml
+# A spec whose image and Pod template become the engine `vllm`, and whose flags and variables jobs
+# may repeat: --set-file spec=chat.yaml
 spec: ""
 # The service's settings, as in docs/service.md. More engines go here.
 settings: {}

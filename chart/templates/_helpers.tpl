@@ -9,6 +9,8 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- $engine := (fromYaml .Values.spec).engine | required "spec: expected a spec with an engine, as `tuner import` writes" }}
 {{- $own := dict "vllm" (pick $engine "kind" "image" "command" "container") }}
 {{- $_ := set $settings "engines" (merge (default dict $settings.engines) $own) }}
+{{- $values := dict "values" (pick $engine "kind" "flags" "env") }}
+{{- $_ := set $settings "allow" (merge (default dict $settings.allow) $values) }}
 {{- end }}
 {{- if not $settings.engines }}
 {{- fail "name an engine, with --set-file spec=chat.yaml or under settings.engines" }}

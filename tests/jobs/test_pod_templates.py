@@ -64,3 +64,34 @@ def test_it_can_add_nothing(pod):
 def test_a_model_lies_in_the_operators_lasting_volumes(model):
     with pytest.raises(BadInput, match="outside the folders"):
         submitted(None, model)
+
+
+OWN = {"image": "vllm:1", "command": "/opt/bin/vllm serve", "container": {"runtime": "kubernetes"}}
+VALUES = {
+    "flags": {"trust_remote_code": True, "chat-template": "/t/a.jinja"},
+    "env": {"LMCACHE_LOCAL_CPU": "True"},
+}
+
+
+def submitted_with(**changes):
+    settings = Settings.model_validate({"engines": {"a": OWN}, "allow": {"values": VALUES}})
+    spec = {"model": "acme/chat", "engine": OWN | VALUES | changes}
+    return runnable_spec(admit_spec(yaml.safe_dump(spec).encode(), {}, None, settings), settings)
+
+
+def test_the_spec_that_the_operator_gave_can_be_submitted():
+    engine = submitted_with().engine
+    assert (engine.command, engine.flags["trust-remote-code"]) == (["/opt/bin/vllm", "serve"], True)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"command": "/bin/other"},
+        {"flags": {"chat-template": "/tls/key"}},
+        {"env": {"LMCACHE_LOCAL_CPU": "no"}},
+    ],
+)
+def test_but_not_with_other_values(changes):
+    with pytest.raises(BadInput, match=r"operator's to set|is not among"):
+        submitted_with(**changes)

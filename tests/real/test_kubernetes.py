@@ -43,7 +43,7 @@ servingEngineSpec:
 """
 SEARCH = """\
 workload: {input_tokens: 8, output_tokens: 8, concurrency: 8, duration: 0.5}
-search: {flags: {}, try: [{flags: {max-num-seqs: 8}}, {flags: {take-mib: 600}}]}
+search: {flags: {}, try: [{flags: {max-num-seqs: 8}}, {flags: {max-num-seqs: 2}}, {flags: {take-mib: 600}}]}
 soak: 0
 budget: {explain: 0}
 """
@@ -122,7 +122,7 @@ def import_values(lab, cluster, notes):
 def test_from_helm_values_through_the_chart_and_back(lab, cluster, notes):
     values = import_values(lab, cluster, notes)
     device = {"name": "H100", "memory_gib": 80, "count": 2, "resource": "nvidia.com/gpu"}
-    settings = {"allow": {"flags": ["behave", "take-mib"]}, "devices": [device]}
+    settings = {"allow": {"flags": ["take-mib"]}, "devices": [device]}
     install_the_chart(lab, cluster, settings=settings, readNodes=False)
     privileged = "engine.container.pod={spec: {containers: [{securityContext: {privileged: true}}]}}"
     assert (
@@ -130,6 +130,7 @@ def test_from_helm_values_through_the_chart_and_back(lab, cluster, notes):
     )
 
     (notes / "hold").touch()
+    (notes / "pass-once").touch()  # the baseline runs alone
     submit = lab.start("submit", "chat.yaml", "--wait")
     wait_until(lambda: (lab.notes("notes/held") and len(cluster.trials()) == 2) or submit.poll(), 240, 0.5)
     assert submit.poll() is None, submit.communicate()
@@ -233,10 +234,12 @@ def test_waiting_for_cards_is_not_start_up_time(lab, cluster, notes):
     )
     try:
         run = start_until_held(lab, notes, spec)
+        cluster.pretend_cards(1)
+        (notes / "hold").unlink()
         next(line for line in run.stderr if "Insufficient nvidia.com/gpu" in line)
         with pytest.raises(subprocess.TimeoutExpired):
-            run.wait(12)
-        (notes / "hold").unlink()
+            run.wait(30)  # past the patience with a Pod that no node fits, too
+        cluster.pretend_cards(2)
         assert run.wait() == 0, run.communicate()
     finally:
         cluster.kubectl("delete", "pod", "production", "--namespace=default", "--grace-period=1")

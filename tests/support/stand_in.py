@@ -1,8 +1,8 @@
 """A stand-in for `vllm serve` that streams, stalls, dies and leaves children, as `--behave` says.
 
 It notes each launch in $STAND_IN_DIR/launches.jsonl. While a file named `hold` is there, a launch
-with `--behave hold` answers no request. With `--headless` it is a rank that joins a head,
-and does as `--follower` says.
+with `--behave hold` answers no request, unless it is the first to find `pass-once`.
+With `--headless` it is a rank that joins a head, and does as `--follower` says.
 """
 
 import asyncio
@@ -241,6 +241,9 @@ class Server:
         if self.behaviour == "spin-under-load":
             while True:
                 pass
+        if self.behaviour == "hold" and (FOLDER / "pass-once").exists():
+            self.behaviour = "serve"
+            (FOLDER / "pass-once").unlink()
         if self.behaviour in ("stall", "hold"):
             note("held.jsonl", node=os.environ.get("STAND_IN_NODE"))
         while self.behaviour == "stall" or (self.behaviour == "hold" and (FOLDER / "hold").exists()):

@@ -1,5 +1,6 @@
 """What a Kubernetes cluster holds for a spec. The study sees it as one node, inside which Pods are placed."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from tuner.core.channel import Channel
@@ -29,7 +30,8 @@ def survey_cluster(
 ) -> Survey:
     template = resolved_container(engine, referenced).template
     cluster = Cluster(channel.environ, place_of(channel.environ, template.metadata.get("namespace")))
-    offers = [_described(each, template) for each in asked if isinstance(each, DescribedDevice)]
+    at_once = engine.container.devices_at_once
+    offers = [_described(each, template, at_once) for each in asked if isinstance(each, DescribedDevice)]
     problems: list[str] = []
     if names := [each.lower() for each in asked if isinstance(each, str)]:
         found, problems = _found(cluster, template, only_the_cpu=names == ["cpu"])
@@ -50,6 +52,11 @@ def survey_cluster(
 
 def _found(cluster: Cluster, template: PodTemplate, *, only_the_cpu: bool) -> tuple[list[Offer], list[str]]:
     """With the problems that are worth a warning."""
+    if template.unknown_cards and not (template.card_resource or only_the_cpu):
+        resource = template.unknown_cards[0]
+        example = _EXAMPLE.replace("nvidia.com/gpu", resource).replace("H100", "NAME")
+        problem = f"the Pod asks for {resource}, which is no card that the tuner knows."
+        raise BadInput(problem, f"Describe it: {example}. If it is no card, write device: cpu")
     nodes = cluster.nodes()
     if nodes is None and only_the_cpu:
         return [Offer(cpu_for(template, None), [1], [1])], []
@@ -69,16 +76,17 @@ def _found(cluster: Cluster, template: PodTemplate, *, only_the_cpu: bool) -> tu
     ]
 
 
-def _described(description: DescribedDevice, template: PodTemplate) -> Offer:
+def _described(description: DescribedDevice, template: PodTemplate, at_once: int | None) -> Offer:
+    """On one node, unless more cards may be used at once."""
     resource = description.resource if description.is_of_a_plugin else template.card_resource
     if resource is None:
         raise BadInput(
             f"the device '{description.name}' needs the resource that a Pod asks for.", f"Write {_EXAMPLE}"
         )
     count = description.count or int(quantity(template.needs.get(resource, 1)))
-    return Offer(
-        Device(kind=kind_of(description), index=0, uid=resource, plugin_resource=resource), [count], [count]
-    )
+    counts = [count] * math.ceil((at_once or count) / count)
+    device = Device(kind=kind_of(description), index=0, uid=resource, plugin_resource=resource)
+    return Offer(device, counts, counts)
 
 
 def _shared_gib(template: PodTemplate) -> float:

@@ -201,7 +201,9 @@ def _engine_for(spec: Spec, asked: str | None, settings: Settings) -> str:
     fitting = [
         name
         for name, engine in settings.engines.items()
-        if (takes_any_kind or engine.kind == spec.engine.kind) and spec.engine.image in (None, engine.image)
+        if (takes_any_kind or engine.kind == spec.engine.kind)
+        and spec.engine.image in (None, engine.image)
+        and spec.engine.command in (None, engine.command)
     ]
     if asked and asked not in settings.engines:
         raise BadInput(f"this service has no engine '{asked[:60]}'. {suggestion(asked, settings.engines)}")

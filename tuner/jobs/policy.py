@@ -37,7 +37,9 @@ class Policy:
 
     def against_spec(self, spec: Spec) -> Iterator[Problem]:
         remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
-        for key in ("command", "install"):
+        of_its_image = [each.command for each in self._engines.values() if each.image == spec.engine.image]
+        repeats_its_command = spec.engine.image and spec.engine.command in of_its_image
+        for key in ("install",) if repeats_its_command else ("command", "install"):
             if getattr(spec.engine, key):
                 yield ("engine", key), f"is the operator's to set. {remedy}"
         for key in ("env_file", "imported_from"):
@@ -120,10 +122,15 @@ class Policy:
     def _settings(
         self, section: Location, flags: Mapping[str, Any], env: Mapping[str, Any], literals: Mapping[str, str]
     ) -> Iterator[Problem]:
-        for name, value in flags.items():
+        def beyond(asked: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+            for name, value in asked.items():
+                if name not in given or value != given[name] or literals.keys() & references(value):
+                    yield name, value
+
+        for name, value in beyond(flags, self._allow.values.flags):
             problems = (self._flag(path, leaf, literals) for path, leaf in _leaves(name, value))
             yield from _at((*section, "flags", name), next(filter(None, problems), None))
-        for name, value in env.items():
+        for name, value in beyond(env, self._allow.values.env):
             problems = (self._variable(name, leaf, literals) for _, leaf in _leaves(name, value))
             yield from _at((*section, "env", name), next(filter(None, problems), None))
 

@@ -55,6 +55,14 @@ class OfferedEngine(Record):
         return checked_keys(self.overrides).engine
 
 
+def _engine_section(given: dict[str, Any]) -> EngineSection:
+    try:
+        return engine_section(given)
+    except ValidationError as error:
+        problem = error.errors(include_url=False)[0]
+        raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
+
+
 def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:
     if isinstance(raw, OfferedEngine):
         return name, raw
@@ -62,11 +70,7 @@ def _engine(folder: Path, name: str, raw: Any) -> tuple[str, OfferedEngine]:
     for key in given:
         if key not in OfferedEngine.model_fields:
             raise Misplaced((key,), f"unknown key. {suggestion(key, OfferedEngine.model_fields)}")
-    try:
-        engine = engine_section(given)
-    except ValidationError as error:
-        problem = error.errors(include_url=False)[0]
-        raise Misplaced(problem["loc"], str(problem.get("ctx", {}).get("error") or problem["msg"])) from None
+    engine = _engine_section(given)
     anchor_engine(engine, folder)  # jobs run in folders of their own
     return name, OfferedEngine(**{key: getattr(engine, key) for key in OfferedEngine.model_fields})
 
@@ -96,6 +100,21 @@ def _retries(raw: Any) -> int:
 _AnyNames = Annotated[Names | None, BeforeValidator(lambda raw: None if raw == [] else raw)]
 
 
+class AllowedConfig(Record):
+    flags: dict[str, Any] = {}
+    env: dict[str, str] = {}
+
+
+def _config(raw: Any) -> AllowedConfig:
+    """Read as a spec's, so that both spell each flag and value alike."""
+    if isinstance(raw, AllowedConfig):
+        return raw
+    if not isinstance(raw, dict) or raw.keys() - {"kind", "flags", "env"}:
+        raise ValueError("expected `flags` and `env`, as under a spec's engine.")
+    engine = _engine_section(raw)
+    return AllowedConfig(flags=engine.flags, env=engine.env)
+
+
 class Allow(Section):
     """These add to the defaults. Names may hold `*`."""
 
@@ -105,6 +124,8 @@ class Allow(Section):
     paths: _AnyNames = None
     models: list[str] = ["*"]  # hub ids; this one replaces its default
     quality_commands: _AnyNames = None  # whole commands
+    # Any flags and variables, at these values alone.
+    values: Annotated[AllowedConfig, BeforeValidator(_config)] = AllowedConfig()
 
     @classmethod
     def _with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:

@@ -181,6 +181,7 @@ class Runtime(Protocol):
 class KubernetesPlace(NamedTuple):
     context: str | None  # of kubectl. None for the cluster that this runs in.
     namespace: str
+    node: str | None = None  # one that has run a Pod with a card, and so suits helpers
 
 
 class FoundImage(NamedTuple):

@@ -39,6 +39,9 @@ _BELONG_ELSEWHERE = {
     "args": "Put them under engine.flags.",
     "nodeName": "Choose the node with nodeSelector, so that the scheduler counts its cards.",
 }
+# These variables say where the Pod's own volumes are, so they belong with those.
+_PLACES_OF_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "MODELSCOPE_CACHE", "HOME")
+_OF_THE_NETWORK = re.compile(r"rdma|roce|sriov|infiniband|mlnx|/efa$|/ib$")
 _FREE_TEXT = ("volumeAttributes", "options")  # of a volume's driver, which may take a password there
 _PREFIXES = {"m": 1e-3, "": 1}
 _PREFIXES |= {prefix: 1000**power for power, prefix in enumerate("kMGTP", 1)}
@@ -83,6 +86,12 @@ class PodTemplate:
         return next(filter(vendor_behind, self.needs), None)
 
     @property
+    def unknown_cards(self) -> list[str]:
+        """The resources that may be cards, though of no vendor that the tuner knows."""
+        of_plugins = (name for name in self.needs if "/" in name and not vendor_behind(name))
+        return [name for name in of_plugins if not _OF_THE_NETWORK.search(name)]
+
+    @property
     def variables(self) -> list[str]:
         return [str(entry.get("name")) for entry in self.container.get("env", ())]
 
@@ -96,7 +105,8 @@ class PodTemplate:
     def lasting_folders(self) -> list[str]:
         """Where its container has a volume that outlives the Pod."""
         passing = {"emptyDir", "ephemeral", "secret", "configMap", "projected", "downwardAPI"}
-        return [str(mount.get("mountPath")) for mount, volume in self.mounts if not volume.keys() & passing]
+        # One that names no source is an emptyDir.
+        return [str(mount.get("mountPath")) for mount, v in self.mounts if v.keys() - {"name", *passing}]
 
     @property
     def shared_memory(self) -> Json | None:
@@ -131,6 +141,10 @@ def _additions(own: Any, other: Any, place: Location) -> Iterator[Location]:
         yield place
 
 
+def is_place_of_a_cache(variable: str, value: str) -> bool:
+    return variable in _PLACES_OF_CACHES and "$" not in value and is_harmless(variable, value)
+
+
 def typed(raw: Any) -> Any:
     """With the numbers and switches that kubectl would read in it, and without keys that are left empty."""
     if isinstance(raw, Mapping):
@@ -138,7 +152,8 @@ def typed(raw: Any) -> Any:
     if isinstance(raw, list):
         return [typed(item) for item in raw]
     if isinstance(raw, Bare):
-        return yaml.safe_load(str(raw)) if re.fullmatch(r"true|false|-?\d{1,18}", raw) else str(raw)
+        is_typed = units.truth_in(raw) is not None or re.fullmatch(r"-?\d{1,18}", raw)
+        return yaml.safe_load(str(raw)) if is_typed else str(raw)
     return raw
 
 
@@ -162,9 +177,9 @@ def read_pod(raw: Any) -> Json:
             except BadInput as error:
                 raise Misplaced((*place, "resources", part, name), str(error)) from None
     for index, entry in enumerate(pod.container.get("env", ())):
-        if not is_harmless(str(entry.get("name")), str(entry.get("value", ""))):
-            advice = "Take it from a Secret with valueFrom, or put it under engine.env."
-            raise Misplaced((*place, "env", index), f"may hold a secret. {advice}")
+        if "value" in entry and not is_place_of_a_cache(str(entry.get("name")), str(entry["value"])):
+            problem = "has a value, which is part of the config. Put it under engine.env."
+            raise Misplaced((*place, "env", index), f"{problem} For a secret, use valueFrom.")
     secrets.map_strings(written, _refuse_a_secret)
     return written
 

@@ -45,6 +45,15 @@ class Journal:
         self.launches[launch.number] = self._saved(self.launches[launch.number].model_copy(update=changes))
         return self.launches[launch.number]
 
+    def place(self, launch: Launch, node: str) -> None:
+        """Where a scheduler put it. A comparison that had to leave its node starts again on this one."""
+        self.note(launch, node=node)
+        for each in self.launches:
+            is_compared = launch.comparison and each.comparison == launch.comparison
+            if is_compared and each.outcome and each.state == "complete" and each.node != node:
+                moved = fault("device_busy", f"its comparison had to move from {each.node} to {node}").failure
+                self.note(each, outcome=each.outcome.model_copy(update={"failure": moved}))
+
     def finish(self, launch: Launch, outcome: Outcome) -> Launch:
         """Every launch ends here."""
         faults = self.faults[self._flags.identity(launch.config)]

@@ -109,7 +109,7 @@ class Launcher:
             if outcome is None:
                 continue
             if outcome.placed_on:
-                running.owner.journal.note(running.launch, node=outcome.placed_on)
+                running.owner.journal.place(running.launch, outcome.placed_on)
             if running.ranks:
                 self._executor.cancel(running.tasks)
                 log = _relative(running.logs[running.ranks.culprit], running.owner)

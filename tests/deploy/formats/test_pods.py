@@ -232,3 +232,30 @@ decode: {containers: [{name: vllm, image: "x/vllm:1", modelCommand: vllmServe}]}
 def test_another_program_of_the_engines_image_is_no_engine():
     with pytest.raises(BadInput, match="no launch command"):
         import_spec("containers: [{image: lmcache/vllm-openai, command: [/opt/venv/bin/lmcache_server]}]")
+
+
+@pytest.mark.parametrize(("on", "off"), [("True", "False"), ("yes", "no")])
+@pytest.mark.parametrize("text", [DEPLOYMENT, STACK])
+def test_a_switch_may_be_spelled_as_helm_and_kubectl_allow(text, on, off):
+    respelled = text.replace(": true", f": {on}").replace(": false", f": {off}")
+    assert respelled != text
+    assert import_spec(respelled) == import_spec(text)
+
+
+def test_what_production_stack_gives_all_models_is_used_or_named():
+    with_sidecar = STACK.replace("servingEngineSpec:\n", "servingEngineSpec:\n  sidecar: {image: x}\n")
+    assert "servingEngineSpec.sidecar" in import_spec(with_sidecar)
+    with pytest.raises(BadInput, match="no launch command"):
+        import_spec(with_sidecar.replace("sidecar: {image: x}", "enableEngine: false"))
+
+
+def test_vllms_chart_is_not_guessed_to_run_its_example():
+    with pytest.raises(BadInput, match=r"no image\.command"):
+        import_spec("image:\n  tag: v1\ngpuModels: [NVIDIA-L4]\n")
+
+
+def test_a_volume_without_a_source_keeps_nothing():
+    volumes = "volumes: [{name: hub, emptyDir: }]\n"
+    container = "{image: vllm/vllm-openai, args: [a/b], volumeMounts: [{name: hub, mountPath: /hub}]}"
+    _, pod, _ = imported(f"{volumes}containers: [{container}]")
+    assert (len(pod.mounts), pod.lasting_folders) == (1, [])

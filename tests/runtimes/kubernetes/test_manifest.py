@@ -92,7 +92,7 @@ def test_each_slot_has_its_own_name_and_folder_in_the_claim():
         ({"pod": {"spec": {"containers": [{"resources": {"limits": {"memory": "8 GB"}}}]}}}, "a quantity"),
         (
             {"pod": {"spec": {"containers": [{"env": [{"name": "HF_TOKEN", "value": "hf_x"}]}]}}},
-            "may hold a secret",
+            "Put it under engine.env",
         ),
         (
             {"pod": {"spec": {"volumes": [{"csi": {"volumeAttributes": {"password": "x"}}}]}}},

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tuner import BadInput
+from tuner.execution.cluster_survey import _found
 from tuner.runtimes.kubernetes.nodes import offers_of
 from tuner.spec.pod import PodTemplate
 
@@ -100,3 +102,14 @@ def test_productions_cards_and_its_claim_are_counted():
     for mode, free in (("ReadWriteMany", [4, 3]), ("ReadWriteOnce", [3])):
         [offer], _ = offered(nodes, spec, [production], {"spec": {"accessModes": [mode]}})
         assert offer.free == free
+
+
+def test_a_card_of_an_unknown_vendor_is_not_tuned_as_a_processor():
+    def found(resource):
+        template = PodTemplate({"spec": {"containers": [{"resources": {"limits": {resource: 1}}}]}})
+        cluster = SimpleNamespace(nodes=lambda: [node(labels={}, resource=resource)], pods=list)
+        return _found(cluster, template, only_the_cpu=False)[0]
+
+    with pytest.raises(BadInput, match=r"(?s)no card that the tuner knows.*resource: habana.ai/gaudi"):
+        found("habana.ai/gaudi")
+    assert [offer.device.kind.is_cpu for offer in found("rdma/ib")] == [True]

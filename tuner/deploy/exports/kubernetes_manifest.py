@@ -16,7 +16,7 @@ from tuner.engines.registry import ENGINES
 from tuner.engines.serve_command import ServedContainer, ranks_of
 from tuner.models.hub_cache import CACHES_IN_IMAGES
 from tuner.results.result import OperatingPoint, Result
-from tuner.runtimes.kubernetes.manifest import with_cards
+from tuner.runtimes.kubernetes.manifest import CACHE_VOLUME, with_cards
 from tuner.spec.container import Volume
 from tuner.spec.pod import SHARED_MEMORY_PATH
 
@@ -104,8 +104,10 @@ def _pod(
     box: ServedContainer, labels: dict[str, str], env: Sequence[dict[str, Any]] = (), *, serves: bool = True
 ) -> dict[str, Any]:
     template = box.container.template
-    volumes: list[dict[str, Any]] = list(template.spec.get("volumes", ()))
-    mounts: list[dict[str, Any]] = list(template.container.get("volumeMounts", ()))
+    volumes: list[dict[str, Any]] = [
+        each for each in template.spec.get("volumes", ()) if each.get("name") != CACHE_VOLUME
+    ]
+    mounts: list[dict[str, Any]] = [mount for mount, volume in template.mounts if volume in volumes]
     if not template.shared_memory:
         volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": "shm", "mountPath": SHARED_MEMORY_PATH})
@@ -122,6 +124,7 @@ def _pod(
     entry["image"] = box.image or "ENGINE_IMAGE"
     # A Service named vllm would set VLLM_PORT, which vLLM takes for a setting.
     spec = {"enableServiceLinks": False, **template.spec, "containers": [entry], "volumes": volumes}
+    spec.pop("priorityClassName", None)  # which is for trials, and may let anything preempt them
     annotations = template.metadata.get("annotations")
     metadata = {"labels": template.metadata.get("labels", {}) | labels, "annotations": annotations}
     return {"metadata": without_blanks(metadata), "spec": spec}

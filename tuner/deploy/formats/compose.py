@@ -20,7 +20,7 @@ from tuner.deploy.formats.containers import (
     set_count,
     variables_of,
 )
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.yaml_text import child, items_of, keys_of, written
 from tuner.deploy.interpolation import interpolated, variables_read_by, with_defaults
@@ -95,7 +95,7 @@ def _options(key: str, value: Any) -> list[Option]:
     if key == "ulimits" and isinstance(value, dict):
         return [("--ulimit", f"{name}={_ulimit(limit)}") for name, limit in value.items()]
     if key == "privileged":
-        return [("--privileged", None)] if str(value).lower() == "true" else []
+        return [("--privileged", None)] if is_on(value) else []
     if key in COMPOSE_OPTIONS or key == "shm_size":
         return [(COMPOSE_OPTIONS.get(key, "--shm-size"), str(item)) for item in listed(value)]
     if key == "deploy":
@@ -116,7 +116,7 @@ def _resources(resources: Any) -> list[Option]:
 
 def _volume(item: Any) -> Option:
     if isinstance(item, dict):
-        mode = "ro" if item.get("read_only") == "true" else None
+        mode = "ro" if is_on(item.get("read_only")) else None
         item = ":".join(str(part) for part in (item.get("source"), item.get("target"), mode) if part)
     # Compose puts its project's name before a volume's, and that name is not in the file.
     is_a_path = re.match(r"[/.~$].*:", str(item))

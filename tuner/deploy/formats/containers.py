@@ -9,7 +9,7 @@ from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Place
 from tuner.deploy.formats import yaml_text
 from tuner.deploy.formats.command import CommandEditor
-from tuner.deploy.formats.document import at, children_of, listed
+from tuner.deploy.formats.document import at, children_of, is_off, listed
 from tuner.deploy.formats.format import DeploymentFormat, EditedFile
 from tuner.deploy.shell.words import expand, words_from
 from tuner.devices.device import DeviceKind
@@ -53,7 +53,7 @@ def docker_run_of(
         options = [(option, text and expand(text, {})) for option, text in options_of(key, value)]
         found.add(each for each in options if each[0].startswith("-"))
         found.unused += [name for name, _ in options if not name.startswith("-")]
-        if not options and key not in (*_READ, *_OF_NO_EFFECT) and value != "false":
+        if not options and key not in (*_READ, *_OF_NO_EFFECT) and not is_off(value):
             found.unused.append(key)
     return found
 

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from tuner.core.errors import BadInput
+from tuner.core.units import truth_in
 from tuner.deploy.deployment import Deployment, FoundContainer, Place
 from tuner.deploy.formats import yaml_text
 from tuner.deploy.importing.files import Files
@@ -63,6 +64,15 @@ def at(data: Any, *keys: str | int) -> Any:
         else:
             return None
     return data
+
+
+def is_on(value: Any) -> bool:
+    """Helm, kubectl and Compose all take True and yes for true."""
+    return isinstance(value, str) and truth_in(value) is True
+
+
+def is_off(value: Any) -> bool:
+    return isinstance(value, str) and truth_in(value) is False
 
 
 def listed(value: Any) -> list[Any]:

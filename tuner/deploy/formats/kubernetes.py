@@ -21,7 +21,7 @@ from tuner.deploy.formats.containers import (
     set_count,
     variables_of,
 )
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.yaml_text import child, items_of, keys_of, written
 from tuner.deploy.importing.in_pod import imported_pod
@@ -154,7 +154,7 @@ def _mounted_files(entry: Mapping[str, Any], volumes: Mapping[str, Any], maps: C
 def _options(volumes: Mapping[str, Any], key: str, value: Any) -> list[Option]:
     if key == "resources":
         return list(_limits(at(value, "limits")))
-    if key == "securityContext" and at(value, "privileged") == "true":
+    if key == "securityContext" and is_on(at(value, "privileged")):
         return [("--privileged", None)]
     if key == "volumeMounts":
         return [_mount(mount, volumes.get(str(at(mount, "name")))) for mount in listed(value)]
@@ -176,7 +176,7 @@ def _mount(mount: Any, volume: Any) -> Option:
     if source := at(volume, "hostPath", "path"):
         if inner := at(mount, "subPath"):
             source = f"{source}/{inner}"
-        mode = ":ro" if at(mount, "readOnly") == "true" else ""
+        mode = ":ro" if is_on(at(mount, "readOnly")) else ""
         return "--volume", f"{source}:{target}{mode}"
     if target == "/dev/shm":
         return "--shm-size", at(volume, "emptyDir", "sizeLimit") or SHARED_MEMORY

@@ -6,7 +6,7 @@ from typing import Any
 
 from tuner.deploy.deployment import Deployment, Place
 from tuner.deploy.formats import yaml_text
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_off, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
     NVIDIA_GPU,
@@ -62,7 +62,7 @@ class LlmD(Platform):
         roles = [
             each
             for each in _ROLES
-            if at(values, each, "containers") and at(values, each, "create") != "false"
+            if at(values, each, "containers") and not is_off(at(values, each, "create"))
         ]
         for role in roles:
             for index in range(len(listed(at(values, role, "containers")))):
@@ -163,12 +163,12 @@ class _Server:
 
     @property
     def _mounts_the_model(self) -> bool:
-        return bool(self._container.get("mountModelVolume") == "true")
+        return is_on(self._container.get("mountModelVolume"))
 
     def _mounts(self) -> Mounts:
         mounts = Mounts(self._own.get("volumes"), self._container.get("volumeMounts"))
         if self._mounts_the_model and self._scheme.startswith("pvc"):
-            is_read_only = self._artifacts.get("readOnly") != "false"
+            is_read_only = not is_off(self._artifacts.get("readOnly"))
             mounts.add_claim(
                 "model-storage", self._mount_path, self._path.partition("/")[0], readOnly=is_read_only
             )
@@ -216,7 +216,7 @@ class _Server:
         unread += unread_keys(self._own.get("parallelism"), (*_SIZES.values(), "workers"), "parallelism.")
         switches = {"tracing": "enabled", "accelerator": "dra", "requester": "enable"}
         unread += [
-            f"{holder}.{key}" for holder, key in switches.items() if at(self._values, holder, key) == "true"
+            f"{holder}.{key}" for holder, key in switches.items() if is_on(at(self._values, holder, key))
         ]
         if at(self._values, "accelerator", "env"):
             unread.append("accelerator.env")

@@ -8,7 +8,7 @@ from tuner.core.errors import BadInput
 from tuner.core.units import describe
 from tuner.deploy.deployment import Deployment, Place
 from tuner.deploy.formats import yaml_text
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_off, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.kubernetes import Kubernetes, config_maps, pod_container
 from tuner.deploy.importing.in_pod import HELM_RELEASE, imported_pod
@@ -146,7 +146,9 @@ def unread_keys(settings: Any, known: Collection[str], prefix: str = "") -> list
     """Those that are set to something, and not turned off."""
     entries = settings.items() if isinstance(settings, dict) else ()
     is_set = (
-        (key, value) for key, value in entries if value and "false" not in (value, at(value, "enabled"))
+        (key, value)
+        for key, value in entries
+        if value and not (is_off(value) or is_off(at(value, "enabled")))
     )
     return [prefix + key for key, _ in is_set if key not in known]
 
@@ -217,4 +219,4 @@ def served_as(name: Any, model: str | None) -> dict[str, Any]:
 def parallel_flags(parallelism: Any) -> dict[str, Any]:
     """From the `parallelism` of llm-d and KServe."""
     sizes = {flag: at(parallelism, key) for key, flag in WIDTHS.items()}
-    return {flag: size for flag, size in sizes.items() if size not in (None, "1", "false")}
+    return {flag: size for flag, size in sizes.items() if size not in (None, "1") and not is_off(size)}

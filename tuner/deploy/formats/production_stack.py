@@ -9,7 +9,7 @@ from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Deployment, Place
 from tuner.deploy.formats.command import CommandEditor
 from tuner.deploy.formats.containers import set_count
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_off, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
     NVIDIA_GPU,
@@ -69,6 +69,13 @@ _KNOWN_OF_A_MODEL = (
     *("replicaCount", "annotations", "labels", "podLabels", "serviceAnnotations", "keda", "storageClass"),
     *("pvcAccessMode", "pvcMatchLabels", "pvcLabels", "pvcAnnotations"),
 )
+_KNOWN_OF_ALL_MODELS = (
+    *("enableEngine", "modelSpec", "configs", "env", "vllmApiKey", "imagePullPolicy", "tolerations"),
+    *("runtimeClassName", "schedulerName", "securityContext", "containerSecurityContext"),
+    # These have no bearing on the engine.
+    *("labels", "extraPorts", "containerPort", "servicePort", "strategy", "serviceMonitor", "pdb"),
+    *("startupProbe", "livenessProbe", "readinessProbe", "maxUnavailablePodDisruptionBudget"),
+)
 _KNOWN_OF_ITS_CONFIG = (*(place[-1] for place in _KEYS.values() if place[1:]), "extraArgs", "v0")
 _KNOWN_OF_LMCACHE = ("enabled", "kvRole", "cpuOffloadingBufferSize", "logLevel")
 _NO_CONFIG = (
@@ -85,8 +92,10 @@ class ProductionStack(Platform):
     needed_keys = (CACHING, "tensor-parallel-size")
 
     def find(self, document: YamlDocument) -> Iterator[Deployment]:
+        if is_off(at(document.data, "servingEngineSpec", "enableEngine")):
+            return
         for index, entry in enumerate(listed(at(document.data, *_MODELS))):
-            if at(entry, "enabled") != "false":
+            if not is_off(at(entry, "enabled")):
                 yield from _Model(document, mapping(entry, "a model"), index).deployments()
 
     def containers(self, document: YamlDocument) -> Iterator[tuple[str, Place]]:
@@ -105,7 +114,7 @@ class ProductionStack(Platform):
 
     def set_flags(self, file: EditedFile, flags: Mapping[str, Any]) -> None:
         ray = file.node("raySpec", "enabled")
-        if file.node("raySpec") and not (ray and ray.value == "false"):  # which another template reads
+        if file.node("raySpec") and not (ray and is_off(ray.value)):  # which another template reads
             self._refuse(file, "the flags of a model with a raySpec")
         caching = flags.get(CACHING, file.deployment.canonical_flags.get(CACHING))
         if caching is None and flags.keys() != {"revision"}:
@@ -135,7 +144,7 @@ def passed_flags(settings: Any, keys: Mapping[str, Place]) -> dict[str, Any]:
     """Most switches are passed only if they are on, so off leaves the engine's default."""
     flags = {flag: at(settings, *place) for flag, place in keys.items()}
     given = {flag: value for flag, value in flags.items() if value not in (None, "")}
-    return {flag: v for flag, v in given.items() if v != "false" or flag in (CACHING, CHUNKED_PREFILL)}
+    return {flag: v for flag, v in given.items() if not is_off(v) or flag in (CACHING, CHUNKED_PREFILL)}
 
 
 def _is_positive(value: Any) -> bool:
@@ -152,7 +161,7 @@ class _Model:
         self._config = mapping(entry.get("vllmConfig"), "vllmConfig")
         self._lmcache = mapping(entry.get("lmcacheConfig"), "lmcacheConfig")
         self._name, self._release = str(entry.get("name") or index), release_of(document)
-        self._shares_storage = at(document.data, "sharedPvcStorage", "enabled") == "true"
+        self._shares_storage = is_on(at(document.data, "sharedPvcStorage", "enabled"))
 
     def deployments(self) -> list[Deployment]:
         entry, mounts = self._entry, self._mounts()
@@ -179,7 +188,7 @@ class _Model:
     @property
     def _offloads(self) -> bool:
         """Only to its own host. A trial must not fill production's cache server, or join its prefill."""
-        return self._lmcache.get("enabled") == "true" and "enablePD" not in self._lmcache
+        return is_on(self._lmcache.get("enabled")) and "enablePD" not in self._lmcache
 
     def _arguments(self) -> list[Any]:
         """The chart passes its own last, so they outrank the extra ones."""
@@ -272,11 +281,12 @@ class _Model:
         unread = unread_keys(
             self._entry, (*_KNOWN_OF_A_MODEL, *(["lmcacheConfig"] if self._offloads else []))
         )
+        unread += unread_keys(self._shared, _KNOWN_OF_ALL_MODELS, "servingEngineSpec.")
         if self._offloads:
             unread += unread_keys(self._lmcache, _KNOWN_OF_LMCACHE, "lmcacheConfig.")
             unread += unread_keys({"cacheserverSpec": at(self._document.data, "cacheserverSpec")}, ())
         yield from without_note(unread)
-        if self._lmcache.get("enablePD") == "true":
+        if is_on(self._lmcache.get("enablePD")):
             yield one_role_note("prefill" if self._lmcache.get("nixlRole") == "sender" else "decode")
         known = (*_KNOWN_OF_ITS_CONFIG, "prometheusMultiprocDir")
         if ignored := [key for key in self._config if key not in known]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Deployment
 from tuner.deploy.formats.command import CommandEditor
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
     NVIDIA_GPU,
@@ -43,6 +44,9 @@ class VllmChart(Platform):
     def find(self, document: YamlDocument) -> Iterator[Deployment]:
         values = document.data
         if not isinstance(at(values, *_COMMAND), list):
+            if at(values, "image") and (at(values, "gpuModels") or at(values, "extraInit", "s3modelpath")):
+                problem = "these values of vLLM's chart have no image.command."
+                raise BadInput(problem, "Copy it in from the chart's own values.yaml.")
             return
         image, release = values["image"], release_of(document)
         mounts, resources = _mounts(values, release), _resources(values.get("resources"))
@@ -101,6 +105,6 @@ def _resources(given: Any) -> Json:
 def _mounts(values: Json, release: str) -> Mounts:
     mounts = Mounts()
     mounts.add_claim("storage", "/data", f"{release}-storage-claim")
-    if at(values, "shm", "enabled") == "true":
+    if is_on(at(values, "shm", "enabled")):
         mounts.add_shared_memory(at(values, "shm", "size") or "16Gi")
     return mounts

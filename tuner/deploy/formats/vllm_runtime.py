@@ -8,7 +8,7 @@ from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Deployment, Place
 from tuner.deploy.formats.command import CommandEditor
 from tuner.deploy.formats.containers import set_count
-from tuner.deploy.formats.document import YamlDocument, at, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
     NVIDIA_GPU,
@@ -118,7 +118,7 @@ class VllmRuntime(Platform):
 
 
 def _variables(spec: Any) -> list[Any]:
-    env: list[Any] = [] if at(spec, "vllmConfig", "v1") == "true" else ["VLLM_USE_V1=0"]
+    env: list[Any] = [] if is_on(at(spec, "vllmConfig", "v1")) else ["VLLM_USE_V1=0"]
     env += listed(at(spec, "vllmConfig", "env"))
     if secret := at(spec, "model", "hfTokenSecret", "hfTokenSecretName"):
         key = at(spec, "model", "hfTokenSecret", "hfTokenKeyName") or "token"
@@ -134,7 +134,7 @@ def _resources(given: Any) -> Json:
 
 def _mounts(spec: Any, name: str) -> Mounts:
     mounts = Mounts()
-    if at(spec, "storageConfig", "enabled") == "true":
+    if is_on(at(spec, "storageConfig", "enabled")):
         mounts.add_claim("storage", at(spec, "storageConfig", "mountPath") or "/data", name)
     if at(spec, "model", "chatTemplate"):
         source = {"configMap": {"name": f"{name}-chat-template"}}

@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tuner.core.harmless import is_harmless
 from tuner.core.secrets import references
 from tuner.deploy.deployment import Deployment, ImportedPod
 from tuner.deploy.formats.document import at, listed
-from tuner.spec.pod import CONTAINER_KEYS, POD_KEYS, Json, PodTemplate, typed
+from tuner.spec.pod import CONTAINER_KEYS, POD_KEYS, Json, PodTemplate, is_place_of_a_cache, typed
 
 HELM_RELEASE = "HELM_RELEASE"
 # With production's priority a trial could preempt others, and with a token it could act as production.
@@ -20,8 +19,6 @@ _ONLY_FOR_SERVING = (
     *("readinessProbe", "livenessProbe", "startupProbe"),
     *("terminationMessagePath", "terminationMessagePolicy"),
 )
-# These say where the Pod's own volumes are, so they belong with those.
-_PLACES_OF_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "MODELSCOPE_CACHE", "HOME")
 
 
 def imported_pod(
@@ -81,8 +78,7 @@ def pod_notes(deployment: Deployment, pod: ImportedPod) -> Iterator[str]:
 def _stays_with_the_pod(entry: Any, config_maps: Collection[str]) -> bool:
     if source := at(entry, "valueFrom"):
         return str(at(source, "configMapKeyRef", "name")) not in config_maps
-    name, value = str(at(entry, "name")), str(at(entry, "value"))
-    return name in _PLACES_OF_CACHES and "$" not in value and is_harmless(name, value)
+    return is_place_of_a_cache(str(at(entry, "name")), str(at(entry, "value")))
 
 
 def _affinity(pod: Json) -> Json:

@@ -177,7 +177,7 @@ def _why_nothing(text: str) -> str:
         return "is empty."
     if re.search(r"^model:", text, re.MULTILINE):
         return "holds no launch command. If it is a spec already, run it with `tuner run`."
-    if re.search(r"^\t+[ -]*(image|model\w*|args|command):", text, re.MULTILINE):
+    if re.search(r"^ *\t+[ -]*[\w.-]+:( |$)", text, re.MULTILINE):
         return "is not valid YAML. Indent with spaces, not tabs."
     if re.search(r"Traceback|\b(ERROR|INFO) \d\d-\d\d", text):
         return "holds no launch command. It looks like a log, which `tuner diagnose` reads."

@@ -203,7 +203,8 @@ def _image(deployment: Deployment, notes: list[str]) -> dict[str, Any]:
         try:
             checked_keys({"engine.image": deployment.image, "engine.container": container})
         except BadInput as error:
-            raise BadInput(f"its Pod can't be a trial's: {error.cause}") from None
+            advice = "Change that in the file. To tune on this machine instead, add --runtime docker."
+            raise BadInput(f"its Pod can't be a trial's: {error.cause}", advice) from None
         notes += pod_notes(deployment, pod)
         return {"image": deployment.image, "container": container}
     kept = {}

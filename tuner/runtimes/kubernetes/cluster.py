@@ -205,7 +205,8 @@ def _client_settings(environ: Mapping[str, str], place: KubernetesPlace) -> Any:
         config.load_incluster_config(settings)
     else:
         # A credential plugin inherits this, and Ray gives its workers a home of their own.
-        os.environ["HOME"] = environ.get("HOME", "/")
+        if "HOME" in environ:
+            os.environ["HOME"] = environ["HOME"]
         with _reading(files := _kubeconfig(environ)):
             config.load_kube_config(files, place.context, settings, persist_config=False)
     settings.connection_pool_maxsize = _LEAST_KEPT_CONNECTIONS

@@ -167,8 +167,8 @@ class RunningPod:
 
 def _start_remover(cluster: Cluster, pod: Json, environ: Mapping[str, str]) -> BinaryIO:
     """It deletes the Pod when what this returns is closed, unless a line was written to that first."""
-    context, namespace = cluster.place
-    names = [context or "", namespace, pod["metadata"]["name"], pod["metadata"]["uid"]]
+    place = cluster.place
+    names = [place.context or "", place.namespace, pod["metadata"]["name"], pod["metadata"]["uid"]]
     removal = [sys.executable, "-m", "tuner.runtimes.kubernetes.removal", *names]
     reading, writing = os.pipe()
     try:

@@ -9,7 +9,7 @@ from tuner.runtimes.kubernetes.manifest import HEARTBEAT, LAUNCH_LABEL
 from tuner.runtimes.runtime import KubernetesPlace
 from tuner.spec.pod import Json
 
-_ABANDONED_S = 600  # well past the guard's patience, since two machines' clocks may differ
+_ABANDONED_S = 100  # just past the patience of the guard, which ends only those that run
 _GRACE_S = 2
 
 

@@ -14,7 +14,6 @@ from tuner.runtimes.host.cores import client_processes
 from tuner.runtimes.kubernetes.cluster import Cluster, Refusal, place_of
 from tuner.runtimes.kubernetes.manifest import CACHE_FOLDER, Manifest
 from tuner.runtimes.kubernetes.pod import RunningPod
-from tuner.runtimes.kubernetes.removal import remove_abandoned
 from tuner.runtimes.kubernetes.starting import DoesNotStart, is_over_quota, started_pod
 from tuner.runtimes.runtime import (
     Address,
@@ -67,7 +66,6 @@ class KubernetesRuntime:
             if not is_over_quota(refusal):  # other trials may hold it for now
                 advice = "Check engine.container.pod, and the rights that docs/kubernetes.md lists."
                 raise BadInput(f"{refusal.cause.rstrip('.')}.", advice) from None
-        remove_abandoned(cluster)
 
     def get_image(self, channel: Channel, card: Device | None, *, may_pull: bool) -> FoundImage:
         """Only a Pod can tell. That one also shows that trials can be scheduled, and reached."""
@@ -80,10 +78,12 @@ class KubernetesRuntime:
                 why = ending.start_error or ending.evicted or "it ended at once"
                 raise BadInput(f"the image {self.image} does not start: {why}.", "It needs `sh` and `sleep`.")
             _check_reachable(pod.address)
-            [status] = pod.latest["status"]["containerStatuses"]
+            [status] = (
+                each for each in pod.latest["status"]["containerStatuses"] if each["name"] == "engine"
+            )
         finally:
             pod.stop(quickly=True)
-        return _found_image(self.image, status["imageID"], cluster.place)
+        return _found_image(self.image, status["imageID"], cluster.place._replace(node=pod.node))
 
     def pinned_to(self, found: FoundImage) -> "KubernetesRuntime":
         return replace(self, image=found.in_registry or self.image, place=found.place)
@@ -123,18 +123,25 @@ class KubernetesRuntime:
         cluster = self.cluster(channel.environ)
         manifest = self.manifest(replace(command, takes_input=True, only_near_devices=True))
         try:
-            return _PodConversation(cluster, started_pod(channel, cluster, manifest, on_line), on_line)
+            pod = started_pod(channel, cluster, manifest, on_line, _node_for(manifest, cluster))
+            return _PodConversation(cluster, pod, on_line)
         except (DoesNotStart, Refusal) as failed:
             raise MachineFault(str(failed)) from None
 
 
 def _helper(channel: Channel, cluster: Cluster, manifest: Manifest, on_line: OnLine) -> RunningPod:
     try:
-        return started_pod(channel, cluster, manifest, on_line)
+        return started_pod(channel, cluster, manifest, on_line, _node_for(manifest, cluster))
     except DoesNotStart as failed:
         if failed.obstacle.kind == "wrong":
             raise BadInput(f"{failed}.", "Check engine.image and engine.container.pod.") from None
         raise MachineFault(f"{failed}.") from None
+
+
+def _node_for(manifest: Manifest, cluster: Cluster) -> str | None:
+    """Without a card it could land anywhere, and there hold a claim that trials must follow."""
+    command = manifest.command
+    return cluster.place.node if command.only_near_devices or not command.devices else None
 
 
 def _check_reachable(address: str | None) -> None:

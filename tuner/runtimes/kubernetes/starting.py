@@ -10,6 +10,7 @@ from tuner.runtimes.kubernetes.cluster import CONFLICT, Cluster, Refusal
 from tuner.runtimes.kubernetes.manifest import LAUNCH_LABEL, Manifest
 from tuner.runtimes.kubernetes.nodes import node_of_its_claims
 from tuner.runtimes.kubernetes.pod import RunningPod
+from tuner.runtimes.kubernetes.removal import remove_abandoned
 from tuner.runtimes.kubernetes.status import Obstacle, obstacle_of
 from tuner.runtimes.runtime import OnLine
 from tuner.spec.pod import Json
@@ -47,6 +48,7 @@ def started_pod(
 def _started(
     channel: Channel, cluster: Cluster, manifest: Manifest, on_line: OnLine, node: str | None
 ) -> RunningPod:
+    remove_abandoned(cluster)
     patience = _Patience(channel, cluster)
     created = _created(cluster, manifest, node_of_its_claims(cluster, manifest.template) or node, patience)
     pod = RunningPod(cluster, created, channel.environ, on_line)
@@ -68,16 +70,15 @@ def _created(cluster: Cluster, manifest: Manifest, node: str | None, patience: "
         try:
             return cluster.create_pod(wanted)
         except Refusal as refusal:
+            if not (is_over_quota(refusal) or refusal.status == CONFLICT):
+                raise
+            if own := cluster.pods(f"{LAUNCH_LABEL}={manifest.launch_id}"):
+                return own[0]  # the answer to an earlier attempt was lost
             if is_over_quota(refusal):
                 patience.endure(Obstacle("taken", refusal.cause))
                 patience.wait_for(lambda: False)
-                continue
-            if refusal.status != CONFLICT:
-                raise
-        holder = cluster.pod(wanted["metadata"]["name"])
-        if holder and holder["metadata"].get("labels", {}).get(LAUNCH_LABEL) == manifest.launch_id:
-            return holder  # the answer to an earlier attempt was lost
-        wanted = manifest.pod(next(slots), node)
+            else:
+                wanted = manifest.pod(next(slots), node)
 
 
 class _Patience:
@@ -97,6 +98,8 @@ class _Patience:
         if obstacle.kind != self._kind:
             self._kind, self._since = obstacle.kind, time.monotonic()
             self._channel.phase(f"waiting for its Pod: {obstacle.what}")
+        if obstacle.kind == "taken":
+            remove_abandoned(self._cluster)
         if time.monotonic() - self._since <= PATIENCE_S[obstacle.kind]:
             return
         if obstacle.kind != "taken" or not self._is_behind_trials():

@@ -7,6 +7,7 @@ from tuner.runtimes.runtime import TRY_AGAIN, Exit
 from tuner.spec.pod import Json
 
 _KILLED = 137
+_USUAL_SCHEDULER = "default-scheduler"
 _BAD_IMAGE = ("InvalidImageName", "ErrImageNeverPull")
 _FAILED_PULL = ("ErrImagePull", "ImagePullBackOff")
 _BAD_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
@@ -35,10 +36,8 @@ def has_started(pod: Json) -> bool:
 
 
 def has_ended(pod: Json) -> bool:
-    return "terminated" in container_state(pod) or pod.get("status", {}).get("phase") in (
-        "Failed",
-        "Succeeded",
-    )
+    phase = pod.get("status", {}).get("phase")
+    return "terminated" in container_state(pod) or phase in ("Failed", "Succeeded")
 
 
 def obstacle_of(pod: Json, events: list[Json], own_secret: str) -> Obstacle | None:
@@ -47,7 +46,14 @@ def obstacle_of(pod: Json, events: list[Json], own_secret: str) -> Obstacle | No
     if scheduled.get("status") != "True":
         said = str(scheduled.get("message", "no scheduler has placed it"))
         may_come = any(each.get("reason") in _NODE_IS_COMING for each in events)
-        if may_come or scheduled.get("reason") != "Unschedulable" or _ONLY_TAKEN.search(said):
+        # Another scheduler has words of its own for a queue.
+        may_be_queued = pod["spec"].get("schedulerName", _USUAL_SCHEDULER) != _USUAL_SCHEDULER
+        if (
+            may_come
+            or may_be_queued
+            or scheduled.get("reason") != "Unschedulable"
+            or _ONLY_TAKEN.search(said)
+        ):
             return Obstacle("taken", _without_preemption(said))
         return Obstacle("wrong", f"no node can take it: {_without_preemption(said)}", is_of_the_node=True)
     waiting = container_state(pod).get("waiting", {})
@@ -75,9 +81,12 @@ def eviction_of(pod: Json, *, is_ours_to_delete: bool) -> str | None:
 
 
 def has_lost_its_node(pod: Json) -> bool:
-    """It has no probe, so only the control plane says that a running container is not ready."""
+    """Only the control plane says that a Pod is not ready while all its containers are."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
-    return any(each["ready"] for each in statuses) and _condition(pod, "Ready").get("status") == "False"
+    sidecars = pod.get("status", {}).get("initContainerStatuses", ())
+    is_all_ready = bool(statuses) and all(each["ready"] for each in (*statuses, *sidecars))
+    has_gates = bool(pod["spec"].get("readinessGates"))
+    return is_all_ready and not has_gates and _condition(pod, "Ready").get("status") == "False"
 
 
 def exit_of(pod: Json, *, was_stopped: bool) -> Exit:
@@ -88,7 +97,8 @@ def exit_of(pod: Json, *, was_stopped: bool) -> Exit:
         return Exit(start_error=f"Kubernetes could not start the container: {ended.get('message')}")
     if code == TRY_AGAIN:
         return Exit(code, lost="its Pod lost touch with the tuner, or with the model's hub")
-    has_limit = "memory" in pod["spec"]["containers"][0].get("resources", {}).get("limits", {})
+    engine = next(each for each in pod["spec"]["containers"] if each["name"] == "engine")
+    has_limit = "memory" in engine.get("resources", {}).get("limits", {})
     # The runtime may miss the kernel's notice, when the container ends right after it.
     was_killed_at_its_limit = code == _KILLED and has_limit and not was_stopped
     return Exit(code, hit_memory_limit=reason == "OOMKilled" or was_killed_at_its_limit)

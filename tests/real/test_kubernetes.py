@@ -14,6 +14,7 @@ from tests.support.into import changed_lines
 from tests.support.kubernetes import CHECKOUT, STAND_IN_IMAGE, TUNER_FOLDERS, TUNER_IMAGE
 from tests.support.kubernetes_node import NODE
 from tests.support.lab import make_model, wait_until
+from tests.support.released import studies_in
 from tests.support.unreliable_api import unreliable_api
 
 pytestmark = pytest.mark.real
@@ -150,7 +151,8 @@ def test_from_helm_values_through_the_chart_and_back(lab, cluster, notes):
     failures = {(each["state"], each["failure"]["kind"]) for each in result["trials"] if each["failure"]}
     assert failures == {("fail", "device_busy"), ("pruned", "host_out_of_memory")}
     assert (result["verdict"], result["defaults"]["source"]) == ("improved", "engine")
-    assert {each["node"] for each in result["confirmations"]} == {NODE}
+    [study] = studies_in(next(lab.folder.glob("storage/jobs/*/trials/chat/study.db")))
+    assert {each.node for each in study.launches} == {NODE}
     launches = lab.notes("notes/launches")
     assert {each["env"]["HF_TOKEN"] for each in launches} == {SECRET}
     assert len({each["env"]["VLLM_API_KEY"] for each in launches}) == len(launches)

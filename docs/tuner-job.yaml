@@ -9,7 +9,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: tuner, sidecar.istio.io/inject: "false"}
     spec:
-      serviceAccountName: tuner
+      serviceAccountName: tuner-ci
       restartPolicy: Never
       enableServiceLinks: false
       shareProcessNamespace: true

@@ -5,6 +5,9 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 
 {{- define "tuner.settings" -}}
 {{- $settings := deepCopy .Values.settings }}
+{{- if contains "${HELM_RELEASE}" .Values.spec }}
+{{- fail "spec: its claims and Secrets lack their release. Import your values again with --release NAME" }}
+{{- end }}
 {{- if .Values.spec }}
 {{- $engine := (fromYaml .Values.spec).engine | required "spec: expected a spec with an engine, as `tuner import` writes" }}
 {{- $own := dict "vllm" (pick $engine "kind" "image" "command" "container") }}

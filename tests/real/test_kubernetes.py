@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -274,32 +275,37 @@ def test_pods_that_cannot_be_reached_point_to_the_chart(lab, cluster, notes):
 
 
 @pytest.mark.long
+def test_without_the_right_to_delete_pods_none_is_made(lab, cluster, notes):
+    cluster.kubectl(
+        "create", "role", "some", "--verb=create,get,list,watch,patch", "--resource=pods,pods/log,secrets"
+    )
+    cluster.kubectl(
+        "create", "rolebinding", "some", "--role=some", f"--serviceaccount={cluster.namespace}:default"
+    )
+    config = yaml.safe_load(Path(cluster.env["KUBECONFIG"]).read_text())
+    config["users"][0]["user"] = {"token": cluster.kubectl("create", "token", "default").strip()}
+    (lab.folder / "kubeconfig").write_text(json.dumps(config))
+    lab.env["KUBECONFIG"] = str(lab.folder / "kubeconfig")
+    device = {"name": "H100", "memory_gib": 80, "resource": "nvidia.com/gpu"}
+    assert (
+        "may not delete pods." in lab.tuner("run", spec_in_pods(lab, notes, device=device), expect=2).stderr
+    )
+    assert not cluster.pods()
+
+
+@pytest.mark.long
 def test_the_job_of_the_docs_prints_a_result(lab, cluster, notes):
     values = import_values(lab, cluster, notes)
-    options = [
-        "--show-only",
-        "templates/access.yaml",
-        "--set",
-        "image=-",
-        "--set-file",
-        f"spec={lab.folder}/chat.yaml",
-    ]
-    cluster.kubectl("apply", "-f", "-", given=cluster.helm("template", "tuner", CHECKOUT / "chart", *options))
-    cluster.kubectl("create", "configmap", "tune", "--from-file", lab.folder / "chat.yaml")
-    job = yaml.safe_load(
-        Path(CHECKOUT, "docs/tuner-job.yaml").read_text().replace("TUNER_IMAGE", TUNER_IMAGE)
-    )
+    (lab.folder / "docs").mkdir()
+    (lab.folder / "chart").symlink_to(CHECKOUT / "chart")
+    job = yaml.safe_load(Path(CHECKOUT, "docs/tuner-job.yaml").read_text())
     pod, (volumes, mounts) = job["spec"]["template"]["spec"], own_source()
     pod["volumes"] += volumes
     pod["containers"][0]["volumeMounts"] += mounts
-    cluster.apply(job)
-    wait_until(
-        lambda: (
-            cluster.pods("job-name=tune") and cluster.pods("job-name=tune")[0]["status"]["phase"] != "Pending"
-        )
-    )
-    (lab.folder / "result.json").write_text(cluster.kubectl("logs", "--follow", "job/tune"))
-    assert "+ maxNumSeqs: 8   # a guess" in changed_lines(
-        values, lab.tuner("export", "result.json", "--into", "values.yaml").stdout
-    )
+    (lab.folder / "docs/tuner-job.yaml").write_text(yaml.safe_dump(job))
+    steps = Path(CHECKOUT, "docs/kubernetes.md").read_text().rpartition("```sh")[2].partition("```")[0]
+    env = lab.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{lab.env['PATH']}"}
+    script = steps.replace("REGISTRY/tuner:0.2.0", TUNER_IMAGE)
+    subprocess.run(["sh", "-ec", script], cwd=lab.folder, env=env, check=True)
+    assert "+ maxNumSeqs: 8   # a guess" in changed_lines(values, (lab.folder / "values.yaml").read_text())
     assert json.loads((lab.folder / "result.json").read_text())["device"]["name"] == "NVIDIA H100 80GB HBM3"

@@ -7,6 +7,7 @@ from typing import Any
 from tuner.core import secrets
 from tuner.core.errors import BadInput
 from tuner.deploy.withheld import withheld_values
+from tuner.engines.command import references_in_its_key
 from tuner.spec.document import Location
 from tuner.spec.env_files import read_env_files
 from tuner.spec.schema import Spec
@@ -21,7 +22,9 @@ def available_values(spec: Spec) -> dict[str, str]:
     for own in (withheld, spec.origin.literals):
         values |= {name: _resolved(text, own | values) for name, text in own.items()}
     # A Pod takes these from the cluster's Secrets, so here each stands for itself.
-    of_the_pod = filter(secrets.is_secret_name, engine.container.template.variables)
+    of_the_pod = list(filter(secrets.is_secret_name, engine.container.template.variables))
+    if engine.container.is_pod:
+        of_the_pod += references_in_its_key(engine.kind, engine.flags, engine.env)
     return {name: f"${{{name}}}" for name in of_the_pod} | values
 
 

@@ -9,6 +9,11 @@ from tuner.core.harmless import is_harmless
 from tuner.core.secrets import REDACTED, is_secret_name, without_passwords
 
 _CUT_URL_PASSWORD = re.compile(r"(?P<before>://[^/\s:@\[]*:)(?!\d+\W*$)[^/\s@]+$")
+# A Pod takes secrets from the cluster, so the tuner knows those only by their look.
+_LOOKS_SECRET = re.compile(
+    r"""((?:_TOKEN|API_KEY|ACCESS_KEY|SECRET|PASSWORD)['"]?(?:=|: ?)['"]?)[\w+/=.-]{8,}"""
+    r"|\bhf_[A-Za-z0-9]{30,}"
+)
 _SHORTEST_CUT = 300  # no error or log line is cut to less
 # Shorter values would blank out half of a log. They count only as whole words, and not in lower case.
 _SHORTEST_PART = 8
@@ -32,7 +37,7 @@ class Redactor:
         may_be_cut = len(text) >= _SHORTEST_CUT
         for spelling in self._spellings:
             text = text.replace(spelling, REDACTED)
-        text = self._words.sub(REDACTED, text)
+        text = _LOOKS_SECRET.sub(rf"\1{REDACTED}", self._words.sub(REDACTED, text))
         if may_be_cut:  # a cause that was cut short can end in the first part of a secret
             parts = (s[:length] for s in self._spellings for length in range(2, len(s)))
             if part := max(filter(text.endswith, parts), key=len, default=""):

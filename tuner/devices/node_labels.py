@@ -42,6 +42,13 @@ def kind_behind(resource: str, name: str, memory_gib: float | None) -> DeviceKin
     return guessed.model_copy(update={"name": name, "vendor": vendor.name if vendor else DESCRIBED})
 
 
+def names_a_card(label: str) -> bool:
+    resource = label.rpartition(".")[0]
+    return label in _NAME_LABELS or bool(
+        vendor_behind(resource) and label.replace(resource, "{}") in _NAME_LABELS
+    )
+
+
 def labelled_card(resource: str, labels: Labels) -> Device:
     """One of those that the node gives out under that resource."""
     name_label, name = _first_of(_NAME_LABELS, resource, labels)

@@ -71,6 +71,11 @@ def secrets_as_variables(kind: str, config: Config) -> Config:
     return Config(flags=flags, env=env)
 
 
+def references_in_its_key(kind: str, flags: Mapping[str, Any], env: Mapping[str, str]) -> list[str]:
+    """A trial in a Pod has a key of its own, and so needs no value for these."""
+    return list(references([flags.get("api-key"), env.get(ENGINES[kind].command_line.key_variable)]))
+
+
 def served_name(kind: str, flags: Mapping[str, Any], model: str) -> str:
     return _first(kind, flags.get(ENGINES[kind].flags.named_for("served_name"))) or model
 

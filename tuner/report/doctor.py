@@ -38,7 +38,10 @@ def _device_lines(alike: list[dict[str, Any]]) -> Iterator[str]:
     else:
         driver = f", driver {first['driver']}" if first["driver"] else ""
         yield f"  {first['vendor']}: {len(alike)} x {first['name']}, {first['memory_gib']:g} GiB each{driver}"
-        yield f"    chosen by {first['variable']}, and counted as {first['resource']} by Ray"
+        if first["variable"]:
+            yield f"    chosen by {first['variable']}, and counted as {first['resource']} by Ray"
+        else:
+            yield f"    which a Pod asks for as {first['resource']}"
         for device in alike:
             state = "busy, so left alone" if device["busy"] else "available"
             use = "" if device["used_gib"] is None else f", {device['used_gib']:g} GiB in use"

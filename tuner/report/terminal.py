@@ -88,7 +88,10 @@ def _files(result: Result) -> Iterator[str]:
         yield f"Files: {result.folder}"
     if result.folder and not result.running and (report := Path(result.folder, "report.html")).exists():
         yield f"Report: {report}"
-    if result.best and result.folder:
+    if result.best and result.folder and result.engine.is_in_a_pod:
+        yield "Put it into your file with:"
+        yield f"  tuner export {shlex.quote(str(Path(result.folder, 'result.json')))} --into FILE -o FILE"
+    elif result.best and result.folder:
         if needed := references([result.best.flags, result.best.env, result.serving.model_dump()]):
             yield f"These may be secret and are not stored. Export them for serve.sh: {', '.join(needed)}"
         yield from _how_to_serve(result, result.best, result.folder)

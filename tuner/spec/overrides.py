@@ -31,7 +31,8 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def override(document: Document, key: str, value: Any, engines: Sequence[EngineRules]) -> None:
-    *sections, last = key.split(".", 2)
+    # A flag's name may have dots of its own.
+    *sections, last = key.split(".", -1 if key.startswith("engine.container.pod.") else 2)
     holder = document.data
     for section in sections:
         if section == "workload" and isinstance(holder.get(section), str):

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from tuner import BadInput, import_spec, load_spec
+from tuner.api.import_spec import import_file
+from tuner.api.references import referenced_values
 
 DEPLOYMENT = """
 kind: Deployment
@@ -259,3 +261,27 @@ def test_a_volume_without_a_source_keeps_nothing():
     container = "{image: vllm/vllm-openai, args: [a/b], volumeMounts: [{name: hub, mountPath: /hub}]}"
     _, pod, _ = imported(f"{volumes}containers: [{container}]")
     assert (len(pod.mounts), pod.lasting_folders) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "key", ["env: [{name: VLLM_API_KEY, value: sk-written-in}]", "args: [--api-key, sk-written-in]"]
+)
+def test_a_key_that_is_written_in_is_not_needed_for_trials(tmp_path, key):
+    (tmp_path / "pod.yaml").write_text(
+        f"containers: [{{image: vllm/vllm-openai, command: [vllm, serve, a/b], {key}}}]"
+    )
+    text, _ = import_file(str(tmp_path / "pod.yaml"), 1)
+    assert "sk-written-in" not in text and "imported_from" not in text
+    assert all(
+        value.startswith("${") for value in referenced_values(load_spec(yaml.safe_load(text))).values()
+    )
+
+
+def test_a_key_of_the_pod_can_be_set_by_its_path():
+    spec = load_spec(
+        yaml.safe_load(import_spec(DEPLOYMENT)), {"engine.container.pod.metadata.namespace": "b"}
+    )
+    assert (spec.engine.container.template.metadata, len(spec.engine.container.template.mounts)) == (
+        {"namespace": "b"},
+        2,
+    )

@@ -151,6 +151,11 @@ def test_a_variable_that_lists_a_pods_cards_grows_with_them(into):
     assert 'value: "0,1"' in into(text, tuned(text, {"tensor-parallel-size": 2}, devices=2))
 
 
+def test_a_variable_among_the_charts_configs_is_changed_there(into):
+    text = CHART + 'configs:\n  VLLM_USE_X: "1"\n'
+    assert into(text, tuned(text, {}, {"VLLM_USE_X": "0"})) == text.replace('X: "1"', 'X: "0"')
+
+
 def test_prefill_and_decode_are_chosen_by_their_roles(into):
     text = LLM_D + PREFILL
     result = tuned(text, {"max-num-seqs": 64})

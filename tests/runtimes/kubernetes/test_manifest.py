@@ -6,6 +6,7 @@ import kubernetes_validate
 import pytest
 
 from tuner import BadInput, load_spec
+from tuner.core.redaction import Redactor
 from tuner.devices.node_labels import labelled_card
 from tuner.runtimes.kubernetes.manifest import Manifest
 from tuner.runtimes.runtime import Command
@@ -105,3 +106,9 @@ def test_each_slot_has_its_own_name_and_folder_in_the_claim():
 def test_a_template_that_a_trial_cannot_have_is_refused(container, said):
     with pytest.raises(BadInput, match=said):
         load_spec({"model": "a/b", "engine": {"image": "vllm:1", "container": container}})
+
+
+@pytest.mark.parametrize("line", ["HF_TOKEN=%s", "{'HF_TOKEN': '%s'}", "with the token hf_%s" + "a" * 20])
+def test_a_secret_that_only_the_cluster_knows_is_blanked_by_its_look(line):
+    assert "Kept4InCluster" not in Redactor({}, {})(line % "Kept4InCluster")
+    assert Redactor({}, {})("MAX_TOKENS=12345678 hf_overrides") == "MAX_TOKENS=12345678 hf_overrides"

@@ -133,7 +133,7 @@ def _device(device: Device, *, is_busy: bool) -> dict[str, Any]:
         **device.model_dump(include={"index", "driver", "host_cores"}),
         "used_gib": None if device.kind.variable or device.plugin_resource else round(device.used_gib, 2),
         "busy": is_busy,
-        "variable": next(iter(vendor.variables), None),
-        "resource": vendor.resource,
+        "variable": None if device.plugin_resource else next(iter(vendor.variables), None),
+        "resource": device.plugin_resource or vendor.resource,
         "notes": list(capabilities_of(device.kind).notes),
     }

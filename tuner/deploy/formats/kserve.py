@@ -106,7 +106,8 @@ class InferenceService(_KServe):
         runtime = mapping(_spec_named(document, "ServingRuntime", own.get("runtime")), "a ServingRuntime")
         usual = mapping(_first(runtime.get("containers")), "a container")
         if not usual:
-            notes.append("Its ServingRuntime is not in the text, so its image and any flags are missing.")
+            missing = "Its ServingRuntime is not in the text, so its image and any flags are missing."
+            notes.append(missing if own.get("image") else f"{missing} Add it, or trials run on this machine.")
         arguments = _engine_arguments([*listed(usual.get("args")), *listed(own.get("args"))], name, notes)
         image = str(own.get("image") or usual.get("image") or "")
         if "huggingfaceserver" in image:  # KServe's own server, which has no `vllm serve`

@@ -220,6 +220,10 @@ class _Server:
         ]
         if at(self._values, "accelerator", "env"):
             unread.append("accelerator.env")
+        if self._role == "decode" and not is_off(at(self._values, "routing", "proxy", "enabled")):
+            unread.append("its routing proxy")
+        if not self._values.get("serviceAccountOverride"):
+            unread.append("the service account that the chart makes")
         yield from without_note(unread)
         if self._size("workers") > 1:
             yield f"It spans {self._size('workers')} Pods, and a trial is one. Tune one node's share."

@@ -1,12 +1,13 @@
 """The values of the Helm chart in vLLM's own repository."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from tuner.core.errors import BadInput
 from tuner.deploy.deployment import Deployment
 from tuner.deploy.formats.command import CommandEditor
-from tuner.deploy.formats.document import YamlDocument, at, is_on, listed
+from tuner.deploy.formats.document import YamlDocument, at, is_off, is_on, listed
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.formats.platforms import (
     NVIDIA_GPU,
@@ -70,6 +71,10 @@ class VllmChart(Platform):
         unread += unread_keys(image, ("repository", "tag", "command", "env", "securityContext"), "image.")
         if at(values, "extraInit", "initContainers"):
             unread.append("extraInit.initContainers")
+        if values.get("extraInit", {}) is not None and not is_off(
+            at(values, "extraInit", "modelDownload", "enabled")
+        ):
+            unread.append("the init container that waits for its model")
         yield from platform_deployments(
             document,
             (),
@@ -82,6 +87,15 @@ class VllmChart(Platform):
 
     def arguments(self, file: EditedFile) -> CommandEditor:
         return CommandEditor(file, [_COMMAND], _COMMAND, self.escaped)
+
+    def set_variable(self, file: EditedFile, name: str, value: str | None) -> None:
+        """Among its `configs`, if it stands there."""
+        if not file.node("configs", name):
+            super().set_variable(file, name, value)
+            return
+        file.set_or_remove(("configs", name), None if value is None else json.dumps(value))
+        if self.variable(file, name) is not None:
+            super().set_variable(file, name, value)
 
     def set_image(self, file: EditedFile, image: str) -> None:
         set_repository_and_tag(file, ("image",), image)

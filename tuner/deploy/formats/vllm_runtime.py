@@ -42,7 +42,7 @@ _KEYS: dict[str, Place] = {
 }
 _HOLD_TEXT = ("gpuMemoryUtilization", "dtype", "toolCallParser")
 _KNOWN = {
-    "model": ("modelURL", "hfTokenSecret", "chatTemplate"),
+    "model": ("modelURL", "hfTokenSecret", "hfTokenName", "chatTemplate"),
     "vllmConfig": ("extraArgs", "env", "v1"),
     "deploymentConfig": (
         *("image", "resources", "shmSize", "nodeSelectorTerms", "toleration", "runtimeClass"),
@@ -120,8 +120,9 @@ class VllmRuntime(Platform):
 def _variables(spec: Any) -> list[Any]:
     env: list[Any] = [] if is_on(at(spec, "vllmConfig", "v1")) else ["VLLM_USE_V1=0"]
     env += listed(at(spec, "vllmConfig", "env"))
-    if secret := at(spec, "model", "hfTokenSecret", "hfTokenSecretName"):
-        key = at(spec, "model", "hfTokenSecret", "hfTokenKeyName") or "token"
+    token = at(spec, "model", "hfTokenSecret")  # older operators have the second of each
+    if secret := at(token, "hfTokenSecretName") or at(token, "name"):
+        key = at(token, "hfTokenKeyName") or at(spec, "model", "hfTokenName") or "token"
         env.append(from_a_secret("HF_TOKEN", secret, key))
     return env
 
@@ -149,6 +150,5 @@ def _unread(spec: Any) -> list[str]:
     for holder, known in _KNOWN.items():
         flags = [key for section, key in _KEYS.values() if section == holder]
         found += unread_keys(at(spec, holder), (*known, *map(str, flags)), f"{holder}.")
-    return found + unread_keys(
-        at(spec, "model", "hfTokenSecret"), ("hfTokenSecretName", "hfTokenKeyName"), "model.hfTokenSecret."
-    )
+    known = ("hfTokenSecretName", "hfTokenKeyName", "name")
+    return found + unread_keys(at(spec, "model", "hfTokenSecret"), known, "model.hfTokenSecret.")

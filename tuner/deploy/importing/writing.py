@@ -18,6 +18,7 @@ from tuner.core.redaction import Redactor
 from tuner.deploy.deployment import Deployment, ImportedPod
 from tuner.deploy.importing.in_pod import pod_notes
 from tuner.engines.catalog import long_name, nearest
+from tuner.engines.command import references_in_its_key
 from tuner.engines.registry import DEFAULT_ENGINE, ENGINES
 from tuner.engines.specs import checked_keys, load_spec
 from tuner.spec.concealer import Concealer
@@ -56,6 +57,11 @@ def imported_spec(
     in_files = {name for variables in deployment.env_files.values() for name in variables}
     in_files -= spec["engine"].get("env", {}).keys()
     in_files |= set(filter(secrets.is_secret_name, _pod_variables(deployment)))
+    if pod:
+        engine = spec["engine"]
+        in_files.update(
+            references_in_its_key(deployment.kind, engine.get("flags", {}), engine.get("env", {}))
+        )
     unset = [name for name in secrets.references(spec["engine"]) if name not in in_files]
     read = [name for name in unset if name in in_origin and literals.get(name) in (None, in_origin[name])]
     if read:

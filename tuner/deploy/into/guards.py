@@ -9,10 +9,11 @@ from tuner.core.secrets import references
 from tuner.deploy.exports.served import ServedConfig
 from tuner.deploy.formats.format import EditedFile
 from tuner.deploy.into.changes import ChangePlanner
+from tuner.deploy.into.pod_conflicts import pod_conflicts
 from tuner.engines.scripts import home_expanded
 from tuner.results.result import Result
 from tuner.spec.container import ContainerSection
-from tuner.spec.pod import PodTemplate, quantity
+from tuner.spec.pod import PodTemplate
 
 _LIMITS = ("--cpus", "--cpuset-cpus", "--memory")
 
@@ -83,28 +84,23 @@ def check_unchanged(
         raise BadInput(problem, advice)
     conflicts = [
         *ChangePlanner(file, served.config, result).conflicts(is_named=is_named),
-        *_other_limits(file, served),
+        *_other_conditions(file, served),
     ]
     if conflicts:
         problem = f"{place} is not what the study started from: {'; '.join(conflicts)}."
         raise BadInput(problem, "Change that back, or import the file again and tune it as it is now.")
 
 
-def _other_limits(file: EditedFile, served: ServedConfig) -> Iterator[str]:
+def _other_conditions(file: EditedFile, served: ServedConfig) -> Iterator[str]:
     image, pod = served.build.image, file.deployment.pod
     if image is None:
         return
     if pod and image.container.is_pod:
-        own_limits, measured = (
-            each.amounts("limits") for each in (PodTemplate(pod.template), image.container.template)
-        )
-        limits = {name: (own_limits.get(name), measured.get(name)) for name in ("cpu", "memory")}
-        limits = {
-            name: both for name, both in limits.items() if len({each and quantity(each) for each in both}) > 1
-        }
-    else:
-        own = ContainerSection.model_construct(args=file.deployment.container.get("args", []))
-        limits = {option: (own.option(option), image.container.option(option)) for option in _LIMITS}
-    for name, (now, then) in limits.items():
+        model = file.deployment.model or ""
+        yield from pod_conflicts(PodTemplate(pod.template), image.container.template, model, served.kind)
+        return
+    own = ContainerSection.model_construct(args=file.deployment.container.get("args", []))
+    for option in _LIMITS:
+        now, then = own.option(option), image.container.option(option)
         if now != then and not references([now, then]):
-            yield f"its limit {name} is {now or 'not set'}, and was {then or 'not set'}"
+            yield f"its limit {option} is {now or 'not set'}, and was {then or 'not set'}"

@@ -15,6 +15,7 @@ from tuner.spec.pod import Json
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECT_S, _ANSWER_S, _WATCH_S, _QUIET_LOG_S = 5, 30, 60, 300
 _LEAST_KEPT_CONNECTIONS = 8
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 FORBIDDEN, NOT_FOUND, CONFLICT = 403, 404, 409
 
 
@@ -67,9 +68,16 @@ class Cluster:
         self._settings = _client_settings(environ, place)
         self._client = client.ApiClient(self._settings)
 
+    def may(self, verb: str, resource: str) -> bool:
+        """In its namespace. `resource` is as in a Role, such as pods/log."""
+        name, _, part = resource.partition("/")
+        wanted = {"namespace": self.place.namespace, "verb": verb, "resource": name, "subresource": part}
+        answer = self._call("POST", _ACCESS_REVIEWS, {"spec": {"resourceAttributes": wanted}})
+        return bool(answer["status"]["allowed"])
+
     def nodes(self) -> list[Json] | None:
         """None without the right to read them."""
-        found = self._unless((FORBIDDEN,), "GET", "nodes")
+        found = self._unless((FORBIDDEN,), "GET", "/api/v1/nodes")
         return None if found is None else list(found["items"])
 
     def pods(self, labels: str = "") -> list[Json]:
@@ -134,7 +142,9 @@ class Cluster:
             return stream.stream(attach, name, self.place.namespace, stdin=True, _preload_content=False)
 
     def _path(self, *parts: str) -> str:
-        return "/".join(quote(part, safe="") for part in ("namespaces", self.place.namespace, *parts))
+        return "/api/v1/namespaces/" + "/".join(
+            quote(part, safe="") for part in (self.place.namespace, *parts)
+        )
 
     def _call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         with self._errors():
@@ -164,7 +174,7 @@ class Cluster:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = self._client.param_serialize(
             method,
-            f"/api/v1/{path}",
+            path,
             query_params=list(query.items()),
             header_params={"Content-Type": kind},
             body=body,

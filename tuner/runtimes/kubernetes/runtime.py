@@ -31,6 +31,10 @@ from tuner.runtimes.runtime import (
 from tuner.spec.container import ContainerSection
 
 _ADDRESS = Address("0.0.0.0", 8000, "127.0.0.1", "lo", is_open_to_others=True)
+_RIGHTS = (
+    *((verb, "pods") for verb in ("create", "get", "list", "watch", "patch", "delete")),
+    *(("get", "pods/log"), ("create", "secrets")),
+)
 _KEPT_LINES = 40
 _REACH_S = 10.0
 
@@ -57,6 +61,9 @@ class KubernetesRuntime:
 
     def check(self, channel: Channel) -> None:
         cluster = self.cluster(channel.environ)
+        if lacking := [f"{verb} {resource}" for verb, resource in _RIGHTS if not cluster.may(verb, resource)]:
+            problem = f"in the namespace {cluster.place.namespace}, the tuner may not {', '.join(lacking)}."
+            raise BadInput(problem, "docs/kubernetes.md lists the rights that it needs.")
         manifest = self.manifest(Command(["true", "${KEY}"], referenced={"KEY": "-"}), cache_key="check")
         pod = manifest.pod(slot=int(manifest.launch_id, 16))
         try:
@@ -134,7 +141,8 @@ def _helper(channel: Channel, cluster: Cluster, manifest: Manifest, on_line: OnL
         return started_pod(channel, cluster, manifest, on_line, _node_for(manifest, cluster))
     except DoesNotStart as failed:
         if failed.obstacle.kind == "wrong":
-            raise BadInput(f"{failed}.", "Check engine.image and engine.container.pod.") from None
+            advice = "Check engine.image and engine.container.pod, whose metadata may name another namespace."
+            raise BadInput(f"in the namespace {cluster.place.namespace}, {failed}.", advice) from None
         raise MachineFault(f"{failed}.") from None
 
 

@@ -113,4 +113,8 @@ def _last_seen(event: Json) -> str:
 
 
 def _without_preemption(message: str) -> str:
-    return re.split(r" (?:no new claims to deallocate, )?preemption:", message)[0].rstrip(".")
+    return (
+        re.split(r" (?:no new claims to deallocate, )?preemption:", message)[0]
+        .removesuffix(". not found")
+        .rstrip(".")
+    )

@@ -9,9 +9,11 @@ from tuner.core.version import __version__
 
 if TYPE_CHECKING:
     from tuner.api.bench import bench as bench
+    from tuner.api.capture import capture as capture
     from tuner.api.compare import compare as compare
     from tuner.api.diagnose import diagnose as diagnose
     from tuner.api.doctor.doctor import doctor as doctor
+    from tuner.api.drift import drift as drift
     from tuner.api.explain import explain as explain
     from tuner.api.export import export as export
     from tuner.api.export import export_point as export_point
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from tuner.api.size.size import size as size
     from tuner.api.status import status as status
     from tuner.engines.specs import load_spec as load_spec
+    from tuner.production.drift import Drift as Drift
+    from tuner.production.observed import Traffic as Traffic
     from tuner.results.result import Result as Result
     from tuner.results.retuning import Retuning as Retuning
     from tuner.spec.schema import Spec as Spec
@@ -32,9 +36,11 @@ if TYPE_CHECKING:
 # Each is imported on first use, so that `tuner --help` and workers don't pay for Optuna and Ray.
 _HOMES = {
     "bench": "api.bench",
+    "capture": "api.capture",
     "compare": "api.compare",
     "diagnose": "api.diagnose",
     "doctor": "api.doctor.doctor",
+    "drift": "api.drift",
     "explain": "api.explain",
     "export": "api.export",
     "export_point": "api.export",
@@ -47,10 +53,12 @@ _HOMES = {
     "run": "api.run",
     "size": "api.size.size",
     "status": "api.status",
+    "Drift": "production.drift",
     "Progress": "study.progress",
     "Result": "results.result",
     "Retuning": "results.retuning",
     "Spec": "spec.schema",
+    "Traffic": "production.observed",
 }
 __all__ = ["BadInput", "MachineFault", "TunerError", "__version__"]
 __all__ += list(_HOMES)

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from tuner import BadInput
-from tuner.workload.files import json_array
-from tuner.workload.files.formats import reading
+from tuner.workload.files import json_array, limits
+from tuner.workload.files.formats import Reading, reading
 from tuner.workload.files.prompt_file import read_prompts
 
 
 def records(path, text):
     path.write_bytes(text.encode())
-    with reading(path, ()) as found:
+    with reading(path, Reading(())) as found:
         return list(found)
 
 
@@ -68,6 +68,7 @@ def test_no_value_gives_the_digest_that_it_gives_in_jsonl(tmp_path):
 )
 def test_a_fault_is_named_however_far_it_lies(tmp_path, monkeypatch, text, words):
     monkeypatch.setattr(json_array, "_CHUNK_CHARACTERS", 16)
-    monkeypatch.setattr(json_array, "LONGEST_RECORD", 100)
+    monkeypatch.setattr(limits, "LONGEST_RECORD", 100)
+    monkeypatch.setattr(limits, "MOST_VALUES", 50)
     with pytest.raises(BadInput, match=words):
         records(tmp_path / "p.json", text)

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from tuner import BadInput
 from tuner.workload.files import prompt_file
 from tuner.workload.files.prompt_file import read_prompts
+from tuner.workload.files.records import RecordReader
 
 
 def read(name, content, field=None):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(Path(folder, name), field)
+        return read_prompts(Path(folder, name), RecordReader(field))
 
 
 def contents(sample):
@@ -273,7 +274,7 @@ def test_a_nested_field_can_be_ignored(tmp_path, name):
     (file := tmp_path / "p.jsonl").write_text(
         '{"prompt": "a", "response": {"usage": {"completion_tokens": 9}}}'
     )
-    sample = read_prompts(file, ignore=[name])
+    sample = read_prompts(file, RecordReader(ignore=[name]))
     assert next(sample.requests).output_tokens is None
     assert len(sample.ignored) == 1
     assert sample.notes == []

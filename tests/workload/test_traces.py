@@ -18,6 +18,7 @@ from tests.support.traffic import chat_log, trace_row, write_lines
 from tuner.core.launch import Outcome
 from tuner.core.point import Point
 from tuner.study.experiments.study import Study
+from tuner.workload.files.records import RecordReader
 from tuner.workload.files.trace_file import read_trace
 
 TIMES = [0, 1.5, 4]
@@ -181,7 +182,7 @@ def test_a_json_array_gives_each_request_however_many_share_a_line(tmp_path, ind
 def test_empty_rows_and_unknown_fields_are_counted_over_the_whole_trace(tmp_path):
     rows = [{"timestamp": n, "time": 0.5, "prompt": "hi" if n < 500 else None} for n in range(1000)]
     write_lines(tmp_path / "t.jsonl", [rows[0] | {"region": "eu"}, *rows[1:]])
-    own = read_trace(tmp_path / "t.jsonl", ignore=["temprature"], duration_s=10)
+    own = read_trace(tmp_path / "t.jsonl", RecordReader(ignore=["temprature"], is_trace=True), duration_s=10)
     assert own.total == 500
     assert own.trace.seconds == 499
     assert own.ignored == {"time": 1000, "region": 1}

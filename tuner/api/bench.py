@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,6 +26,7 @@ from tuner.load.prompt_counts import Truncated
 from tuner.load.tester import LoadTester
 from tuner.spec.schema import Spec
 from tuner.workload.files.own_traffic import OwnTraffic
+from tuner.workload.files.selection import ServedNames, served_names
 from tuner.workload.plan import describe_traffic, load_search, own_traffic, pooling_api, prompt_plan
 from tuner.workload.prompts import PromptPlan
 
@@ -55,6 +57,7 @@ def bench(
     timeout: float | str = "10m",
     on_level: Callable[[str], None] = lambda load: None,
     on_traffic: Callable[[dict[str, Any]], None] = lambda figures: None,
+    on_progress: Callable[[str], None] = lambda text: None,
 ) -> list[dict[str, Any]]:
     """A row of metrics per load level. `workload` and `slo` are as in a spec.
 
@@ -68,8 +71,8 @@ def bench(
         endpoint = Endpoint(base_url(url), model or "", (api_key or "").strip() or None, seconds(timeout))
     except ValueError as error:
         raise BadInput(f"timeout: {error}") from None
-    file = own_traffic(spec.workload, prefers_whole=True)
-    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(file, on_traffic))
+    read = partial(own_traffic, spec.workload, on_progress=on_progress, prefers_whole=True)
+    return uvloop.run(_Bench(Client(endpoint), spec, processes, on_level).run(read, on_traffic))
 
 
 class _Bench:
@@ -82,13 +85,15 @@ class _Bench:
         self._redact = Redactor({"api-key": client.endpoint.api_key or ""}, {})
         # Until the server has been asked.
         self._served: list[str] = []
+        self._adapters: list[str] = []
         self._monitor = DEFAULT_ENGINE.monitor
 
     async def run(
-        self, file: OwnTraffic | None, on_traffic: Callable[[dict[str, Any]], None]
+        self, read: Callable[[ServedNames], OwnTraffic | None], on_traffic: Callable[[dict[str, Any]], None]
     ) -> list[dict[str, Any]]:
         try:
             context = await self._context(await self._identify_the_model())
+            file = read(served_names(self._client.endpoint.model, adapters=self._adapters))
             workload = self._spec.completed_workload(context, on_cpu=False, pooling=pooling_api(file))
             summary = describe_traffic(workload, file, context)
             on_traffic(summary.model_dump(mode="json"))
@@ -109,6 +114,11 @@ class _Bench:
         if not endpoint.model and not models:
             raise BadInput("the server lists no model. Give --model, and --api-key if it needs one.")
         model = endpoint.model or self._served[0]
+        # Its other names, and its adapters. A gateway lists other models too, which have neither.
+        root = models.get(model, {}).get("root")
+        self._adapters = [
+            str(n) for n, m in models.items() if m.get("parent") or (root and m.get("root") == root)
+        ]
         self._monitor = ENGINES.get(greeting.headers.get("server", ""), DEFAULT_ENGINE).monitor
         self._client.endpoint = replace(
             endpoint, model=model, keeps_connections=self._monitor.keeps_connections

@@ -20,8 +20,8 @@ from tuner.storage.store import Store
 from tuner.storage.workspace import Workspace
 from tuner.study.preparation.gate import questions_of
 from tuner.study.preparation.plans import Inputs, Preparation
+from tuner.study.preparation.requests import requests_by_model
 from tuner.study.progress import Clock, Progress, StoppedEarly
-from tuner.workload.plan import own_traffic
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ def checked_inputs(spec: Spec, context: Context, also_referenced: Sequence[str] 
     questions_of(spec)
     if context.is_local:
         check_installed(spec.engine)
-    return Inputs(spec, referenced_values(spec, also_referenced), own_traffic(spec.workload))
+    referenced = referenced_values(spec, also_referenced)
+    return Inputs(spec, referenced, requests_by_model(spec, context.progress.preparing))
 
 
 class Run(NamedTuple):

@@ -16,7 +16,7 @@ from tuner.spec.document import Document
 from tuner.spec.env_files import read_env_files
 from tuner.spec.loading import SpecSource
 from tuner.spec.schema import Spec
-from tuner.workload.plan import own_traffic
+from tuner.study.preparation.requests import requests_for
 
 
 def engine_overrides(install: Any, command: Any, image: str | None = None) -> dict[str, Any]:
@@ -52,7 +52,9 @@ def stored_spec(result: Result, overrides: Mapping[str, Any] | None = None) -> S
         return local_checkpoint(place, is_gguf=is_gguf).revision == result.revision
 
     def has_the_prompts(place: Path) -> bool:
-        own = own_traffic(spec.workload.with_file(str(place)))
+        own = requests_for(
+            spec.model_copy(update={"workload": spec.workload.with_file(str(place))}), result.model
+        )
         return own is not None and own.digest == result.prompts_digest
 
     is_inside = result.engine.image is not None and spec.model[0] in result.engine.image.models_inside

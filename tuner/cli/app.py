@@ -14,6 +14,7 @@ from tuner.cli.commands import (
     import_spec,
     jobs,
     plan,
+    production,
     report,
     retune,
     run,
@@ -54,6 +55,8 @@ app.command()(status.status)
 app.command()(report.report)
 app.command()(export.export)
 app.command()(retune.retune)
+app.command()(production.capture)
+app.command()(production.drift)
 app.command()(jobs.submit)
 app.command()(jobs.jobs)
 app.command()(size.size)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,6 +52,10 @@ def prices(typed: list[str] | None) -> Any:
 
 def show(value: Any, lines: Iterable[str], as_json: bool) -> None:
     print(json.dumps(value, indent=1) if as_json else "\n".join(lines))
+
+
+def say(progress: str) -> None:
+    print(progress, file=sys.stderr)
 
 
 def share(typed: str) -> float:

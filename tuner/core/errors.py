@@ -76,6 +76,12 @@ class NoSuchPoint(TunerError):
     exit_status = NOTHING_WORKS
 
 
+class NoTraffic(TunerError):
+    """Production had too few requests to say anything of them."""
+
+    exit_status = NO_VERDICT
+
+
 class OutOfTime(TunerError):
     """It had to end before it had anything to return."""
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 GIB = 2**30
 
@@ -50,6 +50,14 @@ def free_bytes(path: Path) -> int:
 def write_atomically(
     path: Path, content: str | bytes, *, executable: bool = False, like: os.stat_result | None = None
 ) -> None:
+    with replacing(path, executable=executable, like=like) as file:
+        file.write(content if isinstance(content, bytes) else content.encode(errors="replace"))
+
+
+@contextmanager
+def replacing(
+    path: Path, *, executable: bool = False, like: os.stat_result | None = None
+) -> Iterator[BinaryIO]:
     """Readers see the old file or the new, and so does whoever looks after a crash."""
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
@@ -59,7 +67,7 @@ def write_atomically(
             with suppress(PermissionError):
                 os.fchown(descriptor, like.st_uid, like.st_gid)
         with open(descriptor, "wb") as file:
-            file.write(content if isinstance(content, bytes) else content.encode(errors="replace"))
+            yield file
             file.flush()
             os.fsync(descriptor)
         partial.replace(path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tuner.engines.diagnosis.log_patterns import LogPatterns
 
@@ -42,12 +42,25 @@ class Gauges:
     accepted: float | None = None
 
 
+class TrafficMetrics(NamedTuple):
+    """The names by which an engine counts its traffic. Each has those of older releases behind it."""
+
+    prefixes: tuple[str, ...]  # as it, a collector or Ray writes the start of each name
+    model_label: str
+    inner_labels: tuple[str, ...]  # that tell apart the series of one replica
+    histograms: Mapping[str, tuple[str, ...]]  # `input`, `output`, and each latency in seconds
+    counters: Mapping[str, tuple[str, ...]]  # `queries` and `hits` of the prefix cache
+    hit_rate: str  # a gauge of releases without those counters
+    cache_info: str  # whose label `block_size` is the unit of a hit
+
+
 class Monitor:
     """By default, an engine is known only by its answers and by the errors that all engines print."""
 
     log = LogPatterns()  # for diagnosing its failures
     vital_processes = "(?!)"  # the titles of children that it can't serve without
     keeps_connections = True  # after a stream
+    traffic: TrafficMetrics | None = None
 
     def read_line(self, line: str, observed: Observation) -> None: ...
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from tuner.core.quality_sample import Match
+from tuner.quality.decimal_commas import WITH_A_COMMA, with_a_decimal_point
 
 _NUMBER = re.compile(r"(?<![\d.])(?:(?<![A-Za-z0-9])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?")
 # Thinking, and the next question that a model without a chat template goes on to make up.
@@ -64,6 +65,9 @@ def _number(reply: str, answer: Any) -> bool:
     """A model without a chat template gives the number, and then goes on to other things."""
     first_line = reply.partition("\n")[0].strip("$%.* ")
     given = _numbers(reply)[-1:] + (_numbers(first_line) if _NUMBER.fullmatch(first_line) else [])
+    # It may answer with a decimal comma too.
+    written = re.findall(r"-?\d[\d.,]*\d", _plain_signs(reply))[-1:]
+    given += [Decimal(with_a_decimal_point(each)) for each in written if WITH_A_COMMA.fullmatch(each)]
     return any(expected in given for expected in _numbers(answer)[-1:])
 
 

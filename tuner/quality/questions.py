@@ -11,8 +11,9 @@ from tuner.core.errors import BadInput
 from tuner.core.quality_sample import Match
 from tuner.core.units import number_in
 from tuner.quality.answer_match import kind_of
+from tuner.quality.decimal_commas import has_decimal_commas, with_a_decimal_point
 from tuner.workload.files.fields import EMPTY, Fields, Malformed, flattened, structured
-from tuner.workload.files.formats import reading
+from tuner.workload.files.formats import Reading, reading
 from tuner.workload.files.messages import Message, images_in, read_message, text_of
 
 # Where a record has two, the earlier counts.
@@ -49,16 +50,31 @@ def read_questions(path: Path, match: Match) -> tuple[list[Question], list[str]]
     """With the fields that are not used."""
     questions = []
     unused = Counter[str]()
-    with reading(path, {*_CONVERSATIONS, *_PROMPTS, *_ANSWERS}) as records:
-        for line, record in records:
-            if not isinstance(record, dict):
-                raise Malformed(line, "expected a record with a 'prompt' or 'messages', and an 'answer'.")
-            fields = {name: v for name, v in flattened(record, frozenset()).items() if v not in EMPTY}
+    with reading(path, how := Reading({*_CONVERSATIONS, *_PROMPTS, *_ANSWERS})) as records:
+        rows = [(line, _fields_of(record, line)) for line, record in records]
+        answers = {line: fields[name] for line, fields in rows if (name := _answer_field(fields))}
+        has_commas = has_decimal_commas(answers, is_spreadsheet=how.delimiter == ";")
+        for line, fields in rows:
+            if has_commas and (name := _answer_field(fields)):
+                fields[name] = with_a_decimal_point(fields[name])
             questions.append(_question(fields, match, line))
             unused.update(fields.keys())
+    unused.update(f"the totals on line {line}" for line in sorted(how.totals))
     if not questions:
         raise BadInput(f"{path}: holds no questions.")
     return questions, [name or "(no name)" for name in unused]
+
+
+def _fields_of(record: Any, line: int) -> Fields:
+    if not isinstance(record, dict):
+        raise Malformed(line, "expected a record with a 'prompt' or 'messages', and an 'answer'.")
+    return {name: value for name, value in flattened(record, frozenset()).items() if value not in EMPTY}
+
+
+def _answer_field(fields: Fields) -> str | None:
+    """None too where it only names one of the choices."""
+    has_choices = fields.keys() & {"choices", "options"} or fields.keys() >= {"a", "b"}
+    return None if has_choices else next((name for name in _ANSWERS if name in fields), None)
 
 
 def _take(fields: Fields, names: tuple[str, ...]) -> Any:

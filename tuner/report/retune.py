@@ -1,16 +1,13 @@
 """A retune for people and for CI: plain text, Markdown, JUnit XML and JSON."""
 
 import contextlib
-import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tuner.core.errors import BadInput, disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
-from tuner.core.own_files import with_checksum, write_chosen
+from tuner.report.markup import add_to_step_summary, markdown_text, printable, write_summary
 from tuner.report.phrases import counted, quantity
 from tuner.results.result import Result
 from tuner.results.retuning import (
@@ -26,9 +23,6 @@ _BASES = {
     "else has changed on the machine counts too.",
 }
 _OUT_OF_TIME = "Its time ran out before it had finished."
-_MARKUP = re.compile(
-    r"[\\`*\[\]<>|&~#$!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
-)
 Section = tuple[str, list[str]]
 
 
@@ -49,29 +43,19 @@ def remove_summaries(reports: Path, result: Result) -> None:
                     path.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def add_to_step_summary(found: Retuning) -> None:
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with open(path, "a", encoding="utf-8") as file:
-            file.write(markdown(found) + "\n")
-
-
 def plain_text(found: Retuning) -> str:
     lines = [f"{_subject(found)}: {_outcome(found)}", found.reason]
     for title, items in _sections(found):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)]
-    return "\n".join(map(_printable, lines))
+    return "\n".join(map(printable, lines))
 
 
 def markdown(found: Retuning) -> str:
-    def text(line: str) -> str:
-        # No escape keeps GitHub from reading @name as a mention, but a joiner after the @ does.
-        return _MARKUP.sub(r"\\\g<0>", _printable(line).strip()).replace("@", "@&zwj;")
-
     mark = {"unchanged": "✅", "faster": "✅", "inconclusive": "⚠️"}.get(found.verdict, "❌")
     mark = "⚠️" if found.accepted and mark == "❌" else mark
-    blocks = [f"## {mark} {text(_subject(found))}: {_outcome(found)}", text(found.reason)]
+    blocks = [f"## {mark} {markdown_text(_subject(found))}: {_outcome(found)}", markdown_text(found.reason)]
     for title, items in _sections(found):
-        blocks += [f"### {title}", "\n".join(f"- {text(item)}" for item in items)]
+        blocks += [f"### {title}", "\n".join(f"- {markdown_text(item)}" for item in items)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -89,12 +73,12 @@ def junit(found: Retuning) -> str:
     counts = {"tests": len(cases), "failures": troubles.count("failure"), "errors": troubles.count("error")}
     totals = {name: str(count) for name, count in counts.items()} | {"time": seconds}
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", {"name": _printable(_subject(found))} | totals)
-    group = _printable(f"tuner.{found.name}")
+    suite = ElementTree.SubElement(root, "testsuite", {"name": printable(_subject(found))} | totals)
+    group = printable(f"tuner.{found.name}")
     for name, problem, verdict, message in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
         if problem:
-            ElementTree.SubElement(case, problem, type=verdict, message=_printable(message))
+            ElementTree.SubElement(case, problem, type=verdict, message=printable(message))
     ElementTree.SubElement(suite, "system-out").text = plain_text(found)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
@@ -106,10 +90,6 @@ def _subject(found: Retuning) -> str:
 
 def _outcome(found: Retuning) -> str:
     return f"{found.verdict}, and accepted" if found.accepted else found.verdict
-
-
-def _printable(line: str) -> str:
-    return "".join(each if each.isprintable() else " " for each in line)
 
 
 def _defaults(found: Retuning) -> Iterator[str]:
@@ -198,10 +178,6 @@ def copy_summaries(
 ) -> None:
     """To these files and to GitHub's step summary. Before a retune, None empties what an earlier one left."""
     for path, render in ((to_markdown, markdown), (to_junit, junit)):
-        if path and path.is_dir():
-            raise BadInput(f"{path} is a folder. Name a file to write.")
-        if path and (found or path.is_file()):
-            write_chosen(path, with_checksum(render(found), "<!-- {} -->") if found else "")
+        write_summary(path, render(found) if found else None)
     if found:
-        with disk_errors(advice="Check GITHUB_STEP_SUMMARY.", kind=BadInput):
-            add_to_step_summary(found)
+        add_to_step_summary(markdown(found))

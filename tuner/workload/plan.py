@@ -10,8 +10,11 @@ from tuner.core.traffic import POOLING_APIS, Api, TrafficSummary
 from tuner.load.arrival_search import RateSearch, SpeedSearch
 from tuner.load.curve import LoadSearch
 from tuner.spec.workload import Workload, bounds
+from tuner.workload.files.formats import Say
 from tuner.workload.files.own_traffic import USUAL_OUTPUT_TOKENS, OwnTraffic, Replay
 from tuner.workload.files.prompt_file import read_prompts
+from tuner.workload.files.records import RecordReader
+from tuner.workload.files.selection import ServedNames
 from tuner.workload.files.stretches import narrowed
 from tuner.workload.files.trace_file import read_trace
 from tuner.workload.prompts import GREEDY, PromptPlan
@@ -23,20 +26,25 @@ from tuner.workload.summary import describe_recorded, describe_synthetic
 _FIRST_REPLAY_S = 120.0
 
 
-def own_traffic(workload: Workload, *, prefers_whole: bool = False) -> OwnTraffic | None:
+def own_traffic(
+    workload: Workload,
+    served: ServedNames | None = None,
+    on_progress: Say = lambda text: None,
+    *,
+    prefers_whole: bool = False,
+) -> OwnTraffic | None:
     """`prefers_whole`: at given speeds and with no duration, a trace is not cut short."""
-    field = workload.prompt_field
-    ignore = workload.ignore_fields or ()
-    if workload.prompts:
-        return read_prompts(Path(workload.prompts), field, ignore)
-    if not workload.trace:
+    if not workload.file:
         return None
+    path, ignore = Path(workload.file), workload.ignore_fields or ()
+    reader = RecordReader(workload.prompt_field, ignore, bool(workload.trace), served or {}, on_progress)
+    if not workload.trace:
+        return read_prompts(path, reader)
     speed = workload.levels[0].speed if workload.levels else None
     duration_s = workload.duration
     if prefers_whole and speed and not duration_s:
         duration_s = math.inf
-    path = Path(workload.trace)
-    return read_trace(path, field, ignore, time_unit=workload.time_unit, speed=speed, duration_s=duration_s)
+    return read_trace(path, reader, time_unit=workload.time_unit, speed=speed, duration_s=duration_s)
 
 
 def pooling_api(file: OwnTraffic | None) -> Api | None:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -54,7 +54,7 @@ from tuner.study.preparation.definition import Inventory, define, users_config
 from tuner.study.preparation.downloads import alternatives_of, wanted_for
 from tuner.study.preparation.flag_values import with_checked_values
 from tuner.study.preparation.relatives import relatives_of
-from tuner.workload.plan import own_traffic
+from tuner.study.preparation.requests import requests_by_model
 
 _UNSEEN = Checkpoint(source="folder", path="", revision="", weights_gib=0)
 _USUAL_CORES = 8  # to each accelerator, on a host that is not this one
@@ -67,6 +67,7 @@ def plan(
     device_memory: float | None = None,
     device_count: int | None = None,
     devices_per_node: int | None = None,
+    on_progress: Callable[[str], None] = lambda text: None,
 ) -> list[dict[str, Any]]:
     """An entry per model and kind of device. The options stand in for devices that are not here."""
     if device_memory is not None and not 0 < device_memory < 100_000:
@@ -77,7 +78,7 @@ def plan(
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
     with TemporaryDirectory() as scratch, closing(InProcessExecutor()) as executor:
-        planner = _Planner(as_loaded(spec), Resolvers(executor), Path(scratch))
+        planner = _Planner(as_loaded(spec), Resolvers(executor), Path(scratch), on_progress)
         chosen = targets(
             planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
         )
@@ -85,9 +86,11 @@ def plan(
 
 
 class _Planner:
-    def __init__(self, spec: Spec, resolvers: Resolvers, scratch: Path) -> None:
+    def __init__(
+        self, spec: Spec, resolvers: Resolvers, scratch: Path, on_progress: Callable[[str], None]
+    ) -> None:
         self.spec, self._resolvers, self._scratch = spec, resolvers, scratch
-        self._own = own_traffic(spec.workload)
+        self._own = requests_by_model(spec, on_progress)
         self._channel = Channel(dict(os.environ))
         self.node = Node("", "", None)
         self.node.survey = survey_node(self._channel)
@@ -226,7 +229,7 @@ class _Planner:
             model=model,
             config=config or self.config,
             referenced=self._referenced,
-            own=self._own,
+            own=self._own[model],
         )
 
     def _look_up(self, model: str) -> tuple[Checkpoint, str]:

@@ -214,7 +214,8 @@ class _Retune:
         if spec is not self._spec:
             # The old engine's plan is given the result's own requests later, so its file need not be there.
             with_todays_workload = spec.model_copy(update={"workload": self._spec.workload})
-            inputs = Inputs(with_todays_workload, referenced_values(spec), inputs.own)
+            own = next(iter(inputs.own.values()))
+            inputs = Inputs(with_todays_workload, referenced_values(spec), dict.fromkeys(spec.model, own))
         return plan_on(self._result.device.kind, preparation, inputs, self._clock)
 
     def _start(self, sides: Sides) -> Config:

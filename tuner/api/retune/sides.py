@@ -27,12 +27,12 @@ from tuner.spec.schema import Spec
 from tuner.spec.workload import Workload
 from tuner.storage.workspace import Workspace
 from tuner.study.plan import Plan
+from tuner.study.preparation.requests import requests_for
 from tuner.study.progress import Clock, Progress
 from tuner.study.retune.capacity import CapacityScorer
 from tuner.study.retune.check import Check, Setup
 from tuner.study.scheduled import ScheduledExperiment
 from tuner.workload.files.own_traffic import OwnTraffic
-from tuner.workload.plan import own_traffic
 
 
 @dataclass
@@ -188,7 +188,7 @@ class Sides:
         if self.plan.own and self.plan.own.digest == self.result.prompts_digest:
             return self.plan.own
         try:
-            return own_traffic(stored_spec(self.result).workload)
+            return requests_for(stored_spec(self.result), self.result.model)
         except BadInput:
             return None
 

@@ -1,12 +1,11 @@
 """`tuner bench`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
 import tuner
-from tuner.cli.options import AsJson, option, pairs
+from tuner.cli.options import AsJson, option, pairs, say
 
 
 def bench(
@@ -84,8 +83,9 @@ def bench(
         api_key=api_key,
         processes=processes,
         timeout=timeout,
-        on_level=lambda load: print(f"measuring {load}", file=sys.stderr),
+        on_level=lambda load: say(f"measuring {load}"),
         on_traffic=on_traffic,
+        on_progress=say,
     )
     print_levels(levels, traffic, as_json=as_json, has_slo=bool(limits))
     raise typer.Exit(exit_status(levels, has_slo=bool(limits)))

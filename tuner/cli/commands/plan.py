@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import tuner
-from tuner.cli.options import AsJson, Assignments, option, show
+from tuner.cli.options import AsJson, Assignments, option, say, show
 
 
 def plan(
@@ -30,6 +30,7 @@ def plan(
         device_memory=device_memory,
         device_count=device_count,
         devices_per_node=devices_per_node,
+        on_progress=say,
     )
     paragraphs = ("\n".join(plan_lines(study)) for study in studies)
     show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from tuner.core.units import number_in
-from tuner.engines.monitor import CONTEXT, Gauges, Monitor, Observation
+from tuner.engines.monitor import CONTEXT, Gauges, Monitor, Observation, TrafficMetrics
 from tuner.engines.vllm.log_patterns import VLLM_LOG
 
 if TYPE_CHECKING:  # reading a spec or a log needs no HTTP client
@@ -51,6 +51,25 @@ _GAUGES = {
 class VllmMonitor(Monitor):
     log = VLLM_LOG
     vital_processes = r"VLLM::(EngineCor|Worker)"
+    traffic = TrafficMetrics(
+        prefixes=("vllm:", "vllm_", "ray_vllm:", "ray_vllm_"),
+        model_label="model_name",
+        inner_labels=("engine",),
+        histograms={
+            "input": ("request_prompt_tokens",),
+            "output": ("request_generation_tokens",),
+            "ttft": ("time_to_first_token_seconds",),
+            "tpot": ("request_time_per_output_token_seconds",),
+            "itl": ("inter_token_latency_seconds", "time_per_output_token_seconds"),
+            "e2e": ("e2e_request_latency_seconds",),
+        },
+        counters={
+            "queries": ("prefix_cache_queries_total", "gpu_prefix_cache_queries_total"),
+            "hits": ("prefix_cache_hits_total", "gpu_prefix_cache_hits_total"),
+        },
+        hit_rate="gpu_prefix_cache_hit_rate",
+        cache_info="cache_config_info",
+    )
 
     def read_line(self, line: str, observed: Observation) -> None:
         if found := _CACHE_IN_LOG.search(line):

@@ -47,7 +47,7 @@ from tuner.workload.files.own_traffic import OwnTraffic
 class Inputs(NamedTuple):
     spec: Spec
     referenced: dict[str, str]  # the value behind each ${NAME}
-    own: OwnTraffic | None
+    own: dict[str, OwnTraffic | None]  # by model
 
 
 class Preparation:
@@ -162,7 +162,7 @@ def _plan_one(
     folder: str,
     ready: dict[Node, tuple[Build, DevicePool]],
 ) -> Plan | Result:
-    spec, own = inputs.spec, inputs.own
+    spec, own = inputs.spec, inputs.own[model]
     referenced = dict(inputs.referenced)  # the study adds its own
     first, (build, pool) = next(iter(ready.items()))
     config = users_config(spec, first.survey.tuning_env, referenced)

@@ -35,6 +35,9 @@ _SPELLINGS = {
     "think_time": "think_time_s think_s",
     "think_time_ms": "delay delay_ms",  # AIPerf's name, and its unit
     "url": "endpoint path route",
+    "end_time": "endtime ended_at finished_at completed_at",
+    "first_token_time": "completion_start_time",
+    "latency_ms": "duration_ms e2e_ms",
 }
 _CANONICAL = {other: name for name, others in _SPELLINGS.items() for other in others.split()}
 _PREFERENCE = {other: place for place, other in enumerate(_CANONICAL)}
@@ -44,7 +47,32 @@ _WRAPPERS = frozenset(
     | {"sampling_params", "parameters", "params", "model_parameters"}
 )
 _RESPONSES = frozenset({"response", "response_body"})
+_OF_A_RESPONSE = ("choices", "usage", "input_tokens", "output_tokens")
+# These say nothing of what was asked, so nobody expects them to be sent.
+METADATA = frozenset(
+    {"id", "uuid", "object", "request_id", "response_id", "trace_id", "span_id", "question_id", "category"}
+    | {
+        "user_id",
+        "team_id",
+        "api_key",
+        "client_ip",
+        "ip",
+        "user_agent",
+        "headers",
+        "method",
+        "metadata",
+        "tags",
+    }
+    | {"status", "status_code", "finish_reason", "system_fingerprint", "provider", "api_base", "level"}
+    | {"total_tokens", "cost", "spend", "latency", "latency_ms", "duration", "ttft_ms", "ttft_s"}
+    | {"first_token_time", "end_time", "stream", "stream_options"}
+)
+_LONGEST_PYTHON = 200_000  # in values, each of which takes its parser half a kilobyte
 _NESTED = _WRAPPERS | _RESPONSES | {"usage", "metadata"}
+
+
+class Flat(dict[str, Any]):
+    """A record whose fields have been flattened already."""
 
 
 class Malformed(Exception):
@@ -64,17 +92,23 @@ def canonical(name: str) -> str:
 def flattened(record: dict[str, Any], ignore: frozenset[str]) -> Fields:
     """A field that is to be ignored is marked in its name, and so is not found."""
     names, nested, twins = _layout(tuple(record), ignore)
-    fields = dict(zip(names, record.values(), strict=True))
+    fields = dict(zip(names, record.values()))  # noqa: B905 - a keyword slows a million calls
     for name, twin in twins:
         if fields[name] in EMPTY or fields[name] == fields[twin]:
             fields[name] = fields.pop(twin)
     for name in nested:
         inner = fields[name]
-        is_streamed = name in _RESPONSES and isinstance(inner, str) and inner.startswith("data:")
-        inner = from_event_stream(inner) if is_streamed else structured(inner)
+        if isinstance(inner, str):
+            is_streamed = name in _RESPONSES and inner.startswith("data:")
+            inner = from_event_stream(inner) if is_streamed else structured(inner)
         if isinstance(inner, dict):
-            _merge(fields, name, flattened(inner, ignore))
+            _merge(fields, name, flattened(inner, ignore), has_ignored=bool(ignore))
     return fields
+
+
+def may_have_a_model(keys: tuple[str, ...], ignore: frozenset[str]) -> bool:
+    names, nested, _ = _layout(keys, ignore)
+    return bool(nested) or "model" in names
 
 
 def columns_of(records: Sequence[Any], ignore: frozenset[str]) -> dict[str, Sequence[Any]] | None:
@@ -96,8 +130,9 @@ def structured(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value)
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+        if value.count(",") <= _LONGEST_PYTHON:
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
     return value
 
 
@@ -125,19 +160,19 @@ def _layout(
     return names, [name for name in names if name in _NESTED], twins
 
 
-def _merge(fields: Fields, name: str, found: Fields) -> None:
-    ignored = {key: value for key, value in found.items() if key.endswith(IGNORED)}
+def _merge(fields: Fields, name: str, found: Fields, *, has_ignored: bool) -> None:
+    ignored = {key: value for key, value in found.items() if key.endswith(IGNORED)} if has_ignored else {}
     if name in _RESPONSES:
-        found = {
-            key: found[key] for key in ("choices", "usage", "input_tokens", "output_tokens") if key in found
-        }
+        found = {key: found[key] for key in _OF_A_RESPONSE if key in found}
         if not (found or ignored):
             return  # an answer that is itself JSON, or a response of an unknown form
     elif name == "usage":
-        found = {key: found.get(key) for key in ("input_tokens", "output_tokens")} | {"usage": True}
+        found = {"input_tokens": found.get("input_tokens"), "output_tokens": found.get("output_tokens")}
+        found["usage"] = True
     elif name == "metadata":
         found = {"metadata": True, "session_id": fields.get("session_id") or found.get("session_id")}
     del fields[name]
-    fields |= ignored | {
-        key: value for key, value in found.items() if value not in EMPTY or key not in fields
-    }
+    fields.update(ignored)
+    for key, value in found.items():
+        if key not in fields or value not in EMPTY:
+            fields[key] = value

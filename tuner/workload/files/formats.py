@@ -1,4 +1,4 @@
-"""Reads a file of any size as a stream of records: JSONL, a JSON array, CSV, Parquet or plain text."""
+"""Reads a file of any size as a stream of records: JSON, CSV, Parquet, a server's log or text."""
 
 import bz2
 import contextlib
@@ -10,6 +10,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
@@ -18,19 +19,26 @@ import orjson
 from tuner.core.errors import BadInput
 from tuner.core.text import UNREADABLE, text_stream
 from tuner.workload.files.fields import Malformed, canonical
-from tuner.workload.files.json_array import (
-    LENIENT_JSON,
-    LONGEST_RECORD,
-    SHARES_A_LINE,
-    array_items,
-    json_problem,
-)
+from tuner.workload.files.json_array import LENIENT_JSON, SHARES_A_LINE, array_items, json_problem
+from tuner.workload.files.limits import LONGEST_RECORD, LimitedStream, TooLarge, excess_of_text, now_and_then
+from tuner.workload.files.log_formats import records_inside
+from tuner.workload.files.parquet import parquet_rows
+from tuner.workload.files.server_log import LOG_LINE, logged_requests
+from tuner.workload.files.values import number_in
 
 _CHUNK_CHARACTERS = 1 << 15
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
+_HOLDS_RECORDS = re.compile(r'\{\s*"(resourceSpans|data)"\s*:\s*\[\s*\{')
+_OPENS_OVER_LINES = re.compile(r"\{[ \t\r]*\n")
+_TOTALS = frozenset(
+    spelled(word) + colon
+    for word in ("total", "totals", "grand total", "subtotal", "sum", "average", "合计", "总计", "gesamt")
+    for spelled in (str.lower, str.upper, str.title, str.capitalize)
+    for colon in ("", ":")
+)
 _DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
-_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # By their first bytes, since a file's name is often wrong.
 _SIGNATURES = {
     b"\x1f\x8b": ".gz",
@@ -61,20 +69,43 @@ _UNSUPPORTED_SUFFIXES = {
 Records = Iterator[tuple[int, Any]]  # each with the line it starts on, or its row
 
 
+Say = Callable[[str], None]
+
+
+@dataclass
+class Reading:
+    """How a file is read. A table's header is the first line that has one of `columns`."""
+
+    columns: Container[str]
+    on_progress: Say = lambda text: None
+    # What was found of a table.
+    delimiter: str = ""
+    totals: set[int] = field(default_factory=set)  # the lines of a spreadsheet's sums, which are no records
+
+    def notes(self) -> list[str]:
+        lines = ", ".join(map(str, sorted(self.totals)[:5]))
+        return [f"Its rows of totals are left out, as on line {lines}."] if lines else []
+
+
 @contextlib.contextmanager
-def reading(path: Path, columns: Container[str], lines: Set[int] | None = None) -> Iterator[Records]:
-    """All, or those that start on `lines`. A table's header is the first line that has one of `columns`."""
+def reading(path: Path, how: Reading, lines: Set[int] | None = None) -> Iterator[Records]:
+    """All, or those that start on `lines`."""
     unit = "line"
+    on_share = now_and_then(lambda share: how.on_progress(f"reading {path.name}: {share:.0%}"))
     try:
         packing = _packing(path)
         if packing == ".parquet":
             unit = "row"
-            yield _only(lines, _parquet_rows(path))
+            yield _only(lines, parquet_rows(path, on_share))
             return
         suffix = Path(path.name.lower().removesuffix(packing)).suffix
-        opened = _DECOMPRESSORS[packing](path) if packing else path.open("rb")
-        with opened as raw, text_stream(raw, "surrogateescape", newline="") as file:
-            yield _records(file, suffix, columns, lines)
+        with path.open("rb") as packed:
+            unpacked = _DECOMPRESSORS[packing](packed) if packing else packed
+            limited = LimitedStream(unpacked, packed, path.stat().st_size, on_share)
+            with text_stream(limited, "surrogateescape", newline="") as file:
+                yield _records(file, suffix, how, lines)
+    except TooLarge as error:
+        raise BadInput(f"{path}: {error}. Give a part of it, such as one day.") from None
     except FileNotFoundError:
         raise BadInput(f"{path}: there is no such file.") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
@@ -102,31 +133,49 @@ def _by_signature(start: bytes, kinds: dict[bytes, str]) -> str:
     return next((kind for signature, kind in kinds.items() if start.startswith(signature)), "")
 
 
-def _records(file: io.TextIOWrapper, suffix: str, columns: Container[str], lines: Set[int] | None) -> Records:
+def _records(file: io.TextIOWrapper, suffix: str, how: Reading, lines: Set[int] | None) -> Records:
     start = file.read(16384).lstrip()
     file.seek(0)
     if not start:
         return iter(())
-    kind = _kind_of_text(start, suffix, columns)
+    kind = _kind_of_text(start, suffix, how.columns)
     if kind == "csv":
-        return _csv_rows(file, columns, lines)
+        return _csv_rows(file, how, lines)
+    if kind == "log":
+        return _only(lines, logged_requests(_lines(file)))
     if kind == "plain":
         return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
     file.reconfigure(newline=None)
-    if start.startswith("["):
+    if _HOLDS_RECORDS.match(start):
+        return _only(lines, _unpacked(array_items(file)))
+    if start.startswith("[") or _OPENS_OVER_LINES.match(start):
         return _only(lines, array_items(file))
     return _json_lines(file, lines)
 
 
-def _kind_of_text(start: str, suffix: str, columns: Container[str]) -> Literal["json", "csv", "plain"]:
+def _unpacked(holders: Records) -> Records:
+    inside = ((records_inside(each), each) for _, each in holders)
+    records = (record for found, holder in inside for record in ([holder] if found is None else found))
+    return enumerate(records, SHARES_A_LINE + 1)
+
+
+def _kind_of_text(start: str, suffix: str, columns: Container[str]) -> Literal["json", "csv", "log", "plain"]:
     if suffix in (".csv", ".tsv"):
         return "csv"
+    if not _STARTS_AS_JSON.match(start) and _is_a_servers_log(start):
+        return "log"
     if suffix == ".txt" and not _STARTS_AS_JSON.match(start):
         first = start.splitlines()[0]
         return "csv" if _ONLY_NAMES.fullmatch(first) and _header(first, columns) else "plain"
     if suffix in (".json", ".jsonl", ".ndjson") or start.startswith(("[", "{", '"')):
         return "json"
     return "csv"
+
+
+def _is_a_servers_log(start: str) -> bool:
+    """A file of prompts may quote a line of one."""
+    lines = start.splitlines()
+    return 4 * sum(bool(LOG_LINE.search(line, 0, 300)) for line in lines) >= len(lines)
 
 
 def _only(lines: Set[int] | None, records: Records) -> Records:
@@ -138,8 +187,8 @@ def _chunks(file: TextIO) -> Iterator[tuple[int, str]]:
     number = 1
     while text := file.read(_CHUNK_CHARACTERS):
         rest = file.readline(LONGEST_RECORD)
-        if len(rest) == LONGEST_RECORD:
-            raise Malformed(number + text.count("\n"), f"is over {LONGEST_RECORD:,} characters long.")
+        if excess := excess_of_text(rest):
+            raise Malformed(number + text.count("\n"), excess)
         text = (text + rest).rstrip("\x1a")
         yield number, text
         number += text.count("\n")
@@ -173,7 +222,8 @@ def _lenient_json(line: str, number: int) -> Any:
     try:
         return LENIENT_JSON.decode(line)
     except (ValueError, RecursionError) as error:
-        raise Malformed(number, f"{json_problem(error)}. Put one whole record on each line.") from None
+        advice = "" if isinstance(error, RecursionError) else " Put one whole record on each line."
+        raise Malformed(number, f"{json_problem(error)}.{advice}") from None
 
 
 def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
@@ -183,24 +233,32 @@ def _header(line: str, columns: Container[str]) -> tuple[list[str], str] | None:
     return (names, delimiter) if any(canonical(name) in columns for name in names) else None
 
 
-def _csv_rows(file: TextIO, columns: Container[str], wanted: Set[int] | None) -> Records:
+def _csv_rows(file: TextIO, how: Reading, wanted: Set[int] | None) -> Records:
     csv.field_size_limit(LONGEST_RECORD)
     lines = _lines(file)
     for above, line in enumerate(itertools.islice(lines, 20), 1):  # a spreadsheet may put titles first
-        if header := _header(line, columns):
-            return _csv_body(lines, *header, above, wanted)
+        if header := _header(line, how.columns):
+            how.delimiter = header[1]
+            return _csv_body(lines, *header, above, wanted, how.totals)
     advice = "Add a header, set prompt_field, or end its name in .txt if each line is a prompt."
     raise Malformed(1, f"no column has a known name, such as 'prompt' or 'timestamp'. {advice}")
 
 
 def _csv_body(
-    lines: Iterator[str], names: list[str], delimiter: str, above: int, wanted: Set[int] | None
+    lines: Iterator[str],
+    names: list[str],
+    delimiter: str,
+    above: int,
+    wanted: Set[int] | None,
+    totals: set[int],
 ) -> Records:
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     line = above + 1
     try:
         for row in reader:
-            if (wanted is None or line in wanted) and any(row) and row != names:
+            if not _TOTALS.isdisjoint(row[:2]) and _is_a_total(row):
+                totals.add(line)
+            elif (wanted is None or line in wanted) and any(row) and row != names:
                 cells = row if len(row) == len(names) else _to_the_header(row, len(names), line, delimiter)
                 yield line, dict(zip(names, cells))  # noqa: B905 - a keyword slows a million calls
             line = above + reader.line_num + 1
@@ -214,21 +272,7 @@ def _to_the_header(row: list[str], width: int, line: int, delimiter: str) -> lis
     return row + [""] * (width - len(row))
 
 
-def _parquet_rows(path: Path) -> Records:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        rows = (row for batch in ParquetFile(path).iter_batches(1024) for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield number, {name: _without_nulls(value) for name, value in row.items()}
-    except (pyarrow.ArrowException, ValueError) as error:
-        raise BadInput(f"{path}: can't be read as Parquet: {error}") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    """A Parquet struct has every key that any row has."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    is_nested = isinstance(value, list) and value and isinstance(value[0], dict | list)
-    return [_without_nulls(each) for each in value] if is_nested else value
+def _is_a_total(row: list[str]) -> bool:
+    """Beside its label it has only numbers."""
+    others = [cell for cell in row if cell.strip() and cell not in _TOTALS]
+    return bool(others) and all(number_in(cell) is not None for cell in others)

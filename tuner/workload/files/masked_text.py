@@ -19,7 +19,7 @@ _BLOCKS_PER_PROMPT = 1 << 16
 
 def without_masked_text(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
     """With notes on what was done. A masked record that has no length is left out."""
-    masks = {entry.turns[-1].text for entry in entries if _is_masked(entry.turns[-1])}
+    masks = {entry.turns[-1].text for entry in entries if is_masked(entry.turns[-1])}
     kept: list[Entry] = []
     made_up = left_out = 0
     for entry in entries:
@@ -53,7 +53,7 @@ def with_blocks(entry: Entry, block_tokens: int) -> Entry:
     return replace(entry, turns=[replace(turn, blocks=blocks)])
 
 
-def _is_masked(turn: Recorded) -> bool:
+def is_masked(turn: Recorded) -> bool:
     if turn.content is None or turn.has_media:
         return False
     if _PLACEHOLDER.fullmatch(text_of(turn.messages[-1]) if turn.messages else turn.text):

@@ -23,7 +23,7 @@ def read_message(turn: Any, line: int) -> Message:
     role = turn.get("role", turn.get("from")) if isinstance(turn, dict) else None
     if not isinstance(role, str):
         raise Malformed(line, _NOT_A_MESSAGE)
-    content = _content(turn.get("content", turn.get("value")), line)
+    content = _content(turn.get("content", turn.get("value", _text_of_parts(turn))), line)
     name = role.strip().lower()
     if name not in _ROLES:
         advice = "Use system, user (or human) or assistant (or gpt)."
@@ -31,6 +31,17 @@ def read_message(turn: Any, line: int) -> Message:
     rest = {key: turn[key] for key in _SENT_KEYS if turn.get(key) is not None}
     is_a_call = "tool_calls" in rest or "function_call" in rest
     return {"role": _ROLES[name], "content": content if is_a_call else content or "", **rest}
+
+
+def _text_of_parts(turn: dict[str, Any]) -> str | None:
+    """As OpenTelemetry writes a message."""
+    if not isinstance(parts := turn.get("parts"), list):
+        return None
+    said = (
+        part.get("content") or part.get("response") or part if isinstance(part, dict) else part
+        for part in parts
+    )
+    return "\n".join(each if isinstance(each, str) else json.dumps(each) for each in said)
 
 
 def _content(written: Any, line: int) -> str | list[dict[str, Any]] | None:
@@ -42,7 +53,7 @@ def _content(written: Any, line: int) -> str | list[dict[str, Any]] | None:
 
 
 def unsent_keys(turn: dict[str, Any]) -> set[str]:
-    return turn.keys() - {"role", "from", "content", "value", *_SENT_KEYS}
+    return turn.keys() - {"role", "from", "content", "value", "parts", *_SENT_KEYS}
 
 
 def text_of(message: Message) -> str:

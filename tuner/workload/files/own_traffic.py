@@ -40,6 +40,10 @@ class OwnTraffic:
         """All that may be sent."""
         return (turn for session in self._all_sessions for turn in session)
 
+    @property
+    def names_models(self) -> bool:
+        return any("model" in turn.settings for turn in self.requests)
+
     @cached_property
     def digest(self) -> str:
         """Equal exactly when the same is sent. Stored studies hold it, so its form must not change."""

@@ -3,27 +3,45 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import orjson
 
 from tuner.core.text import UNREADABLE
 from tuner.core.traffic import Api
-from tuner.workload.files.fields import IGNORED, Fields, Malformed, canonical, flattened, plain, structured
+from tuner.workload.files.fields import (
+    IGNORED,
+    METADATA,
+    Fields,
+    Flat,
+    Malformed,
+    canonical,
+    flattened,
+    plain,
+    structured,
+)
+from tuner.workload.files.formats import Reading, Records, Say, reading
+from tuner.workload.files.limits import TOO_DEEP, is_too_deep
 from tuner.workload.files.messages import Message, images_in, read_message, requests_in, text_of, unsent_keys
 from tuner.workload.files.other_apis import from_responses_api
+from tuner.workload.files.own_traffic import USUAL_OUTPUT_TOKENS
+from tuner.workload.files.selection import Selection, ServedNames
 from tuner.workload.files.settings import take_settings
 from tuner.workload.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in, number_for, number_in
+from tuner.workload.filler import WORDS
 from tuner.workload.recorded import Recorded, tokens_in
 
 CHAT_FIELDS = ("messages", "conversations")
-PROMPT_FIELDS = (*CHAT_FIELDS, "prompt", "question", "instruction", "text", "input", "query")
+PROMPT_FIELDS = (*CHAT_FIELDS, "prompt", "question", "instruction", "text", "input", "query", "turns")
 TIME_FIELDS = ("timestamp", "timestamp_ms", "timestamp_s")
 _ROUTES: dict[str, Api] = {"/embeddings": "embeddings", "/rerank": "rerank", "/completions": "completions"}
 _MOST_NAMES = 50
-_ALWAYS_OURS = {"stream", "stream_options"}
+# The history of a later question needs an answer, and a file of only questions has none.
+_MADE_UP_ANSWER = " ".join(itertools.islice(itertools.cycle(WORDS), USUAL_OUTPUT_TOKENS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +53,7 @@ class Entry:
     session: int | None = None
     turn: float | None = None
     time: Any = None  # as it is written
+    is_whole: bool = False  # a data set's conversation, which another may happen to begin like
 
 
 @dataclass
@@ -42,6 +61,8 @@ class RecordReader:
     prompt_field: str | None = None
     ignore: Collection[str] = ()
     is_trace: bool = False
+    served: ServedNames = field(default_factory=dict)
+    on_progress: Say = lambda text: None
     # What it has seen so far.
     is_log: bool = False  # of requests, and not a data set of prompts
     empty: int = 0
@@ -50,8 +71,31 @@ class RecordReader:
     def __post_init__(self) -> None:
         self.prompt_fields = (canonical(self.prompt_field),) if self.prompt_field else PROMPT_FIELDS
         self.names_to_ignore = frozenset(map(plain, self.ignore))
+        others = TIME_FIELDS if self.is_trace else ("request", "body")
+        self._how = Reading({*self.prompt_fields, "input_tokens", *others}, self.on_progress)
+        self._selection = Selection(self.served, self.names_to_ignore)
+
+    @property
+    def models_seen(self) -> list[str]:
+        return list(self._selection.models)
+
+    @contextmanager
+    def requests(self, path: Path) -> Iterator[Records]:
+        """The file's records that are requests to this model."""
+        with reading(path, self._how) as records:
+            self._selection.look_ahead(records)
+        with reading(path, self._how) as records:
+            yield self._selection.requests_in(records)
+
+    @contextmanager
+    def again(self, path: Path, lines: Set[int] | None = None) -> Iterator[Records]:
+        """Those on `lines`, or all. The rest were counted the first time."""
+        with reading(path, self._how, lines) as records:
+            yield self._selection.uncounted().requests_in(records)
 
     def fields_of(self, record: Any, line: int) -> Fields:
+        if type(record) is Flat:
+            return from_responses_api(record)
         if isinstance(record, str):
             return {self.prompt_fields[-1] if self.prompt_field else "prompt": record}
         if not isinstance(record, dict):
@@ -67,7 +111,18 @@ class RecordReader:
         ]
         if self.empty:
             notes.insert(0, f"Records that have no prompt are left out: {self.empty:,}.")
-        return notes
+        return [*self._selection.notes(), *self._how.notes(), *notes]
+
+    def skim(self, record: Any, line: int) -> Fields | None:
+        """Its fields, where it is plainly one request. That is several times quicker than reading it."""
+        fields = self.fields_of(record, line)
+        name = next((name for name in self.prompt_fields if fields.get(name)), None)
+        content = fields[name] if name and name not in ("conversations", "turns") else None
+        if isinstance(content, list) and isinstance(content[-1], dict):
+            is_open = content[-1].get("role") in ("user", "tool") and content[-1].get("content")
+            return fields if is_open else None
+        is_text = isinstance(content, str) and name not in CHAT_FIELDS and content[0].isalnum()
+        return fields if is_text else None
 
     def read(self, record: Any, line: int) -> Entry | None:
         """None if it has nothing to send."""
@@ -80,8 +135,8 @@ class RecordReader:
         if not turns:
             self.empty += 1
             return None
-        entry = self._completed(turns, fields, line)
-        self.note_ignored(fields.keys() - _ALWAYS_OURS)
+        entry = self._completed(turns, fields, line, is_closed=_is_closed(name, every))
+        self.note_ignored(fields.keys() - METADATA)
         return entry
 
     def note_ignored(self, names: Collection[str]) -> None:
@@ -100,6 +155,7 @@ class RecordReader:
             return []
         else:
             raise Malformed(line, self._what_it_lacks(record, fields))
+        fields.pop("block_size", None)  # which is the whole trace's
         return [Recorded(None, api=api, blocks=blocks_in(fields.pop("hash_ids", ()), line))]
 
     def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
@@ -115,6 +171,8 @@ class RecordReader:
         content = fields.pop(name)
         api = _route(fields)
         parsed = structured(content)
+        if name == "turns" and isinstance(parsed, list) and not _is_chat(parsed):
+            return self._conversation(_with_answers_between(parsed), fields, line, is_transcript=True)
         if isinstance(parsed, list) and (name in CHAT_FIELDS or _is_chat(parsed)):
             return self._conversation(parsed, fields, line, is_transcript=name == "conversations")
         if name in CHAT_FIELDS and str(content).lstrip().startswith(("[{", "{")):
@@ -176,7 +234,7 @@ class RecordReader:
             return ends[-1:]
         return ends
 
-    def _completed(self, turns: list[Recorded], fields: Fields, line: int) -> Entry:
+    def _completed(self, turns: list[Recorded], fields: Fields, line: int, *, is_closed: bool) -> Entry:
         settings = take_settings(fields, line)
         think_s = _taken("think_time", fields) or (_taken("think_time_ms", fields) or 0) / 1000
         if settings or think_s:
@@ -186,10 +244,10 @@ class RecordReader:
         time = self._time(fields)
         session = fields.pop("session_id", None)
         has_usage = fields.pop("usage", False)
-        if settings or has_usage or session is not None or (time and last.api == "chat"):
-            self.is_log = True
+        is_logged = bool(settings or has_usage or session is not None or (time and last.api == "chat"))
+        self.is_log |= is_logged
         if session is None:
-            return Entry(turns, line, time=time)
+            return Entry(turns, line, time=time, is_whole=is_closed and not is_logged)
         return Entry(turns, line, number_for(session), _taken("turn", fields), time)
 
     def _time(self, fields: Fields) -> Any:
@@ -254,6 +312,14 @@ def _with_its_context(name: str, text: str, fields: Fields) -> str:
     return text
 
 
+def _with_answers_between(questions: list[Any]) -> list[Any]:
+    asked = [
+        {"role": "user", **(each if isinstance(each, dict) else {"content": each})} for each in questions
+    ]
+    answer = {"role": "assistant", "content": _MADE_UP_ANSWER}
+    return [message for question in asked for message in (answer, question)][1:]
+
+
 def _is_chat(items: list[Any]) -> bool:
     return bool(items) and all(isinstance(item, dict) and item.keys() & {"role", "from"} for item in items)
 
@@ -266,6 +332,13 @@ def _is_blank(message: Message) -> bool:
     return message["role"] == "user" and not (text_of(message).strip() or any(images_in(message)))
 
 
+def _is_closed(name: str | None, fields: Fields) -> bool:
+    """It is a transcript, or it ends with an answer."""
+    messages = structured(fields[name]) if name in CHAT_FIELDS else None
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return name in ("conversations", "turns") or (isinstance(last, dict) and last.get("role") == "assistant")
+
+
 def _is_open(messages: list[Message]) -> bool:
     """It waits for an answer, as a logged request does."""
     return bool(messages[-1]["role"] != "assistant")
@@ -275,4 +348,5 @@ def _check_text(request: Recorded, line: int) -> None:
     try:
         orjson.dumps([request.content, request.settings])
     except orjson.JSONEncodeError:
-        raise Malformed(line, UNREADABLE) from None
+        is_deep = is_too_deep([request.content, request.settings])
+        raise Malformed(line, f"{TOO_DEEP}." if is_deep else UNREADABLE) from None

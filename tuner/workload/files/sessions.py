@@ -55,14 +55,14 @@ def _chains(entries: list[Entry]) -> list[list[Entry]]:
     for entry in sorted(entries, key=lambda each: len(each.turns[-1].messages)):
         messages = entry.turns[-1].messages
         answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-        earlier = unanswered.get(_key(messages[: answers[-1]])) if answers else None
+        earlier = unanswered.get(_key(messages[: answers[-1]])) if answers and not entry.is_whole else None
         if earlier and (entry.turns[-1].at_s or 0) >= (earlier[0][-1].turns[-1].at_s or 0):
             chain = earlier.popleft()
         else:
             chain = []
             chains.append(chain)
         chain.append(entry)
-        if messages:
+        if messages and not entry.is_whole:
             unanswered[_key(messages)].append(chain)
     return chains
 

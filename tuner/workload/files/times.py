@@ -45,11 +45,12 @@ def time_in(value: Any, line: int) -> float:
 
 
 def times_in(values: Sequence[Any]) -> NDArray[Any] | None:
-    """As `time_in`, but quick. None unless they are all plain numbers, or all dates of no time zone."""
+    """As `time_in`, but quick. None unless all are plain numbers, or dates in UTC or no time zone."""
     with warnings.catch_warnings(), contextlib.suppress(TypeError, ValueError, OverflowError, Warning):
         warnings.simplefilter("error")  # numpy only warns of a time zone
         if isinstance(values[0], str) and all(":" in value for value in values):
-            return np.array(values, dtype="datetime64[us]").astype(np.int64) / 1e6
+            in_utc = [value.removesuffix("Z") for value in values]
+            return np.array(in_utc, dtype="datetime64[us]").astype(np.int64) / 1e6
         found = np.array(values, dtype=float)
         return found if found.ndim == 1 and (abs(found) < _LARGEST).all() else None
     return None

@@ -3,16 +3,15 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import BadInput
 from tuner.core.traffic import Stretch
-from tuner.workload.files.formats import reading
 from tuner.workload.files.masked_text import with_blocks, without_masked_text
 from tuner.workload.files.own_traffic import BLOCK_TOKENS, OwnTraffic, Replay
-from tuner.workload.files.records import TIME_FIELDS, Entry, RecordReader
+from tuner.workload.files.records import Entry, RecordReader
 from tuner.workload.files.sessions import sessions_of
 from tuner.workload.files.stretches import choose_stretches, whole_trace
 from tuner.workload.files.trace_index import TraceIndex, index_trace
@@ -27,24 +26,19 @@ _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 
 def read_trace(
     path: Path,
-    field: str | None = None,
-    ignore: Collection[str] = (),
+    reader: RecordReader | None = None,
     *,
     time_unit: str | None = None,
     speed: float | None = 1,
     duration_s: float | None = None,
 ) -> OwnTraffic:
     """A stretch lasts `duration_s` at `speed`, which is None where it is searched for."""
-    reader = RecordReader(field, ignore, is_trace=True)
-    columns = {*reader.prompt_fields, *TIME_FIELDS, "input_tokens"}
-    with reading(path, columns) as records:
-        index = index_trace(records, reader, time_unit)
-    if index is None:
-        raise BadInput(f"{path}: holds no requests.")
+    reader = reader or RecordReader(is_trace=True)
+    index = index_of(path, reader, time_unit)
     seconds = duration_s * (speed or 1) if duration_s else _usual_seconds(index, speed)
     chosen = choose_stretches(index, seconds)
     lines = _lines_to_read(index, [rows for _, rows in chosen])
-    with reading(path, columns, lines) as records:
+    with reader.again(path, lines) as records:
         read = [reader.read(record, line) for line, record in itertools.islice(records, len(lines))]
     kept, mask_notes = without_masked_text([entry for entry in read if entry])
     entries = {entry.line: with_blocks(entry, index.block_tokens) for entry in kept}
@@ -58,11 +52,19 @@ def read_trace(
         total=len(index.times),
         is_log=has_text or bool(mask_notes),
         ignored=dict(reader.ignored),
-        notes=[*reader.notes(), *mask_notes, *_notes_on_assumptions(index)],
+        notes=[*reader.notes(), *mask_notes, *notes_on_assumptions(index)],
         trace=whole_trace(index),
         replays=replays,
         block_tokens=index.block_tokens,
     )
+
+
+def index_of(path: Path, reader: RecordReader, time_unit: str | None) -> TraceIndex:
+    with reader.requests(path) as records:
+        index = index_trace(records, reader, time_unit)
+    if index is None:
+        raise BadInput(" ".join([f"{path}: holds no requests.", *reader.notes()]))
+    return index
 
 
 def _lines_to_read(index: TraceIndex, stretches: list[slice]) -> set[int]:
@@ -73,10 +75,10 @@ def _lines_to_read(index: TraceIndex, stretches: list[slice]) -> set[int]:
     return lines - {-1}
 
 
-def _notes_on_assumptions(index: TraceIndex) -> Iterator[str]:
+def notes_on_assumptions(index: TraceIndex) -> Iterator[str]:
     if unit := index.assumed_unit:
         yield f"Its timestamps are taken to be {_UNIT_NAMES[unit]}. If they are not, set time_unit."
-    if index.block_tokens != BLOCK_TOKENS:
+    if index.is_block_size_guessed and index.block_tokens != BLOCK_TOKENS:
         yield f"By its lengths, each of its hash_ids stands for {index.block_tokens} tokens."
 
 

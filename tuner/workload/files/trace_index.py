@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.workload.files.fields import EMPTY, Malformed, columns_of
+from tuner.workload.files.fields import EMPTY, METADATA, Malformed, columns_of
 from tuner.workload.files.formats import Records
 from tuner.workload.files.own_traffic import BLOCK_TOKENS
 from tuner.workload.files.records import PROMPT_FIELDS, TIME_FIELDS, RecordReader
@@ -43,9 +43,10 @@ _SESSION_SLOTS = 1 << 20
 _BLOCK_SIZES = [BLOCK_TOKENS, *(2**n for n in range(13) if 2**n != BLOCK_TOKENS)]
 _KNOWN = (
     {*PROMPT_FIELDS, *TIME_FIELDS, *ANSWER_FIELDS, *SETTINGS}
-    | {"input_tokens", "output_tokens", "hash_ids", "usage"}
+    | {"input_tokens", "output_tokens", "hash_ids", "block_size", "usage"}
     | {"session_id", "turn", "think_time", "think_time_ms"}
-    | {"system", "context", "url", "stream", "stream_options"}
+    | {"system", "context", "url"}
+    | METADATA
 )
 _MOST_UNKNOWN = 50
 
@@ -62,6 +63,8 @@ class TraceIndex:
     reused: NDArray[Any]
     sizes: NDArray[Any]  # about how many characters it takes to hold
     block_tokens: int
+    is_block_size_guessed: bool
+    unit_s: float  # of the times as they are written
     unknown_fields: dict[str, int]  # with how many records have each
     assumed_unit: str | None  # of the times, where nothing states it
 
@@ -88,6 +91,7 @@ class _Indexer:
         self._seen = np.zeros(_BLOCK_SLOTS, dtype=bool)  # takes memory only where it is written
         self._latest: dict[int, _LastTurn] = {}
         self._block_sizes = Counter[int]()  # the votes for each
+        self._stated_block: int | None = None
         self._unknown = Counter[str]()
         self._time_field = TIME_FIELDS[0]
         self._has_mooncakes_names = False
@@ -97,6 +101,8 @@ class _Indexer:
         if not self.count:
             self._has_mooncakes_names = "input_length" in records[0]
             self._time_field = next((name for name in TIME_FIELDS if name in columns), self._time_field)
+            if (stated := columns.get("block_size", [None])[0]) not in EMPTY:
+                self._stated_block = max(1, int(length_in(stated, "block_size", lines[0])))
         self._count_unknown_fields(columns)
         sizes = np.zeros(len(lines), dtype=np.float32)
         text_fields = columns.keys() & self._reader.prompt_fields
@@ -190,7 +196,7 @@ class _Indexer:
     def finished(self, unit: str | None) -> TraceIndex:
         del self._seen, self._latest
         columns = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
-        block_tokens = max(_BLOCK_SIZES, key=lambda size: self._block_sizes[size])
+        block_tokens = self._stated_block or max(_BLOCK_SIZES, key=lambda size: self._block_sizes[size])
         earlier = columns["earlier"]
         columns["reused"] = _reused(columns["inputs"], earlier, columns.pop("blocks"), block_tokens)
         columns["earlier"] = np.where(earlier < 0, -1, columns["lines"][earlier])
@@ -205,6 +211,8 @@ class _Indexer:
         return TraceIndex(
             **columns,
             block_tokens=block_tokens,
+            is_block_size_guessed=not self._stated_block,
+            unit_s=UNITS[unit],
             unknown_fields={name[:60]: count for name, count in self._unknown.items() if count},
             assumed_unit=None if stated else unit,
         )

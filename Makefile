@@ -47,7 +47,11 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.client
 	$(BIN)/python -m benchmarks.agreement
 	$(BIN)/python -m benchmarks.traces
+	$(BIN)/python -m benchmarks.large_inputs
 	$(BIN)/python -m benchmarks.replay_agreement
+	$(BIN)/python -m benchmarks.capture
+	$(BIN)/python -m benchmarks.drift
+	$(BIN)/python -m benchmarks.pods
 	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python -m benchmarks.explaining
 	$(BIN)/python -m benchmarks.soak

@@ -91,7 +91,7 @@ LONG = json.dumps({"prompt": "a" * 10_000})  # so that a few hundred take severa
         ("p.json", "[\n" + f"{LONG},\n" * 200 + '{"prompt":\n oops}]', 203, "not valid JSON"),
         ("p.json", '[{\n"prompt": "a}"\n}, {\n"prompt": 5\n}]', 3, "neither text"),
         ("p.json", f"[{GOOD}]\n[{GOOD}]", 2, "must be one array"),
-        ("p.json", "[" * 5000 + "]" * 5000, 1, "nested too deep"),
+        ("p.json", "[" * 5000 + "]" * 5000, 1, "nested over 250 levels"),
         ("p.json", f"[\n{GOOD},\n", 3, "ends before"),
         ("p.csv", 'prompt\n"a\nb"\nc, d\n', 4, "Quote a prompt"),
         ("p.csv", 'prompt\na\n"b\nc\n', 3, "not closed"),

@@ -97,9 +97,15 @@ def test_one_unknown_model_is_the_base_model_and_that_is_said(replay):
     assert "no model 'prod'" in level["caveats"]["other_model"]
 
 
-def test_an_adapter_that_the_server_lacks_is_refused(replay):
-    records = [{"messages": HI, "model": name} for name in ("m", "sql")]
-    with pytest.raises(tuner.BadInput, match=r"name sql, which the server lacks.*lora-modules"):
+def test_of_a_gateways_log_only_this_models_rows_are_sent(replay):
+    records = [{"messages": HI, "model": name} for name in ("hosted_vllm/m", "gpt-5", "m")]
+    [level], bodies = replay(records, batch=2)
+    assert ([body["model"] for body in bodies], "other_model" in level["caveats"]) == (["m", "m"], False)
+
+
+def test_several_models_that_the_server_all_lacks_are_refused(replay):
+    records = [{"messages": HI, "model": name} for name in ("prod", "sql")]
+    with pytest.raises(tuner.BadInput, match=r"name prod, sql, which the server lacks.*lora-modules"):
         replay(records, batch=2)
     assert {body["model"] for body in replay(records, batch=2, ignore_fields="model")[1]} == {"m"}
 

@@ -277,6 +277,7 @@ def test_the_dotenv_beside_a_file_is_what_runs_today(lab):
     [
         ("services: {db: {image: postgres}}", "nothing in it starts vllm"),
         ("", "nothing in it starts vllm"),
+        ("export A=1\n# export B=2\nvllm serve acme/chat\n", "is a script.*--format shell"),
         ("services:\n  a: [\n", "line 2: not valid YAML"),
         (
             service(

@@ -15,6 +15,7 @@ from tuner.deploy.formats.document import at, documents_of_file
 from tuner.deploy.formats.format import EditedFile, editable_in
 from tuner.deploy.formats.platforms import one_role_note
 from tuner.deploy.formats.registry import FORMATS
+from tuner.deploy.importing.reading import launches_in
 from tuner.deploy.interpolation import variables_read_by
 from tuner.deploy.into.changes import ChangePlanner
 from tuner.deploy.into.guards import check_mounted, check_unchanged, checkpoint_served
@@ -25,6 +26,8 @@ from tuner.storage.definition import devices_needed
 
 # By their places in a file, the names and the data of its containers.
 Containers = dict[Place, tuple[str, Any]]
+
+_ONLY_YAML = "--into edits the YAML files that `import` reads. For a script, use --format shell."
 
 
 def export_into(
@@ -75,14 +78,17 @@ def _editable(text: str, origin: str) -> list[EditedFile]:
 
 def _chosen(text: str, origin: str, result: Result, service: str | None) -> EditedFile:
     kind = result.engine.kind
-    engines = [each for each in _editable(text, origin) if each.deployment.kind == kind]
+    try:
+        engines = [each for each in _editable(text, origin) if each.deployment.kind == kind]
+    except BadInput:
+        if not _is_a_script(text, origin):
+            raise
+        raise BadInput(f"{origin}: is a script.", _ONLY_YAML) from None
     if not any(_serves(each, result) for each in engines):
         _refuse_read_only(text, origin)
     if not engines:
         problem = f"{origin}: nothing in it starts {kind}."
-        raise BadInput(
-            problem, "--into edits the YAML files that `import` reads. For a script, use --format shell."
-        )
+        raise BadInput(problem, _ONLY_YAML)
     named = [each for each in engines if service in (None, each.deployment.name)]
     fitting = [each for each in named if _serves(each, result)] or named
     if len(fitting) == 1:
@@ -90,6 +96,14 @@ def _chosen(text: str, origin: str, result: Result, service: str | None) -> Edit
     problem = "has several containers that start" if named else f"has no '{service}' that starts"
     choices = ", ".join(dict.fromkeys(each.deployment.name for each in fitting or engines))
     raise BadInput(f"{origin}: {problem} {kind}. Choose with --service: {choices}.")
+
+
+def _is_a_script(text: str, origin: str) -> bool:
+    """Its command stands in no YAML document."""
+    try:
+        return not any(each.name or each.place for each in launches_in(text, origin)) and ":\n" not in text
+    except BadInput:
+        return False
 
 
 def _refuse_read_only(text: str, origin: str) -> None:

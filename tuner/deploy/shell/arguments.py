@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuner.core.errors import BadInput
 from tuner.core.flags import is_negation
 from tuner.deploy.shell.words import Word
 from tuner.engines.catalog import Catalog, Option, long_name, switch_turned_off_by
@@ -12,6 +13,8 @@ from tuner.engines.engine import Engine
 
 # More bare words than this after the last flag are a sentence.
 _MOST_TRAILING_VALUES = 3
+
+_MOST_FLAGS = 500
 
 
 @dataclass
@@ -54,6 +57,8 @@ def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: 
     rest = _Words(words)
     takes_model = engine.command_line.has_positional_model
     while word := rest.peek():
+        if len(found.typed) > _MOST_FLAGS:
+            raise BadInput(f"a command has over {_MOST_FLAGS} flags, the most that is read.")
         if word.is_flag:
             _read_flag(rest, found, catalog, engine)
         elif takes_model and found.positional is None and _may_be_the_model(word, found):

@@ -71,7 +71,11 @@ class RecordReader:
     def __post_init__(self) -> None:
         self.prompt_fields = (canonical(self.prompt_field),) if self.prompt_field else PROMPT_FIELDS
         self.names_to_ignore = frozenset(map(plain, self.ignore))
-        others = TIME_FIELDS if self.is_trace else ("request", "body")
+        others = (
+            *(TIME_FIELDS if self.is_trace else ("request", "body")),
+            "attributes",
+            "gen_ai.request.model",
+        )
         self._how = Reading({*self.prompt_fields, "input_tokens", *others}, self.on_progress)
         self._selection = Selection(self.served, self.names_to_ignore)
 

@@ -123,6 +123,11 @@ LEVERS = (
     tunable(
         "compilation-config",
         short=("cc",),
+        refused_values={
+            f"{dash}O{level}": f"JSON here, and optimization-level: {level} for -O{level}"
+            for dash in ("-", "")
+            for level in range(4)
+        },
         needs="generation",
         submittable_keys="mode level cudagraph_mode cudagraph_capture_sizes max_cudagraph_capture_size "
         "compile_sizes custom_ops full_cuda_graph use_cudagraph use_inductor_graph_partition pass_config.* "

@@ -33,7 +33,7 @@ def seconds_to_start(lab: Lab, cluster: Cluster, number: int) -> float:
 
 def seconds_between_trials(lab: Lab) -> list[float]:
     """From launch to launch, less the load."""
-    space = {name: {"low": 1, "high": 1000} for name in "abcde"}
+    space = {"max-num-seqs": {"low": 1, "high": 1000}, "max-num-batched-tokens": {"low": 4096, "high": 65536}}
     budget = {"trials": TRIALS, "stop_early": False}
     lab.tuner("run", spec_in_pods(lab, lab.folder / "notes", search=space, budget=budget))
     starts = [launch["at"] for launch in lab.notes("notes/launches")[BARE_PODS:]]

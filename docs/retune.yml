@@ -1,4 +1,4 @@
-# Retunes when the pinned vLLM changes. Copy it to .github/workflows/, and set the four marked lines.
+# Retunes a fleet when the pinned vLLM changes. Copy it to .github/workflows/, and set the marked lines.
 name: Retune
 
 on:
@@ -12,7 +12,8 @@ on:
         type: boolean
 
 permissions:
-  contents: read
+  contents: write
+  pull-requests: write
 
 concurrency:
   group: retune-${{ github.ref }}
@@ -20,31 +21,42 @@ concurrency:
 
 env:
   PIN: deploy/vllm-requirement.txt  # SET: the same file
-  RESULT: deploy/result.json  # SET: it lies beside your best.yaml
 
 jobs:
   retune:
-    # The pin and result.json name code to run, so a fork's pull request must not reach the runner.
+    # The pin and each result.json name code to run, so a fork's pull request must not reach the runner.
     if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, linux]  # SET: a runner with the devices, and with tuner on its PATH
+    runs-on: [self-hosted, linux]  # SET: a runner with the devices
     timeout-minutes: 480
     steps:
       - uses: actions/checkout@v5
         with:
+          ref: ${{ github.event.pull_request.head.sha }}  # the proposed change goes on top of it
           persist-credentials: false
 
-      - name: Check the committed config, and search again
-        env:
-          HF_TOKEN: ${{ secrets.HF_TOKEN }}
-          ACCEPT: ${{ inputs.accept && 'yes' || '' }}
+      - name: Read the pin
+        id: pin
         run: |
           pin=$(grep -m 1 -o '^[[:alnum:]][^[:space:]#]*' "$PIN")
-          case "$pin" in *==*) option=--install ;; *) option=--image ;; esac
-          exec tuner retune "$RESULT" "$option" "$pin" --time 5h --out retuned ${ACCEPT:+--accept}
+          case "$pin" in *==*) echo "install=$pin" ;; *) echo "image=$pin" ;; esac >> "$GITHUB_OUTPUT"
 
-      - name: Keep the new config, the report and the logs
-        if: always()
+      - uses: OWNER/tuner/integrations/github@main  # SET: your copy of tuner, at a commit that you trust
+        id: retune
+        env:
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+        with:
+          results: deploy  # SET: the folders that hold each result.json
+          install: ${{ steps.pin.outputs.install }}
+          image: ${{ steps.pin.outputs.image }}
+          accept: ${{ inputs.accept == true }}
+          options: --time=5h
+          # SET: the file that serves each result, where that is not its best.yaml
+          into: |
+            deploy/chat=deploy/compose.yaml
+
+      - name: Keep the reports and the logs
+        if: always() && steps.retune.outputs.folder
         uses: actions/upload-artifact@v4
         with:
           name: retuned
-          path: retuned
+          path: ${{ steps.retune.outputs.folder }}

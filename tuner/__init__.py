@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tuner.api.export import export_point as export_point
     from tuner.api.import_spec import import_spec as import_spec
     from tuner.api.plan.plan import plan as plan
+    from tuner.api.publish import publish as publish
     from tuner.api.report import report as report
     from tuner.api.results import load_result as load_result
     from tuner.api.retune.retune import retune as retune
@@ -27,7 +28,9 @@ if TYPE_CHECKING:
     from tuner.api.status import status as status
     from tuner.engines.specs import load_spec as load_spec
     from tuner.production.drift import Drift as Drift
+    from tuner.production.drift import FleetDrift as FleetDrift
     from tuner.production.observed import Traffic as Traffic
+    from tuner.results.fleet import Fleet as Fleet
     from tuner.results.result import Result as Result
     from tuner.results.retuning import Retuning as Retuning
     from tuner.spec.schema import Spec as Spec
@@ -48,12 +51,15 @@ _HOMES = {
     "load_result": "api.results",
     "load_spec": "engines.specs",
     "plan": "api.plan.plan",
+    "publish": "api.publish",
     "report": "api.report",
     "retune": "api.retune.retune",
     "run": "api.run",
     "size": "api.size.size",
     "status": "api.status",
     "Drift": "production.drift",
+    "Fleet": "results.fleet",
+    "FleetDrift": "production.drift",
     "Progress": "study.progress",
     "Result": "results.result",
     "Retuning": "results.retuning",

@@ -59,7 +59,8 @@ class TestAFinishedStudy:
     def test_shows_progress_and_the_answer(self, tuned):
         assert all(words in tuned.ran.stderr for words in ("trial 0: measuring", "best so far", "left"))
         assert "\x1b" not in tuned.ran.stderr
-        assert all(words in tuned.ran.stdout for words in ("The front", "x on throughput", "serve.sh"))
+        assert all(words in tuned.ran.stdout for words in ("Verdict:", "x on throughput", "serve.sh"))
+        assert "The front" in tuned.tuner("status").stdout
 
     def test_launches_on_loopback_in_the_users_own_environment(self, tuned):
         launch = tuned.notes()[0]
@@ -113,7 +114,8 @@ def test_studies_that_cannot_work_stop_early_and_do_not_stop_the_others(lab):
     assert sorted(path.name for path in (lab.folder / "reports/models").iterdir()) == ["b--cpu", "tiny--cpu"]
     assert "absent can't be read" in out
     command = lab.result("library")["reproduce"]
-    assert command in out
+    assert out.strip().startswith("7 results: 3 nothing works, 3 keep the baseline, 1 rescued")
+    assert command in lab.tuner("status", "library").stdout
     again = subprocess.run(command, shell=True, env=lab.env, capture_output=True, text=True)
     assert "libcudart.so.12" in again.stdout
 
@@ -184,10 +186,11 @@ def test_a_gain_is_confirmed_in_turns_and_what_dies_or_babbles_is_dropped(lab):
     assert 1 < result["gain"]["interval"][0] < result["gain"]["ratio"]
     assert [trial["failure"]["kind"] for trial in result["trials"] if trial["failure"]] == ["bad_output"]
     assert len(lab.optuna_studies()[0].trials) == 3
-    assert "95% intervals" in out
-    assert "95% intervals" in (lab.reports() / "best.yaml").read_text()
+    assert f"{result['gain']['ratio']:.2f}x" in out
+    assert "launches each" in (lab.reports() / "best.yaml").read_text()
     assert lab.result("frail")["verdict"] == "keep_baseline"
-    assert "Trial 1 was dropped: launched again, it failed with out_of_memory" in out
+    dropped = "Trial 1 was dropped: launched again, it failed with out_of_memory"
+    assert (dropped in out, dropped in lab.tuner("status").stdout) == (False, True)
 
 
 @pytest.mark.slow

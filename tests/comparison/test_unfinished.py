@@ -29,7 +29,7 @@ def test_the_verdict_and_the_exit_status(trials, reason, verdict, status):
     stop = reason and Stop(reason=reason, message="it ended")
     result = result_of(definition(search={"flags": {"seed": [1, 2]}}), trials, stop)
     assert (result.verdict, result.exit_status) == (verdict, status)
-    assert f"Verdict: {verdict}" in tuner.export_point(result)
+    assert f"Verdict: {verdict.replace('_', ' the ')}" in tuner.export_point(result)
     assert ("Keep the baseline" in report_html(result)) == (verdict == "keep_baseline")
 
 

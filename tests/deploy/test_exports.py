@@ -53,7 +53,7 @@ def test_best_yaml_is_what_vllm_reads_on_every_version(tmp_path):
         "hf-overrides": '{"a": null}',
         "compilation-config.use_inductor": "false",
     }
-    assert all(words in text for words in ("throughput: 123", "at 1 user", "vllm 1", "export A="))
+    assert all(words in text for words in ("123 tok/s", "at 1 user", "vllm 1", "export A="))
 
 
 def test_serve_sh_hands_over_every_value_untouched(tmp_path):

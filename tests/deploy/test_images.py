@@ -13,7 +13,8 @@ from tuner.devices.container_access import cards_among
 from tuner.devices.device import Device
 from tuner.devices.names import imagined
 from tuner.engines.build import Build, Image
-from tuner.jobs.admission import admit_spec, as_spec, runnable_spec
+from tuner.jobs.admission import admit_spec, runnable_spec
+from tuner.jobs.pasted import imported
 from tuner.jobs.settings import Settings
 from tuner.runtimes.container.mounts import volumes_for
 from tuner.runtimes.container.runtimes import runtime_named
@@ -329,7 +330,7 @@ def test_the_service_allows_only_the_operators_images_and_mounts():
     for keys in ({"image": "mine:1"}, {"command": "docker run mine:1"}):
         with pytest.raises(BadInput, match=r"images that this service allows \(team/vllm:7\)"):
             admitted(**keys)
-    assert yaml.safe_load(as_spec(RUN))["engine"].keys() == {"flags"}
-    assert as_spec(RUN).startswith("# Imported from line ")
-    assert "# Its program or image is left out" in as_spec(RUN)
-    assert "left out" not in as_spec("vllm serve a/b --seed 1")
+    assert yaml.safe_load(imported(RUN, 1).spec)["engine"].keys() == {"flags"}
+    assert imported(RUN, 1).spec.startswith("# Imported from line ")
+    assert "# Its program or image is left out" in imported(RUN, 1).spec
+    assert "left out" not in imported("vllm serve a/b --seed 1", 1).spec

@@ -99,7 +99,7 @@ def test_each_engine_keeps_its_own_best():
     ]
     assert best_of(jobs) == 0
     assert best_of(jobs, "next") == 1
-    assert jobs_to_keep(jobs) == {"0", "1", "2"}
+    assert jobs_to_keep(jobs, ["next"]) == {"0", "1"}
 
 
 def test_an_unfinished_study_displaces_nothing():

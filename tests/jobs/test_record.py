@@ -71,14 +71,16 @@ def test_a_removal_never_takes_a_current_best_even_of_jobs_that_a_release_stored
         assert anyone.get("/view/report", params={"of": ticket}).status_code == 200
         of_another_job = ticket.replace(of_other_needs, replaced)
         assert anyone.get("/view/report", params={"of": of_another_job}).status_code == 403
-    assert "current best" in lab.tuner("jobs", latest_b, "--remove", expect=2).stderr
+    assert "current best" in lab.tuner("jobs", current, "--remove", expect=2).stderr
+    lab.tuner("jobs", latest_b, "--remove")
     assert json.loads(lab.tuner("jobs", "--remove", "--older-than", "1h", "--json").stdout)["removed"] == []
     lab.tuner("jobs", missed, "--remove")
     service.stop()
     service.start(keep_jobs="1s")
-    wait_until(lambda: len(service.get("jobs").json()) == 3)
-    assert {folder.name for folder in (out / "jobs").iterdir()} == {latest_b, of_other_needs, current}
-    assert service.get("best", model=result.model, name="b").json()["job"] == latest_b
+    wait_until(lambda: len(service.get("jobs").json()) == 2)
+    assert {folder.name for folder in (out / "jobs").iterdir()} == {of_other_needs, current}
+    lab.tuner("jobs", of_other_needs, "--remove", "--force")
+    assert [best["current"]["job"] for best in service.get("bests").json()] == [current]
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])
@@ -96,7 +98,7 @@ def test_a_slower_job_leaves_the_best_and_each_log_has_its_own(tmp_path, is_migr
         assert jobs_in(service) == [[fast, slow], [of_another_log]]
         assert service.best("acme/chat", None, None, None)[0].id == fast
         assert service.best("acme/chat", None, "chat", None)[0].id == slow
-        assert service.remove_older_than("0.001s").removed == []
+        assert service.remove_older_than("0.001s").removed == [slow]
 
 
 @pytest.mark.parametrize("is_migrated", [False, True])
@@ -110,7 +112,7 @@ def test_a_check_that_found_a_regression_shows_in_the_entry_and_is_not_removed(t
         [best] = service.bests()
         [retune] = best.current.retunes
         assert (retune.job, retune.engine, retune.verdict) == (check, "new", "regressed")
-        with pytest.raises(Refused, match="a retune of one"):
+        with pytest.raises(Refused, match="the latest check of a current best"):
             service.remove(check)
 
 

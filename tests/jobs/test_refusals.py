@@ -135,7 +135,7 @@ def test_a_bad_submission_is_refused(service, body, params, words):
 
 
 def test_mistakes_come_with_their_lines_and_submit_names_the_file(service):
-    text = "model: acme/chat\nengine: {flags: {worker-cls: a}}\nworkload: {prompts: /etc/passwd}\n"
+    text = "model: acme/chat\nengine: {flags: {worker-cls: a}}\nworkload: {prompts: /srv/log.jsonl}\n"
     problems = service.post(text).json()["problems"]
     keys = {each["line"]: each["message"].partition(": ")[0] for each in problems}
     assert keys == {2: "engine.flags.worker-cls", 3: "workload.prompts"}
@@ -330,7 +330,7 @@ def test_a_pasted_command_becomes_a_spec_with_its_problems(service):
     found = service.post(
         f"/opt/bin/vllm serve acme/chat -tp 2 --trust-remote-code --api-key {LITERAL}", "/api/check"
     )
-    spec, problems = found.json().values()
+    spec, problems = found.json()["spec"], found.json()["problems"]
     assert yaml.safe_load(spec)["engine"] == {
         "flags": {"tensor-parallel-size": 2, "trust-remote-code": True, "api-key": "${VLLM_API_KEY}"}
     }
@@ -338,7 +338,7 @@ def test_a_pasted_command_becomes_a_spec_with_its_problems(service):
         "trust-remote-code",
         "api-key",
     ]
-    assert service.post("model: acme/chat", "/api/check").json() == {"spec": None, "problems": []}
+    assert not any(service.post("model: acme/chat", "/api/check").json().values())
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def best_checkpoint(lab):
 
 
 def test_garbage_from_token_20_is_refused_with_no_quality_key(lab):
-    said = lab.tuner("run", spec_with(lab, {"broken": {"nonsense-from": 20}})).stdout
+    lab.tuner("run", spec_with(lab, {"broken": {"nonsense-from": 20}}))
+    said = lab.tuner("status").stdout
     trial = by_checkpoint(lab)["broken"]
     assert trial["failure"]["kind"] == "low_quality"
     assert best_checkpoint(lab) == "tiny"

@@ -95,7 +95,7 @@ def test_a_run_and_an_export_say_where_the_copy_is(lab):
     copy = (lab.reports() / fingerprint).relative_to(lab.folder)
     shutil.rmtree(lab.folder / "trials")
     done = lab.tuner("run", spec)
-    assert (f"is in {copy}" in done.stdout, f"is in {copy}" in done.stderr) == (True, True)
+    assert (f"is in {copy}" in done.stdout, f"is in {copy}" in done.stderr) == (False, True)
     assert files(lab.folder / copy) == first
     (lab.reports() / "result.json").write_bytes(first["result.json"])
     assert f"is in {copy}-2" in lab.tuner("export").stderr

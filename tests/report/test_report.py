@@ -70,7 +70,7 @@ def test_a_report_can_be_written_in_mid_study_and_every_run_writes_one(lab):
     run = lab.fork("run", lab.spec(search={"behave": ["hold"]}, price=2))
     wait_until(lambda: lab.notes("held"))
     report, index = (lab.folder / line for line in lab.tuner("report").stdout.splitlines())
-    assert "Running: 1 of 2 trials done" in text_of(report.read_text())
+    assert "Running: 1 trial done" in text_of(report.read_text())
     (lab.folder / "hold").unlink()
     assert "report.html" in run.communicate()[0]
     assert "Stopped after 2 of 2 trials" in text_of(report.read_text())

@@ -27,6 +27,8 @@ def test_cancel_stays_on_its_job_and_the_same_text_can_be_submitted_again(lab, c
         page.wait_for_selector("#jobs a:has-text('second') .tag.running")
         assert page.text_content("#job-title").startswith("firstcancelled")
         assert not page.is_visible("#cancel")
+        page.wait_for_selector(".study td .tag:text-is('cancelled')")
+        assert "fail" not in page.locator(".study td .tag").all_text_contents()
         report = opened_by(page, "#studies >> text=Open the report").inner_text("main")
         for said in (report, service.get(f"jobs/{first}/files/report.html").text.partition("<script")[0]):
             assert "its job was cancelled" in said

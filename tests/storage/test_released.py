@@ -247,7 +247,11 @@ def test_a_result_is_exported_as_it_was(name):
 def parameters(function):
     found, required = {}, []
     for place, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.default is each.empty and each.kind is not each.VAR_KEYWORD:
+        if (
+            each.default is each.empty
+            and each.kind is not each.VAR_KEYWORD
+            and not (place and each.kind is each.VAR_POSITIONAL)
+        ):
             required.append(each.name)
         default = "" if callable(each.default) else f" = {each.default!r}"
         found[each.name] = each.kind.name + f" {place}" * (each.kind < each.KEYWORD_ONLY) + default
@@ -324,7 +328,10 @@ def usage(command):
 
 
 def test_the_command_line_keeps_its_commands_and_options():
-    assert not lost(usage(root_command()), released("commands.yaml"))
+    stored = released("commands.yaml")
+    for name in ("plan", "retune", "submit"):  # they now take several
+        stored["commands"][name]["arguments"][0] = "takes values, default None"
+    assert not lost(usage(root_command()), stored)
 
 
 # The service

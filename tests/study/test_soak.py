@@ -82,7 +82,7 @@ def test_a_server_that_turns_slow_is_caught_by_the_soak(lab, load):
     assert spent["total_s"] == pytest.approx(
         sum(t["seconds"] for t in result["trials"] + result["confirmations"]), abs=0.3
     )
-    assert "% confirmation" in out
+    assert "% confirmation" in lab.tuner("status").stdout
 
 
 def test_after_one_slow_soak_the_trials_figures_are_no_longer_offered(store):

@@ -6,8 +6,9 @@ from contextlib import closing
 
 import sqlalchemy as sql
 
-from tests.support.results import curve, result_of
-from tests.support.studies import definition
+from tests.support.results import result_of
+from tests.support.studies import definition, point
+from tuner.core.launch import Outcome
 from tuner.jobs.folders import JobFolder
 from tuner.jobs.queue import Queue
 from tuner.jobs.records import JobProgress, RetuneOptions, Submission
@@ -20,8 +21,12 @@ SEARCH = {"flags": {"max-num-seqs": {"low": 1, "high": 9999}}}
 def tuned(rate, *, seqs=None, own=None, **keys):
     """Its best config has a `max-num-seqs` of its own, and the baseline is far slower."""
     study = definition(search=SEARCH, engine={"flags": own or {}}, **keys)
-    trials = [({}, curve((8, 1, 900))), ({"max-num-seqs": seqs or rate}, curve((8, rate, 100)))]
+    trials = [({}, _measured(1, 900)), ({"max-num-seqs": seqs or rate}, _measured(rate, 100))]
     return result_of(study, trials)
+
+
+def _measured(rate, latency):
+    return Outcome(points=[point(rate, latency, 8, requests_per_s=rate / 10, e2e_mean_ms=latency)])
 
 
 def exported(folder, result, study="study"):

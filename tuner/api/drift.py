@@ -1,29 +1,38 @@
 """`tuner drift`: whether a result still suits production's traffic."""
 
+import json
 import os
+import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
+from typing import Any, overload
 from urllib.parse import urlsplit
 
 from tuner.api.capture import window_seconds
-from tuner.api.results import one_result
+from tuner.api.results import one_result, result_files
 from tuner.core.errors import BadInput, NoTraffic
 from tuner.core.files import Folder
 from tuner.engines.served_names import names_served
-from tuner.production.drift import FEWEST_REQUESTS, Check, Drift, Tuned, checks_of
+from tuner.production.drift import FEWEST_REQUESTS, Check, Drift, DriftRow, FleetDrift, Tuned, checks_of
 from tuner.production.observed import Observed
 from tuner.production.source import Source
 from tuner.results.result import Result
 from tuner.sizing.replica_rates import rate_of_best, stretch_of
+from tuner.workload.files.selection import ServedNames
 
 _DAY_S = 86400.0
 _TRACE = "traffic.jsonl"
 
 
-def drift(
-    result: Result | Folder,
+@overload
+def drift(result: Result | Folder, source: Folder, **options: Any) -> Drift: ...
+@overload
+def drift(result: list[Any] | tuple[Folder, ...], source: Folder, **options: Any) -> FleetDrift: ...
+def drift(  # type: ignore[misc]
+    result: Result | Folder | Sequence[Folder],
     source: Folder,
     *,
     window: float | str | None = None,
@@ -35,10 +44,11 @@ def drift(
     prompt_field: str | None = None,
     engine_version: str | None = None,
     on_progress: Callable[[str], None] = lambda text: None,
-) -> Drift:
-    """`source` is as for `capture`. `engine_version` is production's, which only vLLM itself can tell."""
-    found = result if isinstance(result, Result) else one_result(os.fspath(result), Path(), None, None, None)
-    tuned = _tuned(found)
+) -> Drift | FleetDrift:
+    """`source` is as for `capture`. `engine_version` is production's, which only vLLM itself can tell.
+
+    A list of results, or of folders that hold them, gives a `FleetDrift`.
+    """
     chosen = Source(
         os.fspath(source),
         window_seconds(window),
@@ -51,8 +61,53 @@ def drift(
         prompt_field=prompt_field,
         on_progress=on_progress,
     )
-    flags = found.baseline_config.flags | found.serving.flags
-    today = chosen.read(None, names_served(found.engine.kind, found.model, flags))
+    if not isinstance(result, list | tuple):
+        found = result if isinstance(result, Result) else _named(result)
+        _tuned(found)  # before an engine is watched for nothing
+        with chosen.opened() as observe:
+            return _drift_of(found, chosen, observe(_names_of(found), False), engine_version, _TRACE)
+    return _of_a_fleet(result, chosen, engine_version)
+
+
+def _of_a_fleet(paths: Sequence[Folder], source: Source, engine_version: str | None) -> FleetDrift:
+    files, results, rows = result_files(paths), {}, {}
+
+    @contextmanager
+    def errors_kept_in_the_row_of(file: Path) -> Iterator[None]:
+        try:
+            yield
+        except (BadInput, NoTraffic) as error:
+            rows[file] = DriftRow(path=str(file), error=str(error), exit_status=error.exit_status)
+
+    for file in files:
+        with errors_kept_in_the_row_of(file):
+            results[file] = _named(file)
+    has_several_models = len({found.model for found in results.values()}) > 1
+    if source.model and has_several_models:
+        raise BadInput("--model names one model's traffic, and these results are of several.")
+    with source.opened() as observe:
+        for file, found in results.items():
+            with errors_kept_in_the_row_of(file):
+                today = observe(_names_of(found), has_several_models)
+                trace = os.path.relpath(Path(found.folder or "", _TRACE))
+                own = _drift_of(found, source, today, engine_version, trace)
+                rows[file] = DriftRow(path=str(file), drift=own, exit_status=own.exit_status)
+    return FleetDrift(results=[rows[file] for file in files])
+
+
+def _named(result: Any) -> Result:
+    return one_result(os.fspath(result), Path(), None, None, None)
+
+
+def _names_of(result: Result) -> ServedNames:
+    return names_served(result.engine.kind, result.model, result.baseline_config.flags | result.serving.flags)
+
+
+def _drift_of(
+    found: Result, source: Source, today: Observed, engine_version: str | None, trace: str
+) -> Drift:
+    """`trace` is where its commands would capture the traffic."""
+    tuned = _tuned(found)
     if today.inputs.count < FEWEST_REQUESTS:
         problem = f"{today.inputs.count:.0f} requests are too few to judge by. It takes {FEWEST_REQUESTS}."
         raise NoTraffic(problem, "Give a longer --window.")
@@ -65,7 +120,7 @@ def drift(
         checks=checks,
         headroom=tuned.capacity and round(tuned.capacity / today.rates.peak - 1, 3),
         traffic=today.figures(),
-        commands=_commands(found, chosen, today, checks),
+        commands=_commands(found, source, today, checks, trace),
     )
 
 
@@ -110,7 +165,7 @@ def _notes_on_capacity(result: Result) -> list[str]:
     return ["The capacity is estimated from a number of users."] if rate and rate.basis == "estimated" else []
 
 
-def _commands(result: Result, source: Source, today: Observed, checks: list[Check]) -> list[str]:
+def _commands(result: Result, source: Source, today: Observed, checks: list[Check], trace: str) -> list[str]:
     moved = {check.name for check in checks if check.state == "moved"}
     if not moved:
         return []
@@ -120,8 +175,12 @@ def _commands(result: Result, source: Source, today: Observed, checks: list[Chec
         retune += ["--image", "NEW_IMAGE"] if result.engine.image else ["--install", f"vllm=={version}"]
     if moved == {"engine_version"}:
         return [shlex.join(retune)]
-    retune += ["--set", f"workload={{trace: {_TRACE}, speed: auto}}"]
-    return [shlex.join(["tuner", "capture", *_words_for(source, today), "-o", _TRACE]), shlex.join(retune)]
+    retune += ["--set", f"workload={{trace: {_as_yaml(trace)}, speed: auto}}"]
+    return [shlex.join(["tuner", "capture", *_words_for(source, today), "-o", trace]), shlex.join(retune)]
+
+
+def _as_yaml(path: str) -> str:
+    return path if re.fullmatch(r"[\w./-]+", path) else json.dumps(path, ensure_ascii=False)
 
 
 def _words_for(source: Source, today: Observed) -> list[str]:

@@ -14,7 +14,7 @@ from tuner.core.files import Folder
 from tuner.core.own_files import write_chosen
 from tuner.deploy.exports import format_option
 from tuner.deploy.exports.format_option import FormatOption, format_named
-from tuner.deploy.into.export_into import export_into
+from tuner.deploy.into.export_into import UsersFile, export_into
 from tuner.deploy.into.guards import check_settled
 from tuner.report.export_notes import export_notes
 from tuner.report.html.index import write_index
@@ -45,7 +45,7 @@ def export_point(
     trial: int | None = None,
     load: float | None = None,
     image: str | None = None,
-    into: Folder | None = None,
+    into: Folder | UsersFile | None = None,
     service: str | None = None,
     replicas: int | None = None,
     rank: int | None = None,
@@ -87,7 +87,8 @@ def export_point(
         if trial is None:
             # Another load of the study's own best has that best's confirmation.
             check_settled(picked if is_another else result, is_picked=is_picked)
-        return export_into(picked, into, service, image, replicas, on_note, is_named=trial is not None)
+        file = into if isinstance(into, UsersFile) else UsersFile.at(into)
+        return export_into(picked, file, service, image, replicas, on_note, is_named=trial is not None)
     return format_option.written(picked, form, export_notes(picked, picked.best, replicas), on_note)
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from optuna.samplers import BaseSampler
 
 from tuner.api.references import referenced_values
-from tuner.core.errors import Interrupted, OutOfTime, disk_errors
+from tuner.core.errors import Interrupted, OutOfTime, TunerError, disk_errors
+from tuner.core.launch import Stop
 from tuner.core.time_of_day import Until, moment_of
 from tuner.execution.builds import check_installed
 from tuner.execution.executor import Executor
@@ -86,6 +87,10 @@ def open_run(inputs: Sequence[Inputs], workspaces: Sequence[Workspace], context:
                 executor, Preparation(executor, [each.spec for each in inputs], context.progress), stores
             )
         except StoppedEarly as early:
-            if early.stop.reason == "time":
-                raise OutOfTime(f"nothing was launched, since {early.stop.message}.") from None
-            raise Interrupted("it was interrupted before anything was launched.") from None
+            raise stopped_early(early.stop) from None
+
+
+def stopped_early(stop: Stop) -> TunerError:
+    if stop.reason == "time":
+        return OutOfTime(f"nothing was launched, since {stop.message}.")
+    return Interrupted("it was interrupted before anything was launched.")

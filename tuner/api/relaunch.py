@@ -25,7 +25,7 @@ def plan_on(kind: DeviceKind, preparation: Preparation, inputs: Inputs, clock: C
     """On that kind of device or, where there is none, on the only other."""
     plan, *others = preparation.plan(inputs, clock, kind)
     if others:
-        raise BadInput(f"there is no {kind} here, but several other kinds. Choose one with --device.")
+        raise BadInput(f"there is no {kind} here, but several other kinds.", "Choose one with --device.")
     if isinstance(plan, Result):
         raise MachineFault(f"there is nothing to measure: {plan.stop.message if plan.stop else plan.verdict}")
     return plan
@@ -36,7 +36,7 @@ def check_room(config: Config, now: StudyDefinition) -> None:
         raise BadInput(f"the committed config serves {name}, which is not available under search.model.")
     if (nodes := now.nodes_for(config)) > now.max_nodes:
         problem = f"the committed config runs on {nodes} nodes, and a trial here can have {now.max_nodes}."
-        raise BadInput(f"{problem} Join a cluster that has them with --ray-address, and keep max_nodes.")
+        raise BadInput(problem, "Join a cluster that has them with --ray-address, and keep max_nodes.")
     if not now.has_room_for(config):
         limit = f"a trial here can have {now.max_devices} x {now.device}"
         problem = f"the committed config needs {now.devices_for(config)} devices, and {limit}."

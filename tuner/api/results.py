@@ -1,7 +1,7 @@
 """Finds the results that a command is about: by a file, a spec or its name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tuner.api.status import status
@@ -10,13 +10,44 @@ from tuner.core.files import Folder
 from tuner.devices.names import is_called
 from tuner.engines.specs import load_spec
 from tuner.report.result_text import with_text
-from tuner.results.reading import read_result
+from tuner.report.study_files import SET_ASIDE, is_name_of_a_copy
+from tuner.results.reading import read_result, result_file
 from tuner.results.result import Result
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
     """`path` is a result.json, or the folder that holds it."""
     return with_text(read_result(path))
+
+
+def result_files(paths: Sequence[Folder], without: Path | None = None) -> list[Path]:
+    """Each once: those that are named, and all in the folders that are. `without` is an output folder."""
+    if not paths:
+        raise BadInput("give at least one result.json, or a folder that holds some.")
+    found: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        # A folder with none stays in the list, so that reading it says so.
+        for file in list(_results_under(path, without)) or [result_file(path)]:
+            found.setdefault(file.resolve(), file)
+    return list(found.values())
+
+
+def _results_under(top: Path, without: Path | None) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        has_one = "result.json" in names
+        if has_one:
+            yield Path(folder, "result.json")
+        subfolders[:] = [
+            name
+            for name in sorted(subfolders)
+            if not (name.startswith(".") or name in SET_ASIDE or (has_one and is_name_of_a_copy(name)))
+            if not (without and Path(folder, name).resolve() == without.resolve())
+        ]
+
+
+def is_a_fleet(paths: Sequence[Folder], without: Path | None = None) -> bool:
+    """Anything but one result, named by its file or its own folder."""
+    return len(paths) != 1 or result_files(paths, without) != [result_file(paths[0])]
 
 
 def is_result_file(name: str | None) -> bool:

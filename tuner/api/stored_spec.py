@@ -91,7 +91,7 @@ def require_paths(spec: Spec, *, local: bool) -> None:
     ):
         if path and os.path.isabs(path) and not os.path.exists(path):
             problem = f"{path} is gone, and no copy with the same content was found near result.json."
-            raise BadInput(f"{problem} Name the one to use with --set {key}=PATH.")
+            raise BadInput(problem, f"Name the one to use with --set {key}=PATH.")
 
 
 def _with_todays_files(result: Result, stored: Spec, overrides: Mapping[str, Any]) -> Spec:

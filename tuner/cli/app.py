@@ -15,12 +15,14 @@ from tuner.cli.commands import (
     jobs,
     plan,
     production,
+    publish,
     report,
     retune,
     run,
     size,
     specs,
     status,
+    submit,
 )
 from tuner.core.version import __version__
 
@@ -55,9 +57,10 @@ app.command()(status.status)
 app.command()(report.report)
 app.command()(export.export)
 app.command()(retune.retune)
+app.command()(publish.publish)
 app.command()(production.capture)
 app.command()(production.drift)
-app.command()(jobs.submit)
+app.command()(submit.submit)
 app.command()(jobs.jobs)
 app.command()(size.size)
 app.command()(compare.compare)

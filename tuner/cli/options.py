@@ -12,6 +12,7 @@ import typer
 from tuner.core.errors import BadInput
 
 PORT = 8765
+LOCAL_SERVICE = f"http://127.0.0.1:{PORT}"
 
 
 def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
@@ -24,6 +25,11 @@ Assignments = Annotated[list[str] | None, option("KEY=VALUE", "Any spec key, as 
 RayAddress = Annotated[str | None, option("HOST:PORT", "Join this Ray cluster.", envvar="TUNER_RAY_ADDRESS")]
 Until = Annotated[str | None, option("07:00", "End by then, with the devices free and the files written.")]
 Out = Annotated[Path, option("DIR", "Holds trials/ and reports/.")]
+Summary = Annotated[Path | None, option("FILE", "Write the Markdown summary here too.")]
+Junit = Annotated[Path | None, option("FILE", "Write the JUnit XML here too.")]
+Save = Annotated[Path | None, option("FILE", "Write what the retunes found as JSON, for `tuner publish`.")]
+Url = Annotated[str, option("URL", "The service.", "--url", envvar="TUNER_URL")]
+Wait = Annotated[bool, typer.Option("--wait", help="Follow it, fetch its files, and exit as it did.")]
 Price = Annotated[list[str] | None, option("[DEVICE=]P", "What one device costs an hour.")]
 Storage = Annotated[
     str | None, option("URL", "A PostgreSQL database, in place of SQLite.", envvar="TUNER_STORAGE")
@@ -37,17 +43,22 @@ def pairs(typed: list[str] | None) -> dict[str, str]:
 
 
 def prices(typed: list[str] | None) -> Any:
-    """One for all devices, or one for each name."""
+    return by_device("--price", typed, "H100=2.5")
+
+
+def by_device(name: str, typed: list[str] | None, example: str) -> Any:
+    """An option's one value for all devices, or one for each name."""
     if not typed:
         return None
     if len(typed) == 1 and "=" not in typed[0]:
         return typed[0]
     if any("=" not in each for each in typed):
-        raise BadInput("--price: give one price for all devices, or each with its name, as in H100=2.5.")
-    by_device = pairs(typed)
-    if len(by_device) < len(typed):
-        raise BadInput("--price: a device is given twice. Keep one.")
-    return by_device
+        what = name.lstrip("-")
+        raise BadInput(f"{name}: give one {what} for all devices, or each with its name, as in {example}.")
+    found = pairs(typed)
+    if len(found) < len(typed):
+        raise BadInput(f"{name}: a device is given twice. Keep one.")
+    return found
 
 
 def show(value: Any, lines: Iterable[str], as_json: bool) -> None:

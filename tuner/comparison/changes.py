@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -18,8 +19,9 @@ from tuner.core.config import Config, Difference
 from tuner.core.decision import ConfirmationRecord, Gain
 from tuner.core.failure import TRANSIENT_KINDS
 from tuner.core.front import Candidate, candidates, preferred
-from tuner.core.goal import Goal
+from tuner.core.goal import BALANCE, Goal
 from tuner.core.launch import Launch
+from tuner.core.metrics import higher_is_better, is_rate
 from tuner.core.point import Load
 from tuner.core.record import Record
 from tuner.storage.definition import StoredStudy, StudyDefinition
@@ -35,6 +37,15 @@ _MISS_BY_BAD_LUCK = 1.0  # one launch can be twice as slow as the next
 Effect = Literal["gain", "none", "loss", "needed", "unknown"]
 
 
+class Evidence(Record):
+    """What a ratio is of: the geometric means of each side's launches, with the setting and without it."""
+
+    metric: str  # or `load`, where a rate that was offered counts once it is held
+    load: str
+    figures: tuple[float, float]
+    launches: tuple[int, int]
+
+
 class Change(Record):
     """One setting in which best differs from the baseline. None is the engine's default."""
 
@@ -47,6 +58,7 @@ class Change(Record):
     interval: tuple[float, float] | None = None
     trials: tuple[int, int] | None = None  # with it, and without it
     on_best: bool = True  # whether both of those have all of best's other changes
+    evidence: Evidence | None = None  # None where the ratio is the confirmed gain, or of no one metric
 
 
 class Pair(NamedTuple):
@@ -56,6 +68,7 @@ class Pair(NamedTuple):
     lacking: Launch
     with_it: list[float]
     without_it: list[float]  # minus infinity for a launch that failed, or held the SLO at no load
+    load: Load
 
 
 def preferred_load(trial: Launch, goal: Goal) -> Load | None:
@@ -126,12 +139,24 @@ class Attribution:
         is_single = pair and min(len(pair.with_it), len(pair.without_it)) == 1
         noise = max(self._noise, _ASSUMED_NOISE) if is_single else self._noise
         finding, found = self.judged(pair, noise)
-        if found is None:
+        if found is None or pair is None:
             return Change(**known, finding=finding)
+        known["evidence"] = self._evidence(pair)
         # A gain inside the noise is no gain.
         ratio = {"unknown": None, "none": 1.0}.get(finding, found.ratio)
         interval = None if noise == _ASSUMED_NOISE else found.interval
         return Change(**known, finding=finding, ratio=ratio, measured=found.ratio, interval=interval)
+
+    def _evidence(self, pair: Pair) -> Evidence | None:
+        if self.metric in (BALANCE, "error_rate"):
+            return None
+        sign = 1 if higher_is_better(self.metric) else -1
+        with_it, without_it = (
+            float(f"{math.exp(sign * fmean(s)):.4g}") for s in (pair.with_it, pair.without_it)
+        )
+        launches = len(pair.with_it), len(pair.without_it)
+        metric = "load" if pair.load.is_open_loop and is_rate(self.metric) else self.metric
+        return Evidence(metric=metric, load=str(pair.load), figures=(with_it, without_it), launches=launches)
 
     @cached_property
     def _trials(self) -> dict[str, Launch]:
@@ -151,7 +176,7 @@ class Attribution:
             with_it = [score for score in self._scores(trial, each) if score > -math.inf]
             without_it = self._scores(other, each)
             if with_it and without_it:
-                yield Pair(trial, other, with_it, without_it)
+                yield Pair(trial, other, with_it, without_it, each)
                 return
 
     def _scores(self, trial: Launch, load: Load) -> list[float]:

@@ -15,6 +15,11 @@ NO_VERDICT = 5
 INTERRUPTED = 130
 
 
+def worst_exit_status(statuses: Iterable[int]) -> int:
+    """A regression that was found outranks a check that could not tell."""
+    return max(statuses, key=lambda each: (each == INTERRUPTED, each == REGRESSION, each))
+
+
 class TunerError(Exception):
     """A problem that its message explains in full. Advice is kept apart where it does not always apply."""
 
@@ -23,6 +28,11 @@ class TunerError(Exception):
     def __init__(self, cause: str, advice: str = "") -> None:
         super().__init__(f"{cause} {advice}" if advice else cause)
         self.cause, self.advice = cause, advice
+
+    @property
+    def without_options(self) -> str:
+        """For a reader who has no command line, and so can't follow advice to use an option."""
+        return self.cause if " --" in f" {self.advice}" else str(self)
 
 
 class BadInput(TunerError):
@@ -56,6 +66,10 @@ class BadDocument(BadInput):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.mistakes))
+
+
+class NoLaunchCommand(BadInput):
+    """A text starts no engine."""
 
 
 class MachineFault(TunerError):

@@ -3,21 +3,22 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tuner.api.retune.guards import refuse_accept_with_check
 from tuner.api.stored_spec import stored_spec, wanted_spec
-from tuner.core.errors import BadDocument, BadInput, suggestion
+from tuner.core.errors import BadDocument, BadInput, TunerError, suggestion
 from tuner.core.secrets import references
 from tuner.core.text import decoded
-from tuner.deploy.importing.reading import launches_in
-from tuner.deploy.importing.writing import ImportedSpec, imported_spec
 from tuner.devices.names import is_called
 from tuner.devices.vendors import detect_all
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import load_spec
 from tuner.jobs.policy import Policy, Problem
-from tuner.jobs.records import RetuneOptions, Submission
+from tuner.jobs.preflight import unknown_values, unusable_files
+from tuner.jobs.records import FileRole, RetuneOptions, Submission
+from tuner.jobs.sent_files import SPEC_KEYS, Waiting, files_named_by
 from tuner.jobs.settings import OfferedEngine, Settings
 from tuner.results.reading import result_in
 from tuner.results.result import Result
@@ -28,9 +29,10 @@ from tuner.spec.schema import Spec
 SUBMITTED = "the spec"  # the origin of mistakes in a request's body
 _MOST_PROBLEMS = 20
 _WITHOUT_ENGINE = {"engine.image": None, "engine.command": None}
-_OF_THE_OPERATOR = ("command", "image", "container")
 _SHORT_WORD = re.compile(r"[\w.-]{1,12}")
-_OF_A_SPEC = re.compile(r"^[\s{\"]*(engine|workload|search|slo|budget)\"?:", re.MULTILINE)
+Sent = Mapping[FileRole, Waiting]
+Paths = Mapping[FileRole, Path]
+_NONE: Mapping[FileRole, Any] = {}
 
 
 def admit_spec(
@@ -38,6 +40,7 @@ def admit_spec(
     overrides: Mapping[str, Any],
     engine: str | None,
     settings: Settings,
+    sent: Sent = _NONE,
     *,
     is_local: bool = False,
 ) -> Submission:
@@ -45,15 +48,38 @@ def admit_spec(
     document = parse_document(decoded(raw, SUBMITTED), SUBMITTED)
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
-    spec = _as_submitted(document, overrides)
-    _refuse(spec.origin.document, Policy(settings).against_spec(spec))
+    paths = _paths_of(sent)
+    spec = _as_submitted(document, {**overrides, **_naming(paths)})
+    _refuse(spec.origin.document, Policy(settings, paths.values()).against_spec(spec))
     name = _engine_for(spec, engine, settings)
+    offered = settings.engines[name]
     if is_local:
-        offered = settings.engines[name]
         missing_devices = () if offered.container.is_pod else _missing_devices(spec, settings)
-        _refuse(spec.origin.document, [*_missing_files(spec, offered), *missing_devices])
+        _refuse(spec.origin.document, [*_missing_files(spec, offered, paths), *missing_devices])
+    _refuse(spec.origin.document, [*unknown_values(spec, offered, is_local=is_local), *unusable_files(spec)])
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
-    return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept)
+    kept = _with_files(kept, {role: each.file.name for role, each in sent.items()})
+    files = {role: each.file for role, each in sent.items()}
+    return Submission(kind="tune", name=spec.name, models=spec.model, engine=name, content=kept, files=files)
+
+
+def _paths_of(sent: Sent) -> dict[FileRole, Path]:
+    if {"prompts", "trace"} <= sent.keys():
+        raise BadInput("a job takes a request log or a trace, and both were sent.")
+    return {role: each.path for role, each in sent.items()}
+
+
+def _naming(paths: Paths) -> dict[str, str]:
+    return {SPEC_KEYS[role]: str(path) for role, path in paths.items()}
+
+
+def _with_files(spec: dict[str, Any], paths: Mapping[FileRole, Path | str]) -> dict[str, Any]:
+    """Of a spec as it is stored. Only the files that it names change."""
+    for role, path in paths.items():
+        section, key = SPEC_KEYS[role].split(".")
+        if isinstance(spec.get(section), dict) and spec[section].get(key):
+            spec = spec | {section: spec[section] | {key: str(path)}}
+    return spec
 
 
 def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
@@ -70,15 +96,16 @@ def _as_submitted(document: Document, overrides: Mapping[str, Any]) -> Spec:
     return load_spec(document, {**overrides, "engine.harmless": [*spec.engine.harmless, *harmless]})
 
 
-def runnable_spec(submission: Submission, settings: Settings) -> Spec:
-    spec = _as_submitted(Document(SUBMITTED, submission.content), {})
-    _refuse(spec.origin.document, Policy(settings).against_spec(spec))
+def runnable_spec(submission: Submission, settings: Settings, paths: Paths = _NONE) -> Spec:
+    content = _with_files(submission.content, paths)
+    spec = _as_submitted(Document(SUBMITTED, content), {})
+    _refuse(spec.origin.document, Policy(settings, paths.values()).against_spec(spec))
     engine = settings.engines[_engine_for(spec, submission.engine, settings)]
     described = {device.name: device.model_dump() for device in settings.devices}
     devices = [described.get(d, d) if isinstance(d, str) else d.model_dump() for d in spec.device]
     if engine.container.is_pod and described and spec.device == ["auto"]:  # its nodes may be unreadable
         devices = list(described.values())
-    return load_spec(submission.content | {"device": devices}, _operators(engine, settings))
+    return load_spec(content | {"device": devices}, _operators(engine, settings))
 
 
 def _operators(engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
@@ -86,17 +113,34 @@ def _operators(engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
     return engine.overrides | ({} if "*" in settings.allow.models else {"allow_publishers": False})
 
 
-def admit_result(raw: bytes, asked: dict[str, Any], engine: str | None, settings: Settings) -> Submission:
+def admit_result(
+    raw: bytes, asked: dict[str, Any], engine: str | None, settings: Settings, sent: Sent = _NONE
+) -> Submission:
     """`asked` holds the fields of `RetuneOptions`, with the budget as it was typed."""
     budget = load_spec({"model": "m", "budget": {"trials": asked["trials"], "time": asked["time"]}}).budget
     options = RetuneOptions(**asked | {"trials": budget.trials, "time": budget.time})
     result = _without_files(result_in(raw, "the result.json"))
     refuse_accept_with_check(accept=options.accept, check_only=options.check)
-    name, _ = vet_retune(result, options, engine, settings)
-    content = result.model_dump(mode="json")
+    paths = _paths_of(sent)
+    name, _, wanted = vet_retune(with_sent_files(result, paths), options, engine, settings, paths)
+    _refuse(wanted.origin.document, unusable_files(wanted))
     return Submission(
-        kind="retune", name=result.name, models=[result.model], engine=name, content=content, retune=options
+        kind="retune",
+        name=result.name,
+        models=[result.model],
+        engine=name,
+        content=result.model_dump(mode="json"),
+        retune=options,
+        files={role: each.file for role, each in sent.items()},
     )
+
+
+def with_sent_files(result: Result, paths: Paths) -> Result:
+    """They stand for those that its spec names. Requests of another form stand for its own too."""
+    requests = paths.get("prompts") or paths.get("trace")
+    either: Paths = {"prompts": requests, "trace": requests} if requests else {}
+    written = _with_files(result.spec.written, {**either, **paths})
+    return result.model_copy(update={"spec": result.spec.with_keys(written)})
 
 
 def _without_files(result: Result) -> Result:
@@ -109,14 +153,17 @@ def _without_files(result: Result) -> Result:
 
 
 def vet_retune(
-    result: Result, options: RetuneOptions, engine: str | None, settings: Settings
-) -> tuple[str, OfferedEngine | None]:
-    """The new engine's name, and the old engine if it is to be run. The result's own is never run."""
+    result: Result, options: RetuneOptions, engine: str | None, settings: Settings, paths: Paths = _NONE
+) -> tuple[str, OfferedEngine | None, Spec]:
+    """The new engine's name, the old engine if it is to be run, and today's spec.
+
+    The result's own engine is never run.
+    """
     if result.best is None:
         raise BadInput("the result.json holds no working config. Submit its spec instead.")
-    policy = Policy(settings)
+    policy = Policy(settings, paths.values())
     own = stored_spec(result)
-    overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments)
+    overrides = _WITHOUT_ENGINE | parse_assignments(options.assignments) | _naming(paths)
     stored = stored_spec(result, _WITHOUT_ENGINE)
     wanted = wanted_spec(result, None, overrides)
     for spec in (stored, wanted):
@@ -128,55 +175,36 @@ def vet_retune(
     if old is None and not options.stored:
         raise BadInput(
             "the result.json was measured on a command, an install or an image that is not one of this "
-            "service's engines. To compare with its stored figures instead, add --stored, or stored=true."
+            "service's engines, so it can only be compared with its stored figures.",
+            "Add --stored, or stored=true.",
         )
     name = _engine_for(wanted, engine, settings)
-    return name, None if options.stored or old is None else settings.engines[old]
+    return name, None if options.stored or old is None else settings.engines[old], wanted
 
 
-def retune_overrides(options: RetuneOptions, engine: OfferedEngine, settings: Settings) -> dict[str, Any]:
+def retune_overrides(
+    options: RetuneOptions, engine: OfferedEngine, settings: Settings, paths: Paths = _NONE
+) -> dict[str, Any]:
     """The operator's come last, so that no assignment undoes them."""
-    own, operators = parse_assignments(options.assignments), _operators(engine, settings)
+    own, operators = parse_assignments(options.assignments), _operators(engine, settings) | _naming(paths)
     return {key: value for key, value in own.items() if key not in operators} | operators
 
 
-def as_spec(text: str) -> str:
-    """`text` itself, unless it is a launch command. That one's program is left for the operator to name."""
-    if _OF_A_SPEC.search(text):
-        return text
-    try:
-        load_spec(parse_document(text, SUBMITTED))
-    except BadInput as problem:
-        try:
-            launches = launches_in(text, SUBMITTED)
-        except BadInput:
-            raise problem from None
-        keys, notes = imported_spec(launches[0], SUBMITTED)
-        engine = {key: value for key, value in keys["engine"].items() if key not in _OF_THE_OPERATOR}
-        if engine != keys["engine"]:
-            notes.append("Its program or image is left out: the service runs its own engine.")
-        return ImportedSpec(keys | {"engine": engine}, notes).text
-    return text
-
-
-def problems_in(error: BadInput) -> list[dict[str, Any]]:
+def problems_in(error: TunerError) -> list[dict[str, Any]]:
     """Each with its line of what was submitted, if it has one."""
     if not isinstance(error, BadDocument):
-        return [{"line": None, "message": line} for line in str(error).splitlines()]
+        return [{"line": None, "message": line} for line in error.without_options.splitlines()]
     parts = ((m.line, m.message) if m.origin == SUBMITTED else (None, str(m)) for m in error.mistakes)
     return [{"line": line, "message": message} for line, message in parts]
 
 
-def _missing_files(spec: Spec, engine: OfferedEngine) -> Iterator[Problem]:
+def _missing_files(spec: Spec, engine: OfferedEngine, sent: Paths) -> Iterator[Problem]:
     """Found only at the job's start, a slip would cost a night. An image may have its model inside."""
     models = [] if engine.image else spec.model
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(models)}
-    paths |= {
-        ("workload", spec.workload.file_key): spec.workload.file,
-        ("quality", "file"): spec.quality.file,
-    }
+    paths |= {tuple(SPEC_KEYS[role].split(".")): path for role, path in files_named_by(spec).items()}
     for place, path in paths.items():
-        if path and os.path.isabs(path) and not os.path.exists(path):
+        if path and os.path.isabs(path) and not os.path.exists(path) and Path(path) not in sent.values():
             yield place, "is not there on the service's machine."
 
 

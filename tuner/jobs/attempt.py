@@ -18,6 +18,10 @@ GRACE_S = 40.0  # from being told to stop until it is killed
 _SERVICE_ONLY = ("TUNER_TOKEN", "TUNER_STORAGE")
 
 
+def environment_of_a_job() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _SERVICE_ONLY}
+
+
 class EarlierJob(Record):
     """Its studies steer the search."""
 
@@ -55,7 +59,7 @@ class Attempt:
                 self._process = subprocess.Popen(
                     [sys.executable, "-m", "tuner.jobs.runner", str(theirs.fileno()), str(lock)],
                     cwd=folder.path,
-                    env={name: value for name, value in os.environ.items() if name not in _SERVICE_ONLY},
+                    env=environment_of_a_job(),
                     pass_fds=[theirs.fileno(), lock],
                     stdin=subprocess.DEVNULL,
                     stdout=log,

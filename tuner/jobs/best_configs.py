@@ -35,13 +35,18 @@ def best_for(
     return entries[0] if name else _current(_by_needs(entries)[0])
 
 
-def jobs_to_keep(jobs: Sequence[Job]) -> set[str]:
-    """All that /api/best can be asked for, and the retunes that are shown beside them."""
-    kept: list[Entry] = []
-    for engine in {None, *(job.engine for job in jobs)}:
-        for entries in _by_needs(_entries(jobs, engine)):
-            latest_by_name = {entry.name: entry for entry in reversed(entries)}
-            kept += [*_deciding(entries), *latest_by_name.values()]
+def jobs_holding_a_best(jobs: Sequence[Job]) -> set[str]:
+    return {best.current.job for best in all_bests(jobs)}
+
+
+def jobs_to_keep(jobs: Sequence[Job], engines: Sequence[str] = ()) -> set[str]:
+    """Those that the current bests rest on, over all engines and on each of these, with their retunes."""
+    kept = [
+        entry
+        for engine in (None, *engines)
+        for entries in _by_needs(_entries(jobs, engine))
+        for entry in _deciding(entries)
+    ]
     return {entry.job for entry in kept} | {each.job for entry in kept for each in entry.retunes}
 
 

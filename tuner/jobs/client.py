@@ -1,38 +1,57 @@
 """Talks to a service: submits, follows and fetches."""
 
 import json
+import os
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
 
-from tuner.api.results import is_result_file, load_result
+from tuner.api.results import load_result
 from tuner.core.errors import BadDocument, BadInput, Interrupted, MachineFault, Mistake, disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
 from tuner.deploy.exports.served import CommittedYaml
-from tuner.jobs.records import ENDED, ID_LENGTH, UNFINISHED, Job, Removed
+from tuner.jobs.local_source import read_source
+from tuner.jobs.records import ENDED, ID_LENGTH, UNFINISHED, FileRole, Job, Removed
 from tuner.report.html.index import write_index
 from tuner.report.study_files import copy_notice, files_in, keep_superseded
-from tuner.results.reading import result_file, result_in
+from tuner.results.reading import result_in
 from tuner.results.result import Result
 from tuner.results.retuning import Retuning
-from tuner.spec.document import read_document
-from tuner.spec.loading import find_spec
 
-Query = dict[str, Any]
 _POLL_S = 1.0
 _TRIES = 4
+_CHUNK = 2**20
+_WHILE_IT_READS = httpx.Timeout(30, read=1000)  # the service reads a job's files before it answers
 
 
 class Unavailable(MachineFault):
     """It may answer later."""
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """Of a file, which each try reads from its start."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with disk_errors(advice="Nothing was queued.", kind=BadInput), self.path.open("rb") as file:
+            yield from iter(partial(file.read, _CHUNK), b"")
+
+
+def require_a_plain_key(key: str | None) -> None:
+    if key is not None and not (key.strip() == key and key and key.isascii() and key.isprintable()):
+        raise BadInput("--key: expected printable ASCII, such as a commit's hash. Is a variable not set?")
 
 
 def is_loopback(url: str) -> bool:
@@ -55,27 +74,46 @@ class ServiceClient:
 
     def submit(self, source: str, sets: list[str], key: str | None, **options: Any) -> tuple[Job, bool]:
         """The job, and whether it is new. `sets` are from `--set`, and `options` are /api/retunes'."""
-        if key is not None and not (key.strip() == key and key and key.isascii() and key.isprintable()):
-            raise BadInput("--key: expected printable ASCII, such as a commit's hash. Is a variable not set?")
-        route, body, query = _submission(source, sets, options)
+        require_a_plain_key(key)
+        order = read_source(source, sets, options)
+        params = {name: value for name, value in order.query.items() if value} | self._send_files(order.files)
         # It always has a key, so that it is safe to send again.
         headers = {"Idempotency-Key": key or uuid.uuid4().hex}
-        params = {name: value for name, value in query.items() if value}
-        request = {"content": body, "params": params, "headers": headers}
-        answer = self._retrying("POST", route, tries=_TRIES, origin=source, **request)
+        request = {"content": order.body, "params": params, "headers": headers, "timeout": _WHILE_IT_READS}
+        answer = self._retrying("POST", order.route, tries=_TRIES, origin=source, **request)
         return Job(**self._json(answer)), answer.status_code == 201
+
+    def _send_files(self, files: Mapping[FileRole, Path]) -> dict[str, str]:
+        """Returns the id of each. One in a folder that the service reads from is left to it."""
+        if not files:
+            return {}
+        about = self._json(self._retrying("GET", "/api/service", tries=_TRIES))
+        ids: dict[str, str] = {}
+        for role, path in files.items():
+            if any(map(path.resolve().is_relative_to, about["allow"]["paths"])):
+                continue
+            size_mb, limit_mb = path.stat().st_size / 10**6, about.get("file_limit_mb", 0)
+            if size_mb > limit_mb:
+                raise BadInput(f"{path} has {size_mb:,.0f} MB, and this service takes up to {limit_mb:,}.")
+            name = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path.name
+            self._say(f"sending {name} ({size_mb:,.1f} MB)")
+            request = {"params": {"name": name}, "content": _Contents(path), "timeout": _WHILE_IT_READS}
+            ids[role] = self._json(self._retrying("POST", "/api/files", tries=_TRIES, **request))["id"]
+        return ids
 
     def jobs(self) -> list[Job]:
         return [Job(**each) for each in self._json(self._send("GET", "/api/jobs"))]
 
-    def job(self, job_id: str, *, cancel: bool = False, remove: bool = False) -> Job:
+    def job(self, job_id: str, *, cancel: bool = False, remove: bool = False, force: bool = False) -> Job:
         is_short = 0 < len(job_id) < ID_LENGTH
         if is_short and (ids := [job.id for job in self.jobs() if job.id.startswith(job_id)]):
             if len(ids) > 1:
                 raise BadInput(f"several jobs start with {job_id}: {', '.join(ids)}.")
             [job_id] = ids
-        route = f"{_route(job_id)}?remove=true" if remove else _route(job_id)
-        return Job(**self._json(self._send("DELETE" if cancel or remove else "GET", route)))
+        params = {name: "true" for name, is_on in (("remove", remove), ("force", force)) if is_on}
+        return Job(
+            **self._json(self._send("DELETE" if cancel or remove else "GET", _route(job_id), params=params))
+        )
 
     def remove_older_than(self, age: str) -> Removed:
         return Removed(**self._json(self._send("DELETE", f"/api/jobs?{httpx.QueryParams(older_than=age)}")))
@@ -101,11 +139,7 @@ class ServiceClient:
                     write_index(out, results)
         except KeyboardInterrupt:
             raise Interrupted(f"the job goes on. {again} follows it again, and --cancel stops it.") from None
-        summaries = (path for path in files if path.name == "retune.json")
-        found = [
-            Retuning(**json.loads(p.read_bytes()), folder=str(p.parent), out=str(out)) for p in summaries
-        ]
-        return job, results, found
+        return job, results, [_retuning_in(path, out) for path in files if path.name == "retune.json"]
 
     def _follow(self, job_id: str) -> Job:
         """Shows its log until it ends. It waits for a service that has gone away, since jobs outlast that."""
@@ -194,31 +228,18 @@ def _folder_for(job: Job, out: Path) -> Path:
     return out
 
 
+def _retuning_in(path: Path, out: Path) -> Retuning:
+    """With its paths as they are here."""
+    found = Retuning(**json.loads(path.read_bytes()), folder=str(path.parent), out=str(out))
+    if not (found.search and found.search.folder):
+        return found
+    search = found.search.model_copy(update={"folder": str(out / found.search.folder)})
+    return found.model_copy(update={"search": search})
+
+
 def _fetched_results(job: Job, out: Path, files: list[Path]) -> list[Result]:
     paths = (out / f"{study.folder}/result.json" for study in job.studies)
     return [load_result(path) for path in paths if path in files]
-
-
-def _submission(source: str, assignments: list[str], options: Query) -> tuple[str, bytes, Query]:
-    """Its route, body and query."""
-    if Path(source).name == "best.yaml":
-        raise BadInput(f"{source} is an export. Submit a spec, or to retune it, the result.json beside it.")
-    if is_result_file(source):
-        load_result(source)  # a damaged one is refused here, by its own name
-        return "/api/retunes", result_file(source).read_bytes(), options | {"set": assignments}
-    if any(options.get(name) for name in ("check", "stored", "accept", "threshold")):
-        raise BadInput(
-            "--check, --stored, --accept and --threshold are for a result.json, and this is a spec."
-        )
-    path, engine = find_spec(source), options.get("engine")
-    data = read_document(path).data
-    name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem
-    changes = [f"name={json.dumps(name, ensure_ascii=False)}"]
-    if engine:
-        changes += ["engine.image=", "engine.command="]
-    changes += [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
-    changes += assignments
-    return "/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}
 
 
 def _route(job_id: str, file: str | None = None) -> str:

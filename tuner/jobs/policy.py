@@ -13,6 +13,7 @@ from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, is_secret_name, references
 from tuner.engines.registry import is_tuning_variable
 from tuner.jobs import allowed
+from tuner.jobs.sent_files import SENT, SPEC_KEYS, files_named_by
 from tuner.jobs.settings import Settings
 from tuner.models.wanted import is_path
 from tuner.results.result import Result
@@ -30,18 +31,21 @@ _LITERAL = "holds a secret itself. Write a reference such as ${HF_TOKEN}, which 
 
 
 class Policy:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, sent: Iterable[Path] = ()) -> None:
+        """`sent` are the job's own files."""
+        self._sent = set(map(str, sent))
         self._allow, self._devices, self._engines = settings.allow, settings.devices, settings.engines
         templates = (each.container.template for each in settings.engines.values() if settings.runs_only_pods)
         self._volumes = [folder for template in templates for folder in template.lasting_folders]
+        engines = _listed(list(self._engines))
+        self._of_the_operator = f"is the operator's to set. Remove it, or choose one of the engines{engines}."
 
     def against_spec(self, spec: Spec) -> Iterator[Problem]:
-        remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
         of_its_image = [each.command for each in self._engines.values() if each.image == spec.engine.image]
         repeats_its_command = spec.engine.image and spec.engine.command in of_its_image
         for key in ("install",) if repeats_its_command else ("command", "install"):
             if getattr(spec.engine, key):
-                yield ("engine", key), f"is the operator's to set. {remedy}"
+                yield ("engine", key), self._of_the_operator
         for key in ("env_file", "imported_from"):
             if getattr(spec.engine, key):
                 yield ("engine", key), "names a file, and a job may not read variables from one. Remove it."
@@ -51,10 +55,9 @@ class Policy:
         for index, device in enumerate(spec.device):
             if isinstance(device, DescribedDevice) and device not in self._devices:
                 yield ("device", index), "only the operator may describe a device. Give its name."
-        if file := spec.workload.file:
-            yield from _at(("workload", spec.workload.file_key), self._path(file))
-        if file := spec.quality.file:
-            yield from _at(("quality", "file"), self._path(file))
+        for role, file in files_named_by(spec).items():
+            if file not in self._sent and (problem := self._path(file)):
+                yield tuple(SPEC_KEYS[role].split(".")), f"was not sent with the job, and {problem}"
         allowed_commands = self._allow.quality_commands or []
         if spec.quality.command and not {"*", spec.quality.command.strip()} & set(allowed_commands):
             yield (
@@ -116,8 +119,7 @@ class Policy:
             yield ("engine", "container", "ports"), "holds a reference. Write the value in."
         additions = (list(engine.additions_in(asked.container)) for engine in offered)
         for place in min(additions, key=len, default=[]):
-            remedy = f"Remove it, or submit with --engine{_listed(list(self._engines))}."
-            yield ("engine", "container", *place), f"is the operator's to set. {remedy}"
+            yield ("engine", "container", *place), self._of_the_operator
 
     def _settings(
         self, section: Location, flags: Mapping[str, Any], env: Mapping[str, Any], literals: Mapping[str, str]
@@ -203,7 +205,8 @@ class Policy:
     def _path(self, path: str) -> str | None:
         roots = self._allow.paths or []
         is_plain = os.path.isabs(path) and path.isprintable() and "${" not in path
-        if is_plain and any(Path(os.path.realpath(path)).is_relative_to(root) for root in roots):
+        real = Path(os.path.realpath(path)) if is_plain else None
+        if real and SENT not in real.parts and any(map(real.is_relative_to, roots)):
             return None
         return f"is a path outside the folders that this service allows{_listed(roots)}."
 

@@ -78,8 +78,14 @@ class Queue(Database):
             self._claim.invalidate()
         self.engine.dispose()
 
-    def add(self, submission: Submission, key: str | None, limit: int) -> tuple[Job, bool]:
-        """The job, and whether it is new."""
+    def add(
+        self,
+        submission: Submission,
+        key: str | None,
+        limit: int,
+        furnish: Callable[[str], None] = lambda job_id: None,
+    ) -> tuple[Job, bool]:
+        """The job, and whether it is new. `furnish` gives a new one its files, before it can start."""
         hashed = digest(key, 64) if key else None
         with self._change() as connection:
             same_key = sql.select(_JOBS.c.record, _JOBS.c.submission).filter_by(key_digest=hashed)
@@ -96,6 +102,7 @@ class Queue(Database):
             job = Job(id=secrets.token_hex(ID_LENGTH // 2), submitted_at=time.time(), **about)
             texts = {"record": job.model_dump_json(), "submission": submission.model_dump_json()}
             connection.execute(_JOBS.insert().values(id=job.id, state="queued", key_digest=hashed, **texts))
+            furnish(job.id)
             return job, True
 
     def get(self, job_id: str) -> Job | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from tuner.core.errors import TunerError
 from tuner.core.launch import State
@@ -11,6 +11,8 @@ from tuner.core.record import Record
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 # A fault, an interruption and the window's end leave a job to be resumed.
 EndedBy = Literal["finished", "fault", "interrupted", "window"]
+RefusalKind = Literal["not_found", "removed", "conflict", "is_needed", "queue_full", "too_large", "disk_full"]
+FileRole = Literal["prompts", "trace", "questions"]
 ID_LENGTH = 12
 UNFINISHED = "unfinished"  # the verdict of a search that was cut short before it found a gain
 ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
@@ -19,8 +21,8 @@ ENDED: tuple[JobState, ...] = ("done", "failed", "cancelled")
 class Refused(TunerError):
     """A sound request that the service can't meet as things are."""
 
-    def __init__(self, kind: Literal["not_found", "removed", "conflict", "queue_full"], cause: str) -> None:
-        super().__init__(cause)
+    def __init__(self, kind: RefusalKind, cause: str, advice: str = "") -> None:
+        super().__init__(cause, advice)
         self.kind = kind
 
 
@@ -34,6 +36,16 @@ class RetuneOptions(Record):
     assignments: list[str] = []  # as `--set` takes them
 
 
+class SentFile(Record):
+    name: str  # a relative path
+    size: int
+    digest: str
+
+
+class Upload(SentFile):
+    id: str = Field(description="Give it to one job, within a day.")
+
+
 class Submission(Record):
     kind: Literal["tune", "retune"]
     name: str
@@ -41,6 +53,22 @@ class Submission(Record):
     engine: str
     content: dict[str, Any]  # the spec, or the result.json
     retune: RetuneOptions | None = None
+    files: dict[FileRole, SentFile] = {}
+
+
+class Checked(Record):
+    model_config = ConfigDict(json_schema_extra={"additionalProperties": True})  # as it was released
+
+    problems: list[dict[str, Any]] = Field(default=[], description="Each has a `line` and a `message`.")
+    launches: list[str] = Field(default=[], description="The servers that it starts, if it is no spec.")
+    spec: str | None = Field(default=None, description="Made of the one that was picked, or of the first.")
+    container: str | None = Field(default=None, description="That one's name in the file.")
+
+
+class ChangedFile(Record):
+    text: str
+    is_changed: bool
+    notes: list[str] = Field(description="What is left to check.")
 
 
 class Merit(Record):
@@ -123,6 +151,7 @@ class LaunchLine(Record):
     number: int
     name: str
     state: State
+    is_cut_short: bool = False  # by a stop, which says nothing of its config
     changes: str
     reason: str
     outcome: str

@@ -20,18 +20,22 @@ import yaml
 from tuner.api.export import export
 from tuner.api.opening import Context
 from tuner.api.results import load_result
-from tuner.api.retune.retune import Request, run_retune
+from tuner.api.retune.request import Request
+from tuner.api.retune.together import retune_one
 from tuner.api.run import run_specs
 from tuner.core import errors
 from tuner.core.errors import disk_errors
 from tuner.core.files import write_atomically
 from tuner.core.interrupts import interrupt_on_signals
-from tuner.jobs.admission import retune_overrides, runnable_spec, vet_retune
+from tuner.jobs.admission import retune_overrides, runnable_spec, vet_retune, with_sent_files
 from tuner.jobs.attempt import GRACE_S, Order
 from tuner.jobs.folders import JobFolder
 from tuner.jobs.progress_file import ProgressFile
 from tuner.jobs.records import UNFINISHED, EndedBy, Ending, RetuneOptions
+from tuner.jobs.sent_files import paths_in
 from tuner.report import explanation, phrases
+from tuner.report.html.page import headline
+from tuner.results.reading import result_in
 from tuner.results.result import Result
 from tuner.results.retuning import Retuning
 from tuner.storage.definition import StoredStudy
@@ -43,12 +47,20 @@ _ENDED_BY: dict[type[errors.TunerError], EndedBy] = {
     errors.Interrupted: "interrupted",
     errors.OutOfTime: "window",
 }
+_CHECKED = {
+    "unchanged": "The config holds.",
+    "faster": "The config is faster.",
+    "regressed": "The config has regressed.",
+    "broken": "The config is broken.",
+    "inconclusive": "The check is inconclusive.",
+}
 
 
 class _Runner:
     def __init__(self, order: Order, interrupt: threading.Event) -> None:
         self._order = order
         self._folder = JobFolder(Path(order.out), order.id)
+        self._sent = paths_in(self._folder.path, order.submission.files)
         self._progress = ProgressFile(self._folder)
         self._context = Context(order.storage, order.ray_address, order.ends_at, interrupt, self._progress)
 
@@ -59,13 +71,15 @@ class _Runner:
                 return self._retune(options) if options else self._tune()
         except errors.TunerError as error:
             why = _ENDED_BY.get(type(error), "finished")
-            message = error.cause if why == "fault" else str(error)  # the service does the resuming
-            self._progress.preparing(f"error: {message}")
+            message = (
+                error.cause if why == "fault" else error.without_options
+            )  # the service does the resuming
+            self._progress.preparing(f"error: {error.cause if why == 'fault' else error}")
             return Ending(why=why, exit_status=error.exit_status, message=message[:_LONGEST_MESSAGE])
 
     def _tune(self) -> Ending:
         order, out = self._order, self._folder.path
-        spec = runnable_spec(order.submission, order.settings)
+        spec = runnable_spec(order.submission, order.settings, self._sent)
         write_atomically(out / "spec.yaml", yaml.safe_dump(order.submission.content, sort_keys=False))
         context = replace(self._context, spent_s=order.worked_s)
         is_cut = context.clock(spec.budget.time).ends_at is not None  # by the window
@@ -82,12 +96,13 @@ class _Runner:
     def _retune(self, options: RetuneOptions) -> Ending:
         order, path = self._order, self._folder.path / "submitted" / "result.json"
         path.parent.mkdir(exist_ok=True)
-        write_atomically(path, json.dumps(order.submission.content))
+        submitted = result_in(json.dumps(order.submission.content).encode(), "the result.json")
+        write_atomically(path, with_sent_files(submitted, self._sent).model_dump_json())
         result = load_result(path)
-        engine, old = vet_retune(result, options, order.submission.engine, order.settings)
+        engine, old, _ = vet_retune(result, options, order.submission.engine, order.settings, self._sent)
         request = Request(
             path=path,
-            overrides=retune_overrides(options, order.settings.engines[engine], order.settings),
+            overrides=retune_overrides(options, order.settings.engines[engine], order.settings, self._sent),
             trials=options.trials,
             time=options.time,
             check_only=options.check,
@@ -97,8 +112,8 @@ class _Runner:
             accept=options.accept,
             out=Path(),  # its own folder, so that summaries name no path of this machine
         )
-        found = run_retune(request, self._context)
-        message = f"{found.verdict}. {found.reason}"
+        found = retune_one(request, self._context)
+        message = f"{_CHECKED[found.verdict]} {found.reason}"
         if found.search and found.search.verdict == UNFINISHED:
             message += f" Its search is unfinished: {found.search.message}."
         return Ending(
@@ -123,7 +138,7 @@ class _Runner:
 def ending_of(results: list[Result], is_cut: bool) -> Ending:
     """Of a search. `is_cut` says that the window ends before its budget does."""
     worst = max(results, key=lambda result: result.exit_status)
-    sentences = [] if worst.nearest_miss else [f"{worst.verdict}."]
+    sentences = [] if worst.nearest_miss else [f"{headline(worst)}."]
     if lead := explanation.lead(worst):
         sentences.append(lead)
     sentences.append(phrases.status_line(worst, can_resume=False) if worst.stop else "Its time is used up.")

@@ -3,9 +3,10 @@
 import itertools
 import os
 import re
+import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,14 +14,17 @@ from typing import Any, BinaryIO
 import sqlalchemy as sql
 import yaml
 
+from tuner.api.export import export_point
 from tuner.api.results import load_result
 from tuner.core import units
 from tuner.core.errors import BadInput, TunerError, disk_errors
 from tuner.core.files import try_lock
 from tuner.core.text import decoded
 from tuner.core.version import __version__
+from tuner.deploy.formats.document import Origin
+from tuner.deploy.into.export_into import MEASURED_IMAGE, UsersFile
 from tuner.execution.builds import check_installed
-from tuner.jobs import admission, allowed
+from tuner.jobs import admission, allowed, pasted
 from tuner.jobs.best_configs import all_bests, best_for
 from tuner.jobs.cancellation import as_cancelled
 from tuner.jobs.dispatcher import Dispatcher
@@ -30,7 +34,10 @@ from tuner.jobs.queue import Queue
 from tuner.jobs.records import (
     Answer,
     Best,
+    ChangedFile,
+    Checked,
     Entry,
+    FileRole,
     Job,
     JobProgress,
     JobState,
@@ -40,6 +47,7 @@ from tuner.jobs.records import (
     Submission,
 )
 from tuner.jobs.removal import Removal
+from tuner.jobs.sent_files import Inbox
 from tuner.jobs.settings import load_settings
 from tuner.jobs.summaries import answer_of
 from tuner.jobs.webhook import announce_endings
@@ -48,6 +56,7 @@ from tuner.spec.overrides import parse_assignments
 from tuner.storage.database import database_url
 
 Queued = tuple[Job, bool]  # and whether it is new
+FileIds = Mapping[FileRole, str]
 _REMOVAL_EVERY_S = 3600
 
 
@@ -59,10 +68,11 @@ class JobService:
         self._out = out
         self._is_local = not ray_address
         self.home = out / "service"
+        self.inbox = Inbox(self.home, self._settings.file_limit_mb)
         own = sql.URL.create("sqlite", database=str(self.home.absolute() / "queue.db"))
         self._queue = Queue(database_url(storage) if storage else own)
         self._old_summaries = OldSummaries(self._result_of)
-        self._removal = Removal(self._queue, self._ranked_jobs, out)
+        self._removal = Removal(self._queue, self._ranked_jobs, out, list(self._settings.engines))
         self._dispatcher = Dispatcher(self._queue, self._settings, out, ray_address)
 
     @contextmanager
@@ -80,8 +90,7 @@ class JobService:
         """Runs jobs until `stop` is set, and leaves the unfinished ones to be resumed."""
         if webhook := self._settings.webhook:
             threading.Thread(target=announce_endings, args=(self._queue, webhook, stop), daemon=True).start()
-        if age_s := self._settings.keep_jobs:
-            threading.Thread(target=self._remove_old_jobs, args=(age_s, stop), daemon=True).start()
+        threading.Thread(target=self._remove_what_is_old, args=(stop,), daemon=True).start()
         self._dispatcher.run(stop)
 
     def warnings(self) -> Iterator[str]:
@@ -102,24 +111,28 @@ class JobService:
             "allowed_by_default": {"flags": flags, "env": allowed.VARIABLES},
             "time_zone": time.strftime("%Z"),
             "hold": self._dispatcher.why_waiting,
-        } | settings.model_dump(include={"window", "jobs_at_once", "queue_limit", "devices"})
+        } | settings.model_dump(include={"window", "jobs_at_once", "queue_limit", "file_limit_mb", "devices"})
 
-    def submit_spec(self, raw: bytes, engine: str | None, key: str | None, assignments: list[str]) -> Queued:
-        return self._enqueue(self._admit(raw, assignments, engine), key)
+    def submit_spec(
+        self, raw: bytes, engine: str | None, key: str | None, assignments: list[str], files: FileIds
+    ) -> Queued:
+        sent = self._waiting(files)
+        return self._enqueue(self._admit(raw, assignments, engine, sent), key, sent)
 
-    def submit_retune(self, raw: bytes, engine: str | None, key: str | None, **options: Any) -> Queued:
-        return self._enqueue(admission.admit_result(raw, options, engine, self._settings), key)
+    def submit_retune(
+        self, raw: bytes, engine: str | None, key: str | None, files: FileIds, **options: Any
+    ) -> Queued:
+        sent = self._waiting(files)
+        return self._enqueue(admission.admit_result(raw, options, engine, self._settings, sent), key, sent)
 
-    def check(self, raw: bytes, engine: str | None) -> dict[str, Any]:
-        imported = None
+    def check(self, raw: bytes, engine: str | None, pick: int, files: FileIds) -> Checked:
+        found = Checked()
         try:
-            text = decoded(raw, admission.SUBMITTED)
-            spec = admission.as_spec(text)
-            imported = None if spec == text else spec
-            self._admit(spec.encode(), [], engine)
+            found = pasted.imported(decoded(raw, admission.SUBMITTED), pick) or found
+            self._admit(found.spec.encode() if found.spec else raw, [], engine, self._waiting(files))
         except BadInput as error:
-            return {"spec": imported, "problems": admission.problems_in(error)}
-        return {"spec": imported, "problems": []}
+            return found.model_copy(update={"problems": admission.problems_in(error)})
+        return found
 
     def jobs(self, states: Sequence[JobState], offset: int, limit: int) -> list[Job]:
         found = itertools.islice(self._queue.newest_first(*states), offset, offset + limit)
@@ -176,6 +189,16 @@ class JobService:
     def answer(self, job_id: str, place: int) -> Answer:
         return answer_of(self.result(job_id, place))
 
+    def into(
+        self, job_id: str, place: int, raw: bytes, name: str, container: str | None, *, moves_image: bool
+    ) -> ChangedFile:
+        """The file is kept nowhere, since it may hold secrets."""
+        file, notes = UsersFile(decoded(raw, name), Origin(name)), list[str]()
+        image = MEASURED_IMAGE if moves_image else None
+        result = self.result(job_id, place)
+        text = export_point(result, into=file, service=container, image=image, on_note=notes.append)
+        return ChangedFile(text=text, is_changed=text != file.text, notes=notes)
+
     def submitted(self, job_id: str) -> dict[str, str]:
         submission = self._queue.submission(self._stored(job_id).id)
         spec = submission.content.get("spec", {}) if submission.retune else submission.content
@@ -185,9 +208,9 @@ class JobService:
                 texts[key] = yaml.safe_dump(spec[key], default_flow_style=True, width=1000).strip("{}\n")
         return texts
 
-    def remove(self, job_id: str) -> Job:
+    def remove(self, job_id: str, *, force: bool = False) -> Job:
         job = self._stored(job_id)
-        self._removal.of_job(job)
+        self._removal.of_job(job, force=force)
         return job
 
     def remove_older_than(self, age: str) -> Removed:
@@ -197,11 +220,14 @@ class JobService:
             raise BadInput(f"older_than: {error}") from None
         return self._removal.by_age(seconds)
 
-    def _remove_old_jobs(self, age_s: float, stop: threading.Event) -> None:
+    def _remove_what_is_old(self, stop: threading.Event) -> None:
+        age_s = self._settings.keep_jobs
         while not stop.is_set():
+            self.inbox.remove_old()
             with suppress(TunerError):  # the next round tries again
-                self._removal.by_age(age_s)
-            stop.wait(min(age_s, _REMOVAL_EVERY_S))
+                if age_s:
+                    self._removal.by_age(age_s)
+            stop.wait(min(age_s or _REMOVAL_EVERY_S, _REMOVAL_EVERY_S))
 
     def _ranked_jobs(self) -> list[Job]:
         """Those that may hold a best config."""
@@ -215,12 +241,29 @@ class JobService:
         result = load_result(path).model_copy(update={"running": study.running and job.state == "running"})
         return as_cancelled(result) if job.state == "cancelled" else result
 
-    def _admit(self, raw: bytes, assignments: Sequence[str], engine: str | None) -> Submission:
-        overrides = parse_assignments(assignments)
-        return admission.admit_spec(raw, overrides, engine, self._settings, is_local=self._is_local)
+    def _waiting(self, files: FileIds) -> admission.Sent:
+        return {role: self.inbox.find(file_id) for role, file_id in files.items()}
 
-    def _enqueue(self, submission: Submission, key: str | None) -> Queued:
-        job, is_new = self._queue.add(submission, key, self._settings.queue_limit)
+    def _admit(
+        self, raw: bytes, assignments: Sequence[str], engine: str | None, sent: admission.Sent
+    ) -> Submission:
+        overrides = parse_assignments(assignments)
+        return admission.admit_spec(raw, overrides, engine, self._settings, sent, is_local=self._is_local)
+
+    def _enqueue(self, submission: Submission, key: str | None, sent: admission.Sent) -> Queued:
+        furnished: list[Path] = []
+
+        def furnish(job_id: str) -> None:
+            furnished.append(JobFolder(self._out, job_id).path)
+            self.inbox.hand_over(sent, furnished[0])
+
+        try:
+            job, is_new = self._queue.add(submission, key, self._settings.queue_limit, furnish)
+        except TunerError:
+            for folder in furnished:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        self.inbox.discard(sent)  # the copies of a submission that was sent twice
         self._dispatcher.wake.set()
         return self._with_activity(job), is_new
 

@@ -141,6 +141,7 @@ class Settings(Section):
     window: Annotated[str, BeforeValidator(_window)] | None = None
     jobs_at_once: Count = 1
     queue_limit: Count = 100
+    file_limit_mb: Count = 2000  # of each that is sent with a job
     retries: Annotated[int, BeforeValidator(_retries)] = 6
     webhook: str | None = None
     keep_jobs: Seconds | None = None  # after they have ended

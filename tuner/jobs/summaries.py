@@ -16,6 +16,7 @@ from tuner.jobs.records import Answer, Dot, LaunchLine, Merit, StudyProgress
 from tuner.report import explanation, phrases
 from tuner.report.html.charts import USUAL_AXES, usual_axes
 from tuner.report.html.page import headline
+from tuner.report.notices import warnings_among
 from tuner.results.result import OperatingPoint, Result
 
 _ONE_LAUNCH_MARGIN = 0.1
@@ -30,7 +31,7 @@ def answer_of(result: Result) -> Answer:
         command=ServedConfig(result, result.best.config).command if result.best else None,
         why=[f"{each.name}={plain(each.new)}: {explanation.worth(each)}" for each in changes],
         limit=f"{limit.evidence} {limit.remedy}" if limit else None,
-        warnings=result.warnings,
+        warnings=warnings_among(result.notices),
     )
 
 
@@ -116,6 +117,7 @@ def _launch_lines(result: Result) -> Iterator[LaunchLine]:
             )
         yield LaunchLine(
             **each.model_dump(include={"number", "state", "reason", "log"}),
+            is_cut_short=bool(each.failure and phrases.is_cut_short(each.failure)),
             name=phrases.launch_name(each.number, each.confirms),
             changes=phrases.changes(result, each.flags, each.env),
             outcome=outcome,

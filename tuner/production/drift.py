@@ -60,6 +60,24 @@ class Drift(Record):
         return errors.REGRESSION if self.is_due else errors.DONE
 
 
+class DriftRow(Record):
+    """It has a `drift`, or else an `error`."""
+
+    path: str  # of its result.json
+    drift: Drift | None = None
+    error: str | None = None
+    exit_status: int
+
+
+class FleetDrift(Record):
+    results: list[DriftRow]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def exit_status(self) -> int:
+        return errors.worst_exit_status(each.exit_status for each in self.results)
+
+
 def checks_of(tuned: Tuned, today: Observed) -> Iterator[Check]:
     yield _lengths("input_tokens", tuned.input_tokens, tuned.requests, today.inputs)
     if tuned.output_tokens:

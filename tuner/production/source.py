@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from tuner.core.errors import BadInput
 from tuner.core.units import duration_text
+from tuner.engines.monitor import TrafficMetrics
 from tuner.engines.registry import DEFAULT_ENGINE
 from tuner.production.made_up_trace import Row, made_up_rows
-from tuner.production.metrics import observed_in
+from tuner.production.metrics import MetricsSource, observed_in
 from tuner.production.observed import Observed
 from tuner.production.prometheus import Prometheus, time_at
 from tuner.production.request_log import RequestLog
@@ -23,6 +24,8 @@ from tuner.workload.files.records import RecordReader
 from tuner.workload.files.selection import ServedNames, served_names
 from tuner.workload.files.times import UNITS
 
+# From a model's names, and whether no other model will do, to its traffic.
+Observe = Callable[[ServedNames, bool], Observed]
 _WATCH_S = 600.0
 _LONGEST_WINDOW_DAYS = 92
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d+(/.*)?")
@@ -67,22 +70,49 @@ class Source:
     def is_log(self) -> bool:
         return os.path.exists(self.where) or not ("://" in self.where or _HOST_AND_PORT.fullmatch(self.where))
 
-    def read(
-        self, write: Callable[[Iterator[Row]], None] | None, served: ServedNames | None = None
-    ) -> Observed:
-        """`write` is given the rows of its trace. `served` says which model, unless the user has."""
-        names = served_names(self.model) if self.model else served or {}
+    def read(self, write: Callable[[Iterator[Row]], None]) -> Observed:
+        """`write` is given the rows of its trace."""
         if self.is_log:
-            return self._read_the_log(write or _discard, names)
-        observed = self._read_metrics(names)
-        if write:
-            write(made_up_rows(observed))
+            return self._read_the_log(write, self._names({}), is_named=bool(self.model))
+        with self.opened() as observe:
+            observed = observe({}, False)
+        write(made_up_rows(observed))
         return observed
 
-    def _read_the_log(self, write: Callable[[Iterator[Row]], None], served: ServedNames) -> Observed:
+    @contextmanager
+    def opened(self) -> Iterator[Observe]:
+        """To read the traffic of one model after another. An engine is watched only once."""
+        if self.is_log:
+            yield lambda served, is_named: self._read_the_log(
+                _discard, self._names(served), is_named=is_named or bool(self.model)
+            )
+            return
+        names = DEFAULT_ENGINE.monitor.traffic
+        assert names is not None
+        parts = urlsplit(self.where if "://" in self.where else f"http://{self.where}")
+        url = parts._replace(path=_ROUTES.sub("", parts.path, 1), query="", fragment="").geturl()
+        with closing(Server(url, self.token)) as server:
+            metrics = self._metrics_at(server, names)
+
+            def observe(served: ServedNames, is_named: bool) -> Observed:
+                is_named = is_named or bool(self.model)
+                observed = observed_in(metrics, names, self.labels, self._names(served), is_named=is_named)
+                observed.engine_version = metrics.engine_version() if isinstance(metrics, Watched) else None
+                return observed
+
+            yield observe
+
+    def _names(self, served: ServedNames) -> ServedNames:
+        return served_names(self.model) if self.model else served
+
+    def _read_the_log(
+        self, write: Callable[[Iterator[Row]], None], served: ServedNames, *, is_named: bool
+    ) -> Observed:
         reader = RecordReader(self.prompt_field, (), True, served, self.on_progress)
         log = RequestLog(Path(self.where), reader, self.time_unit, self.window_s, self.replicas or 1)
-        model = _model_of(self.where, reader.models_seen, served, self.model)
+        model = _model_of(self.where, reader.models_seen, served, is_named=is_named)
+        if is_named and not (model or self.model):
+            raise BadInput(f"{self.where}: names no model, so it can't be shared out among several.")
         write(log.rows())
         observed = log.observed()
         observed.model = model
@@ -92,30 +122,18 @@ class Source:
             )
         return observed
 
-    def _read_metrics(self, served: ServedNames) -> Observed:
-        names = DEFAULT_ENGINE.monitor.traffic
-        assert names is not None
-        parts = urlsplit(self.where if "://" in self.where else f"http://{self.where}")
-        url = parts._replace(path=_ROUTES.sub("", parts.path, 1), query="", fragment="").geturl()
-        with closing(Server(url, self.token)) as server:
-            watched, is_named = Watched(server, names), bool(self.model)
-            on_share = now_and_then(lambda share: self.on_progress(f"reading {server.shown}: {share:.0%}"))
-            if watched.read():
-                window_s = self.window_s or _WATCH_S
-                self.on_progress(
-                    f"watching {server.shown} for {duration_text(window_s)}; Ctrl-C ends it early"
-                )
-                watched.watch(window_s, on_share)
-                observed = observed_in(watched, names, self.labels, served, is_named=is_named)
-                observed.engine_version = watched.engine_version()
-                return observed
-            if (now := time_at(server)) is None:
-                problem = f"{server.shown} has neither Prometheus's API nor vLLM's metrics."
-                raise BadInput(
-                    problem, "Give Prometheus's URL with any sub-path, or that of vLLM's /metrics."
-                )
-            kept = Prometheus(server, now, self.window_s or self.usual_window_s, on_share)
-            return observed_in(kept, names, self.labels, served, is_named=is_named)
+    def _metrics_at(self, server: Server, names: TrafficMetrics) -> MetricsSource:
+        watched = Watched(server, names)
+        on_share = now_and_then(lambda share: self.on_progress(f"reading {server.shown}: {share:.0%}"))
+        if watched.read():
+            window_s = self.window_s or _WATCH_S
+            self.on_progress(f"watching {server.shown} for {duration_text(window_s)}; Ctrl-C ends it early")
+            watched.watch(window_s, on_share)
+            return watched
+        if (now := time_at(server)) is None:
+            problem = f"{server.shown} has neither Prometheus's API nor vLLM's metrics."
+            raise BadInput(problem, "Give Prometheus's URL with any sub-path, or that of vLLM's /metrics.")
+        return Prometheus(server, now, self.window_s or self.usual_window_s, on_share)
 
 
 def _discard(rows: Iterator[Row]) -> None:
@@ -123,11 +141,11 @@ def _discard(rows: Iterator[Row]) -> None:
         pass
 
 
-def _model_of(log: str, seen: Sequence[str], served: ServedNames, asked: str | None) -> str | None:
+def _model_of(log: str, seen: Sequence[str], served: ServedNames, *, is_named: bool) -> str | None:
     """The rows of several models would make a trace that none of them serves."""
     if own := next((name for name in seen if name in served.values()), None):
         return own
-    if len(seen) > 1 or (seen and asked):
-        problem = "has no rows of that model" if asked else "has rows of several models"
+    if len(seen) > 1 or (seen and is_named):
+        problem = "has no rows of that model" if is_named else "has rows of several models"
         raise BadInput(f"{log}: {problem}.", f"Choose with --model: {', '.join(seen)}")
     return seen[0] if seen else None

@@ -6,8 +6,9 @@ from typing import Any
 import pandas
 
 from tuner.core.metrics import figure, latency_limits
-from tuner.report.differences import difference_text
-from tuner.report.phrases import money
+from tuner.core.units import plain
+from tuner.report.differences import condition_name
+from tuner.report.phrases import money, verdict_words
 from tuner.report.tables import rows_of, table
 from tuner.report.workload import throughput_unit
 
@@ -33,7 +34,9 @@ def _column(study: dict[str, Any], latencies: list[str]) -> dict[str, str | None
     )
     capacity = _figure(study["capacity_per_replica"])
     return {
-        **{key: study[key] for key in ("model", "device", "engine", "verdict")},
+        **{key: study[key] for key in ("model", "device", "engine")},
+        "measured": study["measured"] or None,
+        "verdict": verdict_words(study["verdict"]),
         "devices per replica": _figure(best.get("devices")),
         "best at": best.get("load"),
         "launches": _figure(best.get("launches")),
@@ -45,17 +48,21 @@ def _column(study: dict[str, Any], latencies: list[str]) -> dict[str, str | None
     }
 
 
+def difference_rows(found: dict[str, Any]) -> list[list[str]]:
+    """A row for each condition and each setting of the baseline that is not the same in all."""
+    named = [(condition_name(each["what"]), each["values"]) for each in found["differences"]]
+    named += [(f"the baseline's {each['what']}", each["values"]) for each in found["baselines"]]
+    rows = [[name, *("-" if value is None else plain(value) for value in values)] for name, values in named]
+    return [["what differs", *(study["label"] for study in found["studies"])], *rows] if rows else []
+
+
 def comparison_notes(found: dict[str, Any]) -> Iterator[str]:
     studies = found["studies"]
     names = [study["label"] for study in studies]
     if found["differences"]:
-        listed = ", and in ".join(difference_text(each, names) for each in found["differences"])
-        yield f"They are not like for like: they differ in {listed}."
+        yield "They are not like for like: their workloads or SLOs differ."
     else:
         yield "They had the same workload and SLO, but did not run in turns, so a few percent may be noise."
-    if found["baselines"]:
-        listed = ", and in ".join(difference_text(each, names) for each in found["baselines"])
-        yield f"Their baselines differ in {listed}."
     for unit in dict.fromkeys(throughput_unit(study["api"]) for study in studies):
         own = [study["label"] for study in studies if throughput_unit(study["api"]) == unit]
         yield f"Throughput is {unit}." if own == names else f"Throughput is {unit} for {'; '.join(own)}."
@@ -69,6 +76,8 @@ def comparison_notes(found: dict[str, Any]) -> Iterator[str]:
 def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
     yield from table(comparison_rows(found))
     yield ""
+    if rows := difference_rows(found):
+        yield from [*table(rows), ""]
     yield from (f"{s['label']}: {s['changes'] or 'no config meets the SLO'}" for s in found["studies"])
     yield from comparison_notes(found)
     if found["page"]:

@@ -8,6 +8,13 @@ from tuner.results.result import Result
 from tuner.spec.workload import FILES, LOADS
 
 _DIGEST_SHOWN = 8
+_CONDITIONS = {
+    "input_tokens": "tokens in",
+    "output_tokens": "tokens out",
+    "prefix_tokens": "shared tokens",
+    "duration": "seconds at each load",
+    "api": "API",
+}
 
 
 def labels(results: Sequence[Result]) -> list[str]:
@@ -55,6 +62,15 @@ def _unequal(each: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
+def condition_name(key: str) -> str:
+    section, _, name = key.partition(".")
+    if section == "slo":
+        return f"limit on {name.replace('_ms', ', ms').replace('_', ' ')}"
+    return _CONDITIONS.get(name, name.replace("_", " ")) or key
+
+
 def difference_text(difference: dict[str, Any], names: Sequence[str]) -> str:
     values = ("none" if value is None else plain(value) for value in difference["values"])
-    return f"{difference['what']}: " + "; ".join(f"{v} for {n}" for v, n in zip(values, names, strict=True))
+    return f"{condition_name(difference['what'])}: " + "; ".join(
+        f"{v} for {n}" for v, n in zip(values, names, strict=True)
+    )

@@ -32,6 +32,19 @@ def worth(change: Change) -> str:
     return _finding(change) + ("" if change.on_best else ", without some of the other changes")
 
 
+def evidence(change: Change) -> str | None:
+    """The figures behind its ratio. A table of trials has each at its own best load, and from one launch."""
+    if not change.trials or change.finding == "needed":
+        return None
+    if (found := change.evidence) is None:
+        return f"from the launches of trials {change.trials[0]} and {change.trials[1]} at one load"
+    sides = []
+    for value, trial, count in zip(found.figures, change.trials, found.launches, strict=True):
+        basis = "one launch" if count == 1 else f"the mean of {count} launches"
+        sides.append(f"{phrases.quantity(found.metric, value)} (trial {trial}, {basis})")
+    return f"at {found.load}: {' against '.join(sides)}"
+
+
 def _finding(change: Change) -> str:
     ends = " ({:.2f} to {:.2f})".format(*change.interval) if change.interval else ""
     if change.finding == "needed":

@@ -8,7 +8,7 @@ from tuner.core.errors import BadInput, disk_errors
 from tuner.core.own_files import with_checksum, write_chosen
 
 _MARKUP = re.compile(
-    r"[\\`*\[\]<>|&~#$!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
+    r"[\\`*\[\]<>|&~#$!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\.|^[-+/=]|(?<=\d)[.)](?= )"
 )
 
 

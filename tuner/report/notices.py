@@ -22,6 +22,14 @@ def sentence(notice: Notice) -> str:
     return _Formatter().format(template, trial=notice.trial, **notice.values)
 
 
+def warnings_among(notices: Iterable[Notice]) -> list[str]:
+    return list(dict.fromkeys(sentence(each) for each in notices if each.is_a_warning))
+
+
+def notes_among(notices: Iterable[Notice]) -> list[str]:
+    return list(dict.fromkeys(sentence(each) for each in notices if not each.is_a_warning))
+
+
 def paragraph(notices: Iterable[Notice]) -> str:
     return " ".join(map(sentence, notices))
 
@@ -166,7 +174,7 @@ def _needs_replicas(values: Values) -> str:
     holds = "an estimated {holds:figure}" if values["is_estimated"] else "{holds:figure}"
     return (
         "No config holds {asked} within the SLO. Trial {trial} holds " + holds + " requests/s, so that takes "
-        "{replicas} replicas, on {devices} devices; see `tuner size --rate {rate:.4g}`."
+        "{replicas} replicas, on {devices} devices."
     )
 
 

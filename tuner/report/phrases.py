@@ -1,5 +1,6 @@
 """Configs, points and trials in a few words."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,15 @@ _MEANINGS = {
     "unfinished": "Nothing has beaten the baseline so far, but the search is not finished.",
     "rescued": "This config works where the baseline does not.",
 }
+_VERDICTS = {"keep_baseline": "keep the baseline", "nothing_works": "nothing works"}
+
+
+def verdict(result: Result) -> str:
+    return verdict_words(result.verdict)
+
+
+def verdict_words(code: str) -> str:
+    return _VERDICTS.get(code, code)
 
 
 def meaning(result: Result) -> str:
@@ -36,6 +46,12 @@ def meaning(result: Result) -> str:
 
 def title(result: Result) -> str:
     return f"{result.model} on {result.device.name}" if result.device else result.model
+
+
+def measured_on(result: Result) -> str:
+    """When its last launch began, in this machine's time zone."""
+    latest = max((each.started_at or 0 for each in result.launches), default=0)
+    return time.strftime("%d %b %Y, %H:%M:%S", time.localtime(latest)).lstrip("0") if latest else ""
 
 
 def counted(count: float, noun: str) -> str:
@@ -59,6 +75,8 @@ def quantity(metric: str, value: float) -> str:
         return f"{metric.removesuffix('_ms').replace('_', ' ')} {figure(value)} ms"
     if metric == "queue_growth":
         return f"a queue that grows by {value:.2g} s a second"
+    if metric == "load":
+        return f"a load of {figure(value)}"
     if metric == "context":
         return f"a context of {value:,.0f} tokens"
     if metric == "error_rate":
@@ -165,13 +183,9 @@ def gated(result: Result) -> list[tuple[TrialSummary, str]]:
 
 def trials_used(result: Result) -> str:
     done = sum(trial.state in ("complete", "pruned") for trial in result.trials)
-    # A limit that comes from the size of the space is only a forecast.
-    budget = result.spec.budget
-    is_the_budget = budget.trials in (None, result.trial_limit)
-    if budget.trials is None and budget.time:
-        return counted(done, "trial")
-    if done <= (result.trial_limit or -1) and (result.running or is_the_budget or done == result.trial_limit):
-        return f"{done} of {result.trial_limit} trials"
+    asked = result.spec.budget.trials
+    if asked and done <= asked == result.trial_limit:
+        return f"{done} of {counted(asked, 'trial')}"
     return counted(done, "trial")
 
 
@@ -194,9 +208,13 @@ def missed_limits(result: Result, point: OperatingPoint) -> str:
     return " and ".join(named.get(name, "the request rate") for name in point.broken_limits)
 
 
-def failure_name(failure: Failure) -> str:
+def is_cut_short(failure: Failure) -> bool:
     """A launch that a stop or a restart ended has no kind of its own."""
-    return "cut short" if failure.fault and failure.kind == "unknown" else failure.kind
+    return failure.fault and failure.kind == "unknown"
+
+
+def failure_name(failure: Failure) -> str:
+    return "cut short" if is_cut_short(failure) else failure.kind
 
 
 def status_line(result: Result, *, can_resume: bool = True) -> str:

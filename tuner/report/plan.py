@@ -11,10 +11,27 @@ from tuner.core.units import duration_text
 from tuner.quality.gate import Gate
 from tuner.report import phrases
 from tuner.report.phrases import counted
+from tuner.report.tables import table
 from tuner.report.workload import traffic_lines
 from tuner.results.result import DeviceTime
 
 _FITS = {True: "the baseline fits", False: "the baseline won't start", None: "not known"}
+
+
+def plans_lines(studies: list[dict[str, Any]]) -> list[str]:
+    """Several end with one table."""
+    paragraphs = ["\n".join(plan_lines(study)) for study in studies]
+    if len(studies) > 1:
+        heading = ["Spec", "Model", "Device", "Fits", "Trials", "Duration", "Warnings"]
+        paragraphs.append("\n".join(table([heading, *map(_row, studies)], "left")))
+    return ["\n\n".join(paragraphs)]
+
+
+def _row(study: dict[str, Any]) -> list[str]:
+    device = f"{study['device']['count']} x {study['device']['name']}"
+    fits = {True: "yes", False: "no", None: "not known"}[study["fits"]]
+    figures = [study["trials"], duration_text(study["duration_s"]), len(study["warnings"]) or "-"]
+    return [study["name"], study["model"], device, fits, *map(str, figures)]
 
 
 def plan_lines(study: dict[str, Any]) -> Iterator[str]:

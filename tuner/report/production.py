@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from tuner.core.metrics import figure
 from tuner.core.units import duration_text
-from tuner.production.drift import Check, Drift
+from tuner.production.drift import Check, Drift, FleetDrift
 from tuner.production.observed import Traffic
 from tuner.report.markup import markdown_code, markdown_table, markdown_text, printable
 from tuner.report.phrases import counted
+from tuner.report.several import folder_of, mark_of_status, said_once, tally
 from tuner.report.tables import table
 
 _TITLES = {
@@ -42,14 +43,21 @@ def capture_lines(traffic: Traffic, output: str) -> list[str]:
     return [*lines, f"  slo: {{{limits}}}   # what production has today"] if limits else lines
 
 
-def drift_lines(drift: Drift) -> list[str]:
+def drift_lines(drift: Drift | FleetDrift) -> list[str]:
+    if isinstance(drift, FleetDrift):
+        lines = [_fleet_verdict(drift), "", *table(_fleet_rows(drift), "left")]
+        lines += ["", *notes] if (notes := _fleet_notes(drift)) else []
+        lines += ["", "To retune:", *(f"  {c}" for c in commands)] if (commands := _commands(drift)) else []
+        return list(map(printable, lines))
     lines = [_verdict(drift), *_summary(drift), "", *table(_rows(drift), "left")]
     lines += ["", *(f"Note: {note}" for note in drift.traffic.notes)] if drift.traffic.notes else []
     lines += ["", "To retune:", *(f"  {command}" for command in drift.commands)] if drift.commands else []
     return list(map(printable, lines))
 
 
-def drift_markdown(drift: Drift) -> str:
+def drift_markdown(drift: Drift | FleetDrift) -> str:
+    if isinstance(drift, FleetDrift):
+        return _fleet_markdown(drift)
     blocks = [
         f"## {'❌' if drift.is_due else '✅'} {markdown_text(_verdict(drift))}",
         markdown_text(" ".join(_summary(drift))),
@@ -58,6 +66,54 @@ def drift_markdown(drift: Drift) -> str:
         *(["To retune:", markdown_code(drift.commands)] if drift.commands else []),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _fleet_markdown(fleet: FleetDrift) -> str:
+    commands = _commands(fleet)
+    blocks = [
+        f"## {mark_of_status(fleet.exit_status)} {_fleet_verdict(fleet)}",
+        markdown_table(_fleet_rows(fleet)),
+        "\n".join(f"- {markdown_text(note)}" for note in _fleet_notes(fleet)),
+        *(["To retune:", markdown_code(commands)] if commands else []),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _fleet_verdict(fleet: FleetDrift) -> str:
+    return tally(_standing(row.drift) for row in fleet.results)
+
+
+def _standing(drift: Drift | None) -> str:
+    return "not checked" if drift is None else "due for a retune" if drift.is_due else "still suited"
+
+
+def _fleet_rows(fleet: FleetDrift) -> list[list[str]]:
+    rows = [["Result", "Model", "Device", "Verdict", "Headroom", "What moved"]]
+    for row in fleet.results:
+        if (own := row.drift) is None:
+            rows.append([folder_of(row.path), "-", "-", _standing(own), "-", "-"])
+            continue
+        moved = (each for each in own.checks if each.state == "moved")
+        changes = (
+            f"{_TITLES.get(c.name, c.name)}: {_shown(c, c.tuned)} → {_shown(c, c.today)}" for c in moved
+        )
+        headroom = "-" if own.headroom is None else f"{own.headroom:.0%}"
+        about = [folder_of(row.path), own.model, own.device]
+        rows.append([*about, _standing(own), headroom, "; ".join(changes) or "nothing"])
+    return [list(map(printable, row)) for row in rows]
+
+
+def _fleet_notes(fleet: FleetDrift) -> list[str]:
+    return said_once(
+        {
+            folder_of(row.path): row.drift.traffic.notes if row.drift else [str(row.error)]
+            for row in fleet.results
+        }
+    )
+
+
+def _commands(fleet: FleetDrift) -> list[str]:
+    return [command for row in fleet.results if row.drift for command in row.drift.commands]
 
 
 def _what_was_read(traffic: Traffic) -> str:

@@ -26,12 +26,15 @@ class PrintedProgress(Progress):
         self._studies: dict[StudyKey, tuple[Result, float | None]] = {}  # with when each should end
         self._running: dict[tuple[StudyKey, int], Launch] = {}
         self._last_line = ""
+        self._warned: set[str] = set()
 
     def preparing(self, text: str) -> None:
         self._say(text)
 
     def warning(self, text: str) -> None:
-        self._say(f"warning: {text}")
+        if text not in self._warned:
+            self._warned.add(text)
+            self._say(f"warning: {text}")
 
     def study_changed(self, result: Result, seconds_left: float | None) -> None:
         is_new = _key(result) not in self._studies

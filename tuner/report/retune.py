@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree import ElementTree
 
 from tuner.core.files import write_atomically
 from tuner.core.metrics import figure
-from tuner.report.markup import add_to_step_summary, markdown_text, printable, write_summary
+from tuner.report.junit import Case, Suite, junit_xml
+from tuner.report.markup import markdown_text, printable
 from tuner.report.phrases import counted, quantity
 from tuner.results.result import Result
 from tuner.results.retuning import (
@@ -22,7 +22,7 @@ _BASES = {
     "stored": "It was measured at {loads}, and compared with the figures stored in result.json, so whatever "
     "else has changed on the machine counts too.",
 }
-_OUT_OF_TIME = "Its time ran out before it had finished."
+OUT_OF_TIME = "Its time ran out before it had finished."
 Section = tuple[str, list[str]]
 
 
@@ -44,51 +44,54 @@ def remove_summaries(reports: Path, result: Result) -> None:
 
 
 def plain_text(found: Retuning) -> str:
-    lines = [f"{_subject(found)}: {_outcome(found)}", found.reason]
+    lines = [f"{_subject(found)}: {outcome(found)}", found.reason]
     for title, items in _sections(found):
         lines += ["", f"{title}:", *(f"  {item}" for item in items)]
     return "\n".join(map(printable, lines))
 
 
 def markdown(found: Retuning) -> str:
-    mark = {"unchanged": "✅", "faster": "✅", "inconclusive": "⚠️"}.get(found.verdict, "❌")
-    mark = "⚠️" if found.accepted and mark == "❌" else mark
-    blocks = [f"## {mark} {markdown_text(_subject(found))}: {_outcome(found)}", markdown_text(found.reason)]
+    return f"## {mark(found)} {markdown_text(_subject(found))}: {outcome(found)}\n\n{markdown_body(found)}\n"
+
+
+def markdown_body(found: Retuning, heading: str = "###") -> str:
+    blocks = [markdown_text(found.reason)]
     for title, items in _sections(found):
-        blocks += [f"### {title}", "\n".join(f"- {markdown_text(item)}" for item in items)]
-    return "\n\n".join(blocks) + "\n"
+        blocks += [f"{heading} {title}", "\n".join(f"- {markdown_text(item)}" for item in items)]
+    return "\n\n".join(blocks)
+
+
+def mark(found: Retuning) -> str:
+    if found.verdict in ("unchanged", "faster"):
+        return "⚠️" if found.exit_status else "✅"
+    return "⚠️" if found.accepted or found.verdict == "inconclusive" else "❌"
 
 
 def junit(found: Retuning) -> str:
+    return junit_xml([suite_of(found)])
+
+
+def suite_of(found: Retuning) -> Suite:
     trouble = {"regressed": "failure", "broken": "failure", "inconclusive": "error"}.get(found.verdict)
     cases = [
-        ("the committed config holds", None if found.accepted else trouble, str(found.verdict), found.reason)
+        Case("the committed config holds", None if found.accepted else trouble, found.verdict, found.reason)
     ]
     if search := found.search:
         failed = None if not search.exit_status else "error" if search.exit_status > 3 else "failure"
         if search.awaits_acceptance and not trouble:  # the committed config failed only in the search
             failed = "failure"
-        cases.append(("the search ends with a config", failed, search.verdict, " ".join(_searched(search))))
-    seconds, troubles = f"{sum(each.seconds for each in found.launches):.1f}", [case[1] for case in cases]
-    counts = {"tests": len(cases), "failures": troubles.count("failure"), "errors": troubles.count("error")}
-    totals = {name: str(count) for name, count in counts.items()} | {"time": seconds}
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", {"name": printable(_subject(found))} | totals)
-    group = printable(f"tuner.{found.name}")
-    for name, problem, verdict, message in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
-        if problem:
-            ElementTree.SubElement(case, problem, type=verdict, message=printable(message))
-    ElementTree.SubElement(suite, "system-out").text = plain_text(found)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+        cases.append(
+            Case("the search ends with a config", failed, search.verdict, " ".join(searched(search)))
+        )
+    seconds = sum(each.seconds for each in found.launches)
+    return Suite(_subject(found), f"tuner.{found.name}", cases, seconds, plain_text(found))
 
 
 def _subject(found: Retuning) -> str:
     return f"{found.model} on {found.device}"
 
 
-def _outcome(found: Retuning) -> str:
+def outcome(found: Retuning) -> str:
     return f"{found.verdict}, and accepted" if found.accepted else found.verdict
 
 
@@ -110,8 +113,8 @@ def _sections(found: Retuning) -> list[Section]:
         ("The engine's defaults", list(_defaults(found))),
         ("Flags carried over", found.translations),
         ("Measured", list(_measured(found))),
-        ("Notes", [*found.notes, _OUT_OF_TIME] if found.out_of_time else found.notes),
-        ("Search", list(_searched(found.search)) if found.search else []),
+        ("Notes", [*found.notes, OUT_OF_TIME] if found.out_of_time else found.notes),
+        ("Search", list(searched(found.search)) if found.search else []),
     ]
     return [(title, items) for title, items in sections if items]
 
@@ -141,7 +144,7 @@ def _measured(found: Retuning) -> Iterator[str]:
             yield f"{what}{under}: {endings(side)}"
 
 
-def _searched(search: RetuneSearch) -> Iterator[str]:
+def searched(search: RetuneSearch) -> Iterator[str]:
     if search.folder is None:
         yield f"It failed: {search.message}"
         return
@@ -171,13 +174,3 @@ SIDES: dict[SideName, str] = {
     "old": "on the old engine",
     "new_spec": "under the new spec",
 }
-
-
-def copy_summaries(
-    found: Retuning | None, to_markdown: Path | None = None, to_junit: Path | None = None
-) -> None:
-    """To these files and to GitHub's step summary. Before a retune, None empties what an earlier one left."""
-    for path, render in ((to_markdown, markdown), (to_junit, junit)):
-        write_summary(path, render(found) if found else None)
-    if found:
-        add_to_step_summary(markdown(found))

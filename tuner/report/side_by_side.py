@@ -31,6 +31,7 @@ def _study(result: Result, label: str, first: Result, price: Prices) -> dict[str
         "model": result.model,
         "device": str(result.device),
         "engine": f"{result.engine.kind} {result.engine.version}",
+        "measured": phrases.measured_on(result),
         "api": result.workload.api,
         "verdict": result.verdict,
         "shortfall": result.shortfall,

@@ -52,12 +52,12 @@ def sizing_notes(sizing: Sizing, options: Sequence[Option]) -> Iterator[str]:
         yield "Prompts reuse cached prefixes, so this assumes a router that keeps sessions together."
     if unpriced := sorted({option.device for option in options if option.cost_per_hour is None}):
         order = "last" if any(option.cost_per_hour for option in options) else "by their number of devices"
-        yield f"Without a --price for {', '.join(unpriced)}, those options are listed {order}."
+        yield f"Without a price for {', '.join(unpriced)}, those options are listed {order}."
     for name, goal, rates in zip(names, sizing.goals, sizing.rates, strict=True):
         if not rates:
             yield f"{name} is left out: none of its measured points meets the SLO."
         elif not latency_limits(goal.slo):
-            yield f"{name}: with no SLO on latency, it is sized only to keep up. Add one with --slo."
+            yield f"{name}: with no SLO on latency, it is sized only to keep up."
     first = options[0]
     yield from (sentence(each) for each in results[first.result].notices if each.trial == first.trial)
     if len({result.model for result in results}) > 1:

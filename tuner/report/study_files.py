@@ -18,6 +18,8 @@ from tuner.results.result import Result
 from tuner.results.table import trials_csv
 
 _FILES = ("best.yaml", "serve.sh", "trials.csv", "report.html", "result.json")
+# The folders for the files of a job that was cut short.
+SET_ASIDE = ("cancelled", "unfinished")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -110,6 +112,11 @@ def keep_superseded(folder: Path, result: Result) -> Path | None:
         write_atomically(copy / file, content, executable=os.access(folder / file, os.X_OK))
     _remove(folder, "report.html")
     return copy
+
+
+def is_name_of_a_copy(name: str) -> bool:
+    """Of a subfolder that holds a replaced result, or one that a retune held back."""
+    return re.fullmatch(r"([0-9a-f]{12}|unknown)(-\d+)?", name) is not None
 
 
 def copy_notice(copy: Path) -> str:

@@ -92,10 +92,35 @@ NoticeCode = Literal[
 ]
 
 
+# They say how the study went, and ask nothing of the user.
+_FOR_THE_RECORD = (
+    *("skipped", "configs_too_large", "defaults_not_asked", "figures_of_peak", "stray_error"),
+    *("dropped_for_failure", "dropped_for_slo", "baseline_refused_questions", "baseline_not_scored"),
+)
+# Whoever serves the exported file should know these.
+_OF_THE_CONFIG = (
+    *("slows_down", "slowed_down_once", "stress_failed", "stress_timed_out", "cache_grows_once_compiled"),
+    *("output_unchecked", "gate_not_passed", "not_confirmed_at_peak"),
+    *("picked_by_hand", "not_on_front", "below_rate", "needs_replicas", "too_few_replicas"),
+)
+
+
 class Notice(Record):
     code: NoticeCode
     trial: int | None = None  # that it is about
     values: dict[str, Any] = {}  # JSON
+
+    @property
+    def is_a_warning(self) -> bool:
+        """The user can act on it."""
+        if self.code == "finalist_not_better":
+            return not self.values["is_settled"]
+        return self.code not in _FOR_THE_RECORD
+
+    def bears_on_serving(self, trial: int) -> bool:
+        if self.code == "text":
+            return self.trial == trial
+        return self.code in _OF_THE_CONFIG and self.trial in (None, trial)
 
 
 def notice(code: NoticeCode, trial: int | None = None, **values: Any) -> Notice:

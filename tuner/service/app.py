@@ -15,8 +15,7 @@ from tuner.api.schema import spec_schema
 from tuner.core.version import __version__
 from tuner.jobs.service import JobService
 from tuner.report.html.rendering import ASSETS
-from tuner.service import reports
-from tuner.service.routes import router
+from tuner.service import reports, routes, submitting
 from tuner.service.web import answer_errors, refuse_unknown_options, require_token
 
 _PAGE = Path(__file__).with_name("page")
@@ -47,7 +46,8 @@ def make_server(service: JobService, token: str) -> Server:
     app = FastAPI(title="tuner", version=__version__, docs_url=None, redoc_url=None)
     app.state.service, app.state.token = service, token
     guards = [Depends(require_token), Depends(refuse_unknown_options)]
-    app.include_router(router, prefix="/api", dependencies=guards)
+    for each in (submitting.router, routes.router):
+        app.include_router(each, prefix="/api", dependencies=guards)
     app.include_router(reports.router)
     answer_errors(app)
 

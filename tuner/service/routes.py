@@ -1,76 +1,21 @@
-"""The routes under /api."""
+"""The routes under /api that read jobs and results, or end jobs."""
 
 import mimetypes
 import os
 from collections.abc import Iterator
 from typing import Annotated, Any, BinaryIO
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from tuner.api.export import export_point
 from tuner.api.size.size import size
 from tuner.jobs.records import Answer, Best, Entry, Job, JobProgress, JobState, Removed
 from tuner.service.reports import ticket_for
-from tuner.service.web import Service, body_up_to, documented_body
+from tuner.service.web import Service
 
 router = APIRouter()
 _CHUNK = 2**18
-_LARGEST_SPEC, _LARGEST_RESULT = 10**6, 16 * 10**6
-SpecBody = Annotated[bytes, Depends(body_up_to(_LARGEST_SPEC))]
-Engine = Annotated[str | None, Query(description="The operator's name. Default: the first that fits.")]
-Assignments = Annotated[list[str] | None, Query(alias="set", description="KEY=VALUE, as `--set` takes it.")]
-Key = Annotated[str | None, Header(alias="Idempotency-Key", max_length=255, description="One key, one job.")]
-
-
-@router.post("/jobs", status_code=201, openapi_extra=documented_body("application/yaml", "application/json"))
-def submit_a_spec(
-    service: Service,
-    response: Response,
-    body: SpecBody,
-    engine: Engine = None,
-    assignments: Assignments = None,
-    key: Key = None,
-) -> Job:
-    """The body is a spec, as YAML or JSON, of up to 1 MB."""
-    return _accepted(response, *service.submit_spec(body, engine, key, assignments or []))
-
-
-@router.post("/retunes", status_code=201, openapi_extra=documented_body("application/json"))
-def submit_a_retune(
-    service: Service,
-    response: Response,
-    body: Annotated[bytes, Depends(body_up_to(_LARGEST_RESULT))],
-    engine: Engine = None,
-    check: Annotated[bool, Query(description="Only judge: no search.")] = False,
-    stored: Annotated[bool, Query(description="Don't run the old engine.")] = False,
-    accept: Annotated[bool, Query(description="Make the new figures the reference.")] = False,
-    threshold: Annotated[float, Query(gt=0, lt=1, description="A smaller loss is no regression.")] = 0.05,
-    trials: Annotated[str | None, Query(description="Of the search.")] = None,
-    time: Annotated[str | None, Query(description="Of the search, as in 2h.")] = None,
-    assignments: Assignments = None,
-    key: Key = None,
-) -> Job:
-    """The body is a result.json of up to 16 MB. The job is one of /api/jobs."""
-    job, is_new = service.submit_retune(
-        body,
-        engine,
-        key,
-        check=check,
-        stored=stored,
-        accept=accept,
-        threshold=threshold,
-        trials=trials,
-        time=time,
-        assignments=assignments or [],
-    )
-    return _accepted(response, job, is_new)
-
-
-@router.post("/check", openapi_extra=documented_body("text/plain"))
-def check_a_text(service: Service, body: SpecBody, engine: Engine = None) -> dict[str, Any]:
-    """Queues nothing. It gives a spec's `problems`, and for a launch command the `spec` made of it."""
-    return service.check(body, engine)
 
 
 @router.get("/service")
@@ -101,9 +46,10 @@ def cancel_or_remove_a_job(
     service: Service,
     job_id: str,
     remove: Annotated[bool, Query(description="Removes one that has ended, with its files.")] = False,
+    force: Annotated[bool, Query(description="Even one that a current best rests on.")] = False,
 ) -> Job:
-    """A running job is `cancelling` until its engines are gone. A current best can't be removed."""
-    return service.remove(job_id) if remove else service.cancel(job_id)
+    """A running job is `cancelling` until its engines are gone."""
+    return service.remove(job_id, force=force) if remove else service.cancel(job_id)
 
 
 @router.delete("/jobs")
@@ -208,12 +154,6 @@ def look_up_the_best(
     measured_on = {"engine": job.engine, "engine_version": result.engine.version}
     shown = {"name", "model", "revision", "device", "workload", "slo", "verdict", "gain", "best"}
     return origin | measured_on | entry.model_dump(include={"retunes"}) | result.model_dump(include=shown)
-
-
-def _accepted(response: Response, job: Job, is_new: bool) -> Job:
-    response.status_code = 201 if is_new else 200
-    response.headers["Location"] = f"/api/jobs/{job.id}"
-    return job
 
 
 def _chunks(file: BinaryIO, length: int) -> Iterator[bytes]:

@@ -16,7 +16,15 @@ from tuner.jobs.records import Refused
 from tuner.jobs.service import JobService
 
 _STATUSES = {NoSuchPoint: 404, BadInput: 422, MachineFault: 503}
-_REFUSALS = {"not_found": 404, "conflict": 409, "removed": 410, "queue_full": 429}
+_REFUSALS = {
+    "not_found": 404,
+    "conflict": 409,
+    "is_needed": 409,
+    "removed": 410,
+    "too_large": 413,
+    "queue_full": 429,
+    "disk_full": 507,
+}
 _BEARER = HTTPBearer(auto_error=False, description="TUNER_TOKEN, or the one in service/token.")
 
 
@@ -38,7 +46,8 @@ async def require_token(
 
 async def refuse_unknown_options(request: Request) -> None:
     """A misspelt `engine` would cost a night on the wrong one."""
-    known = [field.alias for field in request.scope["route"].dependant.query_params]
+    route = request.scope["route"].dependant
+    known = [field.alias for each in (route, *route.dependencies) for field in each.query_params]
     if unknown := next((name for name in request.query_params if name not in known), None):
         hint = suggestion(unknown, known) if known else ""
         raise BadInput(f"there is no parameter '{unknown[:40]}'.", hint)
@@ -67,13 +76,18 @@ def documented_body(*media_types: str) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {each: {"schema": {}} for each in media_types}}}
 
 
+def status_of(error: TunerError) -> int:
+    if isinstance(error, Refused):
+        return _REFUSALS[error.kind]
+    return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
 def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(TunerError)
     async def explained(_: Request, error: TunerError) -> JSONResponse:
-        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
-        status = _REFUSALS[error.kind] if isinstance(error, Refused) else status
-        problems = {"problems": problems_in(error)} if isinstance(error, BadInput) else {}
-        content = {"detail": str(error)} | problems
+        status = status_of(error)
+        content: dict[str, Any] = {"detail": str(error), "problems": problems_in(error)}
+        content |= {"kind": error.kind} if isinstance(error, Refused) else {}
         return JSONResponse(content, status, {"Retry-After": "30"} if status in (429, 503) else None)
 
     @app.exception_handler(RequestValidationError)

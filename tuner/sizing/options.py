@@ -30,6 +30,7 @@ class Option(Record):
     result: int  # its place among those that were given
     trial: int
     is_best: bool  # of its study
+    is_rejected: bool  # it was a finalist, and the confirmation did not choose it
     measured_at: str
     flags: dict[str, Any]
     env: dict[str, str]
@@ -47,7 +48,7 @@ class Sizing:
         """Cheapest first. Of equals, the one that is surest comes first."""
 
         def order(option: Option) -> tuple[float, ...]:
-            doubts = option.estimated, not option.confirmed, not option.is_best
+            doubts = option.estimated, option.is_rejected, not option.confirmed, not option.is_best
             return option.cost_per_hour or math.inf, option.devices, *doubts, -option.headroom
 
         found = (self._option(n, own, price) for n, rates in enumerate(self.rates) for own in rates)
@@ -59,6 +60,7 @@ class Sizing:
     def _option(self, place: int, own: ReplicaRate, price: Prices) -> Option:
         result, candidate, needed = self.results[place], own.candidate, own.replicas_for(self._rate)
         config, devices = candidate.launch.config, (needed + self._spare) * candidate.point.devices
+        is_best = bool(result.best and result.best.trial == candidate.launch.number)
         hourly = hourly_price(result, price)
         per_hour = round(hourly * devices, 6) if hourly else None
         tokens_per_s = self._rate * tokens_per_request(result, candidate.point)
@@ -78,7 +80,8 @@ class Sizing:
             model=result.model,
             result=place,
             trial=candidate.launch.number,
-            is_best=bool(result.best and result.best.trial == candidate.launch.number),
+            is_best=is_best,
+            is_rejected=not (is_best or candidate.launch.is_baseline) and bool(candidate.samples),
             measured_at=str(candidate.point.load),
             **config.model_dump(),
         )

@@ -70,7 +70,7 @@ def _served(result: Result, point: Point) -> float:
 
 
 def _most_per_device(result: Result, goal: Goal, pool: list[Candidate]) -> float:
-    """A config that was measured once may have been lucky, so it is not credited beyond a confirmed best."""
+    """No config is credited beyond a confirmed best. It was either lucky once, or lost to that one."""
     best = result.best
     if not (best and is_rate(goal.gain_metric) and goal.slo == result.goal.of_a_fleet.slo):
         return math.inf
@@ -81,7 +81,8 @@ def _most_per_device(result: Result, goal: Goal, pool: list[Candidate]) -> float
 def _replica_rate(result: Result, goal: Goal, candidate: Candidate, most_per_device: float) -> ReplicaRate:
     point = candidate.point
     served = _served(result, point)
-    rate = served if candidate.samples else min(served, most_per_device * point.devices)
+    is_best = result.best is not None and result.best.trial == candidate.launch.number
+    rate = served if is_best and candidate.samples else min(served, most_per_device * point.devices)
     if not point.is_open_loop:
         return ReplicaRate(candidate, rate * safe_utilization(point, goal.slo), "estimated")
     if "auto" not in (result.workload.request_rate, result.workload.speed):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tuner.core.errors import MachineFault
+from tuner.core.errors import MachineFault, TunerError
 from tuner.core.failure import Failure
 from tuner.core.launch import Launch, Outcome, fault
 from tuner.devices.device import DeviceKind
@@ -19,6 +19,7 @@ from tuner.study.scheduled import ScheduledExperiment
 _POLL_S = 0.2
 _LONGEST_LOG = 64 * 2**20
 _BETWEEN_HOSTS = ", "
+_OUTCOMES = (WorkerOutOfMemory, MachineFault)
 
 
 @dataclass(eq=False)
@@ -30,7 +31,9 @@ class _Running:
     tasks: list[Task]  # by rank, like the logs
     logs: list[Path]
     ranks: RankReports | None
+    bound_to: set[int]  # the devices of the launches that it is compared with
     ended: dict[Task, Outcome] = field(default_factory=dict)
+    error: TunerError | None = None  # which is neither its config's doing nor the machine's
 
     def take(self, task: Task, update: Update) -> None:
         rank = self.tasks.index(task)
@@ -39,6 +42,9 @@ class _Running:
             for phase in update.phases:
                 said = f"rank {rank} is {phase}" if rank else phase
                 self.owner.on_launch(self.owner.journal.note(self.launch, phase=said))
+        if isinstance(update.error, TunerError) and not isinstance(update.error, _OUTCOMES):
+            self.error = update.error
+            return
         if update.done:
             self.ended[task] = _outcome_of(update)
         if self.ranks:
@@ -80,7 +86,8 @@ class Launcher:
             return False
         launch, logs = _with_logs(owner, launch, nodes)
         used = {index for each in compared if each.outcome for index in each.outcome.devices}
-        requests = plan.requests(nodes, launch, owner.assignment(launch), used)
+        taken = {index for each in self._running if each.tasks[0].node in nodes for index in each.bound_to}
+        requests = plan.requests(nodes, launch, owner.assignment(launch), used, taken)
         if hosts:
             requests = [replace(request, node=hosts[-1]) for request in requests]
         count = requests[0].device_count
@@ -91,12 +98,12 @@ class Launcher:
         else:
             tasks = self._executor.start_together(run_launch, list(map(Part, nodes, requests, reserved)))
             ranks = RankReports(len(nodes), requests[0].without_text)
-        self._running.append(_Running(owner, launch, plan.definition.device, count, tasks, logs, ranks))
+        self._running.append(_Running(owner, launch, plan.definition.device, count, tasks, logs, ranks, used))
         owner.waiting = None
         owner.on_launch(launch)
         return True
 
-    def poll(self) -> Iterator[tuple[ScheduledExperiment, Launch, Outcome]]:
+    def poll(self) -> Iterator[tuple[ScheduledExperiment, Launch, Outcome | TunerError]]:
         """Waits a moment, and gives the launches that have ended."""
         awaited = {task: each for each in self._running for task in each.tasks if task not in each.ended}
         updates = dict(self._executor.poll(list(awaited), _POLL_S)) if awaited else {}
@@ -105,6 +112,12 @@ class Launcher:
         for task, update in updates.items():
             awaited[task].take(task, update)
         for running in dict.fromkeys(awaited[task] for task in updates):
+            if running not in self._running:  # an error of its experiment's has just cancelled it
+                continue
+            if running.error:
+                self._executor.cancel(running.tasks)
+                yield running.owner, self._release(running), running.error
+                continue
             outcome = running.outcome()
             if outcome is None:
                 continue

@@ -2,33 +2,48 @@
 
 from collections.abc import Sequence
 
-from tuner.core.launch import fault
+from tuner.core.errors import TunerError
+from tuner.core.launch import Outcome, Stop, fault
 from tuner.execution.executor import Executor
 from tuner.study.launcher import Launcher
 from tuner.study.scheduled import ScheduledExperiment
 from tuner.study.time_budget import reserved_seconds
 
 
-def run_experiments(executor: Executor, scheduled: Sequence[ScheduledExperiment]) -> None:
-    launcher = Launcher(executor, scheduled)
+def run_experiments(
+    executor: Executor, scheduled: Sequence[ScheduledExperiment], *, keeps_going: bool = False
+) -> dict[ScheduledExperiment, TunerError]:
+    """With `keeps_going`, an error that a launch meets ends only its own experiment, and is returned."""
+    launcher, errors = Launcher(executor, scheduled), {}
     try:
         while unfinished := [each for each in scheduled if each.journal.is_waiting or not each.journal.stop]:
             for each in unfinished:
                 if stop := each.clock.stop():
-                    each.end(stop)
-                    for launch in launcher.cancel(each):
-                        each.tell(launch, fault("unknown", f"cut short ({stop.reason})"))
+                    _cut_short(launcher, each, stop)
             _fill_free_devices(launcher, unfinished)
             for each, launch, outcome in launcher.poll():
-                each.tell(launch, outcome)
+                if isinstance(outcome, Outcome):
+                    each.tell(launch, outcome)
+                elif keeps_going:
+                    errors[each] = outcome
+                    _cut_short(launcher, each, Stop(reason="faults", message=outcome.cause))
+                    each.tell(launch, fault("unknown", outcome.cause))
+                else:
+                    raise outcome
     finally:
         launcher.cancel()
+    return errors
+
+
+def _cut_short(launcher: Launcher, experiment: ScheduledExperiment, stop: Stop) -> None:
+    experiment.end(stop)
+    for launch in launcher.cancel(experiment):
+        experiment.tell(launch, fault("unknown", f"cut short ({stop.reason})"))
 
 
 def _fill_free_devices(launcher: Launcher, scheduled: Sequence[ScheduledExperiment]) -> None:
-    """Whichever has had the least device time goes first, so that all get their share of a night."""
     awaited = set()
-    for each in sorted(scheduled, key=lambda each: (each.waiting is None, each.device_seconds)):
+    for each in sorted(scheduled, key=lambda each: (each.waiting is None, each.place_in_line)):
         kind = each.plan.definition.device.identity
         while not each.journal.stop and kind not in awaited and launcher.has_room_for(each.plan):
             launch = each.ask(_reserved_seconds(each, scheduled))

@@ -72,10 +72,15 @@ class Plan:
         return {is_repeat: prompt_plan(*known, at_peak=is_repeat) for is_repeat in (False, True)}
 
     def requests(
-        self, nodes: Sequence[Node], launch: Launch, assignment: Assignment, used: Collection[int]
+        self,
+        nodes: Sequence[Node],
+        launch: Launch,
+        assignment: Assignment,
+        used: Collection[int],
+        taken: Collection[int],
     ) -> list[LaunchRequest]:
-        """By rank."""
-        requests = [self._request(node, launch, assignment, used) for node in nodes]
+        """By rank. Other comparisons are bound to the devices `taken`, so those come last."""
+        requests = [self._request(node, launch, assignment, used, taken) for node in nodes]
         if len(nodes) == 1:
             return requests
         head = nodes[0].address
@@ -87,7 +92,12 @@ class Plan:
         ]
 
     def _request(
-        self, node: Node, launch: Launch, assignment: Assignment, used: Collection[int]
+        self,
+        node: Node,
+        launch: Launch,
+        assignment: Assignment,
+        used: Collection[int],
+        taken: Collection[int],
     ) -> LaunchRequest:
         """It gets the devices `used` by the launches that it is compared with, and more if it is wider."""
         site, engine, study = self.sites[node], self.spec.engine, self.definition
@@ -96,6 +106,7 @@ class Plan:
         checkpoint = downloads.alternatives.get(launch.config.flags.get(CHECKPOINT, ""), downloads.checkpoint)
         same = [device for device in site.pool.devices if device.index in used]
         others = [device for device in site.pool.devices if device not in same]
+        others.sort(key=lambda device: device.index in taken)
         usual_startup_s = _STARTUP_S + _STARTUP_S_PER_GIB * checkpoint.weights_gib
         return LaunchRequest(
             config=launch.config,

@@ -23,6 +23,26 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Labelled(Progress):
+    """Says which of several things a line is about."""
+
+    progress: Progress
+    label: str
+
+    def preparing(self, text: str) -> None:
+        self.progress.preparing(f"{self.label}: {text}")
+
+    def warning(self, text: str) -> None:
+        self.progress.warning(f"{self.label}: {text}")
+
+    def study_changed(self, result: Result, seconds_left: float | None) -> None:
+        self.progress.study_changed(result, seconds_left)
+
+    def trial_changed(self, result: Result, launch: Launch) -> None:
+        self.progress.trial_changed(result, launch)
+
+
+@dataclass(frozen=True)
 class Clock:
     started: float
     budget_s: float | None

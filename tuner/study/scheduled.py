@@ -33,6 +33,11 @@ class ScheduledExperiment:
     def journal(self) -> Journal:
         return self.experiment.journal
 
+    @property
+    def place_in_line(self) -> float:
+        """Whichever has had the least device time goes first, so that all get their share of a night."""
+        return self.device_seconds
+
     def plan_for(self, launch: Launch) -> Plan:
         return self.plan
 

@@ -71,7 +71,7 @@ class WarmUp:
         served = self._client.endpoint.model
         unknown = [str(name) for name in named if name not in (None, served) and await self._lacks(name)]
         if len(unknown) > 1 or (unknown and served in named):
-            names = ", ".join(unknown[:_MOST_NAMED])
+            names = ", ".join(sorted(unknown)[:_MOST_NAMED])
             if len(unknown) > _MOST_NAMED:
                 names += ", and others"
             advice = "Serve them with lora-modules or served-model-name, or set ignore_fields to model."

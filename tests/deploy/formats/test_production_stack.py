@@ -134,7 +134,7 @@ def test_a_first_vllm_config_is_written_only_if_prefix_caching_was_measured_as_i
     [
         ("maxModelLen: 4096", "maxModelLen: 8192", "--max-model-len at 8192, and was measured with 4096"),
         ("      enablePrefixCaching: true\n", "", "--enable-prefix-caching at false"),
-        ("acme/chat", "acme/new", "Choose with --service: chat, other"),
+        ("acme/chat", "acme/new", "There are: chat, other"),
         ("replicaCount: 2", "raySpec: {headNode: {requestGPU: 1}}", "a model with a raySpec"),
     ],
 )

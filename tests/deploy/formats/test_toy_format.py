@@ -67,5 +67,5 @@ def test_it_gets_the_guards_without_writing_any(into):
 
 
 def test_an_edit_that_it_lacks_is_refused_by_its_name(into):
-    with pytest.raises(BadInput, match="can't change variables in a toybox"):
+    with pytest.raises(BadInput, match="variables in a toybox can't be changed"):
         into(TOY, measured(OWN, {"VLLM_USE_V1": "1"}))

@@ -229,7 +229,7 @@ def test_one_of_several_services_is_chosen_by_its_model_or_name(into):
         )
 
     assert into(second("acme/other"), measured(TUNED)).endswith("acme/other --seed 1\n")
-    with pytest.raises(BadInput, match="Choose with --service: chat, spare"):
+    with pytest.raises(BadInput, match="There are: chat, spare"):
         into(second("acme/chat"), measured(TUNED))
     assert into(second("acme/chat"), untuned({"seed": 1}), service="spare", image="team/vllm:8").endswith(
         "image: team/vllm:8\n    command: acme/chat --seed 1\n"

@@ -159,7 +159,7 @@ def test_a_variable_among_the_charts_configs_is_changed_there(into):
 def test_prefill_and_decode_are_chosen_by_their_roles(into):
     text = LLM_D + PREFILL
     result = tuned(text, {"max-num-seqs": 64})
-    with pytest.raises(BadInput, match="Choose with --service: decode, prefill"):
+    with pytest.raises(BadInput, match="There are: decode, prefill"):
         into(text, result)
     assert into(text, result, service="decode") == text.replace('"16"', '"64"')
     assert any("one at a time" in note for note in into.notes)

@@ -16,12 +16,14 @@ from tuner.runtimes.native.environments import is_installed
 from tuner.spec.schema import EngineSection
 
 
-def build_here(channel: Channel, asked: EngineSection, referenced: dict[str, str]) -> Build | None:
-    """None where there is none that can be asked. Its help is not read, which would import it again."""
+def build_here(
+    channel: Channel, asked: EngineSection, referenced: dict[str, str], *, reads_help: bool = False
+) -> Build | None:
+    """None where there is none that can be asked. To read its help imports it once more."""
     with suppress(TunerError):
         if asked.check_flags and _may_answer(channel, asked):
-            without_help = asked.model_copy(update={"check_flags": False})
-            return find_build(channel, without_help, referenced, VENDORS, may_pull=False)
+            wanted = asked.model_copy(update={"check_flags": reads_help})
+            return find_build(channel, wanted, referenced, VENDORS, may_pull=False)
     return None
 
 

@@ -62,14 +62,17 @@ _USUAL_CORES = 8  # to each accelerator, on a host that is not this one
 
 def plan(
     spec: Spec | SpecSource,
-    *,
+    *others: Spec | SpecSource,
     device: str | None = None,
     device_memory: float | None = None,
     device_count: int | None = None,
     devices_per_node: int | None = None,
     on_progress: Callable[[str], None] = lambda text: None,
 ) -> list[dict[str, Any]]:
-    """An entry per model and kind of device. The options stand in for devices that are not here."""
+    """An entry per model and kind of device, as one run of these specs has them.
+
+    The options stand in for devices that are not here.
+    """
     if device_memory is not None and not 0 < device_memory < 100_000:
         raise BadInput("--device-memory: expected the GiB of one device, such as 80.")
     for name, count in (("--device-count", device_count), ("--devices-per-node", devices_per_node)):
@@ -77,12 +80,17 @@ def plan(
             raise BadInput(f"{name}: expected 1 or more.")
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
+    specs, studies = [as_loaded(each) for each in (spec, *others)], []
+    sharers = sum(len(each.model) for each in specs)
     with TemporaryDirectory() as scratch, closing(InProcessExecutor()) as executor:
-        planner = _Planner(as_loaded(spec), Resolvers(executor), Path(scratch), on_progress)
-        chosen = targets(
-            planner.spec, planner.config, planner.node, device, device_memory, device_count, devices_per_node
-        )
-        return [planner.study(model, target) for model in planner.spec.model for target in chosen]
+        resolvers = Resolvers(executor)
+        for each in specs:
+            planner = _Planner(each, resolvers, Path(scratch), on_progress)
+            chosen = targets(
+                each, planner.config, planner.node, device, device_memory, device_count, devices_per_node
+            )
+            studies += [planner.study(model, target, sharers) for model in each.model for target in chosen]
+    return studies
 
 
 class _Planner:
@@ -116,7 +124,8 @@ class _Planner:
         except TunerError as error:
             self._warnings.append(f"The cluster was not read: {error}")
 
-    def study(self, model: str, target: Target) -> dict[str, Any]:
+    def study(self, model: str, target: Target, sharers: int) -> dict[str, Any]:
+        """`sharers` counts the studies that take turns on its devices."""
         checkpoint, trouble = self._look_up(model)
         needed = devices_needed(self.spec.engine.kind, target.kind, self.config, 1)
         capacities = target.capacities(self.spec, needed)
@@ -145,7 +154,6 @@ class _Planner:
         if found.fits is False:
             found.warnings += narrowest_layout(study)
         found.warnings += [*_cache_too_small(study, found), *study.notes, *_unknowns(study, target, trouble)]
-        sharers = len(self.spec.model)
         found.warnings += [*too_little_time(study, sharers), *dict.fromkeys(self._warnings)]
         device = {"vendor": study.device.vendor, "name": study.device.name, "count": room.max_devices}
         return {

@@ -11,7 +11,10 @@ from tuner.spec.schema import Spec
 
 def refuse_accept_with_check(*, accept: bool, check_only: bool) -> None:
     if accept and check_only:
-        raise BadInput("--accept writes a new result.json, and --check writes none. Keep one of the two.")
+        raise BadInput(
+            "accepting writes a new result.json, and only checking writes none.",
+            "Keep one of --accept and --check.",
+        )
 
 
 def require_accepted(result: Result) -> None:

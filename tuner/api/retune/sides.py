@@ -208,6 +208,11 @@ class ScheduledCheck(ScheduledExperiment):
         super().__init__(check, replace(sides.plans["new"], definition=study), workspace, clock, progress)
         self._check, self._plans, self._on_change = check, sides.plans, on_change
 
+    @property
+    def place_in_line(self) -> float:
+        """One that has begun goes first: its launches stay close in time, and its device stays its own."""
+        return -self.device_seconds
+
     def plan_for(self, launch: Launch) -> Plan:
         return self._plans[self._check.side_of[launch.number]]
 

@@ -9,7 +9,9 @@ from tuner.cli.options import AsJson, Assignments, option, say, show
 
 
 def plan(
-    spec: Annotated[str, typer.Argument(help="A file, or a name from `tuner specs`.")],
+    specs: Annotated[
+        list[str], typer.Argument(metavar="SPEC...", help="Files, or names from `tuner specs`.")
+    ],
     device: Annotated[str | None, option("NAME", "Plan for this device instead.")] = None,
     device_memory: Annotated[float | None, option("GIB", "The memory of one.")] = None,
     device_count: Annotated[int | None, option("N", "How many there are.")] = None,
@@ -20,17 +22,16 @@ def plan(
 ) -> None:
     """Show what fits, what would be searched and how long it takes."""
     from tuner.engines.specs import load_spec
-    from tuner.report.plan import plan_lines
+    from tuner.report.plan import plans_lines
     from tuner.spec.overrides import parse_assignments
 
-    loaded = load_spec(spec, parse_assignments(assignments or []) | ({"budget.time": time} if time else {}))
+    overrides = parse_assignments(assignments or []) | ({"budget.time": time} if time else {})
     studies = tuner.plan(
-        loaded,
+        *(load_spec(spec, overrides) for spec in specs),
         device=device,
         device_memory=device_memory,
         device_count=device_count,
         devices_per_node=devices_per_node,
         on_progress=say,
     )
-    paragraphs = ("\n".join(plan_lines(study)) for study in studies)
-    show({"studies": studies}, ["\n\n".join(paragraphs)], as_json)
+    show({"studies": studies}, plans_lines(studies), as_json)

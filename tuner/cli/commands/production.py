@@ -51,7 +51,9 @@ def capture(
 
 
 def drift(
-    result: Annotated[str, typer.Argument(help="A result.json, or its spec's name.")],
+    results: Annotated[
+        list[str], typer.Argument(metavar="RESULT...", help="result.json files, folders or specs' names.")
+    ],
     source: Source,
     window: Annotated[str | None, option("1d", "Default: 1d, 10m of /metrics, or all of a log.")] = None,
     model: Model = None,
@@ -66,13 +68,14 @@ def drift(
     summary: Annotated[Path | None, option("FILE", "Write it as Markdown too.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a result still suits production's traffic. It needs no device."""
+    """Say whether results still suit production's traffic. It needs no device."""
+    from tuner.api.results import is_a_fleet
     from tuner.report.markup import add_to_step_summary, write_summary
     from tuner.report.production import drift_lines, drift_markdown
 
     write_summary(summary, None)
     found = tuner.drift(
-        result,
+        results if is_a_fleet(results) else results[0],
         source,
         window=window,
         model=model,

@@ -1,22 +1,35 @@
 """`tuner retune`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tuner
-from tuner.cli.options import AsJson, Assignments, RayAddress, Storage, Until, option, share
-from tuner.core.errors import BadInput
+from tuner.cli.options import (
+    AsJson,
+    Assignments,
+    Junit,
+    RayAddress,
+    Save,
+    Storage,
+    Summary,
+    Until,
+    by_device,
+    option,
+    share,
+)
 from tuner.core.interrupts import interrupt_on_signals
 
 
 def retune(
-    result: Annotated[Path, typer.Argument(metavar="RESULT_JSON", help="Trust it as you trust code.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PATH...", help="result.json files or folders. Trust them as code."),
+    ],
     install: Annotated[list[str] | None, option("REQUIREMENT", "The new engine, as in vllm==0.32.0.")] = None,
     command: Annotated[str | None, option("CMD", "The new engine's command.")] = None,
-    image: Annotated[str | None, option("NAME", "The new engine's container image.")] = None,
+    image: Annotated[list[str] | None, option("[DEVICE=]NAME", "The new engine's container image.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Only judge: no search, no export.")] = False,
     accept: Annotated[
         bool, typer.Option("--accept", help="Make the new figures the reference, also after a regression.")
@@ -30,27 +43,31 @@ def retune(
     trials: Annotated[str | None, option("N", "Of the search. Default: up to 8.")] = None,
     time: Annotated[str | None, option("2h", "Of the search. Default: the spec's.")] = None,
     until: Until = None,
-    summary: Annotated[Path | None, option("FILE", "Write the Markdown here too.")] = None,
-    junit: Annotated[Path | None, option("FILE", "Write the JUnit XML here too.")] = None,
-    out: Annotated[Path | None, option("DIR", "Export under it, and not beside RESULT_JSON.")] = None,
+    summary: Summary = None,
+    junit: Junit = None,
+    save: Save = None,
+    out: Annotated[Path | None, option("DIR", "Export under it, and not beside each result.")] = None,
     storage: Storage = None,
     ray_address: RayAddress = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check an exported config after an upgrade, and search again."""
+    """Check exported configs after an upgrade, and search again."""
     stop = interrupt_on_signals()
+    from tuner.api.results import is_a_fleet
     from tuner.cli.live import open_progress
-    from tuner.report.retune import copy_summaries
-    from tuner.report.terminal import print_retuning
+    from tuner.cli.summaries import Summaries
+    from tuner.results.fleet import Fleet, FleetRow
+    from tuner.results.reading import result_file
     from tuner.spec.overrides import parse_assignments
 
-    copy_summaries(None, summary, junit)
+    summaries, several = Summaries(summary, junit, save), is_a_fleet(paths, out)
+    summaries.clear()
     with open_progress() as view:
         found = tuner.retune(
-            result,
+            paths if several else paths[0],
             install=install,
             command=command,
-            image=image,
+            image=by_device("--image", image, "H100=vllm/vllm-openai:v0.36.0"),
             spec=spec,
             overrides=({"device": device} if device else {}) | parse_assignments(assignments or []),
             check=check,
@@ -67,10 +84,7 @@ def retune(
             until=until,
             progress=view,
         )
-    print_retuning(found, as_json=as_json)
-    try:
-        copy_summaries(found, summary, junit)
-    except BadInput as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(found.exit_status or error.exit_status) from None  # the verdict's outranks it
-    raise typer.Exit(found.exit_status)
+    if not isinstance(found, Fleet):
+        found = Fleet(results=[FleetRow.of(result_file(paths[0]), None, found)])
+    summaries.show(found, is_a_fleet=several, as_json=as_json)
+    raise typer.Exit(summaries.write(found, is_a_fleet=several))

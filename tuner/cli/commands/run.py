@@ -56,7 +56,7 @@ def run(
     loaded = [load_with_tries(spec, overrides, tries or ()) for spec in sources]
 
     from tuner.cli.live import open_progress
-    from tuner.report.terminal import print_results
+    from tuner.report.terminal import print_closing
 
     with open_progress() as view:
         found = tuner.run(
@@ -68,5 +68,5 @@ def run(
             until=until,
             progress=view,
         )
-    print_results(found, as_json=as_json)
+    print_closing(found, as_json=as_json)
     raise typer.Exit(max(result.exit_status for result in found))

@@ -19,6 +19,17 @@ from tuner.spec.env_files import dotenv_in
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a file is from. One that was sent has no folder, so nothing beside it is read."""
+
+    name: str
+    folder: Path | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class YamlDocument:
     data: Any  # its scalars are all text
     lines: Mapping[Place, int] = field(default_factory=dict)
@@ -35,23 +46,22 @@ class YamlDocument:
         return [replace(each, name=name, place=place) for each in launches_in_container(found)]
 
 
-def documents_of_file(text: str, origin: str) -> list[YamlDocument]:
+def documents_of_file(text: str, origin: Origin) -> list[YamlDocument]:
     """In the order of `yaml_text.documents_in`."""
     try:
         nodes = yaml_text.documents_in(text)
     except yaml.MarkedYAMLError as error:
-        raise syntax_error(error, text, origin) from None
+        raise syntax_error(error, text, origin.name) from None
     except (yaml.YAMLError, RecursionError):
         raise BadInput(f"{origin}: is not a Compose, Kubernetes or Helm file.") from None
     parsed, text = [], yaml_text.with_inner_yaml_opened(text)
     for node in nodes:
         start = node.start_mark
         padding = "\n" * start.line + " " * start.column  # keeps the line numbers
-        parsed.append(parse_document(padding + text[start.index : node.end_mark.index], origin))
+        parsed.append(parse_document(padding + text[start.index : node.end_mark.index], origin.name))
     everything = [each.data for each in parsed]
-    folder = Path(origin).parent
-    variables = dotenv_in(folder)
-    return [YamlDocument(each.data, each.lines, everything, Files(folder), variables) for each in parsed]
+    variables, files = dotenv_in(origin.folder), Files(origin.folder)
+    return [YamlDocument(each.data, each.lines, everything, files, variables) for each in parsed]
 
 
 def at(data: Any, *keys: str | int) -> Any:

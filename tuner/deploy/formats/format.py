@@ -14,7 +14,7 @@ from tuner.core.errors import BadInput
 from tuner.deploy.config_file import merge_config_file
 from tuner.deploy.deployment import Deployment, Place
 from tuner.deploy.formats import yaml_text
-from tuner.deploy.formats.document import YamlDocument, documents_of_file
+from tuner.deploy.formats.document import Origin, YamlDocument, documents_of_file
 from tuner.devices.device import DeviceKind
 from tuner.engines.engine import Engine
 from tuner.engines.registry import ENGINES
@@ -28,7 +28,7 @@ class DeploymentFormat(ABC):
     refused unless it then gives the measured config.
     """
 
-    name: str  # as in "--into can't edit Helm values"
+    name: str  # as in "Helm values can't be edited yet"
     keywords: str  # a pattern; YAML in a pasted text is parsed only if some format's is in it
     is_fallback = False  # it is asked only about a document in which no other format finds anything
     can_edit = False
@@ -72,7 +72,7 @@ class DeploymentFormat(ABC):
         return "shm_size" in container or "--ipc=host" in container.get("args", ())
 
     def _refuse(self, file: "EditedFile", what: str) -> NoReturn:
-        problem = f"{file.origin}: --into can't change {what} in {self.name} yet."
+        problem = f"{file.origin}: {what} in {self.name} can't be changed yet."
         raise BadInput(problem, "Print the config with --format yaml, and copy it in.")
 
 
@@ -81,7 +81,7 @@ class EditedFile:
     """A user's file, and the one deployment in it that is being changed."""
 
     text: str
-    origin: str
+    origin: Origin
     format: DeploymentFormat
     document: int  # which of the file's YAML documents holds it
     deployment: Deployment
@@ -108,7 +108,7 @@ class EditedFile:
         """With their sources as absolute paths."""
         volumes = []
         for volume in map(Volume.read, self.deployment.container.get("volumes", ())):
-            source = os.path.join(os.path.dirname(self.origin), os.path.expanduser(volume.source))
+            source = os.path.join(self.origin.folder or "/", os.path.expanduser(volume.source))
             volumes.append(str(volume._replace(source=os.path.abspath(source))))
         return ContainerSection.model_construct(volumes=volumes)
 
@@ -175,7 +175,7 @@ def found_by(
     return asking(fallbacks=False) or asking(fallbacks=True)
 
 
-def editable_in(text: str, origin: str, formats: Sequence[DeploymentFormat]) -> Iterator[EditedFile]:
+def editable_in(text: str, origin: Origin, formats: Sequence[DeploymentFormat]) -> Iterator[EditedFile]:
     """The file once for each server that these formats find in it. Of a script's several, the first."""
     for number, document in enumerate(documents_of_file(text, origin)):
         first: dict[Place, EditedFile] = {}

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.core.errors import BadInput
+from tuner.core.errors import BadInput, NoLaunchCommand
 from tuner.core.text import decoded
 from tuner.deploy.config_file import merge_config_file
 from tuner.deploy.deployment import Deployment, Surroundings
@@ -76,7 +76,7 @@ def launches_in(
     files = Files(folder)
     found = _found_in(text, origin, Surroundings(files, known=known, arguments=args))
     if not found:
-        raise BadInput(f"{origin}: {_why_nothing(text)}")
+        raise NoLaunchCommand(f"{origin}: {_why_nothing(text)}")
     found = _with_their_load(found)
     dotenv = dotenv_in(folder)
     for deployment in found:

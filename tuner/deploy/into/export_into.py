@@ -4,14 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.core.config import Config
 from tuner.core.errors import BadInput
 from tuner.core.flags import CHECKPOINT
+from tuner.core.secrets import references
 from tuner.deploy.deployment import Place
 from tuner.deploy.exports.served import ServedConfig
-from tuner.deploy.formats.document import at, documents_of_file
+from tuner.deploy.formats.document import Origin, at, documents_of_file
 from tuner.deploy.formats.format import EditedFile, editable_in
 from tuner.deploy.formats.platforms import one_role_note
 from tuner.deploy.formats.registry import FORMATS
@@ -27,12 +28,23 @@ from tuner.storage.definition import devices_needed
 # By their places in a file, the names and the data of its containers.
 Containers = dict[Place, tuple[str, Any]]
 
+MEASURED_IMAGE = "measured"  # in place of an image's name
 _ONLY_YAML = "--into edits the YAML files that `import` reads. For a script, use --format shell."
+
+
+class UsersFile(NamedTuple):
+    text: str
+    origin: Origin
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "UsersFile":
+        text = read_text(Path(path), "a Compose, Kubernetes or Helm file")
+        return cls(text, Origin(str(path), Path(path).parent))
 
 
 def export_into(
     result: Result,
-    path: str | os.PathLike[str],
+    original: UsersFile,
     service: str | None,
     image: str | None,
     replicas: int | None,
@@ -42,13 +54,13 @@ def export_into(
 ) -> str:
     """The file's new text. `say` is told of whatever is left for the user to do."""
     assert result.best is not None
-    original = read_text(Path(path), "a Compose, Kubernetes or Helm file")
-    line_end = re.search(r"\r\n?|\n", original)
-    text = re.sub(r"\r\n?", "\n", original)
-    file = _chosen(text, str(path), result, service)
+    line_end = re.search(r"\r\n?|\n", original.text)
+    text = re.sub(r"\r\n?", "\n", original.text)
+    file = _chosen(text, original.origin, result, service)
+    image = _measured_image(file, result) if image == MEASURED_IMAGE else image
     served = ServedConfig(result, result.best.config)
     if served.ranks[0]:
-        problem = f"this config spans {len(served.ranks)} nodes, and --into changes one container."
+        problem = f"this config spans {len(served.ranks)} nodes, and only one container can be changed."
         raise BadInput(problem, "Use --format leaderworkerset, or --format compose with --rank.")
     check_unchanged(file, served, result, image, is_named=is_named)
 
@@ -72,11 +84,19 @@ def export_into(
     return file.text.replace("\n", line_end[0] if line_end else "\n")
 
 
-def _editable(text: str, origin: str) -> list[EditedFile]:
+def _measured_image(file: EditedFile, result: Result) -> str | None:
+    """None where the file has it, or leaves its image to a variable."""
+    measured, own = result.engine.image, file.deployment.image
+    if measured is None or not own or references(own) or own in (measured.name, measured.pinned):
+        return None
+    return measured.pinned
+
+
+def _editable(text: str, origin: Origin) -> list[EditedFile]:
     return list(editable_in(text, origin, FORMATS))
 
 
-def _chosen(text: str, origin: str, result: Result, service: str | None) -> EditedFile:
+def _chosen(text: str, origin: Origin, result: Result, service: str | None) -> EditedFile:
     kind = result.engine.kind
     try:
         engines = [each for each in _editable(text, origin) if each.deployment.kind == kind]
@@ -95,22 +115,24 @@ def _chosen(text: str, origin: str, result: Result, service: str | None) -> Edit
         return fitting[0]
     problem = "has several containers that start" if named else f"has no '{service}' that starts"
     choices = ", ".join(dict.fromkeys(each.deployment.name for each in fitting or engines))
-    raise BadInput(f"{origin}: {problem} {kind}. Choose with --service: {choices}.")
+    raise BadInput(f"{origin}: {problem} {kind}. There are: {choices}.", "Choose with --service.")
 
 
-def _is_a_script(text: str, origin: str) -> bool:
+def _is_a_script(text: str, origin: Origin) -> bool:
     """Its command stands in no YAML document."""
     try:
-        return not any(each.name or each.place for each in launches_in(text, origin)) and ":\n" not in text
+        return (
+            not any(each.name or each.place for each in launches_in(text, origin.name)) and ":\n" not in text
+        )
     except BadInput:
         return False
 
 
-def _refuse_read_only(text: str, origin: str) -> None:
+def _refuse_read_only(text: str, origin: Origin) -> None:
     for document in documents_of_file(text, origin):
         for format in FORMATS:
             if not format.can_edit and list(format.find(document)):
-                problem = f"{origin}: --into can't edit {format.name} yet."
+                problem = f"{origin}: {format.name} can't be edited yet."
                 raise BadInput(problem, "Print the config with --format yaml, and copy it in.")
 
 

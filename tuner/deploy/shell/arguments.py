@@ -59,6 +59,8 @@ def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: 
     while word := rest.peek():
         if len(found.typed) > _MOST_FLAGS:
             raise BadInput(f"a command has over {_MOST_FLAGS} flags, the most that is read.")
+        if not word.is_flag:
+            _refuse_a_flag_without_dashes(rest, catalog)
         if word.is_flag:
             _read_flag(rest, found, catalog, engine)
         elif takes_model and found.positional is None and _may_be_the_model(word, found):
@@ -80,6 +82,18 @@ def read_arguments(words: Iterator[Word], start: int, catalog: Catalog, engine: 
                 found.notes.append(f"A stray word ended the command before {skipped.text.partition('=')[0]}.")
             break
     return found
+
+
+def _refuse_a_flag_without_dashes(rest: _Words, catalog: Catalog) -> None:
+    """It would end the command, and so take the rest with it. A name of one word may well be prose."""
+    first = rest.peek()
+    is_dashes = first is not None and first.text.strip("-") == ""
+    word, value = rest.peek(is_dashes), rest.peek(is_dashes + 1)
+    name = word.text.partition("=")[0].replace("_", "-") if word else ""
+    has_a_number = value is not None and value.text[:1].isdigit()
+    if name.removeprefix("no-") in catalog and ("-" in name or (is_dashes and has_a_number)):
+        problem = "has a space after its dashes" if is_dashes else "lacks its dashes"
+        raise BadInput(f"the flag {name} {problem}, so the engine would refuse it.", f"Write '--{name}'.")
 
 
 def _may_be_the_model(word: Word, found: Arguments) -> bool:

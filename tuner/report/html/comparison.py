@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tuner.report.compare import comparison_notes, comparison_rows
+from tuner.report.compare import comparison_notes, comparison_rows, difference_rows
 from tuner.report.html.charts import USUAL_AXES, label, usual_axes
 from tuner.report.html.rendering import render
 
@@ -29,6 +29,7 @@ def comparison_html(found: dict[str, Any]) -> str:
         "comparison.html",
         studies=studies,
         rows=comparison_rows(found),
+        differences=difference_rows(found),
         notes=list(comparison_notes(found)),
         is_like_for_like=not found["differences"],
         data={"labels": {name: label(name) for name in metrics}, "axes": axes, "fronts": fronts},

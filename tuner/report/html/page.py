@@ -9,6 +9,7 @@ from tuner.deploy.exports.served import ServedConfig
 from tuner.report import explanation, phrases
 from tuner.report.html.charts import chart_data, label
 from tuner.report.html.rendering import HEADLINES, render
+from tuner.report.notices import notes_among, warnings_among
 from tuner.report.workload import throughput_unit, traffic_facts
 from tuner.results.result import Result, TrialSummary
 from tuner.results.servable import servable_points
@@ -29,6 +30,8 @@ def report_html(result: Result) -> str:
         "report.html",
         result=result,
         headline=headline(result),
+        warnings=warnings_among(result.notices),
+        notes=notes_among(result.notices),
         label=label,
         metrics=list(dict.fromkeys([*result.objectives, *result.slo])),
         why=explanation,
@@ -73,6 +76,8 @@ def _bests(result: Result, pool: list[Candidate]) -> dict[int, Candidate]:
 
 
 def _ending(result: Result, trial: TrialSummary, found: Candidate | None) -> str:
+    if trial.failure and trial.failure.fault:
+        return "cut short" if phrases.is_cut_short(trial.failure) else "not counted"
     if found is None:
         died = any(each.confirms == trial.number and each.state == "pruned" for each in result.confirmations)
         return "died when relaunched" if died else trial.state if trial.in_space else "outside the space"

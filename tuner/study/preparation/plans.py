@@ -57,6 +57,7 @@ class Preparation:
         self._progress = progress
         self._nodes: list[Node] = []
         self._clusters: dict[str, Node] = {}  # by what was asked of each
+        self._builds: dict[str, dict[Node, Build]] = {}  # likewise
         self._resolvers = Resolvers(executor)
 
     def plan(self, inputs: Inputs, clock: Clock, favoured: DeviceKind | None = None) -> list[Plan | Result]:
@@ -75,8 +76,7 @@ class Preparation:
         kinds = select_kinds(spec, present)
         nodes = list(dict.fromkeys(node for kind in kinds for node in pools_of(kind)))
         vendors = [kind.vendor for kind in kinds]
-        find = partial(find_build, vendors=vendors, pod_card=_a_card(spec, pools))
-        builds: dict[Node, Build] = each_node.run(nodes, find, spec.engine, inputs.referenced)
+        builds = self._builds_on(nodes, inputs, vendors, _a_card(spec, pools), each_node)
         if spec.device == ["auto"] and all(build.is_for_cpu for build in builds.values()):
             kinds = [kind for kind in present if kind.is_cpu and pools_of(kind).keys() & builds] or kinds
         if spec.engine.check_flags and not all(build.flags for build in builds.values()):
@@ -111,6 +111,18 @@ class Preparation:
         kinds = [kind.identity for kind in select_kinds(spec, [pool.kind for _, pool in pools])]
         nodes = dict.fromkeys(node for node, pool in pools if pool.kind.identity in kinds)
         each_node.run(list(nodes), prepare_image, spec.engine, inputs.referenced, _a_card(spec, pools))
+
+    def _builds_on(
+        self, nodes: list[Node], inputs: Inputs, vendors: list[str], card: Device, each_node: EachNode
+    ) -> dict[Node, Build]:
+        """An engine is installed, pulled and asked once, however many specs name it."""
+        engine = inputs.spec.engine
+        asked = engine.model_dump(mode="json", exclude={"flags", "pin"})
+        key = digest([asked, inputs.referenced, [node.id for node in nodes], vendors, card.kind.identity])
+        if key not in self._builds:
+            find = partial(find_build, vendors=vendors, pod_card=card)
+            self._builds[key] = each_node.run(nodes, find, engine, inputs.referenced)
+        return self._builds[key]
 
     def _pools(
         self, spec: Spec, referenced: dict[str, str], each_node: EachNode

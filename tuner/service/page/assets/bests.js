@@ -1,7 +1,7 @@
 // The current best config of each model, device and workload, with the history behind it.
 
 import { answerParts, gainText, verdictTag, viewLink } from "./answer.js";
-import { byId, dateOf, element, get, showTrouble, tag } from "./common.js";
+import { byId, dateOf, element, errorLine, get, showTrouble, tag } from "./common.js";
 
 // By job and study, so that a redraw keeps them.
 const opened = new Set(), compared = new Set();
@@ -11,7 +11,7 @@ const keyOf = (entry) => `${entry.job}/${entry.study}`;
 const entries = () => bests.flatMap((best) => [best.current, ...best.history]);
 
 function chooser(entry) {
-  const box = element("input", { type: "checkbox", "aria-label": `Compare job ${entry.job}` });
+  const box = element("input", { type: "checkbox", "aria-label": `Compare ${entry.name} of ${dateOf(entry.ended_at)}, job ${entry.job}` });
   box.checked = compared.has(keyOf(entry));
   box.addEventListener("change", () => {
     compared[box.checked ? "add" : "delete"](keyOf(entry));
@@ -50,7 +50,7 @@ async function fill(body, { current, history }) {
   const place = { job: current.job, study: current.study, folder: current.summary.folder };
   const parts = await get(`jobs/${current.job}/studies/${current.study}`).then(
     (answer) => answerParts(answer, place, current.ticket),
-    (error) => [element("p", { class: "bad" }, error.message)],
+    (error) => [errorLine(error)],
   );
   const past = history.length ? [element("h4", {}, "Other results"), element("ol", { class: "entries" }, ...history.map(pastRow))] : [];
   body.replaceChildren(element("div", {}, ...current.retunes.map(retuneLine), ...parts, element("p", {}, "From ", jobLink(current), "."), ...past));
@@ -101,4 +101,8 @@ export async function showBests(jobs) {
 }
 
 export const forgetBests = () => (shown = null);
-export const startBests = () => byId("search").addEventListener("input", filter);
+
+export function startBests() {
+  byId("search").addEventListener("input", filter);
+  addEventListener("recovered", forgetBests);
+}

@@ -2,19 +2,13 @@
 
 import { answerParts, gainText, verdictTag } from "./answer.js";
 import { chart } from "./chart.js";
-import { button, byId, call, element, fileRoute, get, showRefusal, showTrouble, tag } from "./common.js";
+import { button, byId, call, element, fileRoute, get, save, showRefusal, showTrouble, tag } from "./common.js";
 
 const DOWNLOADS = ["best.yaml", "serve.sh", "report.html", "result.json", "trials.csv"];
 const LOG_BYTES = 200000;
 let shown = {}, openLog = null;
 
-async function download(id, path) {
-  const link = element("a", { download: path.split("/").at(-1) });
-  // Untyped, or the browser would add .txt to its name.
-  link.href = URL.createObjectURL(new Blob([await (await call(fileRoute(id, path))).blob()], { type: "application/octet-stream" }));
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
-}
+const download = async (id, path) => save(path.split("/").at(-1), await (await call(fileRoute(id, path))).blob());
 
 const downloadButton = (id, path, name = path.split("/").at(-1)) =>
   button(name, () => download(id, path).catch(showTrouble), name === "best.yaml" ? "primary" : null);
@@ -41,12 +35,13 @@ async function refreshLog() {
 function launchRow(job, launch) {
   const cell = (style, ...content) => element("td", { class: style }, ...content);
   const name = launch.log ? button(launch.name, () => showLog(launch.name, fileRoute(job.id, launch.log)), "link") : launch.name;
-  const isCut = launch.state === "running" && job.state !== "running";
+  const isCut = launch.is_cut_short || (launch.state === "running" && job.state !== "running");
+  const states = { fail: "not counted" }, cut = job.state === "cancelled" || job.cancelling ? "cancelled" : "cut short";
   return element(
     "tr",
     {},
     cell("whole", name),
-    cell(null, isCut ? tag("fail") : tag(launch.state)),
+    cell(null, isCut ? tag("cancelled", cut) : tag(launch.state, states[launch.state])),
     cell("roomy", element("code", {}, launch.changes), element("small", {}, launch.reason)),
     cell("roomy", isCut ? "not counted: it was cut short" : launch.outcome),
   );
@@ -126,4 +121,8 @@ export function startJobView(onChanged, onRemoved) {
       call(`jobs/${shown.id}?remove=true`, { method: "DELETE" }).then(onRemoved, showRefusal);
     }
   });
+  byId("force").addEventListener("click", () => {
+    call(`jobs/${shown.id}?remove=true&force=true`, { method: "DELETE" }).then(onRemoved, showRefusal);
+  });
+  addEventListener("recovered", () => (shown.tag = null));
 }

@@ -1,8 +1,8 @@
 // Signs in, and keeps the best configs, the queue and the chosen job up to date.
 
-import { startAnswers } from "./answer.js";
 import { forgetBests, showBests, startBests } from "./bests.js";
-import { byId, call, dateOf, element, get, showTrouble, tag } from "./common.js";
+import { byId, call, dateOf, element, endOutage, get, showTrouble, tag } from "./common.js";
+import { startDialogs } from "./dialogs.js";
 import { showEngines, startEditor } from "./editor.js";
 import { showJob, startJobView } from "./job.js";
 
@@ -61,6 +61,7 @@ async function update() {
   showQueue(jobs, chosen);
   await showJob(chosen);
   showTrouble(null);
+  endOutage();
 }
 
 function forgetJob() {
@@ -119,7 +120,7 @@ addEventListener("hashchange", () => {
 });
 document.addEventListener("visibilitychange", refresh);
 startEditor(choose);
-startAnswers(choose);
+startDialogs(choose);
 startBests();
 startJobView(refresh, () => {
   forgetJob();

@@ -1,0 +1,126 @@
+"""`tuner publish`: a retune's summary as one comment, and its accepted configs as a change to review."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.api.export import export_point
+from tuner.api.results import load_result
+from tuner.core.errors import DONE, BadInput, MachineFault, TunerError
+from tuner.core.files import Folder, safe_name
+from tuner.deploy.into.export_into import MEASURED_IMAGE, UsersFile
+from tuner.forges.forge import Forge, Proposal
+from tuner.forges.git import Checkout
+from tuner.forges.registry import forge_of
+from tuner.report.publishing import comment_text, proposal_text
+from tuner.report.study_files import files_in
+from tuner.results.fleet import Fleet, FleetRow, read_fleet
+from tuner.results.reading import result_file
+
+_TITLE = "Take the retuned configs"
+
+
+@dataclass
+class Published:
+    proposal_url: str | None = None
+    has_commented: bool = False
+    files: list[str] = field(default_factory=list)  # that the proposal holds
+    notes: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    exit_status: int = DONE
+
+    def fail(self, about: object, error: TunerError) -> None:
+        self.errors.append(f"{about}: {error}")
+        self.exit_status = max(self.exit_status, error.exit_status)
+
+
+def publish(saved: Folder, *, into: Iterable[tuple[Folder, Folder]] = (), name: str = "retune") -> Published:
+    """`saved` is from `retune --save`, and `into` pairs a result with a deployment file that serves it.
+
+    Jobs of different `name` each keep a comment and a branch of their own.
+    """
+    if not re.fullmatch(r"\w+([ .-]\w+)*", name, re.ASCII):
+        raise BadInput("--name: expected a few plain words, such as h100.")
+    forge, published = forge_of(os.environ), Published()
+    has_ended = os.path.isfile(saved) and os.path.getsize(saved) > 0
+    fleet = read_fleet(saved) if has_ended else None
+    if fleet:
+        try:
+            _propose(forge, fleet, list(into), name, published)
+        except TunerError as error:  # the verdicts are still worth a comment
+            published.fail("No change is proposed", error)
+    else:
+        published.fail(saved, MachineFault("the retune did not get to its verdicts."))
+    if forge.request:
+        marker = f"<!-- tuner: {name} -->"
+        earlier = next((number for number, text in forge.own_comments() if text.startswith(marker)), None)
+        remarks = [*published.errors, *published.notes]
+        text = comment_text(fleet, published.proposal_url, remarks, forge.job_url)
+        forge.write_comment(earlier, f"{marker}\n{text}")
+        published.has_commented = True
+    return published
+
+
+def _propose(
+    forge: Forge, fleet: Fleet, into: Sequence[tuple[Folder, Folder]], name: str, published: Published
+) -> None:
+    checkout, branch = Checkout(), f"tuner/{safe_name(name)}/{forge.branch}"
+    deployments = _by_result(into, fleet, checkout)
+    contents: dict[Path, bytes] = {}
+    for row in fleet.results:
+        if row.exported_to and not row.exit_status:
+            try:
+                files = deployments.get(Path(row.path).resolve(), [])
+                contents |= _new_contents(row, files, contents, checkout, published.notes)
+            except TunerError as error:
+                published.fail(row.path, error)
+    earlier: Proposal | None = forge.proposal_from(branch)
+    if commit := checkout.commit(contents, _TITLE):
+        checkout.push(commit, branch, forge.remote)
+        text = proposal_text(fleet, [*published.errors, *published.notes], forge.job_url)
+        published.proposal_url = forge.write_proposal(earlier, branch, _TITLE, text).url
+        published.files = [os.path.relpath(path) for path in contents]
+    elif earlier:  # its configs are of an earlier commit, and no longer stand
+        forge.close_proposal(earlier)
+
+
+def _by_result(
+    into: Sequence[tuple[Folder, Folder]], fleet: Fleet, checkout: Checkout
+) -> dict[Path, list[Path]]:
+    found: dict[Path, list[Path]] = {Path(row.path).resolve(): [] for row in fleet.results}
+    for result, file in into:
+        if (files := found.get(result_file(result).resolve())) is None:
+            raise BadInput(f"--into: {result} is not among the results that were retuned.")
+        if not checkout.has(Path(file)):
+            raise BadInput(f"--into: {file} is not a file of this repository.")
+        files.append(Path(file))
+    return found
+
+
+def _new_contents(
+    row: FleetRow, deployments: list[Path], so_far: Mapping[Path, bytes], checkout: Checkout, notes: list[str]
+) -> dict[Path, bytes]:
+    """All of one result's or none, since a result.json must stand for what is deployed."""
+    if not checkout.has(Path(row.path)):
+        raise BadInput("it is not a file of this repository, so nothing can replace it.")
+    result, contents = load_result(Path(row.exported_to or "")), dict(_exports_of(row, checkout))
+    for path in deployments:
+        file = UsersFile.at(path)
+        if path.resolve() in so_far:  # one file may start several models
+            file = file._replace(text=so_far[path.resolve()].decode())
+        said: list[str] = []
+        text = export_point(result, into=file, image=MEASURED_IMAGE, on_note=said.append)
+        notes += [f"{path}: {note}" for note in said]
+        if text != file.text:
+            contents[path.resolve()] = text.encode()
+    return contents
+
+
+def _exports_of(row: FleetRow, checkout: Checkout) -> Iterator[tuple[Path, bytes]]:
+    """Only those that the repository keeps beside the result."""
+    for file in files_in(Path(row.exported_to or "")):
+        place = Path(row.path) if file.name == "result.json" else Path(row.path).with_name(file.name)
+        if checkout.has(place):
+            yield place.resolve(), file.read_bytes()

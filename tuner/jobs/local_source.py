@@ -1,0 +1,58 @@
+"""What is sent to a service for a spec or a result.json on this machine."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tuner.api.results import is_result_file, load_result
+from tuner.api.stored_spec import wanted_spec
+from tuner.core.errors import BadInput
+from tuner.engines.specs import load_spec
+from tuner.jobs.records import FileRole
+from tuner.jobs.sent_files import files_named_by
+from tuner.results.reading import result_file
+from tuner.spec.document import read_document
+from tuner.spec.loading import find_spec
+from tuner.spec.overrides import parse_assignments
+from tuner.spec.schema import Spec
+
+
+class LocalSource(NamedTuple):
+    route: str
+    body: bytes
+    query: dict[str, Any]
+    files: dict[FileRole, Path]
+
+
+def read_source(source: str, assignments: list[str], options: dict[str, Any]) -> LocalSource:
+    if Path(source).name == "best.yaml":
+        raise BadInput(f"{source} is an export. Submit a spec, or to retune it, the result.json beside it.")
+    if is_result_file(source):
+        result = load_result(source)  # a damaged one is refused here, by its own name
+        files = _files_here(lambda: wanted_spec(result, None, parse_assignments(assignments)))
+        body = result_file(source).read_bytes()
+        return LocalSource("/api/retunes", body, options | {"set": assignments}, files)
+    if any(options.get(name) for name in ("check", "stored", "accept", "threshold")):
+        raise BadInput(
+            "--check, --stored, --accept and --threshold are for a result.json, and this is a spec."
+        )
+    path, engine = find_spec(source), options.get("engine")
+    data = read_document(path).data
+    name = str(data.get("name") or path.stem) if isinstance(data, dict) else path.stem
+    changes = [f"name={json.dumps(name, ensure_ascii=False)}"]
+    if engine:
+        changes += ["engine.image=", "engine.command="]
+    changes += [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
+    changes += assignments
+    files = _files_here(lambda: load_spec(path, parse_assignments(changes)))
+    return LocalSource("/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}, files)
+
+
+def _files_here(read_spec: Callable[[], Spec]) -> dict[FileRole, Path]:
+    """The others may be on the service's machine. What is wrong with a spec is the service's to say."""
+    with suppress(BadInput):
+        paths = {role: Path(name) for role, name in files_named_by(read_spec()).items()}
+        return {role: path.absolute() for role, path in paths.items() if path.is_file()}
+    return {}

@@ -54,6 +54,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.pods
 	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python -m benchmarks.explaining
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.upload
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.polling
 

@@ -105,3 +105,25 @@ def test_too_few_requests_give_no_verdict_and_leave_no_old_summary(lab, result):
         in lab.tuner("drift", result, log_with(lab, 9000, 10), "--summary", "drift.md", expect=5).stderr
     )
     assert not (lab.folder / "drift.md").read_text()
+
+
+def test_several_results_each_get_their_own_models_traffic_in_one_table(lab, result):
+    stored = (lab.folder / result).read_text()
+    for name in ("same", "grown", "absent", "damaged"):
+        (lab.folder / "deploy" / name).mkdir(parents=True)
+        text = "{" if name == "damaged" else stored.replace("acme/chat|@all", f"acme/{name}")
+        (lab.folder / "deploy" / name / result).write_text(text)
+    rows = [
+        {"timestamp_s": n, "model": f"acme/{name}", "input_length": tokens, "output_length": 100}
+        for n in range(300)
+        for name, tokens in (("same", 1000), ("grown", 1600))
+    ]
+    log = write_lines(lab.folder / "gateway.jsonl", rows)
+    said = lab.tuner("drift", "deploy", log, "--summary", "drift.md", expect=4).stdout
+    for text in (said, (lab.folder / "drift.md").read_text()):
+        assert "4 results: 2 not checked, 1 due for a retune, 1 still suited" in text
+        assert text.count("one replica") == 1
+        assert "tuner retune deploy/grown/result.json" in text
+        assert "-o deploy/grown/traffic.jsonl" in text
+    assert "names no model" in lab.tuner("drift", "deploy", log_with(lab, 1000), expect=2).stdout
+    assert "of several" in lab.tuner("drift", "deploy", log, "--model", "acme/same", expect=2).stderr

@@ -73,5 +73,5 @@ def test_a_report_can_be_written_in_mid_study_and_every_run_writes_one(lab):
     assert "Running: 1 trial done" in text_of(report.read_text())
     (lab.folder / "hold").unlink()
     assert "report.html" in run.communicate()[0]
-    assert "Stopped after 2 of 2 trials" in text_of(report.read_text())
+    assert "Stopped after 2 trials" in text_of(report.read_text())
     assert re.search("Cost per million tokens .* at 2.0 an hour", text_of(index.read_text()))

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tuner
+from tests.support import confirmations
 from tests.support.results import HOSTILE, result_of
-from tests.support.studies import GPU, definition
+from tests.support.studies import GPU, definition, drive, result_so_far
 from tuner import BadInput
 from tuner.core.errors import NoSuchPoint
 from tuner.core.launch import Outcome
@@ -173,3 +174,15 @@ def test_the_index_and_compare_give_one_cost(tmp_path):
     assert cost == pytest.approx(2 / (shown["capacity_per_replica"] * TOKENS * 3600) * 1e6, rel=1e-3)
     assert shown["capacity_per_replica"] < 10
     assert f'data-sort="{cost}"' in write_index(tmp_path, results, 2).read_text()
+
+
+def test_a_config_that_lost_its_confirmation_does_not_lead(store):
+    def outcomes(*rates):
+        return [Outcome(points=[level(served, concurrency=8)]) for served in rates]
+
+    workload = {"input_tokens": 100, "output_tokens": TOKENS, "concurrency": 8}
+    running = confirmations.study(store, [1], workload=workload, slo=SLO)
+    drive(running, confirmations.scripted(x0=outcomes(10), x1=outcomes(12, 10.1)))
+    first, second = tuner.size(result_so_far(running), rate=1000)["options"]
+    assert (first["trial"], first["is_best"], second["is_rejected"]) == (0, True, True)
+    assert second["replicas"] == first["replicas"]

@@ -83,11 +83,15 @@ runs:
         pause=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
         echo "::stop-commands::$pause"
         status=0
-        tuner "${words[@]}" 2>&1 || status=$?
+        tuner "${words[@]}" 2>&1 &
+        # A cancelled job signals only this shell, and the tuner must stop its engines.
+        trap 'kill -TERM $!; wait $! || true' INT TERM
+        wait $! || status=$?
         printf '\n::%s::\n' "$pause"
         echo "exit-status=$status" >> "$GITHUB_OUTPUT"
 
     - name: Comment, and propose the accepted configs
+      if: always() && steps.retune.outputs.folder  # an earlier pass must not outlast a cancelled run
       shell: bash
       env:
         FOLDER: ${{ steps.retune.outputs.folder }}

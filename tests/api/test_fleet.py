@@ -9,6 +9,10 @@ import pytest
 from tests.support.fleets import FLAGS, tuned_fleet
 from tests.support.lab import Lab
 from tests.support.service import Service
+from tuner.api.results import result_files
+from tuner.jobs.batch import Submitted
+from tuner.jobs.records import Job
+from tuner.results.retuning import Retuning
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("fleet")]
 NAMES = [f"model-{number:02}" for number in range(12)]
@@ -71,6 +75,25 @@ def test_a_service_takes_several_and_gives_the_same_summary(lab, tuned, new_engi
     rows = rows_of((lab.folder / "all.md").read_text())
     assert (rows[NAMES[0]][0], rows[BROKEN][0]) == ("unchanged", "not checked")
     assert "old-knob: is not among the flags" in done.stdout
+
+
+def test_a_search_of_a_folder_misses_no_result_and_takes_no_copy(tmp_path):
+    kept = ["deploy/a", "deploy/unfinished", "elsewhere/b"]
+    for folder in [*kept, "deploy/a/0123456789ab", "deploy/cancelled/0123456789ab/reports/a", "deploy/.git"]:
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "result.json").touch()
+    (tmp_path / "deploy/link").symlink_to(tmp_path / "elsewhere/b")
+    (tmp_path / "deploy/loop").symlink_to(tmp_path / "deploy")
+    found = [str(file.parent.resolve().relative_to(tmp_path)) for file in result_files([tmp_path / "deploy"])]
+    assert sorted(found) == kept
+
+
+def test_a_job_that_died_after_its_check_has_not_passed():
+    about = {"name": "chat", "model": "m", "device": "d", "basis": "stored", "threshold": 0.05, "loads": []}
+    passed = Retuning(verdict="unchanged", reason="", **about)
+    job = Job(id="a", kind="retune", name="chat", models=["m"], engine="e", submitted_at=0, exit_status=5)
+    row = Submitted("result.json", job, retunings=[passed]).as_row()
+    assert (row.exit_status, row.retuning) == (5, None)
 
 
 def test_a_plan_of_several_ends_with_one_table(tuned):

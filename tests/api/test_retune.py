@@ -228,7 +228,7 @@ def test_ctrl_c_stops_the_engine_and_changes_nothing(lab, deploy):
         (["--threshold", "5"], "Write 0.05 or 5%"),
         (["--install", "vllm", "--command", "vllm"], "Keep one of the two"),
         (["--command", "/no/such/vllm"], "was not found"),
-        (["--accept", "--check"], "--check writes none"),
+        (["--accept", "--check"], "only checking writes none"),
         (["--trials", "0"], "1 or more"),
     ],
 )

@@ -130,7 +130,7 @@ def shell(lab, script, env):
 def test_an_upgrade_is_gated_with_one_comment_and_one_change_to_review(lab, repository, run):
     def inputs(*options, **traits):
         command = lab.build("new", version="2.0.0", flags=FLAGS, **traits)
-        into = f"deploy/chat=compose.yaml\r\ndeploy/{ODD_NAME}=compose.yaml\n"
+        into = f"deploy/chat=compose.yaml#chat\r\ndeploy/{ODD_NAME}=compose.yaml\n"
         return {"results": "deploy\n", "into": into, "options": "\n".join([f"--command={command}", *options])}
 
     with mock_forge() as forge:

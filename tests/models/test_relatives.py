@@ -230,5 +230,5 @@ def test_a_run_fetches_and_serves_them_and_goes_on_without_the_hub(lab, hub, nvm
         f"models--Acme--{name}/snapshots/{COMMIT}" in launched for name in ("Chat-8B-FP8", "EAGLE3-Chat-8B")
     )
     lab.env["HF_HUB_OFFLINE"] = "1"
-    assert "Only the cache was read" in lab.tuner("run", spec).stdout
+    assert "Only the cache was read" in lab.tuner("run", spec).stderr
     assert all(trial["in_space"] for trial in lab.result()["trials"])

@@ -210,7 +210,7 @@ def test_a_model_that_only_the_image_has_is_read_from_inside(lab, podman):
         ["config.json", "model.safetensors"],
     )
     assert "--volume /baked-in" not in (lab.reports() / "serve.sh").read_text()
-    said = lab.tuner("run", spec_on(lab, podman, image, model="/nowhere"), expect=2).stderr
+    said = lab.tuner("run", spec_on(lab, podman, image, model="/nowhere"), expect=3).stdout
     assert "there is no /nowhere in its container" in said
 
 

@@ -46,7 +46,7 @@ def test_submit_sends_the_log_for_a_run_and_its_retune_and_it_goes_with_the_job(
     service.spec(workload=OWN_LOG)
     for _ in range(2):
         job = json.loads(lab.tuner("submit", "job.yaml", "--wait", "--json", "--key", "once").stdout)
-    assert lab.result()["prompts_digest"]
+    assert lab.result()["spec"]["workload"]["prompts"] == str(lab.folder / OWN_LOG["prompts"])
     [copy] = copies(service)
     assert copy.is_relative_to(service.out / "jobs" / job["id"])
     for name in service.get(f"jobs/{job['id']}/files/").json():
@@ -87,6 +87,14 @@ def test_so_is_one_in_a_folder_that_the_service_may_read(idle):
     (idle.lab.folder / "empty.jsonl").touch()
     answer = idle.post(f"{SPEC}workload: {{prompts: {idle.lab.folder}/empty.jsonl}}")
     assert (answer.status_code, answer.json()["problems"][0]["line"]) == (422, 2)
+
+
+def test_a_file_that_the_service_may_read_is_named_and_not_sent(idle):
+    (idle.lab.folder / "near.jsonl").write_text(LOG)
+    idle.spec("near", workload={"prompts": "near.jsonl"})
+    done = idle.lab.tuner("submit", "near.yaml")
+    assert "sending" not in done.stderr
+    assert f"{idle.lab.folder}/near.jsonl" in idle.get(f"jobs/{done.stdout.strip()}/spec").json()["spec"]
 
 
 def test_no_other_job_can_take_it_or_name_it(idle):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import chain
@@ -17,7 +18,10 @@ from tuner.production.observed import Traffic
 from tuner.production.source import Source
 
 _WEEK_S = 7 * 86400.0
-_STARTS_A_CAPTURE = b'{"timestamp_s":'
+_OF_A_CAPTURE = re.compile(
+    rb'\{"timestamp_s":[\d.e+-]+,"input_length":\d+,"output_length":\d+(,"\w+":([\d.e+-]+|\[[\d,]*\]))*\}\n'
+)
+_LONGEST_ROW = 1 << 20
 _OF_METRICS = (
     "Metrics don't show how prompt and answer lengths go together, or bursts within a minute or a scrape. "
     "The trace pairs lengths at random, has random arrivals, and spreads its hits over many prefixes."
@@ -76,8 +80,8 @@ def _check_replaceable(path: Path, source: Source) -> None:
         if os.path.exists(source.where) and path.samefile(source.where):
             raise BadInput(f"{path} is the log itself. Name another file to write.")
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            start = file.read(len(_STARTS_A_CAPTURE))
-    if start not in (b"", _STARTS_A_CAPTURE):
+            first = file.readline(_LONGEST_ROW)
+    if first and not _OF_A_CAPTURE.fullmatch(first):
         problem = f"{path} holds something that no capture wrote, and is left as it is."
         raise BadInput(problem, "Name another file, or delete that one first.")
 

@@ -16,7 +16,16 @@ from tuner.api.results import one_result, result_files
 from tuner.core.errors import BadInput, NoTraffic
 from tuner.core.files import Folder
 from tuner.engines.served_names import names_served
-from tuner.production.drift import FEWEST_REQUESTS, Check, Drift, DriftRow, FleetDrift, Tuned, checks_of
+from tuner.production.drift import (
+    FEWEST_REQUESTS,
+    Check,
+    Drift,
+    DriftRow,
+    FleetDrift,
+    Tuned,
+    checks_of,
+    likely_peak,
+)
 from tuner.production.observed import Observed
 from tuner.production.source import Source
 from tuner.results.result import Result
@@ -118,7 +127,7 @@ def _drift_of(
         model=found.model,
         device=str(found.device),
         checks=checks,
-        headroom=tuned.capacity and round(tuned.capacity / today.rates.peak - 1, 3),
+        headroom=tuned.capacity and round(tuned.capacity / likely_peak(today) - 1, 3),
         traffic=today.figures(),
         commands=_commands(found, source, today, checks, trace),
     )
@@ -186,8 +195,8 @@ def _as_yaml(path: str) -> str:
 def _words_for(source: Source, today: Observed) -> list[str]:
     """Without its token or its password."""
     where = source.where
-    if not source.is_log and "://" in where:
-        parts = urlsplit(where)
+    if not source.is_log:
+        parts = urlsplit(where if "://" in where else f"http://{where}")
         where = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     options = {
         "--model": today.model,

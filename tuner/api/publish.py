@@ -5,21 +5,27 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.api.export import export_point
 from tuner.api.results import load_result
 from tuner.core.errors import DONE, BadInput, MachineFault, TunerError
 from tuner.core.files import Folder, safe_name
-from tuner.deploy.into.export_into import MEASURED_IMAGE, UsersFile
-from tuner.forges.forge import Forge, Proposal
+from tuner.deploy.into.export_into import MEASURED_IMAGE, SeveralContainers, UsersFile
+from tuner.forges.forge import Forge
 from tuner.forges.git import Checkout
 from tuner.forges.registry import forge_of
 from tuner.report.publishing import comment_text, proposal_text
 from tuner.report.study_files import files_in
 from tuner.results.fleet import Fleet, FleetRow, read_fleet
-from tuner.results.reading import result_file
+from tuner.results.reading import result_file, result_in
 
 _TITLE = "Take the retuned configs"
+
+
+class _Deployment(NamedTuple):
+    path: Path
+    container: str | None
 
 
 @dataclass
@@ -46,13 +52,12 @@ def publish(saved: Folder, *, into: Iterable[tuple[Folder, Folder]] = (), name: 
     forge, published = forge_of(os.environ), Published()
     has_ended = os.path.isfile(saved) and os.path.getsize(saved) > 0
     fleet = read_fleet(saved) if has_ended else None
-    if fleet:
-        try:
-            _propose(forge, fleet, list(into), name, published)
-        except TunerError as error:  # the verdicts are still worth a comment
-            published.fail("No change is proposed", error)
-    else:
+    if fleet is None:
         published.fail(saved, MachineFault("the retune did not get to its verdicts."))
+    try:
+        _propose(forge, fleet, list(into), name, published)
+    except TunerError as error:  # the verdicts are still worth a comment
+        published.fail("No change is proposed", error)
     if forge.request:
         marker = f"<!-- tuner: {name} -->"
         earlier = next((number for number, text in forge.own_comments() if text.startswith(marker)), None)
@@ -64,20 +69,12 @@ def publish(saved: Folder, *, into: Iterable[tuple[Folder, Folder]] = (), name: 
 
 
 def _propose(
-    forge: Forge, fleet: Fleet, into: Sequence[tuple[Folder, Folder]], name: str, published: Published
+    forge: Forge, fleet: Fleet | None, into: Sequence[tuple[Folder, Folder]], name: str, published: Published
 ) -> None:
     checkout, branch = Checkout(), f"tuner/{safe_name(name)}/{forge.branch}"
-    deployments = _by_result(into, fleet, checkout)
-    contents: dict[Path, bytes] = {}
-    for row in fleet.results:
-        if row.exported_to and not row.exit_status:
-            try:
-                files = deployments.get(Path(row.path).resolve(), [])
-                contents |= _new_contents(row, files, contents, checkout, published.notes)
-            except TunerError as error:
-                published.fail(row.path, error)
-    earlier: Proposal | None = forge.proposal_from(branch)
-    if commit := checkout.commit(contents, _TITLE):
+    contents = _all_new_contents(fleet, into, checkout, published) if fleet else {}
+    earlier = forge.proposal_from(branch)
+    if fleet and (commit := checkout.commit(contents, _TITLE)):
         checkout.push(commit, branch, forge.remote)
         text = proposal_text(fleet, [*published.errors, *published.notes], forge.job_url)
         published.proposal_url = forge.write_proposal(earlier, branch, _TITLE, text).url
@@ -86,32 +83,67 @@ def _propose(
         forge.close_proposal(earlier)
 
 
+def _all_new_contents(
+    fleet: Fleet, into: Sequence[tuple[Folder, Folder]], checkout: Checkout, published: Published
+) -> dict[Path, bytes]:
+    deployments = _by_result(into, fleet, checkout)
+    contents: dict[Path, bytes] = {}
+    for row in filter(_is_worth_proposing, fleet.results):
+        try:
+            own = deployments[Path(row.path).resolve()]
+            contents |= _new_contents(row, own, contents, checkout, published.notes)
+        except TunerError as error:
+            published.fail(row.path, error)
+    return contents
+
+
+def _is_worth_proposing(row: FleetRow) -> bool:
+    """New figures alone are not, or each proposal that is merged would bring the next."""
+    found = row.retuning
+    if row.exit_status or not (row.exported_to and found and found.search):
+        return False
+    return bool(found.changes or found.accepted or found.search.best_yaml_changed)
+
+
 def _by_result(
     into: Sequence[tuple[Folder, Folder]], fleet: Fleet, checkout: Checkout
-) -> dict[Path, list[Path]]:
-    found: dict[Path, list[Path]] = {Path(row.path).resolve(): [] for row in fleet.results}
-    for result, file in into:
-        if (files := found.get(result_file(result).resolve())) is None:
+) -> dict[Path, list[_Deployment]]:
+    found: dict[Path, list[_Deployment]] = {Path(row.path).resolve(): [] for row in fleet.results}
+    for result, typed in into:
+        file, _, container = (typed, "", "") if os.path.exists(typed) else os.fspath(typed).partition("#")
+        if (own := found.get(result_file(result).resolve())) is None:
             raise BadInput(f"--into: {result} is not among the results that were retuned.")
         if not checkout.has(Path(file)):
             raise BadInput(f"--into: {file} is not a file of this repository.")
-        files.append(Path(file))
+        own.append(_Deployment(Path(file), container or None))
     return found
 
 
 def _new_contents(
-    row: FleetRow, deployments: list[Path], so_far: Mapping[Path, bytes], checkout: Checkout, notes: list[str]
+    row: FleetRow,
+    deployments: list[_Deployment],
+    so_far: Mapping[Path, bytes],
+    checkout: Checkout,
+    notes: list[str],
 ) -> dict[Path, bytes]:
     """All of one result's or none, since a result.json must stand for what is deployed."""
     if not checkout.has(Path(row.path)):
         raise BadInput("it is not a file of this repository, so nothing can replace it.")
     result, contents = load_result(Path(row.exported_to or "")), dict(_exports_of(row, checkout))
-    for path in deployments:
+    before = result_in(checkout.content_of(Path(row.path)), row.path).device
+    if before.kind.identity != result.device.kind.identity:
+        raise BadInput(f"it is of {before}, and was retuned on {result.device}. Commit such a move yourself.")
+    for path, container in deployments:
         file = UsersFile.at(path)
-        if path.resolve() in so_far:  # one file may start several models
-            file = file._replace(text=so_far[path.resolve()].decode())
+        if edited := {**so_far, **contents}.get(path.resolve()):  # one file may start several servers
+            file = file._replace(text=edited.decode())
         said: list[str] = []
-        text = export_point(result, into=file, image=MEASURED_IMAGE, on_note=said.append)
+        try:
+            text = export_point(
+                result, into=file, service=container, image=MEASURED_IMAGE, on_note=said.append
+            )
+        except SeveralContainers as error:
+            raise BadInput(error.cause, "Name one, as in RESULT=FILE#NAME.") from None
         notes += [f"{path}: {note}" for note in said]
         if text != file.text:
             contents[path.resolve()] = text.encode()

@@ -1,7 +1,7 @@
 """Finds the results that a command is about: by a file, a spec or its name."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.api.status import status
@@ -27,22 +27,37 @@ def result_files(paths: Sequence[Folder], without: Path | None = None) -> list[P
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         # A folder with none stays in the list, so that reading it says so.
-        for file in list(_results_under(path, without)) or [result_file(path)]:
+        for file in _results_under(path, without) or [result_file(path)]:
             found.setdefault(file.resolve(), file)
     return list(found.values())
 
 
-def _results_under(top: Path, without: Path | None) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(top):
+def _results_under(top: Path, without: Path | None) -> list[Path]:
+    """A gate must not pass for want of a result, so a folder that can't be read stands for one."""
+    found: list[Path] = []
+    seen = {top.resolve(), without and without.resolve()}
+
+    def on_error(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            found.append(Path(error.filename, "result.json"))
+
+    for folder, subfolders, names in os.walk(top, onerror=on_error, followlinks=True):
         has_one = "result.json" in names
         if has_one:
-            yield Path(folder, "result.json")
-        subfolders[:] = [
-            name
-            for name in sorted(subfolders)
-            if not (name.startswith(".") or name in SET_ASIDE or (has_one and is_name_of_a_copy(name)))
-            if not (without and Path(folder, name).resolve() == without.resolve())
-        ]
+            found.append(Path(folder, "result.json"))
+        paths = (Path(folder, name) for name in sorted(subfolders))
+        kept = {
+            p.resolve(): p.name for p in paths if not _is_left_aside(p, has_one) and p.resolve() not in seen
+        }
+        seen.update(kept)
+        subfolders[:] = kept.values()
+    return found
+
+
+def _is_left_aside(folder: Path, is_beside_a_result: bool) -> bool:
+    """It is hidden, or holds a replaced result, a held-back one, or that of a job that was cut short."""
+    may_be_the_tuners = is_beside_a_result or folder.parent.name in SET_ASIDE
+    return folder.name.startswith(".") or (may_be_the_tuners and is_name_of_a_copy(folder.name))
 
 
 def is_a_fleet(paths: Sequence[Folder], without: Path | None = None) -> bool:

@@ -19,6 +19,11 @@ _QUIET_LIBRARIES = {
     "NCCL_SOCKET_IFNAME": "lo",
     "PYTHONUNBUFFERED": "1",
 }
+# A CI job's keys to its forge and its service. A spec that needs one refers to it.
+_KEYS_OF_CI = (
+    *("GITHUB_TOKEN", "GITLAB_TOKEN", "TUNER_TOKEN"),
+    *("CI_JOB_TOKEN", "CI_REPOSITORY_URL", "CI_REGISTRY_PASSWORD"),
+)
 
 
 def quiet_environment(kind: str, address: str = HOST) -> dict[str, str]:
@@ -58,6 +63,7 @@ def inherited_environment(kind: str, environ: Mapping[str, str]) -> dict[str, st
     """Variables that change what is measured come from the config alone, so that all are recorded."""
     flags = ENGINES[kind].flags
     dropped = {name for name in environ if flags.is_tuning_variable(name) or flags.is_serving(name)}
+    dropped.update(_KEYS_OF_CI)
     return {name: v for name, v in environ.items() if name not in dropped and not name.startswith("RAY_")}
 
 

@@ -25,6 +25,10 @@ class Checkout:
         """In its last commit."""
         return self._mode_of(path) is not None
 
+    def content_of(self, path: Path) -> bytes:
+        """As it is committed."""
+        return os.fsencode(_git("show", f"HEAD:{path.resolve().relative_to(self._top)}"))
+
     def commit(self, contents: Mapping[Path, bytes], message: str) -> str | None:
         """Of files that it has. None where they are as committed."""
         with TemporaryDirectory() as scratch:

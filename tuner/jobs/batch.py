@@ -32,7 +32,8 @@ class Submitted:
     def as_row(self) -> FleetRow:
         """Of a retune that has ended."""
         path = result_file(self.source)
-        if self.retunings and self.job and self.job.state != "cancelled":
+        # A job that died in its search has left the summary of its check.
+        if self.retunings and self.retunings[0].exit_status == self.exit_status:
             return FleetRow.of(path, None, self.retunings[0])
         why = str(self.error) if self.error else self.job.headline if self.job else ""
         model = self.job.models[0] if self.job else None
@@ -56,6 +57,7 @@ class Batch:
 
     def submit(self, sets: list[str], key: str | None, **options: Any) -> None:
         require_a_plain_key(key)
+        options["keep_device"] = self.is_of_retunes and self.is_several
         for each in self.members:
             own_key = f"{key} {digest(each.source)}" if key and self.is_several else key
             try:

@@ -20,8 +20,9 @@ from tuner.core.files import write_atomically
 from tuner.core.hosts import is_loopback_host
 from tuner.core.secrets import without_passwords
 from tuner.deploy.exports.served import CommittedYaml
-from tuner.jobs.local_source import read_source
+from tuner.jobs.local_source import read_source, with_own_paths
 from tuner.jobs.records import ENDED, ID_LENGTH, UNFINISHED, FileRole, Job, Removed
+from tuner.jobs.sent_files import SPEC_KEYS
 from tuner.report.html.index import write_index
 from tuner.report.study_files import copy_notice, files_in, keep_superseded
 from tuner.results.reading import result_in
@@ -62,6 +63,7 @@ class ServiceClient:
     def __init__(self, url: str, token: str, say: Callable[[str], None]) -> None:
         url = url.rstrip("/") if "://" in url else f"http://{url}"
         self._url, self._say = without_passwords(url), say
+        self._sent: dict[str, dict[FileRole, Path]] = {}  # by job
         try:
             if not re.match("https?://[^/]", url):
                 raise ValueError
@@ -76,12 +78,17 @@ class ServiceClient:
         """The job, and whether it is new. `sets` are from `--set`, and `options` are /api/retunes'."""
         require_a_plain_key(key)
         order = read_source(source, sets, options)
-        params = {name: value for name, value in order.query.items() if value} | self._send_files(order.files)
+        ids = self._send_files(order.files)
+        in_place = [f"{SPEC_KEYS[r]}={json.dumps(str(p))}" for r, p in order.files.items() if r not in ids]
+        query = order.query | {"set": [*order.query["set"], *in_place]} | ids
+        params = {name: value for name, value in query.items() if value}
         # It always has a key, so that it is safe to send again.
         headers = {"Idempotency-Key": key or uuid.uuid4().hex}
         request = {"content": order.body, "params": params, "headers": headers, "timeout": _WHILE_IT_READS}
         answer = self._retrying("POST", order.route, tries=_TRIES, origin=source, **request)
-        return Job(**self._json(answer)), answer.status_code == 201
+        job = Job(**self._json(answer))
+        self._sent[job.id] = {role: path for role, path in order.files.items() if role in ids}
+        return job, answer.status_code == 201
 
     def _send_files(self, files: Mapping[FileRole, Path]) -> dict[str, str]:
         """Returns the id of each. One in a folder that the service reads from is left to it."""
@@ -170,6 +177,7 @@ class ServiceClient:
             content, path = self._retrying("GET", _route(job.id, name)).content, out / name
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.name == "result.json":
+                content = with_own_paths(content, self._sent.get(job.id, {}))
                 if copy := keep_superseded(path.parent, result_in(content, name)):
                     self._say(copy_notice(copy))
                 for earlier in files_in(path.parent):

@@ -1,7 +1,8 @@
 """What is sent to a service for a spec or a result.json on this machine."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from tuner.api.stored_spec import wanted_spec
 from tuner.core.errors import BadInput
 from tuner.engines.specs import load_spec
 from tuner.jobs.records import FileRole
-from tuner.jobs.sent_files import files_named_by
+from tuner.jobs.sent_files import SENT, files_named_by
 from tuner.results.reading import result_file
 from tuner.spec.document import read_document
 from tuner.spec.loading import find_spec
@@ -48,6 +49,15 @@ def read_source(source: str, assignments: list[str], options: dict[str, Any]) ->
     changes += assignments
     files = _files_here(lambda: load_spec(path, parse_assignments(changes)))
     return LocalSource("/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}, files)
+
+
+def with_own_paths(result_json: bytes, sent: Mapping[FileRole, Path]) -> bytes:
+    """A retune must find those files here, since the service keeps them for one job alone."""
+    text = result_json.decode()
+    for role, path in sent.items():
+        for theirs in set(re.findall(rf'"/[^"\n]*/{re.escape(SENT)}/{role}/[^"\n]*"', text)):
+            text = text.replace(theirs, json.dumps(str(path)))
+    return text.encode()
 
 
 def _files_here(read_spec: Callable[[], Spec]) -> dict[FileRole, Path]:

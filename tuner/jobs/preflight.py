@@ -45,7 +45,7 @@ def unusable_files(spec: Spec) -> Iterator[Problem]:
         keys = spec.model_dump(mode="json", include={"model", section}, exclude_defaults=True)
         keys["engine"] = {"kind": spec.engine.kind, "flags": names}
         status = os.stat(path)
-        if problem := _ask(json.dumps({"spec": keys, "as of": [status.st_mtime_ns, status.st_size]})):
+        if problem := _ask_once(json.dumps({"spec": keys, "as of": [status.st_mtime_ns, status.st_size]})):
             yield tuple(SPEC_KEYS[role].split(".")), problem.replace(path, os.path.basename(path))
 
 
@@ -69,9 +69,7 @@ def unknown_values(spec: Spec, engine: OfferedEngine, *, is_local: bool) -> Iter
             )
 
 
-@lru_cache(maxsize=64)
 def _ask(question: str) -> Any:
-    """The page checks as one types, so answers are kept."""
     with _ONE_AT_A_TIME, suppress(subprocess.SubprocessError):
         return json.loads(
             subprocess.run(
@@ -84,6 +82,9 @@ def _ask(question: str) -> Any:
             ).stdout
         )
     raise MachineFault("the service could not check it, so nothing was queued. Its log may say why.")
+
+
+_ask_once = lru_cache(maxsize=64)(_ask)  # the page checks as one types
 
 
 def _problem_with_files(keys: dict[str, Any]) -> str | None:

@@ -30,6 +30,7 @@ class RetuneOptions(Record):
     check: bool = False
     stored: bool = False
     accept: bool = False
+    keep_device: bool = False
     threshold: float = 0.05
     trials: int | None = None
     time: float | None = None

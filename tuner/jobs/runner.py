@@ -110,6 +110,7 @@ class _Runner:
             old_engine=old.overrides if old else None,
             stored=old is None,
             accept=options.accept,
+            is_of_a_fleet=options.keep_device,
             out=Path(),  # its own folder, so that summaries name no path of this machine
         )
         found = retune_one(request, self._context)

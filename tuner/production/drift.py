@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
 from typing import Literal
 
 from packaging.version import InvalidVersion, Version
@@ -18,7 +17,7 @@ State = Literal["holds", "moved", "unknown"]
 FEWEST_REQUESTS = 50
 _LENGTHS_MAY_MOVE, _REUSE_MAY_MOVE = 1.25, 0.15
 _DEVIATIONS = 2.5  # of chance, beyond which a difference counts
-_CHANCE_OF_A_FALSE_PEAK = 0.02
+_CHANCE_OF_A_FALSE_PEAK = 0.01  # at each length of stretch
 _DRAWN = 2_000
 
 
@@ -80,7 +79,9 @@ class FleetDrift(Record):
 
 def checks_of(tuned: Tuned, today: Observed) -> Iterator[Check]:
     yield _lengths("input_tokens", tuned.input_tokens, tuned.requests, today.inputs)
-    if tuned.output_tokens:
+    if tuned.output_tokens and not today.has_answers:
+        yield Check(name="output_tokens", state="unknown", tuned=round(tuned.output_tokens), today=None)
+    elif tuned.output_tokens:
         yield _lengths("output_tokens", tuned.output_tokens, tuned.requests, today.outputs)
     yield _reuse(tuned, today)
     yield _peak(tuned.capacity, today)
@@ -115,18 +116,15 @@ def _reuse(tuned: Tuned, today: Observed) -> Check:
     return Check(name="prefix_hit_rate", state=state, tuned=before, today=round(today.hit_rate, 3))
 
 
+def likely_peak(today: Observed) -> float:
+    return today.rates.peak_beyond_chance(0.5)
+
+
 def _peak(capacity: float | None, today: Observed) -> Check:
-    """The busiest of many stretches is busy partly by chance, and that part does not count."""
-    rates = today.rates
-    busiest = rates.busiest()
-    stretches = max(1.0, len(rates.of_one) / (busiest.stop - busiest.start))
-    deviations = NormalDist().inv_cdf(1 - _CHANCE_OF_A_FALSE_PEAK / stretches)
     state: State = "unknown"
     if capacity:
-        expected = rates.requests_at_the_peak * capacity / rates.peak
-        is_past = math.sqrt(rates.requests_at_the_peak) - math.sqrt(expected) > deviations / 2
-        state = "moved" if is_past else "holds"
-    return Check(name="peak_rate", state=state, tuned=capacity, today=float(f"{rates.peak:.3g}"))
+        state = "moved" if today.rates.peak_beyond_chance(_CHANCE_OF_A_FALSE_PEAK) > capacity else "holds"
+    return Check(name="peak_rate", state=state, tuned=capacity, today=float(f"{likely_peak(today):.3g}"))
 
 
 def _latency(metric: str, limit_ms: float, today: Observed) -> Check:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_PAST_THE_LAST = 1.6  # how far the open bucket is taken to reach, unless the mean needs more
+# How far the open bucket is taken to reach, unless the mean needs more. The context ends not far past it.
+_PAST_THE_LAST = 1.25
 _STEEPEST = 1e4
 _HALVINGS = 50
 
@@ -30,7 +31,8 @@ class Histogram:
     def of_values(cls, values: NDArray[Any]) -> "Histogram":
         """In buckets that are 2% wide."""
         least, most = max(1e-6, float(values.min())), max(1e-6, float(values.max()))
-        bounds = np.append(np.geomspace(least, most, 2 + int(math.log(most / least, 1.02))), math.inf)
+        # The first is empty, or the least value would be taken for any from 0 up to it.
+        bounds = np.append(np.geomspace(least / 1.001, most, 2 + int(math.log(most / least, 1.02))), math.inf)
         counts = np.bincount(np.searchsorted(bounds, values), minlength=len(bounds))
         return cls(bounds, counts.astype(float), float(values.sum(dtype=float)))
 

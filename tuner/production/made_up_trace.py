@@ -15,7 +15,7 @@ _MOST_REQUESTS = 30_000  # which keeps the file small enough to commit
 _PEAK_S, _SHORTEST_REST_S = 300.0, 900.0
 _SMALLEST_BLOCK, _LARGEST_BLOCK, _BLOCKS_A_PROMPT = 16, 512, 16
 # One prefix for all would be far lighter on the cache than real sessions are.
-_MOST_PREFIXES, _REQUESTS_A_PREFIX = 32, 50
+MOST_PREFIXES, REQUESTS_A_PREFIX = 32, 50
 _BLOCKS_A_PREFIX = 10_000
 
 
@@ -67,7 +67,7 @@ def _shared_blocks(
     inputs: list[int], hit_rate: float, block: int, rng: np.random.Generator
 ) -> Iterator[list[int]]:
     """Each prompt begins with as much of some prefix as keeps the hits so far at that rate."""
-    sent = [0] * min(_MOST_PREFIXES, max(1, len(inputs) // _REQUESTS_A_PREFIX))  # of each prefix, in blocks
+    sent = [0] * min(MOST_PREFIXES, max(1, len(inputs) // REQUESTS_A_PREFIX))  # of each prefix, in blocks
     owed = 0.0
     for tokens, prefix in zip(inputs, rng.integers(len(sent), size=len(inputs)).tolist(), strict=True):
         owed += hit_rate * tokens / block

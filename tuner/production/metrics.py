@@ -42,9 +42,9 @@ class MetricsSource(ABC):
 
 
 def observed_in(
-    source: MetricsSource, names: TrafficMetrics, labels: Labels, served: ServedNames, *, is_named: bool
+    source: MetricsSource, names: TrafficMetrics, labels: Labels, served: ServedNames
 ) -> Observed:
-    """`is_named` says that the user chose the model, so that no other will do."""
+    """With no `served` names, the only model there will do."""
     requests = f"{names.histograms['input'][0]}_count"
     by_prefix = ((prefix, source.series(prefix + requests, labels)) for prefix in names.prefixes)
     prefix, series = next((each for each in by_prefix if each[1]), ("", []))
@@ -52,7 +52,7 @@ def observed_in(
         chosen = " with those labels" if labels else ""
         problem = f"{source.shown} has no {names.prefixes[0]}{requests}{chosen} in that window."
         raise BadInput(problem, "Check that it scrapes vLLM, and that vLLM runs without --disable-log-stats.")
-    model = _model_among({each.get(names.model_label, "") for each in series}, served, is_named=is_named)
+    model = _model_among({each.get(names.model_label, "") for each in series}, served)
     reader = _Reader(source, names, prefix, {**labels, names.model_label: model})
     rates, inputs, outputs = reader.rates(requests), reader.histogram("input"), reader.histogram("output")
     if not (rates and inputs and outputs and rates.requests.sum() >= 1):
@@ -65,14 +65,14 @@ def observed_in(
         hit_rate=reader.hit_rate(),
         block_tokens=reader.block_tokens(labels),
         model=model,
-        notes=list(_notes(source, rates, model, served)),
+        notes=list(_notes(source, rates)),
     )
 
 
-def _model_among(found: set[str], served: ServedNames, *, is_named: bool) -> str:
+def _model_among(found: set[str], served: ServedNames) -> str:
     exact = [name for name in found if name.lower() in served]
     fitting = exact or [name for name in found if name.lower().rstrip("/").rpartition("/")[2] in served]
-    choices = fitting or ([] if is_named else list(found))
+    choices = fitting or ([] if served else list(found))
     if len(choices) == 1:
         return choices[0]
     listed = ", ".join(sorted(fitting or found)[:_MOST_NAMED])
@@ -80,9 +80,7 @@ def _model_among(found: set[str], served: ServedNames, *, is_named: bool) -> str
     raise BadInput(f"{problem}.", f"Choose with --model or --label: {listed}")
 
 
-def _notes(source: MetricsSource, rates: Rates, model: str, served: ServedNames) -> Iterator[str]:
-    if served and not {model.lower(), model.lower().rpartition("/")[2]} & served.keys():
-        yield f"The only model there is called {model}, and is taken for this one."
+def _notes(source: MetricsSource, rates: Rates) -> Iterator[str]:
     missing_s = source.window_s - rates.seconds + rates.unknown_s
     if missing_s > max(_NOTABLE_GAP * source.window_s, 2 * rates.step_s):
         yield f"For {duration_text(missing_s)} of the window there are no metrics, so that time is left out."

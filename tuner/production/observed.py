@@ -32,6 +32,7 @@ class Observed:
     latencies: dict[str, Histogram] = field(default_factory=dict)  # in seconds, as in `ttft`
     hit_rate: float | None = None
     is_of_a_log: bool = False  # then its hit rate is what a cache without bounds would have
+    has_answers: bool = True  # else their lengths are made up
     block_tokens: int | None = None  # of the engine's cache
     model: str | None = None
     engine_version: str | None = None

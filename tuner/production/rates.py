@@ -1,7 +1,9 @@
 """One replica's request rate over time, from the counters of all."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 Samples = NDArray[Any]  # rows of a time and a counter's value, in order
 _USUAL_STEP_S, _FEWEST_STEPS = 60.0, 10
 _PEAK_S = 120.0  # as long as the stretch of a trace that is replayed
+_STRETCHES_S = (_PEAK_S, 900.0, 3600.0, 4 * 3600.0)
 _LOST_SCRAPES = 5  # with more between two samples, a counter that was reset was also down
 
 
@@ -79,10 +82,21 @@ class Rates:
     def peak(self) -> float:
         return float(self.of_one[self.busiest()].mean() / self.step_s)
 
-    @property
-    def requests_at_the_peak(self) -> float:
-        """Of all replicas, which says how much of that rate may be chance."""
-        return float(self._known[0][self.busiest()].sum())
+    def peak_beyond_chance(self, chance: float) -> float:
+        """The busiest of many stretches is busy partly by luck. Only with this `chance` does luck add more.
+
+        A slight excess shows only over a long stretch, so several lengths are looked at.
+        """
+        found = []
+        for seconds in (*_STRETCHES_S, self.seconds):
+            busiest = self.busiest(seconds)
+            requests = float(self._known[0][busiest].sum())
+            stretches = len(self.of_one) / (busiest.stop - busiest.start)
+            deviations = NormalDist().inv_cdf(1 - chance / stretches)
+            # The root of a count of random arrivals has a deviation of a half.
+            share = max(0, math.sqrt(requests) - deviations / 2) ** 2 / (requests or 1)
+            found.append(share * float(self.of_one[busiest].mean()) / self.step_s)
+        return max(found)
 
     @property
     def _known(self) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,11 +24,11 @@ from tuner.workload.files.records import RecordReader
 from tuner.workload.files.selection import ServedNames, served_names
 from tuner.workload.files.times import UNITS
 
-# From a model's names, and whether no other model will do, to its traffic.
+# From a model's names, and whether the source is shared out among several models, to its traffic.
 Observe = Callable[[ServedNames, bool], Observed]
 _WATCH_S = 600.0
 _LONGEST_WINDOW_DAYS = 92
-_HOST_AND_PORT = re.compile(r"[\w.-]+:\d+(/.*)?")
+_HOST_AND_PORT = re.compile(r"([^/@]+@)?[\w.-]+:\d+(/.*)?|[^/@]+:[^/]*@[\w.-]+(/.*)?")
 _ROUTES = re.compile(r"(/(metrics|graph|query|v1|api/v1(/query(_range)?)?))?/*$")
 
 
@@ -73,7 +73,7 @@ class Source:
     def read(self, write: Callable[[Iterator[Row]], None]) -> Observed:
         """`write` is given the rows of its trace."""
         if self.is_log:
-            return self._read_the_log(write, self._names({}), is_named=bool(self.model))
+            return self._read_the_log(write, self._names({}), is_shared=False)
         with self.opened() as observe:
             observed = observe({}, False)
         write(made_up_rows(observed))
@@ -83,8 +83,8 @@ class Source:
     def opened(self) -> Iterator[Observe]:
         """To read the traffic of one model after another. An engine is watched only once."""
         if self.is_log:
-            yield lambda served, is_named: self._read_the_log(
-                _discard, self._names(served), is_named=is_named or bool(self.model)
+            yield lambda served, is_shared: self._read_the_log(
+                _discard, self._names(served), is_shared=is_shared
             )
             return
         names = DEFAULT_ENGINE.monitor.traffic
@@ -94,9 +94,8 @@ class Source:
         with closing(Server(url, self.token)) as server:
             metrics = self._metrics_at(server, names)
 
-            def observe(served: ServedNames, is_named: bool) -> Observed:
-                is_named = is_named or bool(self.model)
-                observed = observed_in(metrics, names, self.labels, self._names(served), is_named=is_named)
+            def observe(served: ServedNames, is_shared: bool) -> Observed:
+                observed = observed_in(metrics, names, self.labels, self._names(served))
                 observed.engine_version = metrics.engine_version() if isinstance(metrics, Watched) else None
                 return observed
 
@@ -106,12 +105,12 @@ class Source:
         return served_names(self.model) if self.model else served
 
     def _read_the_log(
-        self, write: Callable[[Iterator[Row]], None], served: ServedNames, *, is_named: bool
+        self, write: Callable[[Iterator[Row]], None], served: ServedNames, *, is_shared: bool
     ) -> Observed:
         reader = RecordReader(self.prompt_field, (), True, served, self.on_progress)
         log = RequestLog(Path(self.where), reader, self.time_unit, self.window_s, self.replicas or 1)
-        model = _model_of(self.where, reader.models_seen, served, is_named=is_named)
-        if is_named and not (model or self.model):
+        model = _model_of(self.where, reader.models_seen, served)
+        if is_shared and not model:
             raise BadInput(f"{self.where}: names no model, so it can't be shared out among several.")
         write(log.rows())
         observed = log.observed()
@@ -125,7 +124,10 @@ class Source:
     def _metrics_at(self, server: Server, names: TrafficMetrics) -> MetricsSource:
         watched = Watched(server, names)
         on_share = now_and_then(lambda share: self.on_progress(f"reading {server.shown}: {share:.0%}"))
-        if watched.read():
+        is_an_engine = False
+        with suppress(BadInput):  # a proxy may let only queries through, and those tell if it refuses all
+            is_an_engine = watched.read()
+        if is_an_engine:
             window_s = self.window_s or _WATCH_S
             self.on_progress(f"watching {server.shown} for {duration_text(window_s)}; Ctrl-C ends it early")
             watched.watch(window_s, on_share)
@@ -141,11 +143,11 @@ def _discard(rows: Iterator[Row]) -> None:
         pass
 
 
-def _model_of(log: str, seen: Sequence[str], served: ServedNames, *, is_named: bool) -> str | None:
+def _model_of(log: str, seen: Sequence[str], served: ServedNames) -> str | None:
     """The rows of several models would make a trace that none of them serves."""
     if own := next((name for name in seen if name in served.values()), None):
         return own
-    if len(seen) > 1 or (seen and is_named):
-        problem = "has no rows of that model" if is_named else "has rows of several models"
+    if len(seen) > 1 or (seen and served):
+        problem = "has no rows of that model" if served else "has rows of several models"
         raise BadInput(f"{log}: {problem}.", f"Choose with --model: {', '.join(seen)}")
     return seen[0] if seen else None

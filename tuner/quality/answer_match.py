@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from tuner.core.quality_sample import Match
-from tuner.quality.decimal_commas import WITH_A_COMMA, with_a_decimal_point
+from tuner.quality.decimal_commas import needs_a_decimal_comma, with_a_decimal_point
 
 _NUMBER = re.compile(r"(?<![\d.])(?:(?<![A-Za-z0-9])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?")
 # Thinking, and the next question that a model without a chat template goes on to make up.
@@ -33,9 +33,15 @@ def kind_of(answer: Any) -> Match:
     return "number" if _NUMBER.fullmatch(_plain_signs(text).strip("$%. ")) else "contains"
 
 
-def is_right(reply: str, answer: Any, match: Match) -> bool:
-    matches = _MATCHES[kind_of(answer) if match == "auto" else match]
-    return matches(_NOT_THE_ANSWER.sub("", reply).strip(), answer)
+def is_right(reply: str, answer: Any, match: Match, *, has_decimal_commas: bool = False) -> bool:
+    """`has_decimal_commas` is of the file of questions. A reply to those may have either kind."""
+    kind, said = kind_of(answer) if match == "auto" else match, _NOT_THE_ANSWER.sub("", reply).strip()
+    readings = [said]
+    if kind == "number":
+        for last in re.findall(r"-?\d[\d.,]*\d", _plain_signs(said))[-1:]:
+            if has_decimal_commas or needs_a_decimal_comma(last):
+                readings.append(with_a_decimal_point(last))
+    return any(_MATCHES[kind](each, answer) for each in readings)
 
 
 def _plain_signs(text: str) -> str:
@@ -65,9 +71,6 @@ def _number(reply: str, answer: Any) -> bool:
     """A model without a chat template gives the number, and then goes on to other things."""
     first_line = reply.partition("\n")[0].strip("$%.* ")
     given = _numbers(reply)[-1:] + (_numbers(first_line) if _NUMBER.fullmatch(first_line) else [])
-    # It may answer with a decimal comma too.
-    written = re.findall(r"-?\d[\d.,]*\d", _plain_signs(reply))[-1:]
-    given += [Decimal(with_a_decimal_point(each)) for each in written if WITH_A_COMMA.fullmatch(each)]
     return any(expected in given for expected in _numbers(answer)[-1:])
 
 

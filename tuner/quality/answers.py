@@ -47,7 +47,10 @@ async def ask_questions(
 
 
 def _answers(reply: str, question: Question, match: Match) -> bool:
-    if any(is_right(reply, answer, match) for answer in question.answers):
+    if any(
+        is_right(reply, answer, match, has_decimal_commas=question.has_decimal_commas)
+        for answer in question.answers
+    ):
         return True
     return question.option is not None and is_right(reply, question.option, "exact")
 

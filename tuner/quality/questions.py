@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
@@ -11,7 +11,7 @@ from tuner.core.errors import BadInput
 from tuner.core.quality_sample import Match
 from tuner.core.units import number_in
 from tuner.quality.answer_match import kind_of
-from tuner.quality.decimal_commas import has_decimal_commas, with_a_decimal_point
+from tuner.quality.decimal_commas import has_decimal_commas, may_be_a_list, with_a_decimal_point
 from tuner.workload.files.fields import EMPTY, Fields, Malformed, flattened, structured
 from tuner.workload.files.formats import Reading, reading
 from tuner.workload.files.messages import Message, images_in, read_message, text_of
@@ -40,6 +40,7 @@ class Question:
     answers: tuple[Any, ...]  # any of which is right
     settings: dict[str, Any]
     option: str | None = None  # the text of the right choice, which a reply may give in place of its letter
+    has_decimal_commas: bool = False  # in its file
 
     @property
     def has_images(self) -> bool:
@@ -56,8 +57,14 @@ def read_questions(path: Path, match: Match) -> tuple[list[Question], list[str]]
         has_commas = has_decimal_commas(answers, is_spreadsheet=how.delimiter == ";")
         for line, fields in rows:
             if has_commas and (name := _answer_field(fields)):
-                fields[name] = with_a_decimal_point(fields[name])
-            questions.append(_question(fields, match, line))
+                number, is_open = (
+                    with_a_decimal_point(fields[name]),
+                    match == "auto" and may_be_a_list(fields[name]),
+                )
+                fields[name] = [number, fields[name]] if is_open else number
+            question = _question(fields, match, line)
+            is_numeric = "number" in map(kind_of, question.answers)
+            questions.append(replace(question, has_decimal_commas=has_commas and is_numeric))
             unused.update(fields.keys())
     unused.update(f"the totals on line {line}" for line in sorted(how.totals))
     if not questions:

@@ -31,7 +31,12 @@ def capture_lines(traffic: Traffic, output: str) -> list[str]:
             f"{figure(traffic.rate)} a second for one replica, and {figure(traffic.peak_rate)} at the peak",
         ),
         ("Lengths", f"{traffic.input_tokens:,} tokens in and {traffic.output_tokens:,} out, on average"),
-        ("Shared", "not known, so the trace shares none" if hits is None else f"{hits:.0%} of prompt tokens"),
+        (
+            "Shared",
+            "not known, so only the turns of a session share text"
+            if hits is None
+            else f"{hits:.0%} of prompt tokens",
+        ),
         *(("Note", note) for note in traffic.notes),
     ]
     lines = [f"{label + ':':<9}{printable(text)}" for label, text in facts]
@@ -133,6 +138,10 @@ def _summary(drift: Drift) -> Iterator[str]:
     yield f"It read {_what_was_read(drift.traffic)}."
     if drift.headroom is not None and drift.headroom >= 0:
         yield f"At the tuned lengths, the peak can grow by {drift.headroom:.0%}."
+    elif drift.headroom is not None and not any(
+        c.name == "peak_rate" and c.state == "moved" for c in drift.checks
+    ):
+        yield "There is no headroom: the peak is at the capacity, as far as so few requests can tell."
     elif drift.headroom is not None:
         yield f"There is no headroom: the peak is {1 / (1 + drift.headroom) - 1:.0%} past the capacity."
 

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
@@ -80,17 +81,19 @@ def plan(
             raise BadInput(f"{name}: expected 1 or more.")
     if several := re.fullmatch(r"([1-9]\d*) ?[x*\u00d7] ?(\S.*)", device or ""):
         device, device_count = several[2], device_count or int(several[1])
-    specs, studies = [as_loaded(each) for each in (spec, *others)], []
-    sharers = sum(len(each.model) for each in specs)
+    specs = [as_loaded(each) for each in (spec, *others)]
     with TemporaryDirectory() as scratch, closing(InProcessExecutor()) as executor:
-        resolvers = Resolvers(executor)
+        resolvers, studies = Resolvers(executor), []
         for each in specs:
             planner = _Planner(each, resolvers, Path(scratch), on_progress)
             chosen = targets(
                 each, planner.config, planner.node, device, device_memory, device_count, devices_per_node
             )
-            studies += [planner.study(model, target, sharers) for model in each.model for target in chosen]
-    return studies
+            studies += [(planner, model, target) for model in each.model for target in chosen]
+        sharers = Counter(target.kind.identity for *_, target in studies)
+        return [
+            planner.study(model, target, sharers[target.kind.identity]) for planner, model, target in studies
+        ]
 
 
 class _Planner:

@@ -1,6 +1,6 @@
 """`tuner retune`, of one result or of a fleet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
@@ -87,8 +87,9 @@ def retune(  # type: ignore[misc]
         found = None
         try:
             found = load_result(file)
-            request = replace(request_for(file, found), is_of_a_fleet=len(files) > 1)
+            request = replace(request_for(file, found), is_of_a_fleet=True)
             _require_its_own_spec(request, found)
+            _require_its_own_folder(request, asked)
             asked[file] = request, found
         except TunerError as error:
             rows[file] = FleetRow.of(file, found, error)
@@ -110,3 +111,10 @@ def _require_its_own_spec(request: Request, result: Result) -> None:
     """Alone, a result may move to another model. A whole fleet must not."""
     if request.is_of_a_fleet and request.spec is not None and as_loaded(request.spec).name != result.name:
         raise BadInput(f"it is a result of '{result.name}', and --spec names another spec.")
+
+
+def _require_its_own_folder(request: Request, others: Iterable[Path]) -> None:
+    folder = Path(request.path).parent.resolve()
+    if not (request.check_only or request.out) and any(each.parent.resolve() == folder for each in others):
+        problem = "another result lies in its folder, and both would export their files there."
+        raise BadInput(problem, "Give each a folder of its own, or use --out.")

@@ -32,6 +32,10 @@ MEASURED_IMAGE = "measured"  # in place of an image's name
 _ONLY_YAML = "--into edits the YAML files that `import` reads. For a script, use --format shell."
 
 
+class SeveralContainers(BadInput):
+    """The user must name one."""
+
+
 class UsersFile(NamedTuple):
     text: str
     origin: Origin
@@ -115,7 +119,7 @@ def _chosen(text: str, origin: Origin, result: Result, service: str | None) -> E
         return fitting[0]
     problem = "has several containers that start" if named else f"has no '{service}' that starts"
     choices = ", ".join(dict.fromkeys(each.deployment.name for each in fitting or engines))
-    raise BadInput(f"{origin}: {problem} {kind}. There are: {choices}.", "Choose with --service.")
+    raise SeveralContainers(f"{origin}: {problem} {kind}. There are: {choices}.", "Choose with --service.")
 
 
 def _is_a_script(text: str, origin: Origin) -> bool:
@@ -219,6 +223,10 @@ def _left_to_check(file: EditedFile, before: str, served: ServedConfig, image: s
         engine = f"{served.build.kind} {served.build.version}"
         notes.append(
             f"This config was measured on {engine}, outside a container. Check that the image has that."
+        )
+    if served.build.image and references(file.deployment.image):
+        notes.append(
+            f"A variable sets its image. Check that it is {served.build.image.name}, which was measured."
         )
     if file.deployment.role:
         notes.append(one_role_note(file.deployment.role))

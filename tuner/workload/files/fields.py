@@ -47,7 +47,7 @@ _WRAPPERS = frozenset(
     | {"sampling_params", "parameters", "params", "model_parameters"}
 )
 _RESPONSES = frozenset({"response", "response_body"})
-_OF_A_RESPONSE = ("choices", "usage", "input_tokens", "output_tokens")
+_OF_A_RESPONSE = ("choices", "usage", "input_tokens", "output_tokens", "cached_tokens")
 # These say nothing of what was asked, so nobody expects them to be sent.
 METADATA = frozenset(
     {"id", "uuid", "object", "request_id", "response_id", "trace_id", "span_id", "question_id", "category"}
@@ -65,7 +65,7 @@ METADATA = frozenset(
     }
     | {"status", "status_code", "finish_reason", "system_fingerprint", "provider", "api_base", "level"}
     | {"total_tokens", "cost", "spend", "latency", "latency_ms", "duration", "ttft_ms", "ttft_s"}
-    | {"first_token_time", "end_time", "stream", "stream_options"}
+    | {"first_token_time", "end_time", "stream", "stream_options", "cached_tokens"}
 )
 _LONGEST_PYTHON = 200_000  # in values, each of which takes its parser half a kilobyte
 _NESTED = _WRAPPERS | _RESPONSES | {"usage", "metadata"}
@@ -167,8 +167,11 @@ def _merge(fields: Fields, name: str, found: Fields, *, has_ignored: bool) -> No
         if not (found or ignored):
             return  # an answer that is itself JSON, or a response of an unknown form
     elif name == "usage":
+        details = found.get("prompt_tokens_details") or found.get("input_tokens_details")
         found = {"input_tokens": found.get("input_tokens"), "output_tokens": found.get("output_tokens")}
         found["usage"] = True
+        if isinstance(details, dict):
+            found["cached_tokens"] = details.get("cached_tokens")
     elif name == "metadata":
         found = {"metadata": True, "session_id": fields.get("session_id") or found.get("session_id")}
     del fields[name]

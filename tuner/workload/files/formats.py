@@ -24,19 +24,15 @@ from tuner.workload.files.limits import LONGEST_RECORD, LimitedStream, TooLarge,
 from tuner.workload.files.log_formats import records_inside
 from tuner.workload.files.parquet import parquet_rows
 from tuner.workload.files.server_log import LOG_LINE, logged_requests
-from tuner.workload.files.values import number_in
 
 _CHUNK_CHARACTERS = 1 << 15
 _STARTS_AS_JSON = re.compile(r'\{\s*"|\[\s*[{"\]]')
 _ONLY_NAMES = re.compile(r'[\w.",;\t|-]+')
 _HOLDS_RECORDS = re.compile(r'\{\s*"(resourceSpans|data)"\s*:\s*\[\s*\{')
 _OPENS_OVER_LINES = re.compile(r"\{[ \t\r]*\n")
-_TOTALS = frozenset(
-    spelled(word) + colon
-    for word in ("total", "totals", "grand total", "subtotal", "sum", "average", "合计", "总计", "gesamt")
-    for spelled in (str.lower, str.upper, str.title, str.capitalize)
-    for colon in ("", ":")
-)
+_TOTAL = re.compile(r"(?i) *((grand |sub)?totals?|sum|average|合计|总计|gesamt):? *(\([^()]{1,30}\))?:? *")
+_NO_WORDS = re.compile(r"(?i)[\W\d]*|n/?a")  # a sum, a price, a share or a dash
+_OF_UVICORN = re.compile(r"\bINFO: {2,}")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # By their first bytes, since a file's name is often wrong.
@@ -146,11 +142,24 @@ def _records(file: io.TextIOWrapper, suffix: str, how: Reading, lines: Set[int] 
     if kind == "plain":
         return _only(lines, ((n, text.strip()) for n, text in enumerate(_lines(file), 1) if text.strip()))
     file.reconfigure(newline=None)
+    if start.startswith('{"log":') and _is_a_servers_log(start):
+        return _only(lines, logged_requests(_lines_kept_by_docker(_json_lines(file, None))))
     if _HOLDS_RECORDS.match(start):
         return _only(lines, _unpacked(array_items(file)))
     if start.startswith("[") or _OPENS_OVER_LINES.match(start):
         return _only(lines, array_items(file))
     return _json_lines(file, lines)
+
+
+def _lines_kept_by_docker(records: Records) -> Iterator[str]:
+    """Its json-file driver cuts a long line into several records."""
+    pieces: list[str] = []
+    for _, record in records:
+        pieces.append(str(record.get("log", "")) if isinstance(record, dict) else "")
+        if pieces[-1].endswith("\n"):
+            yield "".join(pieces)
+            pieces.clear()
+    yield "".join(pieces)
 
 
 def _unpacked(holders: Records) -> Records:
@@ -175,7 +184,8 @@ def _kind_of_text(start: str, suffix: str, columns: Container[str]) -> Literal["
 def _is_a_servers_log(start: str) -> bool:
     """A file of prompts may quote a line of one."""
     lines = start.splitlines()
-    return 4 * sum(bool(LOG_LINE.search(line, 0, 300)) for line in lines) >= len(lines)
+    logged = [line for line in lines if LOG_LINE.search(line, 0, 300) or _OF_UVICORN.search(line, 0, 100)]
+    return 4 * len(logged) >= len(lines)
 
 
 def _only(lines: Set[int] | None, records: Records) -> Records:
@@ -256,7 +266,7 @@ def _csv_body(
     line = above + 1
     try:
         for row in reader:
-            if not _TOTALS.isdisjoint(row[:2]) and _is_a_total(row):
+            if any(map(_TOTAL.fullmatch, row[:2])) and _is_a_total(row):
                 totals.add(line)
             elif (wanted is None or line in wanted) and any(row) and row != names:
                 cells = row if len(row) == len(names) else _to_the_header(row, len(names), line, delimiter)
@@ -273,6 +283,6 @@ def _to_the_header(row: list[str], width: int, line: int, delimiter: str) -> lis
 
 
 def _is_a_total(row: list[str]) -> bool:
-    """Beside its label it has only numbers."""
-    others = [cell for cell in row if cell.strip() and cell not in _TOTALS]
-    return bool(others) and all(number_in(cell) is not None for cell in others)
+    """Beside its label it has figures, and no words."""
+    others = [cell for cell in row if not _TOTAL.fullmatch(cell)]
+    return all(map(_NO_WORDS.fullmatch, others)) and any(map(str.isdigit, "".join(others)))

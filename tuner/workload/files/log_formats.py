@@ -21,6 +21,7 @@ class LogFormat:
     name: str
     marks: tuple[str, ...]  # a row of it has a key that fits each. `|` is between alternatives.
     places: Mapping[str, str]  # by field, with spaces between them
+    operation: str  # the place that tells an embedding from an answer
     settings: str = ""  # the places of a mapping of the request's settings
     # By place, the values of a row that is a request to the model, and of one that is not.
     only: Mapping[str, str] = field(default_factory=dict)
@@ -42,7 +43,10 @@ class LogFormat:
             return None
         # Its text is often left out, and its length kept.
         asked = fields.pop("input", "")
-        return fields | {"messages" if _is_chat(asked) else "input": asked, "usage": True}
+        if _is_chat(asked):
+            return fields | {"messages": asked, "usage": True}
+        embeds = "embed" in str(_first(tree, self.operation)).lower()
+        return fields | {"input": asked, "usage": True, "url": "/embeddings" if embeds else "/completions"}
 
 
 FORMATS = (
@@ -50,6 +54,8 @@ FORMATS = (
         "Langfuse's observations",
         marks=("type", "trace_id|traceid", "start_time|starttime"),
         only={"type": "generation embedding"},
+        never={"level": "error"},
+        operation="type",
         settings="model_parameters modelparameters",
         places={
             "input": "input.messages input",
@@ -59,6 +65,7 @@ FORMATS = (
             "input_tokens": "usage_details.input* usagedetails.input* usage.input prompttokens inputusage",
             "output_tokens": "usage_details.output* usagedetails.output* usage.output completiontokens "
             "outputusage",
+            "cached_tokens": "usage_details.input_cache* usagedetails.input_cache*",
             "session_id": "session_id sessionid",
             "timestamp": "start_time starttime",
             "first_token_time": "completion_start_time completionstarttime",
@@ -69,6 +76,7 @@ FORMATS = (
         "LiteLLM's log",
         marks=("call_type|calltype", "starttime|start_time"),
         never={"cache_hit": "true", "status": "failure"},
+        operation="call_type calltype",
         settings="proxy_server_request model_parameters",
         places={
             "input": "proxy_server_request.messages proxy_server_request.prompt proxy_server_request.input "
@@ -86,7 +94,11 @@ FORMATS = (
         "OpenTelemetry's spans",
         marks=("gen_ai.*|attributes|attributes.*", "start_time*|starttime*|timestamp", "name|span*|trace*"),
         # An agent's span repeats the usage of the requests inside it.
-        never={"gen_ai.operation.name": "invoke_agent create_agent execute_tool invoke_workflow"},
+        never={
+            "gen_ai.operation.name": "invoke_agent create_agent execute_tool invoke_workflow",
+            "status.code status.status_code status_code": "2 error status_code_error",
+        },
+        operation="gen_ai.operation.name openinference.span.kind llm.request.type name",
         settings="gen_ai.request llm.invocation_parameters",
         places={
             "input": "gen_ai.input.messages gen_ai.prompt.messages gen_ai.prompt llm.input_messages",
@@ -97,6 +109,8 @@ FORMATS = (
             "session_id": "gen_ai.conversation.id session.id",
             "timestamp": "start_time starttime starttimeunixnano start_time_unix_nano timestamp",
             "end_time": "end_time endtime endtimeunixnano end_time_unix_nano",
+            "span_id": "spanid span_id context.span_id",
+            "parent_id": "parentspanid parent_span_id parent_id",
             "ttft_s": "gen_ai.latency.time_to_first_token",
         },
     ),
@@ -110,7 +124,14 @@ def format_with(keys: tuple[str, ...]) -> LogFormat | None:
     def has(mark: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in mark.split("|") for name in names)
 
-    return next((each for each in FORMATS if all(map(has, each.marks))), None)
+    def would_lose_its_text(known: LogFormat) -> bool:
+        return any(
+            name in names and name not in known.places["input"].split() for name in ("prompt", "messages")
+        )
+
+    return next(
+        (each for each in FORMATS if all(map(has, each.marks)) and not would_lose_its_text(each)), None
+    )
 
 
 def records_inside(record: Any) -> list[Any] | None:

@@ -31,7 +31,15 @@ from tuner.workload.files.other_apis import from_responses_api
 from tuner.workload.files.own_traffic import USUAL_OUTPUT_TOKENS
 from tuner.workload.files.selection import Selection, ServedNames
 from tuner.workload.files.settings import take_settings
-from tuner.workload.files.values import ANSWER_FIELDS, answer_in, blocks_in, length_in, number_for, number_in
+from tuner.workload.files.values import (
+    ANSWER_FIELDS,
+    answer_in,
+    blocks_in,
+    has_failed,
+    length_in,
+    number_for,
+    number_in,
+)
 from tuner.workload.filler import WORDS
 from tuner.workload.recorded import Recorded, tokens_in
 
@@ -163,6 +171,9 @@ class RecordReader:
         return [Recorded(None, api=api, blocks=blocks_in(fields.pop("hash_ids", ()), line))]
 
     def _what_it_lacks(self, record: dict[str, Any], fields: Fields) -> str:
+        if "input_tokens" in fields and fields.keys().isdisjoint(TIME_FIELDS):
+            advice = "Add a 'timestamp' and give it as `trace`, or set input_tokens in place of the file."
+            return f"has lengths but no text and no time. {advice}"
         if "input_tokens" in fields:
             return "has lengths but no text, as a trace does. Give it as `trace`, not as `prompts`."
         wanted = f"'{self.prompt_field or 'prompt'}' or 'messages'"
@@ -278,8 +289,7 @@ def _with_its_lengths(request: Recorded, fields: Fields, line: int) -> Recorded:
 
 def _taken_answer(fields: Fields) -> str:
     """The body of an error is no answer."""
-    status = number_in(fields.get("status", fields.get("status_code")))
-    if status and status >= 400:
+    if has_failed(fields):
         return ""
     for name in ANSWER_FIELDS:
         if answer := answer_in(fields.get(name)):

@@ -1,7 +1,6 @@
 """Picks the rows of a log that are requests to this model, and counts the others."""
 
-import itertools
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,13 @@ from tuner.workload.files.log_formats import format_with
 # By each name that a log may have for a served model or adapter, in lower case, the name to send.
 ServedNames = Mapping[str, str]
 _OF_A_GATEWAY = ("hosted_vllm/", "vllm/")
+# These serve open models too, but their rows never reached this server.
+_OTHER_PROVIDERS = (
+    *("together_ai", "openrouter", "fireworks_ai", "groq", "deepinfra", "cerebras", "sambanova", "replicate"),
+    *("bedrock", "azure_ai", "vertex_ai", "huggingface", "ollama"),
+)
 _LOOK_AHEAD, _MOST_NAMED, _MOST_LISTED = 10_000, 5, 10
+_MOST_SPANS = 200_000
 
 
 def served_names(model: str, aliases: Sequence[str] = (), adapters: Sequence[str] = ()) -> ServedNames:
@@ -29,14 +34,28 @@ class Selection:
         self._no_requests = self._taken = 0
         self._others = Counter[str]()
         self._drops_others = False
+        self._spans = OrderedDict[str, None]()  # the latest that were taken, and their parents
         self.models: dict[str, None] = {}  # the first few that its rows name
 
     def look_ahead(self, records: Records) -> None:
         """A log that never names this model may call it something else, so all its rows are kept."""
-        if self._served:
-            ahead = Selection({}, self._ignore).requests_in(itertools.islice(records, _LOOK_AHEAD))
-            names = (record.get("model") for _, record in ahead if isinstance(record, Flat))
-            self._drops_others = any(self._name_to_send(str(name)) for name in names if name)
+        if not self._served:
+            return
+        plain_reader, has_names = Selection({}, self._ignore), False
+        for number, (_, record) in enumerate(records):
+            if number == _LOOK_AHEAD and not has_names:
+                return
+            if name := plain_reader._model_in(record):
+                has_names, self._drops_others = True, self._name_to_send(name) is not None
+                if self._drops_others:
+                    return
+
+    def _model_in(self, record: Any) -> str:
+        if type(record) is not dict:
+            return ""
+        is_plain = "model" in record and "model" not in self._ignore and not format_with(tuple(record))
+        fields = record if is_plain else self._as_a_request(record)
+        return str(fields.get("model") or "") if fields and (is_plain or type(fields) is Flat) else ""
 
     def uncounted(self) -> "Selection":
         """One that picks the same rows, for a second pass."""
@@ -67,7 +86,7 @@ class Selection:
         keys = tuple(record)
         if known := format_with(keys):
             self._format = known.name
-            if (found := known.fields_of(record)) is None:
+            if (found := known.fields_of(record)) is None or self._is_another_view(found):
                 self._no_requests += 1
                 return None
             record = found
@@ -75,6 +94,7 @@ class Selection:
             return record  # as it is, which is quicker to read
         fields = Flat(flattened(record, self._ignore))
         if (name := fields.get("model")) and isinstance(name, str):
+            name = name.strip()
             own = self._name_to_send(name)
             if self._drops_others and not own and not _is_of_a_data_set(fields):
                 self._others[name[:60]] += 1
@@ -84,9 +104,23 @@ class Selection:
                 self.models[fields["model"][:100]] = None
         return fields
 
+    def _is_another_view(self, fields: dict[str, Any]) -> bool:
+        """A client's span and the server's span inside it are one request. Either may come first."""
+        own, parent = fields.pop("span_id", None), fields.pop("parent_id", None)
+        if own is None:
+            return False
+        if f"span {parent}" in self._spans or f"parent {own}" in self._spans:
+            return True
+        self._spans |= {f"span {own}": None, f"parent {parent}": None}
+        while len(self._spans) > _MOST_SPANS:
+            self._spans.popitem(last=False)
+        return False
+
     def _name_to_send(self, logged: str) -> str | None:
         """A gateway puts its provider before a model's name, or leaves its publisher out."""
-        name = logged.lower()
+        name = logged.strip().lower()
+        if name not in self._served and name.partition("/")[0] in _OTHER_PROVIDERS:
+            return None
         return self._served.get(name) or self._served.get(name.rpartition("/")[2])
 
 

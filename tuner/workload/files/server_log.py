@@ -4,7 +4,7 @@ import ast
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from tuner.core.traffic import SAMPLING
@@ -82,12 +82,14 @@ def _parts_of(said: str) -> tuple[str, list[int], str]:
 
 class _Calendar:
     def __init__(self) -> None:
-        self._year, self._month = _LEAP_YEAR, ""
+        self._year, self._day, self._skipped = _LEAP_YEAR, "", timedelta()
 
     def date_of(self, written: str, line: int) -> str:
-        self._year += (self._month, written[:2]) == ("12", "01")
-        self._month = written[:2]
+        if (self._day, written[:5], self._year) == ("02-28", "03-01", _LEAP_YEAR):  # it was no leap year
+            self._skipped = timedelta(days=1)
+        self._year += (self._day[:2], written[:2]) == ("12", "01")
+        self._day = written[:5]
         try:
-            return str(datetime.fromisoformat(f"{self._year}-{written}"))
+            return str(datetime.fromisoformat(f"{self._year}-{written}") - self._skipped)
         except ValueError:
             raise Malformed(line, f"{written} is not a date.") from None

@@ -174,7 +174,7 @@ class _Indexer:
             return
         problem = "has no 'timestamp'."
         if self.count == 0 and missing[0] == 0:
-            problem += " Give its arrival time that name or, if it has none, give the file as `prompts`."
+            problem += " Give its arrival time that name. Text without times can be a spec's `prompts`."
         raise Malformed(lines[missing[0]], problem)
 
     def _seen_before(
@@ -285,6 +285,9 @@ def _lengths(name: str, columns: Columns, lines: Sequence[int], characters: NDAr
 
 def _characters(content: Any) -> int:
     if isinstance(content, list):
-        parts = (each.get("content") or each.get("value") if type(each) is dict else each for each in content)
+        parts = (
+            each.get("content") or each.get("value") or each.get("parts") if type(each) is dict else each
+            for each in content
+        )
         return sum(len(part) if type(part) is str else len(str(part)) for part in parts)
     return len(content) if isinstance(content, str) else 0

@@ -4,10 +4,11 @@ import hashlib
 from typing import Any
 
 from tuner.core import units
-from tuner.workload.files.fields import Malformed, structured
+from tuner.workload.files.fields import Fields, Malformed, structured
 from tuner.workload.files.messages import text_of
 
 ANSWER_FIELDS = ("choices", "completion", "response", "answer", "output")
+_LONGEST_SHOWN = 10
 
 
 def number_for(name: Any) -> int:
@@ -22,18 +23,24 @@ def blocks_in(hash_ids: Any, line: int) -> tuple[int, ...]:
 
 
 def number_in(value: Any) -> int | float | None:
-    """A spreadsheet may write 0.7 as 0,7."""
+    """A spreadsheet may write 0.7 as 0,7, and 1500.5 as 1,500.5."""
     if not isinstance(value, str):
         return value if type(value) in (int, float) and abs(value) < float("inf") else None
     found = units.number_in(value)
-    return units.number_in(value.replace(",", ".")) if found is None else found
+    if found is not None:
+        return found
+    return units.number_in(value.replace(",", "" if value.rfind(".") > value.rfind(",") else "."))
+
+
+def has_failed(fields: Fields) -> bool:
+    return (number_in(fields.get("status", fields.get("status_code"))) or 0) >= 400
 
 
 def length_in(value: Any, name: str, line: int) -> float:
     if (found := number_in(value)) is None or not 0 <= found < 2**31 or found % 1:
-        raise Malformed(
-            line, f"{name}: expected a whole number from 0 up, but found {units.describe(value)}."
-        )
+        # It may be a piece of a prompt, from a row whose cells have shifted.
+        shown = "text" if isinstance(value, str) and len(value) > _LONGEST_SHOWN else units.describe(value)
+        raise Malformed(line, f"{name}: expected a whole number from 0 up, but found {shown}.")
     return found
 
 

@@ -7,7 +7,7 @@ const attached = kept("attached") ?? {}, files = {}, sending = {};
 let onChanged;
 
 function changed() {
-  keep("attached", attached);
+  keep("attached", hasAttachments() ? attached : null);
   const line = ([input, { name }]) =>
     element("li", {}, `${name} goes with the job. `, button("Take it off", () => attach(input, null), "link"));
   byId("attached").replaceChildren(...Object.entries(attached).map(line));

@@ -61,7 +61,7 @@ export function save(name, content) {
 
 // What this tab keeps over a reload.
 export const kept = (name) => JSON.parse(sessionStorage.getItem(name));
-export const keep = (name, value) => sessionStorage.setItem(name, JSON.stringify(value ?? null));
+export const keep = (name, value) => (value ? sessionStorage.setItem(name, JSON.stringify(value)) : sessionStorage.removeItem(name));
 
 export const errorLine = (error) => element("p", { class: error.isOutage ? "bad outage" : "bad" }, error.message);
 

@@ -4,7 +4,7 @@ import { attachedIds, hasAttachments, markAsTaken, renewTaken, startAttachments 
 import { button, byId, call, element, keep, kept } from "./common.js";
 
 const spec = byId("spec"), LARGEST_TEXT = 1e6;
-let pending, checks = 0;
+let pending, checks = 0, lastCheck = Promise.resolve();
 // The file that was last loaded, as it was saved: the text area has only one kind of line end.
 let loaded = null;
 
@@ -54,7 +54,9 @@ async function check() {
   clearTimeout(pending);
   const own = ++checks;
   if (hasAttachments()) byId("hint").textContent = "Sending and reading the files…";
-  const found = await post("check", { pick: byId("pick").value }).catch((error) => ({ problems: error.problems }));
+  // One at a time, since each may read a large log.
+  const ask = () => own === checks && post("check", { pick: byId("pick").value }).catch((error) => ({ problems: error.problems }));
+  const found = await (lastCheck = lastCheck.then(ask));
   if (own !== checks) return null;
   const launches = found.launches ?? [];
   showConversion(launches);

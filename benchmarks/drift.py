@@ -48,7 +48,7 @@ def is_due(seed: int, growth: float, load: tuple[float, float]) -> bool:
 
 
 def main() -> int:
-    first = int(sys.argv[1]) if sys.argv[1:] else 10_000
+    first = int(sys.argv[1]) if sys.argv[1:] else 20_000
     shares = [
         np.mean([is_due(seed, *case) for seed in range(first, first + RUNS)]) for case in CASES.values()
     ]

@@ -75,6 +75,9 @@ def test_a_service_takes_several_and_gives_the_same_summary(lab, tuned, new_engi
     rows = rows_of((lab.folder / "all.md").read_text())
     assert (rows[NAMES[0]][0], rows[BROKEN][0]) == ("unchanged", "not checked")
     assert "old-knob: is not among the flags" in done.stdout
+    with (lab.folder / paths[0] / "best.yaml").open("a") as file:
+        file.write("max-num-seqs: 3\n")
+    assert "would go unchecked" in lab.tuner("submit", paths[0], "--engine", "new", expect=2).stderr
 
 
 def test_a_search_of_a_folder_misses_no_result_and_takes_no_copy(tmp_path):

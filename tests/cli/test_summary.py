@@ -89,5 +89,5 @@ def test_the_figures_behind_a_changes_ratio_give_that_ratio():
     assert change.measured == pytest.approx(306 / 241, abs=0.01)
     assert (
         evidence(change)
-        == "at 8 users: 306 tok/s (trial 1, one launch) against 241 tok/s (trial 2, one launch)"
+        == "at 8 users: 306 tok/s (trial 1, its first launch) against 241 tok/s (trial 2, its first launch)"
     )

@@ -331,6 +331,6 @@ def test_the_service_allows_only_the_operators_images_and_mounts():
         with pytest.raises(BadInput, match=r"images that this service allows \(team/vllm:7\)"):
             admitted(**keys)
     assert yaml.safe_load(imported(RUN, 1).spec)["engine"].keys() == {"flags"}
-    assert imported(RUN, 1).spec.startswith("# Imported from line ")
+    assert imported(RUN, 1).spec.startswith("# Made from line ")
     assert "# Its program or image is left out" in imported(RUN, 1).spec
     assert "left out" not in imported("vllm serve a/b --seed 1", 1).spec

@@ -331,12 +331,10 @@ def test_a_pasted_command_becomes_a_spec_with_its_problems(service):
         f"/opt/bin/vllm serve acme/chat -tp 2 --trust-remote-code --api-key {LITERAL}", "/api/check"
     )
     spec, problems = found.json()["spec"], found.json()["problems"]
-    assert yaml.safe_load(spec)["engine"] == {
-        "flags": {"tensor-parallel-size": 2, "trust-remote-code": True, "api-key": "${VLLM_API_KEY}"}
-    }
+    assert yaml.safe_load(spec)["engine"] == {"flags": {"tensor-parallel-size": 2, "trust-remote-code": True}}
+    assert "left out, and stay in your file: api-key" in spec
     assert [spec.splitlines()[each["line"] - 1].split(":")[0].strip() for each in problems] == [
         "trust-remote-code",
-        "api-key",
     ]
     assert not any(service.post("model: acme/chat", "/api/check").json().values())
 

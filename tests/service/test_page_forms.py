@@ -25,7 +25,9 @@ services:
     command: acme/embed --token-ms 7
   engine:
     image: vllm/vllm-openai:latest   # soon to be pinned
-    command: acme/chat --token-ms 40
+    command: acme/chat --token-ms 40 --api-key sk-of-production
+    environment:
+      HF_TOKEN: ${HF_TOKEN}
     ports: ["8001:8000"]
 """.replace("\n", "\r\n")
 OF_THE_TUNER = re.compile(r"--(set|stored|accept|check|engine|price|slo|force|service|trials?|rate|image)\b")

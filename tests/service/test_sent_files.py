@@ -86,7 +86,14 @@ def test_a_file_that_cannot_be_used_is_refused_at_once(idle, role, name, content
 def test_so_is_one_in_a_folder_that_the_service_may_read(idle):
     (idle.lab.folder / "empty.jsonl").touch()
     answer = idle.post(f"{SPEC}workload: {{prompts: {idle.lab.folder}/empty.jsonl}}")
-    assert (answer.status_code, answer.json()["problems"][0]["line"]) == (422, 2)
+    assert (answer.status_code, answer.json()["detail"].startswith("empty.jsonl")) == (422, True)
+
+
+def test_a_file_does_not_stand_for_another_that_the_spec_names(idle):
+    answer = idle.post(f"{SPEC}workload: {{prompts: march.jsonl}}", prompts=send(idle, LOG))
+    assert "is not what was sent with the job, which is log.jsonl" in answer.json()["detail"]
+    idle.spec("missing", workload={"prompts": "gone.jsonl"})
+    assert "there is no file gone.jsonl" in idle.lab.tuner("submit", "missing.yaml", expect=2).stderr
 
 
 def test_a_file_that_the_service_may_read_is_named_and_not_sent(idle):

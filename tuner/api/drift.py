@@ -79,14 +79,21 @@ def drift(  # type: ignore[misc]
 
 
 def _of_a_fleet(paths: Sequence[Folder], source: Source, engine_version: str | None) -> FleetDrift:
-    files, results, rows = result_files(paths), {}, {}
+    files, results, rows = result_files(paths), dict[Path, Result](), {}
+
+    def row_of(file: Path, **ending: Any) -> DriftRow:
+        found = results.get(file)
+        return DriftRow(
+            path=str(file), model=found and found.model, device=found and str(found.device), **ending
+        )
 
     @contextmanager
     def errors_kept_in_the_row_of(file: Path) -> Iterator[None]:
         try:
             yield
         except (BadInput, NoTraffic) as error:
-            rows[file] = DriftRow(path=str(file), error=str(error), exit_status=error.exit_status)
+            why = error.cause if "--model" in error.advice else str(error)  # which would be every result's
+            rows[file] = row_of(file, error=why, exit_status=error.exit_status)
 
     for file in files:
         with errors_kept_in_the_row_of(file):
@@ -100,7 +107,7 @@ def _of_a_fleet(paths: Sequence[Folder], source: Source, engine_version: str | N
                 today = observe(_names_of(found), has_several_models)
                 trace = os.path.relpath(Path(found.folder or "", _TRACE))
                 own = _drift_of(found, source, today, engine_version, trace)
-                rows[file] = DriftRow(path=str(file), drift=own, exit_status=own.exit_status)
+                rows[file] = row_of(file, drift=own, exit_status=own.exit_status)
     return FleetDrift(results=[rows[file] for file in files])
 
 

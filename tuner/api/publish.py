@@ -11,6 +11,7 @@ from tuner.api.export import export_point
 from tuner.api.results import load_result
 from tuner.core.errors import DONE, BadInput, MachineFault, TunerError
 from tuner.core.files import Folder, safe_name
+from tuner.core.own_files import is_edited
 from tuner.deploy.into.export_into import MEASURED_IMAGE, SeveralContainers, UsersFile
 from tuner.forges.forge import Forge
 from tuner.forges.git import Checkout
@@ -86,6 +87,8 @@ def _propose(
 def _all_new_contents(
     fleet: Fleet, into: Sequence[tuple[Folder, Folder]], checkout: Checkout, published: Published
 ) -> dict[Path, bytes]:
+    if not any(os.path.exists(row.path) for row in fleet.results):
+        raise BadInput("none of its results is here. Run this in the folder that the retune ran in.")
     deployments = _by_result(into, fleet, checkout)
     contents: dict[Path, bytes] = {}
     for row in filter(_is_worth_proposing, fleet.results):
@@ -144,7 +147,7 @@ def _new_contents(
             )
         except SeveralContainers as error:
             raise BadInput(error.cause, "Name one, as in RESULT=FILE#NAME.") from None
-        notes += [f"{path}: {note}" for note in said]
+        notes += [line for note in said if (line := f"{path}: {note}") not in notes]
         if text != file.text:
             contents[path.resolve()] = text.encode()
     return contents
@@ -154,5 +157,8 @@ def _exports_of(row: FleetRow, checkout: Checkout) -> Iterator[tuple[Path, bytes
     """Only those that the repository keeps beside the result."""
     for file in files_in(Path(row.exported_to or "")):
         place = Path(row.path) if file.name == "result.json" else Path(row.path).with_name(file.name)
-        if checkout.has(place):
-            yield place.resolve(), file.read_bytes()
+        if not checkout.has(place):
+            continue
+        if file.suffix == ".sh" and is_edited(checkout.content_of(place).decode(errors="replace")):
+            raise BadInput(f"{place.name} was edited by hand, and a new one would lose that.", "Restore it.")
+        yield place.resolve(), file.read_bytes()

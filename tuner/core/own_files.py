@@ -14,6 +14,12 @@ def with_checksum(text: str, comment: str = "# {}") -> str:
     return text + comment.format(f"tuner checksum {digest(text.encode(errors='replace').decode())}") + "\n"
 
 
+def is_edited(text: str) -> bool:
+    """It had a checksum, which no longer holds."""
+    found = _CHECKSUM.fullmatch(text)
+    return "tuner checksum" in text and not (found and digest(found["text"]) == found["sum"])
+
+
 def _check_replaceable(path: Path, new_text: str) -> None:
     if not path.is_file():
         return

@@ -16,9 +16,9 @@ from tuner.devices.vendors import detect_all
 from tuner.engines.registry import ENGINES
 from tuner.engines.specs import load_spec
 from tuner.jobs.policy import Policy, Problem
-from tuner.jobs.preflight import unknown_values, unusable_files
+from tuner.jobs.preflight import require_usable_files, unknown_values
 from tuner.jobs.records import FileRole, RetuneOptions, Submission
-from tuner.jobs.sent_files import SPEC_KEYS, Waiting, files_named_by
+from tuner.jobs.sent_files import SPEC_KEYS, Waiting, files_named_by, safe_path
 from tuner.jobs.settings import OfferedEngine, Settings
 from tuner.results.reading import result_in
 from tuner.results.result import Result
@@ -49,6 +49,7 @@ def admit_spec(
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     paths = _paths_of(sent)
+    _require_the_files_it_names(document, overrides, paths)
     spec = _as_submitted(document, {**overrides, **_naming(paths)})
     _refuse(spec.origin.document, Policy(settings, paths.values()).against_spec(spec))
     name = _engine_for(spec, engine, settings)
@@ -56,7 +57,8 @@ def admit_spec(
     if is_local:
         missing_devices = () if offered.container.is_pod else _missing_devices(spec, settings)
         _refuse(spec.origin.document, [*_missing_files(spec, offered, paths), *missing_devices])
-    _refuse(spec.origin.document, [*unknown_values(spec, offered, is_local=is_local), *unusable_files(spec)])
+    _refuse(spec.origin.document, unknown_values(spec, offered, is_local=is_local))
+    require_usable_files(spec)
     kept = {"name": spec.name} | spec.model_dump(mode="json", exclude_defaults=True)
     kept = _with_files(kept, {role: each.file.name for role, each in sent.items()})
     files = {role: each.file for role, each in sent.items()}
@@ -67,6 +69,21 @@ def _paths_of(sent: Sent) -> dict[FileRole, Path]:
     if {"prompts", "trace"} <= sent.keys():
         raise BadInput("a job takes a request log or a trace, and both were sent.")
     return {role: each.path for role, each in sent.items()}
+
+
+def _require_the_files_it_names(document: Document, overrides: Mapping[str, Any], paths: Paths) -> None:
+    """A file that is still attached from the last job must not take the place of another."""
+    try:
+        spec = load_spec(document, overrides)
+    except BadInput:  # it may be whole only with its files
+        return
+    for role, named in files_named_by(spec).items():
+        sent = paths.get(role) if role == "questions" else paths.get("prompts") or paths.get("trace")
+        if sent and (role not in paths or sent.name != Path(safe_path(named)).name):
+            problem = (
+                f"is not what was sent with the job, which is {sent.name}. Send that one, or remove this."
+            )
+            raise spec.error(tuple(SPEC_KEYS[role].split(".")), problem)
 
 
 def _naming(paths: Paths) -> dict[str, str]:
@@ -123,13 +140,14 @@ def admit_result(
     refuse_accept_with_check(accept=options.accept, check_only=options.check)
     paths = _paths_of(sent)
     name, _, wanted = vet_retune(with_sent_files(result, paths), options, engine, settings, paths)
-    _refuse(wanted.origin.document, unusable_files(wanted))
+    require_usable_files(wanted)
+    names = {role: Path(each.file.name) for role, each in sent.items()}
     return Submission(
         kind="retune",
         name=result.name,
         models=[result.model],
         engine=name,
-        content=result.model_dump(mode="json"),
+        content=with_sent_files(result, names).model_dump(mode="json"),
         retune=options,
         files={role: each.file for role, each in sent.items()},
     )

@@ -73,7 +73,7 @@ class Batch:
                 continue
             device = str(load_result(each.source).device) if self.is_of_retunes else ""
             study = (each.job.name, *each.job.models, device)
-            folder = out / "retunes" / each.job.id if study in seen else out
+            folder = out / "jobs" / each.job.id if study in seen else out
             seen.add(study)
             try:
                 each.job, each.results, each.retunings = self._client.wait_for(each.job, folder, each.source)

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.api.results import is_result_file, load_result
+from tuner.api.retune.guards import require_no_edits
 from tuner.api.stored_spec import wanted_spec
 from tuner.core.errors import BadInput
+from tuner.deploy.exports.served import CommittedYaml
 from tuner.engines.specs import load_spec
 from tuner.jobs.records import FileRole
-from tuner.jobs.sent_files import SENT, files_named_by
+from tuner.jobs.sent_files import SENT, SPEC_KEYS, files_named_by
 from tuner.results.reading import result_file
 from tuner.spec.document import read_document
 from tuner.spec.loading import find_spec
@@ -32,9 +34,12 @@ def read_source(source: str, assignments: list[str], options: dict[str, Any]) ->
         raise BadInput(f"{source} is an export. Submit a spec, or to retune it, the result.json beside it.")
     if is_result_file(source):
         result = load_result(source)  # a damaged one is refused here, by its own name
-        files = _files_here(lambda: wanted_spec(result, None, parse_assignments(assignments)))
+        spec = _if_valid(lambda: wanted_spec(result, None, parse_assignments(assignments)))
+        if spec and result.best:  # the service sees no best.yaml
+            committed = CommittedYaml(result, result.best)
+            require_no_edits(committed, result, spec, check_only=bool(options.get("check")))
         body = result_file(source).read_bytes()
-        return LocalSource("/api/retunes", body, options | {"set": assignments}, files)
+        return LocalSource("/api/retunes", body, options | {"set": assignments}, _files_here(spec))
     if any(options.get(name) for name in ("check", "stored", "accept", "threshold")):
         raise BadInput(
             "--check, --stored, --accept and --threshold are for a result.json, and this is a spec."
@@ -47,7 +52,7 @@ def read_source(source: str, assignments: list[str], options: dict[str, Any]) ->
         changes += ["engine.image=", "engine.command="]
     changes += [f"budget.{key}={options[key]}" for key in ("trials", "time") if options.get(key) is not None]
     changes += assignments
-    files = _files_here(lambda: load_spec(path, parse_assignments(changes)))
+    files = _files_here(_if_valid(lambda: load_spec(path, parse_assignments(changes))))
     return LocalSource("/api/jobs", path.read_bytes(), {"engine": engine, "set": changes}, files)
 
 
@@ -60,9 +65,19 @@ def with_own_paths(result_json: bytes, sent: Mapping[FileRole, Path]) -> bytes:
     return text.encode()
 
 
-def _files_here(read_spec: Callable[[], Spec]) -> dict[FileRole, Path]:
-    """The others may be on the service's machine. What is wrong with a spec is the service's to say."""
+def _if_valid(read_spec: Callable[[], Spec]) -> Spec | None:
+    """What is wrong with a spec is the service's to say."""
     with suppress(BadInput):
-        paths = {role: Path(name) for role, name in files_named_by(read_spec()).items()}
-        return {role: path.absolute() for role, path in paths.items() if path.is_file()}
-    return {}
+        return read_spec()
+    return None
+
+
+def _files_here(spec: Spec | None) -> dict[FileRole, Path]:
+    """One with a full path that is not here may be on the service's machine."""
+    if spec is None:
+        return {}
+    paths = {role: Path(name) for role, name in files_named_by(spec).items()}
+    for role, path in paths.items():
+        if not (path.is_absolute() or path.exists()):
+            raise spec.error(tuple(SPEC_KEYS[role].split(".")), f"there is no file {path}.")
+    return {role: path.absolute() for role, path in paths.items() if path.is_file()}

@@ -57,7 +57,12 @@ class Policy:
                 yield ("device", index), "only the operator may describe a device. Give its name."
         for role, file in files_named_by(spec).items():
             if file not in self._sent and (problem := self._path(file)):
-                yield tuple(SPEC_KEYS[role].split(".")), f"was not sent with the job, and {problem}"
+                why = (
+                    f", and {problem}"
+                    if os.path.isabs(file) and SENT not in file
+                    else ". Send that file too."
+                )
+                yield tuple(SPEC_KEYS[role].split(".")), f"was not sent with the job{why}"
         allowed_commands = self._allow.quality_commands or []
         if spec.quality.command and not {"*", spec.quality.command.strip()} & set(allowed_commands):
             yield (
@@ -183,7 +188,8 @@ class Policy:
         if not (reference := REFERENCE.fullmatch(str(value))):
             return _LITERAL
         if not _is_among(reference[1], self._allow.secrets or ()):
-            return f"refers to {reference[0]}, which is not among the secrets that this service allows."
+            problem = "which is not among the secrets that this service allows"
+            return f"refers to {reference[0]}, {problem}. Remove it."
         return None if reference[1] in os.environ else f"refers to {reference[0]}, which the service lacks."
 
     def _model(self, model: str) -> str | None:

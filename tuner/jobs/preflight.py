@@ -22,7 +22,7 @@ from tuner.engines.registry import ENGINES
 from tuner.engines.specs import checked_keys, load_spec
 from tuner.jobs.attempt import environment_of_a_job
 from tuner.jobs.policy import Problem
-from tuner.jobs.sent_files import SPEC_KEYS, files_named_by
+from tuner.jobs.sent_files import files_named_by
 from tuner.jobs.settings import OfferedEngine
 from tuner.spec.document import Document
 from tuner.spec.domains import extremes
@@ -34,7 +34,7 @@ _LONGEST_S = 900
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def unusable_files(spec: Spec) -> Iterator[Problem]:
+def require_usable_files(spec: Spec) -> None:
     named = {role: path for role, path in files_named_by(spec).items() if os.path.isfile(path)}
     table, flags = ENGINES[spec.engine.kind].flags, spec.engine.flags.items()
     names = {
@@ -46,7 +46,7 @@ def unusable_files(spec: Spec) -> Iterator[Problem]:
         keys["engine"] = {"kind": spec.engine.kind, "flags": names}
         status = os.stat(path)
         if problem := _ask_once(json.dumps({"spec": keys, "as of": [status.st_mtime_ns, status.st_size]})):
-            yield tuple(SPEC_KEYS[role].split(".")), problem.replace(path, os.path.basename(path))
+            raise BadInput(problem.replace(path, os.path.basename(path)))
 
 
 def unknown_values(spec: Spec, engine: OfferedEngine, *, is_local: bool) -> Iterator[Problem]:

@@ -116,7 +116,7 @@ class _Runner:
         found = retune_one(request, self._context)
         message = f"{_CHECKED[found.verdict]} {found.reason}"
         if found.search and found.search.verdict == UNFINISHED:
-            message += f" Its search is unfinished: {found.search.message}."
+            message = f"Its search is unfinished: {found.search.message}. {message}"
         return Ending(
             why=_why_a_retune_ended(found),
             exit_status=found.exit_status,

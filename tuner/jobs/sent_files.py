@@ -70,7 +70,7 @@ class Inbox:
     @contextmanager
     def receiving(self, typed_name: str) -> Iterator[tuple[str, Receiver]]:
         """Gives the id that the file has once the block has ended well."""
-        file_id, name = secrets.token_hex(16), _safe_path(typed_name)
+        file_id, name = secrets.token_hex(16), safe_path(typed_name)
         folder = self._folder / file_id
         try:
             with disk_errors(advice="Nothing was kept."):
@@ -122,7 +122,7 @@ def require_unused(waiting: Mapping[FileRole, Waiting]) -> None:
             raise BadInput(f"{each.file.name} went to an earlier job. Send it again.")
 
 
-def _safe_path(typed: str) -> str:
+def safe_path(typed: str) -> str:
     """Its folders stay, since a retune looks for a result's file by the end of its path."""
     parts = [part for part in re.split(r"[/\\]", typed) if part.strip(". ")][-_MOST_PARTS:]
     if not parts:

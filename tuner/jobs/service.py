@@ -128,7 +128,8 @@ class JobService:
     def check(self, raw: bytes, engine: str | None, pick: int, files: FileIds) -> Checked:
         found = Checked()
         try:
-            found = pasted.imported(decoded(raw, admission.SUBMITTED), pick) or found
+            text = decoded(raw, admission.SUBMITTED)
+            found = pasted.imported(text, pick, self._settings.allow.secrets or ()) or found
             self._admit(found.spec.encode() if found.spec else raw, [], engine, self._waiting(files))
         except BadInput as error:
             return found.model_copy(update={"problems": admission.problems_in(error)})

@@ -28,7 +28,9 @@ def answer_of(result: Result) -> Answer:
     return Answer(
         headline=headline(result),
         meaning=" ".join(filter(None, (result.shortfall, explanation.lead(result), phrases.meaning(result)))),
-        command=ServedConfig(result, result.best.config).command if result.best else None,
+        command=ServedConfig(result, result.best.config).command
+        if result.best and not result.awaits_acceptance
+        else None,
         why=[f"{each.name}={plain(each.new)}: {explanation.worth(each)}" for each in changes],
         limit=f"{limit.evidence} {limit.remedy}" if limit else None,
         warnings=warnings_among(result.notices),

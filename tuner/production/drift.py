@@ -63,6 +63,8 @@ class DriftRow(Record):
     """It has a `drift`, or else an `error`."""
 
     path: str  # of its result.json
+    model: str | None = None
+    device: str | None = None
     drift: Drift | None = None
     error: str | None = None
     exit_status: int

@@ -9,7 +9,7 @@ from tuner.deploy.exports.served import ranks_of_point, script_name
 from tuner.engines.serve_command import HEAD_ADDRESS
 from tuner.report import explanation, phrases
 from tuner.report.failures import no_answer
-from tuner.report.notices import warnings_among
+from tuner.report.notices import sentence
 from tuner.report.several import said_once, tally
 from tuner.report.tables import table
 from tuner.results.result import OperatingPoint, Result
@@ -62,9 +62,11 @@ def how_to_deploy(result: Result) -> Iterator[Fact]:
 
 def _of_one(result: Result, can_resume: bool) -> Iterator[str]:
     yield f"{result.name}: {phrases.title(result)}"
-    yield from filter(None, (result.shortfall, explanation.lead(result)))
     if result.best:
         yield from labelled(_answer(result, result.best))
+    else:
+        yield from labelled(iter([("Verdict", f"{phrases.verdict(result)}.")]))
+    yield from _leads(result)
     yield standing(result, can_resume=can_resume)
     if not result.best:
         yield from no_answer(result)
@@ -88,31 +90,52 @@ def _what_is_left(result: Result) -> Iterator[Fact]:
     yield from (("Tried", line) for line in explanation.tries(result))
     if result.best and (untried := explanation.untried(result)):
         yield "Untried", untried
-    yield from (("Warning", warning) for warning in _warnings(result))
+    yield from (("Warning", warning) for warning in _warnings(result).values())
     if result.folder and (report := Path(result.folder, "report.html")).exists():
         yield "Report", str(report)
     yield from how_to_deploy(result)
 
 
-def _warnings(result: Result) -> list[str]:
-    """Without those that the run gave as it began."""
+def _leads(result: Result) -> list[str]:
+    """Where a failure has stopped the study, the reason for the stop tells of it."""
+    is_told = not result.best and result.stop is not None and result.stop.trial is not None
+    return list(filter(None, (result.shortfall, None if is_told else explanation.lead(result))))
+
+
+def _warnings(result: Result) -> dict[object, str]:
+    """One of each kind, and none that the run gave as it began."""
     losses = result.best_trial.takes_away if result.best_trial else []
-    own = [f"{each} To keep that out, take it out of `search`." for each in losses]
-    return [*own, *warnings_among(each for each in result.notices if each.code != "text")]
+    found: dict[object, str] = {each: f"{each} To keep that out, take it out of `search`." for each in losses}
+    for each in result.notices:
+        if each.is_a_warning and each.code != "text":
+            found.setdefault((each.code, each.values.get("kind")), sentence(each))
+    return found
 
 
 def _of_several(results: Sequence[Result]) -> list[str]:
     heading = ["Spec", "Model", "Device", "Verdict", "Gain", "Best", "Changes"]
     lines = [tally(map(phrases.verdict, results), "result"), ""]
     lines += [*table([heading, *map(_row, results)], "left"), ""]
-    remarks = said_once({f"{each.name}, {phrases.title(each)}": _remarks(each) for each in results})
-    facts = [("Warning", remark) for remark in remarks]
+    names = [each.name for each in results]
+    labels = [r.name if names.count(r.name) == 1 else f"{r.name}, {phrases.title(r)}" for r in results]
+    facts = [("Problem", line) for line in said_once(dict(zip(labels, map(_problems, results), strict=True)))]
+    facts += [("Warning", line) for line in _shared_warnings(labels, results)]
     if (index := Path(results[0].out, "reports", "index.html")).exists():
         facts.append(("Reports", str(index)))
     if changed := next((each for each in results if each.best and not each.keeps_the_baseline), None):
         file = shlex.quote(str(Path(changed.folder or "", "result.json")))
         facts.append(("Next", f"tuner export {file} --into FILE -o FILE   # and so for each new config"))
     return [*lines, *labelled(iter(facts))]
+
+
+def _shared_warnings(labels: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+    by_kind: dict[object, list[tuple[str, str]]] = {}
+    for label, result in zip(labels, results, strict=True):
+        for kind, text in _warnings(result).items():
+            by_kind.setdefault(kind, []).append((label, text))
+    for (label, text), *others in by_kind.values():
+        alike = f" Likewise in: {'; '.join(other for other, _ in others)}." if others else ""
+        yield f"{label}: {text}{alike}"
 
 
 def _row(result: Result) -> list[str]:
@@ -131,9 +154,9 @@ def _row(result: Result) -> list[str]:
     ]
 
 
-def _remarks(result: Result) -> list[str]:
+def _problems(result: Result) -> list[str]:
     why = phrases.status_line(result) if result.exit_status else None
     failed = (each for each in result.trials if each.state == "pruned" and each.failure)
     if why and not result.best and (first := next(failed, None)):
         why += f" Log: {Path(result.out, first.log)}"
-    return [*filter(None, (result.shortfall, explanation.lead(result), why)), *_warnings(result)]
+    return [*_leads(result), *filter(None, [why])]

@@ -40,7 +40,7 @@ def evidence(change: Change) -> str | None:
         return f"from the launches of trials {change.trials[0]} and {change.trials[1]} at one load"
     sides = []
     for value, trial, count in zip(found.figures, change.trials, found.launches, strict=True):
-        basis = "one launch" if count == 1 else f"the mean of {count} launches"
+        basis = "its first launch" if count == 1 else f"the mean of {count} launches"
         sides.append(f"{phrases.quantity(found.metric, value)} (trial {trial}, {basis})")
     return f"at {found.load}: {' against '.join(sides)}"
 

@@ -17,6 +17,8 @@ def plain_text(fleet: Fleet) -> str:
     lines = [_headline(fleet), "", *table([list(map(printable, row)) for row in _rows(fleet)], "left")]
     if failed := [row for row in fleet.results if row.exit_status]:
         lines += ["", *(f"{folder_of(row.path)}: {_why(row)}" for row in failed)]
+    if folders := [row.exported_to for row in fleet.results if row.exported_to]:
+        lines += ["", f"Next: review and commit the new files in {', '.join(folders)}"]
     return "\n".join(map(printable, lines))
 
 
@@ -63,7 +65,7 @@ def _what_changed(found: Retuning) -> str:
         gain = f" ({search.gain.ratio:.2f}x)" if search.gain else ""
         parts.append(f"new config{gain}: {settings}"[:_LONGEST_CELL])
     elif search and not search.exported:
-        parts.append("its files stand")
+        parts.append("nothing is replaced")
     return "; ".join(parts)
 
 

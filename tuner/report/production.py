@@ -96,7 +96,7 @@ def _fleet_rows(fleet: FleetDrift) -> list[list[str]]:
     rows = [["Result", "Model", "Device", "Verdict", "Headroom", "What moved"]]
     for row in fleet.results:
         if (own := row.drift) is None:
-            rows.append([folder_of(row.path), "-", "-", _standing(own), "-", "-"])
+            rows.append([folder_of(row.path), row.model or "-", row.device or "-", _standing(own), "-", "-"])
             continue
         moved = (each for each in own.checks if each.state == "moved")
         changes = (

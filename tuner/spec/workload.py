@@ -1,5 +1,6 @@
 """The `workload` of a spec: what is sent, and how much of it."""
 
+import os
 from itertools import combinations, product
 from typing import Any, Literal
 
@@ -126,7 +127,8 @@ class Workload(Section):
         def span(length: int | tuple[int, int] | None) -> str:
             return "-".join(map(str, dict.fromkeys(bounds(length))))
 
-        own = f"the trace {self.trace}" if self.trace else f"the prompts of {self.prompts}"
+        name = os.path.basename(self.file or "")
+        own = f"the trace {name}" if self.trace else f"the prompts of {name}"
         text = own if self.file else f"{span(self.input_tokens)} tokens in"
         text += f" ({self.prefix_tokens} of them shared)" if self.prefix_tokens else ""
         text += f" and {span(self.output_tokens)} out" if self.output_tokens else ""

@@ -6,6 +6,7 @@ import typer
 
 import tuner
 from tuner.cli.options import AsJson, Assignments, option, say, show
+from tuner.core.errors import BadInput
 
 
 def plan(
@@ -26,8 +27,16 @@ def plan(
     from tuner.spec.overrides import parse_assignments
 
     overrides = parse_assignments(assignments or []) | ({"budget.time": time} if time else {})
+    loaded, mistakes = [], []
+    for spec in specs:
+        try:
+            loaded.append(load_spec(spec, overrides))
+        except BadInput as error:  # the others are still worth a plan
+            mistakes.append(error)
+    if not loaded:
+        raise BadInput("\n".join(map(str, mistakes)))
     studies = tuner.plan(
-        *(load_spec(spec, overrides) for spec in specs),
+        *loaded,
         device=device,
         device_memory=device_memory,
         device_count=device_count,
@@ -35,3 +44,5 @@ def plan(
         on_progress=say,
     )
     show({"studies": studies}, plans_lines(studies), as_json)
+    if mistakes:
+        raise BadInput("\n".join(map(str, mistakes)))

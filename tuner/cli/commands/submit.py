@@ -25,7 +25,7 @@ from tuner.core.errors import BadInput
 
 if TYPE_CHECKING:
     from tuner.cli.summaries import Summaries
-    from tuner.jobs.batch import Batch
+    from tuner.jobs.batch import Batch, Submitted
 
 
 def submit(
@@ -88,7 +88,7 @@ def _say_what_was_queued(batch: "Batch", *, is_keyed: bool, wait: bool) -> None:
         if each.error and not batch.is_several:
             raise each.error
         if each.error:
-            say(f"error: {about}{each.error}")
+            say(f"error: {_with_its_source(each)}")
         elif each.job and is_keyed and not each.is_new:
             say(f"{about}That key was submitted before, so nothing is queued. Its job is {each.job.state}.")
         if each.job and wait:
@@ -103,7 +103,7 @@ def _show_endings(batch: "Batch", summaries: "Summaries", as_json: bool) -> int 
         if each.error and not batch.is_several:
             raise each.error
         if each.job and (each.error or each.job.state != "done"):
-            say(f"error: {each.source}: {each.error}" if each.error else each.job.headline)
+            say(f"error: {_with_its_source(each)}" if each.error else each.job.headline)
     if batch.is_of_retunes:
         found = batch.as_fleet()
         is_a_fleet = batch.is_several or found.results[0].retuning is None
@@ -112,4 +112,12 @@ def _show_endings(batch: "Batch", summaries: "Summaries", as_json: bool) -> int 
         return summaries.write(found, is_a_fleet=is_a_fleet)
     if not as_json and (results := [result for each in batch.members for result in each.results]):
         print_closing(results, can_resume=False)
+    for each in batch.members if batch.is_several and not as_json else ():
+        if not each.results:
+            print(f"No result: {_with_its_source(each)}")
     return None
+
+
+def _with_its_source(submitted: "Submitted") -> str:
+    why = str(submitted.error or (submitted.job and submitted.job.headline))
+    return why if why.startswith(submitted.source) else f"{submitted.source}: {why}"

@@ -107,9 +107,11 @@ def _chosen(text: str, origin: Origin, result: Result, service: str | None) -> E
     except BadInput:
         if not _is_a_script(text, origin):
             raise
-        raise BadInput(f"{origin}: is a script.", _ONLY_YAML) from None
+        raise BadInput(f"{origin}: is a script, and only YAML files can be changed.", _ONLY_YAML) from None
     if not any(_serves(each, result) for each in engines):
         _refuse_read_only(text, origin)
+    if not engines and _is_a_script(text, origin):
+        raise BadInput(f"{origin}: is a script, and only YAML files can be changed.", _ONLY_YAML)
     if not engines:
         problem = f"{origin}: nothing in it starts {kind}."
         raise BadInput(problem, _ONLY_YAML)

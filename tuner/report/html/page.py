@@ -50,6 +50,8 @@ def report_html(result: Result) -> str:
 
 
 def headline(result: Result) -> str:
+    if result.awaits_acceptance and not result.running:
+        return "The committed config did not pass, so this replaces nothing"
     if result.nearest_miss:
         return "No config meets the SLO yet" if result.running else "No config meets the SLO"
     if not result.best and (result.running or result.stop is None):

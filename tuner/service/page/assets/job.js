@@ -52,7 +52,8 @@ const line = (label, text) => (text ? [element("dt", {}, label), element("dd", {
 function studyCard(job, study, place, files, answer) {
   const paths = DOWNLOADS.map((name) => `${study.folder}/${name}`).filter((path) => files.includes(path));
   const isUnfinished = study.verdict === "unfinished", isCut = isUnfinished || job.state === "cancelled";
-  const hasVerdict = !study.running && (isUnfinished || (study.best && !isCut));
+  const hasFailedItsCheck = job.kind === "retune" && job.state === "failed" && !isUnfinished;
+  const hasVerdict = !study.running && !hasFailedItsCheck && (isUnfinished || (study.best && !isCut));
   const headings = ["Log", "State", "Config", "Outcome"].map((text) => element("th", {}, text));
   const rows = study.launches.map((launch) => launchRow(job, launch)).reverse();
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));

@@ -24,6 +24,7 @@ function showQueue(jobs, chosen) {
       { href: `#job=${job.id}`, "aria-current": job.id === chosen?.id ? "true" : null },
       element("strong", {}, job.name),
       tag(job.state),
+      job.kind === "retune" ? tag("retune") : null,
       job.ended_at && job.verdict === "unfinished" ? tag("unfinished") : null,
       element("span", { class: "quiet" }, trials ? `${trials} trial${trials > 1 ? "s" : ""}` : ""),
       element("small", {}, `${dateOf(job.submitted_at)} · ${job.message}`),

@@ -1,14 +1,7 @@
 # HuggingFaceTB/SmolLM2-135M-Instruct on 1 x AMD EPYC (2 cores), vllm 0.32.0+cpu.
-# Verdict: improved (trial 3 of study caa3e187c8b8).
-# Gain over the baseline: 1.30x on throughput (1.19 to 1.41, 3 launches each).
-# Measured at 8 users, with 64 tokens in and 12 out.
-# Over 423 requests (means of 3 launches, with 95% intervals):
-#   throughput: 203 (191 to 215)
-#   e2e_p95_ms: 488 (463 to 514)
-#   ttft_p95_ms: 97.1 (92.9 to 102)
-#   tpot_p95_ms: 37.7 (35.8 to 39.7)
-# Throughput is output tokens per second and per device.
-# Scale out at 14.4 requests/s per replica, or 6.8 running and waiting (estimated).
+# Verdict: improved, 1.22x on throughput (1.13 to 1.31, 3 launches each).
+# Trial 3 gave 167 tok/s, e2e p95 623 ms at 8 users, with 64 tokens in and 12 out.
+# Scale out at 11.8 requests/s per replica, or 6.8 running and waiting (estimated).
 #
 # Serve it with: vllm serve --config best.yaml
 # It needs this environment, which serve.sh sets:
@@ -18,4 +11,4 @@ max-model-len: 2048
 enforce-eager: true
 kv-cache-memory-bytes: 1073741824
 revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-# tuner checksum 338730042f60
+# tuner checksum d31b817ca5b8

@@ -1,6 +1,7 @@
 """Why a result is what it is, in sentences that the terminal, the report and the service share."""
 
 from tuner.comparison.changes import Change
+from tuner.core.decision import Gain
 from tuner.core.units import plain
 from tuner.report import phrases
 from tuner.results.result import Result
@@ -32,10 +33,12 @@ def worth(change: Change) -> str:
     return _finding(change) + ("" if change.on_best else ", without some of the other changes")
 
 
-def evidence(change: Change) -> str | None:
+def evidence(change: Change, gain: Gain | None = None) -> str | None:
     """The figures behind its ratio. A table of trials has each at its own best load, and from one launch."""
     if not change.trials or change.finding == "needed":
         return None
+    if gain and change.interval == gain.interval and change.ratio == gain.ratio:
+        return "the confirmed gain, from the table above"
     if (found := change.evidence) is None:
         return f"from the launches of trials {change.trials[0]} and {change.trials[1]} at one load"
     sides = []

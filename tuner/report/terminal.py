@@ -65,7 +65,7 @@ def _describe(result: Result, with_trials: bool, can_resume: bool) -> Iterator[s
         yield from no_answer(result)
     yield from (f"Tried:    {line}" for line in explanation.tries(result))
     if result.best and (untried := explanation.untried(result)):
-        yield f"Not tried: {untried}"
+        yield f"Untried:  {untried}"
     if result.device_time and result.device_time.total_s:
         yield f"Device time: {phrases.device_time(result.device_time)}"
     yield from (f"Warning: {warning}" for warning in warnings_among(result.notices))

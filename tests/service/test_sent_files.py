@@ -177,3 +177,8 @@ def test_a_compose_service_may_have_the_name_of_a_specs_key(idle, name):
     text = f"services:\n  {name}:\n    image: vllm/vllm-openai\n    command: acme/chat\n"
     found = idle.post(text, "/api/check").json()
     assert (found["container"], found["problems"]) == (name, [])
+
+
+def test_a_compose_file_without_an_engine_is_not_called_a_bad_spec(idle):
+    [problem] = idle.post("services:\n  web:\n    image: nginx\n", "/api/check").json()["problems"]
+    assert "holds no launch command" in problem["message"]

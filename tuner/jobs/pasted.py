@@ -30,6 +30,8 @@ def imported(text: str, pick: int, allowed_secrets: Sequence[str] = ()) -> Check
         try:
             launches = launches_in(text, SUBMITTED)
         except NoLaunchCommand:
+            if re.search(r"(?m)^(services|apiVersion):", text):  # then it was not meant as a spec
+                raise
             raise as_a_spec from None
     else:
         return None

@@ -151,7 +151,7 @@ def test_cancelling_stops_the_engines_and_keeps_the_files(lab):
     is_held(lab)
     assert service.http.delete(f"/api/jobs/{queued}").json()["state"] == "cancelled"
     said = lab.tuner("jobs", running[:9], "--cancel", "--wait", expect=130).stdout
-    assert f"Files: cancelled/{running}/" in said
+    assert f"Report:   cancelled/{running}/" in said
     assert "resumes" not in said
     assert not (lab.folder / "reports").exists()
     assert not any(is_alive(pid) for launch in lab.notes() for pid in (launch["pid"], *launch["children"]))

@@ -86,12 +86,11 @@ def test_old_and_abbreviated_flags_are_translated_and_the_effective_ones_recorde
     wanted = {"block-size": 32, "dtype": "float32", "context": 512, "enable-prefix-caching": False}
     assert baseline["effective"].items() >= wanted.items()
     assert not [warning for warning in result["warnings"] if "The engine ran with" in warning]
-    # The list of known flags spans versions, so it holds their forms and not their choices.
-    forms = {
-        name: option.model_copy(update={"choices": [], "default": None})
-        for name, option in vllm.flags.items()
-    }
-    assert forms.items() <= ENGINES["vllm"].command_line.known_flags.items()
+    # The list of known flags spans versions. Where it has choices, they include this one's.
+    known, form = ENGINES["vllm"].command_line.known_flags, {"choices": [], "default": None}
+    for name, option in vllm.flags.items():
+        assert option.model_copy(update=form) == known[name].model_copy(update=form), name
+        assert set(option.choices) <= set(known[name].choices or option.choices), name
 
 
 def test_a_refused_pair_and_a_twin_cost_no_launch(traced):

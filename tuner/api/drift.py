@@ -203,7 +203,7 @@ def _words_for(source: Source, today: Observed) -> list[str]:
     """Without its token or its password."""
     where = source.where
     if not source.is_log:
-        parts = urlsplit(where if "://" in where else f"http://{where}")
+        parts = urlsplit(source.url)
         where = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     options = {
         "--model": today.model,

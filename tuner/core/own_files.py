@@ -16,8 +16,12 @@ def with_checksum(text: str, comment: str = "# {}") -> str:
 
 def is_edited(text: str) -> bool:
     """It had a checksum, which no longer holds."""
+    return "tuner checksum" in text and not _matches_its_checksum(text)
+
+
+def _matches_its_checksum(text: str) -> bool:
     found = _CHECKSUM.fullmatch(text)
-    return "tuner checksum" in text and not (found and digest(found["text"]) == found["sum"])
+    return found is not None and digest(found["text"]) == found["sum"]
 
 
 def _check_replaceable(path: Path, new_text: str) -> None:
@@ -27,8 +31,7 @@ def _check_replaceable(path: Path, new_text: str) -> None:
         text = path.read_text(encoding="utf-8", errors="replace")
     except OSError as error:
         raise BadInput(f"can't read {path}: {error.strerror}.") from None
-    found = _CHECKSUM.fullmatch(text)
-    if text.strip() not in ("", new_text.strip()) and not (found and digest(found["text"]) == found["sum"]):
+    if text.strip() not in ("", new_text.strip()) and not _matches_its_checksum(text):
         problem = f"{path} holds something that no export wrote, and is left as it is."
         raise BadInput(problem, "Name another file, or delete that one first.")
 

@@ -18,7 +18,7 @@ from tuner.engines.specs import load_spec
 from tuner.jobs.policy import Policy, Problem
 from tuner.jobs.preflight import require_usable_files, unknown_values
 from tuner.jobs.records import FileRole, RetuneOptions, Submission
-from tuner.jobs.sent_files import SPEC_KEYS, Waiting, files_named_by, safe_path
+from tuner.jobs.sent_files import SPEC_KEYS, Waiting, files_named_by, place_in_a_spec, safe_path
 from tuner.jobs.settings import OfferedEngine, Settings
 from tuner.results.reading import result_in
 from tuner.results.result import Result
@@ -49,7 +49,8 @@ def admit_spec(
     if isinstance(document.data, dict) and {"format", "verdict"} <= document.data.keys():
         raise BadInput("this is a result.json. To retune it, use `tuner submit`, or post it to /api/retunes.")
     paths = _paths_of(sent)
-    _require_the_files_it_names(document, overrides, paths)
+    if paths:
+        _require_the_files_it_names(document, overrides, paths)
     spec = _as_submitted(document, {**overrides, **_naming(paths)})
     _refuse(spec.origin.document, Policy(settings, paths.values()).against_spec(spec))
     name = _engine_for(spec, engine, settings)
@@ -83,7 +84,7 @@ def _require_the_files_it_names(document: Document, overrides: Mapping[str, Any]
             problem = (
                 f"is not what was sent with the job, which is {sent.name}. Send that one, or remove this."
             )
-            raise spec.error(tuple(SPEC_KEYS[role].split(".")), problem)
+            raise spec.error(place_in_a_spec(role), problem)
 
 
 def _naming(paths: Paths) -> dict[str, str]:
@@ -93,7 +94,7 @@ def _naming(paths: Paths) -> dict[str, str]:
 def _with_files(spec: dict[str, Any], paths: Mapping[FileRole, Path | str]) -> dict[str, Any]:
     """Of a spec as it is stored. Only the files that it names change."""
     for role, path in paths.items():
-        section, key = SPEC_KEYS[role].split(".")
+        section, key = place_in_a_spec(role)
         if isinstance(spec.get(section), dict) and spec[section].get(key):
             spec = spec | {section: spec[section] | {key: str(path)}}
     return spec
@@ -220,7 +221,7 @@ def _missing_files(spec: Spec, engine: OfferedEngine, sent: Paths) -> Iterator[P
     """Found only at the job's start, a slip would cost a night. An image may have its model inside."""
     models = [] if engine.image else spec.model
     paths: dict[Location, str | None] = {("model", index): model for index, model in enumerate(models)}
-    paths |= {tuple(SPEC_KEYS[role].split(".")): path for role, path in files_named_by(spec).items()}
+    paths |= {place_in_a_spec(role): path for role, path in files_named_by(spec).items()}
     for place, path in paths.items():
         if path and os.path.isabs(path) and not os.path.exists(path) and Path(path) not in sent.values():
             yield place, "is not there on the service's machine."

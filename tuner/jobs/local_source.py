@@ -14,7 +14,7 @@ from tuner.core.errors import BadInput
 from tuner.deploy.exports.served import CommittedYaml
 from tuner.engines.specs import load_spec
 from tuner.jobs.records import FileRole
-from tuner.jobs.sent_files import SENT, SPEC_KEYS, files_named_by
+from tuner.jobs.sent_files import SENT, files_named_by, place_in_a_spec
 from tuner.results.reading import result_file
 from tuner.spec.document import read_document
 from tuner.spec.loading import find_spec
@@ -79,5 +79,5 @@ def _files_here(spec: Spec | None) -> dict[FileRole, Path]:
     paths = {role: Path(name) for role, name in files_named_by(spec).items()}
     for role, path in paths.items():
         if not (path.is_absolute() or path.exists()):
-            raise spec.error(tuple(SPEC_KEYS[role].split(".")), f"there is no file {path}.")
+            raise spec.error(place_in_a_spec(role), f"there is no file {path}.")
     return {role: path.absolute() for role, path in paths.items() if path.is_file()}

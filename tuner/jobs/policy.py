@@ -13,7 +13,7 @@ from tuner.core.flags import CHECKPOINT
 from tuner.core.secrets import REFERENCE, is_secret_name, references
 from tuner.engines.registry import is_tuning_variable
 from tuner.jobs import allowed
-from tuner.jobs.sent_files import SENT, SPEC_KEYS, files_named_by
+from tuner.jobs.sent_files import SENT, files_named_by, place_in_a_spec
 from tuner.jobs.settings import Settings
 from tuner.models.wanted import is_path
 from tuner.results.result import Result
@@ -62,7 +62,7 @@ class Policy:
                     if os.path.isabs(file) and SENT not in file
                     else ". Send that file too."
                 )
-                yield tuple(SPEC_KEYS[role].split(".")), f"was not sent with the job{why}"
+                yield place_in_a_spec(role), f"was not sent with the job{why}"
         allowed_commands = self._allow.quality_commands or []
         if spec.quality.command and not {"*", spec.quality.command.strip()} & set(allowed_commands):
             yield (

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tuner.api.plan.engine_here import build_here
@@ -55,12 +55,12 @@ def unknown_values(spec: Spec, engine: OfferedEngine, *, is_local: bool) -> Iter
     given = [("engine", name, value) for name, value in spec.engine.flags.items()]
     for name, domain in (spec.search.flags if spec.search else {}).items():
         given += [("search", name, value) for value in extremes(domain)]
+    engines_choices = cache(lambda: _ask(json.dumps({"engine": engine.model_dump(mode="json")})))
     for section, name, value in given if spec.engine.check_flags else ():
         choices = known[name].choices if name in known else []
         if not choices or not isinstance(value, str) or value in choices or references(value):
             continue
-        asked = json.dumps({"engine": engine.model_dump(mode="json")})
-        own = _ask(asked).get(name) if is_local else None
+        own = engines_choices().get(name) if is_local else None
         if value not in (own or choices):
             escape = "" if own else " If your engine has that value, set engine.check_flags: false."
             yield (

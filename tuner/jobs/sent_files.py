@@ -32,6 +32,10 @@ def files_named_by(spec: Spec) -> dict[FileRole, str]:
     return {role: path for role in SPEC_KEYS if (path := named[role])}
 
 
+def place_in_a_spec(role: FileRole) -> tuple[str, ...]:
+    return tuple(SPEC_KEYS[role].split("."))
+
+
 def paths_in(job_folder: Path, files: Mapping[FileRole, SentFile]) -> dict[FileRole, Path]:
     return {role: job_folder / SENT / role / file.name for role, file in files.items()}
 

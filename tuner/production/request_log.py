@@ -81,8 +81,8 @@ class RequestLog:
                     continue
                 self._note_latencies(fields, line)
                 session = entry.session if entry.session is not None or len(entry.turns) == 1 else -line
+                cached = number_in(fields.get("cached_tokens"))
                 for turn in entry.turns:
-                    cached = number_in(fields.get("cached_tokens"))
                     row = self._row(turn, float(self._times[place]), session, cached)
                     if row and self._is_this_replicas(session, place):
                         yield row

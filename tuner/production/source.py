@@ -70,6 +70,11 @@ class Source:
     def is_log(self) -> bool:
         return os.path.exists(self.where) or not ("://" in self.where or _HOST_AND_PORT.fullmatch(self.where))
 
+    @property
+    def url(self) -> str:
+        """Of one that is no log."""
+        return self.where if "://" in self.where else f"http://{self.where}"
+
     def read(self, write: Callable[[Iterator[Row]], None]) -> Observed:
         """`write` is given the rows of its trace."""
         if self.is_log:
@@ -89,7 +94,7 @@ class Source:
             return
         names = DEFAULT_ENGINE.monitor.traffic
         assert names is not None
-        parts = urlsplit(self.where if "://" in self.where else f"http://{self.where}")
+        parts = urlsplit(self.url)
         url = parts._replace(path=_ROUTES.sub("", parts.path, 1), query="", fragment="").geturl()
         with closing(Server(url, self.token)) as server:
             metrics = self._metrics_at(server, names)

@@ -1,7 +1,7 @@
 """The last lines of a run: the verdict, the gain, the changes and the next command."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tuner.core.secrets import references
@@ -27,7 +27,7 @@ def closing_lines(results: Sequence[Result], *, can_resume: bool = True) -> list
     return _of_several(results) if len(results) > 1 else list(_of_one(results[0], can_resume))
 
 
-def labelled(facts: Iterator[Fact]) -> Iterator[str]:
+def labelled(facts: Iterable[Fact]) -> Iterator[str]:
     return (f"{label and label + ':':<9} {text}" for label, text in facts)
 
 
@@ -65,7 +65,7 @@ def _of_one(result: Result, can_resume: bool) -> Iterator[str]:
     if result.best:
         yield from labelled(_answer(result, result.best))
     else:
-        yield from labelled(iter([("Verdict", f"{phrases.verdict(result)}.")]))
+        yield from labelled([("Verdict", f"{phrases.verdict(result)}.")])
     yield from _leads(result)
     yield standing(result, can_resume=can_resume)
     if not result.best:
@@ -114,7 +114,7 @@ def _warnings(result: Result) -> dict[object, str]:
 
 def _of_several(results: Sequence[Result]) -> list[str]:
     heading = ["Spec", "Model", "Device", "Verdict", "Gain", "Best", "Changes"]
-    lines = [tally(map(phrases.verdict, results), "result"), ""]
+    lines = [tally(map(phrases.verdict, results)), ""]
     lines += [*table([heading, *map(_row, results)], "left"), ""]
     names = [each.name for each in results]
     labels = [r.name if names.count(r.name) == 1 else f"{r.name}, {phrases.title(r)}" for r in results]
@@ -125,7 +125,7 @@ def _of_several(results: Sequence[Result]) -> list[str]:
     if changed := next((each for each in results if each.best and not each.keeps_the_baseline), None):
         file = shlex.quote(str(Path(changed.folder or "", "result.json")))
         facts.append(("Next", f"tuner export {file} --into FILE -o FILE   # and so for each new config"))
-    return [*lines, *labelled(iter(facts))]
+    return [*lines, *labelled(facts)]
 
 
 def _shared_warnings(labels: Sequence[str], results: Sequence[Result]) -> Iterator[str]:

@@ -8,10 +8,10 @@ from tuner.core import errors
 from tuner.report.phrases import counted
 
 
-def tally(verdicts: Iterable[str], noun: str = "result") -> str:
+def tally(verdicts: Iterable[str]) -> str:
     counts = Counter(verdicts)
     listed = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
-    return f"{counted(counts.total(), noun)}: {listed}"
+    return f"{counted(counts.total(), 'result')}: {listed}"
 
 
 def mark_of_status(exit_status: int) -> str:
